@@ -1,0 +1,365 @@
+/* The fast path of a launch. native.py makes the plans that this file follows.
+ *
+ * Nothing here knows a kernel or writes a message. A call that matches no plan, or
+ * fails any check, is handed over untouched to the Python launch. All state of a
+ * call is on its thread's stack.
+ */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "_native_arrays.h"
+
+enum { MOST_PARAMS = 64, MOST_BYTES = 1024 };
+typedef enum { INTEGER, FLOAT32, FLOAT64, ENCODED, EXCHANGE, CUPY } Kind;
+
+/* One parameter, as one Python type fills it. */
+typedef struct {
+  Kind kind;
+  int offset, size;
+  PyTypeObject* type;
+  long long low, high; /* INTEGER */
+  PyObject* encode;    /* ENCODED: Python checks the value and returns its bytes */
+  ArrayRule array;     /* EXCHANGE, CUPY */
+} Slot;
+
+typedef struct {
+  PyObject_HEAD
+  PyObject* keep; /* owns every object that the slots point to */
+  Slot* slots;
+  Py_ssize_t count;
+  const Slot* first_array;
+  int (*launch)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                unsigned, void*, void**, void**);
+  int (*get_context)(void**);
+  int (*push_context)(void*);
+  int (*pop_context)(void**);
+  void *function, *context;
+  int device, needs_shared;
+  unsigned max_grid[3], max_block[3], max_threads, max_shared;
+} Plan;
+
+typedef struct {
+  PyObject_HEAD
+  vectorcallfunc call;
+  PyObject *kernel, *plans, *shape;
+  PyObject* python; /* the same launch in Python, made when first needed */
+  unsigned grid[3], block[3], shared;
+  bool has_shared, has_stream;
+  int device; /* -1: where the arrays are */
+  void* stream;
+} Launch;
+
+static PyTypeObject PlanType, LaunchType;
+
+/* ---- Check and pack ---- */
+
+static bool pack_integer(const Slot* slot, PyObject* value, char* out) {
+  int overflow;
+  long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+  if (overflow || number < slot->low || number > slot->high) return false;
+  memcpy(out, &number, slot->size); /* every CUDA host is little-endian */
+  return true;
+}
+
+static bool pack_float(const Slot* slot, PyObject* value, char* out) {
+  double wide = PyFloat_AsDouble(value);
+  if (wide == -1 && PyErr_Occurred()) return false;
+  if (slot->kind == FLOAT64) {
+    memcpy(out, &wide, sizeof wide);
+    return true;
+  }
+  float narrow = (float)wide;
+  memcpy(out, &narrow, sizeof narrow);
+  return !isinf(narrow) || isinf(wide);
+}
+
+static bool pack_encoded(const Slot* slot, PyObject* value, char* out) {
+  PyObject* bytes = PyObject_CallOneArg(slot->encode, value);
+  bool fits = bytes && PyBytes_Check(bytes) && PyBytes_GET_SIZE(bytes) == slot->size;
+  if (fits) memcpy(out, PyBytes_AS_STRING(bytes), slot->size);
+  Py_XDECREF(bytes);
+  return fits;
+}
+
+static bool pack_array(const Slot* slot, PyObject* value, int device, char* out) {
+  uint64_t address = slot->kind == EXCHANGE ? tensor_address(&slot->array, value, device)
+                                            : cupy_address(&slot->array, value, device);
+  memcpy(out, &address, sizeof address);
+  return address && !(address & (slot->array.align - 1));
+}
+
+static bool pack(const Plan* plan, PyObject* const* args, char* buffer, void** params) {
+  for (Py_ssize_t i = 0; i < plan->count; i++)
+    if (!Py_IS_TYPE(args[i], plan->slots[i].type)) return false;
+  for (Py_ssize_t i = 0; i < plan->count; i++) {
+    const Slot* slot = &plan->slots[i];
+    char* out = params[i] = buffer + slot->offset;
+    bool packed;
+    switch (slot->kind) {
+      case INTEGER: packed = pack_integer(slot, args[i], out); break;
+      case FLOAT32:
+      case FLOAT64: packed = pack_float(slot, args[i], out); break;
+      case ENCODED: packed = pack_encoded(slot, args[i], out); break;
+      default: packed = pack_array(slot, args[i], plan->device, out);
+    }
+    if (!packed) return false;
+  }
+  return true;
+}
+
+/* ---- Place and submit ---- */
+
+static bool within_limits(const Launch* self, const Plan* plan) {
+  for (int axis = 0; axis < 3; axis++)
+    if (self->grid[axis] > plan->max_grid[axis] ||
+        self->block[axis] > plan->max_block[axis])
+      return false;
+  return self->block[0] * self->block[1] * self->block[2] <= plan->max_threads &&
+         self->shared <= plan->max_shared && (self->has_shared || !plan->needs_shared) &&
+         (self->device < 0 || self->device == plan->device);
+}
+
+static bool follow(const Launch* self, const Plan* plan, PyObject* const* args) {
+  char buffer[MOST_BYTES];
+  void *params[MOST_PARAMS], *stream = self->stream, *context;
+  if (!within_limits(self, plan) || !pack(plan, args, buffer, params)) return false;
+
+  const Slot* array = plan->first_array;
+  if (array && !self->has_stream &&
+      !(array->kind == EXCHANGE ? tensor_stream(&array->array, plan->device, &stream)
+                                : cupy_stream(&array->array, plan->device, &stream)))
+    return false;
+  if (plan->get_context(&context)) return false;
+  bool entering = context != plan->context;
+  /* With neither arrays nor device=, the stream or the thread names the device. */
+  if (!array && self->device < 0 && (entering || self->has_stream)) return false;
+  if (entering && plan->push_context(plan->context)) return false;
+
+  int status;
+  Py_BEGIN_ALLOW_THREADS /* it blocks while the stream's queue is full */
+  status = plan->launch(plan->function, self->grid[0], self->grid[1], self->grid[2],
+                        self->block[0], self->block[1], self->block[2], self->shared,
+                        stream, params, NULL);
+  Py_END_ALLOW_THREADS
+  if (entering) plan->pop_context(&context);
+  return !status;
+}
+
+/* ---- Launch ---- */
+
+static PyObject* in_python(Launch* self) {
+  if (!self->python) {
+    PyObject* made = PyObject_CallMethod(self->kernel, "_from_shape", "(O)", self->shape);
+    if (self->python) Py_XDECREF(made); /* another thread was faster */
+    else self->python = made;
+  }
+  return self->python;
+}
+
+static PyObject* launch_call(PyObject* object, PyObject* const* args, size_t flags,
+                             PyObject* keywords) {
+  Launch* self = (Launch*)object;
+  for (Py_ssize_t i = 0; !keywords && i < PyList_GET_SIZE(self->plans); i++) {
+    /* Owned, since a reload may empty the list while we call out. */
+    Plan* plan = (Plan*)Py_NewRef(PyList_GET_ITEM(self->plans, i));
+    bool launched = plan->count == PyVectorcall_NARGS(flags) && follow(self, plan, args);
+    Py_DECREF(plan);
+    if (launched) Py_RETURN_NONE;
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
+    PyErr_Clear();
+  }
+  PyObject* python = in_python(self);
+  return python ? PyObject_Vectorcall(python, args, flags, keywords) : NULL;
+}
+
+static PyObject* launch_python_attribute(PyObject* self, void* name) {
+  PyObject* python = in_python((Launch*)self);
+  return python ? PyObject_GetAttrString(python, name) : NULL;
+}
+
+static PyObject* launch_repr(PyObject* self) {
+  PyObject* python = in_python((Launch*)self);
+  return python ? PyObject_Repr(python) : NULL;
+}
+
+static PyObject* launch_reduce(PyObject* self, PyObject* unused) {
+  PyObject* python = in_python((Launch*)self);
+  return python ? PyObject_CallMethod(python, "__reduce__", NULL) : NULL;
+}
+
+static void launch_free(PyObject* object) {
+  Launch* self = (Launch*)object;
+  Py_DECREF(self->kernel);
+  Py_DECREF(self->plans);
+  Py_DECREF(self->shape);
+  Py_XDECREF(self->python);
+  PyObject_Free(self);
+}
+
+static bool read_count(PyObject* value, long least, unsigned* out) {
+  if (!PyLong_CheckExact(value)) return false;
+  int overflow;
+  long number = PyLong_AsLongAndOverflow(value, &overflow);
+  *out = (unsigned)number;
+  return !overflow && least <= number && number <= INT32_MAX;
+}
+
+static bool read_dimensions(PyObject* value, unsigned out[3]) {
+  out[1] = out[2] = 1;
+  if (!PyTuple_CheckExact(value)) return read_count(value, 1, out);
+  Py_ssize_t rank = PyTuple_GET_SIZE(value);
+  if (rank < 1 || rank > 3) return false;
+  for (Py_ssize_t axis = 0; axis < rank; axis++)
+    if (!read_count(PyTuple_GET_ITEM(value, axis), 1, &out[axis])) return false;
+  return true;
+}
+
+/* from_shape(kernel, plans, shape[, stream, device, python]): None if it is unusual. */
+static PyObject* from_shape(PyObject* module, PyObject* const* args, Py_ssize_t count) {
+  if ((count != 3 && count != 6) || !PyList_CheckExact(args[1])) {
+    PyErr_BadArgument();
+    return NULL;
+  }
+  PyObject* shape = args[2];
+  Py_ssize_t length = PyTuple_CheckExact(shape) ? PyTuple_GET_SIZE(shape) : 0;
+  if (length != 2 && length != 3) Py_RETURN_NONE;
+
+  Launch* self = PyObject_New(Launch, &LaunchType);
+  if (!self) return NULL;
+  self->call = launch_call;
+  self->kernel = Py_NewRef(args[0]);
+  self->plans = Py_NewRef(args[1]);
+  self->shape = Py_NewRef(shape);
+  self->python = count == 6 ? Py_NewRef(args[5]) : NULL;
+  self->shared = 0;
+  self->has_shared = length == 3 && PyTuple_GET_ITEM(shape, 2) != Py_None;
+  self->has_stream = count == 6 && args[3] != Py_None;
+  self->stream = self->has_stream ? PyLong_AsVoidPtr(args[3]) : DEFAULT_STREAM;
+  self->device = -1;
+  if (read_dimensions(PyTuple_GET_ITEM(shape, 0), self->grid) &&
+      read_dimensions(PyTuple_GET_ITEM(shape, 1), self->block) &&
+      (!self->has_shared || read_count(PyTuple_GET_ITEM(shape, 2), 0, &self->shared)) &&
+      (count == 3 || args[4] == Py_None || read_count(args[4], 0, (unsigned*)&self->device)) &&
+      !PyErr_Occurred())
+    return (PyObject*)self;
+  PyErr_Clear();
+  Py_DECREF(self);
+  Py_RETURN_NONE;
+}
+
+/* ---- Plan ---- */
+
+static bool read_slot(PyObject* row, Slot* slot) {
+  PyObject *sample, *first, *second;
+  int kind;
+  if (!PyArg_ParseTuple(row, "iiOiLLOO", &slot->offset, &slot->size, &sample, &kind,
+                        &slot->low, &slot->high, &first, &second))
+    return false;
+  slot->kind = (Kind)kind;
+  slot->type = Py_TYPE(sample);
+  slot->encode = first;
+  slot->array = (ArrayRule){.align = (uint64_t)slot->low, .writes = slot->high != 0};
+  if (kind == EXCHANGE && !tensor_rule(&slot->array, sample, first, second)) return false;
+  if (kind == CUPY) cupy_rule(&slot->array, first, second);
+  return slot->offset + slot->size <= MOST_BYTES;
+}
+
+static bool read_slots(Plan* self, PyObject* rows) {
+  self->count = PyTuple_GET_SIZE(rows);
+  self->slots = PyMem_Calloc(self->count, sizeof(Slot));
+  self->keep = PyTuple_New(self->count);
+  if (!self->slots || !self->keep || self->count > MOST_PARAMS) return false;
+  for (Py_ssize_t i = 0; i < self->count; i++) {
+    PyObject* row = PyTuple_GET_ITEM(rows, i);
+    Slot* slot = &self->slots[i];
+    if (!read_slot(row, slot)) return false;
+    /* Not the sample: a plan must not keep an array's memory alive. */
+    PyObject* kept = PyTuple_Pack(3, slot->type, PyTuple_GET_ITEM(row, 6), PyTuple_GET_ITEM(row, 7));
+    if (!kept) return false;
+    PyTuple_SET_ITEM(self->keep, i, kept);
+    if (slot->kind >= EXCHANGE && !self->first_array) self->first_array = slot;
+  }
+  return true;
+}
+
+static int read_address(PyObject* value, void* out) {
+  void* address = PyLong_AsVoidPtr(value);
+  memcpy(out, &address, sizeof address);
+  return !PyErr_Occurred();
+}
+
+/* plan(...): see native.py. None if this file cannot follow it. */
+static PyObject* make_plan(PyObject* module, PyObject* args) {
+  Plan* self = (Plan*)PyType_GenericAlloc(&PlanType, 0);
+  if (!self) return NULL;
+  PyObject* rows;
+  unsigned *grid = self->max_grid, *block = self->max_block;
+  if (!PyArg_ParseTuple(args, "O!(O&O&O&O&)O&O&i(III)(III)IIp", &PyTuple_Type, &rows,
+                        read_address, &self->launch, read_address, &self->get_context,
+                        read_address, &self->push_context, read_address, &self->pop_context,
+                        read_address, &self->function, read_address, &self->context,
+                        &self->device, grid, grid + 1, grid + 2, block, block + 1, block + 2,
+                        &self->max_threads, &self->max_shared, &self->needs_shared)) {
+    Py_DECREF(self);
+    return NULL;
+  }
+  if (read_slots(self, rows)) return (PyObject*)self;
+  PyErr_Clear();
+  Py_DECREF(self);
+  Py_RETURN_NONE;
+}
+
+static void plan_free(PyObject* object) {
+  Plan* self = (Plan*)object;
+  Py_XDECREF(self->keep);
+  PyMem_Free(self->slots);
+  PyObject_Free(self);
+}
+
+/* ---- Module ---- */
+
+static PyTypeObject PlanType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "cudagen.runtime._native.Plan",
+    .tp_basicsize = sizeof(Plan),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = plan_free,
+};
+
+static PyGetSetDef launch_attributes[] = {
+    {"_config", launch_python_attribute, NULL, NULL, "_config"},
+    {"__signature__", launch_python_attribute, NULL, NULL, "__signature__"},
+    {NULL},
+};
+static PyMethodDef launch_methods[] = {{"__reduce__", launch_reduce, METH_NOARGS}, {NULL}};
+
+static PyTypeObject LaunchType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "cudagen.runtime._native.Launch",
+    .tp_doc = "A kernel with its grid and block. It can be kept, and called from any thread.",
+    .tp_basicsize = sizeof(Launch),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Launch, call),
+    .tp_call = PyVectorcall_Call,
+    .tp_repr = launch_repr,
+    .tp_getset = launch_attributes,
+    .tp_methods = launch_methods,
+    .tp_dealloc = launch_free,
+};
+
+static PyMethodDef functions[] = {
+    {"from_shape", (PyCFunction)(void (*)(void))from_shape, METH_FASTCALL},
+    {"plan", make_plan, METH_VARARGS},
+    {NULL},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+  if (!intern_array_names() || PyType_Ready(&PlanType) || PyType_Ready(&LaunchType)) return NULL;
+  return PyModule_Create(&definition);
+}

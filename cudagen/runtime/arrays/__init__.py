@@ -1,0 +1,1 @@
+"""Reads other libraries' arrays, and imports none of those libraries."""

@@ -1,0 +1,1 @@
+"""C++ types: what each accepts from Python, and the bytes that it becomes."""

@@ -1,0 +1,155 @@
+"""Integers, bool, enums and floating types."""
+
+import ctypes
+import math
+import operator
+import sys
+from collections.abc import Callable, Hashable
+from enum import Enum
+from numbers import Complex, Real
+from typing import Any
+
+from ..arrays.array import Array
+from ..arrays.readers import is_array
+from ..errors import Refusal, describe
+from .base import ACCEPTED, EXACT, SAME_KIND, CType
+from .narrow_floats import NARROW_FLOATS
+
+# Halfway between the largest float and 2**128; from here on, rounding overflows.
+_FLOAT32_LIMIT = 2.0**128 - 2.0**103
+
+
+def _dtype_of(value: object) -> str:
+    return str(getattr(value, "dtype", ""))
+
+
+def plain_number(value: Any) -> int | float | None:
+    """A scalar of Python, NumPy or ctypes as an int or a float; else None."""
+    if isinstance(value, ctypes._SimpleCData):
+        value = value.value
+    if not isinstance(value, Real):
+        # A one-element tensor has __float__ too, and it would wait for the GPU.
+        if isinstance(value, (Complex, str, bytes)) or is_array(value):
+            return None
+        if _dtype_of(value) == "bool":
+            return int(value)
+    if hasattr(value, "__index__"):
+        return operator.index(value)
+    return float(value) if hasattr(value, "__float__") else None
+
+
+def _not_a(wanted: str, value: object) -> Refusal:
+    if is_array(value):
+        return Refusal(TypeError, "an array", f"pass {wanted}, as .item() gives")
+    return Refusal(TypeError, describe(value), f"pass {wanted}")
+
+
+def _shown(number: float) -> str:
+    if isinstance(number, int) and number.bit_length() > 256:
+        return f"an integer of {number.bit_length()} bits"
+    return repr(number)
+
+
+class Integer(CType):
+    def __init__(self, name: str, size: int, signed: bool) -> None:
+        code = {1: "b", 2: "h", 4: "i", 8: "q"}.get(size)
+        super().__init__(name, (code if signed else code.upper()) if code else "16s")
+        self.dtype = f"{'int' if signed else 'uint'}{8 * size}"
+        self.low = -(1 << 8 * size - 1) if signed else 0
+        self.high = self.low + (1 << 8 * size) - 1
+
+    def convert(self, value: Any, arrays: list[Array]) -> int | bytes:
+        number = value if type(value) is int else plain_number(value)
+        if type(number) is not int:
+            raise _not_a("an integer", value)
+        if not self.low <= number <= self.high:
+            way_out = f"it holds {self.low} to {self.high}"
+            raise Refusal(OverflowError, _shown(number), way_out)
+        if self.size == 16:
+            return number.to_bytes(16, "little", signed=number < 0)
+        return number
+
+    def decode(self, data: bytes) -> Any:
+        return int.from_bytes(data, "little", signed=self.low < 0)
+
+    def closeness(self, value: Any) -> int:
+        return EXACT if _dtype_of(value) == self.dtype else SAME_KIND
+
+    def layout(self) -> Hashable:
+        return self.low, self.high
+
+
+class Bool(Integer):
+    def __init__(self, name: str) -> None:
+        super().__init__(name, 1, signed=False)
+        self.high = 1
+
+    def decode(self, data: bytes) -> bool:
+        return any(data)
+
+    def closeness(self, value: Any) -> int:
+        exact = isinstance(value, bool) or _dtype_of(value) == "bool"
+        return EXACT if exact else ACCEPTED
+
+
+class Enumeration(Integer):
+    def __init__(
+        self, name: str, size: int, signed: bool, class_: Callable[[], type[Enum]]
+    ) -> None:
+        super().__init__(name, size, signed)
+        self._class = class_
+
+    def decode(self, data: bytes) -> Any:
+        number = super().decode(data)
+        # C++ allows values that have no name, such as a union of flags.
+        return next((item for item in self._class() if item.value == number), number)
+
+    def closeness(self, value: Any) -> int:
+        return EXACT if isinstance(value, self._class()) else ACCEPTED
+
+
+class Floating(CType):
+    def __init__(self, name: str, dtype: str) -> None:
+        self.dtype = dtype
+        self._narrow = NARROW_FLOATS.get(dtype)
+        if self._narrow:
+            code = "H" if self._narrow.bits == 16 else "B"
+            self._limit, self._largest = 0.0, self._narrow.largest
+        elif dtype == "float32":
+            code, self._limit, self._largest = "f", _FLOAT32_LIMIT, 3.4028235e38
+        else:
+            code, self._limit, self._largest = "d", math.inf, sys.float_info.max
+        super().__init__(name, code)
+
+    def convert(self, value: Any, arrays: list[Array]) -> int | float:
+        if type(value) is float and abs(value) < self._limit:
+            return value
+        try:
+            number = plain_number(value)
+            if number is None:
+                raise _not_a("a real number", value)
+            if self._narrow:
+                return self._narrow.encode(float(number))
+            rounded = float(number)
+            # Wider types, such as long double, turn into infinity in silence.
+            if abs(rounded) >= self._limit and getattr(value, "value", value) not in (
+                math.inf,
+                -math.inf,
+            ):
+                raise OverflowError
+            return rounded
+        except OverflowError:
+            way_out = f"its largest value is {self._largest:g}"
+            raise Refusal(OverflowError, _shown(value), way_out) from None
+
+    def decode(self, data: bytes) -> Any:
+        number = super().decode(data)
+        return self._narrow.decode(number) if self._narrow else number
+
+    def closeness(self, value: Any) -> int:
+        if _dtype_of(value) == self.dtype:
+            return EXACT
+        return SAME_KIND if isinstance(plain_number(value), float) else ACCEPTED
+
+    def layout(self) -> Hashable:
+        return self.dtype
