@@ -1,0 +1,96 @@
+"""The flags: those of the settings, from their declarations, and those of a run."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..generator.errors import UsageError
+from ..generator.settings import DECLARED, FILE, Settings, key_of, parse_value
+
+_EPILOG = """\
+other commands:
+  cudagen inspect OUTPUT [--json]   list the kernels of a generated package
+  cudagen doctor                    show the compilers, driver and GPUs found
+
+exit status: 0 done; 1 a source failed or the output is stale; 2 wrong usage,
+settings or toolchain"""
+
+
+def flags_of(name: str) -> list[str]:
+    setting, long = DECLARED[name], f"--{key_of(name)}"
+    if setting.flag.startswith("--"):
+        return [setting.flag]
+    return [setting.flag, long] if setting.flag else [long]
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected 1 or more but got {text!r}")
+    return int(text)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", nargs="?", metavar="SOURCE", help=DECLARED["source"].help
+    )
+    group = parser.add_argument_group(
+        "settings, also under [tool.cudagen] in pyproject.toml"
+    )
+    for name, setting in DECLARED.items():
+        if name == "source" or setting.scope == FILE:
+            continue
+        options: dict[str, Any] = {"dest": name, "help": setting.help}
+        if isinstance(Settings._field_defaults[name], bool):
+            options["action"] = argparse.BooleanOptionalAction
+        else:
+            repeats = setting.adds_up or name == "arch"
+            options |= {
+                "metavar": setting.metavar,
+                "action": "append" if repeats else "store",
+            }
+        group.add_argument(*flags_of(name), **options)
+
+
+def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
+    flags = {}
+    for name in DECLARED:
+        if (value := getattr(arguments, name, None)) is not None:
+            try:
+                flags[name] = parse_value(name, value, Path.cwd())
+            except ValueError as error:
+                flag = "SOURCE" if name == "source" else flags_of(name)[0]
+                raise UsageError(f"{flag}: {error}") from None
+    return flags
+
+
+def generate_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cudagen",
+        usage="cudagen [SOURCE] [-o OUTPUT] [options]",
+        description="Compiles CUDA C++ into a typed, checked Python package.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # Or a new flag could break a script.
+    )
+    mode = parser.add_mutually_exclusive_group()
+    for flag, text in {
+        "--check": "Write nothing, and say what is stale. Needs no compiler.",
+        "--hook": "Regenerate only what is stale; fail if anything is to be committed.",
+        "--watch": "Regenerate on every save.",
+    }.items():
+        mode.add_argument(flag, action="store_true", help=text)
+    add = parser.add_argument
+    add("-j", "--jobs", type=_positive, metavar="N", help="Compilers to run at once.")
+    add(
+        "--force",
+        action="store_true",
+        help="Rebuild everything, and replace an output of another source.",
+    )
+    add("-v", "--verbose", action="store_true", help="Show each command, and why.")
+    add("-q", "--quiet", action="store_true", help="Show only warnings and errors.")
+    add(
+        "--log", type=Path, metavar="FILE", help="Write all that -v would show to FILE."
+    )
+    add("--version", action="store_true", help="Show cudagen's version.")
+    add_settings(parser)
+    return parser

@@ -1,0 +1,57 @@
+"""The command line's report: a progress bar on a terminal, and a log file."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TextIO
+
+from ..generator.report import DETAIL, NOTE, Report
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class Console(Report):
+    def __init__(self, visible: int, log: TextIO | None) -> None:
+        super().__init__(DETAIL if log else visible)
+        self._visible, self._log = visible, log
+        self._bar: Progress | None = None
+
+    def say(self, level: int, text: str) -> None:
+        if self._log:
+            print(text, file=self._log, flush=True)
+        if level < self._visible:
+            return
+        if self._bar:
+            self._bar.console.out(text, highlight=False)
+        else:
+            self.show(text)
+
+    @contextmanager
+    def compiling(self, total: int) -> Iterator[None]:
+        with super().compiling(total):
+            if self._visible > NOTE or not sys.stderr.isatty():
+                yield
+                return
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.description}", markup=False),
+                console=console.Console(stderr=True),
+                transient=True,
+            )
+            self._bar.add_task("", total=total)
+            try:
+                with self._bar:
+                    yield
+            finally:
+                self._bar = None
+
+    def compiled(self, name: str) -> None:
+        if self._bar is None:
+            return super().compiled(name)
+        self._bar.update(self._bar.task_ids[0], advance=1, description=name)
+        self.say(DETAIL, f"cudagen: finished {name}")

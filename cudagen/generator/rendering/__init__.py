@@ -1,0 +1,1 @@
+"""Writes Python. Names and literals are settled here; templates hold only layout."""

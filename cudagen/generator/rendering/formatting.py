@@ -1,0 +1,29 @@
+"""From a template to formatted source."""
+
+from functools import cache
+
+import black
+import jinja2
+from black.mode import TargetVersion
+
+from ..cache import template_folder
+from ..output import HEADER
+
+_MODE = black.Mode(target_versions={TargetVersion.PY311})
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(template_folder()),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+
+
+def render(template: str, **values: object) -> str:
+    text = _environment().get_template(template).render(header=HEADER, **values)
+    return black.format_str(text, mode=_MODE)

@@ -1,0 +1,41 @@
+"""Renders the files that hold a package's modules together."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..output import HEADER
+from .formatting import render
+from .imports import FORMAT, Imports
+
+
+def render_support(
+    functions: Mapping[str, Sequence[str]], runtime: str | None
+) -> dict[str, str]:
+    """Text by path. `runtime` is the subpackage for a copy of the runtime, if any."""
+    files = _runtime_copy(runtime) if runtime else {}
+    folders = {
+        folder for name in functions for folder in Path(*name.split(".")).parents
+    }
+    for folder in sorted(folders - {Path()}):
+        files[f"{folder.as_posix()}/__init__.py"] = f"{HEADER}. Do not edit.\n"
+    use = Imports((name.partition(".")[0] for name in functions), runtime, depth=0)
+    values = {
+        "declare_package": use("declare_package"),
+        "globals": use("globals"),
+        "format": FORMAT,
+        "modules": {repr(name): repr(tuple(each)) for name, each in functions.items()},
+    }
+    files["__init__.py"] = render(
+        "package.py.jinja", imports=use.statements(), **values
+    )
+    return files
+
+
+def _runtime_copy(subpackage: str) -> dict[str, str]:
+    folder = Path(__file__).parents[2] / "runtime"
+    return {
+        f"{subpackage}/{path.relative_to(folder).as_posix()}": (
+            f"{HEADER}. Do not edit.\n{path.read_text(encoding='utf-8')}"
+        )
+        for path in sorted(folder.rglob("*.py"))
+    }

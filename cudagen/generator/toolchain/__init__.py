@@ -1,0 +1,1 @@
+"""Finds a CUDA toolkit and runs its compilers. Nothing else starts one."""

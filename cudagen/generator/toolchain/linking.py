@@ -1,0 +1,61 @@
+"""Links with nvJitLink, which needs neither a GPU nor a host compiler."""
+
+import re
+from collections.abc import Sequence
+
+from ..model import Usage
+from .diagnostics import failure
+from .paths import relabel_file_directives
+from .ptxas import read_usage
+from .toolkit import worker_command
+from .unit import Unit, split_flags
+
+_DEVICE_RUNTIME_CALL = re.compile(r"^\.extern \.func.*\s(?:__)?cuda[A-Z]", re.MULTILINE)
+# Code is generated at link time, so the math is chosen here too.
+_MATH = {
+    "fused": [],
+    "precise": ["-fma=0"],
+    "fast": ["-ftz=1", "-prec-div=0", "-prec-sqrt=0"],
+}
+
+
+def calls_device_runtime(ptx: str) -> bool:
+    return _DEVICE_RUNTIME_CALL.search(ptx) is not None
+
+
+async def link_ptx(units: Sequence[Unit], codes: Sequence[bytes]) -> bytes:
+    """One PTX from the LTO-IR of each unit, optimised across them."""
+    first, settings = units[0], units[0].job.plan.settings
+    names = [f"unit{index}.ltoir" for index in range(len(codes))]
+    for name, code in zip(names, codes, strict=True):
+        (first.scratch / name).write_bytes(code)
+    options = ["-lto", "-ptx", *_MATH[settings.math], *["-lineinfo"] * settings.debug]
+    ptx, _ = await _link(first, [*options, *names])
+    cwds = [unit.scratch for unit in units]
+    return relabel_file_directives(ptx.rstrip(b"\0"), first.job.places, cwds)
+
+
+async def link_device_runtime(unit: Unit, ptx: str) -> tuple[bytes, dict[str, Usage]]:
+    """A cubin whose kernels can launch kernels. There is no such PTX."""
+    archive = unit.job.toolkit.library(
+        "cudadevrt", "libcudadevrt.a", "x64/cudadevrt.lib"
+    )
+    settings = unit.job.plan.settings
+    (unit.scratch / "unit.ptx").write_bytes(ptx.encode())
+    options = [f"-Xptxas={flag}" for flag in split_flags(settings.flags)[1]]
+    options += ["-verbose", *["-lineinfo"] * settings.debug]
+    cubin, log = await _link(unit, [*options, "unit.ptx", str(archive)])
+    return cubin, read_usage(log)
+
+
+async def _link(unit: Unit, arguments: list[str]) -> tuple[bytes, str]:
+    toolkit = unit.job.toolkit
+    major = toolkit.version[0]
+    library = toolkit.library(
+        "nvJitLink", f"libnvJitLink.so.{major}", "nvJitLink_*.dll"
+    )
+    worker = [*worker_command("nvjitlink_worker.py"), library, "linked"]
+    outcome = await unit.run([*worker, f"-arch=sm_{unit.target}", *arguments])
+    if outcome.failed:
+        raise failure(unit, re.sub(r"(?m)^(?:ptxas )?info.*\n?", "", outcome.log))
+    return (unit.scratch / "linked").read_bytes(), outcome.log

@@ -1,0 +1,106 @@
+"""One source file for one target, and what both compilers are told about it."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...runtime.targets import Target
+from ..fingerprints import digest
+from ..produce import Job
+from .processes import Outcome, Runner
+
+OWN_FILES = "<cudagen>/"  # the label of the files that are written here
+CONSTANT = "cudagen_constant_"
+
+_MATH = {
+    "fused": [],
+    "precise": ["-fmad=false", "-ftz=false", "-prec-div=true", "-prec-sqrt=true"],
+    "fast": ["--use_fast_math"],
+}
+_FOR_PTXAS = re.compile(r"(?:-Xptxas|--ptxas-options)(?:[= ](.+))?")
+_REGISTER_CAP = re.compile(r"--?maxrregcount(?:=(\d+))?")
+
+
+class Translation(NamedTuple):
+    code: bytes  # PTX or, for a relocatable unit, LTO-IR
+    signatures: str | None  # PTX with debug information, if that compile succeeded
+    signature_log: str
+    read: frozenset[str]  # labels
+    log: str
+
+
+class Unit(NamedTuple):
+    job: Job
+    source: str
+    target: Target
+    relocatable: bool
+    runner: Runner
+    scratch: Path
+
+    @property
+    def _is_first(self) -> bool:
+        return self.source == self.job.plan.sources[0]
+
+    @property
+    def instances(self) -> tuple[str, ...]:
+        return self.job.plan.settings.instantiate if self._is_first else ()
+
+    @property
+    def seed(self) -> str:
+        """Replaces the absolute path that the compiler hashes into private symbols."""
+        return digest(os.fsencode(self.source))[:16]
+
+    def flags(self) -> list[str]:
+        settings = self.job.plan.settings
+        own = split_flags(settings.flags)[0]
+        return [f"-std={settings.std}", *_MATH[settings.math], *own]
+
+    def include_flags(self) -> list[str]:
+        places = self.job.places
+        return [f"-I{places.argument(label)}" for label in places.includes]
+
+    def defines(self) -> str:
+        """What -D would do, without the shell that nvcc would put it through."""
+        lines = []
+        for define in self.job.plan.settings.define:
+            head, equals, value = define.partition("=")
+            lines += [
+                f"#undef {head.partition('(')[0]}",
+                f"#define {head} {value if equals else 1}",
+            ]
+        return "\n".join([*lines, ""])
+
+    def constants(self) -> str:
+        """Variables whose initialisers make the compiler say each constant's value."""
+        names = self.job.plan.settings.constants if self._is_first else ()
+        return "".join(
+            f'#line {index + 1} "<constants>"\n'
+            f"__device__ auto {CONSTANT}{index} = ({name});\n"
+            for index, name in enumerate(names)
+        )
+
+    async def run(self, command: Sequence[object], cwd: Path | None = None) -> Outcome:
+        variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH", "0")}
+        # A launcher may start a server, which would outlive the scratch folder.
+        if command[0] != self.job.plan.settings.launcher:
+            variables["TMPDIR"] = str(self.scratch)
+        return await self.runner.run(command, cwd or self.scratch, variables)
+
+
+def split_flags(flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The user's flags for the compiler, and those that nvcc would hand to ptxas."""
+    compiler: list[str] = []
+    ptxas: list[str] = []
+    remaining = iter(flags)
+    for flag in remaining:
+        if match := _FOR_PTXAS.fullmatch(flag):
+            ptxas += (match[1] or next(remaining, "")).split(",")
+        elif match := _REGISTER_CAP.fullmatch(flag):
+            cap = f"-maxrregcount={match[1] or next(remaining, '')}"
+            compiler.append(cap)
+            ptxas.append(cap)
+        else:
+            compiler.append(flag)
+    return compiler, ptxas
