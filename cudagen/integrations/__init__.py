@@ -1,0 +1,1 @@
+"""Where cudagen meets other tools."""
