@@ -3,28 +3,68 @@ from __future__ import annotations
 
 
 from cudagen.runtime.declare import cubin, declare_module, ptx
-from cudagen.runtime.hints import ConstPointer, Float, Int, Pointer, float32
+from cudagen.runtime.hints import (
+    ConstPointer,
+    Float,
+    Int,
+    Pointer,
+    bfloat16,
+    float16,
+    float32,
+    float64,
+)
 
 _module = declare_module(globals(), "blas", format=1)
 
 
 @_module.kernel("saxpy")
 def saxpy(n: Int, a: Float, x: ConstPointer[float32], y: Pointer[float32]) -> None:
-    """y += a * x. Launch with forall(n)."""
+    """y += a * x, in float32. Launch with forall(n), or with any [grid, block]."""
 
 
-FUNCTIONS: tuple[str, ...] = ("saxpy",)
+@_module.family("axpy")
+def axpy(
+    n: Int,
+    a: Float,
+    x: ConstPointer[float16 | bfloat16 | float32 | float64],
+    y: Pointer[float16 | bfloat16 | float32 | float64],
+) -> None:
+    """y += a * x, in any floating type. Launch with forall(n // 16 + 1)."""
+
+
+FUNCTIONS: tuple[str, ...] = (
+    "_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_",
+    "_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_",
+    "_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_",
+    "_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_",
+    "saxpy",
+)
 
 _DESCRIPTION = """\
 {"kernels": [
-  {"name": "saxpy", "params": [["n", "int", 0], ["a", "float", 4], ["x", "const float*", 8], ["y", "float*", 16]], "targets": {"75": {"registers": 8}, "80": {"registers": 10}, "90": {"registers": 10}}}
+  {"name": "saxpy", "params": [["n", "int", 0], ["a", "float", 4], ["x", "const float*", 8], ["y", "float*", 16]], "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "axpy<__half>", "symbol": "_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_", "params": [["n", "int64_t", 0], ["a", "Wide<half>", 8], ["x", "const half*", 16], ["y", "half*", 24]], "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "axpy<__nv_bfloat16>", "symbol": "_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_", "aliases": ["axpy<bf16>"], "params": [["n", "int64_t", 0], ["a", "Wide<bf16>", 8], ["x", "const bf16*", 16], ["y", "bf16*", 24]], "targets": {"75": {"registers": 30}, "80": {"registers": 29}, "90": {"registers": 27}}},
+  {"name": "axpy<float>", "symbol": "_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_", "params": [["n", "int64_t", 0], ["a", "Wide<float>", 8], ["x", "const float*", 16], ["y", "float*", 24]], "targets": {"75": {"registers": 28}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "axpy<double>", "symbol": "_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_", "params": [["n", "int64_t", 0], ["a", "Wide<double>", 8], ["x", "const double*", 16], ["y", "double*", 24]], "targets": {"75": {"registers": 28}, "80": {"registers": 30}, "90": {"registers": 30}}}
 ],
 "variables": [],
 "types": {
   "int": {"kind": "int", "size": 4, "signed": true},
   "float": {"kind": "float", "dtype": "float32"},
   "const float*": {"kind": "pointer", "dtype": "float32", "align": 4, "const": true},
-  "float*": {"kind": "pointer", "dtype": "float32", "align": 4}
+  "float*": {"kind": "pointer", "dtype": "float32", "align": 4},
+  "int64_t": {"kind": "int", "size": 8, "signed": true},
+  "Wide<half>": {"kind": "float", "dtype": "float32"},
+  "const half*": {"kind": "pointer", "dtype": "float16", "align": 2, "const": true},
+  "half*": {"kind": "pointer", "dtype": "float16", "align": 2},
+  "Wide<bf16>": {"kind": "float", "dtype": "float32"},
+  "const bf16*": {"kind": "pointer", "dtype": "bfloat16", "align": 2, "const": true},
+  "bf16*": {"kind": "pointer", "dtype": "bfloat16", "align": 2},
+  "Wide<float>": {"kind": "float", "dtype": "float32"},
+  "Wide<double>": {"kind": "float", "dtype": "float64"},
+  "const double*": {"kind": "pointer", "dtype": "float64", "align": 8, "const": true},
+  "double*": {"kind": "pointer", "dtype": "float64", "align": 8}
 }}
 """
 
@@ -37,7 +77,7 @@ PTX: str = """\
 // Based on NVVM 7.0.1
 //
 
-.version 9.0
+.version 8.0
 .target sm_75
 .address_size 64
 
@@ -50,111 +90,1126 @@ PTX: str = """\
 	.param .u64 saxpy_param_3
 )
 {
-	.reg .pred 	%p<2>;
-	.reg .f32 	%f<5>;
-	.reg .b32 	%r<4>;
-	.reg .b64 	%rd<12>;
+	.reg .pred 	%p<7>;
+	.reg .f32 	%f<17>;
+	.reg .b32 	%r<8>;
+	.reg .b64 	%rd<63>;
 
-	ld.param.s32 	%rd4, [saxpy_param_0];
+	ld.param.s32 	%rd5, [saxpy_param_0];
 	ld.param.f32 	%f1, [saxpy_param_1];
-	ld.param.u64 	%rd2, [saxpy_param_2];
-	ld.param.u64 	%rd3, [saxpy_param_3];
+	ld.param.u64 	%rd34, [saxpy_param_2];
+	ld.param.u64 	%rd35, [saxpy_param_3];
+	cvta.to.global.u64 	%rd1, %rd35;
+	cvta.to.global.u64 	%rd2, %rd34;
 	mov.u32 	%r1, %ctaid.x;
 	mov.u32 	%r2, %ntid.x;
-	mul.wide.u32 	%rd5, %r1, %r2;
+	cvt.u64.u32 	%rd3, %r2;
+	mul.wide.u32 	%rd36, %r1, %r2;
 	mov.u32 	%r3, %tid.x;
-	cvt.u64.u32 	%rd6, %r3;
-	add.s64 	%rd1, %rd5, %rd6;
-	setp.ge.s64 	%p1, %rd1, %rd4;
-	@%p1 bra 	$L__BB0_2;
+	cvt.u64.u32 	%rd37, %r3;
+	add.s64 	%rd59, %rd36, %rd37;
+	setp.ge.s64 	%p1, %rd59, %rd5;
+	@%p1 bra 	$L__BB0_10;
 
-	cvta.to.global.u64 	%rd7, %rd2;
-	shl.b64 	%rd8, %rd1, 2;
-	add.s64 	%rd9, %rd7, %rd8;
-	ld.global.f32 	%f2, [%rd9];
-	cvta.to.global.u64 	%rd10, %rd3;
-	add.s64 	%rd11, %rd10, %rd8;
-	ld.global.f32 	%f3, [%rd11];
+	mov.u32 	%r4, %nctaid.x;
+	cvt.u64.u32 	%rd6, %r4;
+	mul.lo.s64 	%rd7, %rd6, %rd3;
+	not.b64 	%rd38, %rd59;
+	add.s64 	%rd8, %rd38, %rd5;
+	or.b64  	%rd39, %rd8, %rd7;
+	and.b64  	%rd40, %rd39, -4294967296;
+	setp.eq.s64 	%p2, %rd40, 0;
+	@%p2 bra 	$L__BB0_3;
+
+	div.u64 	%rd54, %rd8, %rd7;
+	bra.uni 	$L__BB0_4;
+
+$L__BB0_3:
+	cvt.u32.u64 	%r5, %rd7;
+	cvt.u32.u64 	%r6, %rd8;
+	div.u32 	%r7, %r6, %r5;
+	cvt.u64.u32 	%rd54, %r7;
+
+$L__BB0_4:
+	add.s64 	%rd41, %rd54, 1;
+	and.b64  	%rd58, %rd41, 3;
+	setp.eq.s64 	%p3, %rd58, 0;
+	@%p3 bra 	$L__BB0_7;
+
+	shl.b64 	%rd42, %rd59, 2;
+	add.s64 	%rd56, %rd1, %rd42;
+	shl.b64 	%rd14, %rd7, 2;
+	add.s64 	%rd55, %rd2, %rd42;
+
+$L__BB0_6:
+	.pragma "nounroll";
+	ld.global.f32 	%f2, [%rd55];
+	ld.global.f32 	%f3, [%rd56];
 	fma.rn.f32 	%f4, %f2, %f1, %f3;
-	st.global.f32 	[%rd11], %f4;
+	st.global.f32 	[%rd56], %f4;
+	add.s64 	%rd59, %rd59, %rd7;
+	add.s64 	%rd56, %rd56, %rd14;
+	add.s64 	%rd55, %rd55, %rd14;
+	add.s64 	%rd58, %rd58, -1;
+	setp.ne.s64 	%p4, %rd58, 0;
+	@%p4 bra 	$L__BB0_6;
 
-$L__BB0_2:
+$L__BB0_7:
+	setp.lt.u64 	%p5, %rd54, 3;
+	@%p5 bra 	$L__BB0_10;
+
+	shl.b64 	%rd43, %rd59, 2;
+	add.s64 	%rd61, %rd2, %rd43;
+	shl.b64 	%rd26, %rd7, 2;
+	add.s64 	%rd62, %rd1, %rd43;
+
+$L__BB0_9:
+	ld.global.f32 	%f5, [%rd61];
+	ld.global.f32 	%f6, [%rd62];
+	fma.rn.f32 	%f7, %f5, %f1, %f6;
+	st.global.f32 	[%rd62], %f7;
+	add.s64 	%rd45, %rd61, %rd26;
+	ld.global.f32 	%f8, [%rd45];
+	add.s64 	%rd46, %rd62, %rd26;
+	ld.global.f32 	%f9, [%rd46];
+	fma.rn.f32 	%f10, %f8, %f1, %f9;
+	st.global.f32 	[%rd46], %f10;
+	add.s64 	%rd47, %rd59, %rd7;
+	add.s64 	%rd48, %rd47, %rd7;
+	add.s64 	%rd49, %rd45, %rd26;
+	ld.global.f32 	%f11, [%rd49];
+	add.s64 	%rd50, %rd46, %rd26;
+	ld.global.f32 	%f12, [%rd50];
+	fma.rn.f32 	%f13, %f11, %f1, %f12;
+	st.global.f32 	[%rd50], %f13;
+	add.s64 	%rd51, %rd48, %rd7;
+	add.s64 	%rd52, %rd49, %rd26;
+	add.s64 	%rd61, %rd52, %rd26;
+	ld.global.f32 	%f14, [%rd52];
+	add.s64 	%rd53, %rd50, %rd26;
+	add.s64 	%rd62, %rd53, %rd26;
+	ld.global.f32 	%f15, [%rd53];
+	fma.rn.f32 	%f16, %f14, %f1, %f15;
+	st.global.f32 	[%rd53], %f16;
+	add.s64 	%rd59, %rd51, %rd7;
+	setp.lt.s64 	%p6, %rd59, %rd5;
+	@%p6 bra 	$L__BB0_9;
+
+$L__BB0_10:
+	ret;
+
+}
+	// .globl	_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_
+.visible .entry _Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_(
+	.param .u64 _Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0,
+	.param .f32 _Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_1,
+	.param .u64 _Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2,
+	.param .u64 _Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3
+)
+{
+	.reg .pred 	%p<6>;
+	.reg .b16 	%rs<20>;
+	.reg .f32 	%f<29>;
+	.reg .b32 	%r<26>;
+	.reg .b64 	%rd<37>;
+
+	ld.param.u64 	%rd14, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0];
+	ld.param.f32 	%f1, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_1];
+	ld.param.u64 	%rd16, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2];
+	ld.param.u64 	%rd17, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3];
+	cvta.to.global.u64 	%rd1, %rd17;
+	cvta.to.global.u64 	%rd2, %rd16;
+	or.b64  	%rd18, %rd17, %rd16;
+	and.b64  	%rd19, %rd18, 15;
+	setp.ne.s64 	%p1, %rd19, 0;
+	mov.u64 	%rd34, 0;
+	@%p1 bra 	$L__BB1_2;
+
+	shr.s64 	%rd20, %rd14, 63;
+	shr.u64 	%rd21, %rd20, 61;
+	add.s64 	%rd22, %rd14, %rd21;
+	shr.s64 	%rd34, %rd22, 3;
+
+$L__BB1_2:
+	mov.u32 	%r1, %ctaid.x;
+	mov.u32 	%r2, %ntid.x;
+	cvt.u64.u32 	%rd5, %r2;
+	mul.wide.u32 	%rd23, %r1, %r2;
+	mov.u32 	%r3, %tid.x;
+	cvt.u64.u32 	%rd24, %r3;
+	add.s64 	%rd6, %rd23, %rd24;
+	setp.ge.s64 	%p2, %rd6, %rd34;
+	@%p2 bra 	$L__BB1_5;
+
+	mov.u32 	%r4, %nctaid.x;
+	cvt.u64.u32 	%rd25, %r4;
+	mul.lo.s64 	%rd7, %rd25, %rd5;
+	mov.u64 	%rd35, %rd6;
+
+$L__BB1_4:
+	.pragma "nounroll";
+	shl.b64 	%rd26, %rd35, 4;
+	add.s64 	%rd27, %rd2, %rd26;
+	ld.global.v4.u32 	{%r9, %r10, %r11, %r12}, [%rd27];
+	mov.b32 	{%rs1, %rs3}, %r9;
+	mov.b32 	{%rs5, %rs7}, %r10;
+	mov.b32 	{%rs9, %rs11}, %r11;
+	mov.b32 	{%rs13, %rs15}, %r12;
+	add.s64 	%rd28, %rd1, %rd26;
+	ld.global.v4.u32 	{%r17, %r18, %r19, %r20}, [%rd28];
+	mov.b32 	{%rs2, %rs4}, %r17;
+	mov.b32 	{%rs6, %rs8}, %r18;
+	mov.b32 	{%rs10, %rs12}, %r19;
+	mov.b32 	{%rs14, %rs16}, %r20;
+	// begin inline asm
+	{  cvt.f32.f16 %f2, %rs1;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f3, %rs2;}
+
+	// end inline asm
+	fma.rn.f32 	%f18, %f1, %f2, %f3;
+	// begin inline asm
+	{  cvt.f32.f16 %f4, %rs3;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f5, %rs4;}
+
+	// end inline asm
+	fma.rn.f32 	%f19, %f1, %f4, %f5;
+	// begin inline asm
+	{  cvt.f32.f16 %f6, %rs5;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f7, %rs6;}
+
+	// end inline asm
+	fma.rn.f32 	%f20, %f1, %f6, %f7;
+	// begin inline asm
+	{  cvt.f32.f16 %f8, %rs7;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f9, %rs8;}
+
+	// end inline asm
+	fma.rn.f32 	%f21, %f1, %f8, %f9;
+	// begin inline asm
+	{  cvt.f32.f16 %f10, %rs9;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f11, %rs10;}
+
+	// end inline asm
+	fma.rn.f32 	%f22, %f1, %f10, %f11;
+	// begin inline asm
+	{  cvt.f32.f16 %f12, %rs11;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f13, %rs12;}
+
+	// end inline asm
+	fma.rn.f32 	%f23, %f1, %f12, %f13;
+	// begin inline asm
+	{  cvt.f32.f16 %f14, %rs13;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f15, %rs14;}
+
+	// end inline asm
+	fma.rn.f32 	%f24, %f1, %f14, %f15;
+	// begin inline asm
+	{  cvt.f32.f16 %f16, %rs15;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f17, %rs16;}
+
+	// end inline asm
+	fma.rn.f32 	%f25, %f1, %f16, %f17;
+	// begin inline asm
+	{.reg .f16 low,high;
+  cvt.rn.f16.f32 low, %f24;
+  cvt.rn.f16.f32 high, %f25;
+  mov.b32 %r8, {low,high};}
+
+	// end inline asm
+	// begin inline asm
+	{.reg .f16 low,high;
+  cvt.rn.f16.f32 low, %f22;
+  cvt.rn.f16.f32 high, %f23;
+  mov.b32 %r7, {low,high};}
+
+	// end inline asm
+	// begin inline asm
+	{.reg .f16 low,high;
+  cvt.rn.f16.f32 low, %f20;
+  cvt.rn.f16.f32 high, %f21;
+  mov.b32 %r6, {low,high};}
+
+	// end inline asm
+	// begin inline asm
+	{.reg .f16 low,high;
+  cvt.rn.f16.f32 low, %f18;
+  cvt.rn.f16.f32 high, %f19;
+  mov.b32 %r5, {low,high};}
+
+	// end inline asm
+	st.global.v4.u32 	[%rd28], {%r5, %r6, %r7, %r8};
+	add.s64 	%rd35, %rd35, %rd7;
+	setp.lt.s64 	%p3, %rd35, %rd34;
+	@%p3 bra 	$L__BB1_4;
+
+$L__BB1_5:
+	shl.b64 	%rd29, %rd34, 3;
+	add.s64 	%rd36, %rd29, %rd6;
+	setp.ge.s64 	%p4, %rd36, %rd14;
+	@%p4 bra 	$L__BB1_8;
+
+	mov.u32 	%r25, %nctaid.x;
+	cvt.u64.u32 	%rd30, %r25;
+	mul.lo.s64 	%rd11, %rd30, %rd5;
+
+$L__BB1_7:
+	.pragma "nounroll";
+	shl.b64 	%rd31, %rd36, 1;
+	add.s64 	%rd32, %rd2, %rd31;
+	ld.global.u16 	%rs17, [%rd32];
+	add.s64 	%rd33, %rd1, %rd31;
+	ld.global.u16 	%rs18, [%rd33];
+	// begin inline asm
+	{  cvt.f32.f16 %f26, %rs17;}
+
+	// end inline asm
+	// begin inline asm
+	{  cvt.f32.f16 %f27, %rs18;}
+
+	// end inline asm
+	fma.rn.f32 	%f28, %f1, %f26, %f27;
+	// begin inline asm
+	{  cvt.rn.f16.f32 %rs19, %f28;}
+
+	// end inline asm
+	st.global.u16 	[%rd33], %rs19;
+	add.s64 	%rd36, %rd36, %rd11;
+	setp.lt.s64 	%p5, %rd36, %rd14;
+	@%p5 bra 	$L__BB1_7;
+
+$L__BB1_8:
+	ret;
+
+}
+	// .globl	_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_
+.visible .entry _Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_(
+	.param .u64 _Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0,
+	.param .f32 _Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_1,
+	.param .u64 _Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2,
+	.param .u64 _Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3
+)
+{
+	.reg .pred 	%p<60>;
+	.reg .b16 	%rs<73>;
+	.reg .f32 	%f<29>;
+	.reg .b32 	%r<71>;
+	.reg .b64 	%rd<37>;
+
+	ld.param.u64 	%rd16, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0];
+	ld.param.f32 	%f8, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_1];
+	ld.param.u64 	%rd18, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2];
+	ld.param.u64 	%rd19, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3];
+	cvta.to.global.u64 	%rd1, %rd19;
+	cvta.to.global.u64 	%rd2, %rd18;
+	or.b64  	%rd20, %rd19, %rd18;
+	and.b64  	%rd21, %rd20, 15;
+	setp.ne.s64 	%p1, %rd21, 0;
+	mov.u64 	%rd34, 0;
+	@%p1 bra 	$L__BB2_2;
+
+	shr.s64 	%rd22, %rd16, 63;
+	shr.u64 	%rd23, %rd22, 61;
+	add.s64 	%rd24, %rd16, %rd23;
+	shr.s64 	%rd34, %rd24, 3;
+
+$L__BB2_2:
+	mov.u32 	%r10, %ctaid.x;
+	mov.u32 	%r11, %ntid.x;
+	cvt.u64.u32 	%rd5, %r11;
+	mul.wide.u32 	%rd25, %r10, %r11;
+	mov.u32 	%r12, %tid.x;
+	cvt.u64.u32 	%rd26, %r12;
+	add.s64 	%rd6, %rd25, %rd26;
+	setp.ge.s64 	%p2, %rd6, %rd34;
+	@%p2 bra 	$L__BB2_29;
+
+	mov.u32 	%r13, %nctaid.x;
+	cvt.u64.u32 	%rd27, %r13;
+	mul.lo.s64 	%rd7, %rd27, %rd5;
+	mov.u64 	%rd35, %rd6;
+
+$L__BB2_4:
+	.pragma "nounroll";
+	shl.b64 	%rd28, %rd35, 4;
+	add.s64 	%rd29, %rd2, %rd28;
+	ld.global.v4.u32 	{%r14, %r15, %r16, %r17}, [%rd29];
+	mov.b32 	{%rs28, %rs30}, %r14;
+	mov.b32 	{%rs32, %rs34}, %r15;
+	mov.b32 	{%rs36, %rs38}, %r16;
+	mov.b32 	{%rs40, %rs42}, %r17;
+	add.s64 	%rd9, %rd1, %rd28;
+	ld.global.v4.u32 	{%r22, %r23, %r24, %r25}, [%rd9];
+	mov.b32 	{%rs29, %rs31}, %r22;
+	mov.b32 	{%rs33, %rs35}, %r23;
+	mov.b32 	{%rs37, %rs39}, %r24;
+	mov.b32 	{%rs41, %rs43}, %r25;
+	// begin inline asm
+	{ mov.b32 %f9, {0,%rs28};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f10, {0,%rs29};}
+
+	// end inline asm
+	fma.rn.f32 	%f25, %f8, %f9, %f10;
+	// begin inline asm
+	{ mov.b32 %f11, {0,%rs30};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f12, {0,%rs31};}
+
+	// end inline asm
+	fma.rn.f32 	%f1, %f8, %f11, %f12;
+	// begin inline asm
+	{ mov.b32 %f13, {0,%rs32};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f14, {0,%rs33};}
+
+	// end inline asm
+	fma.rn.f32 	%f2, %f8, %f13, %f14;
+	// begin inline asm
+	{ mov.b32 %f15, {0,%rs34};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f16, {0,%rs35};}
+
+	// end inline asm
+	fma.rn.f32 	%f3, %f8, %f15, %f16;
+	// begin inline asm
+	{ mov.b32 %f17, {0,%rs36};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f18, {0,%rs37};}
+
+	// end inline asm
+	fma.rn.f32 	%f4, %f8, %f17, %f18;
+	// begin inline asm
+	{ mov.b32 %f19, {0,%rs38};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f20, {0,%rs39};}
+
+	// end inline asm
+	fma.rn.f32 	%f5, %f8, %f19, %f20;
+	// begin inline asm
+	{ mov.b32 %f21, {0,%rs40};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f22, {0,%rs41};}
+
+	// end inline asm
+	fma.rn.f32 	%f6, %f8, %f21, %f22;
+	// begin inline asm
+	{ mov.b32 %f23, {0,%rs42};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f24, {0,%rs43};}
+
+	// end inline asm
+	fma.rn.f32 	%f7, %f8, %f23, %f24;
+	mov.b32 	%r30, %f25;
+	and.b32  	%r31, %r30, 2147483647;
+	setp.gt.u32 	%p3, %r31, 2139095040;
+	shl.b32 	%r32, %r30, 16;
+	shr.u32 	%r33, %r30, 16;
+	cvt.u16.u32 	%rs44, %r33;
+	selp.b32 	%r1, 0, %r32, %p3;
+	selp.b16 	%rs64, 32767, %rs44, %p3;
+	setp.gt.u32 	%p4, %r1, -2147483648;
+	@%p4 bra 	$L__BB2_6;
+
+	setp.ne.s32 	%p5, %r1, -2147483648;
+	and.b16  	%rs45, %rs64, 1;
+	setp.eq.b16 	%p6, %rs45, 1;
+	not.pred 	%p7, %p6;
+	or.pred  	%p8, %p5, %p7;
+	@%p8 bra 	$L__BB2_7;
+
+$L__BB2_6:
+	add.s16 	%rs64, %rs64, 1;
+
+$L__BB2_7:
+	mov.b32 	%r34, %f1;
+	and.b32  	%r35, %r34, 2147483647;
+	setp.gt.u32 	%p9, %r35, 2139095040;
+	shr.u32 	%r36, %r34, 16;
+	cvt.u16.u32 	%rs46, %r36;
+	shl.b32 	%r37, %r34, 16;
+	selp.b32 	%r2, 0, %r37, %p9;
+	selp.b16 	%rs65, 32767, %rs46, %p9;
+	setp.gt.u32 	%p10, %r2, -2147483648;
+	@%p10 bra 	$L__BB2_9;
+
+	setp.ne.s32 	%p11, %r2, -2147483648;
+	and.b16  	%rs47, %rs65, 1;
+	setp.eq.b16 	%p12, %rs47, 1;
+	not.pred 	%p13, %p12;
+	or.pred  	%p14, %p11, %p13;
+	@%p14 bra 	$L__BB2_10;
+
+$L__BB2_9:
+	add.s16 	%rs65, %rs65, 1;
+
+$L__BB2_10:
+	mov.b32 	%r38, %f2;
+	and.b32  	%r39, %r38, 2147483647;
+	setp.gt.u32 	%p15, %r39, 2139095040;
+	shr.u32 	%r40, %r38, 16;
+	cvt.u16.u32 	%rs48, %r40;
+	shl.b32 	%r41, %r38, 16;
+	selp.b32 	%r3, 0, %r41, %p15;
+	selp.b16 	%rs66, 32767, %rs48, %p15;
+	setp.gt.u32 	%p16, %r3, -2147483648;
+	@%p16 bra 	$L__BB2_12;
+
+	setp.ne.s32 	%p17, %r3, -2147483648;
+	and.b16  	%rs49, %rs66, 1;
+	setp.eq.b16 	%p18, %rs49, 1;
+	not.pred 	%p19, %p18;
+	or.pred  	%p20, %p17, %p19;
+	@%p20 bra 	$L__BB2_13;
+
+$L__BB2_12:
+	add.s16 	%rs66, %rs66, 1;
+
+$L__BB2_13:
+	mov.b32 	%r42, %f3;
+	and.b32  	%r43, %r42, 2147483647;
+	setp.gt.u32 	%p21, %r43, 2139095040;
+	shr.u32 	%r44, %r42, 16;
+	cvt.u16.u32 	%rs50, %r44;
+	shl.b32 	%r45, %r42, 16;
+	selp.b32 	%r4, 0, %r45, %p21;
+	selp.b16 	%rs67, 32767, %rs50, %p21;
+	setp.gt.u32 	%p22, %r4, -2147483648;
+	@%p22 bra 	$L__BB2_15;
+
+	setp.ne.s32 	%p23, %r4, -2147483648;
+	and.b16  	%rs51, %rs67, 1;
+	setp.eq.b16 	%p24, %rs51, 1;
+	not.pred 	%p25, %p24;
+	or.pred  	%p26, %p23, %p25;
+	@%p26 bra 	$L__BB2_16;
+
+$L__BB2_15:
+	add.s16 	%rs67, %rs67, 1;
+
+$L__BB2_16:
+	mov.b32 	%r46, %f4;
+	and.b32  	%r47, %r46, 2147483647;
+	setp.gt.u32 	%p27, %r47, 2139095040;
+	shr.u32 	%r48, %r46, 16;
+	cvt.u16.u32 	%rs52, %r48;
+	shl.b32 	%r49, %r46, 16;
+	selp.b32 	%r5, 0, %r49, %p27;
+	selp.b16 	%rs68, 32767, %rs52, %p27;
+	setp.gt.u32 	%p28, %r5, -2147483648;
+	@%p28 bra 	$L__BB2_18;
+
+	setp.ne.s32 	%p29, %r5, -2147483648;
+	and.b16  	%rs53, %rs68, 1;
+	setp.eq.b16 	%p30, %rs53, 1;
+	not.pred 	%p31, %p30;
+	or.pred  	%p32, %p29, %p31;
+	@%p32 bra 	$L__BB2_19;
+
+$L__BB2_18:
+	add.s16 	%rs68, %rs68, 1;
+
+$L__BB2_19:
+	mov.b32 	%r50, %f5;
+	and.b32  	%r51, %r50, 2147483647;
+	setp.gt.u32 	%p33, %r51, 2139095040;
+	shr.u32 	%r52, %r50, 16;
+	cvt.u16.u32 	%rs54, %r52;
+	shl.b32 	%r53, %r50, 16;
+	selp.b32 	%r6, 0, %r53, %p33;
+	selp.b16 	%rs69, 32767, %rs54, %p33;
+	setp.gt.u32 	%p34, %r6, -2147483648;
+	@%p34 bra 	$L__BB2_21;
+
+	setp.ne.s32 	%p35, %r6, -2147483648;
+	and.b16  	%rs55, %rs69, 1;
+	setp.eq.b16 	%p36, %rs55, 1;
+	not.pred 	%p37, %p36;
+	or.pred  	%p38, %p35, %p37;
+	@%p38 bra 	$L__BB2_22;
+
+$L__BB2_21:
+	add.s16 	%rs69, %rs69, 1;
+
+$L__BB2_22:
+	mov.b32 	%r54, %f6;
+	and.b32  	%r55, %r54, 2147483647;
+	setp.gt.u32 	%p39, %r55, 2139095040;
+	shr.u32 	%r56, %r54, 16;
+	cvt.u16.u32 	%rs56, %r56;
+	shl.b32 	%r57, %r54, 16;
+	selp.b32 	%r7, 0, %r57, %p39;
+	selp.b16 	%rs70, 32767, %rs56, %p39;
+	setp.gt.u32 	%p40, %r7, -2147483648;
+	@%p40 bra 	$L__BB2_24;
+
+	setp.ne.s32 	%p41, %r7, -2147483648;
+	and.b16  	%rs57, %rs70, 1;
+	setp.eq.b16 	%p42, %rs57, 1;
+	not.pred 	%p43, %p42;
+	or.pred  	%p44, %p41, %p43;
+	@%p44 bra 	$L__BB2_25;
+
+$L__BB2_24:
+	add.s16 	%rs70, %rs70, 1;
+
+$L__BB2_25:
+	mov.b32 	%r58, %f7;
+	and.b32  	%r59, %r58, 2147483647;
+	setp.gt.u32 	%p45, %r59, 2139095040;
+	shr.u32 	%r60, %r58, 16;
+	cvt.u16.u32 	%rs58, %r60;
+	shl.b32 	%r61, %r58, 16;
+	selp.b32 	%r8, 0, %r61, %p45;
+	selp.b16 	%rs71, 32767, %rs58, %p45;
+	setp.gt.u32 	%p46, %r8, -2147483648;
+	@%p46 bra 	$L__BB2_27;
+
+	setp.ne.s32 	%p47, %r8, -2147483648;
+	and.b16  	%rs59, %rs71, 1;
+	setp.eq.b16 	%p48, %rs59, 1;
+	not.pred 	%p49, %p48;
+	or.pred  	%p50, %p47, %p49;
+	@%p50 bra 	$L__BB2_28;
+
+$L__BB2_27:
+	add.s16 	%rs71, %rs71, 1;
+
+$L__BB2_28:
+	mov.b32 	%r62, {%rs70, %rs71};
+	mov.b32 	%r63, {%rs68, %rs69};
+	mov.b32 	%r64, {%rs66, %rs67};
+	mov.b32 	%r65, {%rs64, %rs65};
+	st.global.v4.u32 	[%rd9], {%r65, %r64, %r63, %r62};
+	add.s64 	%rd35, %rd35, %rd7;
+	setp.lt.s64 	%p51, %rd35, %rd34;
+	@%p51 bra 	$L__BB2_4;
+
+$L__BB2_29:
+	shl.b64 	%rd30, %rd34, 3;
+	add.s64 	%rd36, %rd30, %rd6;
+	setp.ge.s64 	%p52, %rd36, %rd16;
+	@%p52 bra 	$L__BB2_35;
+
+	mov.u32 	%r66, %nctaid.x;
+	cvt.u64.u32 	%rd31, %r66;
+	mul.lo.s64 	%rd12, %rd31, %rd5;
+
+$L__BB2_31:
+	.pragma "nounroll";
+	shl.b64 	%rd32, %rd36, 1;
+	add.s64 	%rd33, %rd2, %rd32;
+	ld.global.u16 	%rs60, [%rd33];
+	add.s64 	%rd14, %rd1, %rd32;
+	ld.global.u16 	%rs61, [%rd14];
+	// begin inline asm
+	{ mov.b32 %f26, {0,%rs60};}
+
+	// end inline asm
+	// begin inline asm
+	{ mov.b32 %f27, {0,%rs61};}
+
+	// end inline asm
+	fma.rn.f32 	%f28, %f8, %f26, %f27;
+	mov.b32 	%r67, %f28;
+	and.b32  	%r68, %r67, 2147483647;
+	setp.gt.u32 	%p53, %r68, 2139095040;
+	shl.b32 	%r69, %r67, 16;
+	shr.u32 	%r70, %r67, 16;
+	cvt.u16.u32 	%rs62, %r70;
+	selp.b32 	%r9, 0, %r69, %p53;
+	selp.b16 	%rs72, 32767, %rs62, %p53;
+	setp.gt.u32 	%p54, %r9, -2147483648;
+	@%p54 bra 	$L__BB2_33;
+
+	setp.ne.s32 	%p55, %r9, -2147483648;
+	and.b16  	%rs63, %rs72, 1;
+	setp.eq.b16 	%p56, %rs63, 1;
+	not.pred 	%p57, %p56;
+	or.pred  	%p58, %p55, %p57;
+	@%p58 bra 	$L__BB2_34;
+
+$L__BB2_33:
+	add.s16 	%rs72, %rs72, 1;
+
+$L__BB2_34:
+	st.global.u16 	[%rd14], %rs72;
+	add.s64 	%rd36, %rd36, %rd12;
+	setp.lt.s64 	%p59, %rd36, %rd16;
+	@%p59 bra 	$L__BB2_31;
+
+$L__BB2_35:
+	ret;
+
+}
+	// .globl	_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_
+.visible .entry _Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_(
+	.param .u64 _Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0,
+	.param .f32 _Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_1,
+	.param .u64 _Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2,
+	.param .u64 _Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3
+)
+{
+	.reg .pred 	%p<6>;
+	.reg .f32 	%f<25>;
+	.reg .b32 	%r<6>;
+	.reg .b64 	%rd<53>;
+
+	ld.param.u64 	%rd31, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0];
+	ld.param.f32 	%f1, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_1];
+	ld.param.u64 	%rd33, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2];
+	ld.param.u64 	%rd34, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3];
+	cvta.to.global.u64 	%rd1, %rd34;
+	cvta.to.global.u64 	%rd2, %rd33;
+	or.b64  	%rd35, %rd34, %rd33;
+	and.b64  	%rd36, %rd35, 15;
+	setp.ne.s64 	%p1, %rd36, 0;
+	mov.u64 	%rd46, 0;
+	@%p1 bra 	$L__BB3_2;
+
+	shr.s64 	%rd37, %rd31, 63;
+	shr.u64 	%rd38, %rd37, 62;
+	add.s64 	%rd39, %rd31, %rd38;
+	shr.s64 	%rd46, %rd39, 2;
+
+$L__BB3_2:
+	mov.u32 	%r1, %ctaid.x;
+	mov.u32 	%r2, %ntid.x;
+	cvt.u64.u32 	%rd5, %r2;
+	mul.wide.u32 	%rd6, %r1, %r2;
+	mov.u32 	%r3, %tid.x;
+	cvt.u64.u32 	%rd7, %r3;
+	add.s64 	%rd8, %rd6, %rd7;
+	setp.ge.s64 	%p2, %rd8, %rd46;
+	@%p2 bra 	$L__BB3_5;
+
+	mov.u32 	%r4, %nctaid.x;
+	cvt.u64.u32 	%rd40, %r4;
+	mul.lo.s64 	%rd9, %rd40, %rd5;
+	shl.b64 	%rd41, %rd8, 4;
+	add.s64 	%rd48, %rd1, %rd41;
+	shl.b64 	%rd11, %rd9, 4;
+	add.s64 	%rd47, %rd2, %rd41;
+	mov.u64 	%rd49, %rd8;
+
+$L__BB3_4:
+	.pragma "nounroll";
+	ld.global.v4.f32 	{%f2, %f3, %f4, %f5}, [%rd47];
+	ld.global.v4.f32 	{%f10, %f11, %f12, %f13}, [%rd48];
+	fma.rn.f32 	%f18, %f1, %f5, %f13;
+	fma.rn.f32 	%f19, %f1, %f4, %f12;
+	fma.rn.f32 	%f20, %f1, %f3, %f11;
+	fma.rn.f32 	%f21, %f1, %f2, %f10;
+	st.global.v4.f32 	[%rd48], {%f21, %f20, %f19, %f18};
+	add.s64 	%rd48, %rd48, %rd11;
+	add.s64 	%rd47, %rd47, %rd11;
+	add.s64 	%rd49, %rd49, %rd9;
+	setp.lt.s64 	%p3, %rd49, %rd46;
+	@%p3 bra 	$L__BB3_4;
+
+$L__BB3_5:
+	shl.b64 	%rd19, %rd46, 2;
+	add.s64 	%rd52, %rd19, %rd8;
+	setp.ge.s64 	%p4, %rd52, %rd31;
+	@%p4 bra 	$L__BB3_8;
+
+	mov.u32 	%r5, %nctaid.x;
+	cvt.u64.u32 	%rd42, %r5;
+	mul.lo.s64 	%rd21, %rd42, %rd5;
+	add.s64 	%rd43, %rd19, %rd6;
+	add.s64 	%rd44, %rd43, %rd7;
+	shl.b64 	%rd45, %rd44, 2;
+	add.s64 	%rd51, %rd2, %rd45;
+	shl.b64 	%rd23, %rd21, 2;
+	add.s64 	%rd50, %rd1, %rd45;
+
+$L__BB3_7:
+	.pragma "nounroll";
+	ld.global.f32 	%f22, [%rd50];
+	ld.global.f32 	%f23, [%rd51];
+	fma.rn.f32 	%f24, %f1, %f23, %f22;
+	st.global.f32 	[%rd50], %f24;
+	add.s64 	%rd51, %rd51, %rd23;
+	add.s64 	%rd50, %rd50, %rd23;
+	add.s64 	%rd52, %rd52, %rd21;
+	setp.lt.s64 	%p5, %rd52, %rd31;
+	@%p5 bra 	$L__BB3_7;
+
+$L__BB3_8:
+	ret;
+
+}
+	// .globl	_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_
+.visible .entry _Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_(
+	.param .u64 _Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0,
+	.param .f64 _Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_1,
+	.param .u64 _Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2,
+	.param .u64 _Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3
+)
+{
+	.reg .pred 	%p<6>;
+	.reg .b32 	%r<6>;
+	.reg .f64 	%fd<15>;
+	.reg .b64 	%rd<52>;
+
+	ld.param.u64 	%rd31, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0];
+	ld.param.f64 	%fd1, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_1];
+	ld.param.u64 	%rd33, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2];
+	ld.param.u64 	%rd34, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3];
+	cvta.to.global.u64 	%rd1, %rd34;
+	cvta.to.global.u64 	%rd2, %rd33;
+	or.b64  	%rd35, %rd34, %rd33;
+	and.b64  	%rd36, %rd35, 15;
+	setp.ne.s64 	%p1, %rd36, 0;
+	mov.u64 	%rd45, 0;
+	@%p1 bra 	$L__BB4_2;
+
+	shr.u64 	%rd37, %rd31, 63;
+	add.s64 	%rd38, %rd31, %rd37;
+	shr.s64 	%rd45, %rd38, 1;
+
+$L__BB4_2:
+	mov.u32 	%r1, %ctaid.x;
+	mov.u32 	%r2, %ntid.x;
+	cvt.u64.u32 	%rd5, %r2;
+	mul.wide.u32 	%rd6, %r1, %r2;
+	mov.u32 	%r3, %tid.x;
+	cvt.u64.u32 	%rd7, %r3;
+	add.s64 	%rd8, %rd6, %rd7;
+	setp.ge.s64 	%p2, %rd8, %rd45;
+	@%p2 bra 	$L__BB4_5;
+
+	mov.u32 	%r4, %nctaid.x;
+	cvt.u64.u32 	%rd39, %r4;
+	mul.lo.s64 	%rd9, %rd39, %rd5;
+	shl.b64 	%rd40, %rd8, 4;
+	add.s64 	%rd47, %rd1, %rd40;
+	shl.b64 	%rd11, %rd9, 4;
+	add.s64 	%rd46, %rd2, %rd40;
+	mov.u64 	%rd48, %rd8;
+
+$L__BB4_4:
+	.pragma "nounroll";
+	ld.global.v2.f64 	{%fd2, %fd3}, [%rd46];
+	ld.global.v2.f64 	{%fd6, %fd7}, [%rd47];
+	fma.rn.f64 	%fd10, %fd1, %fd3, %fd7;
+	fma.rn.f64 	%fd11, %fd1, %fd2, %fd6;
+	st.global.v2.f64 	[%rd47], {%fd11, %fd10};
+	add.s64 	%rd47, %rd47, %rd11;
+	add.s64 	%rd46, %rd46, %rd11;
+	add.s64 	%rd48, %rd48, %rd9;
+	setp.lt.s64 	%p3, %rd48, %rd45;
+	@%p3 bra 	$L__BB4_4;
+
+$L__BB4_5:
+	shl.b64 	%rd19, %rd45, 1;
+	add.s64 	%rd51, %rd19, %rd8;
+	setp.ge.s64 	%p4, %rd51, %rd31;
+	@%p4 bra 	$L__BB4_8;
+
+	mov.u32 	%r5, %nctaid.x;
+	cvt.u64.u32 	%rd41, %r5;
+	mul.lo.s64 	%rd21, %rd41, %rd5;
+	add.s64 	%rd42, %rd19, %rd6;
+	add.s64 	%rd43, %rd42, %rd7;
+	shl.b64 	%rd44, %rd43, 3;
+	add.s64 	%rd50, %rd2, %rd44;
+	shl.b64 	%rd23, %rd21, 3;
+	add.s64 	%rd49, %rd1, %rd44;
+
+$L__BB4_7:
+	.pragma "nounroll";
+	ld.global.f64 	%fd12, [%rd49];
+	ld.global.f64 	%fd13, [%rd50];
+	fma.rn.f64 	%fd14, %fd1, %fd13, %fd12;
+	st.global.f64 	[%rd49], %fd14;
+	add.s64 	%rd50, %rd50, %rd23;
+	add.s64 	%rd49, %rd49, %rd23;
+	add.s64 	%rd51, %rd51, %rd21;
+	setp.lt.s64 	%p5, %rd51, %rd31;
+	@%p5 bra 	$L__BB4_7;
+
+$L__BB4_8:
 	ret;
 
 }
 """
 
 _CUBIN_75 = """\
-/Td6WFoAAAFpIt42AgAhAQAAAAA3J5fW4AynAz5dAD+RRYRoPYmv2/G7y/KieK7m/PxHyyuicn3+cxYZW7gstjSy
-lL0Jl+AV/Lv7jUbIpzmdJfw7txx2ujGcYJE/48Q27X7sGwOzBS5ucq/8PgM0uHPLW2ZL3jXl3pmVFgospIs2j6Ec
-Mcp2A2ZhgwesMKPy4EWm3mQgcBGERCzi+E+JNOEer5p0OwdHtY1fSFiEU+1IT/jv3MuQL3Mc3x6V8pKzBJeCp3If
-AoR4JlhPw20EQwkxgRxmOTGHWIouCbzVyTwVV3x1KIsAA1DHmgkz+xLDrF8FinEDNeJYPcF+D00eRddv0RC1Vfnj
-6wqs0L/2dHEm2XEDTeGFOd/PxUj4A9NT/nWk67eT5D0S+2zoOPBLm5ySMj7qeIzgxnLIKjpLvWDcmRS6CdTy4cUd
-oofdwKQvVHj9zh+E39rOW37NTMECeE+FcjDyjSD46wQqrtU7y5PrNZfZB35ndDela5GFA8DsmczOADCYWHDtWzzi
-LdCPsoJy7T0qIl+29SGrEPgIG8j2jHd0YYtJOb4nNGGzoQmyGZfDl0gBp5FdnQGbxJGRHepJMkLXxjowm0h7hEF/
-zYYyUoSsbUNEUv+pm/QPknNGNBI1xu1WfEllKt+9IbKRzZ8yOVYI/BdsSCgzplBWGFpnZNYW9NSSX2OCyDHM6v6J
-sLGiHf1vEvMGNprK7cd9Y12+nUFjbqzJQ4v3X5A8qOwgne7TQgDldB2PDol2u/+Oks6I+OBbTnjoLKAL/W6GpMma
-ivL6DcPIiyl91ynxjcwivWr+3ULGXoMDkY00c3YR8d44jIsX8a4QAzcVu7PYKKRHHk4mcsLBV2GbFoQnAXR7wUMH
-utcCCXO6qu8FyXpiRk5zHpXgk1QnRW6ocLosm0gUuHL3obhxd1iKiuJ65hrAxiyJHjWwDyAzZFn+OgBuqBGFbaGO
-tax4SKHcItNsLmyY4ltGv7oNO6u8MvOOQdR89AdFAUsmFZsL2fWT9x/n1VYk2FLCU6FHSOpLFB+DwEuCagRiReaV
-Ec4LllCL/djtG5zmXPzrS1HjQe0XA2sGCH8pCfSIVoH+g2cEMisG9kPDL2ngirCA9qIB0DsA5UlQoe0uNEeSuDl5
-cWeDAAAA2BKN9wAB1gaoGQAAWndaEz4wDYsCAAAAAAFZWg==
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4FWnEHldAD+RRYRoPYmv2/G7y/KieK7m/PxedV8HBmU1IDxZc0S2cxDT
+PSDslaKRC9uqigzq/k/QoCs050+F0e+Kbw+H5D2+SI2eQxRYyuKFl3O10VBu9RKhiNOeM1PhDvqJKCmiuBAfj8OC
+b1takRYH4+bVJ0f11j00gxspW+dRuJBLkLgzsOlNPK/EdGiU7Xcs+ieRcU/05kadhHBDqceNrZdf8GzN2+Rij9eB
+OSfYTpoqfrwNAcanpO5W299LrEaxq7hG0Oyj828qQ1G+/X+xbtrDMX6MW5CasjLlL3dcNpXHy9FUzMlWdaXVobbR
+GFIlTKA9YiTb1degOTf58FAvqBkXEcIHyXUDV3aOm47I966rci0SiKhBuRvNyazd4NABOkfCyvuZHreXzAFpWILG
+Eqi0UEv0rgXI7xYghFuyNqY2gZzT4x7ZS3kXufebWgW/p5HdV0FKKM0RmcgXfP67xOh4c1miI2Lgb51OHxlf+sOd
+kEGf6HT2WzamNo3YYz6EklOfTAyL9fp6tzmlAJj65QFuQNsR9Y1skouO8J7YBHBs+IirmtnNCq2sPgHnmISdL3lZ
+rDY5jl1UBNRcM8+Dla6OomDTRQNL+BhUyQMM2BM1RF+wCzPh5RN5K9ikq9wzLfQqrXhGEI5OzMUnwU2Of2nzoHza
+K66oHy7FlSklGSzsM8r5tDQav6PTtVaNIi7if93KGxUgQ7lWjFZWvther5MHJuNmggbdrt12G0tBOTitMXbmwp15
+7zT5y6W7cuGY9jH5jZOJzBOfR0QfSGrGKQVCTTReVkU3HmWOJu00hpG8iPC/v/YjUUFcZXOZ0WwfodUhd0NP0Ks6
+8An2Y7ryXX2q7SpRP2J6t3GOi1Pb+TGrBHq28CFcP2PvbJm1ZHRNd3WMM8fWpDca+duMjh7Ls+vS/9v3xeTEbRU1
+5VMhDbYC9f/fTVShAIjtgNAv1B1F9U3q0yHrH4+lMfvN0ptCA8Bmd5GFwyu4L8N0MyfptpvNFHMxrZ7d7gYjq0zB
+JU4RMU2OmTQBglyRwIesNQrmgPYuWHFnCJbyPb+184aACNMpwGZ5dyjK8Rxc6pnYqv6eMuWL/MQEfplZoNZnHjTi
+gEFhDsb6/Rlg+DDxI8FF9HQ5ZD4ykIt0XmBrvr38la3pO+DML2bb/t/EqHM0FOfeDYHEuzIJ7+v+AyvtBDpM5y3Q
+djFq9hZ3wU8rXf9BJgAjW6Th+8qy6S0BgjmYkK3grFCDjbORRNdivhfVDw4EVG0TgnJsp6gDFFuUUuVDjiYIe7dh
+4yl29jwIVkTAE+jjwSkeHjI7ZNiarKZBIS5tnHIZBbOrAn4sHm4KoAeJAcTD+lfcYvITn2DlTB+jv/uTkPlyb7du
+i1WCco4sHAxjrc0XDJjJmGkS/HTPA4Zz5Rnt6Q5YphuaTWlCZm+C0uabYUN7QkpOqvYsVJjXt6fvwvLwOJB36YJ3
+RBa1P+I6ie55eiaFcDP4IurpqP/lYbN+znTZ1fkPDzZqD65Ja28MdgEGRmEAQCVSBRt1pJ9QqhwlWZ69cp9F3yQr
+euqsPaY4rJFtSab1y2D6GNr1Y6ofsBcii6FxOBDDdGfif2cM3BmuzuxLHz6eP1qpILBulyQLD0VT9no2MGlacvg1
+n5tVToQJJTGf+h/aRBPnfE8e+aJ9nqN+NEm/cGAxqRq98EeHvg0hBCjsGWcnYV+YhVrPW8p3ugUKgMwoE3pgDgwS
+I7iE2lf8pRRpfseiU4yShcbRHRLS9keXZ/S8ER4VDKlo7/d+YVl0RZGF3/6ZzOfqTQ+lNAMiZPtaQOg4kAaY2GdI
+oomhR/csdu9pZvZBbfpOEpSrBsyu8Sfngy6dyvvZ03i0/+La3sY9K66YYvGzm0nuBkWVk9ap24j7yVBxQ91VujZ0
+FFDDF/6IBX2OXr93a1de93X5RuGZ64qbAPG4CSRyUdrjCVzhq6aEJuXEyJnQuD6NalxWEXJesnoMe1U3VAdwSbnO
+IC6xRByTw3/tFGPWXScBZlSH8VrNsjgxIGGtnTQc80uw+lckq6xuywd8vFIaAXBHnyEZWFHTzroSTIZ6RTWxqS8i
+DZX6B0cMpnWRjRPSXC/6CHlPBC7snTO7BLWf0tDW3MdRtAuMmbxLQLsV997KBluh/ZLqMLbMJPQUuy5xTDSq+E7Z
+0mulGu8YolAEUYDOJODAu1ozu50N7SbxRd5o7xVxuljxD/mUQ4nL/8wryiBVpNjkJ/z6sz6+8LU7soMxmoQ8+oQ4
+3zR6YypYr+/kdDQWX0vggRnqUnC/c4X1fdprfzabdIvSpqFW/O9OjK3E/Njeo/Xp8X07mvg2W2dww+0n3qyjCv9e
+HvWbcAN0MQuB5W7TnlYhPVDv1iudJagb3HmyKf3nd4Q1II/DdVlqTRWBhG5nxMYIGlhxpd75sx6NhcM+r7gApS4U
+7/2PbTOBbImQCsczGtNvpqqL/1gCCx0fHGIoOSUIZKd1xs16CFxUufOWQg89XkkTnfGzgiM7B2VufOW2U3WedXYs
+4coXoAY/2Au75kQK7z6iL92+Hbk79c/wfE7m0+lJaPF+aKwF19x9Ry8w6jTApoTjztUvfV+Bs4wpbEvxBv3DZ3zx
+Xvb1HKivb2EmwCl/fgDn1fm252h0vpWKnUAwUaskzzX/omqMHSHAMfz/1qN3Qe8jrOrAtgyOzpnURAsmYTWRi/Mc
+1EKMbbLC1HrhXCT2sNi7+clqWzlBmhMhi/ZzgeCvbBaZQzg77GfuNIMJWSMYVZgBxE/sHf0tEIlJyztzJlM97Jzx
+A8ZGNBIwEw5kBZRy9yk9jp7CgJfUoCkKKlx630jPKl5+iVF4A86/0axdQeU9Jj7k2xXbINrzN8MetExZjwp5fWhr
+HQO0n1r8fRxObmzvI5ux9ezoCWXEx0HzaRgtzl7y1F94tZz6cGLGQ4elOcD0cGXBCOi1oYihgiv3wbtpXaBAyeVK
+wsdaEfCB3srYGkfi7R/rrou26cpJtxJwFhP/mAkXJ3aaLibb7QKBkrQq5ZSalqJT1bzXjYfg92UFof0Fb6GznJ4a
+L/XHMRkfyhZOwV7L14rJirFmSF3huFP9dwCy3ZEnBqyKd9F1SFq/ZzsqRar5lvoK5jUZw/9IjIHH408NQDztHfeV
+NNnOWJtNKqhu4biIaYf+okRLg3yB7xCze6EEpTnUN4GlFgIf6/gUaeTFNL4Jnsaeoi4WPDuECSE1U36v6fzIOI5Q
+758kS4iUDZDqQYNTrUzK5QaiBS99+IctFujsKHz2pguYe69qySHvJ3Skt3lDNbkZrAMQ6t+eFXAPH+SoN0OTGrw6
+qAz7QpZR+P5IFXlRmdbTwkjCEuKadeCW4I1yXXbeXga8iR5dYcOBm7A6SJs3oS0GTk9qaCsA/aU4GkO23kOZhtek
+Eu7W5hYTIlBakEGmU0ksLW3VIrMidAExUUfnD0SqwvySyGPUFm3MhCdFis4Lkgg6/oM5pvQyFQoOZn934lVRLZWb
+levhsMmSQLms6aRQNPz1wij3ENFJd4HLa2s/ylBfgEHgOOHYUOEWmQxy1fPeojsn0xtR0ZpdTN4GNyUOj2/7nxj8
+XFEvVxWA1dDxbFtXplQ0wynvmbcN4CQvwZb+5i0wK1D0rxoAZIcmTLxr7xKtK2C6MLpeFFd8AJo4j/YCDkxIIFGc
+/2Nn9h6KLYkECgUh4jOZONh3HICvHztTnsIW/EpHmwEHp3L4yxvQ4OQv/ZBK8+a4LUJ00NRpjdd3cslE+LNRDo+H
+n/vYZRRHKGZUOHkblIyErkfc1NucsvVy05y5/foXxMDcIizS+ddBd3poRbZcDYSGn2onWonZOkgqRTuY9tyDa1Cc
+4VBC9eUWOxPJSdVlOiLGr/Fwq7UFTd9yAK/wcdptQTKS7iFqnzKpURXxMkVQsLVXsDFosD4mX7gcG//daodrYo4N
+EHx8zAw08wRhwx9ttb4iVInU3ErF0eOOasexwf6ds2jfj64uH5h4l99lb0FGWsTIc6cEnGO9X/H6r6vP6C+aG4EO
++8mw0aQDZytSpSKj1dpk/sodEyy5wOhGhgrof3bqnaGct4qvMafoYrzgMYZXdMdx6qHk87+F3qsHXeP4ouQr2atH
+mBPAN5AbQXvu/6JhimKnreTNoMvFM6UI/GoD3kwp/+kC+jP2qk+yx3aI+k8Opgg5Me/blGx/sdkOfdCtAk5iT9Eb
+5yQcgDN+OtuutegOZHFB32NIIqhS1WHoJabLd76MlpCcKyw9olensl8+bfvRft82WReCZDMLGHAEa7s/O9L7ZxHV
+TFXnDcZ8wDNeHNUCQjwqlpVdarqgNrywfGqxCBI+ugV/AvNq97rVoSfnrLcM2zqonmwdKJDPWnEbMr2RFGXF82pb
+sWHFEcHYrSsM/ImAeotJyc8tRW7IXWgtYrg/ksdhQrCG95z/CBHCodTS6F0xXakeE1egS2FS7k9XfiyjH8BlcUK+
+k99P0rLul16ohjkm/ZJxI20TJTNJGa4+S1f3KATuassrE9z8RXVTyMWIu1YyQLzTgxIVFEARLC1Qk+FyPVoWJiDk
+VaG/+NGQUrfgphwJXZx6qeBhcDopNjrWuMq4lB6mGaYbcHNeRtnZf5bcZRl/RDs5Djr1wdQPIFgWDtNzSVPYBjGH
+Ot5kBl+s6MW8rrJ3//HtYLxLgx/rF4aAmJAdaAzArSyLaAfuvfnuZFxIPEpzbq5kHdoeOsopaxOnwkvj7iipl1mm
+iIz9H4h0dSncC/QOkZlxaW8TMzVQQM/km3tLHN/Lkw/p+P791Gr0w2V8Y4fLTtOp+aqut+tLUomcKgvllEFsY3M9
+1xH7TkEtzcXMT3iXmQ74Pn1mbTbh6xDYH18Ab7eSp/cIlzLkbktUtoBxCQQw3OEhTGsDxLNWBSFZKQmiVv6ManCv
+KvlbIUvtqeZ+53sucG4CuQ91PL1gytxzu/bGnuX9+LJeedHj7xfd1LEL4VG+d/w16HcRyeVW3O+8W5mS2dfHHTd0
+GH4+l2qtVjDRdiLHn3D806qnNhNLeLqtURThFCt+gf25ze3/5PbxEj+lZYCYCcItnVzYcu+A2stFiGAaJiZBk0pf
+qUbFKGo9fgatDL0c/eZ03eeXi4TeNrfg8yyuSUa0yzoxytI0xQ/xdvJZ1JF39wZ9r2uxC4u0dB1tie+7xJVkU7jI
+fHd1CqlfBphVQMAbABYHU8F3R/3omsbMxaGqqi1KgDAR502kCTn35YwUn7VLBqhUee7c4g3+wlYYj9e4lHs7E0mB
+KJ0OrsdCbOEZjY9f00b96ChYMgnLbjQtFyib9jPZcfoDSOB+VLuiLA5ky+rKzw7ObqP7t5E/i8FDdg3aySoijiL3
+Q5Z6ya0kcP6j30oYMEGzR4c8Ov6kQQHBMHlvVuqMIxO0w/XlZ2J6J9aWFwjjQbl9EesSNbIpOZHsvuLhqp1tBmAd
+iiqc1Q3Ncpxpb8nBFD8qezxhyQtJoIxsOattCDskJ7HZnVOVINbj1jX422YDj2eLJozB9lP3TL2gtOtNkXvSP9Az
+k9MKkfdt+rxLGzuMUeW8jCftxJOFa0z5YwoYui/VRGELDkaY1cpslhmqMNjX7PU4pQlBvAQWbkoYgX6tCGo3Vf4u
+L6DNGv/0ZuQXefKgPDpU1x+nW5/V2VtlAAAAACCAJ38AAZEhqKsBAKWlJ60+MA2LAgAAAAABWVo=
 """
 
 _CUBIN_80 = """\
-/Td6WFoAAAFpIt42AgAhAQAAAAA3J5fW4A0nA1pdAD+RRYRoPYmv2/G7y/KieK7m/PvWBTONmUXxO/bFlVIzQg18
-whbRtGVahuUsrzBCVZT2itdWTZAwy+5+GXP43XOycl6IFeGAnx4ohgf3sGxIhFTJnqmiraOc+5Q2NG1m+jiwq5Ks
-aEkPNt5f9apqus4fU67/yagEumXww0Qz8+ClPiE1eokkMwDkkQKdgkvm4Xpu693vxkHW5ho9uzU9E22XtK4TnRnZ
-4RzxHfnTjDOnL0pLqK+6xx2YoyQ11/mm1VosTvg1bwCIqd5ni81vJ7WQ9yPhoOUuJuMifV8rCLPXz9zST3h9V0E1
-uEH2BCNU7eQJOUam0gDI+NclM3INcstVV4AeIlfpIOTfpa5wQt8FocgRv2d/1XXl6y3X3sOEsxJj5OLJu9fLCXHq
-txowCUa2CpovpR+3WtpLQ4HEO6h+euvU2lMHQOybRHuZHF3YFn0arHYUklnjN6Ml7HAFy/Oy9KlKzEoKrRRxWSwf
-+iCC42gEt+XB5Ol6YYljl27zpXDz/iJW3hJL7IraHMOYHjlil3NlEZyHy7xK5sZPRNEaLJSuqvPGYI0dSE32aCY3
-2UMFyx4dJ4vMo1WkJ+bq8d3TxdDG94gcK/TISHmeQxgZuZXyG2X3nXTh3ZtN5ONYW12YY3UZ4PtapI++ABbf0KPp
-WDh7e3hiuoGZuaaG3jc6+FkZoL7BV/KMQT7RqHg8u8HbB2ALT6suqD3T7JBuDu+EKNhRq3vOQpspf0jvtPZpSYlS
-9o0XQCeZjKQcsKEoAivqsq+FT1jQYywEgGFS6z4199mGliAfJ16MCLIFYT57lIqelNzEpp0UKh/TDCXINf0l6V6a
-AwmatAEEiqzT84XX2qaGxJAciavCKe6v3nhGJbzfy87t0q5vvIhBojOSXBnnU2roeTG2rK2xRRIIRUuNz6DlLCB2
-WzjTqR2RcRnoKjvLsGNBvXgtxTk+1JTYzMBUg/LisIoe4OjQCebjYnAr+jcBEf26D5TMACgWvYCwqC7i6xWcijYZ
-RElw2QoSrVHBKzwNs7Qh0aiQ8vP7hePXPmcXpV7AiG8xc1TV6r5BA7DGpZD97b0Uu4IQD55HGDVrorWUoBYBdh53
-E5tdYoeD/PqNNtDos7rvGmEOmDecpuIlBKIKQOypogAAALmBiJ8AAfIGqBoAACOOIY0+MA2LAgAAAAABWVo=
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4FInDchdAD+RRYRoPYmv2/G7y/KieK7m/PvWD1X6E+iJbMWfRSmoTHyz
+tPkkWG7+1yjwI4xFYKs0dT8GbyUFzIKgQr4aRUK98lBzxJXB+YlpQhoycSqWo4rEtYJFdxO54vESLH/BMJuRKw8J
+z3L28Jl9GFBymlEGkSOV92+uJACPUAPDwdkAbyEc5D+C4i8iZkW9doMqYC0x0SuDS24wYcuaCuw89l9snSSUyuND
+EsaFCuxtrTjUe8SH4633mC0Xs+fl+HM8WEKJ0wglD1BYR94tOoz0mkRnM6Dl8nJy9hAh8VVpo3SiD/EQPVqIcy36
+9GCOyTVLbv+4K46fvVnOOPXHGMZKZW03IKTqKKJtsN+Gm1dqa9Ueb87uDKnX4L+dAQCNWliq1eY31Ez8/GPVqNwy
+hzy90CZTBGLxqXsdp3GeWK3QFhMNMW9II1/YsuGXOANgJ2gqPUvI4bKrDRB9B5/5UtuH5jlQFYXD2WgfMUBT3e6m
+5k88DrCkhPBwTLC7cx4XYElrR/5jhcMhlb6EivVltFPEoLcujdY1kVYFLk+RUkh+vPOX9smny2hy6ls45bvkqtvE
+xHAEf62UJSZeShjNb7uTgVgZBCFzrrm7ZlAIIEPr2Tfup02ZeIXD8bU1IYs5Xd94uv3Nly+zoFveHTLytdt1ciCt
+SgjNdulZFrOK32PAoItf46N/LghfXXX37Sl19Gbh36ddrYFfpCcr8riKuJQaIRn6MEdhFz8OAo/tC12OfW8ZXpcp
+4QwNVcfg+4Hs/F1CD1j3sHjO2larxus0Jdwe1teehhaYumVHwfZRYELUZOfVaWgPhzaaLt6y8VtvA8F2bzQ2a2L5
+aWnGLD3K594d56/5+BPLD9FFgGvSkRXbiSGV/Edg5nSWu5MpmdUca6sRWMiE/CYmTveJ+/iiur/ML6mVeId70M9W
+k5GpR9UpeLO+7uStWttYjU8ACQZEJs5FvK74mKp5BxahY2/yxsDni0T9vZmBxhINlq/EQlQL1kGjrItJlrMDzE+u
+7A65unIL9gAHNMB2fQBDJ7GffDOLOca864tKIBaQZPbSItPKVcKOObGBMFejJviabxJcWKb0lQeOV96aQ9A6/dzf
+YGwRBqoZE3+FY9vUV//ZVGnOdFJItd7vwJVr3Mx4xmQ4wzkCMJJTKFuAVbG0R7VGHbZcJNNMG4EGviwksMGvOZ0t
+/EQHiQsQWpFRX5RDS41VsJUsDgse18Rva3mJnOyRJcuQZO30oCbNWyjvjN7KW4yRBOiKJ7NWnfcm+Pk+vZcLyfzx
+WwDpoUXrpXsm3fQGN4aGhVWxZDLGWeiaj7B57XtgBH3j8Ax+wpeIzepJeBJ0e3FaGnM10g/PAWKwhD22M07vOAcF
+NFgGuju3TjxRWsoZLZA/5q082FLVH5niAxzTksM4eA1glwehq5nHWk9BtDVSySYpfvmdR5kSKBDlf7Nb1WpXGgae
+BT0cI4aAdqU/ncYF3a8eSqYKAi7FhslnHqOEbFGIpufKmpuvXzMFGqMfWQ8HnS9MzMwgNQ74rYvTbt8riKDBzr4+
+2Ux3aStFcJSCLwpF1WKppxHc0Dj4L9IbUfYi7jfem1QbsZI/bXmWhAMcailC7ekmuCrikLbGOQO22Ouaixj6cpg+
+7f2ymq3raU1yQSjHqrUyWfAQpYcfq3Elwr54+wjEbPW+v80KXfmiWtVd81lbZop6T5r0YtJ2LZwguCf8DCuEsi97
+j5yspYFN+hIAU2WdIYFKM6S3SrR7jBsWPVtS2o59ILztysJ7+0MYC2i17pSlaj8v7f6YqFr67J2yXaTBp9LuZ8To
+VmE3oMig4a8XyNCTthqfTApbaNSNmlCLsVetj2k6SVStvNJ71FwO5pOfzkb6D28U/Mbk3fyy7vAHYtNDWsbsrroW
+Kti/4nsJEVCSQjLg1KhldfxGIqc7HHr/AN49Z6tKMDG+JCwk+Bqrl3VbJ/84As5+DbramemGFabUIe4ThpZOjpJb
+QnmUbCnjIJEIVSNOEjQB68Kn/4KajxmRQGqT8Fs0t6dyaGSBekhAIapk9wMpeoaN7AY0JvEP24b8b6LBzFBLP7NF
+2VOCzeFZt5CDvVqc3olmWy+2RYGbfGUwbD2+koS1unZxI53VCf190j/q+FGepMz1l98kGgN4dDNhQgMmXaeWyntV
+fyYYp8yIb60Dx7KtTfiRDrd1D6KeBRXBv4hZniA9tVtKOb1ka6Z/FEq3BuMfoBj020xD1NggfF+jTbwnOyFA2cMP
+D58RegZLh4V9GZalfWnKqnWiNK1scptBcF06dRJ/DQ0ec7m8t99ZTMEUl5v7DIP51O9MPJCdCIDcJmvDwJmmvmTL
+Q+me6R4PYusLBLgnjpmf8A0PnLtL+vg9WM5bbvYjpeZtE1rozTxy0i1LN471XjY18dGBjDe7IXJrDwI80FYlJMek
+KRwwXpi62Jxv9/WuJuvinXIYpjOgFLoadcB+hXlq5+3cGRZAMav5FdlaQuXv7VPTzGJIpwD7DJtfYdbnoGCOVlmr
+2z9NG7wMfYafuUQ7ojZF9qJd62GWw5aKPHdoirQG4xNlxilHbdVPPG9ZvFx3oTdbGeC2smjAFKl9RnMydVVhezfO
+hBAVv0DxjkkQTZOmTRc4GxTh3EeRye3uYFwS6De31GEXtb81JQO49skQOkoEt9jawi0MYme/elJtWcPB7OmZVOa9
+Q0trDwJ4wy7BHcbn0avldK1V15gq8mQH+jWX8aFX/xKaN5v1ESGc1TyksXu74m2KED1umKH5+4dg7seTIiunuzAv
+fAcbAUnKJObV9qhQY8WLQOL9DQjDamTU2I8qPLbhywkey/Wy/wKHcHRkzbs8z1UQQu9oWhmZoigjNW2zdQ/5BkI3
+khFX0dZaFLkBWiaZt2vKvisWJjb+VNTB7aAhyByseBZT+xjG+y7QHxrsY4J6j9thvWOjVZG4fEcqOwAXXzJDi2i/
+0VYNBcPb62sINblM/ElEMB80vVNDCaeFGK3QKLWmD4Sfg2O0ARI59VUXo7stRvBo8o+iyqVSz3skicVgjWTltBkV
+7+hlycOWtcjNyez/rgEzKFVCNlVb+X8+eShPy3zpNtNAx10Fa5LGJZci/zmUTW7l6LLCy+KvuYjknBizYFWW0RC/
+Ujy+IpzwhMbqgq7tZfmtl1TibDANgU5k83EvFq0A5U4M7zsvq6MQSvbhownreu1sL9XPKOLybnZGHZFnL4ayG4uN
+iJtwiHm95tokcyOhuyECUz1WR/huORsPasi8iIMhauU/n7s14fs8qhpNnaX+Mh5G3YcX437fwU95QqgoPd/VvXo+
+9pZqZv/fnS8qHQYM3SWefRc6xJ1QzBr46yHk0uowy2Z5MZOcdEZgJEgC+AVOh2ikLNGLdYeLhr5jLnSsw2Zvlb2G
+wk5ZfmIpNAlc/WMebmLuJ3PdEJL33pK2eaMq5TZjiR1N/IqpMZ8MmP/sKRnVNHOkI9gozRmVPtcQpjQVWe5x+eVK
+v8z289tdeJEnBRu0dl3KKLFnPDrFQx5aMto6IsJnnfOJJzv/m3Q/wK1DGdtaTsF4ADuOFYPub6j5oU1ubha4PEIV
+bd4Dy/KbZ2rS8n1JqP/ONfFfPpDiw07XDYpj5JR0FrUcOcdwM0Kjc0D1CuTl7XSTdAilnbx0Ep6NoJYDP1ulCrOQ
+zqR7V6ngLAvqgeOGOF22dVdX8bvUUIlHQeYAav/dpdP2jO0tIUFd+sFENHLIXTqDo3Guh9jGRbKTljzg049YB3f9
+MnXe5l+gXQ/qNeSVGEfht1JfMcWs8JxgqfJ9dkLqQr3nUDpF9rTUpPN1sn4FFJW9NvEgJVI8w/z5kPQ/jLXUpRHU
+/E+DTHDtxEHI6je6WAaglz6q1gNVvTJEpce3tt2o6YZbmhhnAx8JnEQM3npk2W7p0EI2jn+o82oQexT/9E0X415D
+I3Prr+i8zLhFOmeVpS7PsZHZAVya9APvDRQj9p2vn5cFDK90up1xERG0qn4M+48+jT0CPDBKahBX/wNPgmVzEOso
+GdXuC+qG9uRXuqzG9dcV8LhH6OxwS1Gy1bI1eZorB3kGRzQ/7Dp2d88cQnmhS6C3ETDTwraQKtwmM1YnqJaEOLOm
+CX0HOYn5MHsZmo+LR9SArkp+JOVPOCm9S4DriAUEXYl15kidIK9ts6Y4L72W2B5ul3p9L4xG9WJIVAEjiDuNJF1x
+nwiZML+xS+VEl7xxUfKyb4o/zcjuH/WicKLbMClRrKFBDYCFrb2ZS6u/OtkoGxG60Qw2GuDxJv1hkSNhWvbevmfT
+4dhYF+t3wJfx24tIq/sDpn5if2cB2ZKsZkpyUWvD5gCU4B+salIwrQlgJz2tuj1R+glaWsEJzJ+GovyKeigY3yeh
+oe2ixBe+Uihl3qYe5KioBtLVTzFQS21iQ1ac+xanW1O7gxorxrD5Z0JyAYo/Lddr1729QqWwoGjkABjiBUVKu3vH
+vHVkfA7Xycfw4AD328YUhaYU4LWUuHIpwqKvqSUUU6fVVOcwROrYaBgFy8RFaRpOFAwLmMsPrXA+lQC+nC1gR9z0
+6N8gvRZEf3qcud/R37LKPVgGj66GDuhHfaTJ0LJxVchEVf4xzMspwDTvALoKD3FQRWIHUgoTu3H3/4JKqfDAJW00
+hdIBw1UagyHm1MUTo81ZuXav/pDNmXi6vY/ujo681rqCL/vgGszr+/fKqiTVCyVpOoTEbnrTFNx07kPmJACRRO+6
+AAHgG6ikAQDbnJSNPjANiwIAAAAAAVla
 """
 
 _CUBIN_90 = """\
-/Td6WFoAAAFpIt42AgAhAQAAAAA3J5fW4A9/A9JdAD+RRYRoPYmv2/G7y/KieK7m/PvON2hRez1gWsVS0aTh686s
-620BtOF8WOdU6eic3TWU3RRto8e7JY5zsQSbQ9YhDa4l7haIlhw7BeXhNGJU5A5jB8u+ieEM/ZtK9seymzF4Tz1P
-uVqnKAqSks1Uc3S3EIpsPDLlEcZTc/AUagyu7ld+Cgl4zXDRQaWq04wzTtmkJu8K05AXepOyXKYl+d9k6pfpl7jg
-DwGEk23W/CgCkWkDgeA361xkyltzDPrFmzbbsxpa/JcH5Ov4/XTQ6+dDxmoMtR0WB3ovubqhwI+dam4HT+jnFkoT
-Rlni9O7AepEUqkN00+cry55bkqhe+lFXXKMq/gl9iL1c1DZ33+QYQCCyrDrdvU2gIK0XmVGzf4fFJg/tz70+LglC
-n3JHC2D5hM4ccAlU6lcY4DGaZV2UvA7yunnXVarfrCW+SwqUwD1KjO6J1TEq4w+k0fMHXT4kevh3jqJWylFsKjhP
-i2QO5gM9QmDNiCrW+Di8SgEex2QX/17hwuaFDqyMXQqFoTmut3rfA82McGOGXRkJLf5GaQZ+d43PICmWPtc7MzGw
-OBoh+GkUNUMUCIQDGQbKHGrdCNS/RX2r+Ww4utAeDfujNbgFq9d69azG04A3YUfQoqPdDm0FJwtGvOtPIchR9e15
-ZzfVPBQ0ohUSFnSnoUvGaX2l+0JtzG6eRdDxLf7KkZQdHu075ekGabBRyFIKVbALF8Uwm1AXX2nQrCW29i9B+t0F
-8V1pcDQpj7cftsfL322WmXBzf9IVS6ErHUPon/9wnTOOrAldm0QT/yPDlf19b2gsA0vMlXROF9ULnKduHa1JzL03
-U+XlevqJHRWx1HKQxMC49xplbGAWu7bt+/6pqZ/HaKLm8XpsMV26jTP4JMVOX44HpWorIb387r4N+cCataGRwfxS
-rekkXCmKVshUOy7hBY11qAJznhGXYUv6CqJKMKWhTWOuYSb7wzBxURJlugHUIV/8VsT2CtRiIktbIiv1MB6cWqhC
-/0x1nGqB7HkeDU82asNNOboTPwQfmUWdJ6Q5jJCCVJ90Utm0kDSYbqyTqanrwEUnM0FZduTH55ELOJLMCQ/XR7XS
-IgUeG1+AiTnScuBrWLEjEcpuT/tmpsgXyGVAplPcrY5s7RvI227zWZeBLVrNVjrCxqoqrSxjQzIWxI8MGuJONTl4
-0NkVqoBp4jQ3UmN9KcEQjlzBJT608xCFjTPEizWpT6JpOHBxhH9ksUmJMSMrzZgjjdY88pig7I9Jbcz2QEVpmajg
-V8AzBPcHo2TV2WZo72I+eEr07QAAABWKDiEAAeoHgB8AAF9iiTw+MA2LAgAAAAABWVo=
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4Fd/D7ZdAD+RRYRoPYmv2/G7y/KieK7m/PvOQ2HFdM/2YXU++JSgfPDV
+X5PjIWE/vaOM7zw09HodqtMl2iRyws+rRpJaRcAagNuUcDMvVzY1GiPJHJolmhqpsGzrUYd5EHD36DjNWwm5i3xE
+vzRhfiY0NVJFq1o6G43g5Y2thTTQzkRKMbkd4sbRUp3VfHltIEyqlZ+RfrcBgiRwTPGHLpS8OAqeAIm673Bnc0wi
+atfVqFdQkxihi5udK8JUaQ6l5/VXBEkzNkzNe3Qt6Ydm8l/jZT5ATSda10obCnErcm6gr9wAFz3Hlh4wcnAJ4gOn
+YEustqFIY29Xe8BmFRwy261ZzzgfmYArm03emQT3pDvWDo/ZZwBjCKnWF6/zNhHoWz5lkNSqE5O7M62JeTfrAKvP
+erdWX/A0ps4g+eqgIhLmOirKy0gqJiZ6vcMK24eS+7EblUut7iI0fhFLv9Tipqa6EWu2pxrfpE8DPhHIMrX0Za0o
+3OEYuWnJ42LI6ING6FFs/+bCg7irGmlWpIBvR6f7zJ9Ze/ynsTwMsUhpjg+cBCSVIRXwiQTaAmZnAkctRK29hy9z
+WnxCjAZTwxbhxss02c6QI7iALZ2vzYjDwNt/JA1f78ybsHcYeTA0q9krGIofdpDOJTPDIbqtZKXsZQ7dc4GuSsLJ
+JJLbijE4EOItv2fBkw2d9TTbrDTTsLzUuigBDMEwbcJhTyQ1W5GPqihvMZRBYTNyObteoFnmNKU16qNjzkDOS/MJ
++kUpIBasGODjzmkGgl3qiTyRVjwAJR3hvkvs57WV46MZrVQhMbUifI6JD5u1s72XchDQ8QZUBAuR2+sDd+DGU+G3
+RuTGk7JBzJTaDvN++/DQrD410CWQEDGgV9rMDdG6UPKJCKmTubeLN5iicb6wGI5wIwyRpimEOr/1rYvmtq+GIyfx
+ttSVitcadeO48LT4ZTDBbdAuq9g+AWG3QwkWzhAAqwpruFnUULgFuVEnYzJQrWLA7WgBlhjVQ7xX73Jdvaf/vD6i
+7jsfLU9kuCFoi2OF2edN4EAlh+lY3bXk6OR/vL9mfF5bZYNGEPD09L8RWqt8/U0Oqln8wkKcaXl7mX2Fofkj40Oc
+Rhd3Z07kVPxU2bXDlpyVU1WkD+rzmeDciVkF8xHzgTFp3LpdvRM1c3nwyGbm9/ToL1kewPoiAdYRQ4t9BzPS/gAD
+P70rRUGWW+AxDPVM3LJ3EMyVvmFyyR8A1m5KVxuMSEWjbaMAVMKhfZZLk6pkxSkByIeERhwNfHptJsS334F53IHk
+YJPRiv7+zU/3MZohaaQcx392efFTGQfPFT5xKPzs/HFID+IcpcIKzgIipLZxpV2CdbpWSg7Zttl9E5vMiegMyDua
+sMSSAuR9Tc7plZ7+pgrqmAtg1UFVgAJBrYp83kIqwr2p6p2U+0poShO+LvHqdyrO8up290fHIwcgvUljFL22glja
+Q7DIyM8QsX+TcwzFqGkt5MFcDjHNjdQZuPWV240pMkiz7ukPissTv6VjTZReR0et1r82pT8mC21yjIcBzAExd2P+
+fMnDuX2i3iGFgJtnG3SdlFAPQeI48cHfoSynDTqaFHeIu8zsWlSUqQho7rhp25+xedGwEgcUW4ekrSasBO/ciy4N
+oXAmpZydvN9wKj1mkUTfHJHv0UWIhiPwr+ukSfbbrmET4t4FMWC3mC4dZVfeCDX0ul/E9qYq9qH3VLnz/8FDsKOa
+6o5iwnoiUxjPVIy95ifTc4mDahr04EPQ3qKjlnso1jJ+EeTIi6dq+84KScLAN79879b0VS80R/wef2RbV60dNeQZ
+Ne3Ezci1hU6J0tppaVEIOuCJ1C8hQhOcWHBXSi79oxGlWq5gSTMzkdqrmUB/vOw46e6aYi4BaX1Mc/fZAI/+wit7
+ZemGmzifRiiSztJho17Y9Nd+C9lEQN9btd9GTasNiYta7nTjN+gv9FbZC6iW/AT2d2QL33ScYPjmx8KRxieAsEw9
+TOMfu83faz5AFaOQfzOCgmH81CPGUc1H26SAj36ImrH8/oisX5oc+Tczi0V4nuigC9xconlAY4n6EPpyzKRnTA0w
+/EzGaXMq21daVwPnTmWoUvF1Z5rNz6/FN9vX6hOn9xnSp1msRZjcKaYTNcVgbou+h3bTBmbAQ7LX4+DFq+zDocD0
+VB/GBs0mNPxW90AmnriXUlO207FTygLAZETrjzuetC3cHd4ykwCuyvKFzlfCNBumEI3/+VEIuJoj/2tYtLfkW/73
+L9IzAHG+14QWhofm7IJidbUvgybIePE/AJTmHwqoi6JvwMtmndGL+jqWoJtHpLPVDQUoYxmNyHIifnnbcrdrWi7z
+PhH+JkCSZgYLnDbWKkDo8Ji1KJ4B0+b3mcL6TzC47AUu4KpfgPiCcja3/o/qFZdqKM8/usi+7FBkIwcuPdEpenQl
+m45tUkf0bV9Xda3Il7mMs40kLPFVdEj2VZLO7wJVqKeJ7pM3DDoY+aarvYD2/HviPxgUMJx92JvUIj9w2hB/LufG
+mNuaxhsI6S8TngSZS9aI/NGixKQXAsT6HOMOPdnrz9362Vdw9x4YqZg5SK+XpbIpipWqtIYEZVHuRcnz5l1Z51Em
+Fxq+UCEVhB79F8kZUxxF1AFfiNEpnUKGF+MNZft0U3iBJrAIaa8aa6qfYRAwk8KlyFwykJNB4GQ3Vsprg8Oq6i+N
+t2BQ37xHkqTOzLdluodMQIer83/dh4Xv4Oql3A10r7v8padUKEmNygDD0IvhacgcQIgn1X58KLR9hEeguxDQI1uA
+xhbWOvO6vp1LN+9lI6SmaRcI1xDcYRFP298JpuwWbPg60W4dujS2sbE2vuWV0PdrjKwDeYdWhVh1TfbHk/NqlmQ8
+qrjShDFOfzM1KIXU8B4ZDtUSLPkKw22nJzaH7qSu2xbgJ0pyLQWWPlgdFiV1cpCdET8ogfwokVRzNJmdySknmMuC
+OFLurFp//wlhEM9IWGnPS0L+zzNOTceqKTtP9CDzaULtYP8vDm5V2lXAUZTBPcKJy5yOp4Az7D2dQu3/2OBdj5Ti
+/o5CE0lntJRaj2PjPC1E0/orFPUDnbMFw1tki0p3dRKKZVbkowAeSuusQFhTcDa7OSIsNNFYKw6b9chgzPziS3M5
+MrAbN/gzxas84JOQzrgZyBZxa1QSsED+eT679dajrmMznbOIa9Hgkmxm3Ezu1RGp4S5Z9HKf2ysR3xaInYpylD5i
+8BNdr6oFdjUGzZNsnn3CVFzUkN5pYGDrNqAKLq+0F3gcr50HWwo5dlZ2g0wuZ6ChCs/8JQ68Vwss7cGPHWlIcRSs
+2UkOnW/b2QNvdX6kGxlahjGOj65/f4G39b6kv/MHcQ5YXyN9zXTxK77SLj555ILy5RlhcEq9zH3Ax2J6o5JKjWhB
+OXgX1e5VJ62By5JjGf+U+2BNUfDA7cMbc8b6CQuGBb2LcWN3cfFrCQNH2Y21B6sDvHYn5nuYJp3OeMW/5gfNASvU
+8F6krzEh4xrcFn7Al4CwCAWue4Pb1NTOKGYyGR4diYBH//XW3rF0oWfBm2UeB8j3Wzpd8bu0GmHRLacseEC/FB+T
++H8rXmSB3laCnuGt+tkWRyqu25Z/oALZN9LRLRYy9NiJ813qQhGstx2luEESru3lKNGJxa0SZFDQH9B1I875T0ik
+lltf18pHIU28Dt40rr5yLJ42TRezEEYDNQZMwLdgV6an9KvEH/19aU0L2hoIK7DLaQsa7QCvS+C2z8dhG+gffqN6
+FBG1noqJWMmlict0D3cb1rgI5+VMXHMGw7cu9zinNYsgUFCmFeXd5dGQLQ7B9JEtYlru5oI+q0RIvzTg/yq7A1G8
+yYU/X+tfh8h0VchufAHXYjtrq89RiuTHd7ST719B6HbS3mYEE+ESxZul2fzpYp9HAlO9XRwcSJyXN6z5BGx1/p9Y
+3gdvHZaGml7Q7C1PJXZ3kDQ91LQaQz+UyL7TxD0tUGn6WyW52yqW+J679obCG2FlQQ7qO5iSOLRe/MOb8tmzd7qg
+Jyx/rGs6PQ/GUeUQCRhrsYW2Trk//u1eOTPG9KjIAK4zIrrMMJFACd0zC/2bMh1zRk1TLezqLzquvtY8/I1/nEEo
+2dpN4kSYpJudKlHjoiC+rRQhqB6i7N4xje0gEUugWn1JlXw/3aiQh0HCYT27ddXgV4eocuxF7esSnZxhPkevh7NA
+Lry7o3FwannRcMVcIsGUW0S3DPtQjfAh70VSLH9XcS9tlb6VaNwBc4D7VNEkQYXXIzjzfB8duAqfwXmtbsAkzmP4
+7cDFpe9J97jVt6uFPBjAARXPfdECBUKWHE7RiAoLK18/xqOUgXs8iwtu6PJMr6J5EGRtyElUB7fwe4mG6dGpxRdg
+MjlnxSubMBebs1O96e5c9+oOwJX2AR7DDFmvNYNs51T3c+xtYjQBsCAi1NjDeUeRdSt2jG8QqrDQMsAv2iY5g2B1
+4d+H2l/fA61M6O37r33RsSoSpfL8pBfwEzBE+LL5+6HOPwDT8UITc8YAsCtbhlhiWOrIa65jsbp09xdE+uCv0PdM
+wEYQroDhCJsQqXs2YbmDHpB34+c1tXfQu2DgWE0WTUS91xVMyjvcdX7agfE5KV60rE2vElm9DSb2uRE8ZghLpNqP
+IjS9tGa/Y7+1EqL/3OYS8dSPnNLyErZ6v69EQyLeUi0XzgkjNbS7MlCGFbVJvlWw7umyR1J/AS9AWaNGZNdGn1H2
+WmlPOUHQ8CoohWBnDTG9atMuqP5cnAzkK43UvgI7p/6dTE3L/YahzMzauzxvaqgNTcwBb1HJksZX8bDxRRF051ZW
+x1/38rJyM0Czs/DFBdaP/R4aSp/axz/7VtRtF4w9zuI8zlTtq7GqS0n4IahhTkbpaaQxgvmygilCGHsRAcg8QqlJ
+1TlcJ8GMnv4T3/fhR058YkGPCR7YKrqMTujtu9pitr0ET3wRTqXTS6csDnIllbgqQUqvpbgrj0C0TBqCLhbUhDHM
+SwlqSXo4Vm4ySZjz7dQThAQGy8yi1rQpsCr+TFgTnrFYlImA8pggQpNgvQCg8eawuWQBNDNnenG+xrDcln0HPoJL
+XM1nBTn27HYbNDzE39G4HIK/8q+xPMt3MDeVWHuV8IZK6OzHIxHE8g+Tmk0kyrqpYpy+VzkexoXo7oBeDMXTClM1
+fVyUK1rUgT9QdXLAWALUfgN4HsdX+KQ0nziBqvOyV/mRZFi2gBB1lBUNPqfaPqJ+z/Ka9UqJSRvM1Is1vnvDQHYk
+UR/v4ll9mrR3wcZ2ImT5I0poxyEcJ+qtT0iDZcqyTDdZBNADp2gzKZYLIuujHiJ4ATSobR0tXJxoQ/7K5eOoTBJK
+KY0gidj8QKDXMd6HasCc6/bybrW+xl+XVM7EAAAAk2OfcQABzh+ArwEAbTZhLD4wDYsCAAAAAAFZWg==
 """
 
 _PTX_90 = """\
-/Td6WFoAAAFpIt42AgAhAQAAAAA3J5fW4ARAAfZdABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4EhMCPBdABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
 6XrngeWzDlzmswY9VjFo8Ys2H7WXazS6otF5RCxye+r7Dm8izn3419VmgsAsG+HAoIGwkVYamE4wKgr/+Qz8QyoJ
-rngDU3vyi2RxMogGTDhWm/l7bN45HVuz7IDBVjYRAheH6ldkOD2SqUealhFft54awO9wP8CFT/K9dvM7itAZG7BQ
-zeY37zF3IskP/HhgtSzALJO+2eRIEqZ/+jmHeqXYoRRVS8Vabr80aB6yx6ctSTSAzeEo2uOjWU8kE1Lghd38Dxfq
-zC6H3sEYG7xBL5nzrTWANsd8ssezt0dDewCioKNyk7oN/2Tzu15orz3E6clKolxdgefcgMRyL+T32EcBvuJYjPT7
-1zLhteW6yGpJC3N5zDC/wkMIY/BUWGIxms5Vs6QQ/aSfQbn+ljfLZydWJaYm6w4wRtBATWvsXyPZ/viV/FZw5f6p
-Lv3Q45dcD3YIaAGWJ5NRrrmdcnLsbwzBhLcWO9iwwsevjodDg5ufLiFvXE/7cGN/3BAMbqrZK0UuXjql7iNXXDpQ
-FZZSJHfIdjLFhoxpoGLJ8E0j1cktMEFHpdgMeB3vgtRitEmLHrYO0Xa2VU+rYrknteXhyHRJJjXgsexYFzir9UmJ
-3QMb5sQAAAC7P504AAGOBMEIAABu343SPjANiwIAAAAAAVla
+rngDU3vyi2RxMogGTDhWm/l7bN45HVuz7IDBUY+b5K5A7WL+P3RFtwRhnnWHcnjn2TBCyQ+ElBaAxl9aephkJGfm
+/tnlW7b1pVT8miKxTtGxLb2WwDKkY7aUV/tIS2OmD/doESWP4wH4lsY5osvpkJO0m2g2ULjq1HRHDRR31SxpDUNC
+1YhnoPZDSjSQgnubL9rGFqkAEybHqqHN5IFQx5GYmKdhO1DP3G5WeGWjwtIfAqMcf+BdP8RYGZ4J9gUSD+x3VeWx
+biZkZe6nkKRkGRbMynayRA5BnK+wAcOEQtKxv0W3Q1NcT3tBWil454ntP81Ex7udN0RDN9sgzhabhxFtPMods7Gk
+0zIBdveIxkNGjScdTLhJR1bWqm9SVrpqEepXigyJYlQhfd+wu10R3aZLOOKcrH+aoyY/hW0ZlKbRYDMMQIVBUucU
+uqzHmPOsFXicLR2bju/VaTQfOaeFRaXkuAOnqvvbce9c6n9Wt+zBIdjjyxVWzeQPeOnqDbv8QxmImgAHhzylAaB8
+Ux27brodiBUkP7yS73I9OG+szhCmitWHC+EvZmGK6krhP6k27NTPCRutGlNPdMv5I7Y7dg/xn9GCMVFZJWdv6aMN
+SOp3KmBXSv4rfEke4bmbnk0sNe7wA3kXzTSW/EH3tNmlHKwzRm8M8l7In2eeu423qleGcs0wvPndNsG+l5yx5La2
+6dmw9X4bMqiw7M1JV8EwrGzUx10KOv2C1K7T/OHHxIm1pN4uW72A2b7QJK7Hv8V4vTRdnAEF+XcchgvGQ1Agql8D
+umIr8aR3KJD02D8+r7XVORYGpkC1ixM0Ug1MURI21b9HtupkJye122w7nEeLJyveoerYAQpLTnWDD+BaMzNdcScF
+W8w1RttPXMHEXGPCYrhzV/7Tjh4MGmy6CVV5Rt7x/thzkNMGwIIBVpDmOMfup/gJ1O/fgoeI8CuyFZWS3Exkd7bp
+zBWbTuBV7JJrOphHdCwsF8UKWFJ/FJPkFtMZOOxww5QgK6Yvw9l7YFHD8kOIRVLllcwaKuDqdAOMplun/eJg0Ed5
+vKbepPuNMpvdaSSs+8/9Z3Qaa0/4jeS0xRNY2IeGaZOjA9Yvn0dx8J8K+HH6GS6M3cIKlpMlpV5Dq8kYbUFYsZBH
+r+BuceYzx3UkpMeXEx6Ofln9B2+qnlLvhtYU4z8j0dahltWpAQd/eHvRwsm+OQXroTVoojnOZ9D0/JoP7zwOUtcU
+UDGKKJBtEOgl7JRTptNzSooLWaKz4WK3QmUCLi7bi7XoG3gAJY4TQxtqpvrEZZb2mDv4JFNDBSWg4ukD5TI0Sw9V
+o9uGtkGTPez5k2b+Z+219pcYFKk9iVg+IdXzFBMGT3eUZk80VH8Y4pnFGWGKu99k4B1t16OJjw5kvFEHBtZH94kx
+qPhJsk14w9sHQi4phfb+Zb0fvSq7BnpST6jeTlPVZzusoRkb2u35kgHk2DClhPHzKKoB6JpxsIyKQRrbxErOodNb
+G/KCVNUiRau5wCtBaFrVwdLTOHx8h/Jq2bkPEMEJTgRT+dDAMNDebOc6xn3k4KA6g6vQ5u5ztXUD4MaIypejrTXr
+dd2JsYj4BQKvCRHQ62BEcbMhs0KKL2ECBXlP6Yh0AaOLzOZHdP0f7OipW7HNKoGLjXNCVCZHh/PC7Q5Zdo2vIr7w
+fULWbH55pE6HER2S3nua2Kldk+RMnSLz8CNBYXWv8G1xmsSyYizTmtfWqT3HeUKIOvzUYWJ7akfdMas3kKqKGRJq
+39JPZ2i5k8T/4KBndEA13NmBz5bJ0bk6vedN/h/eSEQkqJWsmiQyH9jzxtWMewq/0ltbwp1e6fr0hQ3kZiBDKL9B
+D2YcoqDcPHPA7HMtDcgkeDbVMcQhoZsdowgJgas8r/LyoZL15DrLaWoMHMTlRxp1IzRE1J8FAyZIVDiSGpk7y04l
+OjA+OjSykWopyXi2E0Ms9E8cx3FYldlB2r4LO6vT53LXX1k1EYWiiH8hfKxRHvyesyx1tkgaok314UMlk0Uwj7D0
+ofemkYnwCJ5vf1R1UT21+GA+Hj1fqOmimRy5B3lVdQyoUgIcUJEr0/TG0SMb0xNlj/WleOZIwkxmcOMX7K5E1q8i
+DW2ZELWIU+oEdNjDPO3Eyvk/dRn8YjDpkFbVMeBLzUTF7JJISu3rV3QsAIAHWyLjWFm79IfWq7QuDAP/OKQnMKNA
+Sw1Uj1+SV0BnwSfYITzi0ohgYGsoyeaWU8FV3aH6ea1eMHP0h7tlh8yJKL7uDSf+VA3HWFFAntRJthvMqu7Q4gEl
+jF7y/YRGhH25HgCGP08r2nZzV+4S3eJQOAzMb6nmI4vfJBRaDeT7juP5+vlzbOOJxSFNJMzWlCNx0Dlc1y1SUXeI
+ylJXsVEq+GM+cu/Z9znpAGQx/op2co2vQfOWInGcrNVAgs5F+Ip1SVA/k0CyH0pJnIlr7ojCfeo+UOrzOpA6qf89
+eFe+RsOwL00Cw6A00lXaNSyA+bvR6RJoajz/TPfhDOOEpx1wuqgZ8I4vMYUtEi89xPWGzPu8FvpzNUjpwQQ3S+0B
+d8kkhp2/BJxX/MZFfBlnEELE1vDaOvJO8ukTYneiwEH409vgnIC9Wk920PrkGOWv4BrknRuV8isBS6WxgWCeXsrj
+INxIyOkqUWsoS33pm17WpR60X3BzsG3SW9eiH+e9pFYKsnUBMXyxIlo5O/6+B5nKcFKQFY3V1Nm8bWs2Ep8UyLbA
+RWTUetFKX194IHY4q7RRszsBHZi/HvHDtTHG81KEPiYZYiugIaHisGPnCygB9XgkfB1IkPdAmpCsaZlWmCxaysRy
+N5VZkJth5+vSpSWaipDuXxAg1oyQ82iBZ35QBGtYe3LytmZhxxT4AbsmYd+k9PaccwnErxuGHyFqgGOxzVDJid2W
+P3RjrBcCo670ANyrI4MAAYgSzZABAOA5uUs+MA2LAgAAAAABWVo=
 """
 
 _module.define(
     FUNCTIONS,
     _DESCRIPTION,
     cubin("75", _CUBIN_75, toolkit="13.0"),
-    ptx("75", PTX, version="9.0"),
+    ptx("75", PTX, version="8.0"),
     cubin("80", _CUBIN_80, toolkit="13.0"),
     cubin("90", _CUBIN_90, toolkit="13.0"),
-    ptx("90", _PTX_90, version="9.0", packed=True),
+    ptx("90", _PTX_90, version="8.0", packed=True),
 )

@@ -1,0 +1,34 @@
+// Comparisons of two arrays, or of an array and a scalar: name(n, x, y, out).
+// With a NaN on either side, only `ne` holds.
+#include "map.cuh"
+
+// A scalar is rounded to the array's type, so an array filled with 0.1 equals 0.1.
+#define INSTANCES(T, name)                                           \
+  template __global__ void name(int64_t, const T*, const T*, bool*); \
+  template __global__ void name(int64_t, const T*, T, bool*);        \
+  template __global__ void name(int64_t, T, const T*, bool*);
+
+#define COMPARISON(name, relation)                                  \
+  template <class X, class Y>                                       \
+  __global__ void name(int64_t n, X x, Y y, bool* out) {            \
+    map(n, out, [](auto x, auto y) { return x relation y; }, x, y); \
+  }                                                                 \
+  NUMBERS(INSTANCES, name)
+
+/// out = x == y, as bool. Either may be a scalar. Launch with forall(n // 16 + 1).
+COMPARISON(eq, ==)
+
+/// out = x != y, as bool. Either may be a scalar. Launch with forall(n // 16 + 1).
+COMPARISON(ne, !=)
+
+/// out = x < y, as bool. Either may be a scalar. Launch with forall(n // 16 + 1).
+COMPARISON(lt, <)
+
+/// out = x <= y, as bool. Either may be a scalar. Launch with forall(n // 16 + 1).
+COMPARISON(le, <=)
+
+/// out = x > y, as bool. Either may be a scalar. Launch with forall(n // 16 + 1).
+COMPARISON(gt, >)
+
+/// out = x >= y, as bool. Either may be a scalar. Launch with forall(n // 16 + 1).
+COMPARISON(ge, >=)

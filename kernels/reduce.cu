@@ -1,0 +1,155 @@
+// Reductions of a whole array: name(n, x, out).
+//
+// Each block folds its share into out[0] atomically. So one launch is enough and there
+// is no workspace, but the caller gives out[0] its starting value.
+#include <limits>
+
+#include "block.cuh"
+#include "map.cuh"
+
+// The type of a result.
+template <class T>
+using Total = std::conditional_t<std::is_integral_v<T>, int64_t, Wide<T>>;
+
+// *out = op(*out, value). Once *out is a good bound, most blocks write nothing.
+template <class A, class Op>
+__device__ void commit_by_swapping(A* out, A value, Op op) {
+  using Word = Bits<sizeof(A)>;
+  Word* const address = reinterpret_cast<Word*>(out);
+  Word seen = *const_cast<volatile Word*>(address), expected;
+  do {
+    expected = seen;
+    const Word wanted = bit_cast<Word>(op(bit_cast<A>(expected), value));
+    if (wanted != expected) seen = atomicCAS(address, expected, wanted);
+  } while (seen != expected);
+}
+
+// A reduction has an identity, an operator, and a way to commit a block's result.
+
+template <class A>
+struct Sum {
+  static constexpr A identity = 0;
+  __device__ A operator()(A a, A b) const { return a + b; }
+  __device__ void commit(A* out, A value) const {
+    using Atomic = std::conditional_t<std::is_integral_v<A>, unsigned long long, A>;
+    atomicAdd(reinterpret_cast<Atomic*>(out), Atomic(value));
+  }
+};
+
+template <class A>
+struct Min {
+  using Limits = std::numeric_limits<A>;
+  static constexpr A identity =
+      Limits::has_infinity ? Limits::infinity() : Limits::max();
+  __device__ A operator()(A a, A b) const { return lesser(a, b); }
+  __device__ void commit(A* out, A value) const {
+    commit_by_swapping(out, value, *this);
+  }
+};
+
+template <class A>
+struct Max {
+  using Limits = std::numeric_limits<A>;
+  static constexpr A identity =
+      Limits::has_infinity ? -Limits::infinity() : Limits::min();
+  __device__ A operator()(A a, A b) const { return greater(a, b); }
+  __device__ void commit(A* out, A value) const {
+    commit_by_swapping(out, value, *this);
+  }
+};
+
+struct Any {
+  static constexpr int identity = 0;
+  __device__ int operator()(int a, int b) const { return a | b; }
+  __device__ void commit(bool* out, int found) const {
+    if (found) *out = true;
+  }
+};
+
+// op over term(in[i]...), for this thread's share of the packs from begin to end.
+template <int N, class Op, class F, class... T>
+__device__ auto fold(int64_t begin, int64_t end, Op op, F term, const T*... in) {
+  auto total = Op::identity;
+  // Folding a pack by itself first keeps the chain of roundings in `total` short.
+  auto take = [&](int64_t i) {
+    const auto terms = apply<N>(term, load<N>(in, i)...);
+    auto part = terms.at[0];
+#pragma unroll
+    for (int j = 1; j < N; ++j) part = op(part, terms.at[j]);
+    total = op(total, part);
+  };
+
+  constexpr int DEPTH = 4;
+  const int64_t stride = grid_threads();
+  int64_t i = begin + grid_thread();
+  // No test stands between these loads, so all of them are in flight together.
+#pragma unroll 1
+  for (; i + (DEPTH - 1) * stride < end; i += DEPTH * stride) {
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k) take(i + k * stride);
+  }
+#pragma unroll 1
+  for (; i < end; i += stride) take(i);
+  return total;
+}
+
+// Folds term(in[i]...) for i < n into *out, on any grid.
+template <class Op, class Out, class F, class... T>
+__device__ void reduce(int64_t n, Op op, Out* out, F term, const T*... in) {
+  constexpr int N = pack_size<T*...>();
+  const int64_t packs = aligned<N>(in...) ? n / N : 0;
+  const auto body = fold<N>(0, packs, op, term, in...);
+  // The tail, or all of it when an array is unaligned.
+  const auto rest = fold<1>(packs * N, n, op, term, in...);
+  const auto total = block_reduce(op(body, rest), op);
+  if (threadIdx.x == 0) op.commit(out, total);
+}
+
+/// out[0] += the sum of x. Zero it first. Launch with [min(n // 4096 + 1, 2048), 256].
+///
+/// out is float64 for float64, float32 for the other floats, and int64 for integers.
+template <class T>
+__global__ void sum(int64_t n, const T* x, Total<T>* out) {
+  reduce(n, Sum<Total<T>>(), out, [](Total<T> x) { return x; }, x);
+}
+
+/// out[0] += the sum of x * y. Zero it first.
+/// Launch with [min(n // 4096 + 1, 2048), 256].
+///
+/// out is float64 for float64, float32 for the other floats, and int64 for integers.
+template <class T>
+__global__ void dot(int64_t n, const T* x, const T* y, Total<T>* out) {
+  reduce(n, Sum<Total<T>>(), out, [](Total<T> x, Total<T> y) { return x * y; }, x, y);
+}
+
+/// out[0] = the least of x and out[0], or NaN if there is one. First set it to +inf, or
+/// to the largest integer. Launch with [min(n // 4096 + 1, 2048), 256].
+///
+/// out is float64 for float64, float32 for the other floats, and int64 for integers.
+template <class T>
+__global__ void min(int64_t n, const T* x, Total<T>* out) {
+  reduce(n, Min<Total<T>>(), out, [](Total<T> x) { return x; }, x);
+}
+
+/// out[0] = the greatest of x and out[0], or NaN if there is one. First set it to -inf,
+/// or to the smallest integer. Launch with [min(n // 4096 + 1, 2048), 256].
+///
+/// out is float64 for float64, float32 for the other floats, and int64 for integers.
+template <class T>
+__global__ void max(int64_t n, const T* x, Total<T>* out) {
+  reduce(n, Max<Total<T>>(), out, [](Total<T> x) { return x; }, x);
+}
+
+/// Sets the bool out[0] if x holds a NaN. Zero it first.
+/// Launch with [min(n // 4096 + 1, 2048), 256].
+template <class T>
+__global__ void has_nan(int64_t n, const T* x, bool* out) {
+  reduce(n, Any(), out, [](Wide<T> x) -> int { return isnan(x); }, x);
+}
+
+/// Sets the bool out[0] if x holds an infinity of either sign. Zero it first.
+/// Launch with [min(n // 4096 + 1, 2048), 256].
+template <class T>
+__global__ void has_inf(int64_t n, const T* x, bool* out) {
+  reduce(n, Any(), out, [](Wide<T> x) -> int { return isinf(x); }, x);
+}
