@@ -1,4 +1,4 @@
-/* The fast path of a launch. native.py makes the plans that this file follows.
+/* The fast path of a launch. It follows the plans that plans.py describes.
  *
  * Nothing here knows a kernel or writes a message. A call that matches no plan, or
  * fails any check, is handed over untouched to the Python launch. All state of a
@@ -11,11 +11,12 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <structmember.h>
 
 #include "_native_arrays.h"
 
 enum { MOST_PARAMS = 64, MOST_BYTES = 1024 };
-typedef enum { INTEGER, FLOAT32, FLOAT64, ENCODED, EXCHANGE, CUPY } Kind;
+typedef enum { INTEGER, FLOAT, ENCODED, TENSOR, CUPY } Kind;
 
 /* One parameter, as one Python type fills it. */
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
   PyTypeObject* type;
   long long low, high; /* INTEGER */
   PyObject* encode;    /* ENCODED: Python checks the value and returns its bytes */
-  ArrayRule array;     /* EXCHANGE, CUPY */
+  ArrayRule array;     /* TENSOR, CUPY */
 } Slot;
 
 typedef struct {
@@ -43,10 +44,17 @@ typedef struct {
   unsigned max_grid[3], max_block[3], max_threads, max_shared;
 } Plan;
 
+/* The base of every kernel object. */
+typedef struct {
+  PyObject_HEAD
+  PyObject* plans;
+  unsigned forall_threads; /* 0 until Python has worked it out */
+} Shortcuts;
+
 typedef struct {
   PyObject_HEAD
   vectorcallfunc call;
-  PyObject *kernel, *plans, *shape;
+  PyObject *kernel, *plans;
   PyObject* python; /* the same launch in Python, made when first needed */
   unsigned grid[3], block[3], shared;
   bool has_shared, has_stream;
@@ -54,7 +62,7 @@ typedef struct {
   void* stream;
 } Launch;
 
-static PyTypeObject PlanType, LaunchType;
+static PyTypeObject PlanType, LaunchType, ShortcutsType;
 
 /* ---- Check and pack ---- */
 
@@ -69,7 +77,7 @@ static bool pack_integer(const Slot* slot, PyObject* value, char* out) {
 static bool pack_float(const Slot* slot, PyObject* value, char* out) {
   double wide = PyFloat_AsDouble(value);
   if (wide == -1 && PyErr_Occurred()) return false;
-  if (slot->kind == FLOAT64) {
+  if (slot->size == sizeof wide) {
     memcpy(out, &wide, sizeof wide);
     return true;
   }
@@ -87,7 +95,7 @@ static bool pack_encoded(const Slot* slot, PyObject* value, char* out) {
 }
 
 static bool pack_array(const Slot* slot, PyObject* value, int device, char* out) {
-  uint64_t address = slot->kind == EXCHANGE ? tensor_address(&slot->array, value, device)
+  uint64_t address = slot->kind == TENSOR ? tensor_address(&slot->array, value, device)
                                             : cupy_address(&slot->array, value, device);
   memcpy(out, &address, sizeof address);
   return address && !(address & (slot->array.align - 1));
@@ -102,8 +110,7 @@ static bool pack(const Plan* plan, PyObject* const* args, char* buffer, void** p
     bool packed;
     switch (slot->kind) {
       case INTEGER: packed = pack_integer(slot, args[i], out); break;
-      case FLOAT32:
-      case FLOAT64: packed = pack_float(slot, args[i], out); break;
+      case FLOAT: packed = pack_float(slot, args[i], out); break;
       case ENCODED: packed = pack_encoded(slot, args[i], out); break;
       default: packed = pack_array(slot, args[i], plan->device, out);
     }
@@ -131,7 +138,7 @@ static bool follow(const Launch* self, const Plan* plan, PyObject* const* args) 
 
   const Slot* array = plan->first_array;
   if (array && !self->has_stream &&
-      !(array->kind == EXCHANGE ? tensor_stream(&array->array, plan->device, &stream)
+      !(array->kind == TENSOR ? tensor_stream(&array->array, plan->device, &stream)
                                 : cupy_stream(&array->array, plan->device, &stream)))
     return false;
   if (plan->get_context(&context)) return false;
@@ -154,7 +161,10 @@ static bool follow(const Launch* self, const Plan* plan, PyObject* const* args) 
 
 static PyObject* in_python(Launch* self) {
   if (!self->python) {
-    PyObject* made = PyObject_CallMethod(self->kernel, "_from_shape", "(O)", self->shape);
+    const unsigned *grid = self->grid, *block = self->block;
+    PyObject* shared = self->has_shared ? PyLong_FromLong(self->shared) : Py_NewRef(Py_None);
+    PyObject* made = PyObject_CallMethod(self->kernel, "_from_shape", "(((III)(III)N))", grid[0],
+                                         grid[1], grid[2], block[0], block[1], block[2], shared);
     if (self->python) Py_XDECREF(made); /* another thread was faster */
     else self->python = made;
   }
@@ -196,10 +206,11 @@ static void launch_free(PyObject* object) {
   Launch* self = (Launch*)object;
   Py_DECREF(self->kernel);
   Py_DECREF(self->plans);
-  Py_DECREF(self->shape);
   Py_XDECREF(self->python);
   PyObject_Free(self);
 }
+
+/* ---- Giving a launch its shape ---- */
 
 static bool read_count(PyObject* value, long least, unsigned* out) {
   if (!PyLong_CheckExact(value)) return false;
@@ -219,37 +230,74 @@ static bool read_dimensions(PyObject* value, unsigned out[3]) {
   return true;
 }
 
-/* from_shape(kernel, plans, shape[, stream, device, python]): None if it is unusual. */
-static PyObject* from_shape(PyObject* module, PyObject* const* args, Py_ssize_t count) {
-  if ((count != 3 && count != 6) || !PyList_CheckExact(args[1])) {
-    PyErr_BadArgument();
-    return NULL;
-  }
-  PyObject* shape = args[2];
-  Py_ssize_t length = PyTuple_CheckExact(shape) ? PyTuple_GET_SIZE(shape) : 0;
-  if (length != 2 && length != 3) Py_RETURN_NONE;
-
-  Launch* self = PyObject_New(Launch, &LaunchType);
+/* NULL, with no exception, if only Python can take or refuse this shape. */
+static Launch* new_launch(PyObject* kernel, PyObject* grid, PyObject* block, PyObject* shared) {
+  PyObject* plans = ((Shortcuts*)kernel)->plans;
+  Launch* self = plans && PyList_CheckExact(plans) ? PyObject_New(Launch, &LaunchType) : NULL;
   if (!self) return NULL;
   self->call = launch_call;
-  self->kernel = Py_NewRef(args[0]);
-  self->plans = Py_NewRef(args[1]);
-  self->shape = Py_NewRef(shape);
-  self->python = count == 6 ? Py_NewRef(args[5]) : NULL;
+  self->kernel = Py_NewRef(kernel);
+  self->plans = Py_NewRef(plans);
+  self->python = NULL;
   self->shared = 0;
-  self->has_shared = length == 3 && PyTuple_GET_ITEM(shape, 2) != Py_None;
-  self->has_stream = count == 6 && args[3] != Py_None;
-  self->stream = self->has_stream ? PyLong_AsVoidPtr(args[3]) : DEFAULT_STREAM;
+  self->has_shared = shared != Py_None;
+  self->has_stream = false;
+  self->stream = DEFAULT_STREAM;
   self->device = -1;
-  if (read_dimensions(PyTuple_GET_ITEM(shape, 0), self->grid) &&
-      read_dimensions(PyTuple_GET_ITEM(shape, 1), self->block) &&
-      (!self->has_shared || read_count(PyTuple_GET_ITEM(shape, 2), 0, &self->shared)) &&
-      (count == 3 || args[4] == Py_None || read_count(args[4], 0, (unsigned*)&self->device)) &&
-      !PyErr_Occurred())
-    return (PyObject*)self;
+  if (!read_dimensions(grid, self->grid) || !read_dimensions(block, self->block) ||
+      (self->has_shared && !read_count(shared, 0, &self->shared)))
+    Py_CLEAR(self);
+  return self;
+}
+
+static PyObject* subscript(PyObject* kernel, PyObject* shape) {
+  Py_ssize_t length = PyTuple_CheckExact(shape) ? PyTuple_GET_SIZE(shape) : 0;
+  if (length == 2 || length == 3) {
+    Launch* launch = new_launch(kernel, PyTuple_GET_ITEM(shape, 0), PyTuple_GET_ITEM(shape, 1),
+                                length == 3 ? PyTuple_GET_ITEM(shape, 2) : Py_None);
+    if (launch || PyErr_Occurred()) return (PyObject*)launch;
+  }
+  return PyObject_CallMethod(kernel, "_from_shape", "(O)", shape);
+}
+
+static PyObject* forall(PyObject* kernel, PyObject* const* args, Py_ssize_t count,
+                        PyObject* keywords) {
+  unsigned threads = ((Shortcuts*)kernel)->forall_threads, items;
+  if (threads && count == 1 && !keywords && read_count(args[0], 1, &items)) {
+    Launch* launch = new_launch(kernel, args[0], args[0], Py_None);
+    if (launch) {
+      launch->grid[0] = (items - 1) / threads + 1;
+      launch->block[0] = threads;
+    }
+    if (launch || PyErr_Occurred()) return (PyObject*)launch;
+  }
+  PyObject* cover = PyObject_GetAttrString(kernel, "_cover");
+  PyObject* launch = cover ? PyObject_Vectorcall(cover, args, count, keywords) : NULL;
+  Py_XDECREF(cover);
+  return launch;
+}
+
+/* configure(kernel, python_launch, grid, block, shared, stream, device); may be None. */
+static PyObject* configure(PyObject* module, PyObject* args) {
+  PyObject *kernel, *python, *grid, *block, *shared, *stream, *device;
+  if (!PyArg_ParseTuple(args, "O!OOOOOO", &ShortcutsType, &kernel, &python, &grid, &block,
+                        &shared, &stream, &device))
+    return NULL;
+  Launch* launch = new_launch(kernel, grid, block, shared);
+  if (launch) {
+    launch->python = Py_NewRef(python);
+    launch->has_stream = stream != Py_None;
+    if (launch->has_stream) launch->stream = PyLong_AsVoidPtr(stream);
+    if (device != Py_None && !read_count(device, 0, (unsigned*)&launch->device)) Py_CLEAR(launch);
+  }
+  if (PyErr_Occurred()) Py_CLEAR(launch);
   PyErr_Clear();
-  Py_DECREF(self);
-  Py_RETURN_NONE;
+  return launch ? (PyObject*)launch : Py_NewRef(Py_None);
+}
+
+static void shortcuts_free(PyObject* self) {
+  Py_XDECREF(((Shortcuts*)self)->plans);
+  Py_TYPE(self)->tp_free(self);
 }
 
 /* ---- Plan ---- */
@@ -264,8 +312,8 @@ static bool read_slot(PyObject* row, Slot* slot) {
   slot->type = Py_TYPE(sample);
   slot->encode = first;
   slot->array = (ArrayRule){.align = (uint64_t)slot->low, .writes = slot->high != 0};
-  if (kind == EXCHANGE && !tensor_rule(&slot->array, sample, first, second)) return false;
-  if (kind == CUPY) cupy_rule(&slot->array, first, second);
+  if (kind == TENSOR && !tensor_rule(&slot->array, sample, first, second)) return false;
+  if (kind == CUPY && !cupy_rule(&slot->array, first, second)) return false;
   return slot->offset + slot->size <= MOST_BYTES;
 }
 
@@ -282,7 +330,7 @@ static bool read_slots(Plan* self, PyObject* rows) {
     PyObject* kept = PyTuple_Pack(3, slot->type, PyTuple_GET_ITEM(row, 6), PyTuple_GET_ITEM(row, 7));
     if (!kept) return false;
     PyTuple_SET_ITEM(self->keep, i, kept);
-    if (slot->kind >= EXCHANGE && !self->first_array) self->first_array = slot;
+    if (slot->kind >= TENSOR && !self->first_array) self->first_array = slot;
   }
   return true;
 }
@@ -352,8 +400,33 @@ static PyTypeObject LaunchType = {
     .tp_dealloc = launch_free,
 };
 
+static PyMappingMethods shortcuts_mapping = {.mp_subscript = subscript};
+static PyMemberDef shortcuts_members[] = {
+    {"_plans", T_OBJECT_EX, offsetof(Shortcuts, plans)},
+    {"_forall_threads", T_UINT, offsetof(Shortcuts, forall_threads)},
+    {NULL},
+};
+static PyMethodDef shortcuts_methods[] = {
+    {"forall", (PyCFunction)(void (*)(void))forall, METH_FASTCALL | METH_KEYWORDS,
+     "forall($self, n, **options)\n--\n\n"
+     "Enough threads for `n` items or `(width, height)`. Options as `configure`."},
+    {NULL},
+};
+
+static PyTypeObject ShortcutsType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "cudagen.runtime._native.Shortcuts",
+    .tp_basicsize = sizeof(Shortcuts),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_as_mapping = &shortcuts_mapping,
+    .tp_members = shortcuts_members,
+    .tp_methods = shortcuts_methods,
+    .tp_dealloc = shortcuts_free,
+};
+
 static PyMethodDef functions[] = {
-    {"from_shape", (PyCFunction)(void (*)(void))from_shape, METH_FASTCALL},
+    {"configure", configure, METH_VARARGS},
     {"plan", make_plan, METH_VARARGS},
     {NULL},
 };
@@ -361,5 +434,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, fun
 
 PyMODINIT_FUNC PyInit__native(void) {
   if (!intern_array_names() || PyType_Ready(&PlanType) || PyType_Ready(&LaunchType)) return NULL;
-  return PyModule_Create(&definition);
+  PyObject* module = PyModule_Create(&definition);
+  if (module && PyModule_AddType(module, &ShortcutsType)) Py_CLEAR(module);
+  return module;
 }

@@ -30,17 +30,18 @@ typedef struct {
   const DLExchange* exchange;
   uint32_t tensor_dtype;
   PyObject* is_grad_enabled;
-  PyObject *cupy_dtype, *cupy_stream;
+  PyObject* cupy_dtype;
+  intptr_t (*cupy_stream)(int device);
 } ArrayRule;
 
 static struct {
-  PyObject *requires_grad, *dtype, *flags, *c_contiguous, *data, *ptr, *device_id;
+  PyObject *requires_grad, *dtype, *_c_contiguous, *data, *ptr, *device_id;
 } names;
 
 static bool intern_array_names(void) {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-  return INTERN(requires_grad) && INTERN(dtype) && INTERN(flags) && INTERN(c_contiguous) &&
-         INTERN(data) && INTERN(ptr) && INTERN(device_id);
+  return INTERN(requires_grad) && INTERN(dtype) && INTERN(_c_contiguous) && INTERN(data) &&
+         INTERN(ptr) && INTERN(device_id);
 #undef INTERN
 }
 
@@ -90,18 +91,17 @@ static bool tensor_stream(const ArrayRule* rule, int device, void** stream) {
   return true;
 }
 
-static void cupy_rule(ArrayRule* rule, PyObject* dtype, PyObject* stream_of_device) {
+static bool cupy_rule(ArrayRule* rule, PyObject* dtype, PyObject* capsule) {
   rule->cupy_dtype = dtype;
-  rule->cupy_stream = stream_of_device;
+  rule->cupy_stream = (intptr_t (*)(int))PyCapsule_GetPointer(capsule, "intptr_t (int)");
+  return rule->cupy_stream != NULL;
 }
 
 static uint64_t cupy_address(const ArrayRule* rule, PyObject* value, int device) {
   PyObject* dtype = PyObject_GetAttr(value, names.dtype);
   bool fits = dtype && PyObject_RichCompareBool(dtype, rule->cupy_dtype, Py_EQ) == 1;
   Py_XDECREF(dtype);
-  PyObject* flags = fits ? PyObject_GetAttr(value, names.flags) : NULL;
-  fits = flags && taken_is(PyObject_GetAttr(flags, names.c_contiguous), Py_True);
-  Py_XDECREF(flags);
+  fits = fits && taken_is(PyObject_GetAttr(value, names._c_contiguous), Py_True);
   PyObject* memory = fits ? PyObject_GetAttr(value, names.data) : NULL;
   fits = memory && taken_number(PyObject_GetAttr(memory, names.device_id)) == device;
   long long address = fits ? taken_number(PyObject_GetAttr(memory, names.ptr)) : 0;
@@ -110,7 +110,7 @@ static uint64_t cupy_address(const ArrayRule* rule, PyObject* value, int device)
 }
 
 static bool cupy_stream(const ArrayRule* rule, int device, void** stream) {
-  long long handle = taken_number(PyObject_CallFunction(rule->cupy_stream, "i", device));
-  *stream = (void*)(uintptr_t)handle;
-  return handle >= 0;
+  intptr_t handle = rule->cupy_stream(device);
+  *stream = handle ? (void*)handle : DEFAULT_STREAM;
+  return !PyErr_Occurred();
 }

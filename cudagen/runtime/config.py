@@ -19,6 +19,11 @@ class Config(NamedTuple):
     cluster: Dimensions | None = None
     cooperative: bool | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a plan can launch it."""
+        return not (self.cluster or self.cooperative or self.grid is NOTHING)
+
 
 def whole_number(label: str, what: str, value: Any, least: int = 0) -> int:
     try:

@@ -5,16 +5,25 @@ hand-written code.
 """
 
 from collections.abc import Mapping
-from importlib import import_module
+from functools import partial
 from typing import Any
 
 from .images import cubin, ptx
 from .module import Declarations, Module
 from .stdlib import registry
 from .structs import Struct
+from .submodules import submodule
 from .variable import Variable
 
-__all__ = ["Struct", "Variable", "cubin", "declare_module", "declare_package", "ptx"]
+__all__ = [
+    "Struct",
+    "Variable",
+    "cubin",
+    "declare_folder",
+    "declare_module",
+    "declare_package",
+    "ptx",
+]
 
 FORMAT = 1
 
@@ -46,13 +55,11 @@ def declare_package(
     for name, label in names.items():
         if not (reloading and name in registry):
             registry[name] = Module(name, label, modules[label])
+    declare_folder(namespace)
 
-    def submodule(name: str) -> Any:
-        if not any(f"{label}.".startswith(f"{name}.") for label in modules):
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return import_module(f"{package}.{name}")
 
-    namespace["__getattr__"] = submodule
+def declare_folder(namespace: dict[str, Any]) -> None:
+    namespace["__getattr__"] = partial(submodule, namespace)
 
 
 def declare_module(

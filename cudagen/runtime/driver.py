@@ -81,6 +81,12 @@ def failure(status: Any, doing: str, log: str = "") -> CudaError:
     return CudaError(f"{doing} failed with {status.name}. {cure}\n{log}".rstrip())
 
 
+def address_of(name: str) -> int:
+    """Of one of the driver's functions, for a caller that skips the bindings."""
+    result = api().cuGetProcAddress(name.encode(), 12000, 0)
+    return int(check(result, f"finding {name}")[0])
+
+
 def version() -> Version:
     """The newest CUDA that the driver supports."""
     number = check(api().cuDriverGetVersion(), "asking the driver's version")

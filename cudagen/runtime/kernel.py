@@ -4,11 +4,12 @@ from typing import Any
 
 from .errors import suggest
 from .launchable import Call, Launchable
+from .native import Shortcuts
 from .signature import Param
 from .spelling import canonical
 
 
-class Kernel(Launchable[Call]):
+class Kernel(Shortcuts, Launchable[Call]):
     # Where targets differ, `symbol` and `params` are those of the lowest.
 
     @property
@@ -23,7 +24,7 @@ class Kernel(Launchable[Call]):
         return f"<kernel {self._label}{self._entries()[0].signature}>"
 
 
-class Family(Launchable[Call]):
+class Family(Shortcuts, Launchable[Call]):
     # Overloads and template instances under one name. A call picks its member.
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import native, placement
+from . import native, placement, plans
 from .arrays.array import Borrowed
 from .config import NOTHING, Config
 from .function import Function
@@ -23,7 +23,7 @@ submit: Submit = Function.submit
 class Launch:
     """A kernel with its grid and block. It can be kept, and called from any thread."""
 
-    __slots__ = ("_checked", "_config", "_kernel", "_stream")
+    __slots__ = ("_checked", "_config", "_flat", "_kernel", "_plans", "_stream")
 
     def __init__(
         self, kernel: "Launchable[Any]", config: Config, stream: object = None
@@ -31,8 +31,17 @@ class Launch:
         self._kernel, self._config = kernel, config
         self._stream = stream  # Its handle is valid only while it lives.
         self._checked: Function | None = None
+        # The extension has tried its plans before it hands a call over.
+        follows_plans = not native.extension and config.is_plain
+        self._plans = kernel._plans if follows_plans else ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        for plan in self._plans:
+            if not kwargs and plan(self, args):
+                return
+        self._run(args, kwargs)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         kernel, config = self._kernel, self._config
         entry, args, values, arrays, repeatable = kernel._check(args, kwargs, config)
         if config.grid is NOTHING:
@@ -41,8 +50,7 @@ class Launch:
         ordinal = placement.device_for(entry.signature, args, arrays, config)
         function = entry.functions.get(ordinal) or entry.load(ordinal)
         if function is not self._checked:
-            function.check(config)
-            self._checked = function
+            self._check_against(function)
         if config.stream is None:
             stream, *others = placement.streams_of(arrays, ordinal)
         else:
@@ -59,8 +67,15 @@ class Launch:
         finally:
             if entered:
                 device.leave()
-        if repeatable and native.extension:
-            native.learn(kernel, function, args)
+        if repeatable:
+            plans.learn(kernel, function, args)
+
+    def _check_against(self, function: Function) -> None:
+        config = self._config
+        placement.refuse_other_device(function.label, config, function.device.ordinal)
+        function.check(config)
+        self._flat = *config.grid, *config.block, config.shared or 0, config.stream
+        self._checked = function
 
     @property
     def __signature__(self) -> "Signature":
@@ -81,4 +96,4 @@ class Launch:
 def _restore(kernel: "Launchable[Any]", config: Config) -> Any:
     if config.grid == NOTHING:
         config = config._replace(grid=NOTHING)
-    return kernel._launch_for(config, None)
+    return native.accelerate(Launch(kernel, config))

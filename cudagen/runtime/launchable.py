@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar, cast
 
 from . import native, placement
 from .code import Entry, Key
@@ -52,7 +52,7 @@ class Launchable(Generic[Call]):
         self._module, self._key = module, key
         self._label = f"{module._label}.{name}"
         self._doc = ""
-        self._plans: list[object] = []
+        self._plans: list[Any] = []
         self._forget()
 
     def _forget(self) -> None:
@@ -66,9 +66,9 @@ class Launchable(Generic[Call]):
         self, shape: tuple[Extent, Extent] | tuple[Extent, Extent, SupportsIndex]
     ) -> Call:
         """`k[grid, block]` or `k[grid, block, shared]`, as between <<< and >>>."""
-        return native.from_shape(self, self._plans, shape) or self._from_shape(shape)  # type: ignore[no-any-return]
+        return cast(Call, self._from_shape(shape))
 
-    def _from_shape(self, shape: Any) -> Any:
+    def _from_shape(self, shape: Any) -> Launch:
         label = self._label
         if type(shape) is not tuple or len(shape) not in (2, 3):
             raise TypeError(
@@ -101,20 +101,16 @@ class Launchable(Generic[Call]):
             cluster=None if cluster is None else dimensions(label, "cluster", cluster),
             cooperative=None if cooperative is None else bool(cooperative),
         )
-        return self._launch_for(config, stream)  # type: ignore[no-any-return]
-
-    def _launch_for(self, config: Config, stream: object) -> Any:
-        return native.accelerate(Launch(self, config, stream), self, config)
+        return cast(Call, native.accelerate(Launch(self, config, stream)))
 
     def forall(self, n: Extent, **options: Any) -> Call:
         """Enough threads for `n` items or `(width, height)`. Options as `configure`."""
         threads = self._forall_threads
         if threads and type(n) is int and n > 0 and not options:
-            shape = (n + threads - 1) // threads, threads
-            return native.from_shape(self, self._plans, shape) or self[shape]
-        return self._cover(n, options)  # type: ignore[no-any-return]
+            return self[(n + threads - 1) // threads, threads]
+        return cast(Call, self._cover(n, **options))
 
-    def _cover(self, n: Any, options: dict[str, Any]) -> Any:
+    def _cover(self, n: Any, **options: Any) -> Any:
         label, entries = self._label, self._entries()
         sizes = n if isinstance(n, (tuple, list)) else (n,)
         if len(sizes) not in (1, 2):

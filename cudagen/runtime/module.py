@@ -5,12 +5,13 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from . import native
+from . import plans
 from .code import Code, Entry, Key
 from .errors import suggest
 from .images import Image, unpack
 from .kernel import Family, Kernel
 from .launchable import Call, Launchable
+from .submodules import submodule
 from .variable import Variable
 
 
@@ -93,7 +94,7 @@ class Module:
         raise KeyError(f"{self.name} has no kernel {name}{nearest}")
 
     def _install(self, code: Code) -> None:
-        with native.lock:
+        with plans.lock:
             self._code = code
             self._forget()
 
@@ -144,14 +145,12 @@ class Declarations:
                 namespace["PTX"] = unpack(packed_ptx).decode()
             return str(namespace["PTX"])
 
-        def missing(name: str) -> str:
-            if name == "PTX":
-                return ptx()
-            raise AttributeError(f"module {module.name!r} has no attribute {name!r}")
+        def missing(name: str) -> object:
+            return ptx() if name == "PTX" else submodule(namespace, name)
 
         if packed_ptx is not None:
             namespace.pop("PTX", None)  # An earlier build's.
-            namespace["__getattr__"] = missing
+        namespace["__getattr__"] = missing
         module._functions, module._ptx = functions, ptx
         module._install(
             Code(

@@ -42,14 +42,15 @@ def device_for(
                     "memory that CUDA does not know; pass an array that is on the GPU"
                 )
     ordinal = common_device(signature, args, arrays)
-    if ordinal is None:
-        return device_without_arrays(config)
-    if config.device is not None and config.device != ordinal:
+    return device_without_arrays(config) if ordinal is None else ordinal
+
+
+def refuse_other_device(label: str, config: Config, ordinal: int) -> None:
+    if config.device not in (None, ordinal):
         raise ValueError(
-            f"{signature.label}: configured for device {config.device} but the arrays "
-            f"are on device {ordinal}; leave out device=, or move them"
+            f"{label}: configured for device {config.device} but the arrays are on "
+            f"device {ordinal}; leave out device=, or move them"
         )
-    return ordinal
 
 
 def device_without_arrays(config: Config) -> int:

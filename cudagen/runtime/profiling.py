@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from . import launch, native
+from . import launch, plans
 from .config import Config
 from .device import Device
 from .driver import check
@@ -137,7 +137,7 @@ _stopwatch = _Stopwatch()
 def _set_active(timings: tuple[Timings, ...]) -> None:
     global _active
     _active = timings
-    native.suspended = bool(timings)
+    plans.suspended = bool(timings)
     launch.submit = _stopwatch.submit if timings else Function.submit
     for module in list(registry.values()):
         module._forget()
@@ -147,10 +147,10 @@ def _set_active(timings: tuple[Timings, ...]) -> None:
 def profile() -> Iterator[Timings]:
     """Time every launch of every thread, with events on the launch's own stream."""
     timings = Timings()
-    with native.lock:
+    with plans.lock:
         _set_active((*_active, timings))
     try:
         yield timings
     finally:
-        with native.lock:
+        with plans.lock:
             _set_active(tuple(other for other in _active if other is not timings))

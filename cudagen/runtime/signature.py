@@ -1,13 +1,12 @@
 """A kernel's parameters: binding a call to them, checking it and packing it."""
 
-import ctypes
 import struct
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .arrays.array import Array
 from .errors import Refusal, suggest
+from .stage import Stage
 from .types.aggregates import Field
 
 
@@ -27,7 +26,7 @@ class Signature:
             layout += f"{offset - end}x{ctype.code}"
             end = offset + ctype.size
         self.layout = struct.Struct(layout)
-        self._per_thread = threading.local()
+        self._stage = Stage(end, [field.offset for field in fields])
 
     def __str__(self) -> str:
         return f"({', '.join(f'{ctype} {name}' for name, ctype in self.params)})"
@@ -65,23 +64,10 @@ class Signature:
         return values
 
     def stage(self, values: Sequence[Any]) -> int:
-        """Pack into this thread's buffer; the address of a pointer to each value.
-
-        Given pointers, the driver places each value itself. It aligns a tensor map
-        within the constant bank, which one flat buffer could not foresee.
-        """
-        try:
-            buffer, address, _ = self._per_thread.stage
-        except AttributeError:
-            buffer = ctypes.create_string_buffer(self.layout.size)
-            start = ctypes.addressof(buffer)
-            pointers = (ctypes.c_void_p * len(self.fields))(
-                *(start + field.offset for field in self.fields)
-            )
-            address = ctypes.addressof(pointers) if self.fields else 0
-            self._per_thread.stage = buffer, address, pointers
+        """Pack for a launch from this thread; the driver's `kernelParams`."""
+        buffer, address = self._stage.for_bindings
         self.layout.pack_into(buffer, 0, *values)
-        return address  # type: ignore[no-any-return]
+        return address
 
     def param_holding(self, args: tuple[Any, ...], array: Array) -> str:
         """The start of a message about the parameter that `array` came from."""

@@ -6,13 +6,14 @@ extension reaches the same methods through function pointers.
 
 import ctypes
 import re
+import struct
 import threading
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from cuda.bindings import driver as real
 
-from cudagen.runtime import device, driver, native, ordering, profiling
+from cudagen.runtime import device, driver, ordering, profiling
 from cudagen.runtime.code import Entry
 
 Status = real.CUresult
@@ -190,7 +191,12 @@ class FakeDriver:
             to[0] = result[1]
             return result[0]
 
+        def launch_configured(config, function, params, extra):
+            shape = struct.unpack("<7I4xQ", ctypes.string_at(config, 40))
+            return self.cuLaunchKernel(function, *shape, params, extra)[0]
+
         parameters, body = {
+            b"cuLaunchKernelEx": ([pointer] * 4, launch_configured),
             b"cuLaunchKernel": (
                 [pointer, *[ctypes.c_uint] * 7, pointer, pointer, pointer],
                 lambda *args: self.cuLaunchKernel(*args, native=True)[0],
@@ -199,7 +205,9 @@ class FakeDriver:
             b"cuCtxPushCurrent": ([pointer], lambda c: self.cuCtxPushCurrent(c)[0]),
             b"cuCtxPopCurrent": ([out], lambda to: write(self.cuCtxPopCurrent(), to)),
         }[name]
-        self._pointers[name] = ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(body)
+        self._pointers.setdefault(
+            name, ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(body)
+        )
         return OK, ctypes.cast(self._pointers[name], pointer).value, 0
 
     def cuStreamIsCapturing(self, stream):
@@ -236,7 +244,7 @@ class FakeDriver:
 
 
 def _forget():
-    for cached in driver.api, device.get, native._driver_calls:
+    for cached in driver.api, device.get:
         cached.cache_clear()
     ordering._leases.clear()
     profiling._stopwatch = profiling._Stopwatch()

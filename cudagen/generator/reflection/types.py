@@ -30,7 +30,9 @@ _UNNAMED = re.compile(r"(?:__[CE]\d+|<.*)?")
 
 def _is_builtin(entry: Entry) -> bool:
     file = entry.position.file
-    return file.startswith(("{cuda}", "<system>")) or "__nv_nvrtc_builtin" in file
+    # NVRTC has the vector types built in, from no file or from one of its own.
+    in_nvrtc = not file or "__nv_nvrtc_builtin" in file
+    return in_nvrtc or file.startswith(("{cuda}", "<system>"))
 
 
 def unwrapped(entry: Entry | None) -> tuple[Entry | None, bool]:

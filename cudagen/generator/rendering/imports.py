@@ -15,6 +15,7 @@ _HOMES = {
         "Struct",
         "Variable",
         "cubin",
+        "declare_folder",
         "declare_module",
         "declare_package",
         "ptx",

@@ -13,12 +13,16 @@ def render_support(
 ) -> dict[str, str]:
     """Text by path. `runtime` is the subpackage for a copy of the runtime, if any."""
     files = _runtime_copy(runtime) if runtime else {}
+    parts = {part for name in functions for part in name.split(".")}
     folders = {
         folder for name in functions for folder in Path(*name.split(".")).parents
     }
     for folder in sorted(folders - {Path()}):
-        files[f"{folder.as_posix()}/__init__.py"] = f"{HEADER}. Do not edit.\n"
-    use = Imports((name.partition(".")[0] for name in functions), runtime, depth=0)
+        use = Imports(parts, runtime, len(folder.parts))
+        names = {"declare_folder": use("declare_folder"), "globals": use("globals")}
+        text = render("folder.py.jinja", imports=use.statements(), **names)
+        files[f"{folder.as_posix()}/__init__.py"] = text
+    use = Imports(parts, runtime, depth=0)
     values = {
         "declare_package": use("declare_package"),
         "globals": use("globals"),

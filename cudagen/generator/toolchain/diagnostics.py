@@ -10,6 +10,7 @@ from .unit import Unit
 _OWN_LINES = re.compile(
     r"^(?:(?:In file included| +) from .*(?:unit\.cu:\d+|<command-line>)[:,]"
     r'|\d+ (?:catastrophic )?errors? detected in the compilation of ".*'
+    r"|nvrtc: warning: Architectures prior to .*"
     r"|Remark: The warnings can be suppressed.*|[Cc]ompilation terminated\.)$",
     re.MULTILINE,
 )
@@ -36,7 +37,7 @@ _HINTS = {
     r"cannot open source file|No such file or directory": "add the header's folder "
     "with -I or the `include` setting",
     r"null character|unrecognized token": "if the file is UTF-16, save it as UTF-8",
-    r"host functions are not allowed": "NVRTC compiles no host code; use nvcc, or "
+    r"not allowed in JIT mode": "NVRTC compiles no host code; use nvcc, or "
     "--flag=-default-device",
 }
 

@@ -10,7 +10,14 @@ from typing import NamedTuple
 from ...runtime.targets import show_version
 from ..errors import UsageError
 from ..settings import Settings
-from .toolkit import Toolkit, describe_nvcc, describe_nvrtc, find_library, version_of
+from .toolkit import (
+    Toolkit,
+    describe_nvcc,
+    describe_nvrtc,
+    find_library,
+    find_ptxas,
+    version_of,
+)
 
 USUAL_FOLDERS = (
     "/usr/local/cuda",
@@ -60,6 +67,8 @@ def installations(compiler: str, cuda_home: Path | None) -> Iterator[Installatio
             home = home.resolve()
             parts = home / "cuda_nvrtc" if (home / "cuda_nvrtc").is_dir() else home
             program = find_library(parts, "libnvrtc.so.[0-9]*", "nvrtc64_*_0.dll")
+            if not find_ptxas(home):  # torch's wheels bring NVRTC, but no toolkit.
+                continue
         if program and program not in seen:
             seen.add(program)
             yield Installation(origin, home, program)

@@ -66,7 +66,6 @@ async def _compile(
         [
             *(*worker_command("nvrtc_worker.py"), job.toolkit.program, source, result),
             f"-arch=compute_{unit.target}",
-            "-Wno-deprecated-gpu-targets",
             *["-rdc=true"] * unit.relocatable,
             *unit.flags(),
             *unit.include_flags(),

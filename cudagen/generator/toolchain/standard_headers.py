@@ -3,6 +3,7 @@
 Each forwards to libcu++, and brings its names into `std` and the global namespace.
 """
 
+import re
 from pathlib import Path
 
 _WIDTHS = 8, 16, 32, 64
@@ -20,10 +21,11 @@ _C_HEADERS = {
     "stdint": _INTEGERS,
     "stddef": ["size_t", "ptrdiff_t"],
     "limits": [],
-    "float": [],
 }
 _CPP_HEADERS = (
     "array",
+    "bit",
+    "concepts",
     "complex",
     "initializer_list",
     "limits",
@@ -35,12 +37,8 @@ _INTO_STD = "namespace std { using namespace ::cuda::std; }\n"
 
 # NVRTC has these functions built in, so only the macros are missing.
 _MATH = """\
-#ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
-#endif
-#ifndef NAN
 #define NAN __int_as_float(0x7fffffff)
-#endif
 #define M_E 2.71828182845904523536
 #define M_LOG2E 1.44269504088896340736
 #define M_LN2 0.69314718055994530942
@@ -53,6 +51,14 @@ _MATH = """\
 #define M_2_SQRTPI 1.12837916709551257390
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.70710678118654752440
+"""
+_FLOAT = """\
+#define FLT_MAX 0x1.fffffep+127f
+#define FLT_MIN 0x1p-126f
+#define FLT_EPSILON 0x1p-23f
+#define DBL_MAX 0x1.fffffffffffffp+1023
+#define DBL_MIN 0x1p-1022
+#define DBL_EPSILON 0x1p-52
 """
 _BUILT_IN = "assert", "stdio", "stdlib", "string"
 
@@ -70,6 +76,7 @@ def _headers() -> dict[str, str]:
         headers[f"{name}.h"] = headers[f"c{name}"] = "#include <stddef.h>\n"
     headers["math.h"] = _MATH
     headers["cmath"] = f"#include <cuda/std/cmath>\n#include <math.h>\n{_INTO_STD}"
+    headers["float.h"] = headers["cfloat"] = _FLOAT
     headers["stdbool.h"] = ""
     return headers
 
@@ -77,4 +84,6 @@ def _headers() -> dict[str, str]:
 def write(folder: Path) -> None:
     folder.mkdir()
     for name, text in _headers().items():
-        (folder / name).write_text(f"#pragma once\n{text}")
+        # libcu++ defines some of these macros too.
+        guarded = re.sub(r"(?m)^#define (\w+) .*", r"#ifndef \1\n\g<0>\n#endif", text)
+        (folder / name).write_text(f"#pragma once\n{guarded}")

@@ -123,11 +123,17 @@ def _mark(path: Path) -> object:
     return digest(path.read_bytes()) if 0 < size < _LONGEST_SCRIPT else size
 
 
-def _ptxas(*folders: Path) -> Path:
-    if found := shutil.which("ptxas", path=os.pathsep.join(map(str, folders))):
-        return Path(found)
+def find_ptxas(root: Path) -> Path | None:
+    folders = root / "bin", root / "cuda_nvcc/bin"
+    found = shutil.which("ptxas", path=os.pathsep.join(map(str, folders)))
+    return Path(found) if found else None
+
+
+def _ptxas(*roots: Path) -> Path:
+    if found := next(filter(None, map(find_ptxas, roots)), None):
+        return found
     raise UsageError(
-        f"there is no ptxas in {folders[0]}. Install cudagen[cu13], or complete the "
+        f"there is no ptxas in {roots[0]}. Install cudagen[cu13], or complete the "
         "toolkit"
     )
 
@@ -167,7 +173,7 @@ def describe_nvcc(nvcc: Path, ccbin: str | None) -> Toolkit:
     # Spelled as the preprocessor will, whichever layout the toolkit has.
     if include := re.search(r'"-I([^"]+)"', variables.get("INCLUDES", "")):
         folders[f"{CUDA}/include"] = include[1]
-    ptxas = _ptxas(here, nvcc.parent)
+    ptxas = _ptxas(root, nvcc.parents[1])
     cicc = Path(variables.get("CICC_PATH", root / "nvvm/bin")) / "cicc"
     programs = nvcc, cicc, ptxas, Path(shutil.which(host_program) or host_program)
     environment = [os.environ.get(name) for name in _VARIABLES]
@@ -182,7 +188,7 @@ def describe_nvrtc(library: Path, root: Path) -> Toolkit:
     about = _start(*worker_command("nvrtc_worker.py"), library).communicate()[0]
     version = _version(library, about)
     includes = tuple(p for glob in _INCLUDE_FOLDERS for p in sorted(root.glob(glob)))
-    ptxas = _ptxas(root / "bin", root / "cuda_nvcc/bin")
+    ptxas = _ptxas(root)
     identity = repr([about, _mark(library), _mark(ptxas)])
     folders = {CUDA: root.as_posix()}
     return Toolkit(

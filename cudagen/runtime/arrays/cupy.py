@@ -8,7 +8,8 @@ from .array import DEFAULT_STREAM, Array
 class CupyReader:
     def __init__(self, cupy: Any) -> None:
         current = cupy.cuda.get_current_stream
-        self.stream = lambda device: current(device).ptr or DEFAULT_STREAM
+        self.raw_stream = lambda device: current(device).ptr
+        self._stream = lambda device: current(device).ptr or DEFAULT_STREAM
         self._dtypes: dict[Any, str] = {}  # NumPy works out `dtype.name` in Python
 
     def read(self, array: Any) -> Array:
@@ -23,5 +24,5 @@ class CupyReader:
             device if device >= 0 else None,
             array.flags.c_contiguous,
             None,
-            self.stream,
+            self._stream,
         )

@@ -19,10 +19,10 @@ class TorchReader:
             if isinstance(dtype, torch.dtype)
         }
         # What torch's own compiled code calls; the public way is 20 times slower.
-        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+        self.raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda device: torch.cuda.current_stream(device).cuda_stream
         )
-        self._stream = lambda device: raw_stream(device) or DEFAULT_STREAM
+        self._stream = lambda device: self.raw_stream(device) or DEFAULT_STREAM
 
     def read(self, tensor: Any) -> Array:
         if not tensor.is_cuda:

@@ -128,14 +128,13 @@ class Floating(CType):
             number = plain_number(value)
             if number is None:
                 raise _not_a("a real number", value)
-            if self._narrow:
-                return self._narrow.encode(float(number))
             rounded = float(number)
-            # Wider types, such as long double, turn into infinity in silence.
-            if abs(rounded) >= self._limit and getattr(value, "value", value) not in (
-                math.inf,
-                -math.inf,
-            ):
+            # A wider type, such as long double, turns into infinity in silence.
+            if math.isinf(rounded) and getattr(value, "value", value) != rounded:
+                raise OverflowError
+            if self._narrow:
+                return self._narrow.encode(rounded)
+            if self._limit <= abs(rounded) < math.inf:
                 raise OverflowError
             return rounded
         except OverflowError:

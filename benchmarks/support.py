@@ -1,0 +1,26 @@
+"""What the benchmarks share."""
+
+import sys
+
+from cudagen.generator.settings import Settings
+from cudagen.generator.toolchain.finding import find_toolkit
+from cudagen.generator.toolchain.toolkit import Toolkit
+
+
+def toolkit() -> Toolkit:
+    """The one that cudagen will use, so that its peers use it too."""
+    return find_toolkit(Settings())
+
+
+def cudagen_command(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "cudagen", "--quiet", *map(str, arguments)]
+
+
+def small_kernels(count: int, prefix: str = "k") -> str:
+    return "".join(f"""
+/// y = a * x + {index}
+extern "C" __global__ void {prefix}{index}(int n, float a, const float* x, float* y) {{
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = a * x[i] + {index};
+}}
+""" for index in range(count))

@@ -1,0 +1,21 @@
+"""The memory that a launch's arguments are handed to the driver in."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+
+
+class Stage(threading.local):
+    """A buffer for each thread, and a pointer to each value in it.
+
+    Given pointers, the driver places each value itself. It aligns a tensor map within
+    the constant bank, which one flat buffer could not foresee.
+    """
+
+    def __init__(self, size: int, offsets: Sequence[int]) -> None:
+        buffer = ctypes.create_string_buffer(size)
+        start = ctypes.addressof(buffer)
+        self._pointers = (ctypes.c_void_p * len(offsets))(*(start + o for o in offsets))
+        # One attribute each, as every lookup here must find the thread first.
+        self.for_bindings = buffer, ctypes.addressof(self._pointers) if offsets else 0
+        self.for_ctypes = buffer, ctypes.byref(buffer), ctypes.byref(self._pointers)

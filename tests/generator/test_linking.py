@@ -1,0 +1,100 @@
+import pytest
+from support.checks import images_of
+from support.trees import kernel
+
+compilers = pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
+
+
+@compilers
+def test_the_link_case(build, compiler):
+    built = build("link", "--compiler", compiler)
+    assert set(built.snapshot()) == {"__init__.py", "manifest.json", "render.py"}
+    render = built.load().render
+    assert render.FUNCTIONS == ("shade",)
+    assert (render.shade.params[0].ctype, render.exposure.name) == (
+        "float*",
+        "exposure",
+    )
+    assert "[exposure]" in render.PTX
+    assert "call" not in render.PTX  # `gain` was inlined across files.
+
+
+@pytest.mark.parametrize("arch", ["80", "90"])
+def test_an_unresolved_symbol_names_the_setting(tree, arch):
+    tree.copy_case("link")
+    (tree.kernels / "pyproject.toml").unlink()
+    result = tree.run("--arch", arch)
+    assert result.status == 1
+    assert "defines gain(float). To link" in result.text
+    assert "[tool.cudagen.modules.NAME]" in result.text
+
+
+@pytest.mark.parametrize(
+    ("declaration", "use"), [("float gone(float)", "gone(1)"), ("float gone", "gone")]
+)
+def test_a_symbol_that_no_linked_file_defines(tree, declaration, use):
+    source = f"extern __device__ {declaration};" + kernel("k", f"*y = {use};")
+    settings = '[tool.cudagen.modules.m]\nsources = ["*.cu"]'
+    result = tree.write({"a.cu": source, "b.cu": "", "pyproject.toml": settings}).run()
+    assert (result.status, "defines gone" in result.text) == (1, True), result.text
+
+
+@compilers
+def test_private_kernels_of_linked_files_keep_their_signatures(tree, compiler):
+    source = "namespace { __global__ void k(%s v) {} }\nstatic __global__ void s%s() {}"
+    settings = '[tool.cudagen.modules.m]\nsources = ["*.cu"]'
+    tree.write(
+        {
+            "a.cu": source % ("int", 1),
+            "b.cu": source % ("float", 2),
+            "pyproject.toml": settings,
+        }
+    )
+    assert "size alone" not in tree.generate("--compiler", compiler).text
+    module = tree.load().m
+    assert [member.params[0].ctype for member in module.k.members] == ["int", "float"]
+    assert module.s2.name == "s2"
+
+
+def test_variants_of_a_header(tree):
+    settings = """
+    [tool.cudagen.modules.narrow]
+    sources = ["tiled.cuh"]
+    define = ["TILE=16"]
+    [tool.cudagen.modules."gemm.wide"]
+    sources = ["tiled.cuh"]
+    define = ["TILE=128"]
+    [tool.cudagen.files."tiled.cuh"]
+    constants = ["TILE"]
+    """
+    tree.write(
+        {"tiled.cuh": "#pragma once\n" + kernel("k"), "pyproject.toml": settings}
+    )
+    assert "warning" not in tree.generate().text
+    package = tree.load()
+    assert (package.narrow.TILE, package.gemm.wide.TILE) == (16, 128)
+
+
+@compilers
+def test_kernels_that_launch_kernels_ship_only_cubins(tree, compiler):
+    source = "__global__ void child(float*) {}\n" + kernel(
+        "parent", "child<<<1, 1>>>(y);"
+    )
+    tree.write({"a.cu": source}).generate("--compiler", compiler, "--no-cubin")
+    module = tree.load().a
+    assert [image.kind for image in images_of(module)] == ["cubin"]
+    assert module.FUNCTIONS == ("_Z5childPf", "parent")
+    assert "LaunchDevice" in module.PTX
+    result = tree.run("--compiler", compiler, "--min-driver", "12.0")
+    assert (result.status, "ship only as cubins" in result.text) == (1, True)
+
+
+def test_nvrtc_has_the_usual_headers_and_needs_no_host_compiler(tree):
+    headers = "stdint.h cstdint stddef.h math.h cmath float.h limits.h stdio.h assert.h type_traits limits cuda_fp16.h"
+    body = """static_assert(std::is_same<std::uint8_t, uint8_t>::value, "");
+    assert(y); printf("%f", std::sqrt(FLT_MAX) + M_PI + INT_MAX + std::numeric_limits<float>::min() + INFINITY);"""
+    source = "".join(f"#include <{name}>\n" for name in headers.split())
+    tree.write({"a.cu": f'{source}#include "own.h"\n{kernel("k", body)}', "own.h": ""})
+    assert "warning" not in tree.generate("--compiler", "nvrtc", PATH="").text
+    tree.write({"own.h": "// changed"})
+    assert "kernels/own.h changed" in tree.run("--check", "--compiler", "nvrtc").text

@@ -1,0 +1,215 @@
+import math
+import struct
+
+import pytest
+from support.checks import assert_formatted
+from support.trees import kernel
+
+from cudagen.generator.reflection import types
+from cudagen.generator.reflection.comments import comment_above, template_kernels
+from cudagen.generator.reflection.symbols import kernel_name
+
+compilers = pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
+
+SPELLINGS = [
+    "const float*",
+    "float* const*",
+    "volatile int*",
+    "float (*)[4]",
+    "void (*)(int)",
+    "float&",
+    "real",
+    "const Opaque*",
+    "ns::Kind",
+    "unsigned long long",
+]
+EXOTIC = """
+typedef double real;
+struct Opaque;
+namespace ns { enum Kind : long long { Low = -5, High = 1ll << 40 }; }
+__global__ void spelled(const float* __restrict__ a, float* const* b, volatile int* c,
+    float (*d)[4], void (*e)(int), float& f, const real g, const Opaque* h, ns::Kind i,
+    unsigned long long j) {}
+
+struct Empty {};
+struct Base { short b; };
+struct Derived : Empty, Base { struct { int inner; }; Empty e; float m[2][3]; };
+#pragma pack(push, 1)
+struct Packed { char c; int i; };
+#pragma pack(pop)
+struct Mixed { int tag; union { int i; float f; }; };
+/// Only pointed to.
+struct Node { Node* next; float weight; };
+__global__ void records(Derived d, Packed p, Mixed m, Node* n, Packed* q) {}
+
+#ifdef __CUDACC_DEBUG__
+__global__ void branch(float x) {}
+#else
+__global__ void branch(int x) {}
+#endif
+struct Big { int values[8]; };
+__global__ void unused(const __grid_constant__ Big big, int after) {}
+"""
+
+
+@compilers
+def test_exotic_signatures(build, compiler):
+    built = build({"a.cu": EXOTIC}, "--compiler", compiler)
+    assert "warning" not in built.log.text
+    module = built.load().a
+    assert [param.ctype for param in module.spelled.params] == SPELLINGS
+    assert {item.name: item.value for item in module.Kind} == {"Low": -5, "High": 2**40}
+    derived = module.Derived(b=1, inner=2, e=module.Empty(), m=[[3, 4, 5], [6, 7, 8]])
+    assert bytes(derived) == struct.pack("<h2xi4x6f", *range(1, 9))
+    packed = module.records.pack(derived, module.Packed(c=1, i=2), bytes(8), None, None)
+    assert packed[36:41] == struct.pack("<bi", 1, 2)
+    assert bytes(module.Node(next=None, weight=1)) == struct.pack("<Qf4x", 0, 1)
+    assert module.Node.__doc__ == "Only pointed to."
+    assert module.branch.params[0].ctype == "int"
+    assert [param.name for param in module.unused.params] == ["big", "after"]
+    assert_formatted(built)
+
+
+def test_a_failed_signature_compile_falls_back_to_sizes(tree, tmp_path):
+    launcher = tmp_path / "launcher"
+    launcher.write_text(
+        '#!/bin/sh\ncase "$*" in *device-debug*) echo oops; exit 1;; esac\nexec "$@"\n'
+    )
+    launcher.chmod(0o755)
+    text = tree.copy_case("signatures").generate("--launcher", launcher).text
+    assert "are checked by size alone, as the signature compile failed:\noops" in text
+    saxpy = tree.load().typed.saxpy
+    assert [param.ctype for param in saxpy.params] == [".u32", ".f32", ".u64", ".u64"]
+    assert saxpy.pack(3, 2.0, None, 8) == struct.pack("<ifQQ", 3, 2, 0, 8)
+
+
+def test_a_signature_that_disagrees_with_the_ptx_is_not_used(tree, monkeypatch):
+    read = types._number
+    monkeypatch.setattr(
+        types,
+        "_number",
+        lambda name, size, code: read(name, 4 if name == "short" else size, code),
+    )
+    tree.write(
+        {"a.cu": "__global__ void odd(short s) {}\n__global__ void fine(int i) {}"}
+    )
+    assert (
+        "`short s` is 4 bytes aligned to 2, but the PTX takes 2" in tree.generate().text
+    )
+    module = tree.load().a
+    assert (module.odd.params[0].ctype, module.fine.params[0].ctype) == (".u16", "int")
+
+
+@compilers
+def test_constants_are_as_the_compiler_evaluates_them(tree, compiler):
+    source = """
+    #define TILE (FROM_FLAG * 2)
+    #define NAME "a\\"b"
+    #define HUGE_ONE __builtin_huge_valf()
+    namespace cfg {
+    constexpr long long LOW = -256;
+    constexpr unsigned long long ALL = ~0ull;
+    constexpr float THIRD = 1.f / 3;
+    constexpr double ZERO = 0;
+    constexpr bool ON = true;
+    enum class Mode { Three = 3 };
+    }
+    """
+    names = "TILE NAME HUGE_ONE cfg::LOW cfg::ALL cfg::THIRD cfg::ZERO cfg::ON cfg::Mode::Three"
+    settings = f'[tool.cudagen.files."a.cu"]\nconstants = {names.split()}'
+    tree.write({"a.cu": source + kernel("k"), "pyproject.toml": settings})
+    tree.generate("-DFROM_FLAG=16", "--compiler", compiler)
+    a = tree.load().a
+    third = struct.unpack("f", struct.pack("f", 1 / 3))[0]
+    values = (
+        a.TILE,
+        a.NAME,
+        a.HUGE_ONE,
+        a.cfg_LOW,
+        a.ALL,
+        a.THIRD,
+        a.ZERO,
+        a.ON,
+        a.Three,
+    )
+    assert repr(values) == repr(
+        (32, 'a"b', math.inf, -256, 2**64 - 1, third, 0.0, True, 3)
+    )
+    assert "cudagen_constant" not in a.PTX
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ('constants = ["MISSING"]', 'identifier "MISSING" is undefined'),
+        ('constants = ["PAIR"]', "`constants` lists PAIR, but it is no number"),
+        ('instantiate = ["fil<int>"]', '<instantiate>(1): error: identifier "fil"'),
+    ],
+)
+def test_wrong_per_file_settings_fail_the_file(tree, setting, message):
+    source = "constexpr int2 PAIR{1, 2};\n" + kernel("k")
+    tree.write(
+        {"a.cu": source, "pyproject.toml": f'[tool.cudagen.files."a.cu"]\n{setting}'}
+    )
+    result = tree.run()
+    assert (result.status, message in result.text) == (1, True), result.text
+
+
+def test_templates_that_nothing_instantiates_warn(tree):
+    tree.copy_case("templates")
+    (tree.kernels / "pyproject.toml").unlink()
+    text = tree.generate().text
+    assert 'template fill. List instances under [tool.cudagen.files."fill.cu"]' in text
+    assert "instantiate = " in text
+
+
+def test_what_looks_like_a_template_kernel():
+    source = """
+    template <class T = A<int>> __global__ void __launch_bounds__(max(1, 2)) one(T);
+    // template <class T> __global__ void commented(T);
+    template <class T> __device__ T helper(T v) { return v; }
+    __global__ void plain() {}
+    template <> __global__ void one<int>(int) {}
+    """
+    assert template_kernels(source) == ["one"]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("/// One.\n///   Two.\n@", "One.\n  Two."),
+        ("// Plain.\n@", "Plain."),
+        ("/**\n * One,\n * two.\n */\n@", "One,\ntwo."),
+        ("/* Short. */\n@", "Short."),
+        (
+            "/// Doc.\ntemplate <class T,\n  int N>\n__global__ void\n__launch_bounds__(8)\n@",
+            "Doc.",
+        ),
+        ('/// Doc.\nextern "C"\n@', "Doc."),
+        ("// ------\n// Title\n// ------\n@", "Title"),
+        ("/// Licence.\n\n@", ""),
+        ("/// Of another.\nCOPY(a)\n@", ""),
+        ("/// Of another.\n__global__ void k() {}\n@", ""),
+        ("int x; /* Trailing. */\n@", ""),
+        ("/// Of an include.\n#include <a>\n@", ""),
+    ],
+)
+def test_doc_comments(source, expected):
+    lines = source.split("\n")
+    assert comment_above(lines, len(lines)) == expected
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("saxpy", "saxpy"),
+        ("_ZN3geo4fillIfLi4EEEvPT_S1_", "geo::fill<float, 4>"),
+        ("_ZN43_GLOBAL__N__8679a123_10_linkage_cu_7a5a3e589anonymousEPf", "anonymous"),
+        ("__nv_static_26__39491f42_5_z_cup_1efa1a85__Z6hiddenPf", "hidden"),
+        ("_Z1kPFviE", "k"),
+        ("_Z1kIiENSt9enable_ifILb1EvE4typeET_", "k<int>"),
+        ("_Zoops", "_Zoops"),
+    ],
+)
+def test_kernel_names(symbol, name):
+    assert kernel_name(symbol) == name

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from support.fake_arrays import DLPack, address_on
+
+
+def test_each_device_has_its_own_value(typed, cuda):
+    typed.coefficients.set((1, 2, 3, 4))
+    typed.coefficients.set(np.float32([5, 6, 7, 8]), device=1)
+    assert typed.coefficients.get() == [1, 2, 3, 4]
+    assert typed.coefficients.get(device=1) == [5, 6, 7, 8]
+
+
+def test_structs_and_enums_come_back_as_their_classes(kinds, cuda):
+    kinds.view.set(kinds.Span(data=DLPack(device=1), size=8))
+    view = kinds.view.get(device=1)
+    assert (type(view), view.data.value, view.size) == (kinds.Span, address_on(1), 8)
+    kinds.signs.set([kinds.Sign.Minus, 5])
+    first, second = kinds.signs.get()
+    assert (first is kinds.Sign.Minus, second) == (True, 5)
+
+
+def test_a_wrong_value_is_refused_without_a_driver(typed, kinds):
+    with pytest.raises(TypeError, match=r"coefficients: value\[1\] is `float` but got"):
+        typed.coefficients.set([1, "2", 3, 4])
+    with pytest.raises(ValueError, match="a buffer of 32 bytes"):
+        typed.coefficients.set(np.zeros(4))
+    with pytest.raises(TypeError, match="fixed is const"):
+        kinds.fixed.set([1, 2])
