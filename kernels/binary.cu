@@ -16,6 +16,19 @@
   }                                                                     \
   TYPES(INSTANCES, name)
 
+// Correctly rounded division branches for each element, and falls behind memory at two
+// bytes apiece. div.full is within 2 ulp of float, far below what half and bf16 keep.
+template <class T>
+__device__ Wide<T> divide(Wide<T> x, Wide<T> y) {
+  if constexpr (is_narrow<T>) {
+    float quotient;
+    asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(x), "f"(y));
+    return quotient;
+  } else {
+    return x / y;
+  }
+}
+
 /// out = x + y. Either may be a scalar. Launch with forall(n // 16 + 1).
 BINARY(add, NUMBERS, x + y)
 
@@ -26,7 +39,7 @@ BINARY(sub, NUMBERS, x - y)
 BINARY(mul, NUMBERS, x * y)
 
 /// out = x / y. Either may be a scalar. Launch with forall(n // 16 + 1).
-BINARY(div, FLOATS, x / y)
+BINARY(div, FLOATS, divide<T>(x, y))
 
 /// out = x ** y. Either may be a scalar. Launch with forall(n // 16 + 1).
 BINARY(pow, FLOATS, pow(x, y))
