@@ -1,5 +1,6 @@
 """Runs a command, and turns its end into an exit status."""
 
+import gc
 import os
 import signal
 import sys
@@ -20,17 +21,23 @@ from .console import Console
 _INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    if argv is None:  # Being told to stop must clean up as Ctrl-C does.
-        for name in "SIGTERM", "SIGHUP":
-            if (
-                signal.getsignal(number := getattr(signal, name, signal.SIGTERM))
-                == signal.SIG_DFL
-            ):
-                signal.signal(number, _interrupt)
+def program() -> int:
+    """`main`, for a process that does nothing else."""
+    for name in "SIGTERM", "SIGHUP":  # These must clean up as Ctrl-C does.
+        number = getattr(signal, name, signal.SIGTERM)
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _interrupt)
+    # A short run would spend its time collecting, in imports and at exit.
+    gc.set_threshold(100_000)
     try:
-        return _guarded(Report(), partial(_dispatch, words))
+        return main(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def main(words: Sequence[str]) -> int:
+    try:
+        return _guarded(Report(), partial(_dispatch, list(words)))
     except KeyboardInterrupt:
         Report().say(ERROR, "cudagen: interrupted")
         return _INTERRUPTED

@@ -5,7 +5,6 @@ import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 
 from .cache import Built
@@ -49,7 +48,7 @@ def build_all(
 
     # Rendering has a thread, so that compilers are started while black works.
     with ThreadPoolExecutor(1) as renderer:
-        renderer.submit(import_module, ".rendering.module", __package__)
+        renderer.submit(_warm_up)
         asyncio.run(build_each(renderer))
 
 
@@ -85,6 +84,13 @@ async def _build(
         )
     text = await asyncio.get_running_loop().run_in_executor(renderer, _render, model)
     return Built(text, model.functions, inputs, "\n".join(model.warnings))
+
+
+def _warm_up() -> None:
+    """What rendering can do while the first source is still being compiled."""
+    from .rendering.formatting import template
+
+    template("module.py.jinja")
 
 
 def _render(model: ModuleModel) -> str:

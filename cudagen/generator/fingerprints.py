@@ -1,9 +1,10 @@
 """Content hashes, and whether the files that a module read are still the same."""
 
+import codecs
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +19,7 @@ _INCLUDE = re.compile(
 
 def normalised(data: bytes) -> bytes:
     """Without what editors and checkouts add: a BOM, and CR before LF."""
-    return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
 def digest(data: bytes) -> str:
@@ -81,32 +82,36 @@ class Files:
         the only way to notice a new header that shadows an old one.
         """
         labels = list(tracked)
-        folders = [label for label in places.includes if not label.startswith("{cuda}")]
         for label in labels:
-            beside = label.rpartition("/")[0] or "."
-            for quoted, angled, macro in self._includes_of(places.path(label)):
-                names = (
-                    _names_under(folders, labels)
-                    if macro
-                    else [os.fsdecode(quoted or angled)]
-                )
-                search = folders if angled else [beside, *folders]
-                for name in names:
-                    if Path(name).is_absolute():
-                        continue
-                    found = (f"{folder}/{name}" for folder in search)
-                    hit = next((f for f in found if places.path(f).is_file()), None)
-                    if hit:
-                        yield places.label(places.argument(hit))
+            yield from (found for _, found in self.includes(label, places, labels))
 
-    def _includes_of(self, path: Path) -> list[tuple[bytes, bytes, bytes]]:
+    def includes(
+        self, label: str, places: "Places", read: Sequence[str] = ()
+    ) -> Iterator[tuple[str, str]]:
+        """Each name that a file includes, and its label. A macro may name any `read`."""
+        folders = [each for each in places.includes if not each.startswith("{cuda}")]
+        beside = label.rpartition("/")[0] or "."
+        for quoted, angled, macro in self._include_lines(places.path(label)):
+            names = (
+                _names_under(folders, read)
+                if macro
+                else [os.fsdecode(quoted or angled)]
+            )
+            search = folders if angled else [beside, *folders]
+            for name in names:
+                candidates = (f"{folder}/{name}" for folder in search)
+                hit = next((c for c in candidates if places.path(c).is_file()), None)
+                if hit and not Path(name).is_absolute():
+                    yield name, places.label(places.argument(hit))
+
+    def _include_lines(self, path: Path) -> list[tuple[bytes, bytes, bytes]]:
         key = str(path)
         if key not in self._includes:
             self._includes[key] = _INCLUDE.findall(normalised(path.read_bytes()))
         return self._includes[key]
 
 
-def _names_under(folders: list[str], labels: list[str]) -> list[str]:
+def _names_under(folders: list[str], labels: Sequence[str]) -> list[str]:
     """What `#include MACRO` may have spelled."""
     prefixes = ["" if folder == "." else f"{folder}/" for folder in folders]
     return [

@@ -81,6 +81,21 @@ def test_files_as_people_save_them(tree, compiler):
     )
 
 
+@pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
+def test_headers_with_a_bom(tree, compiler):
+    files = {
+        "d/a.cu": '#include <lib/outer.h>\n#include "../../inc/lib/outer.h"\n'
+        + kernel("k", "*y = f();"),
+        "../inc/lib/outer.h": '#pragma once\n#include "inner.h"\n__device__ int f() { return V; }',
+        "../inc/lib/inner.h": "#define V 1",
+    }
+    tree.write({name: text.encode("utf-8-sig") for name, text in files.items()})
+    flags = "-I", "inc", "--compiler", compiler
+    tree.generate(*flags)
+    tree.write({"../inc/lib/inner.h": "#define V 2"})
+    assert "inc/lib/inner.h changed" in tree.run("--check", *flags).text
+
+
 def test_utf16_is_named(tree):
     result = tree.write({"a.cu": kernel("k").encode("utf-16")}).run()
     assert (result.status, "save it as UTF-8" in result.text) == (1, True)
@@ -190,7 +205,7 @@ def test_a_full_disk_leaves_the_output_as_it_was(tree, monkeypatch):
             raise OSError(28, "No space left on device", str(partial))
 
     monkeypatch.setattr(output, "_stage", filling)
-    result = tree.write({"a.cu": kernel("new")}).run()
+    result = tree.write({"a.cu": kernel("fresh")}).run()
     assert (result.status, "No space left" in result.text) == (2, True)
     assert tree.snapshot() == before
 

@@ -94,7 +94,13 @@ def test_nvrtc_has_the_usual_headers_and_needs_no_host_compiler(tree):
     body = """static_assert(std::is_same<std::uint8_t, uint8_t>::value, "");
     assert(y); printf("%f", std::sqrt(FLT_MAX) + M_PI + INT_MAX + std::numeric_limits<float>::min() + INFINITY);"""
     source = "".join(f"#include <{name}>\n" for name in headers.split())
-    tree.write({"a.cu": f'{source}#include "own.h"\n{kernel("k", body)}', "own.h": ""})
+    tree.write(
+        {
+            "a.cu": f'{source}#include "own.h"\n{kernel("k", body)}',
+            "own.h": '#include "deep.h"',
+            "deep.h": "",
+        }
+    )
     assert "warning" not in tree.generate("--compiler", "nvrtc", PATH="").text
-    tree.write({"own.h": "// changed"})
-    assert "kernels/own.h changed" in tree.run("--check", "--compiler", "nvrtc").text
+    tree.write({"deep.h": "// changed"})
+    assert "kernels/deep.h changed" in tree.run("--check", "--compiler", "nvrtc").text

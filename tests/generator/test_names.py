@@ -33,9 +33,7 @@ def test_the_names_case(build):
 
 
 OWN_NAMES = (
-    """_module _DESCRIPTION _CUBIN_80 Int Float Pointer float32 Struct IntEnum Final
-Variable annotations cubin ptx declare_module globals str tuple object overload Bytes
-""".split()
+    ["_module", "_DESCRIPTION", "_CUBIN_80", "Int", "Float", "Pointer", "float32", "Struct", "IntEnum", "Final", "Variable", "annotations", "cubin", "ptx", "declare_module", "globals", "str", "tuple", "object", "overload", "Bytes"]
 )
 CLASHES = (
     "".join(map(kernel, [*OWN_NAMES, "PTX", "FUNCTIONS", "__name__", "None"])) + """

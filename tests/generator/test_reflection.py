@@ -70,6 +70,17 @@ def test_exotic_signatures(build, compiler):
     assert_formatted(built)
 
 
+@compilers
+def test_what_is_declared_in_a_header_outside_the_source(tree, compiler):
+    header = "/// Doc.\n__global__ void k() { int unused; }\n__device__ int v;"
+    tree.write({"a.cu": "#include <k.h>", "../include/k.h": header})
+    text = tree.generate("-I", "include", "--debug", "--compiler", compiler).text
+    assert "kernels/../include/k.h(2): warning" in text
+    module = tree.load().a
+    assert (module.k.__doc__, module.v.name) == ("k()\n\nDoc.", "v")
+    assert '"../include/k.h"' in module.PTX
+
+
 def test_a_failed_signature_compile_falls_back_to_sizes(tree, tmp_path):
     launcher = tmp_path / "launcher"
     launcher.write_text(
@@ -105,7 +116,7 @@ def test_constants_are_as_the_compiler_evaluates_them(tree, compiler):
     source = """
     #define TILE (FROM_FLAG * 2)
     #define NAME "a\\"b"
-    #define HUGE_ONE __builtin_huge_valf()
+    #define HUGE_ONE __builtin_bit_cast(float, 0x7f800000)
     namespace cfg {
     constexpr long long LOW = -256;
     constexpr unsigned long long ALL = ~0ull;
@@ -169,6 +180,8 @@ def test_what_looks_like_a_template_kernel():
     // template <class T> __global__ void commented(T);
     template <class T> __device__ T helper(T v) { return v; }
     __global__ void plain() {}
+    #define MAKE(name) \\
+      template <class T> __global__ void name(T);
     template <> __global__ void one<int>(int) {}
     """
     assert template_kernels(source) == ["one"]
@@ -208,7 +221,7 @@ def test_doc_comments(source, expected):
         ("__nv_static_26__39491f42_5_z_cup_1efa1a85__Z6hiddenPf", "hidden"),
         ("_Z1kPFviE", "k"),
         ("_Z1kIiENSt9enable_ifILb1EvE4typeET_", "k<int>"),
-        ("_Zoops", "_Zoops"),
+        ("_Z9short", "_Z9short"),
     ],
 )
 def test_kernel_names(symbol, name):

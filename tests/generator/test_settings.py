@@ -42,7 +42,7 @@ def test_a_flag_beats_a_key_and_a_per_file_key_beats_both(tree):
 def test_defines_act_as_the_compilers_own(tree, compiler):
     source = """
     #include <assert.h>
-    constexpr int sum(int a, int b) { return a + b; }
+    constexpr __host__ __device__ int sum(int a, int b) { return a + b; }
     static_assert(BARE == 1 && COMMA == 3 && TWICE(2) == 4 && EMPTY 1, "");
     static_assert(sizeof(SHELL) == sizeof("$(touch ran) `touch ran`"), "");
     """
@@ -105,10 +105,8 @@ def test_no_cubin_and_debug(tree):
 def test_include_folders(tree, tmp_path):
     (tmp_path / "far away").mkdir()
     (tmp_path / "far away/far.h").write_text("#define FAR 1")
-    source = '#include <near.h>\n#include "far.h"\n#include <std/cstdint>\n'
-    settings = (
-        '[tool.cudagen]\ninclude = ["include", "{cuda}/include/cccl/cuda", "typo"]'
-    )
+    source = '#include <near.h>\n#include "far.h"\n#include <include/vector_types.h>\n'
+    settings = '[tool.cudagen]\ninclude = ["include", "{cuda}", "typo"]'
     tree.write({"../include/near.h": "#define NEAR 1", "pyproject.toml": settings})
     tree.write({"a.cu": source + kernel("k", "*y = NEAR + FAR;")})
     text = tree.generate("-I", tmp_path / "far away").text

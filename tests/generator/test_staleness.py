@@ -136,7 +136,7 @@ def test_flags_that_the_output_was_built_with(tree):
     shown = result.text.split("\n\n")[1]
     assert (
         shown.split()
-        == 'cubin = false define = ["X=1"] include = ["more"] math = "fast"'.split()
+        == ['cubin', '=', 'false', 'define', '=', '["X=1"]', 'include', '=', '["more"]', 'math', '=', '"fast"']
     )
     shown = shown.replace('["more"]', '["include", "later", "more"]')
     assert problems(tree.write({"pyproject.toml": f"[tool.cudagen]\n{shown}"})) == []
@@ -145,8 +145,9 @@ def test_flags_that_the_output_was_built_with(tree):
 def test_the_hook_builds_only_what_is_stale_for_the_recorded_targets(tree):
     shutil.rmtree(tree.cache)
     assert tree.run("--hook", *NO_COMPILER).status == 0
-    result = tree.write({"b.cu": kernel("new")}).run("--hook", CUDA_ARCH="90")
+    result = tree.write({"b.cu": kernel("fresh")}).run("--hook", CUDA_ARCH="90")
     assert (result.status, result.compiled) == (1, ["b"])
+    assert "wrote generated/b.py" in result.text
     assert ".target sm_80" in tree.load().b.PTX
     (tree.kernels / "b.cu").unlink()
     assert "removed generated/b.py" in tree.run("--hook", *NO_COMPILER).text
@@ -156,7 +157,7 @@ def test_the_hook_builds_only_what_is_stale_for_the_recorded_targets(tree):
 def test_switching_back_compiles_nothing(tree):
     before = tree.snapshot()
     tree.write(
-        {"../later/inner.h": "#define VALUE 2", "b.cu": kernel("new")}
+        {"../later/inner.h": "#define VALUE 2", "b.cu": kernel("fresh")}
     ).generate()
     assert tree.write(FILES).generate().compiled == []
     assert tree.snapshot() == before
@@ -214,7 +215,11 @@ PRIVATE = """
 #include <cooperative_groups.h>
 #include <shared.h>
 namespace { template <class T> __global__ void k(T* y) { assert(y); check(y); } }
+#ifdef __CUDACC_RTC__  // It cannot be told the time.
+static __device__ const char* date = "";
+#else
 static __device__ const char* date = __DATE__ __TIME__;
+#endif
 static __global__ void s(const char** y) { *y = date; cooperative_groups::this_grid().sync(); }
 """
 

@@ -40,7 +40,7 @@ def hidden(nvcc, monkeypatch):
 def test_the_order_of_the_search(tmp_path, nvcc, hidden, monkeypatch):
     homes = ["site/nvidia/cu13", "conda", "home", "path", "on_path", "usual/cuda-1"]
     programs = [script(tmp_path / home / "bin/nvcc", "") for home in homes]
-    monkeypatch.syspath_prepend(tmp_path / "site")
+    sys.path.insert(0, str(tmp_path / "site"))
     for variable, home in zip(
         [*NOWHERE, "PATH"], [*homes[1:4], "on_path/bin"], strict=True
     ):

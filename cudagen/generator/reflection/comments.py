@@ -33,9 +33,10 @@ def comment_above(lines: list[str], line: int) -> str:
 def template_kernels(text: str) -> list[str]:
     """The names that look like template kernels. Only a warning rests on this guess."""
     code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
+    code = re.sub(
+        r"(?m)^[ \t]*#(?:.*\\\n)*.*", " ", code
+    )  # A macro's names are its parameters.
     code = re.sub(r"__(?!global__)\w+__\s*\((?:[^()]|\([^()]*\))*\)", " ", code)
     heads = re.findall(r"\btemplate\s*<[^;{}]*?\b__global__\b([^;{}(]*)\(", code)
-    names = (
-        re.search(r"(?<![\w#])(\w+)\s*$", head) for head in heads if "#" not in head
-    )
+    names = (re.search(r"\b(\w+)\s*$", head) for head in heads)
     return list(dict.fromkeys(name[1] for name in names if name))

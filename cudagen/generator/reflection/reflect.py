@@ -65,13 +65,18 @@ class _Joined:
             self._kernels[same] = position, replace(
                 kernel, targets={**kernel.targets, **usage}
             )
+        constants = self._job.plan.settings.constants
         for position, variable in signatures.variables(compiled.image.ptx):
+            if (
+                variable.name in constants
+            ):  # NVRTC also makes a variable of a constexpr.
+                continue
             position, merged = self._variables.get(variable, (position, variable))
             self._variables[variable] = position, replace(
                 merged, targets=(*merged.targets, target)
             )
         self._definitions |= dict.fromkeys(signatures.types.definitions())
-        for index, name in enumerate(self._job.plan.settings.constants):
+        for index, name in enumerate(constants):
             self._add_constant(name, signatures.constant(index), signatures)
 
     def _kernel(

@@ -24,6 +24,10 @@ def _environment() -> jinja2.Environment:
     )
 
 
-def render(template: str, **values: object) -> str:
-    text = _environment().get_template(template).render(header=HEADER, **values)
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+def render(name: str, /, **values: object) -> str:
+    text = template(name).render(header=HEADER, **values)
     return black.format_str(text, mode=_MODE)

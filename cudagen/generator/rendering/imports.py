@@ -62,4 +62,5 @@ class Imports:
                 if lines[home]
             )
             for group in groups
+            if any(lines[home] for home in group)
         )

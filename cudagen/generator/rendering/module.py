@@ -61,7 +61,7 @@ def _classes(
     for type_, name in naming.classes.items():
         if type_.kind == "enum":
             pairs = zip(enumerator_names(type_), type_.enumerators, strict=True)
-            lines = [f"{item} = {value}" for item, (_, value) in pairs]
+            lines = [_enumerator(item, value) for item, (_, value) in pairs]
         else:
             fields = zip(field_names(type_), type_.fields, strict=True)
             lines = [f"{field}: {annotator.union([t])}" for field, (_, t, _) in fields]
@@ -76,6 +76,14 @@ def _classes(
             }
         )
     return classes
+
+
+def _enumerator(name: str, value: int) -> str:
+    # Python allows a member to be called `name` or `real`; checkers do not.
+    inherited = name in ("name", "value") or hasattr(int, name)
+    return (
+        f"{name} = {value}" + "  # type: ignore[assignment, unused-ignore]" * inherited
+    )
 
 
 def _variables(

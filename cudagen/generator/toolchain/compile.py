@@ -12,7 +12,7 @@ from ..model import Image, Usage
 from ..produce import SOURCE_ROOT, Job
 from . import linking, nvcc, nvrtc, ptxas
 from .diagnostics import NeedsDeviceRuntimeError
-from .paths import relabel_strings
+from .paths import drop_columns, relabel_strings
 from .processes import Runner, together
 from .unit import Translation, Unit
 
@@ -53,9 +53,9 @@ async def _compile(
     translations = await together(map(translate, units))
     code = translations[0].code
     if linked:
-        code = await linking.link_ptx(units, [each.code for each in translations])
+        code = await linking.link_ptx(units[0], [each.code for each in translations])
         code = relabel_strings(code, job.places)
-    ptx = _tidy(code)
+    ptx = _tidy(drop_columns(code) if settings.debug else code)
 
     if linked and linking.calls_device_runtime(ptx):
         _check_cubin_suits_min_driver(job)

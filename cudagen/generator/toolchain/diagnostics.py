@@ -5,7 +5,8 @@ import re
 from ..errors import BuildError, UsageError
 from ..produce import SOURCE_ROOT
 from ..reflection.symbols import demangle
-from .unit import Unit
+from .paths import ROOTED
+from .unit import OWN_FILES, Unit
 
 _OWN_LINES = re.compile(
     r"^(?:(?:In file included| +) from .*(?:unit\.cu:\d+|<command-line>)[:,]"
@@ -20,7 +21,7 @@ _LOCATION = re.compile(
 _UNRESOLVED = re.compile(r"(?:Unresolved extern \w+|Undefined reference to) '([^']+)'")
 _WRONG_FLAG = re.compile(
     r"(?:nvcc|ptxas) fatal +: (?:Unknown option|Value |Unsupported|A single input)"
-    r"|nvrtc: error: (?:unrecognized|invalid)"
+    r"|Command-line error|nvrtc: error: (?:unrecognized|invalid)"
 )
 _WRONG_HOST = re.compile("unsupported (?:GNU|clang) version|cannot execute .cc1plus")
 _DEVICE_RUNTIME = re.compile(
@@ -49,6 +50,8 @@ class NeedsDeviceRuntimeError(BuildError):
 def tidy_log(unit: Unit, log: str) -> str:
     """With labels for paths, so that another checkout can replay it."""
     log = re.sub(r"\n{2,}", "\n", _OWN_LINES.sub("", log)).strip("\n")
+    log = log.replace(f"{unit.scratch.as_posix()}/", OWN_FILES)
+    log = log.replace(f"{ROOTED}{{", "{").replace(ROOTED, SOURCE_ROOT)
     log = _LOCATION.sub(SOURCE_ROOT, log)
     for prefix, marker in unit.job.places.prefixes():
         log = log.replace(prefix, marker or SOURCE_ROOT)

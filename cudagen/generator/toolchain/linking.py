@@ -23,16 +23,15 @@ def calls_device_runtime(ptx: str) -> bool:
     return _DEVICE_RUNTIME_CALL.search(ptx) is not None
 
 
-async def link_ptx(units: Sequence[Unit], codes: Sequence[bytes]) -> bytes:
+async def link_ptx(first: Unit, codes: Sequence[bytes]) -> bytes:
     """One PTX from the LTO-IR of each unit, optimised across them."""
-    first, settings = units[0], units[0].job.plan.settings
+    settings = first.job.plan.settings
     names = [f"unit{index}.ltoir" for index in range(len(codes))]
     for name, code in zip(names, codes, strict=True):
         (first.scratch / name).write_bytes(code)
     options = ["-lto", "-ptx", *_MATH[settings.math], *["-lineinfo"] * settings.debug]
     ptx, _ = await _link(first, [*options, *names])
-    cwds = [unit.scratch for unit in units]
-    return relabel_file_directives(ptx.rstrip(b"\0"), first.job.places, cwds)
+    return relabel_file_directives(ptx.rstrip(b"\0"), first.job.places)
 
 
 async def link_device_runtime(unit: Unit, ptx: str) -> tuple[bytes, dict[str, Usage]]:

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from ..fingerprints import digest
 from .diagnostics import failure, tidy_log
-from .paths import relabel_file_directives
+from .paths import relabel_file_directives, root_line_markers
 from .processes import Outcome, together
 from .unit import OWN_FILES, Translation, Unit
 
 _SIGNATURES_ONLY = b"extern int cudagen_signatures_only;"
-_ENTERED_FILE = re.compile(rb'^# \d+ "([^"<][^"]*)" 1', re.MULTILINE)
+_ENTERED_FILE = re.compile(rb'\n# \d+ "([^"<][^"]*)" 1')
 # With it, an unused parameter would vanish from the debug information.
 _GRID_CONSTANT = b"__attribute__((grid_constant))"
 
@@ -87,7 +87,9 @@ async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:
     # Alone in their folder, which is searched for headers, and so has none.
     wrapper, defines = scratch / "unit.cu", scratch / "cudagen_defines.h"
     wrapper.write_bytes(_wrapper(unit))
-    defines.write_bytes(os.fsencode(unit.defines()))
+    # What -D would do, without the shell that nvcc would put it through.
+    lines = (f"#define {head} {value}\n" for head, value in unit.defines())
+    defines.write_bytes(os.fsencode("".join(lines)))
     # nvcc's own -include would come after cuda_runtime.h, too late for NDEBUG.
     early = ["-Xcompiler", f"-include,{shlex.quote(str(defines))}"]
     command = [*_command(unit), "-E", *unit.include_flags(), *early, wrapper]
@@ -104,7 +106,7 @@ async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:
         text = text.replace(os.fsencode(f'"{prefix}'), f'"{marker}'.encode())
     entered = set(_ENTERED_FILE.findall(text))
     read = {places.tidy(os.fsdecode(label)) for label in entered}
-    return text, frozenset({unit.source, *read}), outcome.log
+    return root_line_markers(text), frozenset({unit.source, *read}), outcome.log
 
 
 async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, bytes]:
@@ -128,7 +130,7 @@ async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, 
             return Outcome(True, outcome.log or "the compiler wrote no output"), b""
         code = result.read_bytes()
     if "-ptx" in flags:
-        code = relabel_file_directives(code, unit.job.places, [folder])
+        code = relabel_file_directives(code, unit.job.places)
     return outcome, code
 
 

@@ -1,16 +1,18 @@
 """Compiles a unit with NVRTC, which needs no host compiler."""
 
+import codecs
+import json
 import os
-import re
 
+from ..fingerprints import Files, normalised
 from . import standard_headers
 from .diagnostics import failure, tidy_log
+from .nvrtc_worker import LOG_FOLLOWS
 from .paths import relabel_file_directives, relabel_strings
 from .processes import Outcome, together
 from .toolkit import worker_command
 from .unit import OWN_FILES, Translation, Unit
 
-_END_OF_HEADERS = re.compile(r"^\s*$", re.MULTILINE)
 # Keeps unused parameters in the debug information, and the release's #if branches.
 _AS_IN_RELEASE = """\
 #undef __grid_constant__
@@ -22,6 +24,7 @@ _AS_IN_RELEASE = """\
 async def translate(unit: Unit) -> Translation:
     settings = unit.job.plan.settings
     standard_headers.write(unit.scratch / "include")
+    (unit.scratch / "headers.json").write_text(json.dumps(_without_boms(unit)))
     release = [
         "-Xcudafe=-H",
         *["-dlto"] * unit.relocatable,
@@ -34,20 +37,41 @@ async def translate(unit: Unit) -> Translation:
             _compile(unit, "signatures", _AS_IN_RELEASE, unit.constants(), debug),
         ]
     )
-    # -H lists the headers, and the worker leaves an empty line before the log.
-    listing, log, *_ = *_END_OF_HEADERS.split(outcome.log, 1), ""
+    places, read, said = unit.job.places, {unit.source}, []
+    printed, _, log = outcome.log.partition(LOG_FOLLOWS)
+    for line in map(str.lstrip, printed.splitlines()):  # -H indents headers by depth.
+        if line.startswith((unit.scratch.as_posix(), "__nv_")):
+            continue
+        if os.path.isfile(places.root / line):  # noqa: PTH113 (false for long text)
+            read.add(places.label(line))
+        else:
+            said.append(line)
     if outcome.failed:
-        raise failure(unit, log or listing)
-    places = unit.job.places
-    paths = (line for line in listing.splitlines() if (places.root / line).is_file())
-    read = {places.label(p) for p in paths if not p.startswith(unit.scratch.as_posix())}
+        raise failure(unit, "\n".join([*said, log]))
     return Translation(
         code,
         None if signature_outcome.failed else signatures.decode(errors="replace"),
-        tidy_log(unit, signature_outcome.log),
-        frozenset({unit.source, *read}),
+        tidy_log(unit, signature_outcome.log.replace(LOG_FOLLOWS, "")),
+        frozenset(read),
         tidy_log(unit, log),
     )
+
+
+def _without_boms(unit: Unit) -> dict[str, str]:
+    """NVRTC stops at a BOM, so it is given such files from memory, by their names."""
+    places, files = unit.job.places, Files()
+    pending, seen, headers = [(unit.source, unit.source)], set(), {}
+    while pending:
+        name, label = pending.pop()
+        data, path = places.path(label).read_bytes(), places.argument(label)
+        if data.startswith(codecs.BOM_UTF8):
+            # Under its path, so that its own #include lines start from its folder.
+            headers[name] = f'#include "{path}"\n'
+            headers[path] = os.fsdecode(normalised(data))
+        if label not in seen:
+            seen.add(label)
+            pending += files.includes(label, places)
+    return headers
 
 
 async def _compile(
@@ -56,7 +80,7 @@ async def _compile(
     job, source, result = unit.job, unit.scratch / f"{name}.cu", unit.scratch / name
     device_runtime = "#include <cuda_device_runtime_api.h>\n" * unit.relocatable
     text = (
-        f"{before}{unit.defines()}{device_runtime}"
+        f"{before}{device_runtime}"
         f'#include "{unit.source}"\n#line 1 "{OWN_FILES}unit.cu"\n'
         # Private symbols are named after the first global one; now there always is one.
         f"__device__ char cudagen_{unit.seed} = 0;\n{after}"
@@ -67,6 +91,8 @@ async def _compile(
             *(*worker_command("nvrtc_worker.py"), job.toolkit.program, source, result),
             f"-arch=compute_{unit.target}",
             *["-rdc=true"] * unit.relocatable,
+            f"--headers={unit.scratch / 'headers.json'}",
+            *(f"-D{head}={value}" for head, value in unit.defines()),
             *unit.flags(),
             *unit.include_flags(),
             *(
@@ -84,5 +110,5 @@ async def _compile(
     code = result.read_bytes()
     if "-dlto" not in flags:
         code = relabel_strings(code, job.places)
-        code = relabel_file_directives(code, job.places, [unit.scratch])
+        code = relabel_file_directives(code, job.places)
     return outcome, code

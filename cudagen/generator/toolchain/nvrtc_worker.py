@@ -1,13 +1,25 @@
-"""Gives NVRTC a command line: LIBRARY SOURCE OUTPUT, then options and instances.
+"""Gives NVRTC a command line: LIBRARY SOURCE OUTPUT, then options.
 
 With only LIBRARY, it describes that. In a process of its own, NVRTC can be that of
 any toolkit, can be killed, and can print its headers to a stderr that we read.
 """
 
 import ctypes
+import json
 import os
 import sys
+from collections.abc import Collection
 from pathlib import Path
+
+LOG_FOLLOWS = "\f\f:"  # Before it stands what NVRTC printed by itself.
+
+# Options of our own, beside NVRTC's.
+_HEADERS = "--headers="  # a JSON file of texts by name
+_INSTANCE = "--instantiate="
+
+
+def _strings(texts: Collection[str]) -> object:
+    return (ctypes.c_char_p * len(texts))(*map(os.fsencode, texts))
 
 
 def load(library: Path) -> ctypes.CDLL:
@@ -37,21 +49,28 @@ def compile_(nvrtc: ctypes.CDLL, source: str, output: str, *arguments: str) -> i
         nvrtc[f"nvrtcGet{what}"](program, data)
         return data.raw
 
-    text = Path(source).read_bytes()
+    def given(option: str) -> list[str]:
+        return [
+            word.removeprefix(option) for word in arguments if word.startswith(option)
+        ]
+
+    headers = json.loads(Path(*given(_HEADERS)).read_text())
+    text, contents = Path(source).read_bytes(), _strings(headers.values())
     nvrtc.nvrtcCreateProgram(
-        ctypes.byref(program), text, b"cudagen_unit.cu", 0, None, None
+        ctypes.byref(program),
+        text,
+        b"cudagen_unit.cu",
+        len(headers),
+        contents,
+        _strings(headers),
     )
-    options = []
-    for word in map(os.fsencode, arguments):
-        if word.startswith(b"--instantiate="):
-            nvrtc.nvrtcAddNameExpression(program, word.partition(b"=")[2])
-        else:
-            options.append(word)
-    vector = (ctypes.c_char_p * len(options))(*options)
-    status = nvrtc.nvrtcCompileProgram(program, len(options), vector)
-    sys.stdout.buffer.write(b"\n" + fetch("ProgramLog").rstrip(b"\0"))
+    for instance in given(_INSTANCE):
+        nvrtc.nvrtcAddNameExpression(program, os.fsencode(instance))
+    options = [word for word in arguments if not word.startswith((_HEADERS, _INSTANCE))]
+    status = nvrtc.nvrtcCompileProgram(program, len(options), _strings(options))
+    sys.stdout.buffer.write(LOG_FOLLOWS.encode() + fetch("ProgramLog").rstrip(b"\0"))
     if not status:
-        code = fetch("LTOIR") if b"-dlto" in options else fetch("PTX").rstrip(b"\0")
+        code = fetch("LTOIR") if "-dlto" in options else fetch("PTX").rstrip(b"\0")
         Path(output).write_bytes(code)
     return int(status)
 

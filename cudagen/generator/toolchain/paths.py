@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..places import Places
@@ -11,7 +10,20 @@ _FILE = re.compile(rb'^([ \t]*\.file\s+\d+\s+)"((?:[^"\\\n]|\\.)*)".*$', re.MULT
 _STRING = re.compile(
     rb"^(\.global [^\n=]*\$str[\w$]*\[\d+\] = \{)([\d, ]+)\};", re.MULTILINE
 )
-_STAGE = re.compile(r"^stage-[^/]+/")
+_RELATIVE_MARKER = re.compile(rb'(\n# \d+ ")(?![/<]|\w:)')
+_COLUMN = re.compile(rb"((?:\.loc|inlined_at)\s\d+ \d+ )\d+")
+
+# Makes a label absolute, or the compiler would put its working folder before it.
+ROOTED = "/<source>/"
+
+
+def root_line_markers(preprocessed: bytes) -> bytes:
+    return _RELATIVE_MARKER.sub(lambda match: match[1] + ROOTED.encode(), preprocessed)
+
+
+def drop_columns(ptx: bytes) -> bytes:
+    """They count preprocessed text, which a launcher's second pass shifts."""
+    return _COLUMN.sub(rb"\g<1>0", ptx)
 
 
 def unescape(quoted: bytes) -> str:
@@ -22,15 +34,12 @@ def _escape(label: str) -> bytes:
     return re.sub(rb'[^ -~]|["\\]', lambda m: b"\\%03o" % m[0][0], os.fsencode(label))
 
 
-def relabel_file_directives(ptx: bytes, places: Places, cwds: Sequence[Path]) -> bytes:
-    """The compiler puts its working folder, one of `cwds`, before each label."""
-
+def relabel_file_directives(ptx: bytes, places: Places) -> bytes:
     def relabel(match: re.Match[bytes]) -> bytes:
         path = unescape(match[2])
-        for cwd in cwds:
-            if path.startswith(prefix := f"{cwd.as_posix()}/"):
-                path = _STAGE.sub("", path.removeprefix(prefix))
-        label = places.label(path)
+        # One of our own files, after whichever working folder.
+        own = re.search("<cudagen>/.*|<constants>|<instantiate>", path)
+        label = own[0] if own else places.label(path.removeprefix(ROOTED))
         if Path(label).is_absolute():
             label = f"<system>/{Path(label).name}"
         return match[1] + b'"' + _escape(label) + b'"'

@@ -52,6 +52,7 @@ _MATH = """\
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.70710678118654752440
 """
+_FROM_LIBCUDACXX = "#undef INFINITY\n#undef NAN\n#include <cuda/std/cmath>\n"
 _FLOAT = """\
 #define FLT_MAX 0x1.fffffep+127f
 #define FLT_MIN 0x1p-126f
@@ -75,7 +76,7 @@ def _headers() -> dict[str, str]:
     for name in _BUILT_IN:
         headers[f"{name}.h"] = headers[f"c{name}"] = "#include <stddef.h>\n"
     headers["math.h"] = _MATH
-    headers["cmath"] = f"#include <cuda/std/cmath>\n#include <math.h>\n{_INTO_STD}"
+    headers["cmath"] = f"{_FROM_LIBCUDACXX}{_MATH}{_INTO_STD}"
     headers["float.h"] = headers["cfloat"] = _FLOAT
     headers["stdbool.h"] = ""
     return headers

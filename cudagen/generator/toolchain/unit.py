@@ -61,16 +61,13 @@ class Unit(NamedTuple):
         places = self.job.places
         return [f"-I{places.argument(label)}" for label in places.includes]
 
-    def defines(self) -> str:
-        """What -D would do, without the shell that nvcc would put it through."""
-        lines = []
+    def defines(self) -> list[tuple[str, str]]:
+        """Each macro and its value. A later define replaces one of the same name."""
+        latest = {}
         for define in self.job.plan.settings.define:
             head, equals, value = define.partition("=")
-            lines += [
-                f"#undef {head.partition('(')[0]}",
-                f"#define {head} {value if equals else 1}",
-            ]
-        return "\n".join([*lines, ""])
+            latest[head.partition("(")[0]] = head, value if equals else "1"
+        return list(latest.values())
 
     def constants(self) -> str:
         """Variables whose initialisers make the compiler say each constant's value."""
@@ -82,7 +79,7 @@ class Unit(NamedTuple):
         )
 
     async def run(self, command: Sequence[object], cwd: Path | None = None) -> Outcome:
-        variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH", "0")}
+        variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH") or "0"}
         # A launcher may start a server, which would outlive the scratch folder.
         if command[0] != self.job.plan.settings.launcher:
             variables["TMPDIR"] = str(self.scratch)

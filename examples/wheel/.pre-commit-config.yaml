@@ -1,0 +1,11 @@
+repos:
+  # With cudagen in the environment that you commit from. docs/shipping.md shows how
+  # to have pre-commit install it instead.
+  - repo: local
+    hooks:
+      - id: cudagen
+        name: cudagen
+        entry: cudagen --hook --quiet
+        language: system
+        pass_filenames: false
+        always_run: true

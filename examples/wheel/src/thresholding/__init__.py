@@ -1,0 +1,12 @@
+"""A package that ships a CUDA kernel in a pure-Python wheel."""
+
+import math
+from typing import Any
+
+from ._kernels.threshold import threshold as _kernel
+
+
+def threshold(values: Any, level: float) -> None:
+    """Zero what is below `level` in a float32 array of torch, CuPy or Numba."""
+    n = math.prod(values.shape)
+    _kernel.forall(n)(n, level, values)
