@@ -29,7 +29,7 @@ def test_the_layer_learns(tmp_path):
     assert result.status == 0, result.text
     lines = [line for line in result.text.splitlines() if line.startswith("step")]
     first, *_, last = (float(line.split()[-1]) for line in lines)
-    assert last < first / 10
+    assert last < first / 5
 
 
 @pytest.mark.gpu

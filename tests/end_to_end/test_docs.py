@@ -1,0 +1,100 @@
+"""The manual's code runs, and its reference agrees with the declarations."""
+
+import re
+
+import pytest
+from support.trees import REPOSITORY, Tree
+
+from cudagen.cli.arguments import flags_of, generate_parser
+from cudagen.generator.settings import DECLARED, FILE, PACKAGE, Settings, key_of
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+# Lets a checkout that is not installed run the library's page.
+PRELUDE = f"""
+import importlib.util, sys
+if not importlib.util.find_spec("cudagen.kernels"):
+    path = {str(REPOSITORY / "generated/__init__.py")!r}
+    spec = importlib.util.spec_from_file_location("cudagen.kernels", path)
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+with_code = pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+
+
+def project_of(page, folder, arch):
+    """A block whose first line is a comment with a path is that file."""
+    tree = Tree(folder, arch)
+    for block in blocks(page, "(?:cuda|toml)"):
+        if named := re.match(r"(?://|#) (?:kernels/)?(\S+\.(?:cu|toml))\n", block):
+            tree.write({named[1]: block})
+    if blocks(page, "cuda"):
+        assert "warning" not in tree.generate().text
+    return tree
+
+
+@with_code
+def test_the_sources_generate_and_the_python_parses(page, tmp_path):
+    project_of(page, tmp_path, "80")
+    assert compile("\n".join(blocks(page, "python")), page.name, "exec").co_names
+
+
+@pytest.mark.gpu
+@with_code
+def test_the_python_runs(page, tmp_path):
+    code = "\n".join(blocks(page, "python"))
+    for library in re.findall(r"(?m)^import (torch|cupy)", code):
+        pytest.importorskip(library)
+    result = project_of(page, tmp_path, None).python("-c", PRELUDE + code)
+    if promised := re.search(r"# (\w+Error: .*)\n\Z", code):
+        assert result.text.splitlines()[-1].startswith(promised[1]), result.text
+    else:
+        assert result.status == 0, result.text
+
+
+def settings_table():
+    rows = ["| Key | Flag | Default | Per file | Meaning |", "|---|---|---|---|---|"]
+    for name, setting in DECLARED.items():
+        default = Settings._field_defaults[name]
+        flag = f"`{flags_of(name)[0]} {setting.metavar}".strip() + "`"
+        flag = {"source": "SOURCE", "cubin": "`--no-cubin`"}.get(name, flag)
+        cells = [
+            f"`{key_of(name)}`",
+            "" if setting.scope == FILE else flag,
+            "" if default in (None, ()) else f"`{str(default).lower()}`",
+            "" if setting.scope == PACKAGE else "yes",
+            setting.help + " A list." * setting.adds_up,
+        ]
+        rows.append(f"| {' | '.join(cells)} |".replace("  ", " "))
+    return "\n".join(rows)
+
+
+def test_the_settings_reference_is_that_of_the_declarations():
+    page = (REPOSITORY / "docs/settings.md").read_text()
+    assert f"\n\n{settings_table()}\n\n" in page, settings_table()
+    for action in generate_parser()._actions[1:]:
+        assert any(flag in page for flag in action.option_strings or ["SOURCE"])
+
+
+def test_every_listed_error_is_one_that_cudagen_has():
+    source = "".join(path.read_text() for path in REPOSITORY.glob("cudagen/**/*.py"))
+    source = re.sub(r'"\s+f?"', "", source).replace("{compiler}", "nvcc")
+    rows = re.findall(r"(?m)^\| (`.*?`) \|", (REPOSITORY / "docs/errors.md").read_text())
+    phrases = [phrase for row in rows for phrase in re.findall("`(.*?)`", row)]
+    assert len(phrases) > 20
+    assert [phrase for phrase in phrases if phrase not in source] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
+    links = re.findall(r"\]\(([^)#]+)", prose)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
