@@ -99,7 +99,8 @@ def everyday(folder: Path) -> None:
     }.items():
         ratio = medians[ours] / medians[peer]
         print(
-            f"{ours:16}{medians[ours]:7.3f} s {ratio:6.3f} x {peer} ({medians[peer]:.3f} s)"
+            f"{ours:16}{medians[ours]:7.3f} s {ratio:6.3f} x {peer} "
+            f"({medians[peer]:.3f} s)"
         )
 
 

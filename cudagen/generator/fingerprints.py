@@ -88,7 +88,7 @@ class Files:
     def includes(
         self, label: str, places: "Places", read: Sequence[str] = ()
     ) -> Iterator[tuple[str, str]]:
-        """Each name that a file includes, and its label. A macro may name any `read`."""
+        """Each name that a file includes, and its label. A macro may be any `read`."""
         folders = [each for each in places.includes if not each.startswith("{cuda}")]
         beside = label.rpartition("/")[0] or "."
         for quoted, angled, macro in self._include_lines(places.path(label)):

@@ -1,7 +1,8 @@
 """The half of cudagen that runs kernels.
 
 It imports the standard library and, at the first launch, cuda.bindings. Its imports
-are relative, because a standalone package carries a copy of it.
+are relative, because a standalone package carries a copy of it. What a plain first
+launch does not need is imported where it is used.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""What generated code imports, beside `hints`.
+"""What generated code imports, beside `hints` and `structs.Struct`.
 
 Committed packages depend on every name here, so none may change. It is not for
 hand-written code.
@@ -11,19 +11,9 @@ from typing import Any
 from .images import cubin, ptx
 from .module import Declarations, Module
 from .stdlib import registry
-from .structs import Struct
 from .submodules import submodule
-from .variable import Variable
 
-__all__ = [
-    "Struct",
-    "Variable",
-    "cubin",
-    "declare_folder",
-    "declare_module",
-    "declare_package",
-    "ptx",
-]
+__all__ = ["cubin", "declare_folder", "declare_module", "declare_package", "ptx"]
 
 FORMAT = 1
 

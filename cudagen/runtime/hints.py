@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeVar
 
 from .arrays.views import View
+from .variable import Variable as Variable
 
 _Dtype = TypeVar("_Dtype", covariant=True)
 _Item = TypeVar("_Item")

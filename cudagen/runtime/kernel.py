@@ -6,7 +6,6 @@ from .errors import suggest
 from .launchable import Call, Launchable
 from .native import Shortcuts
 from .signature import Param
-from .spelling import canonical
 
 
 class Kernel(Shortcuts, Launchable[Call]):
@@ -36,6 +35,8 @@ class Family(Shortcuts, Launchable[Call]):
         return self._instance(f"{self.name}<{', '.join(map(str, arguments))}>")
 
     def _instance(self, name: str) -> Kernel[Any]:
+        from .spelling import canonical
+
         wanted, entries = canonical(name), self._entries()
         found = {
             self._module._member(entry): None

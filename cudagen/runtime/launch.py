@@ -1,5 +1,6 @@
-"""A configured launch. Calling it binds, checks, places and submits."""
+"""A configured launch. Its full path binds, checks, places and submits."""
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ submit: Submit = Function.submit
 class Launch:
     """A kernel with its grid and block. It can be kept, and called from any thread."""
 
-    __slots__ = ("_checked", "_config", "_flat", "_kernel", "_plans", "_stream")
+    __slots__ = ("_checked", "_config", "_handle", "_kernel", "_shape", "_stream")
 
     def __init__(
         self, kernel: "Launchable[Any]", config: Config, stream: object = None
@@ -31,17 +32,8 @@ class Launch:
         self._kernel, self._config = kernel, config
         self._stream = stream  # Its handle is valid only while it lives.
         self._checked: Function | None = None
-        # The extension has tried its plans before it hands a call over.
-        follows_plans = not native.extension and config.is_plain
-        self._plans = kernel._plans if follows_plans else ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        for plan in self._plans:
-            if not kwargs and plan(self, args):
-                return
-        self._run(args, kwargs)
-
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         kernel, config = self._kernel, self._config
         entry, args, values, arrays, repeatable = kernel._check(args, kwargs, config)
         if config.grid is NOTHING:
@@ -74,7 +66,9 @@ class Launch:
         config = self._config
         placement.refuse_other_device(function.label, config, function.device.ordinal)
         function.check(config)
-        self._flat = *config.grid, *config.block, config.shared or 0, config.stream
+        # As a plan wants them: the start of a CUlaunchConfig, and its stream.
+        self._shape = struct.pack("7I", *config.grid, *config.block, config.shared or 0)
+        self._handle = config.stream
         self._checked = function
 
     @property
@@ -96,4 +90,4 @@ class Launch:
 def _restore(kernel: "Launchable[Any]", config: Config) -> Any:
     if config.grid == NOTHING:
         config = config._replace(grid=NOTHING)
-    return native.accelerate(Launch(kernel, config))
+    return native.accelerate(kernel._launch(config))

@@ -1,6 +1,7 @@
 """What kernels and families share: the ways to give a launch its shape."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar, cast
 
@@ -58,9 +59,20 @@ class Launchable(Generic[Call]):
     def _forget(self) -> None:
         """Drop all that was learned from earlier launches."""
         self._plans.clear()
+        if "_planned_launch" in vars(self):
+            self._planned_launch.__call__ = Launch.__call__
         self._planned: set[Hashable] = set()
         self._choices: dict[Hashable, Entry] = {}
         self._forall_threads = 0
+
+    @cached_property
+    def _planned_launch(self) -> Any:
+        """This kernel's own class of launch. A plan in Python is its `__call__`."""
+        return type("Launch", (Launch,), {"__slots__": (), "__doc__": Launch.__doc__})
+
+    def _launch(self, config: Config, stream: object = None) -> Launch:
+        kind: type[Launch] = self._planned_launch if config.is_plain else Launch
+        return kind(self, config, stream)
 
     def __getitem__(
         self, shape: tuple[Extent, Extent] | tuple[Extent, Extent, SupportsIndex]
@@ -78,9 +90,9 @@ class Launchable(Generic[Call]):
         grid = dimensions(label, "grid", shape[0])
         block = dimensions(label, "block", shape[1])
         if len(shape) == 2 or shape[2] is None:
-            return Launch(self, Config(grid, block))
-        return Launch(
-            self, Config(grid, block, whole_number(label, "shared", shape[2]))
+            return self._launch(Config(grid, block))
+        return self._launch(
+            Config(grid, block, whole_number(label, "shared", shape[2]))
         )
 
     def configure(
@@ -101,7 +113,7 @@ class Launchable(Generic[Call]):
             cluster=None if cluster is None else dimensions(label, "cluster", cluster),
             cooperative=None if cooperative is None else bool(cooperative),
         )
-        return cast(Call, native.accelerate(Launch(self, config, stream)))
+        return cast(Call, native.accelerate(self._launch(config, stream)))
 
     def forall(self, n: Extent, **options: Any) -> Call:
         """Enough threads for `n` items or `(width, height)`. Options as `configure`."""
@@ -132,7 +144,7 @@ class Launchable(Generic[Call]):
         launch: Any = self.configure(grid, block, **options)
         if prod(items):
             return launch
-        return Launch(self, launch._config._replace(grid=NOTHING))
+        return self._launch(launch._config._replace(grid=NOTHING))
 
     def max_active_blocks(
         self, block: Extent, shared: SupportsIndex = 0, device: object = None

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import plans
 from .code import Code, Entry, Key
@@ -12,7 +12,9 @@ from .images import Image, unpack
 from .kernel import Family, Kernel
 from .launchable import Call, Launchable
 from .submodules import submodule
-from .variable import Variable
+
+if TYPE_CHECKING:
+    from .variable import Variable
 
 
 class Module:
@@ -127,7 +129,9 @@ class Declarations:
     def family(self, name: str) -> Callable[[Call], Family[Call]]:
         return lambda stub: self._declare(("family", name), stub)
 
-    def variable(self, name: str) -> Variable[Any]:
+    def variable(self, name: str) -> "Variable[Any]":
+        from .variable import Variable
+
         return self.module._variables.setdefault(name, Variable(self.module, name))
 
     def define(

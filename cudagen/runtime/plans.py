@@ -45,6 +45,7 @@ def learn(
         else:
             from .python_plan import plan as python_plan
 
-            plan = python_plan(function, slots)
+            launch = kernel._planned_launch
+            plan = launch.__call__ = python_plan(function, slots, launch.__call__)
         if plan:
             kernel._plans.append(plan)

@@ -1,9 +1,7 @@
 """What is left to check of each argument, once its Python type is known."""
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
-from .arrays.cupy import CupyReader
 from .arrays.readers import library_of
 from .signature import Signature
 from .types.aggregates import Field
@@ -11,7 +9,7 @@ from .types.numbers import Floating, Integer
 from .types.pointer import Pointer, is_address
 
 
-class Kind(IntEnum):
+class Kind:
     """As in _native.c."""
 
     INTEGER = 0
@@ -22,7 +20,7 @@ class Kind(IntEnum):
 
 
 class Slot(NamedTuple):
-    kind: Kind
+    kind: int
     field: Field
     rules: Any  # the type whose rules apply to `sample`
     sample: Any  # an argument that was accepted
@@ -45,10 +43,10 @@ def _slot(field: Field, value: Any) -> Slot | None:
     if not rules.holds_pointers or value is None or is_address(value):
         return Slot(Kind.ENCODED, field, rules, value)
     library = library_of(kind) if isinstance(rules, Pointer) else None
-    if isinstance(library, CupyReader):
-        return Slot(Kind.CUPY, field, rules, value, library)
     if library is None:
         return None
+    if not hasattr(library, "torch"):
+        return Slot(Kind.CUPY, field, rules, value, library)
     # A subclass may override anything, and a complex tensor may be a lazy conjugate.
     if (
         kind not in (library.torch.Tensor, library.torch.nn.Parameter)

@@ -13,9 +13,10 @@ class Stage(threading.local):
     """
 
     def __init__(self, size: int, offsets: Sequence[int]) -> None:
-        buffer = ctypes.create_string_buffer(size)
-        start = ctypes.addressof(buffer)
+        buffer = bytearray(size or 1)  # Quicker to pack into than ctypes' own.
+        first = ctypes.c_char.from_buffer(buffer)
+        start = ctypes.addressof(first)
         self._pointers = (ctypes.c_void_p * len(offsets))(*(start + o for o in offsets))
         # One attribute each, as every lookup here must find the thread first.
         self.for_bindings = buffer, ctypes.addressof(self._pointers) if offsets else 0
-        self.for_ctypes = buffer, ctypes.byref(buffer), ctypes.byref(self._pointers)
+        self.for_ctypes = buffer, ctypes.byref(first), ctypes.byref(self._pointers)

@@ -25,7 +25,9 @@ def blocks(page, language):
 
 
 with_code = pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python")],
+    ids=lambda page: page.name,
 )
 
 
@@ -86,7 +88,9 @@ def test_the_settings_reference_is_that_of_the_declarations():
 def test_every_listed_error_is_one_that_cudagen_has():
     source = "".join(path.read_text() for path in REPOSITORY.glob("cudagen/**/*.py"))
     source = re.sub(r'"\s+f?"', "", source).replace("{compiler}", "nvcc")
-    rows = re.findall(r"(?m)^\| (`.*?`) \|", (REPOSITORY / "docs/errors.md").read_text())
+    rows = re.findall(
+        r"(?m)^\| (`.*?`) \|", (REPOSITORY / "docs/errors.md").read_text()
+    )
     phrases = [phrase for row in rows for phrase in re.findall("`(.*?)`", row)]
     assert len(phrases) > 20
     assert [phrase for phrase in phrases if phrase not in source] == []

@@ -32,9 +32,12 @@ def test_the_names_case(build):
     assert_formatted(built)
 
 
-OWN_NAMES = (
-    ["_module", "_DESCRIPTION", "_CUBIN_80", "Int", "Float", "Pointer", "float32", "Struct", "IntEnum", "Final", "Variable", "annotations", "cubin", "ptx", "declare_module", "globals", "str", "tuple", "object", "overload", "Bytes"]
-)
+OWN_NAMES = [
+    *("_module", "_DESCRIPTION", "_CUBIN_80", "declare_module", "cubin", "ptx"),
+    *("Int", "Float", "Bytes", "Pointer", "float32", "Struct", "Variable"),
+    *("annotations", "IntEnum", "Final", "overload", "TYPE_CHECKING"),
+    *("globals", "str", "tuple", "object"),
+]
 CLASHES = (
     "".join(map(kernel, [*OWN_NAMES, "PTX", "FUNCTIONS", "__name__", "None"])) + """
 #define TILE 4
@@ -116,7 +119,8 @@ def test_two_files_with_one_module_name(tree, pair):
 
 def test_text_cannot_break_out_of_the_module(tree):
     comment = '""" + __import__("sys").exit(3) + """ \\N{x} \\\\ \x0c\u202e"'
-    source = f'/// {comment}\n{kernel("k", "asm(" + chr(34) + "// " + chr(92) * 2 + "x " + (chr(92) + chr(34)) * 3 + " .entry fake() {}  " + chr(34) + ");")}'
+    assembly = r'asm("// \\x \"\"\" .entry fake() {}  ");'
+    source = f"/// {comment}\n" + kernel("k", assembly)
     tree.write({"coding=utf-16 '''.cu": source}).generate()
     module = tree.load().coding_utf_16____
     assert module.FUNCTIONS == ("k",)

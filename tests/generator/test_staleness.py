@@ -134,10 +134,20 @@ def test_flags_that_the_output_was_built_with(tree):
         result = tree.run(mode)
         assert result.status == 2
     shown = result.text.split("\n\n")[1]
-    assert (
-        shown.split()
-        == ['cubin', '=', 'false', 'define', '=', '["X=1"]', 'include', '=', '["more"]', 'math', '=', '"fast"']
-    )
+    assert shown.split() == [
+        "cubin",
+        "=",
+        "false",
+        "define",
+        "=",
+        '["X=1"]',
+        "include",
+        "=",
+        '["more"]',
+        "math",
+        "=",
+        '"fast"',
+    ]
     shown = shown.replace('["more"]', '["include", "later", "more"]')
     assert problems(tree.write({"pyproject.toml": f"[tool.cudagen]\n{shown}"})) == []
 

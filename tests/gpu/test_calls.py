@@ -61,7 +61,7 @@ extern "C" __global__ void store_tile(int first, const __grid_constant__ CUtenso
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;");
 }
 #endif
-"""}  # noqa: E501
+"""}
 
 
 @pytest.fixture(scope="module")

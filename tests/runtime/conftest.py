@@ -51,7 +51,7 @@ __device__ Span view;
 __constant__ Sign signs[2];
 __device__ const int fixed[2] = {1, 2};
 extern "C" __global__ void use(int* y) { y[0] = view.size + signs[*y] + fixed[*y]; }
-"""  # noqa: E501
+"""
 
 
 @pytest.fixture

@@ -203,7 +203,7 @@ def test_cooperative_launches(kinds, cuda):
         kinds.i32.configure(1, 1, device=0, cooperative=True)(0)
     expected = [("COOPERATIVE",), (), ("COOPERATIVE",)] * 2
     assert [launched.attributes for launched in cuda.launches] == expected
-    with pytest.raises(ValueError, match="can have 40 such blocks .* but got 41"):
+    with pytest.raises(ValueError, match=r"can have 40 such blocks .* but got 41"):
         kinds.together[41, 512]()
 
 

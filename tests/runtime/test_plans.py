@@ -87,7 +87,7 @@ def outcome(cuda, call):
 def test_plans_pack_the_same_bytes_and_refuse_the_same_calls(
     kinds, cuda, libraries, extension, make, monkeypatch
 ):
-    kernel, full_path, planned = kinds.mixed, Launch._run, []
+    kernel, full_path, planned = kinds.mixed, Launch.__call__, []
     cuda.contexts.append(CONTEXT)
     x, y = arrays(make, "float32"), arrays(make, "int32")
     shape = st.tuples(
@@ -102,7 +102,7 @@ def test_plans_pack_the_same_bytes_and_refuse_the_same_calls(
         planned[-1] = False
         full_path(*args)
 
-    monkeypatch.setattr(Launch, "_run", spy)
+    monkeypatch.setattr(Launch, "__call__", spy)
 
     @settings(max_examples=500)
     @given(
@@ -116,7 +116,7 @@ def test_plans_pack_the_same_bytes_and_refuse_the_same_calls(
         planned.append(True)
         first = outcome(cuda, lambda: launch(*args))
         reference = Launch(kernel, launch._config)
-        assert first == outcome(cuda, lambda: full_path(reference, args, {}))
+        assert first == outcome(cuda, lambda: full_path(reference, *args))
 
     compare()
     assert 50 < sum(planned) < len(planned) - 50

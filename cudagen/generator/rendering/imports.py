@@ -10,16 +10,15 @@ _HOMES = {
     "__future__": ["annotations"],
     "builtins": ["complex", "globals", "object", "str", "tuple"],
     "enum": ["IntEnum"],
-    "typing": ["Final", "overload"],
+    "typing": ["Final", "TYPE_CHECKING", "overload"],
     ".declare": [
-        "Struct",
-        "Variable",
         "cubin",
         "declare_folder",
         "declare_module",
         "declare_package",
         "ptx",
     ],
+    ".structs": ["Struct"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
@@ -44,23 +43,22 @@ class Imports:
         return self._aliases[name]
 
     def statements(self) -> str:
-        lines: dict[str, list[str]] = {home: [] for home in (*_HOMES, ".hints")}
-        for name, alias in sorted(self._aliases.items()):
-            home = _HOME_OF.get(name, ".hints")
-            if alias != name or home != "builtins":
-                lines[home].append(name if alias == name else f"{name} as {alias}")
-        groups = [
-            ["__future__"],
-            ["builtins", "enum", "typing"],
-            [".declare", ".hints"],
+        hinted = any(name not in _HOME_OF for name in self._aliases)
+        checking = self("TYPE_CHECKING") if hinted else ""
+        blocks = [
+            self._from("__future__"),
+            self._from("builtins") + self._from("enum") + self._from("typing"),
+            self._from(".declare") + self._from(".structs"),
+            f"if {checking}:\n    {self._from('.hints')}" * hinted,
         ]
-        return "\n\n".join(
-            "\n".join(
-                f"from {self._runtime * home.startswith('.')}{home} "
-                f"import {', '.join(lines[home])}"
-                for home in group
-                if lines[home]
-            )
-            for group in groups
-            if any(lines[home] for home in group)
-        )
+        return "\n".join(filter(None, blocks)).rstrip()
+
+    def _from(self, home: str) -> str:
+        names = [
+            name if alias == name else f"{name} as {alias}"
+            for name, alias in sorted(self._aliases.items())
+            if _HOME_OF.get(name, ".hints") == home
+            and (alias != name or home != "builtins")
+        ]
+        module = self._runtime + home if home.startswith(".") else home
+        return f"from {module} import {', '.join(names)}\n" if names else ""

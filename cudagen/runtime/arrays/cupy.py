@@ -5,7 +5,7 @@ from typing import Any
 from .array import DEFAULT_STREAM, Array
 
 
-class CupyReader:
+class Library:
     def __init__(self, cupy: Any) -> None:
         current = cupy.cuda.get_current_stream
         self.raw_stream = lambda device: current(device).ptr

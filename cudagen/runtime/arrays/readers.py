@@ -1,26 +1,24 @@
-"""Picks the reader for a value by its type."""
+"""Picks the reader for a value by its type, and imports only the readers in use."""
 
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from .array import Array
-from .cupy import CupyReader
-from .dlpack import read_dlpack
-from .interface import read_interface
-from .torch import TorchReader
 from .views import is_view
 
 Reader = Callable[[Any], Array | None]
 
 
 @cache
-def _library(name: str) -> TorchReader | CupyReader:
-    return (TorchReader if name == "torch" else CupyReader)(sys.modules[name])
+def _library(name: str) -> Any:
+    return import_module(f".{name}", __package__).Library(sys.modules[name])
 
 
-def library_of(kind: type) -> TorchReader | CupyReader | None:
+def library_of(kind: type) -> Any:
+    """The `Library` of torch.py or cupy.py, if `kind` is that library's array."""
     for name, array_class in ("torch", "Tensor"), ("cupy", "ndarray"):
         if issubclass(kind, getattr(sys.modules.get(name), array_class, ())):
             return _library(name)
@@ -45,32 +43,19 @@ def _read_view(view: Any) -> Array | None:
     return array
 
 
-def _read_jax(value: Any) -> Array:
-    # Its array interface has no stream and no bfloat16; its DLPack omits "read-only".
-    return read_dlpack(value, read_only=True)
-
-
-def _read_any(value: Any) -> Array | None:
-    interface = getattr(value, "__cuda_array_interface__", None)
-    has_dlpack = hasattr(value, "__dlpack__")
-    if interface is not None and ("stream" in interface or not has_dlpack):
-        return read_interface(interface, getattr(value, "dtype", None))
-    if has_dlpack:
-        return read_dlpack(value, interface is not None and interface["data"][1])
-    return None
-
-
 class _Readers(dict[type, Reader]):
     """A reader returns None for what is no array at all."""
 
     def __missing__(self, kind: type) -> Reader:
-        reader: Reader = _read_any
+        reader: Reader
         if library := library_of(kind):
             reader = library.read
         elif is_view(kind):
             reader = _read_view
-        elif kind.__module__.partition(".")[0] == "jaxlib":
-            reader = _read_jax
+        else:
+            from .protocols import read_any, read_jax
+
+            reader = read_jax if kind.__module__.startswith("jaxlib") else read_any
         self[kind] = reader
         return reader
 

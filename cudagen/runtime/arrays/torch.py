@@ -10,7 +10,7 @@ from ..errors import Refusal, describe
 from .array import DEFAULT_STREAM, TRACKED, Array, not_on_gpu
 
 
-class TorchReader:
+class Library:
     def __init__(self, torch: Any) -> None:
         self.torch = torch
         self._dtypes = {

@@ -7,7 +7,6 @@ from .aggregates import Field, FixedArray, Opaque, Record
 from .base import CType
 from .numbers import Bool, Enumeration, Floating, Integer
 from .pointer import Pointer
-from .sized import Sized
 
 
 class TypeTable(dict[str, CType]):
@@ -46,5 +45,7 @@ class TypeTable(dict[str, CType]):
                 fields = [Field(n, self[key], at) for n, key, at in row["fields"]]
                 return Record(name, row["tag"], row["size"], fields, vector, class_)
             case "sized":
+                from .sized import Sized
+
                 return Sized(name, row["ptx"], row["size"])
         return Opaque(name, row["size"])
