@@ -145,10 +145,18 @@ class _Run:
         package, previous = self.package, self.previous
         if options.force or not previous:
             return
-        if previous.source != manifests.source_label(package):
+        recorded = (package.output / previous.source).resolve()
+        if previous.source == manifests.source_label(package):
+            return
+        # If that source is gone and its files are here, one of the two was only moved.
+        moved = not recorded.exists() and any(
+            self.files.digest(package.root / source) == record.inputs.get(source, "")
+            for record in previous.modules.values()
+            for source in record.sources
+        )
+        if not moved:
             raise UsageError(
-                f"{shown(package.output)} was built from "
-                f"{shown((package.output / previous.source).resolve())}, not from "
+                f"{shown(package.output)} was built from {shown(recorded)}, not from "
                 f"{shown(package.source)}. Pass --force to replace it"
             )
 

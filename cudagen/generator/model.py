@@ -26,7 +26,7 @@ class Type:
     spelled: str
     size: int
     align: int  # of a pointer: what it points to
-    signed: bool = False
+    signed: bool | None = False  # None: an enum that could be either
     dtype: str | None = None  # of the arrays that can hold it, or that it points to
     const: bool = False  # a pointer to const
     vector: bool = False  # a vector, or a pointer to one

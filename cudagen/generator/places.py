@@ -51,7 +51,7 @@ class Places(NamedTuple):
             if text.startswith(CUDA):
                 includes.append(text.rstrip("/"))
                 continue
-            written = Path(text).expanduser()
+            written = Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
             path = Path(os.path.realpath(base / written))
             if written.is_absolute() and not path.is_relative_to(
                 package.project_folder

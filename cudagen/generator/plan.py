@@ -18,12 +18,15 @@ _SHAPING = [
     for name, setting in DECLARED.items()
     if setting.scope in (COMPILE, FILE) and name not in ("arch", "min_arch")
 ]
+# The sources of a linked module may differ in these, and share the rest.
+_PER_SOURCE = "define", "flags", "std", "instantiate", "constants"
 
 
 class ModulePlan(NamedTuple):
     name: str  # dotted, within the package
     sources: tuple[str, ...]  # labels; several are linked
-    settings: Settings
+    settings: Settings  # with those of every source
+    per_source: tuple[Settings, ...]
     places: Places
     submodules: tuple[str, ...] = ()  # as when `nn.cu` lies beside `nn/`
     runtime: str | None = None  # the subpackage that a standalone output carries
@@ -40,6 +43,9 @@ class ModulePlan(NamedTuple):
         # Defaults are left out, so that a new setting makes no output stale.
         defaults = Settings._field_defaults
         chosen = {name: v for name, v in values.items() if v != defaults[name]}
+        if len(self.sources) > 1:
+            own = ([getattr(s, name) for name in _PER_SOURCE] for s in self.per_source)
+            chosen["per source"] = list(own)
         parts = [chosen, self.sources, self.submodules, self.runtime]
         return digest(json.dumps(parts, sort_keys=True).encode())
 
@@ -96,13 +102,23 @@ def plan_modules(package: Package, report: Report) -> list[ModulePlan]:
 def _plan(
     package: Package, parts: list[str], files: tuple[str, ...], own: Layer
 ) -> ModulePlan:
-    settings = package.settings
-    for glob, layer in package.files.items():
-        if any(sources.matches(glob, path) for path in files):
-            settings = settings.overlaid(layer)
-    settings = settings.overlaid(own)
-    name = ".".join(map(identifier, parts))
-    return ModulePlan(name, files, settings, Places.of(package, settings.include))
+    def settings_of(paths: tuple[str, ...], top: Layer) -> Settings:
+        settings = package.settings
+        for glob, layer in package.files.items():
+            if any(sources.matches(glob, path) for path in paths):
+                settings = settings.overlaid(layer)
+        return settings.overlaid(top)
+
+    # A name is looked up in one file. The module's own are sought in its first.
+    for_later = {k: v for k, v in own.items() if k not in ("instantiate", "constants")}
+    per_source = tuple(
+        settings_of((path,), for_later if index else own)
+        for index, path in enumerate(files)
+    )
+    name, settings = ".".join(map(identifier, parts)), settings_of(files, own)
+    return ModulePlan(
+        name, files, settings, per_source, Places.of(package, settings.include)
+    )
 
 
 def _check_names(package: Package, plans: list[ModulePlan]) -> None:

@@ -30,7 +30,7 @@ def _text(value: Any, base: Path) -> str:
 
 
 def _path(value: Any, base: Path) -> Path:
-    return base / Path(_text(value, base)).expanduser()
+    return base / os.path.expanduser(_text(value, base))  # noqa: PTH111 (never raises)
 
 
 def _folder(value: Any, base: Path) -> Folder:

@@ -39,6 +39,10 @@ def _parsed(words: Iterable[str]) -> Targets:
     return _sorted(map(Target.parse, words))
 
 
+def _named(words: Iterable[str]) -> Targets:
+    return _parsed(word for word in words if word != NATIVE)
+
+
 class Chooser:
     """Applies the rules for one package.
 
@@ -64,6 +68,7 @@ class Chooser:
             targets = self._default(toolkit)
         elif NATIVE in arch and not self._follow_machine:
             targets = _parsed(record.targets) if record else self._default(toolkit)
+            targets = _sorted(targets + _named(arch))
         else:
             targets = self._expand(arch, toolkit)
         if plan.settings.min_arch:
@@ -99,12 +104,16 @@ class Chooser:
                 return self._for_gpus(gpus, toolkit()), f"the installed GPUs: {listed}"
             no_gpu = "no GPU was found; "
         if self._previous and self._previous.targets:
-            return _parsed(self._previous.targets), f"{no_gpu}as in the existing output"
+            recorded = _sorted(_parsed(self._previous.targets) + _named(arch))
+            return recorded, f"{no_gpu}as in the existing output"
         lowest = Target(min(toolkit().capabilities))
-        return (lowest,), f"{no_gpu}the lowest that the compiler supports"
+        return (
+            _sorted((lowest, *_named(arch))),
+            f"{no_gpu}the lowest that the compiler supports",
+        )
 
     def _expand(self, words: tuple[str, ...], toolkit: FindToolkit) -> Targets:
-        named = _parsed(word for word in words if word != NATIVE)
+        named = _named(words)
         if NATIVE not in words:
             return named
         gpus = installed_gpus()

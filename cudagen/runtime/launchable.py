@@ -124,6 +124,9 @@ class Launchable(Generic[Call]):
 
     def _cover(self, n: Any, **options: Any) -> Any:
         label, entries = self._label, self._entries()
+        for name in sorted(options.keys() - {*Config._fields[2:]}):
+            known = ", ".join(Config._fields[2:])
+            raise TypeError(f"{label}: forall has no option {name}; it takes {known}")
         sizes = n if isinstance(n, (tuple, list)) else (n,)
         if len(sizes) not in (1, 2):
             raise ValueError(
@@ -153,7 +156,7 @@ class Launchable(Generic[Call]):
         config = self.configure(1, block, shared, device=device)._config  # type: ignore[attr-defined]
         ordinal = placement.device_without_arrays(config)
         return min(
-            entry.load(ordinal).max_active_blocks(config.block, config.shared)
+            entry.load(ordinal).max_active_blocks(config.block, config.shared or 0)
             for entry in self._present(self._entries(), ordinal)
         )
 

@@ -1,11 +1,15 @@
 """Picks the member of a family that fits a call."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 from .arrays.array import Array
 from .arrays.readers import library_of
 from .code import Entry
+from .errors import Refusal
+from .types.base import CType
+from .types.pointer import Pointer
 
 # The entry, the bound arguments, their checked values, the arrays among them, and
 # whether arguments of the same types and dtypes that fit it will always pick it.
@@ -24,8 +28,8 @@ def check_against(
 
 
 def kinds_of(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Each argument's type and dtype."""
-    return tuple([(type(value), getattr(value, "dtype", None)) for value in args])
+    """Each argument's type and, where that leaves it open, its dtype."""
+    return tuple([(type(v), library_of(type(v)) and v.dtype) for v in args])
 
 
 def _kind_decides(value: object) -> bool:
@@ -53,24 +57,26 @@ def choose(
         except (ValueError, OverflowError):
             pass  # Another member may hold this value.
 
-    fitting: list[tuple[int, Checked]] = []
+    fitting: list[Checked] = []
     refusals: list[Exception] = []
+    by_value: list[tuple[int, Exception]] = []
     for entry in entries:
         try:
-            checked = check_against(entry, args, kwargs)
-        except (TypeError, ValueError, OverflowError) as refusal:
+            fitting.append(check_against(entry, args, kwargs))
+        except TypeError as refusal:
             refusals.append(refusal)
-            continue
-        pairs = zip(entry.signature.fields, checked[1], strict=True)
-        fitting.append((sum(f.ctype.closeness(value) for f, value in pairs), checked))
-    by_value = [error for error in refusals if not isinstance(error, TypeError)]
+        except (ValueError, OverflowError) as refusal:
+            by_value.append((_closeness(entry, args, kwargs, Pointer), refusal))
+    if by_value:
+        # Where the arrays chose a member, another must not reinterpret them.
+        closest, complaint = max(by_value, key=lambda pair: pair[0])
+        if all(_closeness(c[0], args, kwargs, Pointer) < closest for c in fitting):
+            raise complaint
     if not fitting:
-        if by_value:  # The types chose a member, so its complaint is the useful one.
-            raise by_value[0]
         raise TypeError(_listing(f"{label}: no member fits", entries, refusals))
 
-    closest = max(score for score, _ in fitting)
-    best = [checked for score, checked in fitting if score == closest]
+    scores = [_closeness(checked[0], args, kwargs, CType) for checked in fitting]
+    best = [c for c, score in zip(fitting, scores, strict=True) if score == max(scores)]
     if len(best) > 1:
         problem = f"{label}: several members fit; pick one with .of() or .members"
         raise TypeError(_listing(problem, tuple(checked[0] for checked in best), []))
@@ -78,6 +84,21 @@ def choose(
     if repeatable and len(remembered) < _MOST_REMEMBERED:
         remembered[key] = best[0][0]
     return (*best[0][:4], repeatable)
+
+
+def _closeness(
+    entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], of: Any
+) -> int:
+    """How closely a call matches the entry's parameters of one class."""
+    signature = entry.signature
+    total = 0
+    for field, value in zip(
+        signature.fields, signature.bind(args, kwargs), strict=True
+    ):
+        if isinstance(field.ctype, of):
+            with suppress(Refusal):
+                total += field.ctype.closeness(value)
+    return total
 
 
 def _listing(problem: str, entries: tuple[Entry, ...], why: list[Exception]) -> str:

@@ -10,7 +10,7 @@ from .types.pointer import Pointer, is_address
 
 
 class Kind:
-    """As in _native.c."""
+    """As in _native_plan.h."""
 
     INTEGER = 0
     FLOAT = 1

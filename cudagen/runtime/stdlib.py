@@ -37,6 +37,7 @@ def kernel(name: str) -> Any:
             module
             for module in modules().values()
             if any(stem in symbol for symbol in module._functions or ())
+            or any(stem in kernel.name for kernel in list(module._kernels.values()))
         ]
 
     found: list[Launchable[Any]] = []

@@ -19,6 +19,11 @@ def torch_op(kernel: Launchable[Any], launch: Callable[..., tuple[Any, ...]]) ->
     `(grid, block, shared)`. An empty grid launches nothing. Non-const pointers are
     the operator's mutated arguments.
     """
+    if not isinstance(kernel, Launchable):
+        raise TypeError(
+            f"torch_op takes a kernel but got {kernel!r}; for one of a standalone "
+            "package, use that package's own cudagen.torch_op"
+        )
     torch = import_module("torch")
     params = _params(kernel)
     declared = (

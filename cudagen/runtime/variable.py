@@ -38,7 +38,7 @@ class Variable(Generic[Value]):
         code, ordinal = self._module._code, device_ordinal(self._label, device)
         if ordinal is None:
             ordinal = devices.current_ordinal()
-        row = self._row_on(code, ordinal)
+        row = self._rows_on(code, ordinal)[0]
         ctype = code.types[row["type"]]
         data = bytearray(ctype.size)
         address = self._address(code, row, ordinal)
@@ -60,26 +60,28 @@ class Variable(Generic[Value]):
         if len(known) > 1:
             raise ValueError(f"{self._label}: the value spans the devices {known}")
         ordinal = known[0] if known else devices.current_ordinal()
-        row = self._row_on(code, ordinal)
-        data = self._encode(code, row, value, [])
-        self._write(code, row, ordinal, data)
-        layout = code.types[row["type"]].layout()
-        self._assigned[ordinal] = _Assigned(value, data, layout)
+        self._assign(code, ordinal, value, None)
 
     def _restore(self, code: Code, ordinal: int) -> None:
         """Give newly loaded code the value that the code before it was given."""
-        assigned = self._assigned.get(ordinal)
-        if assigned is None:
-            return
-        try:
-            row = self._row_on(code, ordinal)
-            data = assigned.data
-            if row.get("const") or code.types[row["type"]].layout() != assigned.layout:
-                data = self._encode(code, row, assigned.value, [])
+        if earlier := self._assigned.pop(ordinal, None):
+            try:
+                self._assign(code, ordinal, earlier.value, earlier)
+            except (TypeError, ValueError, OverflowError, CudaError) as error:
+                warnings.warn(f"a value was lost in the reload: {error}", stacklevel=1)
+
+    def _assign(
+        self, code: Code, ordinal: int, value: Any, earlier: _Assigned | None
+    ) -> None:
+        # Linked files that include one `static` variable have a copy each.
+        rows = self._rows_on(code, ordinal)
+        encoded = [self._encode(code, row, value, []) for row in rows]
+        for row, data in zip(rows, encoded, strict=True):
+            layout = code.types[row["type"]].layout()
+            if earlier and earlier.layout == layout:  # `value` may have changed since.
+                data = earlier.data
             self._write(code, row, ordinal, data)
-        except (TypeError, ValueError, OverflowError, CudaError) as error:
-            del self._assigned[ordinal]
-            warnings.warn(f"a value was lost in the reload: {error}", stacklevel=1)
+            self._assigned[ordinal] = _Assigned(value, data, layout)
 
     def _rows(self, code: Code) -> list[Row]:
         rows = [r for r in code.description["variables"] if r["name"] == self.name]
@@ -87,9 +89,9 @@ class Variable(Generic[Value]):
             raise CudaError(f"{self._label} is no longer in its reloaded module")
         return rows
 
-    def _row_on(self, code: Code, ordinal: int) -> Row:
+    def _rows_on(self, code: Code, ordinal: int) -> list[Row]:
         rows, loaded = self._rows(code), code.load(self._label, ordinal)
-        return next(filter(loaded.holds, rows), rows[0])
+        return list(filter(loaded.holds, rows)) or rows[:1]
 
     def _encode(self, code: Code, row: Row, value: Any, arrays: list[Array]) -> bytes:
         if row.get("const"):

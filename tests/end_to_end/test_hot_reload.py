@@ -101,3 +101,17 @@ def test_kernels_and_modules_come_and_go(live, tree):
 def test_only_a_generated_package_can_be_watched():
     with pytest.raises(ValueError, match="it is no generated package"):
         cudagen.watch(importlib)
+
+
+def test_a_renumbered_enumerator_is_refused(live):
+    package, save = live
+    source = "enum Mode { %s }; __constant__ Mode mode; __global__ void k(Mode m) {}"
+    package.b.k[1, 1](None)
+    save({"b.cu": source % "SLOW, FAST"})
+    old = package.b.Mode
+    package.b.mode.set(old.FAST)
+    save({"b.cu": source % "SLOW, MEDIUM, FAST"})
+    with pytest.raises(TypeError, match="numbered otherwise"):
+        package.b.k[1, 1](old.FAST)
+    with pytest.warns(UserWarning, match="a value was lost in the reload"):
+        package.b.k[1, 1](old.SLOW)

@@ -222,3 +222,16 @@ def test_a_large_ptx_is_packed_and_unpacked_when_read(tree):
     assert len(module.PTX) > 256 * 1024
     assert ".entry k(" in module.PTX
     assert_formatted(tree)
+
+
+def test_an_output_that_was_moved_needs_no_force(tree):
+    tree.write({"a.cu": kernel("k"), "../app/__init__.py": ""}).generate()
+    tree.output.rename(tree.root / "app/generated")
+    assert tree.command("kernels", "-o", "app/generated").status == 0
+    assert tree.command("kernels", "-o", "app/generated", "--check").status == 0
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tree):
+    tree.write({"a.cu": kernel("k")})
+    assert tree.command("kernels", "-o", "~no such", "-I", "~none at all").status == 0
+    assert (tree.root / "~no such/a.py").exists()

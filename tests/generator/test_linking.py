@@ -104,3 +104,49 @@ def test_nvrtc_has_the_usual_headers_and_needs_no_host_compiler(tree):
     assert "warning" not in tree.generate("--compiler", "nvrtc", PATH="").text
     tree.write({"deep.h": "// changed"})
     assert "kernels/deep.h changed" in tree.run("--check", "--compiler", "nvrtc").text
+
+
+@compilers
+def test_each_linked_source_keeps_its_own_settings(tree, compiler):
+    settings = """
+    [tool.cudagen.modules.m]
+    sources = ["*.cu"]
+    [tool.cudagen.files."a.cu"]
+    define = ["V=111"]
+    [tool.cudagen.files."b.cu"]
+    define = ["V=222"]
+    instantiate = ["fill<int>"]
+    constants = ["V"]
+    """
+    template = "template <class T> __global__ void fill(T* y) { *y = V; }"
+    tree.write({"a.cu": "__global__ void k(int* y) { *y = V; }", "b.cu": template})
+    tree.write({"pyproject.toml": settings}).generate("--compiler", compiler)
+    module = tree.load().m
+    assert (", 111;" in module.PTX, ", 222;" in module.PTX, module.V) == (
+        True,
+        True,
+        222,
+    )
+    tree.write({"pyproject.toml": settings.replace('"a.cu"', '"*.cu"')})
+    assert "its settings changed" in tree.run("--check", "--compiler", compiler).text
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [("-fmad=false", "mul.rn.f32"), ("--use_fast_math", "fma.rn.ftz")],
+)
+def test_math_flags_reach_the_linker(tree, flag, expected):
+    settings = '[tool.cudagen.modules.m]\nsources = ["*.cu"]'
+    tree.write({"a.cu": kernel("k", "*y = y[1] * y[2] + y[3];"), "b.cu": ""})
+    tree.write({"pyproject.toml": settings}).generate(f"--flag={flag}")
+    assert expected in tree.load().m.PTX
+
+
+def test_a_static_variable_is_set_in_every_linked_file(tree, cuda):
+    settings = '[tool.cudagen.modules.m]\nsources = ["*.cu"]'
+    files = {
+        f"{n}.cu": "static __constant__ float v;" + kernel(n, "*y = v;") for n in "ab"
+    }
+    tree.write(files | {"pyproject.toml": settings}).generate()
+    tree.load().m.v.set(2)
+    assert list(cuda.memory.values()) == [b"\0\0\0\x40"] * 2

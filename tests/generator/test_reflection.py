@@ -3,6 +3,7 @@ import struct
 
 import pytest
 from support.checks import assert_formatted
+from support.fake_arrays import Interface
 from support.trees import kernel
 
 from cudagen.generator.reflection import types
@@ -226,3 +227,28 @@ def test_doc_comments(source, expected):
 )
 def test_kernel_names(symbol, name):
     assert kernel_name(symbol) == name
+
+
+def test_enums_and_complex_numbers(tree):
+    source = """
+    #include <cuda/std/complex>
+    #include <thrust/complex.h>
+    enum class Flags : unsigned { A = 1 };
+    enum class Small : signed char { X };
+    enum Op { ADD, MUL };
+    __global__ void enums(Flags flags, Small small) {}
+    __global__ void by_int(int op, int* y) { Op chosen = Op(op); *y = chosen == MUL; }
+    __global__ void pointers(cuda::std::complex<float>* a, thrust::complex<double>* b) {}
+    __global__ void values(cuda::std::complex<float> a, thrust::complex<float> b) {}
+    """
+    tree.write({"a.cu": source}).generate()
+    module = tree.load().a
+    assert module.enums.pack(1 << 31, -1) == struct.pack("<Ib", 1 << 31, -1)
+    with pytest.raises(OverflowError, match="holds -128 to 255"):
+        module.enums.pack(0, 256)
+    assert module.Op.MUL == 1
+    assert module.values.pack(1 + 2j, (3, 4)) == struct.pack("4f", 1, 2, 3, 4)
+    with pytest.raises(ValueError, match="multiple of 8"):
+        module.pointers.pack(Interface("complex64", offset=4), None)
+    with pytest.raises(TypeError, match="convert it to complex128"):
+        module.pointers.pack(None, Interface("complex64"))

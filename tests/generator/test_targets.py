@@ -59,6 +59,8 @@ def test_native_in_the_settings_is_not_followed_by_check(tree, install_driver):
     tree.write({"pyproject.toml": '[tool.cudagen]\narch = "native"'}).generate()
     install_driver([90])
     assert tree.run("--check").status == 0
+    tree.write({"pyproject.toml": '[tool.cudagen]\narch = ["native", "90a"]'})
+    assert "built for 86, not 86, 90a" in tree.run("--check").text
 
 
 @pytest.mark.parametrize(

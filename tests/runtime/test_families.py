@@ -108,3 +108,29 @@ def test_spellings_that_differ():
         len({canonical(f"k<{name}>") for name in (*names, "half", "float4", "float")})
         == 10
     )
+
+
+@pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
+def test_an_instance_by_each_spelling_in_the_settings(tree, compiler):
+    source = """
+    #define TILE 8
+    namespace n { typedef short X; }
+    template <class T, int N = 4> static __global__ void k(T*) {}
+    """
+    settings = (
+        '[tool.cudagen.files."a.cu"]\ninstantiate = ["k<n::X, TILE>", "k<float>"]'
+    )
+    tree.write({"a.cu": source, "pyproject.toml": settings})
+    assert "size alone" not in tree.generate("--compiler", compiler).text
+    family = tree.load().a.k
+    assert family.of("n::X", "TILE") is family.of("short", 8)
+    assert family.of("float") is family.of("float", 4)
+
+
+def test_a_number_out_of_range_never_reinterprets_an_array(tree):
+    source = (
+        "__global__ void k(int*, int) {}\n__global__ void k(unsigned*, unsigned) {}"
+    )
+    tree.write({"a.cu": source}).generate()
+    with pytest.raises(OverflowError, match="`unsigned int` but got -1"):
+        tree.load().a.k.pack(Interface("uint32"), -1)

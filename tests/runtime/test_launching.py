@@ -276,3 +276,8 @@ def test_a_kernel_describes_itself(typed):
     shown = pydoc.plain(pydoc.render_doc(saxpy))
     assert "saxpy(int n, float a, const float* x, float* y)" in shown
     assert "y += a * x" in shown
+
+
+def test_forall_names_its_options(kinds):
+    with pytest.raises(TypeError, match="forall has no option block; it takes shared"):
+        kinds.i32.forall(5, block=128)

@@ -144,3 +144,12 @@ def test_nvrtc_reflects_what_nvcc_does(build, seed):
         return [case.kernel.pack(*case.args, None) for case in program.cases(module)]
 
     assert packed("nvrtc") == packed("nvcc")
+
+
+def test_a_struct_with_a_field_called_dtype(tree, cuda):
+    source = "struct D { int a; }; struct T { D dtype; }; __global__ void k(T t) {}"
+    tree.write({"a.cu": source}).generate()
+    module = tree.load().a
+    for value in 1, 2:
+        module.k[1, 1](module.T(dtype=module.D(a=value)))
+    assert [launched.data[0] for launched in cuda.launches] == [1, 2]

@@ -5,7 +5,7 @@ from textwrap import dedent
 
 # The compiler gives the line of the name, which may not be where a declaration starts.
 _LEADS_INTO_NAME = re.compile(
-    r"(?:template|requires|static|inline|void|typedef|extern|__\w+__|\[\[)"
+    r"(?:template|requires|static|inline|void|typedef|extern|#pragma|__\w+__|\[\[)"
     r"(?:(?![;{}]).)*|[^;{}#/]*[,>]"
 )
 

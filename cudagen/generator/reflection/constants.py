@@ -23,5 +23,5 @@ def value_of(
     if type_.kind not in ("int", "enum", "bool") or type_.size > 8:
         return None
     data = (int(initialiser or 0) % (1 << 8 * type_.size)).to_bytes(type_.size)
-    number = int.from_bytes(data, signed=type_.signed)
+    number = int.from_bytes(data, signed=bool(type_.signed))
     return bool(number) if type_.kind == "bool" else number

@@ -88,11 +88,16 @@ class _Joined:
         except UnreadableError as error:
             self._untyped[str(error)][name] = None
             return _NOWHERE, Kernel(entry, name)
-        _, bracket, arguments = spelled.partition("<")
-        written = name.partition("<")[0] + bracket + arguments
-        aliases = (
-            (written,) if bracket and canonical(written) != canonical(name) else ()
-        )
+        listed = enumerate(self._job.plan.settings.instantiate)
+        asked = (text for i, text in listed if signatures.instance(i) == entry.symbol)
+        # The source's own typedefs and defaults, which the symbol has resolved.
+        spellings = {canonical(name): name}
+        for text in spelled, *asked:
+            _, bracket, arguments = text.partition("<")
+            written = name.partition("<")[0] + bracket + arguments
+            if bracket:
+                spellings.setdefault(canonical(written), written)
+        aliases = tuple(spellings.values())[1:]
         return position, Kernel(entry, name, aliases, params, self._doc(position))
 
     def _add_constant(
@@ -100,6 +105,8 @@ class _Joined:
     ) -> None:
         if value is None:
             why = "\n".join(signatures.problems) or "it is no number, bool or string"
+            if signatures.problems:  # Its text shows which of them is at fault.
+                name = ", ".join(self._job.plan.settings.constants)
             raise BuildError(
                 f"{self._source}: error: `constants` lists {name}, but {why}"
             )
@@ -147,15 +154,16 @@ class _Joined:
             self._warn(f"the arguments of {listed} are checked by size alone, as {why}")
         emitted = {unqualified(kernel.family) for kernel in kernels}
         plan = self._job.plan
-        text = "\n".join(line for source in plan.sources for line in self._text(source))
-        idle = [name for name in template_kernels(text) if name not in emitted]
-        # A variant of a file has chosen its own instances.
-        if idle and not plan.settings.instantiate:
-            self._warn(
-                f"nothing instantiates the template {', '.join(idle)}. List instances "
-                f'under [tool.cudagen.files."{plan.sources[0]}"], as in instantiate = '
-                f'["{idle[0]}<float>"]'
-            )
+        for source, settings in zip(plan.sources, plan.per_source, strict=True):
+            templates = template_kernels("\n".join(self._text(source)))
+            idle = [name for name in templates if name not in emitted]
+            # A variant of a file has chosen its own instances.
+            if idle and not settings.instantiate:
+                self._warn(
+                    f"nothing instantiates the template {', '.join(idle)}. List "
+                    f'instances under [tool.cudagen.files."{source}"], as in '
+                    f'instantiate = ["{idle[0]}<float>"]'
+                )
         if not kernels:
             self._warn("it has no kernels, so it gets no module")
         return tuple(self._logs)

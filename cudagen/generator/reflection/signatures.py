@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...runtime.ptx import PtxEntry, read_entries, read_variables
 from ..model import Constant, Position, Type, Variable
 from ..places import is_tracked
-from ..toolchain.unit import CONSTANT, Translation
+from ..toolchain.unit import CONSTANT, INSTANCE, Translation
 from .constants import value_of
 from .dwarf import Entry, Tag, UnreadableError, read_declarations
 from .symbols import demangle
@@ -17,6 +17,11 @@ class Declared(NamedTuple):
     params: tuple[tuple[str, Type], ...]
     spelled: str  # its name, with template arguments as the source wrote them
     position: Position
+
+
+def _is_own(entry: Entry) -> bool:
+    file = entry.position.file
+    return bool(file) and is_tracked(file) and not file.startswith(("<", "__nv_"))
 
 
 class Signatures:
@@ -45,6 +50,8 @@ class Signatures:
                 self._functions[symbol] = entry
             elif entry.tag == Tag.VARIABLE:
                 self._variables[symbol] = entry
+            elif entry.tag == Tag.ENUM and _is_own(entry):
+                self.types.offer(entry)
         code = ptx.partition("\t.section\t.debug_")[0]
         self._entries |= {entry.symbol: entry for entry in read_entries(code)}
         self._initialisers.append(read_variables(code))
@@ -81,8 +88,7 @@ class Signatures:
             entry = self._variables.get(symbol)
             if entry is None or symbol.startswith("_ZZ"):  # Static, in a function.
                 continue
-            file = entry.position.file
-            if not is_tracked(file) or file.startswith("<"):
+            if not _is_own(entry):
                 continue
             try:
                 type_ = self.types.read(entry.get("type"))
@@ -90,6 +96,11 @@ class Signatures:
                 continue
             const = unwrapped(entry.get("type"))[1]
             yield entry.position, Variable(demangle(symbol), symbol, type_, const)
+
+    def instance(self, index: int) -> str | None:
+        """The symbol that an item of `instantiate` names."""
+        symbols = (each.get(f"{INSTANCE}{index}") for each in self._initialisers)
+        return next(filter(None, symbols), None)
 
     def constant(self, index: int) -> Constant | None:
         symbol = f"{CONSTANT}{index}"

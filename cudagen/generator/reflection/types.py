@@ -55,6 +55,8 @@ def _counts(array: Entry) -> list[int]:
 
 def _tag(entry: Entry) -> str:
     name = entry.get("name", "")
+    if "128-BIT" in name:  # NVRTC's words for them
+        return "unsigned __int128" if "UNSIGNED" in name else "__int128"
     return "Unnamed" if _UNNAMED.fullmatch(name) else demangle(name)
 
 
@@ -95,6 +97,11 @@ class TypeReader:
         if entry not in self._read:
             self._read[entry] = self._build(entry)
         return self._read[entry]
+
+    def offer(self, enum: Entry) -> None:
+        """Give it a class although no signature has it: it may be passed as an int."""
+        if _tag(enum) != "Unnamed":
+            self._pointed_to.append(enum)
 
     def definitions(self) -> list[Type]:
         """Every struct and enum that was met, by value or through pointers."""
@@ -168,12 +175,15 @@ class TypeReader:
             (unqualified(demangle(each.get("name"))), each.get("value"))
             for each in entry.each(Tag.ENUMERATOR)
         ]
+        values = [value for _, value in items] or [0]
         if entry.get("type"):
             signed = self.read(entry.get("type")).signed
-        else:  # The underlying type is not given; `int` is by far the commonest.
-            values = [value for _, value in items] or [0]
-            signed = min(values) < 0 or (size == 4 and max(values) < 2**31)
-        number = _number(spelled, size, _SIGNED[0] if signed else 0)
+        elif min(values) < 0 or max(values) >> 8 * size - 1:
+            signed = min(values) < 0
+        else:  # The underlying type is not given, and no enumerator shows its sign.
+            signed = None
+        as_signed = size == 4 if signed is None else signed
+        number = replace(_number(spelled, size, _SIGNED[0] * as_signed), signed=signed)
         low = -(1 << 8 * size - 1) if signed else 0
         items = [(name, (value - low) % (1 << 8 * size) + low) for name, value in items]
         origin = Origin(unqualified(spelled), entry.position)
@@ -192,8 +202,12 @@ class TypeReader:
             return opaque
         origin = Origin(unqualified(tag), entry.position)
         struct = replace(opaque, kind="struct", origin=origin, fields=fields)
-        if builtin and tag in _COMPLEX and len(fields) == 2:
-            return _as_complex(struct)
+        if builtin and tag in _COMPLEX:
+            part = _number(tag[len("complex<") : -1], size // 2, _FLOAT)
+            parts = ("real", part, 0), ("imag", part, part.size)
+            # The toolkit's are aligned as vectors are; the host's std::complex is not.
+            align = part.size if entry.position.file.startswith("<system>") else size
+            return _as_complex(replace(struct, fields=parts, align=align))
         if builtin and _VECTOR.fullmatch(tag) and fields:
             # `char4` holds signed chars, unlike `char*`, which is any bytes.
             dtype = fields[0][1].dtype or "int8"

@@ -11,12 +11,8 @@ from .toolkit import worker_command
 from .unit import Unit, split_flags
 
 _DEVICE_RUNTIME_CALL = re.compile(r"^\.extern \.func.*\s(?:__)?cuda[A-Z]", re.MULTILINE)
-# Code is generated at link time, so the math is chosen here too.
-_MATH = {
-    "fused": [],
-    "precise": ["-fma=0"],
-    "fast": ["-ftz=1", "-prec-div=0", "-prec-sqrt=0"],
-}
+_MATH_FLAG = re.compile(r"(?<!\S)--?(fmad|ftz|prec-div|prec-sqrt)[= ](true|false)")
+_FAST_MATH = re.compile(r"(?<!\S)--?use_fast_math\b")
 
 
 def calls_device_runtime(ptx: str) -> bool:
@@ -29,9 +25,22 @@ async def link_ptx(first: Unit, codes: Sequence[bytes]) -> bytes:
     names = [f"unit{index}.ltoir" for index in range(len(codes))]
     for name, code in zip(names, codes, strict=True):
         (first.scratch / name).write_bytes(code)
-    options = ["-lto", "-ptx", *_MATH[settings.math], *["-lineinfo"] * settings.debug]
+    options = ["-lto", "-ptx", *_math_options(first), *["-lineinfo"] * settings.debug]
     ptx, _ = await _link(first, [*options, *names])
     return relabel_file_directives(ptx.rstrip(b"\0"), first.job.places)
+
+
+def _math_options(unit: Unit) -> list[str]:
+    """Code is generated at link time, so the compiler's math flags are needed again."""
+    flags = " ".join([*unit.flags(), *unit.job.plan.settings.flags])
+    fast = {"ftz": "true", "prec-div": "false", "prec-sqrt": "false"}
+    chosen = (fast if _FAST_MATH.search(flags) else {}) | dict(
+        _MATH_FLAG.findall(flags)
+    )
+    return [
+        f"-{name.replace('fmad', 'fma')}={int(on == 'true')}"
+        for name, on in chosen.items()
+    ]
 
 
 async def link_device_runtime(unit: Unit, ptx: str) -> tuple[bytes, dict[str, Usage]]:

@@ -74,12 +74,12 @@ def _wrapper(unit: Unit) -> bytes:
     lines = [
         f'#include "{(unit.job.places.root / unit.source).as_posix()}"',
         # Private symbols are named after the first global one; now there always is one.
-        f"void* cudagen_{unit.seed} = nullptr;",
+        f"void* cudagen_{unit.seed} = 0;",
     ]
-    for index, instance in enumerate(unit.instances):
+    for index, instance in enumerate(unit.own.instantiate):
         lines.append(f'#line {index + 1} "<instantiate>"')
         lines.append(f"void* cudagen_instance_{index} = (void*)&{instance};")
-    return os.fsencode("\n".join([*lines, _SIGNATURES_ONLY.decode(), unit.constants()]))
+    return os.fsencode("\n".join([*lines, _SIGNATURES_ONLY.decode(), unit.questions()]))
 
 
 async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:

@@ -34,7 +34,7 @@ async def translate(unit: Unit) -> Translation:
     (outcome, code), (signature_outcome, signatures) = await together(
         [
             _compile(unit, "release", "", "", release),
-            _compile(unit, "signatures", _AS_IN_RELEASE, unit.constants(), debug),
+            _compile(unit, "signatures", _AS_IN_RELEASE, unit.questions(), debug),
         ]
     )
     places, read, said = unit.job.places, {unit.source}, []
@@ -101,7 +101,7 @@ async def _compile(
             ),
             *flags,
             f"-Xcudafe=--orig_src_path_name={unit.seed}",
-            *(f"--instantiate={instance}" for instance in unit.instances),
+            *(f"--instantiate={instance}" for instance in unit.own.instantiate),
         ],
         job.places.root,
     )

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from ...runtime.targets import Target
 from ..fingerprints import digest
 from ..produce import Job
+from ..settings import Settings
 from .processes import Outcome, Runner
 
 OWN_FILES = "<cudagen>/"  # the label of the files that are written here
 CONSTANT = "cudagen_constant_"
+INSTANCE = "cudagen_symbol_"
 
 _MATH = {
     "fused": [],
@@ -40,12 +42,10 @@ class Unit(NamedTuple):
     scratch: Path
 
     @property
-    def _is_first(self) -> bool:
-        return self.source == self.job.plan.sources[0]
-
-    @property
-    def instances(self) -> tuple[str, ...]:
-        return self.job.plan.settings.instantiate if self._is_first else ()
+    def own(self) -> Settings:
+        """The settings in which this source may differ from others of its module."""
+        plan = self.job.plan
+        return plan.per_source[plan.sources.index(self.source)]
 
     @property
     def seed(self) -> str:
@@ -53,9 +53,8 @@ class Unit(NamedTuple):
         return digest(os.fsencode(self.source))[:16]
 
     def flags(self) -> list[str]:
-        settings = self.job.plan.settings
-        own = split_flags(settings.flags)[0]
-        return [f"-std={settings.std}", *_MATH[settings.math], *own]
+        math = _MATH[self.job.plan.settings.math]
+        return [f"-std={self.own.std}", *math, *split_flags(self.own.flags)[0]]
 
     def include_flags(self) -> list[str]:
         places = self.job.places
@@ -64,19 +63,22 @@ class Unit(NamedTuple):
     def defines(self) -> list[tuple[str, str]]:
         """Each macro and its value. A later define replaces one of the same name."""
         latest = {}
-        for define in self.job.plan.settings.define:
+        for define in self.own.define:
             head, equals, value = define.partition("=")
             latest[head.partition("(")[0]] = head, value if equals else "1"
         return list(latest.values())
 
-    def constants(self) -> str:
-        """Variables whose initialisers make the compiler say each constant's value."""
-        names = self.job.plan.settings.constants if self._is_first else ()
-        return "".join(
-            f'#line {index + 1} "<constants>"\n'
-            f"__device__ auto {CONSTANT}{index} = ({name});\n"
-            for index, name in enumerate(names)
-        )
+    def questions(self) -> str:
+        """Variables whose initialisers give constants' values, instances' symbols."""
+        merged, lines = self.job.plan.settings, []
+        for index, name in enumerate(merged.constants):
+            if name in self.own.constants:
+                lines.append(f'#line {index + 1} "<constants>"')
+                lines.append(f"__device__ auto {CONSTANT}{index} = ({name});")
+        for index, name in enumerate(merged.instantiate):
+            if name in self.own.instantiate:
+                lines.append(f"__device__ auto {INSTANCE}{index} = &{name};")
+        return "\n".join([*lines, ""])
 
     async def run(self, command: Sequence[object], cwd: Path | None = None) -> Outcome:
         variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH") or "0"}

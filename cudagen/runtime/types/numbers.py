@@ -94,13 +94,29 @@ class Bool(Integer):
 
 class Enumeration(Integer):
     def __init__(
-        self, name: str, size: int, signed: bool, class_: Callable[[], type[Enum]]
+        self,
+        name: str,
+        size: int,
+        signed: bool | None,
+        class_: Callable[[], type[Enum]],
     ) -> None:
-        super().__init__(name, size, signed)
-        self._class = class_
+        """Where nothing says whether it is signed, either range fits."""
+        super().__init__(name, size, size == 4 if signed is None else signed)
+        self._class, self._least, self._span = class_, self.low, 1 << 8 * size
+        if signed is None:
+            self.low, self.high = -self._span // 2, self._span - 1
+
+    def convert(self, value: Any, arrays: list[Array]) -> int:
+        if isinstance(value, Enum) and type(value) is not (current := self._class()):
+            renumbered = current.__members__.get(value.name) != value
+            if type(value).__name__ == current.__name__ and renumbered:
+                got = f"{value!r}, which is numbered otherwise in this code"
+                raise Refusal(TypeError, got, f"use this module's {current.__name__}")
+        number = int(super().convert(value, arrays))
+        return (number - self._least) % self._span + self._least
 
     def decode(self, data: bytes) -> Any:
-        number = super().decode(data)
+        number = int.from_bytes(data, "little", signed=self._least < 0)
         # C++ allows values that have no name, such as a union of flags.
         return next((item for item in self._class() if item.value == number), number)
 
