@@ -10,12 +10,14 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from .fingerprints import Inputs, digest
+from .fingerprints import Inputs, digest, read_bytes
 from .report import Report
 
+RUNTIME = Path(__file__).parents[1] / "runtime"
 MOST_BYTES = 1 << 30
 _MOST_VARIANTS = 32  # under one key, so that a lookup stays quick
 
@@ -42,17 +44,25 @@ def template_folder() -> Path:
     return installed if installed.is_dir() else package.parent / "templates"
 
 
+def code_digest(*folders: Path) -> str:
+    """Of cudagen's own code and templates, which shape the output too."""
+    contents = []
+    for parent, below, names in chain.from_iterable(map(os.walk, folders)):
+        below[:] = sorted(set(below) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".jinja"))):
+            contents.append(read_bytes(f"{parent}/{name}"))
+    return digest(b"\0".join(contents))
+
+
 @cache
-def _own_digest() -> str:
-    """cudagen's own code and templates, which shape the output too."""
-    package = Path(__file__).parents[1]
-    paths = [*package.glob("generator/**/*.py"), *package.glob("runtime/**/*.py")]
-    paths = sorted(paths) + sorted(template_folder().glob("*.jinja"))
-    return digest(b"\0".join(path.read_bytes() for path in paths))
+def _generator_digest() -> tuple[str, ...]:
+    borrowed = (RUNTIME / f"{name}.py" for name in ("ptx", "spelling", "targets"))
+    own = code_digest(Path(__file__).parent, template_folder())
+    return own, *(digest(path.read_bytes()) for path in borrowed)
 
 
 def key_of(*parts: object) -> str:
-    return digest(json.dumps([_own_digest(), *parts]).encode())
+    return digest(json.dumps([_generator_digest(), *parts]).encode())
 
 
 class Cache:

@@ -17,9 +17,18 @@ _INCLUDE = re.compile(
 )
 
 
+def read_bytes(path: str) -> bytes:
+    """Without a Path, which costs more to make than a small file does to read."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.readall()
+
+
 def normalised(data: bytes) -> bytes:
     """Without what editors and checkouts add: a BOM, and CR before LF."""
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return (
+        data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    )  # `in` is far faster.
 
 
 def digest(data: bytes) -> str:
@@ -42,12 +51,12 @@ class Files:
         self._includes: dict[str, list[tuple[bytes, bytes, bytes]]] = {}
         self._verdicts: dict[object, str | None] = {}
 
-    def digest(self, path: Path) -> str | None:
+    def digest(self, path: Path | str) -> str | None:
         """None if there is no such file."""
         key = str(path)
         if key not in self._digests:
             try:
-                self._digests[key] = digest(normalised(path.read_bytes()))
+                self._digests[key] = digest(normalised(read_bytes(key)))
             except OSError:
                 self._digests[key] = None
         return self._digests[key]
@@ -71,7 +80,8 @@ class Files:
         self, machine: Mapping[str, str], places: "Places"
     ) -> str | None:
         for label, expected in machine.items():
-            if (self.digest(places.path(label)) or "") != expected:
+            path = os.path.join(places.root, places.argument(label))  # noqa: PTH118
+            if (self.digest(path) or "") != expected:
                 return label
         return None
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from .cache import Built, Cache, key_of
+from .cache import RUNTIME, Built, Cache, code_digest, key_of
 from .errors import BuildError
 from .fingerprints import Files
 from .places import Places
@@ -109,7 +109,7 @@ def support_files(
     functions: Mapping[str, Sequence[str]], runtime: str | None, cache: Cache
 ) -> dict[str, str]:
     """The files that are no module. They are cached as black is slow to import."""
-    key = key_of("support", functions, runtime)
+    key = key_of("support", functions, runtime, runtime and code_digest(RUNTIME))
     built = cache.find(key, lambda inputs: True)
     if built is None:
         from .rendering.package import render_support

@@ -1,7 +1,6 @@
 """Reads pyproject.toml and the flags into the packages to generate."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -117,6 +116,8 @@ def _nearest_pyproject(start: Path) -> Path | None:
 
 def _read(path: Path) -> tuple[_Table, list[_Table]]:
     """The top table, and one for each of `packages`."""
+    import tomllib
+
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeError as error:

@@ -214,3 +214,13 @@ def test_type_checkers_accept_right_calls_and_reject_wrong_ones(tree, checker):
     assert {(path.rpartition("/")[2], int(line)) for path, line in errors} == {
         ("use.py", first + index) for index in range(len(WRONG))
     }, text
+
+
+def test_a_module_that_is_formatted_in_parts_is_as_black_would_have_it(tree):
+    lines = (f"namespace n {{ __global__ void k{i}() {{}} }}\n" for i in range(100))
+    tree.write(
+        {"a.cu": "".join(lines), "b.cu": "".join(kernel(f"k{i}") for i in range(51))}
+    )
+    tree.generate()
+    assert tree.load().a.k99.name == "n::k99"
+    assert_formatted(tree)

@@ -9,6 +9,9 @@ from black.mode import TargetVersion
 from ..cache import template_folder
 from ..output import HEADER
 
+# Where a template lets a long file be formatted in parts, two empty lines apart.
+# black's time and memory grow faster than its input. No literal holds this character.
+_CUT = "\0"
 _MODE = black.Mode(target_versions={TargetVersion.PY311})
 
 
@@ -29,5 +32,5 @@ def template(name: str) -> jinja2.Template:
 
 
 def render(name: str, /, **values: object) -> str:
-    text = template(name).render(header=HEADER, **values)
-    return black.format_str(text, mode=_MODE)
+    text = template(name).render(header=HEADER, cut=_CUT, **values)
+    return "\n\n".join(black.format_str(part, mode=_MODE) for part in text.split(_CUT))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..cache import RUNTIME
 from ..output import HEADER
 from .formatting import render
 from .imports import FORMAT, Imports
@@ -36,10 +37,9 @@ def render_support(
 
 
 def _runtime_copy(subpackage: str) -> dict[str, str]:
-    folder = Path(__file__).parents[2] / "runtime"
     return {
-        f"{subpackage}/{path.relative_to(folder).as_posix()}": (
+        f"{subpackage}/{path.relative_to(RUNTIME).as_posix()}": (
             f"{HEADER}. Do not edit.\n{path.read_text(encoding='utf-8')}"
         )
-        for path in sorted(folder.rglob("*.py"))
+        for path in sorted(RUNTIME.rglob("*.py"))
     }
