@@ -9,15 +9,13 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from .fingerprints import Inputs, digest, read_bytes
+from .fingerprints import Inputs, digest
+from .own_files import generator_digests
 from .report import Report
 
-RUNTIME = Path(__file__).parents[1] / "runtime"
 MOST_BYTES = 1 << 30
 _MOST_VARIANTS = 32  # under one key, so that a lookup stays quick
 
@@ -37,32 +35,8 @@ def folder() -> Path:
     return user_cache_path("cudagen", appauthor=False)
 
 
-def template_folder() -> Path:
-    """Inside the package once installed; beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    installed = package / "templates"
-    return installed if installed.is_dir() else package.parent / "templates"
-
-
-def code_digest(*folders: Path) -> str:
-    """Of cudagen's own code and templates, which shape the output too."""
-    contents = []
-    for parent, below, names in chain.from_iterable(map(os.walk, folders)):
-        below[:] = sorted(set(below) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith((".py", ".jinja"))):
-            contents.append(read_bytes(f"{parent}/{name}"))
-    return digest(b"\0".join(contents))
-
-
-@cache
-def _generator_digest() -> tuple[str, ...]:
-    borrowed = (RUNTIME / f"{name}.py" for name in ("ptx", "spelling", "targets"))
-    own = code_digest(Path(__file__).parent, template_folder())
-    return own, *(digest(path.read_bytes()) for path in borrowed)
-
-
-def key_of(*parts: object) -> str:
-    return digest(json.dumps([_generator_digest(), *parts]).encode())
+def cache_key(*parts: object) -> str:
+    return digest(json.dumps([generator_digests(), *parts]).encode())
 
 
 class Cache:

@@ -26,9 +26,8 @@ def read_bytes(path: str) -> bytes:
 def normalised(data: bytes) -> bytes:
     """Without what editors and checkouts add: a BOM, and CR before LF."""
     data = data.removeprefix(codecs.BOM_UTF8)
-    return (
-        data.replace(b"\r\n", b"\n") if b"\r" in data else data
-    )  # `in` is far faster.
+    # Looking for one byte is far faster than a replace that finds nothing.
+    return data.replace(b"\r\n", b"\n") if b"\r" in data else data
 
 
 def digest(data: bytes) -> str:

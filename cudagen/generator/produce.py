@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from .cache import RUNTIME, Built, Cache, code_digest, key_of
+from .cache import Built, Cache, cache_key
 from .errors import BuildError
 from .fingerprints import Files
+from .own_files import RUNTIME, code_digest
 from .places import Places
 from .plan import ModulePlan
 from .report import ERROR, WARNING, Report, counted, shown
@@ -27,7 +28,7 @@ class Job(NamedTuple):
     def key(self, source_digests: Sequence[str | None]) -> str:
         plan, targets = self.plan, list(map(str, self.targets))
         settings = plan.settings_digest()
-        return key_of(
+        return cache_key(
             plan.name, settings, targets, self.toolkit.identity, source_digests
         )
 
@@ -109,7 +110,7 @@ def support_files(
     functions: Mapping[str, Sequence[str]], runtime: str | None, cache: Cache
 ) -> dict[str, str]:
     """The files that are no module. They are cached as black is slow to import."""
-    key = key_of("support", functions, runtime, runtime and code_digest(RUNTIME))
+    key = cache_key("support", functions, runtime, runtime and code_digest(RUNTIME))
     built = cache.find(key, lambda inputs: True)
     if built is None:
         from .rendering.package import render_support

@@ -33,9 +33,8 @@ def comment_above(lines: list[str], line: int) -> str:
 def template_kernels(text: str) -> list[str]:
     """The names that look like template kernels. Only a warning rests on this guess."""
     code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
-    code = re.sub(
-        r"(?m)^[ \t]*#(?:.*\\\n)*.*", " ", code
-    )  # A macro's names are its parameters.
+    # In a macro's definition, the name would be one of its parameters.
+    code = re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", " ", code)
     code = re.sub(r"__(?!global__)\w+__\s*\((?:[^()]|\([^()]*\))*\)", " ", code)
     heads = re.findall(r"\btemplate\s*<[^;{}]*?\b__global__\b([^;{}(]*)\(", code)
     names = (re.search(r"\b(\w+)\s*$", head) for head in heads)

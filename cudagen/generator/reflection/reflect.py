@@ -57,8 +57,11 @@ class _Joined:
     def add(self, compiled: Compiled) -> None:
         target, signatures = compiled.image.target, Signatures(compiled.translations)
         self._logs |= dict.fromkeys(filter(None, compiled.logs))
+        asked = defaultdict(list)
+        for index, text in enumerate(self._job.plan.settings.instantiate):
+            asked[signatures.instance(index)].append(text)
         for entry in read_entries(compiled.image.ptx):
-            position, kernel = self._kernel(entry, signatures)
+            position, kernel = self._kernel(entry, signatures, asked[entry.symbol])
             same = entry.symbol, entry.params, repr(entry.needs), kernel.params
             position, kernel = self._kernels.get(same, (position, kernel))
             usage = {target: compiled.usage.get(entry.symbol, Usage(0, 0, 0))}
@@ -67,9 +70,8 @@ class _Joined:
             )
         constants = self._job.plan.settings.constants
         for position, variable in signatures.variables(compiled.image.ptx):
-            if (
-                variable.name in constants
-            ):  # NVRTC also makes a variable of a constexpr.
+            # NVRTC also makes a variable of a constexpr.
+            if variable.name in constants:
                 continue
             position, merged = self._variables.get(variable, (position, variable))
             self._variables[variable] = position, replace(
@@ -80,16 +82,15 @@ class _Joined:
             self._add_constant(name, signatures.constant(index), signatures)
 
     def _kernel(
-        self, entry: PtxEntry, signatures: Signatures
+        self, entry: PtxEntry, signatures: Signatures, asked: list[str]
     ) -> tuple[Position, Kernel]:
+        """`asked` are the items of `instantiate` that name it."""
         name = kernel_name(entry.symbol)
         try:
             params, spelled, position = signatures.kernel(entry)
         except UnreadableError as error:
             self._untyped[str(error)][name] = None
             return _NOWHERE, Kernel(entry, name)
-        listed = enumerate(self._job.plan.settings.instantiate)
-        asked = (text for i, text in listed if signatures.instance(i) == entry.symbol)
         # The source's own typedefs and defaults, which the symbol has resolved.
         spellings = {canonical(name): name}
         for text in spelled, *asked:

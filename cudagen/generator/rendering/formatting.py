@@ -6,8 +6,8 @@ import black
 import jinja2
 from black.mode import TargetVersion
 
-from ..cache import template_folder
 from ..output import HEADER
+from ..own_files import template_folder
 
 # Where a template lets a long file be formatted in parts, two empty lines apart.
 # black's time and memory grow faster than its input. No literal holds this character.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...runtime.targets import show_version
-from ..model import Kernel, ModuleModel
+from ..model import Kernel, ModuleModel, Type
 from . import literals
 from .description import describe
 from .formatting import render
@@ -89,17 +89,18 @@ def _enumerator(name: str, value: int) -> str:
 def _variables(
     model: ModuleModel, naming: Naming, annotator: Annotator, use: Imports
 ) -> list[dict[str, Any]]:
-    variables = []
-    for name in dict.fromkeys(variable.name for variable in model.variables):
-        takes = annotator.union(v.type for v in model.variables if v.name == name)
-        variables.append(
-            {
-                "names": naming.objects["variable", name],
-                "type": f"{use('Variable')}[{takes}]",
-                "key": repr(name),
-            }
-        )
-    return variables
+    types: dict[str, list[Type]] = {}
+    for variable in model.variables:
+        types.setdefault(variable.name, []).append(variable.type)
+    unions = {name: annotator.union(each) for name, each in types.items()}
+    return [
+        {
+            "names": naming.objects["variable", name],
+            "type": f"{use('Variable')}[{takes}]",
+            "key": repr(name),
+        }
+        for name, takes in unions.items()
+    ]
 
 
 def _kernel(

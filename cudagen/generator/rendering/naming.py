@@ -18,6 +18,7 @@ class Naming(NamedTuple):
     objects: dict[tuple[str, str], list[str]]
     classes: dict[Type, str]
     classes_by_origin: dict[Origin | None, str]
+    classes_by_body: dict[object, str]
 
     def taken(self) -> set[str]:
         names = {name for both in self.objects.values() for name in both}
@@ -26,14 +27,11 @@ class Naming(NamedTuple):
 
     def class_of(self, type_: Type) -> str:
         """The class of a struct or enum, whatever typedef it goes by here."""
-        for known, name in self.classes.items():
-            if known.origin == type_.origin and _body(known) == _body(type_):
-                return name
-        raise KeyError(type_)
+        return self.classes_by_body[_body(type_)]
 
 
 def _body(type_: Type) -> object:
-    return type_.size, type_.fields, type_.enumerators
+    return type_.origin, type_.size, type_.fields, type_.enumerators
 
 
 def name_everything(model: ModuleModel) -> Naming:
@@ -56,12 +54,14 @@ def name_everything(model: ModuleModel) -> Naming:
     }
     classes = dict(zip(model.definitions, class_names, strict=True))
     by_origin = {type_.origin: name for type_, name in reversed(classes.items())}
-    for name in sorted({*full, *short, *class_names}.intersection(model.submodules)):
+    by_body = {_body(type_): name for type_, name in reversed(classes.items())}
+    if clashes := {*full, *short, *class_names}.intersection(model.submodules):
+        name = min(clashes)
         raise BuildError(
             f"{SOURCE_ROOT}{model.sources[0]}: error: {model.name}.{name} would be "
             "both a name in this file and a module of the folder beside it; rename one"
         )
-    return Naming(objects, classes, by_origin)
+    return Naming(objects, classes, by_origin, by_body)
 
 
 def _without_namespace(name: str) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..cache import RUNTIME
 from ..output import HEADER
+from ..own_files import RUNTIME
 from .formatting import render
 from .imports import FORMAT, Imports
 
