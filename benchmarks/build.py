@@ -14,15 +14,24 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from support import cudagen_command, small_kernels, toolkit
+from support import cudagen_command, long_kernels, small_kernels, toolkit
 
 ROUNDS, QUICK_REPEATS = 5, 10
 OURS = cudagen_command("kernels", "-o", "generated", "--arch", "80", "-j", "2")
 NINJA = ["ninja", "--quiet", "-j", "2"]
+SCALES = [  # files, and kernels in each
+    (20, 10, small_kernels),
+    (200, 10, small_kernels),
+    (1, 50, long_kernels),
+    (1, 500, long_kernels),
+    (1, 200, small_kernels),
+    (1, 2000, small_kernels),
+    (1, 6500, small_kernels),
+]
 RULES = """
 rule ptx
   command = {nvcc} -std=c++17 -arch=compute_80 -ptx -MD -MF $out.d $in -o $out
@@ -51,13 +60,15 @@ def run(folder: Path, command: Sequence[str]) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
 
 
-def write_tree(folder: Path, files: int, kernels: int) -> None:
+def write_tree(
+    folder: Path, files: int, kernels: int, write: Callable[[int, str], str]
+) -> None:
     (folder / "kernels").mkdir(parents=True)
     (folder / "kernels/shared.cuh").write_text("#pragma once\n#define TILE 16\n")
     found = toolkit()
     lines = [RULES.format(nvcc=found.program, ptxas=found.ptxas)]
     for index in range(files):
-        source = '#include "shared.cuh"\n' + small_kernels(kernels, f"m{index}_k")
+        source = '#include "shared.cuh"\n' + write(kernels, f"m{index}_k")
         (folder / f"kernels/m{index}.cu").write_text(source)
         lines.append(f"build out/{index}.ptx: ptx kernels/m{index}.cu")
         lines.append(f"build out/{index}.cubin: cubin out/{index}.ptx")
@@ -70,7 +81,7 @@ def remove(folder: Path, *names: str) -> None:
 
 
 def everyday(folder: Path) -> None:
-    write_tree(folder, files=20, kernels=10)
+    write_tree(folder, files=20, kernels=10, write=small_kernels)
     times: dict[str, list[float]] = defaultdict(list)
 
     def sample(name: str, command: Sequence[str]) -> None:
@@ -106,9 +117,9 @@ def everyday(folder: Path) -> None:
 
 def scaling(folder: Path) -> None:
     print("files  kernels  PTX MB  ninja s  cold s  ratio  peak MB  unchanged s")
-    for files, kernels in (20, 10), (200, 10), (1, 650), (1, 6500):
+    for files, kernels, write in SCALES:
         tree = folder / f"{files}x{kernels}"
-        write_tree(tree, files, kernels)
+        write_tree(tree, files, kernels, write)
         peer, cold, unchanged = (run(tree, command) for command in (NINJA, OURS, OURS))
         ptx = sum(path.stat().st_size for path in tree.glob("out/*.ptx")) / 1e6
         print(

@@ -24,3 +24,17 @@ extern "C" __global__ void {prefix}{index}(int n, float a, const float* x, float
   if (i < n) y[i] = a * x[i] + {index};
 }}
 """ for index in range(count))
+
+
+def long_kernels(count: int, prefix: str = "k") -> str:
+    """Each is about 10 KB of PTX, as an unrolled filter is."""
+    return "".join(f"""
+/// A filter of 120 taps, plus {index}
+extern "C" __global__ void {prefix}{index}(int n, const float* x, float* y) {{
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float sum = {index};
+#pragma unroll
+  for (int tap = 1; tap <= 120; tap++) sum += x[i + tap] * (1.0f / tap);
+  if (i < n) y[i] = sum;
+}}
+""" for index in range(count))

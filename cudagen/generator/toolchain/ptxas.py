@@ -17,7 +17,7 @@ async def assemble(unit: Unit, ptx: str) -> tuple[bytes, dict[str, Usage], str]:
         [
             unit.job.toolkit.ptxas,
             f"-arch=sm_{unit.target}",
-            "-v",
+            "-v",  # Slow past 2,000 kernels, but batches by `--entry` get other counts.
             *["-lineinfo"] * settings.debug,
             *split_flags(settings.flags)[1],
             *("unit.ptx", "-o", "unit.cubin"),
