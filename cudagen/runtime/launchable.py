@@ -124,7 +124,7 @@ class Launchable(Generic[Call]):
 
     def _cover(self, n: Any, **options: Any) -> Any:
         label, entries = self._label, self._entries()
-        for name in sorted(options.keys() - {*Config._fields[2:]}):
+        if name := min(options.keys() - {*Config._fields[2:]}, default=None):
             known = ", ".join(Config._fields[2:])
             raise TypeError(f"{label}: forall has no option {name}; it takes {known}")
         sizes = n if isinstance(n, (tuple, list)) else (n,)

@@ -93,7 +93,8 @@ def register(
             raise ValueError(f"{name} is no PTX, cubin or fatbin: {error}") from None
         module._ptx = lambda: text
         symbols = [entry.symbol for entry in module._code.entries]
-        for absent in sorted(set(module.functions).difference(symbols)):
+        if missing := set(module.functions).difference(symbols):
+            absent = min(missing)
             raise ValueError(f"{name} has no entry {absent}{suggest(absent, symbols)}")
     registry[name] = module
     return module
