@@ -124,8 +124,8 @@ class Launchable(Generic[Call]):
 
     def _cover(self, n: Any, **options: Any) -> Any:
         label, entries = self._label, self._entries()
-        if name := min(options.keys() - {*Config._fields[2:]}, default=None):
-            known = ", ".join(Config._fields[2:])
+        if unknown := options.keys() - Config._fields[2:]:
+            name, known = min(unknown), ", ".join(Config._fields[2:])
             raise TypeError(f"{label}: forall has no option {name}; it takes {known}")
         sizes = n if isinstance(n, (tuple, list)) else (n,)
         if len(sizes) not in (1, 2):

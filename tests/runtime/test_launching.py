@@ -281,3 +281,5 @@ def test_a_kernel_describes_itself(typed):
 def test_forall_names_its_options(kinds):
     with pytest.raises(TypeError, match="forall has no option block; it takes shared"):
         kinds.i32.forall(5, block=128)
+    with pytest.raises(TypeError, match="forall has no option ; it takes shared"):
+        kinds.i32.forall(5, **{"": 1})

@@ -92,14 +92,13 @@ def _variables(
     types: dict[str, list[Type]] = {}
     for variable in model.variables:
         types.setdefault(variable.name, []).append(variable.type)
-    unions = {name: annotator.union(each) for name, each in types.items()}
     return [
         {
             "names": naming.objects["variable", name],
-            "type": f"{use('Variable')}[{takes}]",
+            "type": f"{use('Variable')}[{annotator.union(each)}]",
             "key": repr(name),
         }
-        for name, takes in unions.items()
+        for name, each in types.items()
     ]
 
 
