@@ -71,11 +71,12 @@ def on_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
     """What takes a source to its first launch, and how the peer forgets them."""
     import cupy
 
-    cupy.zeros(1)
+    x, y = cupy.zeros(1, "float32"), cupy.zeros(1, "float32")
+    n, a = cupy.int32(1), cupy.float32(1)  # CuPy cannot tell a parameter's type.
     return {
-        "cudagen": lambda text: cudagen.compile(text).k0[1, 1](0, 1, None, None),
+        "cudagen": lambda text: cudagen.compile(text).k0[1, 1](1, 1.0, x, y),
         "CuPy": lambda text: cupy.RawModule(code=text).get_function("k0")(
-            (1,), (1,), (cupy.int32(0), cupy.float32(1), 0, 0)
+            (1,), (1,), (n, a, x, y)
         ),
     }, cupy.clear_memo
 

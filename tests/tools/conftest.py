@@ -10,5 +10,6 @@ def here(tree, monkeypatch):
     for name, value in tree.environment.items():
         monkeypatch.setenv(name, value)
     modules.keep.cache_clear()
+    modules.by_call.clear()
     modules._living.clear()  # noqa: SLF001
     return tree.root

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,8 +16,12 @@ from ...generator.reporting.errors import BuildError, UsageError
 from ...generator.reporting.report import WARNING, Report
 from ...generator.store.cache import Cache, Rendered, cache_key
 from ...generator.store.own_files import code_digest
+from . import environment, shortcuts
 from .built import Built, for_cache, from_cache
 from .errors import CompileError
+from .requests import OF_MACHINE, Request, request_for
+
+_choice_of_machine = attrgetter(*OF_MACHINE)
 
 
 class Buildable(Protocol):
@@ -67,11 +72,38 @@ class _Task:
         return built._replace(tuned=digest(tuned[1])) if tuned else built
 
 
-def build_one(request: Buildable) -> Built:
+def build_one(request: Request) -> Built:
+    key = _key_of_shortcut(request)
+    if key and (built := shortcuts.find(key)):
+        return built
     (result,) = build_each([request])
     if isinstance(result, CompileError):
         raise result
+    if key:
+        shortcuts.store(key, result)
     return result
+
+
+def _key_of_shortcut(request: Request) -> str | None:
+    """None if a file may have a say. It needs no job, which is slow to make."""
+    if request.has_folders or request.may_be_tuned:
+        return None
+    machine = _machine(_choice_of_machine(request.settings), environment.state())
+    return digest(
+        f"{machine}{request.title}{request.settings!r}{request.text!r}".encode()
+    )
+
+
+@lru_cache(maxsize=16)
+def _machine(choice: tuple[Any, ...], variables: object) -> str:
+    """The hash of what a job adds to its request."""
+    empty = request_for("", {})
+    settings = empty.settings._replace(**dict(zip(OF_MACHINE, choice, strict=True)))
+    try:
+        task = _Task(empty._replace(settings=settings), _Warnings(WARNING))
+    except UsageError as error:
+        raise CompileError(str(error)) from None
+    return cache_key(task.key(is_tuned=False), task.job.labels.marked)
 
 
 def build_each(

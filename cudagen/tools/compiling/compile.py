@@ -5,14 +5,12 @@ import warnings
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
-from weakref import WeakValueDictionary
 
 from .building import build_one
-from .modules import Compiled, keep, module_for
+from .modules import by_call, keep, module_for
 from .requests import request_for
 
-# Spares a repeated call the reading of its settings, and the cache.
-_by_call: WeakValueDictionary[object, Compiled] = WeakValueDictionary()
+_PATHS = frozenset({"ccbin", "cuda_home", "launcher"})  # They may be relative.
 
 
 def compile(source: str | os.PathLike[str], **settings: Any) -> ModuleType:
@@ -26,16 +24,10 @@ def compile(source: str | os.PathLike[str], **settings: Any) -> ModuleType:
 
 def compile_as(title: str, source: Any, settings: Mapping[str, Any]) -> ModuleType:
     """`title` is how messages name a text."""
-    is_path = isinstance(source, os.PathLike)
-    place = os.getcwd(), os.environ.get("CUDA_ARCH")  # noqa: PTH109 (a Path is slow)
-    call = (
-        title,
-        is_path,
-        os.fspath(source) if is_path else source,
-        repr(settings),
-        place,
-    )
-    compiled = _by_call.get(call) if is_path or isinstance(source, str) else None
+    spelled = repr(settings) if settings else ""
+    given = source if isinstance(source, str) else _as_key(source)
+    call = title, given, spelled, os.environ.get("CUDA_ARCH")
+    compiled = by_call.get(call) or by_call.get(_from_here(call))
     if compiled and compiled.is_fresh():
         keep(compiled)
         return compiled.public
@@ -43,7 +35,19 @@ def compile_as(title: str, source: Any, settings: Mapping[str, Any]) -> ModuleTy
     built = build_one(request)
     if built.warnings:
         warnings.warn(built.warnings, stacklevel=3)
-    compiled = _by_call[call] = module_for(request, built)
+    compiled = module_for(request, built)
     if compiled.built.tuned != built.tuned:
         compiled.follow_tuned_file()
+    if " at 0x" not in spelled:  # Another object may come to have that address.
+        has_paths = request.has_folders or not _PATHS.isdisjoint(settings)
+        by_call[_from_here(call) if has_paths else call] = compiled
     return compiled.public
+
+
+def _as_key(source: object) -> object:
+    """Unequal to any text."""
+    return (os.fspath(source),) if isinstance(source, os.PathLike) else None
+
+
+def _from_here(call: object) -> object:
+    return call, os.getcwd()  # noqa: PTH109 (a Path is slow)

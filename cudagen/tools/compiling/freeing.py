@@ -15,14 +15,18 @@ from ...runtime.cuda.driver import check
 FEWEST_TO_UNLOAD = 256  # modules
 
 _dropped: list[tuple[Any, Any]] = []  # a device, and the driver's module
+_any_had_classes = False
 
 
 def unload_after(owner: object, loaded: Any) -> None:
     weakref.finalize(owner, _dropped.append, (loaded.device, loaded.handle))
 
 
-def on_new_module() -> None:
-    forget_types()
+def on_new_module(has_classes: bool) -> None:
+    global _any_had_classes
+    _any_had_classes |= has_classes
+    if _any_had_classes:  # It slows the next launch, which must learn its types again.
+        forget_types()
     if len(_dropped) >= FEWEST_TO_UNLOAD:
         _unload_dropped()
 

@@ -1,11 +1,11 @@
 """This process's compiled modules: one for each build, while it is in use."""
 
 import threading
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...generator.project.fingerprints import Inputs
+from ...generator.project.fingerprints import Files, Inputs
 from ...generator.project.labels import INSTALLED
 from ...runtime.launching.build import Build, Key
 from ...runtime.launching.module import Module, registry
@@ -19,6 +19,8 @@ from .requests import Request
 MOST_KEPT = 128  # of those that the program itself no longer holds
 
 _living: "WeakValueDictionary[str, Compiled]" = WeakValueDictionary()
+# Spares a repeated call the reading of its settings, and the cache.
+by_call: "WeakValueDictionary[object, Compiled]" = WeakValueDictionary()
 _making = threading.Lock()
 
 
@@ -32,7 +34,8 @@ def module_for(request: Request, built: Built) -> "Compiled":
         compiled = _living.get(built.identity)
         if compiled is None:
             compiled = _living[built.identity] = Compiled(request, built)
-            freeing.on_new_module()
+            kinds = {offer.kind for offer in built.offers}
+            freeing.on_new_module(has_classes=bool(kinds & {"enum", "struct"}))
     keep(compiled)
     return compiled
 
@@ -42,25 +45,31 @@ class Compiled:
 
     def __init__(self, request: Request, built: Built) -> None:
         self.request, self.built = request, built
-        name = f"{request.title}_{built.identity}"
-        self.module = Module(name, request.title, built.functions)
+        title = request.title
+        name = f"{title}_{built.identity}"
+        self.module = Module(name, title, built.functions)
         registry.unlisted[name] = self.module
         self.module.compiled = self
         self.module.after_load.append(self._loaded)
-        self.public = namespaces.CompiledModule(request.title)
+        self.public = namespaces.CompiledModule(title)
         self._devices: set[int] = set()
-        self._instances: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._growing = threading.Lock()
         self._inputs = _own_inputs(built)
-        own = self._inputs.machine
-        self._reads_files = bool(own or request.settings.include or not request.text)
+        self._reads_files = bool(self._inputs.machine) or request.has_folders
+        self._may_be_tuned = self._reads_files or request.may_be_tuned
         namespaces.fill(self.public, self.module, built)
+
+    @cached_property
+    def _instances(self) -> "WeakValueDictionary[str, Any]":
+        return WeakValueDictionary()
 
     def is_fresh(self) -> bool:
         """Whether the files that it was built from are as they were."""
+        if not self._may_be_tuned:
+            return True
         request = self.request
         if not self._reads_files:
-            return True
+            return Files().digest(request.tuned_label()) == self.built.tuned
         files, labels = request.files(), request.labels()
         tuned = files.digest(labels.path(request.tuned_label()))
         return tuned == self.built.tuned and not files.changed(self._inputs, labels)
@@ -141,6 +150,8 @@ class Compiled:
 def _own_inputs(built: Built) -> Inputs:
     """The toolkit's and the system's headers are too many to read at every call."""
     machine, others = built.inputs.machine, (*INSTALLED, "/usr/")
+    if not machine:
+        return built.inputs
     own = {name: machine[name] for name in machine if not name.startswith(others)}
     return built.inputs._replace(machine=own)
 

@@ -26,13 +26,17 @@ from ...generator.project.sources import has_suffix
 from ...generator.project.target_choice import Chooser
 from ...generator.reporting.errors import SOURCE_ROOT
 from ...generator.reporting.report import Report
-from ...generator.store import cache
 from ...runtime.common.errors import describe, suggest
+from . import environment
 
 KEYWORDS = [n for n, each in DECLARED.items() if each.scope != PACKAGE and n != "naga"]
 
 (_LANGUAGE,) = languages_of(Settings())
+# The settings that choose a job's compiler and targets.
+OF_MACHINE = *_LANGUAGE.COMPILER_SETTINGS, "arch", "min_arch"
 _NOWHERE = Path(os.devnull, "text")  # the root of a text; no file can be below it
+_DEFAULTS = Settings(compiler="nvrtc")
+_FILE_NAME = re.compile(r"[^\n;{}#]{1,4096}\.cuh?", re.IGNORECASE)
 _QUOTED_INCLUDE = re.compile(rb'#\s*include\s*[^\s<]|__has_include\s*\(\s*"')
 
 
@@ -46,7 +50,19 @@ class Request(NamedTuple):
 
     @property
     def title(self) -> str:
-        return identifier(self.path.stem)
+        return _title_of(self.path)
+
+    @property
+    def has_folders(self) -> bool:
+        """Whether it names any folder in which a file is sought."""
+        return self.text is None or bool(self.settings.include)
+
+    @property
+    def may_be_tuned(self) -> bool:
+        """As far as it can tell without its headers."""
+        contracts = self.settings.contracts.values()
+        is_in_settings = any("tune" in each for each in contracts)
+        return self.text is None or b"tune" in self.text or is_in_settings
 
     def files(self) -> Files:
         """The file system as it is now, and the text."""
@@ -67,7 +83,7 @@ class Request(NamedTuple):
         )
         folders = [folder.text for folder in self.settings.include]
         known = repr((self.text, others, folders, *self.settings.contracts.values()))
-        return f"{cache.folder().absolute()}/tuned/{digest(known.encode())}.tuned.json"
+        return f"{environment.cache_folder()}/tuned/{digest(known.encode())}.tuned.json"
 
     def job(self, report: Report) -> Job[Compiler]:
         settings, sources, labels = self.settings, (self.path.name,), self.labels()
@@ -81,7 +97,7 @@ class Request(NamedTuple):
             self.title, sources, settings, (settings,), labels, _LANGUAGE, None
         )._replace(text=self.text, is_open=True, tuned=tuned)
         choice = {name: getattr(settings, name) for name in _LANGUAGE.COMPILER_SETTINGS}
-        compiler = _compiler(tuple(choice.items()), frozenset(os.environb.items()))
+        compiler = _compiler(tuple(choice.items()), environment.state())
         chooser = Chooser(self._package(), {}, True, report)
         return Job.of(recipe, chooser.for_module(recipe, lambda: compiler), compiler)
 
@@ -98,7 +114,17 @@ class Request(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _compiler(choice: tuple[tuple[str, Any], ...], environment: object) -> Compiler:
+def _title_of(path: Path) -> str:
+    return identifier(path.stem)
+
+
+@lru_cache(maxsize=16)
+def _path_of_text(title: str) -> Path:
+    return _NOWHERE / f"{title}{_LANGUAGE.SUFFIX}"
+
+
+@lru_cache(maxsize=16)
+def _compiler(choice: tuple[tuple[str, Any], ...], variables: object) -> Compiler:
     """Finding one takes longer than a small compile. The environment has a say."""
     return _LANGUAGE.find_compiler(Settings(**dict(choice)))
 
@@ -106,15 +132,9 @@ def _compiler(choice: tuple[tuple[str, Any], ...], environment: object) -> Compi
 def request_for(
     source: object, keywords: Mapping[str, Any], title: str = "compiled"
 ) -> Request:
-    here = Path.cwd()
-    layer = {
-        name: _parsed(name, value, here)
-        for name, value in keywords.items()
-        if value is not None or name not in KEYWORDS
-    }
-    settings = Settings(compiler="nvrtc").overlaid(layer)
+    settings = _settings(keywords) if keywords else _DEFAULTS
     if isinstance(source, os.PathLike):
-        path = resolved(here / source)
+        path = resolved(Path.cwd() / source)
         if has_suffix(path.name, ".wgsl"):
             raise ValueError(
                 f"cudagen.compile takes only CUDA; generate {path.name} with --wgsl"
@@ -125,16 +145,27 @@ def request_for(
         raise TypeError(
             f"cudagen.compile takes CUDA text or a Path but got {describe(source)}"
         )
-    if re.fullmatch(r"[^\n;{}#]{1,4096}\.cuh?", source, re.IGNORECASE):
+    if _FILE_NAME.fullmatch(source):
         raise ValueError(
             f"cudagen.compile takes a str as CUDA text; pass Path({source!r})"
         )
     text = normalised(source.encode(errors="surrogateescape"))
     # Its quoted headers are sought as if it were a file of the working folder.
-    beside = [Folder(".", here)] if _QUOTED_INCLUDE.search(text) else []
-    folders = tuple(map(_absolute, [*beside, *settings.include]))
-    path = _NOWHERE / f"{title}{_LANGUAGE.SUFFIX}"
-    return Request(path, text, settings._replace(include=folders))
+    is_quoted = b"include" in text and _QUOTED_INCLUDE.search(text)
+    beside = [Folder(".", Path.cwd())] if is_quoted else []
+    if folders := [*beside, *settings.include]:
+        settings = settings._replace(include=tuple(map(_absolute, folders)))
+    return Request(_path_of_text(title), text, settings)
+
+
+def _settings(keywords: Mapping[str, Any]) -> Settings:
+    here = Path.cwd()
+    layer = {
+        name: _parsed(name, value, here)
+        for name, value in keywords.items()
+        if value is not None or name not in KEYWORDS
+    }
+    return _DEFAULTS.overlaid(layer)
 
 
 def _absolute(folder: Folder) -> Folder:

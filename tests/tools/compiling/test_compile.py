@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import gc
 import inspect
+import json
 import os
 import pickle
 import signal
@@ -19,7 +20,7 @@ import cudagen
 from cudagen.generator.building import workers
 from cudagen.runtime.launching.module import registry
 from cudagen.tools.compiling import freeing, modules
-from cudagen.tools.compiling.building import build_each
+from cudagen.tools.compiling.building import build_each, build_one
 from cudagen.tools.compiling.requests import request_for
 
 SCALE = """\
@@ -97,6 +98,90 @@ print([m for m in ("asyncio", "black", "jinja2") if m in sys.modules])
 """
     assert tree.python("-c", program).text == "a\n['asyncio']\n"
     assert tree.python("-c", program).text == "a\n[]\n"
+
+
+def build_of(source, **settings):
+    return build_one(request_for(source, settings))
+
+
+def test_a_shortcut_gives_the_build_that_the_cache_has(tree, compiles):
+    source = ALL_KINDS + kernel("a", "int idle;")
+    settings = {
+        "instantiate": "fill<int>",
+        "constants": "geo::BIG",
+        "arch": [80, "90a"],
+    }
+    whole = build_of(source, **settings)
+    (shortcut,) = tree.cache.rglob("shortcut*")
+    for item in set(tree.cache.glob("modules/*/*")) - {shortcut}:
+        item.unlink()
+    compiles.clear()
+    assert build_of(source, **settings) == whole
+    assert whole.warnings and not compiles
+
+
+@pytest.mark.parametrize("kept", [0, 4, 100, -1])
+def test_a_damaged_shortcut_is_made_again(tree, compiles, kept):
+    whole = build_of(kernel("a"))
+    (shortcut,) = tree.cache.rglob("shortcut*")
+    shortcut.write_bytes(damaged := shortcut.read_bytes()[:kept])
+    compiles.clear()
+    assert build_of(kernel("a")) == whole
+    assert shortcut.read_bytes() != damaged and not compiles
+
+
+def test_a_shortcut_is_for_one_target_and_one_set_of_settings(monkeypatch):
+    source = f"constexpr int M = N;\n{kernel('a')}"
+    for arch, n in (80, 1), (90, 1), (90, 2), (80, 1):
+        monkeypatch.setenv("CUDA_ARCH", str(arch))
+        ops = cudagen.compile(source, define={"N": n}, constants="M")
+        assert (ops.M, f".target sm_{arch}" in ops.PTX) == (n, True)
+
+
+def test_a_define_is_known_by_its_text_and_not_by_its_address():
+    class Width:
+        def __str__(self):
+            return str(self.value)
+
+    width, source = Width(), f"constexpr int M = N;\n{kernel('a')}"
+    for width.value in 1, 2:
+        assert (
+            width.value == cudagen.compile(source, define={"N": width}, constants="M").M
+        )
+
+
+def test_a_quoted_header_is_that_of_the_working_folder(here, monkeypatch):
+    source = f'#include "n.h"\n{kernel("a")}'
+    for value, folder in enumerate([here / "kernels", here]):
+        (folder / "n.h").write_text(f"#define N {value}")
+        monkeypatch.chdir(folder)
+        assert value == cudagen.compile(source, constants="N").N
+
+
+@pytest.mark.parametrize("place", ["text", "contracts", "header"])
+def test_a_tuned_file_is_followed_as_it_comes_and_goes(here, cuda, tensor, place):
+    lines = "@call y[n]", "@tune B in (32, 64)", "@threads n", "@block B"
+    source, settings = "__global__ void k(int n, float* y) {}", {}
+    if place == "contracts":
+        settings = {"contracts": {"k": "\n".join(lines)}}
+    else:
+        source = "".join(f"/// {line}\n" for line in lines) + source
+    if place == "header":
+        (here / "k.h").write_text(source)
+        source = f'#include "{here.as_posix()}/k.h"'
+
+    def block():
+        return cudagen.compile(source, **settings).k.explain(tensor(8)).block[0]
+
+    path = Path(request_for(source, settings).tuned_label())
+    won = {"kernel": "k", "gpu": "Fake GPU", "dtypes": {"y": "float32"}}
+    won |= {"sizes": {"n": 8}, "best": {"B": 64}}
+    assert block() == 32
+    path.parent.mkdir()
+    path.write_text(json.dumps([won, {"format": 1}]))
+    assert block() == 64
+    path.unlink()
+    assert block() == 32
 
 
 @pytest.mark.parametrize("place", ["beside", "include", "absolute", "file"])
