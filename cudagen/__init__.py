@@ -1,41 +1,11 @@
-"""Typed, checked Python packages from plain CUDA C++."""
+"""Typed, checked Python packages from plain CUDA C++.
 
+Checkers read `__init__.pyi`. A frozen program gets what import statements here name, so
+none of them names a tool, which would bring the generator.
+"""
+
+import sys as _sys
 from importlib import import_module as _import_module
-
-# Not typing's: the command line starts here, and imports as little as it can.
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from . import stdlib
-    from . import wgpu as wgpu
-    from .cli.version import __version__ as __version__
-    from .runtime import CudaError, profile, raw, strided, tensor_map, torch_op
-    from .tools.compiling.compile import compile
-    from .tools.compiling.errors import CompileError
-    from .tools.hot_reload import watch
-    from .tools.tuning.tune import tune
-else:
-    _HOMES = {
-        "CompileError": ".tools.compiling.errors",
-        "__version__": ".cli.version",
-        "compile": ".tools.compiling.compile",
-        "load_ipython_extension": ".tools.ipython",
-        "tune": ".tools.tuning.tune",
-        "watch": ".tools.hot_reload",
-    }
-
-    def __getattr__(name: str) -> object:
-        # `wgpu` needs its extra, and so is not in `__all__`.
-        if name in ("stdlib", "wgpu"):
-            return _import_module(f".{name}", __name__)
-        if name not in (*__all__, *_HOMES):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = _import_module(_HOMES.get(name, ".runtime"), __name__)
-        globals()[name] = getattr(home, name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return __all__
-
 
 __all__ = [
     "CompileError",
@@ -50,3 +20,36 @@ __all__ = [
     "tune",
     "watch",
 ]
+
+_TOOLS = {
+    "CompileError": ".tools.compiling.errors",
+    "compile": ".tools.compiling.compile",
+    "load_ipython_extension": ".tools.ipython",
+    "tune": ".tools.tuning.tune",
+    "watch": ".tools.hot_reload",
+}
+
+_FOR_FREEZERS = False
+if _FOR_FREEZERS:
+    from . import stdlib, wgpu  # noqa: F401
+    from .cli import version  # noqa: F401
+
+
+def __getattr__(name: str) -> object:
+    # `wgpu` needs its extra, and so is not in `__all__`.
+    if name in ("stdlib", "wgpu"):
+        return _import_module(f".{name}", __name__)
+    homes = {**dict.fromkeys(__all__, ".runtime"), "__version__": ".cli.version"}
+    if name not in (*homes, *_TOOLS):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _TOOLS and getattr(_sys, "frozen", False):
+        raise ImportError(
+            f"cudagen.{name} needs the generator, which a frozen program does not "
+            "carry. Generate a package beforehand, and import that"
+        )
+    globals()[name] = getattr(_import_module((homes | _TOOLS)[name], __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

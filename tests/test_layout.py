@@ -133,6 +133,14 @@ def test_generated_code_names_only_frozen_paths():
         assert set(re.findall(r"\w+", names)) <= set(PATHS[module] or hints)
 
 
+@pytest.mark.parametrize("name", ["cudagen.__init__", "cudagen.wgpu"])
+def test_a_stub_offers_what_its_module_does(name):
+    def offered(path):
+        return re.search(r"__all__ = \[[^]]*]", path.read_text())[0]
+
+    assert offered(FILES[name].with_suffix(".pyi")) == offered(FILES[name])
+
+
 def test_the_generator_hides_no_import_from_these_tests():
     generator = (path for name, path in FILES.items() if ".generator." in name)
     assert [path for path in generator if "import_module" in path.read_text()] == []

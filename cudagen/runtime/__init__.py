@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 __all__ = ["CudaError", "profile", "raw", "stdlib", "strided", "tensor_map", "torch_op"]
 
 if TYPE_CHECKING:
+    from . import bundling as bundling
     from . import stdlib
     from .arrays.views import raw, strided
     from .common.errors import CudaError

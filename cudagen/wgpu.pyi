@@ -1,0 +1,3 @@
+from .runtime.wgpu import Array, array, default_device, dtype
+
+__all__ = ["Array", "array", "default_device", "dtype"]
