@@ -5,10 +5,12 @@ import importlib
 import re
 import tomllib
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 import pytest
 from support.trees import REPOSITORY
 
+from cudagen.generator.store import own_files
 from cudagen.runtime.common.frozen import PATHS
 
 # A folder may import only those before it.
@@ -139,6 +141,23 @@ def test_a_stub_offers_what_its_module_does(name):
         return re.search(r"__all__ = \[[^]]*]", path.read_text())[0]
 
     assert offered(FILES[name].with_suffix(".pyi")) == offered(FILES[name])
+
+
+def test_the_cache_follows_all_code_that_the_generator_imports(monkeypatch):
+    imported, pending = set(), [name for name in FILES if ".generator." in name]
+    while pending:
+        name = pending.pop()
+        # That folder only tells of the GPUs, and a key has the targets.
+        if name not in imported and ".runtime.cuda." not in name:
+            imported.add(name)
+            pending += imports_of(name)
+    hashed = []
+    monkeypatch.setattr(
+        own_files, "read_bytes", lambda path: hashed.append(path) or b""
+    )
+    own_files.generator_digest.__wrapped__()
+    assert "cudagen.runtime.wgpu.types" in imported
+    assert {FILES[name] for name in imported} - set(map(Path, hashed)) == set()
 
 
 def test_the_generator_hides_no_import_from_these_tests():

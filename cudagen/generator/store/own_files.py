@@ -9,6 +9,8 @@ from ..project.fingerprints import digest, read_bytes
 
 _PACKAGE = Path(__file__).parents[2]
 RUNTIME = _PACKAGE / "runtime"
+# What the generator imports of it, but for `cuda`, which only tells of the GPUs.
+_BORROWED = "arrays", "calls/binding", "common", "description", "types", "wgpu/types.py"
 
 
 def template_folder() -> Path:
@@ -19,13 +21,14 @@ def template_folder() -> Path:
 
 @cache
 def generator_digest() -> str:
-    borrowed = (RUNTIME / name for name in ("arrays", "common", "description"))
+    borrowed = (RUNTIME / name for name in _BORROWED)
     return code_digest(_PACKAGE / "generator", template_folder(), *borrowed)
 
 
-def code_digest(*folders: Path) -> str:
-    contents = []
-    for parent, below, names in chain.from_iterable(map(os.walk, folders)):
+def code_digest(*paths: Path) -> str:
+    """Of files, and of the code in folders."""
+    contents = [read_bytes(str(path)) for path in paths if path.suffix == ".py"]
+    for parent, below, names in chain.from_iterable(map(os.walk, paths)):
         below[:] = sorted(set(below) - {"__pycache__"})
         for name in sorted(name for name in names if name.endswith((".py", ".jinja"))):
             contents.append(read_bytes(f"{parent}/{name}"))
