@@ -4,6 +4,7 @@ The source is preprocessed once. Both the release and the signature compile read
 text, so they take the same #if branches, and it has no path of this machine in it.
 """
 
+import asyncio
 import os
 import re
 import shlex
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from ...building.processes import Outcome, together
 from ...project.fingerprints import digest
+from . import prelude
 from .diagnostics import failure, tidy_log
 from .relabelling import relabel_file_directives, root_line_markers
 from .unit import OWN_FILES, Translation, Unit
@@ -23,6 +25,8 @@ _SIGNATURES_ONLY = b"extern int cudagen_signatures_only;"
 _ENTERED_FILE = re.compile(rb'\n# \d+ "([^"<][^"]*)" 1')
 # With it, an unused parameter would vanish from the debug information.
 _GRID_CONSTANT = b"__attribute__((grid_constant))"
+# Unless told otherwise, the compiler leaves out structs that are only pointed to.
+_DEBUG = ["-ptx", "--device-debug", "-w", "-Xcudafe", "--no_remove_unneeded_entities"]
 
 
 async def translate(unit: Unit) -> Translation:
@@ -33,18 +37,10 @@ async def translate(unit: Unit) -> Translation:
         "-fatbin" if unit.relocatable else "-ptx",
         *["-lineinfo"] * settings.debug,
     ]
-    # Unless told otherwise, the compiler leaves out structs that are only pointed to.
-    debug = [
-        "-ptx",
-        "--device-debug",
-        "-w",
-        "-Xcudafe",
-        "--no_remove_unneeded_entities",
-    ]
     (outcome, code), (signature_outcome, signatures) = await together(
         [
             _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release),
-            _compile(unit, text.replace(_GRID_CONSTANT, b""), debug),
+            _compile_signatures(unit, text.replace(_GRID_CONSTANT, b"")),
         ]
     )
     if outcome.failed:
@@ -108,6 +104,15 @@ async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:
     entered = set(_ENTERED_FILE.findall(text))
     read = {labels.tidy(os.fsdecode(label)) for label in entered}
     return root_line_markers(text), frozenset({unit.source, *read}), outcome.log
+
+
+async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
+    # On a thread, so that the release compile starts first.
+    if unit.reflected and (short := await asyncio.to_thread(prelude.shortened, text)):
+        outcome, code = await _compile(unit, short, _DEBUG)
+        if not outcome.failed:
+            return outcome, code
+    return await _compile(unit, text, _DEBUG)
 
 
 async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, bytes]:

@@ -1,0 +1,79 @@
+"""Shortens, for the signature compile, the headers that nvcc puts before every source.
+
+They are a megabyte, and parsing them is most of a small file's compile. What a source
+needs of them is a guess: if too little is kept, the compile fails, and is made again.
+"""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from .unit import OWN_FILES
+
+_TYPES, _FUNCTIONS, _ALL = range(3)
+# A header that is not here is of the level of the one that includes it.
+_LEVELS = {
+    b"cuda_runtime.h": _ALL,
+    b"host_config.h": _TYPES,
+    b"builtin_types.h": _TYPES,
+    b"device_launch_parameters.h": _TYPES,
+    b"stdlib.h": _TYPES,
+    b"common_functions.h": _TYPES,
+    b"math_functions.h": _FUNCTIONS,
+    b"device_functions.h": _FUNCTIONS,
+    b"vector_functions.h": _FUNCTIONS,
+    b"specfun.h": _ALL,  # With it comes most of the C++ library.
+    b"texture_indirect_functions.h": _ALL,
+    b"surface_indirect_functions.h": _ALL,
+}
+_NEEDS_ALL = re.compile(rb"std\b|<<<|(?:cuda[A-Z]|tex[1-3C]|surf[1-3C])\w*\s*[(<]")
+_NO_FUNCTIONS = frozenset(b"""
+    __attribute__ aligned alignof asm bool const decltype double float for if int
+    noexcept operator return sizeof static_assert switch throw void volatile while
+    """.split())
+
+_SOURCE_STARTS = f'\n# 1 "{OWN_FILES}unit.cu"\n'.encode()
+_ENTER_OR_RETURN = re.compile(rb'(\n# \d+ "([^\n]*)" ([12])[ 34]*)(?=\n)')
+_WORDS = bytes(c if re.match(rb"[\w(]", bytes([c])) else ord(" ") for c in range(256))
+
+
+class _Prelude(NamedTuple):
+    types: bytes
+    with_functions: bytes
+    functions: set[bytes]  # the names that the second adds
+
+
+def shortened(text: bytes) -> bytes | None:
+    """Preprocessed text with fewer headers; None if its source may need them all."""
+    before, marker, source = text.partition(_SOURCE_STARTS)
+    if not marker or _NEEDS_ALL.search(source):
+        return None
+    prelude = _read(before)
+    # Even the source's own `max` needs them, or a call could mean another overload.
+    is_plain = prelude.functions.isdisjoint(_called(source))
+    return (prelude.types if is_plain else prelude.with_functions) + marker + source
+
+
+@lru_cache(maxsize=8)  # A run has about one for each target.
+def _read(text: bytes) -> _Prelude:
+    start, *rest = _ENTER_OR_RETURN.split(text)
+    pieces, entered = [(_TYPES, start)], [_TYPES]
+    for index in range(0, len(rest), 4):
+        marker, path, flag, code = rest[index : index + 4]
+        if flag == b"1":
+            entered.append(_LEVELS.get(path.rpartition(b"/")[2], entered[-1]))
+        elif len(entered) > 1:
+            entered.pop()
+        pieces += (_TYPES, marker), (entered[-1], code)
+
+    def of(*levels: int) -> bytes:
+        return b"".join(piece for level, piece in pieces if level in levels)
+
+    return _Prelude(of(_TYPES), of(_TYPES, _FUNCTIONS), _called(of(_FUNCTIONS)))
+
+
+def _called(code: bytes) -> set[bytes]:
+    """The names that stand before a parenthesis."""
+    words = code.replace(b" (", b"(").replace(b"(", b"( ").translate(_WORDS).split()
+    called = {word[:-1] for word in set(words) if word.endswith(b"(")}
+    return called - _NO_FUNCTIONS - {b""}
