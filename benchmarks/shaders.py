@@ -107,7 +107,9 @@ def tables(module: Any, rows: int) -> list[Contenders]:
     hosts = matrix, query, np.zeros(rows, "float32")
     m, q, scores = map(cudagen.wgpu.array, hosts)
     buffers = [cudagen.wgpu.array(each).buffer for each in hosts]
-    group, scales = hand.bind(*buffers), itertools.count(1, 1e-12)
+    group, scales = hand.bind(*buffers), itertools.count(
+        1, 2**-23
+    )  # Each is another f32.
     # That helper has no immediates.
     constants = SHADER.replace(
         "var<immediate> sizes: Sizes", f"const sizes = Sizes({rows}, {COLS}, 1)"

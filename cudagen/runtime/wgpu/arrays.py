@@ -93,8 +93,7 @@ def on_host(value: Any) -> Any:
 
 def allocate(device: Any, size: int) -> Any:
     """Zeroed. WebGPU binds only whole words, and at least one."""
-    size = max(size + -size % 4, 4)
-    return device.create_buffer(size=size, usage=_ANY_USE)
+    return device.create_buffer(size=size + -size % 4 or 4, usage=_ANY_USE)
 
 
 def as_words(values: Any) -> Any:

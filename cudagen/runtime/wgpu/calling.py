@@ -1,6 +1,5 @@
 """An entry with a contract as a function."""
 
-from collections import defaultdict
 from typing import Any
 
 from ..calls.binding.binding import Binding
@@ -11,11 +10,11 @@ from ..description.contracts import OUTPUT
 from ..description.parameters import returned
 from ..launching.build import Prototype
 from ..launching.choice import Args, Kwargs
-from .dispatching import abstract, encoded, is_raw, refusing
+from .dispatching import abstract, encoded, is_raw, passed_on, refusing
 from .layouts import has_tail, padded
 from .libraries import np, wgpu
 from .planning import Planner
-from .plans import Plans, is_on_device, key_of_value, read
+from .plans import QUICK_KEYS, Plan, Plans, is_on_device, key_of_value, read
 from .types import Buffer, Handle
 
 
@@ -27,33 +26,35 @@ class Caller:
                 f"{self._title} needs a count of workgroups: call it as "
                 "entry[groups](...), or give it a contract"
             )
-        self._member, self._plans = Member(prototype), Plans()
+        self._member, self._plans = Member(prototype), Plans[Plan]()
         self._arrays = {o.name for o in prototype.contract.operands if o.is_array}
         self._outputs = [each.name for each in self._member.outputs]
-        # Arguments that only fill their fields may change without a new plan.
-        fields, self._passed_on = prototype.signature.fields, defaultdict(list)
-        for (index, *_), (_, ctype, offset), _, operands in self._member.leaves:
-            for name in {each.name for each in operands} - self._member.computed_with:
-                if not isinstance(ctype, (Buffer, Handle)):
-                    self._passed_on[name].append(
-                        (index, offset - fields[index].offset, ctype)
-                    )
+        self._places = passed_on(self._member)
+        self._passed_on = {name for name, *_ in self._places}
+        inputs = self._member.inputs
+        self._inputs = [each.name for each in inputs]
+        least = max((i + 1 for i, o in enumerate(inputs) if not o.default), default=0)
+        self._counts = range(least, len(inputs) + 1)  # of a whole call by position
 
     def call(self, args: Args, kwargs: Kwargs) -> Any:
-        given = self._member.bind(args, kwargs)
+        if kwargs or len(args) not in self._counts:
+            given = self._member.bind(args, kwargs)
+        else:
+            given = dict(zip(self._inputs, args))  # noqa: B905 (the rest have defaults)
         objects, key = self._read(given)
         plan = self._plans.get(key)
         if not plan:
             binding, planner = self._check(given, objects)
             plan = self._plans.add(key, planner.plan(binding.config.grid))
-        patches = [
-            (index, at, encoded(self._title, name, ctype, given[name]))
-            for name, places in self._passed_on.items()
-            if name in given
-            for index, at, ctype in places
-        ]
-        plan.run(objects, patches)
-        outputs = [given[n] if n in given else objects[n] for n in self._outputs]
+        slots: list[Any] = plan.slots.copy()
+        for name, index, at, ctype in self._places:
+            if name in given:
+                data, old = encoded(self._title, name, ctype, given[name]), slots[index]
+                slots[index] = old[:at] + data + old[at + ctype.size :]
+        plan.run(objects, slots)
+        outputs = []
+        for name in self._outputs:
+            outputs.append(given[name] if name in given else objects[name])
         return returned(outputs)
 
     def explain(self, entry: Any, args: Args, kwargs: Kwargs) -> Explanation:
@@ -61,14 +62,16 @@ class Caller:
         return explanation_of(self._check(given, self._read(given)[0])[0], entry)
 
     def _read(self, given: Given) -> tuple[Given, object]:
-        objects = dict(given)
+        objects = given.copy()
         keys: list[object] = [*given]
         try:
             for name, value in given.items():
-                if name in self._arrays:
-                    objects[name], key = read(value)
-                else:
+                if name not in self._arrays:
                     key = name in self._passed_on or key_of_value(value)
+                elif quick := QUICK_KEYS.get(type(value)):
+                    key = quick(value)
+                else:
+                    objects[name], key = read(value)
                 keys.append(key)
         except Refusal as refusal:
             problem = (

@@ -3,6 +3,7 @@
 import threading
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from ..common.errors import describe
@@ -47,6 +48,10 @@ def checked_device(title: str, device: object) -> Any:
     if not (device is None or isinstance(device, wgpu.GPUDevice)):
         raise TypeError(f"{title}: device takes a GPUDevice but got {describe(device)}")
     return device
+
+
+# Its properties of these names take ten times as long.
+facts_of_buffer = attrgetter("_size", "_usage", "_map_state", "_device")
 
 
 def device_of(resource: Any) -> Any:

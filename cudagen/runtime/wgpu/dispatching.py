@@ -1,14 +1,15 @@
 """Plain dispatches of one entry, in one build: `entry[groups](...)`."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 from ..arrays.array import Array, records
 from ..arrays.dtypes import item_size
 from ..arrays.views import is_view
+from ..calls.binding.member import Member
 from ..common.errors import Refusal, describe, suggest
 from ..description.schema import Dimensions
 from ..description.shaders import read_entry
@@ -18,11 +19,14 @@ from ..types.base import CType
 from .devices import checked_device
 from .libraries import wgpu
 from .planning import Planner
-from .plans import Plan, Plans, is_on_device, key_of_value, patched, read
+from .plans import QUICK_KEYS, Plan, Plans, is_on_device, key_of_value, read
 from .types import Buffer, Handle, override_value
 
 Overrides = tuple[tuple[str, float], ...]
 Options = tuple[Dimensions, Any, Overrides]  # the groups, and the device
+_SizeCheck = Callable[[tuple[Any, ...]], None]  # of a plan's slots
+
+_MOST_SIZES = 16  # that a plan remembers as fitting
 
 
 class Dispatcher:
@@ -33,11 +37,14 @@ class Dispatcher:
         self._takes_array = [
             isinstance(f.ctype, Buffer) for f in self._signature.fields
         ]
-        self._takes_value = [
-            not isinstance(f.ctype, (Buffer, Handle)) for f in self._signature.fields
+        self._values = [
+            (index, field)
+            for index, field in enumerate(self._signature.fields)
+            if not isinstance(field.ctype, (Buffer, Handle))
         ]
         # By all of a dispatch; and by all but its values.
-        self._plans, self._for_any_values = Plans(), Plans()
+        self._plans = Plans[tuple[Plan, list[Any]]]()
+        self._for_any_values = Plans[tuple[Plan, _SizeCheck | None]]()
 
     def options(
         self, device: object, overrides: Mapping[Any, Any]
@@ -58,52 +65,84 @@ class Dispatcher:
         return checked_device(self._title, device), tuple(sorted(values.items()))
 
     def dispatch(self, options: Options, args: Args, kwargs: Kwargs) -> None:
-        args = self._signature.bind(args, kwargs)
-        objects, keys = dict(enumerate(args)), []
+        if kwargs or len(args) != len(self._takes_array):
+            args = self._signature.bind(args, kwargs)
+        objects = [*args]
+        keys: list[object] = []
         try:
-            for index, takes_array in enumerate(self._takes_array):
-                if takes_array:
-                    objects[index], key = read(args[index])
+            for takes_array in self._takes_array:
+                value = args[len(keys)]
+                if not takes_array:
+                    key = key_of_value(value)
+                elif quick := QUICK_KEYS.get(type(value)):
+                    key = quick(value)
                 else:
-                    key = key_of_value(args[index])
+                    objects[len(keys)], key = read(value)
                 keys.append(key)
         except Refusal as refusal:
-            refusal = refusal.within(*self._signature.params[index])
+            refusal = refusal.within(*self._signature.params[len(keys)])
             raise refusal.error(self._title) from None
-        plan = self._plans.get(key := (options, *keys))
-        if not plan:
-            plan = self._plans.add(key, self._plan(options, args, objects, keys))
-        plan.run(objects)
+        keys.append(options)
+        found = self._plans.get(key := tuple(keys))
+        plan, slots = found or self._plans.add(
+            key, self._plan(options, args, objects, keys)
+        )
+        plan.run(objects, slots.copy())
 
     def _plan(
-        self, options: Options, args: Args, objects: dict[int, Any], keys: list[object]
-    ) -> Plan:
-        """A new value needs only its own checks, and that of the sizes."""
-        fields, data, (groups, device, overrides) = self._signature.fields, {}, options
-        values: list[Any] = [0 if each else b"" for each in self._takes_array]
-        for index, (name, ctype, _) in enumerate(fields):
-            if self._takes_value[index] and not is_on_device(args[index]):
-                try:
-                    values[index] = ctype.convert(args[index], [])
-                except Refusal as refusal:
-                    raise refusal.within(name, ctype.name).error(self._title) from None
-                data[index], keys[index] = (
-                    struct.pack(f"<{ctype.code}", values[index]),
-                    None,
-                )
-        plan = self._for_any_values.get(key := (options, *keys))
-        if not plan:
-            planner, arrays = self._check(args, objects, data)
-            # The overrides were checked for an earlier build, if it has been reloaded.
-            plan = planner.plan(groups, *self.options(device, dict(overrides)))
-            bounds = self._bounds(overrides)
-            # A value on the device may hold the sizes.
-            if bounds and len(data) == sum(self._takes_value):
-                plan = plan._replace(check_sizes=partial(bounds.check, arrays))
-            self._for_any_values.add(key, plan)
-        if plan.check_sizes:
-            plan.check_sizes(values)
-        return plan._replace(slots=patched(plan.slots, [(i, 0, data[i]) for i in data]))
+        self, options: Options, args: Args, objects: list[Any], keys: list[object]
+    ) -> tuple[Plan, list[Any]]:
+        """With its slots. A new value needs only its own checks, and the sizes'."""
+        data = {}
+        for index, (name, ctype, _) in self._values:
+            if not is_on_device(args[index]):
+                data[index] = encoded(self._title, name, ctype, args[index])
+                keys[index] = None
+        found = self._for_any_values.get(key := tuple(keys))
+        plan, check_sizes = found or self._for_any_values.add(
+            key, self._plan_for_any_values(options, args, objects, data)
+        )
+        slots: list[Any] = plan.slots.copy()
+        for index, value in data.items():
+            slots[index] = value + slots[index][len(value) :]
+        if check_sizes:
+            blanked = slots.copy()
+            for index, at, zeros in self._blanks:
+                old = blanked[index]
+                blanked[index] = old[:at] + zeros + old[at + len(zeros) :]
+            check_sizes(tuple(blanked))
+        return plan, slots
+
+    def _plan_for_any_values(
+        self,
+        options: Options,
+        args: Args,
+        objects: list[Any],
+        data: Mapping[int, bytes],
+    ) -> tuple[Plan, _SizeCheck | None]:
+        groups, device, overrides = options
+        planner, arrays = self._check(args, objects, data)
+        # The overrides were checked for an earlier build, if it has been reloaded.
+        plan = planner.plan(groups, *self.options(device, dict(overrides)))
+        bounds = self._bounds(overrides)
+        # A value on the device may hold the sizes.
+        if not bounds or len(data) < len(self._values):
+            return plan, None
+
+        @lru_cache(_MOST_SIZES)
+        def check_sizes(slots: tuple[Any, ...]) -> None:
+            values: list[Any] = [0 if each else b"" for each in self._takes_array]
+            for index, (_, ctype, _) in self._values:
+                (values[index],) = struct.unpack_from(f"<{ctype.code}", slots[index])
+            bounds.check(arrays, values)
+
+        return plan, check_sizes
+
+    @cached_property
+    def _blanks(self) -> list[tuple[int, int, bytes]]:
+        """Zeros for what no size depends on, so that one check serves any value."""
+        places = passed_on(Member(self._prototype))
+        return [(index, at, bytes(ctype.size)) for _, index, at, ctype in places]
 
     def _bounds(self, overrides: Overrides) -> Any:
         """An override that was not given may follow one that was, and so is unknown."""
@@ -115,7 +154,7 @@ class Dispatcher:
         return Prototype(self._prototype.build, info).bounds
 
     def _check(
-        self, args: Args, objects: dict[int, Any], data: Mapping[int, bytes]
+        self, args: Args, objects: list[Any], data: Mapping[int, bytes]
     ) -> tuple[Planner, tuple[Array | None, ...]]:
         planner, arrays = Planner(self._prototype), list[Any]([None] * len(args))
         for index, (name, ctype, _) in enumerate(self._signature.fields):
@@ -148,6 +187,20 @@ def _plan_buffer(
         planner.array(index, index, value, not buffer.const, raw)
         seen = abstract(value, buffer)
     return None if raw else seen
+
+
+def passed_on(member: Member) -> list[tuple[str, int, int, CType]]:
+    """The arguments that only fill their fields, and so may change without a new plan.
+
+    For each field: the argument's name, a parameter, an offset in that, and a type.
+    """
+    fields = member.prototype.signature.fields
+    return [
+        (name, index, offset - fields[index].offset, ctype)
+        for (index, *_), (_, ctype, offset), _, operands in member.leaves
+        for name in {each.name for each in operands} - member.computed_with
+        if not isinstance(ctype, (Buffer, Handle))
+    ]
 
 
 def abstract(array: Any, buffer: Buffer | None) -> Array:

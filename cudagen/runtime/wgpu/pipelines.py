@@ -35,6 +35,7 @@ class LoadedEntry:
         """Raises if the device cannot run it."""
         self._shader, self._info, self._entry = shader, info, read_entry(info.shader)
         self._device, self.title = shader.device, signature.title
+        self._queue = self._device.queue
         self._fields, self._resources = signature.fields, self._entry.resources
         self.enforce = partial(enforce_limit, self.title, self._device)
         sizes = [field.ctype.size + -field.ctype.size % 4 for field in self._fields]
@@ -118,13 +119,8 @@ class LoadedEntry:
         }
         return self._device.create_compute_pipeline(layout=layout, compute=stage)
 
-    def bind(self, values: Sequence[Any], may_keep: bool) -> list[tuple[int, Any]]:
-        """Each group's number and bind group. `values` are bytes, or wgpu's objects.
-
-        To submit a kept one after a buffer of it is destroyed would end the process.
-        """
-        if not may_keep:
-            return self._bind(values)
+    def kept_groups(self, values: Sequence[Any]) -> list[tuple[int, Any]]:
+        """To submit one of these after a buffer of it is destroyed ends the process."""
         key = tuple([type(value) is bytes or value.uid for value in values])
         if kept := self._bindings.get(key):
             return kept[0]
@@ -133,11 +129,12 @@ class LoadedEntry:
         # A bind group holds the memory of its buffers, and so must go with the first.
         forget = partial(self._bindings.pop, key)
         watchers = [weakref.ref(v, forget) for v in values if type(v) is not bytes]
-        self._bindings[key] = kept = self._bind(values), watchers
+        self._bindings[key] = kept = self.new_groups(values), watchers
         return kept[0]
 
-    def _bind(self, values: Sequence[Any]) -> list[tuple[int, Any]]:
-        if len(set(map(id, values))) < len(values):
+    def new_groups(self, values: Sequence[Any]) -> list[tuple[int, Any]]:
+        """Each group's number and bind group. `values` are bytes, or wgpu's objects."""
+        if len({*values}) < len(values):
             self._refuse_aliases(values)
         bound = []
         for group, members in self._groups.items():
@@ -184,8 +181,7 @@ class LoadedEntry:
         values: Sequence[Any],
         bound: list[tuple[int, Any]],
     ) -> None:
-        device = self._device
-        encoder = device.create_command_encoder()
+        encoder = self._device.create_command_encoder()
         work = encoder.begin_compute_pass()
         work.set_pipeline(pipeline)
         for group, bind_group in bound:
@@ -195,10 +191,13 @@ class LoadedEntry:
         work.dispatch_workgroups(*groups)
         work.end()
         commands = [encoder.finish()]
+        if not self._value_buffers:
+            self._queue.submit(commands)
+            return
         with self._lock:
             for index, buffer in list(self._value_buffers.items()):
                 value = values[index]
                 if type(value) is bytes and value != self._written.get(index):
-                    device.queue.write_buffer(buffer, 0, value)
+                    self._queue.write_buffer(buffer, 0, value)
                     self._written[index] = value
-            device.queue.submit(commands)
+            self._queue.submit(commands)

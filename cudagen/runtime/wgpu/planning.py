@@ -1,5 +1,6 @@
 """Checks the arguments of a dispatch against the shader and the device."""
 
+from collections.abc import Container
 from math import prod
 from typing import Any
 
@@ -194,11 +195,19 @@ class Planner:
             groups,
             self._slots,
             self._staged,
-            self._resident,
-            self._direct,
+            self._parameters_of(self._staged),
+            self._parameters_of(self._resident),
+            self._parameters_of(self._direct),
             self._fills,
             self._coming_back if len(self._coming_back) > 1 else {},
         )
+
+    def _parameters_of(self, names: Container[Name]) -> list[tuple[int, Name]]:
+        return [
+            (index, name)
+            for index, name in enumerate(self._slots)
+            if not isinstance(name, bytes) and name in names
+        ]
 
 
 def _size_limit(resource: Resource) -> str:

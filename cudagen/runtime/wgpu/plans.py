@@ -1,21 +1,23 @@
 """A checked dispatch as data, which serves all later ones with the same shapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import combinations
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from ..arrays.views import is_view, unwrapped
 from ..description.schema import Dimensions
 from .arrays import Array, allocate, as_words, download, on_host, upload
-from .devices import device_of
+from .devices import device_of, facts_of_buffer
 from .layouts import Dtype, Shape, counterparts
 from .libraries import np, wgpu
+from .types import NumberStruct
 
 Layout = tuple[Shape, Dtype]
 Name = str | int  # of an operand, or the index of a parameter
-Patch = tuple[int, int, bytes]  # a parameter, an offset in it, and new bytes for there
 
 _MOST_PLANS = 256
+_Planned = TypeVar("_Planned")
 
 
 class Staged(NamedTuple):
@@ -35,44 +37,59 @@ class Plan(NamedTuple):
     groups: Dimensions
     slots: list[bytes | Name]  # what each parameter gets
     staged: dict[Name, Staged]
-    resident: list[Name]  # those that are an `Array`
-    direct: list[Name]  # those that are wgpu's objects
+    # The index and name of each parameter that gets
+    of_staged: list[tuple[int, Name]]  # a new buffer,
+    resident: list[tuple[int, Name]]  # an `Array`,
+    direct: list[tuple[int, Name]]  # or one of wgpu's objects.
     fills: list[tuple[Name, Layout, float]]
     rivals: dict[Name, str]  # the labels of host arrays that come back, if several do
-    check_sizes: Callable[[list[Any]], None] | None = None  # of a plain dispatch
 
-    def run(self, objects: Any, patches: Sequence[Patch] = ()) -> None:
-        """It adds the arrays that it makes to `objects`, which `read` gave."""
-        device, bound = self.device, {name: objects[name] for name in self.direct}
-        may_keep = not (bound or self.staged)
-        for name in self.resident:
-            bound[name] = objects[name].__cudagen_buffer__
-            may_keep &= not objects[name].__cudagen_lent__
-        twins = self._twins(objects) if self.rivals else {}
-        for name, each in self.staged.items():
-            if name in twins:
-                bound[name] = bound[twins[name]]
-            elif each.is_given:
-                bound[name] = upload(device, _packed(objects[name], each))
-            else:
-                bound[name] = allocate(device, each.size)
-        values = [
-            each if isinstance(each, bytes) else bound[each] for each in self.slots
-        ]
-        values = patched(values, patches) if patches else values
-        bind_groups = self.entry.bind(values, may_keep)
+    def run(self, objects: Any, values: list[Any]) -> None:
+        """It adds the arrays that it makes to `objects`, which `read` gave.
+
+        `values` is a copy of its slots, which it fills.
+        """
+        device, entry, staged, direct = (
+            self.device,
+            self.entry,
+            self.staged,
+            self.direct,
+        )
+        may_keep = not (direct or staged)
+        for index, name in direct:
+            values[index] = objects[name]
+        for index, name in self.resident:
+            array = objects[name]
+            values[index] = array.__cudagen_buffer__
+            if array.__cudagen_lent__:
+                may_keep = False
+        made: dict[Name, Any] = {}
+        if staged:
+            twins = self._twins(objects) if self.rivals else {}
+            for name, each in staged.items():
+                if not each.is_given:
+                    made[name] = allocate(device, each.size)
+                elif name in twins:
+                    made[name] = made[twins[name]]
+                else:
+                    made[name] = upload(device, _packed(objects[name], each))
+            for index, name in self.of_staged:
+                values[index] = made[name]
+        bound = entry.kept_groups(values) if may_keep else entry.new_groups(values)
         for name, (shape, dtype), value in self.fills:
-            device.queue.write_buffer(
-                bound[name], 0, as_words(np.full(shape, value, dtype))
-            )
-        if all(self.groups):
-            self.entry.submit(self.pipeline, self.groups, values, bind_groups)
-        for name, each in self.staged.items():
+            buffer = made.get(name) or objects[name].__cudagen_buffer__
+            device.queue.write_buffer(buffer, 0, as_words(np.full(shape, value, dtype)))
+        if 0 not in self.groups:
+            entry.submit(self.pipeline, self.groups, values, bound)
+        for name in made:
+            each = staged[name]
             if each.comes_back:
-                packed = download(device, bound[name], *each.packed)
-                objects[name] = _unpacked(packed, each, objects.get(name))
+                packed = download(device, made[name], *each.packed)
+                given = objects[name] if each.is_given else None
+                objects[name] = _unpacked(packed, each, given)
             elif not each.is_given:
-                objects[name] = Array(bound[name], *each.plain, device, is_lent=False)
+                shape, dtype = each.plain
+                objects[name] = Array(made[name], shape, dtype, device, False)
 
     def _twins(self, objects: Any) -> dict[Name, Name]:
         """An array that is passed twice gets one buffer, or a result would be lost."""
@@ -91,19 +108,12 @@ class Plan(NamedTuple):
         return twins
 
 
-class Plans(dict[object, Plan]):
-    def add(self, key: object, plan: Plan) -> Plan:
+class Plans(dict[object, _Planned]):
+    def add(self, key: object, plan: _Planned) -> _Planned:
         if len(self) >= _MOST_PLANS:
             self.clear()
         self[key] = plan
         return plan
-
-
-def patched(slots: list[Any], patches: Sequence[Patch]) -> list[Any]:
-    slots = slots.copy()
-    for index, at, data in patches:
-        slots[index] = slots[index][:at] + data + slots[index][at + len(data) :]
-    return slots
 
 
 def _packed(array: Any, staged: Staged) -> Any:
@@ -125,13 +135,18 @@ def _unpacked(packed: Any, staged: Staged, array: Any) -> Any:
     return array
 
 
+# What gives the key that `read` would, for a type that is used as it is. The class of
+# buffers joins when it is met, as each of wgpu's back ends has its own.
+QUICK_KEYS: dict[type, Callable[[Any], object]] = {Array: attrgetter("__cudagen_key__")}
+
+
 def read(value: Any) -> tuple[Any, object]:
     """An argument for a buffer, and all of it that a plan depends on."""
     kind = type(value)
+    if isinstance(value, wgpu.GPUBuffer):
+        return value, QUICK_KEYS.setdefault(kind, facts_of_buffer)(value)
     if kind is np.ndarray:
         return value, (value.shape, value.dtype, value.flags.writeable)
-    if isinstance(value, wgpu.GPUBuffer):
-        return value, (value.size, value.usage, value.map_state, device_of(value))
     if hasattr(kind, "__cudagen_buffer__"):  # Also that of a standalone package.
         return value, value.__cudagen_key__
     if value is None:
@@ -150,6 +165,8 @@ def key_of_value(value: Any) -> object:
     if kind is float:
         return value.hex()
     if type_ := getattr(value, "__cudagen_type__", None):
+        if type(type_) is NumberStruct and (data := type_.packed(value)):
+            return type_, data
         fields = value.__dict__
         return type_, *fields, *map(key_of_value, fields.values())
     if kind in (bool, bytes):

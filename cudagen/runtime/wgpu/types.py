@@ -1,17 +1,22 @@
 """The types that only shaders have. Numbers and structs are those of any language."""
 
 import math
+import struct
 from collections.abc import Hashable
 from typing import Any
 
 from ..arrays.array import Array, records
 from ..common.errors import Refusal
 from ..description.schema import TypeInfo
-from ..types.aggregates import Field, FixedArray, Opaque
+from ..types.aggregates import Field, FixedArray, Opaque, StructType
 from ..types.base import CType, Numbers
 from ..types.numbers import Bool, Floating, Integer, plain_number
 from ..types.pointer import Pointer
+from ..types.signature import Signature
 from ..types.table import TypeTable
+
+_PLAIN = frozenset({int, float})
+_WORDS = "i", "I", "f"  # the formats of 32-bit numbers
 
 
 class Strided(FixedArray):
@@ -44,6 +49,30 @@ class Strided(FixedArray):
     @property
     def numbers(self) -> Numbers | None:
         return self.element.numbers if self.stride == self.element.size else None
+
+
+class NumberStruct(StructType):
+    """A struct of 32-bit numbers, as most immediates are. One call packs it."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._layout = Signature("", self.fields, {}, self.size).layout
+        self._names = [field.name for field in self.fields]
+
+    def packed(self, value: Any) -> bytes | None:
+        """Of an instance of its class. None if only the fields' own checks can tell."""
+        numbers = [*map(value.__dict__.get, self._names)]
+        try:
+            # A larger integer would be rounded twice, as it goes through a double.
+            if _PLAIN.issuperset(map(type, numbers)) and math.hypot(*numbers) < 2**53:
+                return self._layout.pack(*numbers)
+        except (OverflowError, struct.error):
+            pass
+        return None
+
+    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+        is_own = getattr(value, "__cudagen_type__", None) is self
+        return (is_own and self.packed(value)) or super().convert(value, arrays)
 
 
 class Buffer(Pointer):
@@ -79,6 +108,11 @@ class ShaderTypes(TypeTable):
                 return Buffer(name, info, self[info.element])
             case "handle":
                 return Handle(name, 0)
+            case "struct" if all(self[key].code in _WORDS for _, key, _ in info.fields):
+                fields = list(map(self.field, info.fields))
+                return NumberStruct(
+                    name, info, fields, lambda: self._classes[info.class_]
+                )
         return super()._build(name, info)
 
 

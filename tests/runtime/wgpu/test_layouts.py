@@ -92,7 +92,32 @@ def test_each_new_value_is_passed_and_checked(a):
         a.scale[3](a.Sizes(n=n, gain=gain), y, x)
     assert y.tolist() == [5, 6, 6]
     with pytest.raises(ValueError, match="has 3 elements, but"):
-        a.scale[3](a.Sizes(n=4, gain=1), y, x)
+        a.scale[3](a.Sizes(n=4, gain=5), y, x)
+
+
+@pytest.mark.parametrize(
+    "gain", [0.1, 0.0, -0.0, 2**24 + 1, 2**60 + 2**36 + 1, np.float16(3), np.inf]
+)
+def test_a_struct_that_is_changed_is_passed_as_it_is_now(a, gain):
+    x, y = np.ones(1, "float32"), np.zeros(1, "float32")
+    a.scale[1](sizes := a.Sizes(n=1, gain=0.0), y, x)
+    sizes.gain = gain
+    a.scale[1](sizes, y, x)
+    assert y.tobytes() == bytes(sizes)[4:] == np.array(gain).astype("float32").tobytes()
+
+
+@pytest.mark.parametrize("field", [{"n": -1}, {"n": 2**32}, {"gain": 1e39}])
+def test_a_field_that_evades_its_struct_is_checked_by_the_dispatch(a, field):
+    vars(sizes := a.Sizes(n=1, gain=1.0)).update(field)
+    with pytest.raises(OverflowError, match=rf"sizes\.{next(iter(field))} is"):
+        a.scale[1](sizes, np.zeros(1, "float32"), np.ones(1, "float32"))
+
+
+def test_a_buffer_is_refused_if_it_is_mapped_unlike_the_one_before(a):
+    make = cudagen.wgpu.default_device().create_buffer
+    a.triples[1](make(size=48, usage="STORAGE"))
+    with pytest.raises(ValueError, match="a mapped buffer"):
+        a.triples[1](make(size=48, usage="STORAGE", mapped_at_creation=True))
 
 
 def test_sizes_are_checked_against_a_dispatchs_own_overrides(a):
