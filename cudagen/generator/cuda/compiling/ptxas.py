@@ -8,13 +8,15 @@ from typing import NamedTuple
 from ....runtime.description.schema import Usage
 from ....runtime.description.targets import Version, parse_version, show_version
 from ...building import disk
+from ...building.processes import Outcome, together
 from ...reporting.errors import SOURCE_ROOT
-from ..instances import blame, parts
+from ..instances import batches, blame, parts
 from .diagnostics import failure, tidy_log, unresolved
 from .unit import Translation, Unit, split_flags
 
 _CHATTER = re.compile(r"^(?:ptxas info|\s+\d+ bytes stack frame).*\n?", re.MULTILINE)
 _TOO_NEW = re.compile(r"Unsupported \.version .* current version is '([\d.]+)'")
+_WITH_USAGE, _SILENT = "-v", "-w"
 _FIRST_WITH_THREADS = 12, 4
 # Where the two tables that end an ELF file start; then each one's row size and rows.
 _ELF_TABLES = struct.Struct("<32xQQ6xHHHH")
@@ -36,22 +38,9 @@ def declared_as(ptx: str, version: Version) -> str:
 async def assemble(
     unit: Unit, ptx: str, translations: Sequence[Translation]
 ) -> Assembled:
-    settings = unit.job.recipe.settings
-    is_large = len(settings.instantiate) > parts.MOST_IN_ONE_COMPILE
-    has_threads = unit.job.compiler.version >= _FIRST_WITH_THREADS
-    (unit.scratch / "unit.ptx").write_bytes(ptx.encode())
-    outcome = await unit.run(
-        [
-            unit.job.compiler.ptxas,
-            f"-arch=sm_{unit.target}",
-            "-v",  # Prints each kernel's usage.
-            *["-lineinfo"] * settings.debug,
-            # The cubin records this flag, so it must not name the number of cores.
-            *["--split-compile=0"] * (is_large and has_threads),
-            *split_flags(settings.flags)[1],
-            *("unit.ptx", "-o", "unit.cubin"),
-        ]
-    )
+    if assembled := await _with_usage_in_batches(unit, ptx):
+        return assembled
+    outcome = await _run(unit, ptx, "unit", _WITH_USAGE)
     # Installers let nvJitLink run ahead of ptxas, and its PTX bears its own version.
     if newest := _TOO_NEW.search(outcome.log):
         redeclared = declared_as(ptx, parse_version(newest[1]))
@@ -63,18 +52,55 @@ async def assemble(
         signatures = next(filter(None, (each.signatures for each in translations)), "")
         source = SOURCE_ROOT + unit.source
         raise failure(unit, log, blame.in_assembler_log(log, ptx, signatures, source))
-    cubin = (unit.scratch / "unit.cubin").read_bytes()
-    _check_whole(cubin)
+    cubin = _whole_cubin(unit, "unit")
     return Assembled(ptx, cubin, read_usage(outcome.log), tidy_log(unit, log))
 
 
-def _check_whole(cubin: bytes) -> None:
+async def _run(unit: Unit, ptx: str, name: str, mode: str) -> Outcome:
+    settings = unit.job.recipe.settings
+    is_large = len(settings.instantiate) > parts.MOST_IN_ONE_COMPILE
+    has_threads = unit.job.compiler.version >= _FIRST_WITH_THREADS
+    (unit.scratch / f"{name}.ptx").write_bytes(ptx.encode())
+    return await unit.run(
+        [
+            *(unit.job.compiler.ptxas, f"-arch=sm_{unit.target}", mode),
+            *["-lineinfo"] * settings.debug,
+            # The cubin records this flag, so it must not name the number of cores.
+            *["--split-compile=0"] * (is_large and has_threads),
+            *split_flags(settings.flags)[1],
+            *(f"{name}.ptx", "-o", f"{name}.cubin"),
+        ]
+    )
+
+
+async def _with_usage_in_batches(unit: Unit, ptx: str) -> Assembled | None:
+    """None if there are few kernels, or if ptxas has anything else to say of them."""
+    settings = unit.job.recipe.settings
+    is_plain = not (settings.debug or split_flags(settings.flags)[1])
+    if not (texts := batches.split(ptx) if is_plain else []):
+        return None
+    outcomes = await together(
+        [
+            _run(unit, ptx, "unit", _SILENT),
+            *(_run(unit, text, f"{n}", _WITH_USAGE) for n, text in enumerate(texts)),
+        ]
+    )
+    log = "\n".join(each.log for each in outcomes)
+    if any(each.failed for each in outcomes) or _CHATTER.sub("", log).strip():
+        return None
+    cubin = batches.with_flags_of(_whole_cubin(unit, "0"), _whole_cubin(unit, "unit"))
+    return Assembled(ptx, cubin, read_usage(log)) if cubin else None
+
+
+def _whole_cubin(unit: Unit, name: str) -> bytes:
     """ptxas reports success even if it could not write all of it."""
+    cubin = (unit.scratch / f"{name}.cubin").read_bytes()
     header = cubin.ljust(_ELF_TABLES.size, b"\xff")
     segments, sections, *rows = _ELF_TABLES.unpack_from(header)
     ends = segments + rows[0] * rows[1], sections + rows[2] * rows[3]
     if max(ends) > len(cubin):
         raise disk.full()
+    return cubin
 
 
 def _with_instructions(log: str, ptx: str) -> str:

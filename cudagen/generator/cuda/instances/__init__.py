@@ -1,4 +1,4 @@
-"""Template instances: compiling many in parts, and naming the one that failed.
+"""Many instances or kernels: working in parts, and naming the one that failed.
 
 It only reads and writes text, and imports `toolchain` and all below that.
 """
