@@ -6,6 +6,7 @@ import jinja2
 
 from ..store.output import HEADER
 from ..store.own_files import template_folder
+from .layout import laid_out
 
 # Where a template lets a long file be formatted in parts, two empty lines apart.
 # black's time and memory grow faster than its input. No literal holds this character.
@@ -34,8 +35,12 @@ def render(name: str, /, **values: object) -> str:
 
 
 def formatted(text: str) -> str:
-    import black  # Slow to import, and only modules need it.
+    return "\n\n".join(laid_out(part) or _by_black(part) for part in text.split(_CUT))
+
+
+def _by_black(text: str) -> str:
+    import black  # Slow to import, and few modules need it.
     from black.mode import TargetVersion
 
     mode = black.Mode(target_versions={TargetVersion.PY311})
-    return "\n\n".join(black.format_str(part, mode=mode) for part in text.split(_CUT))
+    return black.format_str(text, mode=mode)

@@ -30,7 +30,6 @@ class Dialect(NamedTuple):
 def warm_up(dialect: Dialect) -> None:
     """What can be done while the first source is still being compiled."""
     template(dialect.template)
-    formatted("")
 
 
 def render_module(described: Described, inputs: Inputs, dialect: Dialect) -> Rendered:
