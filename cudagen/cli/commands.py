@@ -17,9 +17,12 @@ from .arguments import generate_parser, settings_from
 from .console import Console
 from .version import __version__
 
+Listener = Callable[[list[str]], None]
 
-def run(words: Sequence[str]) -> int:
-    return _guarded(Report(), partial(_dispatch, list(words)))
+
+def run(words: Sequence[str], succeeded: Listener | None = None) -> int:
+    """`succeeded` is told what a plain run or a check has shown, if it ends well."""
+    return _guarded(Report(), partial(_dispatch, list(words), succeeded))
 
 
 def _guarded(report: Report, action: Callable[[], int]) -> int:
@@ -38,7 +41,7 @@ def _guarded(report: Report, action: Callable[[], int]) -> int:
     return 2
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(words: list[str], succeeded: Listener | None) -> int:
     if words[:1] == ["inspect"]:
         from .inspect import inspect
 
@@ -58,6 +61,8 @@ def _dispatch(words: list[str]) -> int:
     visible = DETAIL if arguments.verbose else WARNING if arguments.quiet else NOTE
     with closing(Console(visible, arguments.log)) as report:
         status = _guarded(report, partial(_run, arguments, report))
+    if succeeded and not (status or arguments.watch or arguments.hook):
+        succeeded(report.shown)
     return 2 if report.log_failed else status
 
 
