@@ -1,5 +1,6 @@
 """An entry with a contract as a function."""
 
+import struct
 from typing import Any
 
 from ..calls.binding.binding import Binding
@@ -10,7 +11,7 @@ from ..description.contracts import OUTPUT
 from ..description.parameters import returned
 from ..launching.build import Prototype
 from ..launching.choice import Args, Kwargs
-from .dispatching import abstract, encoded, is_raw, passed_on, refusing
+from .dispatching import abstract, is_raw, passed_on, refusing
 from .layouts import has_tail, padded
 from .libraries import np, wgpu
 from .planning import Planner
@@ -29,15 +30,19 @@ class Caller:
         self._member, self._plans = Member(prototype), Plans[Plan]()
         self._arrays = {o.name for o in prototype.contract.operands if o.is_array}
         self._outputs = [each.name for each in self._member.outputs]
-        self._places = passed_on(self._member)
+        self._only_output = self._outputs[0] if len(self._outputs) == 1 else ""
+        self._places = [
+            (name, index, at, ctype, struct.Struct(f"<{ctype.code}").pack)
+            for name, index, at, ctype in passed_on(self._member)
+        ]
         self._passed_on = {name for name, *_ in self._places}
         inputs = self._member.inputs
         self._inputs = [each.name for each in inputs]
-        least = max((i + 1 for i, o in enumerate(inputs) if not o.default), default=0)
-        self._counts = range(least, len(inputs) + 1)  # of a whole call by position
+        needed = (count for count, each in enumerate(inputs, 1) if not each.default)
+        self._fewest = max(needed, default=0)  # of a whole call by position
 
     def call(self, args: Args, kwargs: Kwargs) -> Any:
-        if kwargs or len(args) not in self._counts:
+        if kwargs or not self._fewest <= len(args) <= len(self._inputs):
             given = self._member.bind(args, kwargs)
         else:
             given = dict(zip(self._inputs, args))  # noqa: B905 (the rest have defaults)
@@ -47,15 +52,18 @@ class Caller:
             binding, planner = self._check(given, objects)
             plan = self._plans.add(key, planner.plan(binding.config.grid))
         slots: list[Any] = plan.slots.copy()
-        for name, index, at, ctype in self._places:
+        for name, index, at, ctype, pack in self._places:
             if name in given:
-                data, old = encoded(self._title, name, ctype, given[name]), slots[index]
+                try:
+                    data = pack(ctype.convert(given[name], []))
+                except Refusal as refusal:
+                    raise refusal.within(name, ctype.name).error(self._title) from None
+                old = slots[index]
                 slots[index] = old[:at] + data + old[at + ctype.size :]
         plan.run(objects, slots)
-        outputs = []
-        for name in self._outputs:
-            outputs.append(given[name] if name in given else objects[name])
-        return returned(outputs)
+        if name := self._only_output:
+            return given[name] if name in given else objects[name]
+        return returned([given[n] if n in given else objects[n] for n in self._outputs])
 
     def explain(self, entry: Any, args: Args, kwargs: Kwargs) -> Explanation:
         given = self._member.bind(args, kwargs)

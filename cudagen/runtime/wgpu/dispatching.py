@@ -96,7 +96,10 @@ class Dispatcher:
         data = {}
         for index, (name, ctype, _) in self._values:
             if not is_on_device(args[index]):
-                data[index] = encoded(self._title, name, ctype, args[index])
+                try:
+                    data[index] = ctype.encode(args[index], [])
+                except Refusal as refusal:
+                    raise refusal.within(name, ctype.name).error(self._title) from None
                 keys[index] = None
         found = self._for_any_values.get(key := tuple(keys))
         plan, check_sizes = found or self._for_any_values.add(
@@ -212,13 +215,6 @@ def abstract(array: Any, buffer: Buffer | None) -> Array:
 
 def is_raw(value: Any) -> bool:
     return is_view(type(value)) and bool(value.raw)
-
-
-def encoded(title: str, name: str, ctype: CType, value: Any) -> bytes:
-    try:
-        return ctype.encode(value, [])
-    except Refusal as refusal:
-        raise refusal.within(name, ctype.name).error(title) from None
 
 
 @contextmanager

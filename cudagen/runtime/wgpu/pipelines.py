@@ -16,6 +16,7 @@ from .libraries import wgpu
 
 _MOST_BINDINGS = 16  # that a pipeline keeps
 _Entry = wgpu.structs.BindGroupEntry
+_blank = object.__new__
 
 
 class Shader:
@@ -142,7 +143,9 @@ class LoadedEntry:
             for binding, index in members:
                 if type(value := values[index]) is bytes:
                     value = self._value_buffer(index, len(value))
-                entries.append(_Entry(binding=binding, resource=value))
+                entry = _blank(_Entry)  # Its `__init__` is slow.
+                entry.binding, entry.resource = binding, value
+                entries.append(entry)
             layout = self._group_layouts[group]
             try:
                 made = self._device.create_bind_group(layout=layout, entries=entries)

@@ -1,9 +1,10 @@
 """A checked dispatch as data, which serves all later ones with the same shapes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import combinations
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ..arrays.views import is_view, unwrapped
 from ..description.schema import Dimensions
@@ -11,7 +12,6 @@ from .arrays import Array, allocate, as_words, download, on_host, upload
 from .devices import device_of, facts_of_buffer
 from .layouts import Dtype, Shape, counterparts
 from .libraries import np, wgpu
-from .types import NumberStruct
 
 Layout = tuple[Shape, Dtype]
 Name = str | int  # of an operand, or the index of a parameter
@@ -20,7 +20,9 @@ _MOST_PLANS = 256
 _Planned = TypeVar("_Planned")
 
 
-class Staged(NamedTuple):
+# The fields of a named tuple are slower to read.
+@dataclass(frozen=True, slots=True)
+class Staged:
     """An array that gets a new buffer for the dispatch."""
 
     plain: Layout  # as the caller has it
@@ -30,7 +32,8 @@ class Staged(NamedTuple):
     comes_back: bool = False
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     device: Any
     entry: Any  # a `LoadedEntry`
     pipeline: Any
@@ -49,14 +52,9 @@ class Plan(NamedTuple):
 
         `values` is a copy of its slots, which it fills.
         """
-        device, entry, staged, direct = (
-            self.device,
-            self.entry,
-            self.staged,
-            self.direct,
-        )
-        may_keep = not (direct or staged)
-        for index, name in direct:
+        device, entry, staged = self.device, self.entry, self.staged
+        may_keep = not (self.direct or staged)
+        for index, name in self.direct:
             values[index] = objects[name]
         for index, name in self.resident:
             array = objects[name]
@@ -165,8 +163,6 @@ def key_of_value(value: Any) -> object:
     if kind is float:
         return value.hex()
     if type_ := getattr(value, "__cudagen_type__", None):
-        if type(type_) is NumberStruct and (data := type_.packed(value)):
-            return type_, data
         fields = value.__dict__
         return type_, *fields, *map(key_of_value, fields.values())
     if kind in (bool, bytes):

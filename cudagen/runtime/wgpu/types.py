@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..arrays.array import Array, records
@@ -15,8 +15,7 @@ from ..types.pointer import Pointer
 from ..types.signature import Signature
 from ..types.table import TypeTable
 
-_PLAIN = frozenset({int, float})
-_WORDS = "i", "I", "f"  # the formats of 32-bit numbers
+_KINDS = {"i": int, "I": int, "f": float}  # by the format of a field
 
 
 class Strided(FixedArray):
@@ -56,23 +55,21 @@ class NumberStruct(StructType):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._layout = Signature("", self.fields, {}, self.size).layout
+        layout = Signature("", self.fields, {}, self.size).layout
+        self._pack: Callable[..., bytes] = layout.pack
         self._names = [field.name for field in self.fields]
-
-    def packed(self, value: Any) -> bytes | None:
-        """Of an instance of its class. None if only the fields' own checks can tell."""
-        numbers = [*map(value.__dict__.get, self._names)]
-        try:
-            # A larger integer would be rounded twice, as it goes through a double.
-            if _PLAIN.issuperset(map(type, numbers)) and math.hypot(*numbers) < 2**53:
-                return self._layout.pack(*numbers)
-        except (OverflowError, struct.error):
-            pass
-        return None
+        self._kinds = [_KINDS[field.ctype.code] for field in self.fields]
 
     def convert(self, value: Any, arrays: list[Array]) -> bytes:
         is_own = getattr(value, "__cudagen_type__", None) is self
-        return (is_own and self.packed(value)) or super().convert(value, arrays)
+        if is_own:
+            numbers = [*map(value.__dict__.get, self._names)]
+            if [*map(type, numbers)] == self._kinds:
+                try:
+                    return self._pack(*numbers)
+                except (OverflowError, struct.error):
+                    pass  # The fields' own checks say why.
+        return super().convert(value, arrays)
 
 
 class Buffer(Pointer):
@@ -108,7 +105,7 @@ class ShaderTypes(TypeTable):
                 return Buffer(name, info, self[info.element])
             case "handle":
                 return Handle(name, 0)
-            case "struct" if all(self[key].code in _WORDS for _, key, _ in info.fields):
+            case "struct" if all(self[key].code in _KINDS for _, key, _ in info.fields):
                 fields = list(map(self.field, info.fields))
                 return NumberStruct(
                     name, info, fields, lambda: self._classes[info.class_]
