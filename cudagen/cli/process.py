@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,8 @@ def starting() -> Iterator[None]:
             signal.signal(number, _interrupt)
     # A short run would spend its time collecting, in imports and at exit.
     gc.set_threshold(100_000)
+    # Or the next compiler would wait while another thread renders.
+    sys.setswitchinterval(0.0005)
     try:
         yield
     finally:

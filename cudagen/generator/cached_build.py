@@ -71,7 +71,9 @@ class CachedBuilder:
         def prepare() -> None:
             from .rendering.module import warm_up
 
-            warm_up(missing[0].recipe.language.dialect())
+            language = missing[0].recipe.language
+            language.warm_up()
+            warm_up(language.dialect())
 
         if missing:
             from .building.builder import build_all

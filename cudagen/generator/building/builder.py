@@ -7,10 +7,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..model.describing import Described, describe
-from ..model.module import ModuleModel
 from ..project.fingerprints import Files, Inputs
 from ..project.jobs import Job
 from ..project.language import Compiler
@@ -21,14 +19,18 @@ from .processes import Runner, together
 from .scratch import run_folder
 from .snapshot import Snapshot
 
+if TYPE_CHECKING:  # The first compiler does not wait for these imports.
+    from ..model.describing import Described
+    from ..model.module import ModuleModel
+
 _ATTEMPTS = 3
 
-Result = tuple[Described, Inputs] | BuildError
+Result = tuple["Described", Inputs] | BuildError
 
 
 def build_or_raise(
     jobs: Sequence[Job[Compiler]], report: Report
-) -> dict[str, Described]:
+) -> dict[str, "Described"]:
     """By the names of their modules. One BuildError tells of every failure."""
     built, errors = {}, []
 
@@ -68,10 +70,15 @@ def build_all(
                     result = error
                 await loop.run_in_executor(user, finished, job, result)
 
-        await together(map(build, jobs))
+        # Any sooner, it would take turns with the work that starts the first one.
+        waiting = asyncio.ensure_future(runner.is_at_work.wait())
+        waiting.add_done_callback(lambda it: it.cancelled() or user.submit(prepare))
+        try:
+            await together(map(build, jobs))
+        finally:
+            waiting.cancel()
 
     with named_if_full(), run_folder() as parent, ThreadPoolExecutor(1) as user:
-        user.submit(prepare)
         _run(build_each())
 
 
@@ -100,15 +107,15 @@ def _cores() -> int:
 
 async def _compile(
     job: Job[Compiler], runner: Runner, scratch: Path
-) -> tuple[Sequence[Any], ModuleModel]:
+) -> tuple[Sequence[Any], "ModuleModel"]:
     language = job.recipe.language
     compiled = await language.compile(job, runner, scratch)
     return compiled, await language.reflect(job, compiled, runner, scratch)
 
 
 async def _with_winners(
-    job: Job[Compiler], model: ModuleModel, runner: Runner, scratch: Path
-) -> ModuleModel:
+    job: Job[Compiler], model: "ModuleModel", runner: Runner, scratch: Path
+) -> "ModuleModel":
     from ..tuning.winners import Winners
 
     winners = Winners(job.recipe, model)
@@ -143,6 +150,8 @@ async def _build(
         inputs = snapshot.inputs(read, files)
         unsettled = snapshot.unsettled(inputs)
         if not unsettled:
+            from ..model.describing import describe
+
             return describe(model), inputs
         known |= {*inputs.tracked, *inputs.unread}
     raise BuildError(

@@ -30,6 +30,7 @@ class Dialect(NamedTuple):
 def warm_up(dialect: Dialect) -> None:
     """What can be done while the first source is still being compiled."""
     template(dialect.template)
+    template("module.py.jinja")
 
 
 def render_module(described: Described, inputs: Inputs, dialect: Dialect) -> Rendered:

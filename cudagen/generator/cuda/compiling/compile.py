@@ -24,7 +24,7 @@ from ...reporting.errors import SOURCE_ROOT, BuildError
 from ..instances import parts
 from ..toolchain.safe_paths import refuse_unsafe
 from ..toolchain.toolkit import CudaJob
-from . import linking, lowest_target, nvcc, nvrtc, ptxas
+from . import linking, lowest_target, nvcc, ptxas
 from .diagnostics import NeedsDeviceRuntimeError, NeedsNewerDriverError, diagnostics_in
 from .relabelling import drop_columns, relabel_strings
 from .unit import Translation, Unit
@@ -175,9 +175,14 @@ async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | N
 
 async def translate(unit: Unit) -> Translation:
     labels = unit.job.labels
-    compiler = nvcc if unit.job.recipe.settings.compiler == "nvcc" else nvrtc
+    if unit.job.recipe.settings.compiler == "nvcc":
+        translating = nvcc.translate(unit)
+    else:
+        from . import nvrtc
+
+        translating = nvrtc.translate(unit)
     try:
-        translation: Translation = await compiler.translate(unit)
+        translation = await translating
     except BuildError:
         _refuse_utf16({label for _, label in unit.included()}, labels)
         raise
