@@ -17,7 +17,10 @@ from ..generator.store import last_run
 from ..generator.store.last_run import Answers, Question, answer
 
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir"}
-_UNREPEATABLE = {"ctypes.dlopen", "os.system"}
+_UNREPEATABLE = {
+    *("ctypes.dlopen", "os.system"),
+    *("_thread.start_joinable_thread", "_thread.start_new_thread"),
+}
 _ASKS_THE_DRIVER = "cudagen.runtime.cuda.driver"
 # Two writes within one tick of a file system's clock leave the same stamp.
 _SECOND, _FINE_TICK = 10**9, 10**7

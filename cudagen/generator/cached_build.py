@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
+from threading import Thread
 from typing import Any
 
 from .project.fingerprints import Files, digest
@@ -33,6 +34,14 @@ def _title(job: Job[Compiler]) -> str:
 class CachedBuilder:
     def __init__(self, files: Files, cache: Cache, report: Report) -> None:
         self._files, self._cache, self._report = files, cache, report
+
+    def expect_work(self) -> None:
+        """Import the builder while the compiler is being found, which is all waiting."""
+
+        def load() -> None:
+            from .building import builder  # noqa: F401
+
+        Thread(target=load).start()
 
     def modules(
         self,
