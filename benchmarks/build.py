@@ -1,28 +1,37 @@
 """Build time, beside ninja driving the same nvcc and ptxas to the same PTX and cubins.
 
-    python benchmarks/build.py [--scaling]
+    python benchmarks/build.py [ROW ...] [--beside CHECKOUT] [--rounds N] [-j N]
 
 Needs ninja, and no GPU. Ours includes signatures and formatting. The contenders take
 turns, and each figure is a median.
 """
 
+import argparse
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
+import venv
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from support import cudagen_command, long_kernels, small_kernels, toolkit
+from support import long_kernels, small_kernels, toolkit
 
-ROUNDS, QUICK_REPEATS = 5, 10
-OURS = cudagen_command("kernels", "-o", "generated", "--arch", "80", "-j", "2")
-NINJA = ["ninja", "--quiet", "-j", "2"]
+ROWS = {
+    "cold": "20 files of 10 kernels",
+    "math": "the same, with kernels that call CUDA's functions",
+    "half": "the same, with kernels that include cuda_fp16.h",
+    "edited": "one kernel's body is changed",
+    "unchanged": "nothing is changed; --check; the output is deleted",
+    "large": "6,500 kernels in one file, built once",
+}
+EDITS, QUICK_REPEATS = 3, 10
 SCALES = [  # files, and kernels in each
     (20, 10, small_kernels),
     (200, 10, small_kernels),
@@ -44,20 +53,41 @@ rule cubin
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float  # of every process
     megabytes: float  # the peak of the largest process
 
 
-def run(folder: Path, command: Sequence[str]) -> Cost:
+def run(folder: Path, command: Sequence[object]) -> Cost:
     variables = {
         "CUDAGEN_CACHE_DIR": str(folder / "cache"),
         "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPATH": "",
     }
-    start = time.perf_counter()
-    process = subprocess.Popen(command, cwd=folder, env=os.environ | variables)
+    words, start = list(map(str, command)), time.perf_counter()
+    process = subprocess.Popen(words, cwd=folder, env=os.environ | variables)
     _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
     if status:
-        sys.exit(f"{command} failed")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+        sys.exit(f"{words} failed")
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def python_with(checkout: Path, folder: Path) -> Path:
+    """One with no start-up hooks. An editable install's double `python -c pass`."""
+    venv.create(folder, symlinks=True)
+    site = sysconfig.get_path("purelib", "venv", vars={"base": str(folder)})
+    paths = [str(checkout.resolve()), *filter(None, sys.path[1:])]
+    Path(site, "paths.pth").write_text("\n".join(paths))
+    return folder / "bin/python"
+
+
+def math_kernels(count: int, prefix: str) -> str:
+    return small_kernels(count, prefix).replace("a * x[i]", "a * expf(x[i])")
+
+
+def half_kernels(count: int, prefix: str) -> str:
+    kernels = small_kernels(count, prefix).replace("const float*", "const half*")
+    return "#include <cuda_fp16.h>\n" + kernels.replace("x[i]", "float(x[i])")
 
 
 def write_tree(
@@ -80,55 +110,135 @@ def remove(folder: Path, *names: str) -> None:
         shutil.rmtree(folder / name, ignore_errors=True)
 
 
-def everyday(folder: Path) -> None:
-    write_tree(folder, files=20, kernels=10, write=small_kernels)
-    times: dict[str, list[float]] = defaultdict(list)
+class Race:
+    def __init__(self, scratch: Path, checkouts: dict[str, Path], jobs: int) -> None:
+        self.scratch, self.jobs = scratch, jobs
+        self.pythons = {
+            name: python_with(checkout, scratch / f"python-{name}")
+            for name, checkout in checkouts.items()
+        }
+        self.costs: dict[tuple[str, str], list[Cost]] = defaultdict(list)
+        self.peers: dict[str, tuple[str, str]] = {}
+        self.new_tree(1, 1, small_kernels)
+        for name in self.pythons:  # This writes their bytecode.
+            self.cudagen(name)
 
-    def sample(name: str, command: Sequence[str]) -> None:
-        times[name].append(run(folder, command).seconds)
+    def new_tree(
+        self, files: int, kernels: int, write: Callable[[int, str], str]
+    ) -> None:
+        """A copy for each contender."""
+        for name in "ninja", *self.pythons:
+            remove(self.scratch, name)
+            write_tree(self.scratch / name, files, kernels, write)
 
-    for _ in range(ROUNDS):
-        remove(folder, "out", "generated", "cache")
-        sample("ninja, cold", NINJA)
-        sample("cold", OURS)
-        for edit in range(3):
-            with (folder / "kernels/m0.cu").open("a") as source:
-                source.write(f"// Edit {edit}\n")
-            sample("ninja, one file edited", NINJA)
-            sample("one file edited", OURS)
+    def cudagen(self, name: str, *flags: str) -> Cost:
+        command = "-m", "cudagen", "-q", "kernels", "-o", "generated", "--arch", "80"
+        python = self.pythons[name]
+        return run(self.scratch / name, [python, *command, "-j", self.jobs, *flags])
+
+    def turn(self, row: str, peer: tuple[str, str], *flags: str) -> None:
+        self.peers[row] = peer
+        for name in self.pythons:
+            self.costs[row, name].append(self.cudagen(name, *flags))
+
+    def beside_ninja(self, row: str) -> None:
+        ninja = run(self.scratch / "ninja", ["ninja", "--quiet", "-j", self.jobs])
+        self.costs[row, "ninja"].append(ninja)
+        self.turn(row, (row, "ninja"))
+
+    def beside_python(self, row: str, *flags: str) -> None:
+        peer = row, "python -c pass"
+        self.costs[peer].append(run(self.scratch, [self.pythons["ours"], "-c", "pass"]))
+        self.turn(row, peer, *flags)
+
+    def edit(self) -> None:
+        for name in "ninja", *self.pythons:
+            source = self.scratch / name / "kernels/m0.cu"
+            source.write_text(source.read_text().replace("x[i] +", "x[i] * a +", 1))
+
+    def everyday(self, rows: Sequence[str]) -> None:
+        self.new_tree(20, 10, small_kernels)
+        self.beside_ninja("cold")
+        for _ in range(EDITS * ("edited" in rows)):
+            self.edit()
+            self.beside_ninja("one file edited")
+        if "unchanged" not in rows:
+            return
+        for row, flags in {"nothing changed": [], "--check": ["--check"]}.items():
+            self.beside_python(f"{row}, first run", *flags)
+            for _ in range(QUICK_REPEATS):
+                self.beside_python(row, *flags)
         for _ in range(QUICK_REPEATS):
-            sample("python -c pass", [sys.executable, "-c", "pass"])
-            sample("nothing changed", OURS)
-            remove(folder, "generated")
-            sample("output deleted", OURS)
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    for ours, peer in {
-        "cold": "ninja, cold",
-        "one file edited": "ninja, one file edited",
-        "nothing changed": "python -c pass",
-        "output deleted": "ninja, cold",
-    }.items():
-        ratio = medians[ours] / medians[peer]
-        print(
-            f"{ours:16}{medians[ours]:7.3f} s {ratio:6.3f} x {peer} "
-            f"({medians[peer]:.3f} s)"
-        )
+            for name in self.pythons:
+                remove(self.scratch / name, "generated")
+            self.turn("output deleted", ("cold", "ninja"))
+
+    def median(self, row: str, name: str) -> Cost:
+        return Cost(*map(statistics.median, zip(*self.costs[row, name], strict=True)))
+
+    def show(self) -> None:
+        print(f"{'':34}seconds   ratio  by CPU  beside")
+        for row, (peer_row, peer_name) in self.peers.items():
+            peer = self.median(peer_row, peer_name)
+            for name in self.pythons:
+                cost = self.median(row, name)
+                print(
+                    f"{row:27}{name:7}{cost.seconds:7.3f}"
+                    f"{cost.seconds / peer.seconds:8.3f}"
+                    f"{cost.cpu_seconds / peer.cpu_seconds:8.3f}"
+                    f"  {peer_name} ({peer.seconds:.3f} s)",
+                    flush=True,
+                )
+
+    def rows(self, rows: Sequence[str], rounds: int) -> None:
+        for _ in range(rounds * bool({"cold", "edited", "unchanged"} & set(rows))):
+            self.everyday(rows)
+        for row, write in {"math": math_kernels, "half": half_kernels}.items():
+            if row in rows:
+                self.new_tree(20, 10, write)
+                self.beside_ninja(f"cold, {row}")
+        if "large" in rows:
+            self.new_tree(1, 6500, small_kernels)
+            self.beside_ninja("6,500 kernels")
+        self.show()
+
+    def scaling(self) -> None:
+        print("files  kernels  PTX MB  ninja s  cold s  ratio  peak MB  unchanged s")
+        for files, kernels, write in SCALES:
+            self.new_tree(files, kernels, write)
+            self.beside_ninja(row := f"{files}x{kernels}")
+            peer, cold = self.median(row, "ninja"), self.median(row, "ours")
+            unchanged = [self.cudagen("ours").seconds for _ in range(5)]
+            written = self.scratch.glob("ninja/out/*.ptx")
+            ptx = sum(path.stat().st_size for path in written) / 1e6
+            print(
+                f"{files:5}{files * kernels:9}{ptx:8.1f}{peer.seconds:9.1f}"
+                f"{cold.seconds:8.1f}{cold.seconds / peer.seconds:7.2f}"
+                f"{cold.megabytes:9.0f}{statistics.median(unchanged):13.3f}",
+                flush=True,
+            )
 
 
-def scaling(folder: Path) -> None:
-    print("files  kernels  PTX MB  ninja s  cold s  ratio  peak MB  unchanged s")
-    for files, kernels, write in SCALES:
-        tree = folder / f"{files}x{kernels}"
-        write_tree(tree, files, kernels, write)
-        peer, cold, unchanged = (run(tree, command) for command in (NINJA, OURS, OURS))
-        ptx = sum(path.stat().st_size for path in tree.glob("out/*.ptx")) / 1e6
-        print(
-            f"{files:5}{files * kernels:9}{ptx:8.1f}{peer.seconds:9.1f}"
-            f"{cold.seconds:8.1f}{cold.seconds / peer.seconds:7.2f}"
-            f"{cold.megabytes:9.0f}{unchanged.seconds:13.2f}"
-        )
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    add, listed = parser.add_argument, (f"{row}: {it}" for row, it in ROWS.items())
+    add("rows", nargs="*", metavar="ROW", help=". ".join([*listed, "By default, all."]))
+    add("--beside", type=Path, metavar="CHECKOUT", help="Another cudagen to measure.")
+    add("--rounds", type=int, default=3, help="Of cold, edited and unchanged.")
+    add("-j", "--jobs", type=int, default=2, help="Compilers to run at once.")
+    add("--scaling", action="store_true", help="Trees of many sizes, and no rows.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"there is no row {min(unknown)}; choose from {', '.join(ROWS)}")
+    checkouts = {"ours": Path(__file__).resolve().parents[1]}
+    checkouts |= {"other": arguments.beside} if arguments.beside else {}
+    with tempfile.TemporaryDirectory() as scratch:
+        race = Race(Path(scratch), checkouts, arguments.jobs)
+        if arguments.scaling:
+            race.scaling()
+        else:
+            race.rows(arguments.rows or list(ROWS), arguments.rounds)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        (scaling if "--scaling" in sys.argv else everyday)(Path(scratch))
+    main()

@@ -36,7 +36,7 @@ class CachedBuilder:
         self._files, self._cache, self._report = files, cache, report
 
     def expect_work(self) -> None:
-        """Import the builder while the compiler is being found, which is all waiting."""
+        """Import the builder now: finding the compiler is mostly waiting."""
 
         def load() -> None:
             from .building import builder  # noqa: F401
