@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from support import fake_arrays, fake_driver, shaders
 from support.fake_arrays import Tensor, shaped
 from support.shell import Shell
-from support.trees import REPOSITORY, Tree
+from support.trees import COMPILER, REPOSITORY, Tree
 
 from cudagen.generator.cuda.toolchain.finding import find_toolkit
 from cudagen.generator.project.settings import Settings
@@ -60,8 +60,8 @@ def chosen_toolkit(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def toolkit():
-    """The nvcc under test."""
-    return find_toolkit(Settings())
+    """The compiler under test."""
+    return find_toolkit(Settings(compiler=COMPILER))
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ LAYERS = [
     "runtime.wgpu",
     "runtime",
     "generator.reporting",
+    "generator.system",
     "generator.model",
     "generator.contracts",
     "generator.project",

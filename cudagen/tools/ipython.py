@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from ..generator.project.flags import add_flag
 from ..generator.project.labels import INSTALLED
+from ..generator.system.paths import IS_WINDOWS
 from .compiling.compile import compile_as
 from .compiling.requests import KEYWORDS
 
@@ -31,7 +32,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     def cudagen(line: str, cell: str) -> None:
         try:
-            settings = vars(parser.parse_args(shlex.split(_expanded(shell, line))))
+            settings = vars(parser.parse_args(_words(_expanded(shell, line))))
             # The magic's own line is the cell's first.
             module = compile_as("cell", f"\n{cell}", settings)
         except ValueError as error:
@@ -41,6 +42,14 @@ def load_ipython_extension(shell: Any) -> None:
     cudagen.__doc__ = parser.format_help()
     as_written = import_module("IPython.core.magic").no_var_expand(cudagen)
     shell.register_magic_function(as_written, magic_kind="cell")
+
+
+def _words(line: str) -> list[str]:
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if IS_WINDOWS:  # A backslash is part of a path.
+        words.escape = ""
+    return list(words)
 
 
 def _expanded(shell: Any, line: str) -> str:

@@ -18,7 +18,10 @@ from cudagen.cli.commands import run
 
 REPOSITORY = Path(__file__).parents[2]
 CASES = REPOSITORY / "tests/cases"
-PATHS = "kernels", "-o", "generated"
+IS_WINDOWS = sys.platform == "win32"
+# The tests on Windows have no MSVC, which nvcc needs there.
+COMPILER = "nvrtc" if IS_WINDOWS else "nvcc"
+PATHS = "kernels", "-o", "generated", *("--compiler", COMPILER) * IS_WINDOWS
 
 compilers = pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
 

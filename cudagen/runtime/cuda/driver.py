@@ -1,12 +1,14 @@
 """The CUDA driver: starting it, and turning its failures into explanations."""
 
 import ctypes
+import sys
 from functools import cache
 from typing import Any
 
 from ..common.errors import CudaError
 from ..description.targets import Version
 
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda"
 _FAULT = (
     "A kernel, possibly one launched earlier, {}. The process must restart. To find "
     "the line, generate with --debug and run under compute-sanitizer."
@@ -62,8 +64,9 @@ def api() -> Any:
         result = cuda.cuInit(0)
     except RuntimeError as error:  # There is no library to return a status.
         raise CudaError(
-            "no NVIDIA driver was found (libcuda did not load). Install the driver; "
-            "in a container, also pass the GPU in, as with docker run --gpus all."
+            f"no NVIDIA driver was found ({_LIBRARY} did not load). Install the "
+            "driver; in a container, also pass the GPU in, as with docker run --gpus "
+            "all."
         ) from error
     check(result, "starting CUDA")
     return cuda

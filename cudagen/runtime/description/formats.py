@@ -44,6 +44,7 @@ def read(text: str) -> Description:
         list(map(_read_kernel, document.get("winners", ()))),
         [TunedRecord(**row) for row in document.get("tuned", ())],
         document.get("unlisted", {}),
+        document.get("int64", "long"),
     )
 
 
@@ -87,7 +88,7 @@ def write(description: Description) -> str:
         body = "\n  " + ",\n  ".join(lines) + "\n" if lines else ""
         return f'"{name}": {brackets[0]}{body}{brackets[1]}'
 
-    kernels, variables, types, renamed, contracts, winners, tuned, unlisted = (
+    kernels, variables, types, renamed, contracts, winners, tuned, unlisted, int64 = (
         description
     )
     optional = {
@@ -105,6 +106,7 @@ def write(description: Description) -> str:
         *(section(name, "[]", lines) for name, lines in optional.items() if lines),
         *[section("unlisted", "{}", hidden)] * bool(hidden),
         *[f'"renamed": {json.dumps(renamed)}'] * bool(renamed),
+        *[f'"int64": {json.dumps(int64)}'] * (int64 != "long"),
     ]
     return "{" + ",\n".join(sections) + "}\n"
 

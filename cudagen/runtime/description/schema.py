@@ -102,6 +102,7 @@ class Description(NamedTuple):
     # Names with no stub, and what each is: a kernel's key, ("struct", its own name), or
     # ("class", another name).
     unlisted: Mapping[str, Sequence[str]] = {}
+    int64: str = "long"  # what `int64_t` was to its compiler
 
     def unlisted_symbols(self) -> set[str]:
         keys = self.unlisted.values()

@@ -4,7 +4,8 @@ import ctypes
 import re
 from functools import lru_cache
 
-_INT64 = "long" if ctypes.sizeof(ctypes.c_long) == 8 else "long long"
+# What `int64_t` is in code that is compiled on this system.
+INT64 = "long" if ctypes.sizeof(ctypes.c_long) == 8 else "long long"
 _ALIASES = {
     "int8_t": "signed char",
     "uint8_t": "unsigned char",
@@ -12,8 +13,8 @@ _ALIASES = {
     "uint16_t": "unsigned short",
     "int32_t": "int",
     "uint32_t": "unsigned",
-    **dict.fromkeys(["int64_t", "ptrdiff_t", "intptr_t", "ssize_t"], _INT64),
-    **dict.fromkeys(["uint64_t", "size_t", "uintptr_t"], f"unsigned {_INT64}"),
+    **dict.fromkeys(["int64_t", "ptrdiff_t", "intptr_t", "ssize_t"], "{}"),
+    **dict.fromkeys(["uint64_t", "size_t", "uintptr_t"], "unsigned {}"),
     **dict.fromkeys(["half", "nv_half"], "__half"),
     **dict.fromkeys(["half2", "nv_half2"], "__half2"),
     "nv_bfloat16": "__nv_bfloat16",
@@ -28,10 +29,12 @@ _TRAILING_CONST = re.compile(r"([\w: ]+?)\s+const\b")
 
 
 @lru_cache(maxsize=4096)
-def canonical(name: str) -> str:
+def canonical(name: str, int64: str = INT64) -> str:
     """`fill<size_t,4>` and `fill<unsigned long, 4u>` give the same text."""
     base, bracket, arguments = name.partition("<")
-    arguments = _WORD.sub(lambda word: _ALIASES.get(word[1], word[0]), arguments)
+    arguments = _WORD.sub(
+        lambda word: _ALIASES.get(word[1], word[0]).format(int64), arguments
+    )
     arguments = _NUMBER.sub(r"\1", arguments)
     arguments = _INTEGER_TYPE.sub(_integer_type, arguments)
     arguments = _TRAILING_CONST.sub(r"const \1", arguments)

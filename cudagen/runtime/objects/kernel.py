@@ -141,11 +141,13 @@ def instance_name(family: str, arguments: tuple[str | int, ...]) -> str:
 def instances_named(module: Module, name: str) -> list[Kernel[Any]]:
     from ..description.spelling import canonical
 
-    wanted, key = canonical(name), ("family", name.partition("<")[0])
+    build = module.build()
+    spell = partial(canonical, int64=build.description.int64)
+    wanted, key = spell(name), ("family", name.partition("<")[0])
     found = {
         member_of(module, each): None
-        for each in module.build().index.get(key, ())
-        if wanted in map(canonical, [each.name, *each.info.aliases])
+        for each in build.index.get(key, ())
+        if wanted in map(spell, [each.name, *each.info.aliases])
     }
     return list(found)
 

@@ -1,12 +1,9 @@
 """Where a function came from: how to build more of it, and how to swap that in."""
 
-import fcntl
 import importlib
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +15,7 @@ from ...generator.project.language import Compiler
 from ...generator.project.recipes import find_recipes, tuned_label
 from ...generator.reporting.errors import BuildError, UsageError
 from ...generator.reporting.report import ERROR, SILENT, Report, shown
+from ...generator.system import files
 from ...generator.tuning import instances, records
 from ..compiling.errors import CompileError
 from ..compiling.modules import Compiled
@@ -41,7 +39,8 @@ class Home(ABC):
     def record(self, record: records.Record) -> None:
         """If the build fails or is interrupted, the file is as it was."""
         path = self.tuned_file.resolve()
-        with _locked(path.parent):
+        # Processes that tune at once, one for each GPU, must not lose a record.
+        with files.locked(path.parent):
             before = path.read_bytes() if path.exists() else None
             try:
                 known = records.read(before, shown(path)) if before is not None else []
@@ -135,23 +134,12 @@ class _OfPackage(Home):
         self._reload()
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Processes that tune at once, one for each GPU, must not lose a record."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _replace(path: Path, data: bytes | None) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         if data is None:
-            return path.unlink(missing_ok=True)
+            return files.remove(path)
         partial.write_bytes(data)
-        partial.replace(path)
+        files.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,30 +1,30 @@
 """Where toolkits are installed, and which of them to use."""
 
 import os
-import shutil
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ....runtime.description.targets import show_version
 from ...project.settings import Settings
 from ...reporting.errors import UsageError
+from ...system.paths import IS_WINDOWS
 from .toolkit import (
     Toolkit,
     describe_nvcc,
     describe_nvrtc,
     find_library,
+    find_program,
     find_ptxas,
     version_of,
 )
 
 USUAL_FOLDERS = (
-    "/usr/local/cuda",
-    "/usr/local/cuda-*",
-    "/opt/cuda",
-    "/usr/lib/cuda",
-    "C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*",
+    ("%ProgramFiles%/NVIDIA GPU Computing Toolkit/CUDA/v*",)
+    if IS_WINDOWS
+    else ("/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", "/usr/lib/cuda")
 )
 _WHEELS = "NVIDIA's wheels"
 USE_NVRTC = 'NVRTC is installed: pass --compiler nvrtc, or set compiler = "nvrtc"'
@@ -48,11 +48,26 @@ def _homes() -> Iterator[tuple[str, Path]]:
         if value := os.environ.get(variable):
             yield variable, Path(value).absolute()
             yield variable, Path(value, "Library").absolute()
-    if on_path := shutil.which("nvcc"):
-        yield "PATH", Path(on_path).absolute()
-    for pattern in map(Path, USUAL_FOLDERS):
-        for home in sorted(pattern.parent.glob(pattern.name), reverse=True):
-            yield "a usual folder", home
+    if on_path := find_program("nvcc", *_folders_of_path()):
+        yield "PATH", on_path
+    # The installer for Windows sets one for each release, as CUDA_PATH_V12_4.
+    versioned = (name for name in os.environ if name.startswith("CUDA_PATH_V"))
+    for variable in _newest_first(versioned):
+        yield variable, Path(os.environ[variable]).absolute()
+    for pattern in map(Path, map(os.path.expandvars, USUAL_FOLDERS)):
+        for name in _newest_first(map(str, pattern.parent.glob(pattern.name))):
+            yield "a usual folder", Path(name)
+
+
+def _folders_of_path() -> list[Path]:
+    return [Path(folder).absolute() for folder in os.get_exec_path()]
+
+
+def _newest_first(names: Iterable[str]) -> list[str]:
+    def release(name: str) -> list[int]:
+        return list(map(int, re.findall(r"\d+", name)))
+
+    return sorted(names, key=release, reverse=True)
 
 
 def installations(compiler: str, cuda_home: Path | None) -> Iterator[Installation]:
@@ -63,8 +78,8 @@ def installations(compiler: str, cuda_home: Path | None) -> Iterator[Installatio
             program = home.resolve()
             home = program.parents[1]
         else:
-            found = shutil.which("nvcc", path=home / "bin")
-            program = Path(found).resolve() if found else None
+            found = find_program("nvcc", home / "bin")
+            program = found.resolve() if found else None
         if compiler == "nvrtc":
             home = home.resolve()
             parts = home / "cuda_nvrtc" if (home / "cuda_nvrtc").is_dir() else home
@@ -97,7 +112,7 @@ def find_toolkit(settings: Settings) -> Toolkit:
         f"cuda-home ({settings.cuda_home})"
         if settings.cuda_home
         else f"NVIDIA's wheels (for {sys.executable}), CONDA_PREFIX, CUDA_HOME, "
-        f"CUDA_PATH, PATH, {', '.join(USUAL_FOLDERS[:-1])}"
+        f"CUDA_PATH, PATH, {'CUDA_PATH_V*, ' * IS_WINDOWS}{', '.join(USUAL_FOLDERS)}"
     )
     cure = (
         "Install cudagen with its extra, cudagen[cu13], or point --cuda-home at a CUDA "
@@ -117,8 +132,8 @@ def find_sanitizer(cuda_home: Path | None) -> str | None:
         for home in homes
         for folder in ("bin", "compute-sanitizer")
     )
-    path = os.pathsep.join([*map(str, folders), os.environ.get("PATH", "")])
-    return shutil.which("compute-sanitizer", path=path)
+    program = find_program("compute-sanitizer", *folders, *_folders_of_path())
+    return str(program) if program else None
 
 
 def has_only_nvrtc(settings: Settings) -> bool:

@@ -32,7 +32,10 @@ def main(library: str, output: str, *arguments: str) -> int:
     status = call("Create", ctypes.byref(handle), len(options), vector)
     for path in (Path(word) for word in arguments if not word.startswith("-")):
         kind = _INPUT_TYPES[path.suffix]
-        status = status or call("AddFile", handle, kind, os.fsencode(path))
+        # Not by its name, which on Windows the library may be unable to spell.
+        data, name = path.read_bytes(), path.name.encode()
+        size = ctypes.c_size_t(len(data))
+        status = status or call("AddData", handle, kind, data, size, name)
     status = status or call("Complete", handle)
     for log in "ErrorLog", "InfoLog":
         sys.stdout.buffer.write(fetch(log).rstrip(b"\0"))

@@ -8,9 +8,9 @@ killed, and can print its headers to a stderr that we read.
 import ctypes
 import json
 import os
-import select
 import sys
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import chdir
 from pathlib import Path
 
@@ -23,13 +23,24 @@ _HEADERS = "--headers="  # a JSON file of texts by name
 _INSTANCE = "--instantiate="
 
 
-def _strings(texts: Collection[str]) -> object:
-    return (ctypes.c_char_p * len(texts))(*map(os.fsencode, texts))
+def _encoded(text: str) -> bytes:
+    return text.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def _option(word: str) -> bytes:
+    is_narrow = sys.platform == "win32" and word.startswith("-I")
+    return word.encode("mbcs") if is_narrow else _encoded(word)
+
+
+def _strings(texts: Iterable[str], encode: Callable[[str], bytes] = _encoded) -> object:
+    items = list(map(encode, texts))
+    return (ctypes.c_char_p * len(items))(*items)
 
 
 def load(library: Path) -> ctypes.CDLL:
     # NVRTC opens this by its bare name, which finds only what is already loaded.
-    for builtins in sorted(library.parent.glob("libnvrtc-builtins.so.*"))[:1]:
+    name = "nvrtc-builtins64_*.dll" if os.name == "nt" else "libnvrtc-builtins.so.*"
+    for builtins in sorted(library.parent.glob(name))[:1]:
         ctypes.CDLL(str(builtins))
     return ctypes.CDLL(str(library))
 
@@ -70,9 +81,10 @@ def compile_(nvrtc: ctypes.CDLL, source: str, output: str, *arguments: str) -> i
         _strings(headers),
     )
     for instance in given(_INSTANCE):
-        nvrtc.nvrtcAddNameExpression(program, os.fsencode(instance))
+        nvrtc.nvrtcAddNameExpression(program, _encoded(instance))
     options = [word for word in arguments if not word.startswith((_HEADERS, _INSTANCE))]
-    status = nvrtc.nvrtcCompileProgram(program, len(options), _strings(options))
+    vector = _strings(options, _option)
+    status = nvrtc.nvrtcCompileProgram(program, len(options), vector)
     sys.stdout.buffer.write(LOG_FOLLOWS.encode() + fetch("ProgramLog").rstrip(b"\0"))
     if not status:
         code = fetch("LTOIR") if "-dlto" in options else fetch("PTX").rstrip(b"\0")
@@ -81,12 +93,21 @@ def compile_(nvrtc: ctypes.CDLL, source: str, output: str, *arguments: str) -> i
     return int(status)
 
 
-def serve(nvrtc: ctypes.CDLL) -> int:
-    while select.select([sys.stdin], [], [], _IDLE_SECONDS)[0]:
-        if not (request := sys.stdin.readline()):
-            break
+def _next_request() -> str:
+    idle = threading.Timer(_IDLE_SECONDS, os._exit, [0])
+    idle.start()
+    try:
+        return sys.stdin.readline()
+    finally:
+        idle.cancel()
+
+
+def serve(library: Path) -> int:
+    nvrtc = None
+    while request := _next_request():
         arguments, folder, variables = json.loads(request)
         os.environ.update(variables)
+        nvrtc = nvrtc or load(library)  # On Windows, it copies the variables now.
         with chdir(folder):
             status = compile_(nvrtc, *arguments)
         sys.stdout.buffer.write(b"\0done %d\n" % status)
@@ -95,6 +116,5 @@ def serve(nvrtc: ctypes.CDLL) -> int:
 
 
 if __name__ == "__main__":
-    library, *rest = sys.argv[1:]
-    nvrtc = load(Path(library))
-    sys.exit(describe(nvrtc) if rest == ["--describe"] else serve(nvrtc))
+    library, rest = Path(sys.argv[1]), sys.argv[2:]
+    sys.exit(describe(load(library)) if rest == ["--describe"] else serve(library))

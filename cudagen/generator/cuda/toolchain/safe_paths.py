@@ -1,13 +1,13 @@
 """Refuses the paths that nvcc would misread."""
 
-import os
 import re
 
 from ...reporting.errors import UsageError
+from ...system.paths import IS_WINDOWS
 
 # nvcc starts its stages through a shell, with paths in bare double quotes. It also
 # reads an include path as a list.
-_SHELL_SYNTAX = re.compile(r'[$`"\x00-\x1f]' + (r"|\\" if os.sep == "/" else ""))
+_SHELL_SYNTAX = re.compile(r'%.*%|["\x00-\x1f]' if IS_WINDOWS else r'[$`"\x00-\x1f\\]')
 _LIST_SYNTAX = re.compile("[,']")
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,8 @@ from ...project.fingerprints import digest
 from ...project.jobs import Job
 from ...project.labels import CUDA
 from ...reporting.errors import UsageError
+from ...system.paths import IS_WINDOWS, for_compiler
+from .hosts import Gcc, Host
 from .safe_paths import refuse_unsafe
 
 # What nvcc, and the preprocessor that it starts, read from the environment.
@@ -30,9 +31,15 @@ _VARIABLES = (
     "INCLUDES",
     "SYSTEM_INCLUDES",
     "SOURCE_DATE_EPOCH",
+    *("CL", "_CL_", "INCLUDE") * IS_WINDOWS,
 )
 # A toolkit proper, then conda's, Debian's, and CUDA 12's wheels, one to a part.
-_LIBRARY_FOLDERS = "lib64", "lib", "bin", "targets/*/lib", "lib/*-linux-gnu", "*/lib"
+_LIBRARY_FOLDERS = (
+    ("bin", "bin/x64", "bin/x86_64", "lib", "*/bin", "*/lib")
+    if IS_WINDOWS
+    else ("lib64", "lib", "bin", "targets/*/lib", "lib/*-linux-gnu", "*/lib")
+)
+_PROGRAM_SUFFIX = ".exe" * IS_WINDOWS
 _INCLUDE_FOLDERS = (
     "include",
     "include/cccl",
@@ -56,6 +63,7 @@ class Toolkit(NamedTuple):
     folders: Mapping[str, str]  # for `Labels`: each marker, and its folder
     options: frozenset[str] = frozenset()  # those that nvcc lists, by their short names
     host: str = ""  # the host compiler, as it names itself
+    host_compiler: Host = Gcc(None)  # if it is nvcc
 
     def __str__(self) -> str:
         return f"{self.compiler} {show_version(self.version)}"
@@ -124,6 +132,12 @@ def find_library(root: Path, *patterns: str) -> Path | None:
     return next((path for glob in globs for path in sorted(root.glob(glob))), None)
 
 
+def find_program(name: str, *folders: Path) -> Path | None:
+    """`which` is given whole paths, or on Windows it tries the working folder."""
+    found = (shutil.which(f"{folder / name}{_PROGRAM_SUFFIX}") for folder in folders)
+    return next((Path(path) for path in found if path), None)
+
+
 def worker_command(script: str) -> list[str]:
     """Runs one of this folder's scripts, which need only the standard library."""
     return [sys.executable, "-I", "-S", str(Path(__file__).with_name(script))]
@@ -133,10 +147,11 @@ def _describing(nvrtc: Path) -> tuple[object, ...]:
     return *worker_command("nvrtc_worker.py"), nvrtc, "--describe"
 
 
-def _start(*command: object) -> "subprocess.Popen[str]":
+def _start(*command: object, **variables: str) -> "subprocess.Popen[str]":
     try:
         return subprocess.Popen(
             list(map(str, command)),
+            env=os.environ | variables if variables else None,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -178,9 +193,7 @@ def _mark(path: Path | None) -> object:
 
 
 def find_ptxas(root: Path) -> Path | None:
-    folders = root / "bin", root / "cuda_nvcc/bin"
-    found = shutil.which("ptxas", path=os.pathsep.join(map(str, folders)))
-    return Path(found) if found else None
+    return find_program("ptxas", root / "bin", root / "cuda_nvcc/bin")
 
 
 def _ptxas(*roots: Path) -> Path:
@@ -192,52 +205,56 @@ def _ptxas(*roots: Path) -> Path:
     )
 
 
+def _host_for(nvcc: Path, ccbin: str | None) -> Host:
+    if not IS_WINDOWS:
+        return Gcc(ccbin)
+    from .msvc import find_msvc
+
+    return find_msvc(ccbin, nvcc.parents[1] / "include/crt/host_config.h")
+
+
 def describe_nvcc(nvcc: Path, ccbin: str | None) -> Toolkit:
     refuse_unsafe(nvcc, "the compiler")
     refuse_unsafe(ccbin or "", "the host compiler")
+    # It finds its own folders by the path that started it.
+    nvcc, chosen = Path(for_compiler(nvcc.as_posix())), _host_for(nvcc, ccbin)
     # An nvcc on PATH may be a script, so only a dry run says where the toolkit is.
-    host_flag = ["-ccbin", ccbin] if ccbin else []
-    asked = ["--dryrun", "-E", "probe.cu", *host_flag], ["--version"], ["--help"]
-    started = [_start(nvcc, *arguments) for arguments in asked]
+    asked = ["--dryrun", "-E", "probe.cu", *chosen.flags()], ["--version"], ["--help"]
+    needed = chosen.variables(has_headers=False)
+    started = [_start(nvcc, *arguments, **needed) for arguments in asked]
     dry_run, about, usage = (process.communicate()[0] for process in started)
     version = _supported_version("nvcc", nvcc, about)
     variables = dict(re.findall(r"^#\$ (\w+)=(.*)$", dry_run, re.MULTILINE))
-    preprocessor = re.search(r"^#\$ (.+?) -.*probe\.cu", dry_run, re.MULTILINE)
-    if started[0].returncode or not preprocessor:
+    if started[0].returncode or not (asking := chosen.asking_name(dry_run)):
         from ...building import disk  # It would slow a run that compiles nothing.
 
         disk.check_log(dry_run)
-        sought = (
-            ccbin
-            or os.environ.get("NVCC_CCBIN")
-            or f"gcc on PATH ({os.environ.get('PATH', '')})"
-        )
         raise UsageError(
-            f"nvcc needs a host C++ compiler, and could not use {sought}. Install g++, "
-            "name one with --ccbin, or use --compiler nvrtc, which needs none. nvcc "
-            f"said:\n{re.sub(r'(?m)^#.*.', '', dry_run).strip()}"
+            f"nvcc needs a host C++ compiler, and could not use {chosen.sought}. "
+            f"{chosen.cure}; or use --compiler nvrtc, which needs none. nvcc said:\n"
+            f"{re.sub(r'(?m)^#.*.', '', dry_run).strip()}"
         )
-    host_program = shlex.split(preprocessor[1], posix=os.name == "posix")[0]
-    host = _start(host_program, "--version").communicate()[0].partition("\n")[0]
+    host = _start(*asking).communicate()[0].partition("\n")[0]
 
     here = Path(variables.get("_HERE_", nvcc.parent))
     root = here.resolve().parent
     folders = marked_folders(root)
     # Spelled as the preprocessor will, whichever layout the toolkit has.
     if include := re.search(r'"-I([^"]+)"', variables.get("INCLUDES", "")):
-        folders[f"{CUDA}/include"] = include[1]
+        folders[f"{CUDA}/include"] = include[1].replace(os.sep, "/")
     ptxas = _ptxas(root, nvcc.parents[1])
-    cicc = Path(variables.get("CICC_PATH", root / "nvvm/bin")) / "cicc"
+    cicc = (
+        Path(variables.get("CICC_PATH", root / "nvvm/bin")) / f"cicc{_PROGRAM_SUFFIX}"
+    )
     linker = find_library(root, *linker_names(version))
-    host_path = Path(shutil.which(host_program) or host_program)
+    host_path = Path(shutil.which(asking[0]) or asking[0])
     programs = nvcc, cicc, ptxas, linker, host_path
     environment = [os.environ.get(name) for name in _VARIABLES]
     identity = repr([about, host, environment, *map(_mark, programs)])
     targets = _targets(usage)
     options = frozenset(re.findall(r"\((-[\w-]+)\)", usage))
-    return Toolkit(
-        "nvcc", nvcc, root, ptxas, version, targets, identity, folders, options, host
-    )
+    found = Toolkit("nvcc", nvcc, root, ptxas, version, targets, identity, folders)
+    return found._replace(options=options, host=host, host_compiler=chosen)
 
 
 def describe_nvrtc(library: Path, root: Path) -> Toolkit:

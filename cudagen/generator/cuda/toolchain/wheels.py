@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ....runtime.description.targets import Version, parse_version, show_version
+from ...system.paths import IS_WINDOWS
 from .toolkit import include_folders
 
 _RUNTIME, _LINKER = "nvidia-cuda-runtime", "nvidia-nvjitlink"
@@ -62,6 +63,8 @@ def _installed_parts(root: Path) -> dict[str, Version]:
 
 
 def _pip_install(requirements: Iterable[str]) -> str:
+    if IS_WINDOWS:  # cmd knows no single quotes, and PowerShell runs no quoted path.
+        return " ".join(["python -m pip install", *map('"{}"'.format, requirements)])
     return shlex.join([sys.executable, "-m", "pip", "install", *requirements])
 
 

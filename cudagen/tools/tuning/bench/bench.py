@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import select
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Self
 
+from ....generator.system import children
 from ....runtime.common.errors import CudaError
 from ...compiling.built import Built
 from .case import Candidate, Case
@@ -30,13 +30,14 @@ class _Process:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
         # An editable install may be found by other means than `sys.path`.
         path = [*map(str, sys.path), __file__.rsplit(os.sep, 5)[0]]
+        token, inheriting = children.bequeath(theirs)
         self._child = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, str(os.getpid()), str(theirs), *path],
+            [sys.executable, "-c", _PROGRAM, str(os.getpid()), str(token), *path],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self._log,
-            pass_fds=[theirs],
-            start_new_session=True,  # Ctrl-C is for the caller, which then stops it.
+            **inheriting,
+            **children.APART,  # Ctrl-C is for the caller, which then stops it.
         )
         os.close(theirs)
         self.is_lost = False
@@ -47,16 +48,16 @@ class _Process:
         try:
             pickle.dump((method, args), self._child.stdin, protocol=5)
             self._child.stdin.flush()
-            waiting = select.poll()
-            waiting.register(self._replies, select.POLLIN)
-            if not waiting.poll(seconds and seconds * 1e3):
-                raise TimeoutError(f"it did not end within {seconds:.3g} s")
-            result, error, self.is_lost = pickle.load(self._replies)
-        except (EOFError, BrokenPipeError):
+            is_answered = children.becomes_readable(self._replies.fileno(), seconds)
+            if is_answered:
+                result, error, self.is_lost = pickle.load(self._replies)
+        except (EOFError, children.ENDED):
             status = self._child.wait()
             self._log.seek(0)
             said = self._log.read()[-2000:].decode(errors="replace").strip()
             raise CudaError(f"its process ended with {status}. {said}") from None
+        if not is_answered:
+            raise TimeoutError(f"it did not end within {seconds:.3g} s")
         if error:
             raise error
         return result
@@ -66,7 +67,7 @@ class _Process:
 
     def stop(self) -> None:
         self.kill()
-        with suppress(BrokenPipeError), self._child, self._replies, self._log:
+        with suppress(children.ENDED), self._child, self._replies, self._log:
             pass
 
 

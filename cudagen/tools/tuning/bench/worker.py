@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ....generator.system import children
 from ....runtime.arrays.array import Array
 from ....runtime.calls.binding.binding import Binding
 from ....runtime.calls.binding.member import Member
@@ -173,15 +174,14 @@ class Worker:
 
 def _end_with(parent: int) -> None:
     """Or a kernel that hangs would outlive a program that was killed."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    children.await_parent(parent)
     os._exit(1)
 
 
 def serve(parent: int, replies: int) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     worker = Worker()
-    with os.fdopen(replies, "wb", buffering=0) as out:
+    with os.fdopen(children.inherit(replies), "wb", buffering=0) as out:
         while True:  # The caller ends this process.
             method, args = pickle.load(sys.stdin.buffer)
             reply: tuple[Any, Exception | None, bool]  # The last: the context is lost.

@@ -1,0 +1,168 @@
+"""Microsoft's compiler as a `Host`, and how to find one that a toolkit supports."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ...reporting.errors import UsageError
+from ...system.paths import bytes_of, for_compiler, text_of
+
+_CURE = (
+    'Install the workload "Desktop development with C++" of a Visual Studio or its '
+    "Build Tools that the toolkit supports, or name its cl.exe with --ccbin"
+)
+_TOOLSETS = "VC/Tools/MSVC/*/bin/Hostx64/x64/cl.exe"
+_TOOLSET = re.compile(r"/MSVC/(14\.(\d+)\.\d+)/bin/Host\w+/(\w+)/cl\.exe$", re.I)
+_LIMITS = re.compile(r"#if _MSC_VER < (\d+) \|\| _MSC_VER >(=?) (\d+)")
+# A line marker's file, or an absolute path from `__FILE__`.
+_PATH = re.compile(
+    rb'(\n[ \t]*#line \d+ "|"(?=[A-Za-z]:[/\\]|\\\\\\\\))((?:[^"\\\n]|\\\\)*)(?=")'
+)
+_ENTERED_FILE = re.compile(rb'\n[ \t]*#line 1 "([^"<][^"]*)"')
+
+
+class Msvc(NamedTuple):
+    program: Path
+    cure: str = _CURE
+    grid_constant: bytes = b"__declspec(__grid_constant__)"
+
+    @property
+    def sought(self) -> str:
+        return str(self.program)
+
+    def flags(self) -> list[str]:
+        # Or nvcc runs Visual Studio's slow batch file for each command. Sources and
+        # macros are to mean what they do to GCC, whatever the system's code page.
+        as_gcc = "-utf-8,-Zc:preprocessor,-Zc:__cplusplus"
+        program = for_compiler(self.program.as_posix())
+        return ["-ccbin", program, "--use-local-env", "-Xcompiler", as_gcc]
+
+    def variables(self, has_headers: bool = True) -> Mapping[str, str]:
+        # Even with -ccbin, nvcc needs it to be the first on PATH.
+        folder = for_compiler(self.program.parent.as_posix())
+        found = {"PATH": f"{Path(folder)}{os.pathsep}{os.environ.get('PATH', '')}"}
+        is_prepared = "INCLUDE" in os.environ and self.program == _on_path()
+        if has_headers and not is_prepared:
+            found["INCLUDE"] = _include_folders(self.program)
+        return found
+
+    def asking_name(self, dry_run: str) -> list[str]:
+        return [str(self.program)]
+
+    def including(self, path: Path) -> list[str]:
+        return ["-Xcompiler", f'-FI,"{path.as_posix()}"']
+
+    def passing_through(self) -> list[str] | None:
+        return None
+
+    def respelled(self, text: bytes, spell: Callable[[str], str]) -> bytes:
+        @cache
+        def path(quoted: bytes) -> bytes:
+            return bytes_of(spell(text_of(quoted).replace("\\\\", "/")))
+
+        text = b"\n" + text.replace(b"\r\n", b"\n")
+        return _PATH.sub(lambda match: match[1] + path(match[2]), text)
+
+    def entered(self, text: bytes) -> set[str]:
+        return set(map(text_of, set(_ENTERED_FILE.findall(text))))
+
+
+def find_msvc(ccbin: str | None, host_config: Path) -> Msvc:
+    """`host_config` is the toolkit's header that refuses other releases."""
+    if named := ccbin or os.environ.get("NVCC_CCBIN"):
+        path = Path(named).absolute()
+        is_bare = named.lower() in ("cl", "cl.exe")
+        spellings = path, path / "cl.exe", Path(f"{path}.exe")
+        if found := (
+            _on_path() if is_bare else next(filter(Path.is_file, spellings), None)
+        ):
+            return Msvc(found)
+        raise _lacking(f"{named} is none")
+    unfit = []
+    for program in _installed():
+        if not (reason := _objection(program, host_config)):
+            return Msvc(program)
+        unfit.append(f"\n  {program} {reason}")
+    if not unfit:
+        raise _lacking("there is no cl.exe on PATH, and vswhere knows of none")
+    raise _lacking("none that is installed suits it", "".join(dict.fromkeys(unfit)))
+
+
+def _lacking(cause: str, details: str = "") -> UsageError:
+    return UsageError(
+        f"nvcc needs Microsoft's C++ compiler, and {cause}. {_CURE}; or use --compiler "
+        f"nvrtc, which needs none{details}"
+    )
+
+
+def _on_path() -> Path | None:
+    """Not by `shutil.which`, which looks in the working folder first."""
+    folders = filter(None, os.environ.get("PATH", "").split(os.pathsep))
+    programs = (Path(folder.strip('"'), "cl.exe").absolute() for folder in folders)
+    return next(filter(os.path.isfile, programs), None)
+
+
+def _installed() -> Iterator[Path]:
+    """That on PATH, and then every toolset of every Visual Studio, newest first."""
+    if program := _on_path():
+        yield program
+    programs = os.environ.get("PROGRAMFILES(X86)", "C:/Program Files (x86)")
+    vswhere = Path(programs, "Microsoft Visual Studio/Installer/vswhere.exe")
+    if not vswhere.is_file():
+        return
+    command = vswhere, "-products", "*", "-prerelease", "-format", "json", "-utf8"
+    said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    try:
+        homes = [Path(each["installationPath"]) for each in json.loads(said.stdout)]
+    except (ValueError, KeyError, TypeError):
+        words = (said.stdout + said.stderr).decode(errors="replace").strip()
+        raise _lacking(f"{vswhere} does not work", f". It said:\n{words}") from None
+    found = (path for home in homes for path in home.glob(_TOOLSETS))
+    yield from sorted(found, key=lambda path: path.parts[-5], reverse=True)
+
+
+def _objection(program: Path, host_config: Path) -> str:
+    """None to one that lies outside a Visual Studio: nvcc will judge it."""
+    if not (toolset := _TOOLSET.search(program.as_posix())):
+        return ""
+    if toolset[3].lower() != "x64":
+        return f"compiles for {toolset[3]}"
+    text = host_config.read_text("latin-1") if host_config.is_file() else ""
+    if limits := _LIMITS.search(text):
+        oldest, newest = int(limits[1]), int(limits[3]) - bool(limits[2])
+        if not oldest <= (release := 1900 + int(toolset[2])) <= newest:
+            return f"is MSVC {release}, and the toolkit takes {oldest} to {newest}"
+    return ""
+
+
+@cache
+def _include_folders(program: Path) -> str:
+    """Those of its own library and the Windows SDK, which only its batch file knows."""
+    toolset = _TOOLSET.search(program.as_posix())
+    folder = program.parents[6] / "Auxiliary/Build" if toolset else program.parent
+    said = ""
+    if toolset and (folder / "vcvarsall.bat").is_file():
+        # The shell gets no path to misread. With /u it writes UTF-16, whatever the
+        # code page.
+        script = rf".\vcvarsall.bat x64 -vcvars_ver={toolset[1]} 1>&2 && set INCLUDE"
+        done = subprocess.run(
+            f'"{os.environ["COMSPEC"]}" /d /u /c {script}',
+            cwd=folder,
+            env={k: v for k, v in os.environ.items() if k != "INCLUDE"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        listing = done.stdout.decode("utf-16-le", "replace")
+        if found := re.search(r"(?im)^INCLUDE=([^\r\n]+)", listing):
+            return found[1]
+        said = done.stderr.decode("utf-16-le", "replace").strip()
+    raise UsageError(
+        f"no vcvarsall.bat in {folder} says where the headers of {program} are. Run "
+        "cudagen from an x64 Native Tools Command Prompt, or use --compiler nvrtc"
+        + f". It said:\n{said}" * bool(said)
+    )

@@ -1,0 +1,4 @@
+"""What differs between Windows and POSIX. It imports only `reporting`.
+
+Only Windows imports `kernel32`.
+"""

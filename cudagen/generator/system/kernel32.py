@@ -1,0 +1,96 @@
+"""The calls of Windows that Python's library lacks."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes.wintypes import (
+    BOOL,
+    DWORD,
+    HANDLE,
+    LPCWSTR,
+    LPVOID,
+    LPWSTR,
+    WIN32_FIND_DATAW,
+)
+
+assert sys.platform == "win32"
+
+_INVALID_HANDLE, _FOREVER = HANDLE(-1).value, 0xFFFFFFFF
+_TO_JOIN_A_JOB, _TO_AWAIT = 0x101, 0x100000  # rights to a process
+_LONGEST_PATH = 1 << 15
+
+_dll = ctypes.WinDLL("kernel32", use_last_error=True)
+for _name, (_result, *_parameters) in {
+    "AssignProcessToJobObject": (BOOL, HANDLE, HANDLE),
+    "CloseHandle": (BOOL, HANDLE),
+    "CreateJobObjectW": (HANDLE, LPVOID, LPCWSTR),
+    "CreateMutexW": (HANDLE, LPVOID, BOOL, LPCWSTR),
+    "FindClose": (BOOL, HANDLE),
+    "FindFirstFileW": (HANDLE, LPCWSTR, LPVOID),
+    "GetShortPathNameW": (DWORD, LPCWSTR, LPWSTR, DWORD),
+    "OpenProcess": (HANDLE, DWORD, BOOL, DWORD),
+    "PeekNamedPipe": (BOOL, HANDLE, LPVOID, DWORD, LPVOID, LPVOID, LPVOID),
+    "ReleaseMutex": (BOOL, HANDLE),
+    "TerminateJobObject": (BOOL, HANDLE, DWORD),
+    "WaitForSingleObject": (DWORD, HANDLE, DWORD),
+}.items():
+    _function = getattr(_dll, _name)
+    _function.restype, _function.argtypes = _result, _parameters
+
+
+@contextmanager
+def _closing(handle: int | None) -> Iterator[int | None]:
+    try:
+        yield handle
+    finally:
+        _dll.CloseHandle(handle)
+
+
+def short_path(path: str) -> str:
+    """With 8.3 names, as far as the file exists and its drive keeps them."""
+    text = ctypes.create_unicode_buffer(_LONGEST_PATH)
+    return text.value if _dll.GetShortPathNameW(path, text, len(text)) else path
+
+
+def stored_name(path: str) -> str | None:
+    """The last name of a path as its folder lists it: long, and in its own case."""
+    found = WIN32_FIND_DATAW()
+    search = _dll.FindFirstFileW(path, ctypes.byref(found))
+    if search == _INVALID_HANDLE:
+        return None
+    _dll.FindClose(search)
+    return str(found.cFileName)
+
+
+@contextmanager
+def job_of(process_id: int) -> Iterator[Callable[[], object]]:
+    """What kills a process, and all that it starts from now on."""
+    with _closing(_dll.CreateJobObjectW(None, None)) as job:
+        with _closing(_dll.OpenProcess(_TO_JOIN_A_JOB, False, process_id)) as process:
+            _dll.AssignProcessToJobObject(job, process)  # It may have ended already.
+        yield lambda: _dll.TerminateJobObject(job, 1)
+
+
+def await_process(process_id: int) -> None:
+    with _closing(_dll.OpenProcess(_TO_AWAIT, False, process_id)) as process:
+        _dll.WaitForSingleObject(process, _FOREVER)
+
+
+def would_block(pipe: int) -> bool:
+    """Whether it is empty, and still open."""
+    waiting = DWORD()
+    is_open = _dll.PeekNamedPipe(pipe, None, 0, None, ctypes.byref(waiting), None)
+    return bool(is_open) and not waiting.value
+
+
+@contextmanager
+def mutex(name: str) -> Iterator[None]:
+    with _closing(_dll.CreateMutexW(None, False, name)) as handle:
+        if not handle:
+            raise ctypes.WinError(ctypes.get_last_error())
+        _dll.WaitForSingleObject(handle, _FOREVER)
+        try:
+            yield
+        finally:
+            _dll.ReleaseMutex(handle)

@@ -1,0 +1,71 @@
+"""Paths as compilers read and write them, which on Windows is not as Python does."""
+
+import re
+import sys
+from pathlib import Path
+
+from ..reporting.errors import UsageError
+
+IS_WINDOWS = sys.platform == "win32"
+# That of the file names which NVIDIA's compilers are given.
+CODE_PAGE = "mbcs" if IS_WINDOWS else sys.getfilesystemencoding()
+# Where programs look for the temporary folder.
+TEMPORARY_VARIABLES = ("TMP", "TEMP", "TMPDIR") if IS_WINDOWS else ("TMPDIR",)
+
+_DEVICE = r"(?i)con|prn|aux|nul|(?:com|lpt)[1-9]"
+
+
+def text_of(data: bytes) -> str:
+    """Like `os.fsdecode`, which on Windows refuses what is not UTF-8."""
+    return data.decode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def bytes_of(text: str) -> bytes:
+    return text.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def is_device(name: str) -> bool:
+    """Whether Windows lets no file have this name, whatever its suffix."""
+    return len(name) < 5 and re.fullmatch(_DEVICE, name) is not None
+
+
+def shortened(path: str, base: Path = Path()) -> str:
+    """On Windows, with the 8.3 name of each part that is not ASCII, if it has one."""
+    if sys.platform == "win32" and not path.isascii():
+        from .kernel32 import short_path
+
+        parts = path.split("/")
+        for index, part in enumerate(parts):
+            if not part.isascii():
+                so_far = base / "/".join(parts[: index + 1])
+                parts[index] = Path(short_path(str(so_far))).name
+        return "/".join(parts)
+    return path
+
+
+def for_compiler(path: str, base: Path = Path()) -> str:
+    """A path with forward slashes, in a spelling that a compiler can open."""
+    if not IS_WINDOWS or (path := shortened(path, base)).isascii():
+        return path
+    # The codec puts a similar letter for one that it lacks, if it is not strict.
+    if path.encode(CODE_PAGE, "replace").decode(CODE_PAGE) != path:
+        raise UsageError(
+            f"NVIDIA's compilers cannot open {base / path}: the system's code page "
+            "lacks some of its letters, and it has no short name. Rename or move it; "
+            "if it is in the temporary folder, set TMP to another"
+        )
+    return path
+
+
+def as_stored(folder: Path, relative: str) -> str:
+    """On Windows, with each name as its folder lists it: long, and in its own case."""
+    if sys.platform == "win32":
+        from .kernel32 import stored_name
+
+        parts = relative.split("/")
+        for index, part in enumerate(parts):
+            folder /= part
+            if part not in ("", ".", "..") and not re.search('[*?<>"]', part):
+                parts[index] = stored_name(str(folder)) or part
+        return "/".join(parts)
+    return relative
