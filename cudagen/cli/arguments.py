@@ -1,6 +1,7 @@
 """The flags: those of the settings, from their declarations, and those of a run."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,8 @@ def generate_parser() -> argparse.ArgumentParser:
         usage="cudagen [SOURCE] [-o OUTPUT] [options]",
         description="Compiles CUDA C++ into a typed, checked Python package.",
         epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # Each flag makes a formatter, which would import shutil to find a width.
+        formatter_class=partial(argparse.HelpFormatter, width=80),
         allow_abbrev=False,  # Or a new flag could break a script.
     )
     mode = parser.add_mutually_exclusive_group()
@@ -78,4 +80,5 @@ def generate_parser() -> argparse.ArgumentParser:
     )
     add("--version", action="store_true", help="Show cudagen's version.")
     add_settings(parser)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     return parser

@@ -26,11 +26,12 @@ def _replay(words: list[str]) -> bool:
 
 
 def _run(words: list[str]) -> int:
+    from ..generator.store.last_run import can_store
     from . import process
 
     with process.starting():
         succeeded = None
-        if _KEEPS_RUNS:
+        if _KEEPS_RUNS and can_store():
             from .observing import Observer
 
             succeeded = Observer(words).succeeded

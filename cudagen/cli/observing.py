@@ -5,22 +5,17 @@ That takes a process which is cudagen's alone.
 """
 
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ..generator.store import last_run
 from ..generator.store.last_run import Answers, Question, answer
 
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir"}
-_UNREPEATABLE = {
-    *("ctypes.dlopen", "os.system"),
-    *("_thread.start_joinable_thread", "_thread.start_new_thread"),
-}
+_UNREPEATABLE = {"ctypes.dlopen", "os.system", last_run.WILL_WRITE}
 _ASKS_THE_DRIVER = "cudagen.runtime.cuda.driver"
 # Two writes within one tick of a file system's clock leave the same stamp.
 _SECOND, _FINE_TICK = 10**9, 10**7
@@ -39,7 +34,6 @@ class Observer:
         self._wrap("lstat", last_run.summary)
         self._wrap("readlink", str)
         self._wrap("access", bool)
-        self._wrap_communicate()
         sys.addaudithook(self._heard)
 
     def succeeded(self, said: list[str]) -> None:
@@ -50,8 +44,7 @@ class Observer:
                 self._store(said)
 
     def _store(self, said: list[str]) -> None:
-        has_cache = Path(last_run.cache_folder(), "modules").is_dir()  # CI has none.
-        if not (has_cache and all(self._outputs.values())):
+        if not all(self._outputs.values()):
             return
         code: Answers = {("stamp", p): answer(("stamp", p)) for p in _imported()}
         stamps = self._stamps | code
@@ -68,9 +61,8 @@ class Observer:
         if not isinstance(stamp, tuple):
             return True
         changed: int = stamp[0]
-        return changed < self._started - (
-            _FINE_TICK if changed % _SECOND else 2 * _SECOND
-        )
+        tick = _FINE_TICK if changed % _SECOND else 2 * _SECOND
+        return changed < self._started - tick
 
     def _note(self, question: Question, found: object) -> None:
         if self._statuses.setdefault(question, found) != found:
@@ -102,15 +94,14 @@ class Observer:
                 able.add(observed)
 
     def _wrap_communicate(self) -> None:
+        import subprocess
+
         real = subprocess.Popen.communicate
 
         def communicate(process: Any, *more: Any, **options: Any) -> Any:
             output, errors = real(process, *more, **options)
-            if (
-                self._is_listening
-                and isinstance(output, str)
-                and not process.returncode
-            ):
+            has_answered = isinstance(output, str) and not process.returncode
+            if self._is_listening and has_answered:
                 command = tuple(map(os.fsdecode, process.args))
                 self._outputs[command] = last_run.hash_of(os.fsencode(output))
             return output, errors
@@ -128,6 +119,8 @@ class Observer:
             self._took_from_cache(os.fsdecode(arguments[0]))
         elif event == "subprocess.Popen":
             _, command, folder, variables = arguments
+            if not self._outputs:
+                self._wrap_communicate()
             self._outputs.setdefault(tuple(map(os.fsdecode, command)), b"")
             self._is_listening = folder is None and variables is None
         elif event in _UNREPEATABLE or (event in _CHANGES and _is_data(arguments[0])):

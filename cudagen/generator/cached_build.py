@@ -1,6 +1,7 @@
 """Gets rendered text: from the cache where it is there, and else by building it."""
 
 import json
+import sys
 from collections.abc import Callable, Collection, Sequence
 from threading import Thread
 from typing import Any
@@ -10,11 +11,11 @@ from .project.jobs import Job
 from .project.language import Compiler
 from .project.recipes import Recipe
 from .reporting.errors import BuildError
-from .reporting.failures import summary
 from .reporting.report import ERROR, WARNING, Report, shown
 from .store.cache import Cache, Rendered, cache_key
+from .store.last_run import WILL_WRITE
 from .store.listing import Functions
-from .store.own_files import RUNTIME, code_digest
+from .store.own_files import RUNTIME, code_digest, generator_digest
 
 
 def key_of_job(job: Job[Compiler], source_digests: Sequence[str | None]) -> str:
@@ -35,13 +36,16 @@ class CachedBuilder:
     def __init__(self, files: Files, cache: Cache, report: Report) -> None:
         self._files, self._cache, self._report = files, cache, report
 
-    def expect_work(self) -> None:
-        """Import the builder now: finding the compiler is mostly waiting."""
+    def work_ahead(self, expects_to_compile: bool) -> None:
+        """For a run that must write: finding the compiler is mostly waiting."""
+        sys.audit(WILL_WRITE)  # Only one thread can be observed.
 
-        def load() -> None:
-            from .building import builder  # noqa: F401
+        def work() -> None:
+            generator_digest()
+            if expects_to_compile:
+                from .building import builder  # noqa: F401
 
-        Thread(target=load).start()
+        Thread(target=work).start()
 
     def modules(
         self,
@@ -91,6 +95,8 @@ class CachedBuilder:
                 files, report = self._files, self._report
                 build_all(missing, processes, files, report, finished, prepare)
         if failed:
+            from .reporting.failures import summary
+
             raise BuildError(summary(diagnostics, exclusions(failed)))
         return results
 

@@ -149,8 +149,11 @@ class _Run:
         if self.previous and not force:
             output.refuse_other_source(package, self.previous, self.files)
         output.refuse_foreign(package.output, [INIT, manifests.NAME], self.past.listed)
-        if any(map(self._is_edited, wanted)):
-            self.builder.expect_work()
+        if (is_edited := any(map(self._is_edited, wanted))) or not self.past.intact:
+            # Before the thread, which would slow it.
+            from .cuda.toolchain import finding  # noqa: F401
+
+            self.builder.work_ahead(is_edited)
         jobs = list(map(self.job, wanted))
         to_exclude = partial(exclusions, package, self.recipes)
         try:

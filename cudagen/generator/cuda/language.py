@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..project.labels import Labels
 from ..project.settings import Settings
-from .toolchain.finding import find_toolkit
 from .toolchain.safe_paths import refuse_unsafe
-from .toolchain.toolkit import CudaJob
+
+if TYPE_CHECKING:
+    from .toolchain.toolkit import CudaJob, Toolkit
 
 SUFFIX = ".cu"
 HAS_TARGETS = True
@@ -19,7 +20,11 @@ COMPILER_SETTINGS: tuple[str, ...] = "compiler", "cuda_home", "cuda_version", "c
 # With its slips, which get a warning.
 _CALL = r"[@\\](?i:call)\b"
 
-find_compiler = find_toolkit
+
+def find_compiler(settings: Settings) -> "Toolkit":
+    from .toolchain.finding import find_toolkit
+
+    return find_toolkit(settings)
 
 
 def own_settings(settings: Settings) -> Settings:
@@ -43,14 +48,14 @@ def check_paths(sources: Sequence[str], labels: Labels) -> None:
         refuse_unsafe(labels.argument(label), "the include path", is_listed=True)
 
 
-async def compile(job: CudaJob, runner: Any, scratch: Path) -> Sequence[Any]:
+async def compile(job: "CudaJob", runner: Any, scratch: Path) -> Sequence[Any]:
     from .compiling.compile import compile_targets
 
     return await compile_targets(job, runner, scratch)
 
 
 async def reflect(
-    job: CudaJob, compiled: Sequence[Any], runner: Any, scratch: Path
+    job: "CudaJob", compiled: Sequence[Any], runner: Any, scratch: Path
 ) -> Any:
     from .reflection.reflect import reflect
 

@@ -84,17 +84,19 @@ class Files:
             if self.digest(labels.path(label)) != expected:
                 return label
         # Most modules read the same few hundred headers of the toolkit.
-        key = (*inputs.machine.items(), labels.includes, *labels.marked.values())
+        machine, marked = inputs.machine, labels.marked
+        key = *machine, *machine.values(), labels.includes, *marked.values()
         if key not in self._verdicts:
-            self._verdicts[key] = self._machine_change(inputs.machine, labels)
+            self._verdicts[key] = self._machine_change(machine, labels)
         known = {*inputs.tracked, *inputs.unread}
         reachable = self.reachable(inputs.tracked, labels)
         new = (header for header in reachable if header not in known)
         return self._verdicts[key] or next(new, None)
 
     def _machine_change(self, machine: Mapping[str, str], labels: Labels) -> str | None:
+        root = str(labels.root)
         for label, expected in machine.items():
-            path = os.path.join(labels.root, labels.argument(label))  # noqa: PTH118
+            path = os.path.join(root, labels.argument(label))  # noqa: PTH118
             if (self.digest(path) or "") != expected:
                 return label
         return None

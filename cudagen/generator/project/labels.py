@@ -8,6 +8,7 @@ system's stay absolute.
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ INSTALLED = CUDA, TORCH  # A user may write these, and only a compile needs them
 def is_tracked(label: str) -> bool:
     """Whether a file is the project's own, and so is recorded in the manifest."""
     return not (label.startswith(INSTALLED) or Path(label).is_absolute())
+
+
+@lru_cache(maxsize=4096)  # A run asks for each path many times.
+def _joined(root: Path, path: str) -> Path:
+    return root / path
 
 
 class Labels(NamedTuple):
@@ -61,7 +67,7 @@ class Labels(NamedTuple):
         return label
 
     def path(self, label: str) -> Path:
-        return self.root / self.argument(label)
+        return _joined(self.root, self.argument(label))
 
     def prefixes(self) -> list[tuple[str, str]]:
         """What to replace with what to turn a path into a label; innermost first."""
@@ -86,6 +92,8 @@ class Labels(NamedTuple):
 
     def tidy(self, label: str) -> str:
         """Without `.` and `..`, unless a link makes that another file."""
+        if label.startswith("./") and label[2:3].isalnum():
+            label = label[2:]
         if "./" not in label and "//" not in label:
             return label
         short = Path(os.path.normpath(label)).as_posix()

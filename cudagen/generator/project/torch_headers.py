@@ -2,7 +2,6 @@
 
 import re
 import sys
-import sysconfig
 from collections import Counter
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
@@ -34,6 +33,8 @@ def find_torch(includes: Sequence[str]) -> TorchHeaders | None:
     """None unless one of these labels asks for it."""
     if not any(label.startswith(TORCH) for label in includes):
         return None
+    import sysconfig
+
     spec = PathFinder.find_spec("torch")
     if not (spec and spec.origin):
         raise UsageError(

@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,7 +60,8 @@ class Cache:
 
     def store(self, key: str, rendered: Rendered) -> None:
         text, functions, read, *rest = rendered
-        inputs, facts = json.dumps(read).encode(), json.dumps([functions, *rest])
+        inputs = f"{json.dumps(read[:2])}\n{json.dumps(read.machine)}".encode()
+        facts = json.dumps([functions, *rest])
         body = b"\n".join([inputs, facts.encode(), text.encode()])
         path = self._folder / key / digest(inputs)
         partial = path.with_name(f"{os.urandom(8).hex()}.partial")
@@ -92,15 +94,18 @@ class Cache:
             _delete([item])
 
 
+_shared = lru_cache(maxsize=8)(json.loads)  # Most modules read the same headers.
+
+
 def _read(path: Path, fits: Callable[[Inputs], bool]) -> Rendered | None:
     with path.open("rb") as file:
-        checksum, first = file.readline(), file.readline()
-        tracked, unread, machine = json.loads(first)
-        inputs = Inputs(tracked, tuple(unread), machine)
+        checksum, own, machine = file.readline(), file.readline(), file.readline()
+        tracked, unread = json.loads(own)
+        inputs = Inputs(tracked, tuple(unread), _shared(machine))
         if not fits(inputs):
             return None
         rest = file.read()
-    if digest(first + rest).encode() != checksum.strip():
+    if digest(own + machine + rest).encode() != checksum.strip():
         return None
     facts, _, text = rest.partition(b"\n")
     functions, *rest = json.loads(facts)

@@ -16,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+WILL_WRITE = "cudagen.will_write"  # the audit event of a run that will have no record
+
 Question = tuple[str, str] | tuple[str, str, int]  # a key of `_ASK`, and its arguments
 Answers = dict[Question, object]
 # What it said; the quick answers; files' contents; a hash of each command's output; and
@@ -75,6 +77,11 @@ def cache_folder() -> str:
     """As platformdirs has it on Linux."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.environ.get("CUDAGEN_CACHE_DIR") or f"{home}/cudagen"
+
+
+def can_store() -> bool:
+    """Only where something was built, so that a check in CI makes no cache."""
+    return os.access(f"{cache_folder()}/modules", os.W_OK)
 
 
 def _path(words: list[str]) -> str:

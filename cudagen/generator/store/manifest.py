@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...runtime.description.formats import FORMAT
 from ...runtime.description.targets import Target
 from ..project.labels import Labels
 from ..project.packages import Layer, Package, resolved
@@ -107,11 +106,8 @@ def read(output: Path) -> Manifest | None:
 def parse(data: bytes, output: Path) -> Manifest | None:
     try:
         document = json.loads(data)
-        if document["generator"] == "cudagen" and document["format"] > FORMAT:
-            raise UsageError(
-                f"{shown(output)} was generated in format {document['format']}, and "
-                f"this cudagen knows formats up to {FORMAT}. Upgrade cudagen"
-            )
+        if document["generator"] == "cudagen" and document["format"] > _LEAST_FORMAT:
+            _refuse_later(document["format"], output)
         modules = {
             name: _typed(Receipt, row) for name, row in document["modules"].items()
         }
@@ -124,6 +120,16 @@ def parse(data: bytes, output: Path) -> Manifest | None:
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
     return manifest
+
+
+def _refuse_later(format_: int, output: Path) -> None:
+    from ...runtime.description.formats import FORMAT  # It brings the whole schema.
+
+    if format_ > FORMAT:
+        raise UsageError(
+            f"{shown(output)} was generated in format {format_}, and this cudagen "
+            f"knows formats up to {FORMAT}. Upgrade cudagen"
+        )
 
 
 def _typed(kind: Any, row: Mapping[str, Any]) -> Any:
