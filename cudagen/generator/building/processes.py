@@ -82,18 +82,23 @@ class Runner:
 async def _run_once(
     words: Sequence[str], cwd: Path, variables: Mapping[str, str]
 ) -> tuple[int, bytes]:
-    process = await asyncio.create_subprocess_exec(
-        *words,
-        cwd=cwd,
-        env={**os.environ, **variables},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        start_new_session=True,  # So that nvcc's stages can be killed too.
+    starting = asyncio.ensure_future(
+        asyncio.create_subprocess_exec(
+            *words,
+            cwd=cwd,
+            env={**os.environ, **variables},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,  # So that nvcc's stages can be killed too.
+        )
     )
     try:
+        # Cancelled as it starts, asyncio would kill nvcc and leave its stages.
+        process = await asyncio.shield(starting)
         output, _ = await process.communicate()
     except asyncio.CancelledError:
+        process = await starting
         with suppress(ProcessLookupError):
             if hasattr(os, "killpg"):
                 os.killpg(process.pid, signal.SIGKILL)

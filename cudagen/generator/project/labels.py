@@ -23,7 +23,8 @@ INSTALLED = CUDA, TORCH  # A user may write these, and only a compile needs them
 
 def is_tracked(label: str) -> bool:
     """Whether a file is the project's own, and so is recorded in the manifest."""
-    return not (label.startswith(INSTALLED) or Path(label).is_absolute())
+    is_absolute = os.path.isabs(label)  # noqa: PTH117 (a Path is slow)
+    return not (is_absolute or label.startswith(INSTALLED))
 
 
 @lru_cache(maxsize=4096)  # A run asks for each path many times.

@@ -52,7 +52,7 @@ class Cache:
     def find(self, key: str, fits: Callable[[Inputs], bool]) -> Rendered | None:
         for _, _, path in sorted(_items(self._folder / key), reverse=True):
             with suppress(OSError, ValueError, TypeError, AttributeError):
-                if rendered := _read(path, fits):
+                if rendered := _read(Path(path), fits):
                     with suppress(OSError):
                         os.utime(path)  # The least recently used go first.
                     return rendered
@@ -85,9 +85,9 @@ class Cache:
     def trim(self) -> None:
         if not self._grew:
             return
-        items = sorted(e for key in self._folder.glob("*") for e in _items(key))
+        items = [item for key in _entries(self._folder) for item in _items(key)]
         excess = sum(size for _, size, _ in items) - MOST_BYTES
-        for item in items:
+        for item in sorted(items):
             if excess <= 0:
                 break
             excess -= item[1]
@@ -112,17 +112,23 @@ def _read(path: Path, fits: Callable[[Inputs], bool]) -> Rendered | None:
     return Rendered(text.decode(), tuple(functions), inputs, *rest)
 
 
-def _items(key_folder: Path) -> Iterator[tuple[int, int, Path]]:
+def _entries(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
+def _items(key_folder: os.PathLike[str]) -> Iterator[tuple[int, int, str]]:
     """When each item was last used, its size, and its path."""
-    with suppress(OSError):
-        for path in key_folder.iterdir():
-            with suppress(OSError):
-                status = path.stat()
-                yield status.st_mtime_ns, status.st_size, path
+    for entry in _entries(key_folder):
+        with suppress(OSError):
+            status = entry.stat()
+            yield status.st_mtime_ns, status.st_size, entry.path
 
 
-def _delete(items: list[tuple[int, int, Path]]) -> None:
+def _delete(items: list[tuple[int, int, str]]) -> None:
     for _, _, path in items:
         with suppress(OSError):
-            path.unlink()
-            path.parent.rmdir()
+            Path(path).unlink()
+            Path(path).parent.rmdir()

@@ -1,4 +1,7 @@
-"""Turns a compiler's text into what the user is shown."""
+"""Turns a compiler's text into what the user is shown.
+
+What only a failure needs is imported then, as the first compile waits for this file.
+"""
 
 import re
 from collections import Counter
@@ -7,13 +10,9 @@ from collections.abc import Iterator, Sequence
 from ...project.labels import TORCH
 from ...project.sources import is_header
 from ...reporting.errors import SOURCE_ROOT, BuildError, UsageError
-from ..instances import blame
-from ..toolchain import wheels
 from ..toolchain.finding import installations
-from ..toolchain.symbols import demangle, unqualified
 from ..toolchain.toolkit import Toolkit, include_folders
 from .relabelling import ROOTED
-from .templates import example_instances
 from .unit import OWN_FILES, Unit
 
 _OWN_LINES = re.compile(
@@ -72,6 +71,8 @@ def tidy_log(unit: Unit, log: str) -> str:
 
 
 def unresolved(log: str) -> list[str]:
+    from ..toolchain.symbols import demangle
+
     return sorted(set(map(demangle, _UNRESOLVED.findall(log))))
 
 
@@ -96,6 +97,8 @@ def _without_repeats(log: str) -> str:
 
 
 def _where_to_find(header: str, toolkit: Toolkit) -> Iterator[str]:
+    from ..toolchain import wheels
+
     cures = [wheels.package_with(header, toolkit.root, toolkit.version)]
     for _, home, _ in (*installations("nvcc", None), *installations("nvrtc", None)):
         has_it = any((folder / header).is_file() for folder in include_folders(home))
@@ -109,6 +112,9 @@ def _where_to_find(header: str, toolkit: Toolkit) -> Iterator[str]:
 
 
 def _how_to_instantiate(unit: Unit) -> str:
+    from ..toolchain.symbols import unqualified
+    from .templates import example_instances
+
     examples: dict[str, str] = {}
     for _, label in unit.included():
         text = unit.job.labels.path(label).read_text("utf-8", "replace")
@@ -122,6 +128,8 @@ def _how_to_instantiate(unit: Unit) -> str:
 
 
 def _hints(unit: Unit, log: str) -> Iterator[str]:
+    from ..toolchain import wheels
+
     toolkit = unit.job.compiler
     if missing := _MISSING_HEADER.search(log):
         header = missing[1] or missing[2]
@@ -157,6 +165,8 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
 
 
 def failure(unit: Unit, log: str, notes: Sequence[str] = ()) -> Exception:
+    from ..instances import blame
+
     if _WRONG_FLAG.search(log):
         return UsageError(
             f"the compiler refused its flags for {unit.source}; see `flags` and "

@@ -10,7 +10,7 @@ from ....runtime.description.targets import Version, parse_version, show_version
 from ...building import disk
 from ...building.processes import Outcome, together
 from ...reporting.errors import SOURCE_ROOT
-from ..instances import batches, blame, parts
+from ..instances import batches, parts
 from .diagnostics import failure, tidy_log, unresolved
 from .unit import Translation, Unit, split_flags
 
@@ -49,6 +49,8 @@ async def assemble(
     log = _with_instructions(_CHATTER.sub("", outcome.log), ptx)
     # For an undefined variable ptxas only warns, and makes one up.
     if outcome.failed or unresolved(log):
+        from ..instances import blame
+
         signatures = next(filter(None, (each.signatures for each in translations)), "")
         source = SOURCE_ROOT + unit.source
         raise failure(unit, log, blame.in_assembler_log(log, ptx, signatures, source))

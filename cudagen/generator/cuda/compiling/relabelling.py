@@ -22,7 +22,9 @@ ROOTED = "/<source>/"
 
 
 def root_line_markers(preprocessed: bytes) -> bytes:
-    return _RELATIVE_MARKER.sub(lambda match: match[1] + ROOTED.encode(), preprocessed)
+    pieces, root = _RELATIVE_MARKER.split(preprocessed), ROOTED.encode()
+    pieces[1::2] = [marker + root for marker in pieces[1::2]]
+    return b"".join(pieces)
 
 
 def drop_columns(ptx: bytes) -> bytes:
