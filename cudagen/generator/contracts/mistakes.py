@@ -1,6 +1,6 @@
 """Collects what is wrong with a module's contracts, so that one run shows it all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +22,9 @@ class Line(NamedTuple):
 
 
 class Mistakes:
-    def __init__(self) -> None:
+    def __init__(self, reworded: Callable[[str], str] = str) -> None:
+        """Problems are told in CUDA's words, unless `reworded` has a language's own."""
+        self._reworded = reworded
         self.count = 0  # Each member of a family repeats them.
         self._errors: set[tuple[Line, str]] = set()
         self._warnings: set[tuple[Line, str]] = set()
@@ -30,11 +32,11 @@ class Mistakes:
     def add(self, line: Line, problem: str) -> None:
         """`problem` ends with its cure."""
         self.count += 1
-        self._errors.add((line, f"error: {problem}"))
+        self._errors.add((line, f"error: {self._reworded(problem)}"))
 
     def warn(self, line: Line, problem: str) -> None:
         """Of what is allowed, but most likely not meant."""
-        self._warnings.add((line, f"warning: {problem}"))
+        self._warnings.add((line, f"warning: {self._reworded(problem)}"))
 
     @contextmanager
     def on(self, line: Line) -> Iterator[None]:

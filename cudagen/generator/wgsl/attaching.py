@@ -17,6 +17,7 @@ from ..project.recipes import MAY_BE_ABSENT, Recipe
 from .comments import Comments, as_doc
 from .compiling import Shader
 from .naga import Naga
+from .words import reworded
 
 _ONLY_CUDA = {
     "@block": "@workgroup_size gives the block",
@@ -27,7 +28,7 @@ _ONLY_CUDA = {
 
 
 async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleModel:
-    comments, mistakes = Comments(shader.label, shader.text), Mistakes()
+    comments, mistakes = Comments(shader.label, shader.text), Mistakes(reworded)
     written = _from_settings(job.recipe, model.functions, mistakes)
     kernels, stray = [], set(comments.calls())
     for kernel in model.kernels:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from support.shaders import SHADERS, entry, shader
@@ -38,7 +40,7 @@ def test_every_style_of_comment_gives_a_contract(tree):
         ("@call y[n]\n@threads sizeof(f32)", "is only for CUDA"),
         (
             "@call x[n]\n@threads n",
-            ":2: error: nothing fills the parameter `array<f32> y`",
+            ":2: error: nothing fills the parameter `y: array<f32>`",
         ),
         ("@call y[n]: float16\n@threads n", "y is float16 here"),
         ("@call y[n]\n@threads local", ":3: error: local is unknown"),
@@ -49,6 +51,34 @@ def test_a_mistake_is_told_at_its_line(tree, text, told):
     source += "override GAIN = 1.0;"
     result = tree.write({**SHADERS, "a.wgsl": source}).run()
     assert (result.status, told in result.text) == (1, True), result.text
+
+
+def test_no_mistake_is_told_in_the_words_of_cuda(tree):
+    told = {
+        "@call x[n], y[n], gain": "no @threads or @grid. Add `@threads n`, or `@grid g",
+        "@call y[n], gain -> x[n]\n@grid 1": "declare it var<storage, read_write>",
+        "@call x[n]: int32, y[n], gain\n@grid 1": "change the buffer's type",
+        "@call x[n], y[n], gain = None\n@grid 1": "None, and the entry takes `gain: f32`",
+        "@call x[n], y[n], gain -> z[n]\n@grid 1": "the entry has no parameter z",
+        "@call x[n], gain -> x[n]\n@grid 1": "that the entry changes in place",
+        "@call x[n]: Thing, y[n], gain\n@grid 1": "Write one such as float16\n",
+        "@call x[n], y[n], gain\n@grid 1\n@threads n": "both give the dispatch",
+        "@call x[n], y[n], gain\n@grid dim3(1, 1)": "as in `@grid 16, 16`",
+        "@call x[n], y[n], gain\n@grid zork(n)": "zork. Give a `const` of the shader",
+        "@call x[n], y[n], gain\n@grid cpp(n)": "cpp is only for CUDA",
+        "@call x[n], y[n], gain\n@grid x.zork": "shader any other value",
+        "@call x[n], y[n], gain\n@grid n ** 2": "x.dtype and x.stride(axis)\n",
+        "@call x[n], y[n], gain\n@grid QQQ": "Define it above the entry",
+    }
+    entries = (
+        commented(text) + entry(f"e{number}", "y[0] = gain * x[0];")
+        for number, text in enumerate(told)
+    )
+    source = shader(*entries) + "var<immediate> gain: f32;\n"
+    source += "@group(0) @binding(1) var<storage, read> x: array<f32>;\n"
+    text = tree.write({**SHADERS, "a.wgsl": source}).run().text
+    assert [each for each in told.values() if each not in text] == [], text
+    assert not re.findall(r"kernel\b|pointer|C\+\+|@block|launch|backward", text), text
 
 
 def test_what_looks_like_a_contract_is_a_warning(tree):
