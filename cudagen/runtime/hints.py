@@ -37,6 +37,11 @@ class _HostArray(Protocol):
     def tobytes(self) -> bytes: ...
 
 
+class _NumPyArray(_HostArray, _DLPackArray[Any], Protocol):
+    @property
+    def __array_interface__(self) -> Any: ...
+
+
 class _Texture(Protocol):
     """CuPy's texture and surface objects."""
 
@@ -88,6 +93,10 @@ ConstBuffer = Buffer[_Dtype]
 AnyArray = TypeVar(
     "AnyArray", bound=_DLPackArray[Any] | _InterfaceArray[Any] | _WgpuArray
 )
+# A shader's returns arrays on the device if it is given one, and else NumPy's.
+HostBuffer = _DLPackArray[Any] | _HostArray | None
+NumPyArray = TypeVar("NumPyArray", bound=_NumPyArray)
+WgpuArray = TypeVar("WgpuArray", bound=_WgpuArray)
 
 void = NewType("void", object)
 bool_ = NewType("bool_", object)

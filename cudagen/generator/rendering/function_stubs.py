@@ -22,14 +22,21 @@ def function_signatures(
                 (str(p), bool(p.operand and p.operand.is_array)) for p in shown
             )
             groups.setdefault(form, []).append(member)
-    return [
-        _signature(group, annotator, use, f"{module}.computed")
+    signatures = (
+        _signature(group, annotator, use, f"{module}.computed", *each)
         for group in groups.values()
-    ]
+        for each in annotator.forms
+    )
+    return list(dict.fromkeys(signatures))
 
 
 def _signature(
-    members: list[Kernel], annotator: Annotator, use: Imports, computed: str
+    members: list[Kernel],
+    annotator: Annotator,
+    use: Imports,
+    computed: str,
+    variable: str,
+    of_inputs: str,
 ) -> str:
     contract = members[0].contract
     assert contract
@@ -39,16 +46,25 @@ def _signature(
     # The result has the type of the first array, if that is always given.
     first = (
         arrays[0]
-        if outputs and (arrays[0] in outputs or not arrays[0].default)
+        if variable and outputs and (arrays[0] in outputs or not arrays[0].default)
         else None
     )
+    is_told_apart = len(annotator.forms) > 1
+    if is_told_apart and outputs and arrays[0] in outputs:
+        # With no input to choose a form, only a passed output tells its own type.
+        first = arrays[0] if len(outputs) == 1 else None
+        variable, of_inputs = "AnyArray", ""
 
     def annotation(parameter: Parameter) -> str:
         operand = parameter.operand
         if operand is None:
             return use("object")
-        if operand == first:
-            return use("AnyArray") + (" | None" if parameter.default else "")
+        # A passed output is returned, so another signature must take any other type.
+        is_like_first = is_told_apart and operand in outputs
+        if first and (operand == first or is_like_first):
+            return use(variable) + (" | None" if parameter.default else "")
+        if first and of_inputs and operand.is_array:
+            return use(of_inputs)
         own = annotator.union(t for each in types for t in each[operand.name])
         if operand.is_array:
             return own or f"{use(annotator.const_pointer)}[{use('void')}]"
@@ -62,7 +78,7 @@ def _signature(
         return " = ".join([f"{parameter.name}: {annotation(parameter)}", *defaults])
 
     parameters = parameters_of(contract)
-    each = use("AnyArray" if first else "Any") if outputs else "None"
+    each = use(variable if first else "Any") if outputs else "None"
     result = (
         f"{use('tuple')}[{', '.join([each] * len(outputs))}]"
         if len(outputs) > 1

@@ -11,6 +11,9 @@ _SCALARS = {"int": "Int", "enum": "Int", "bool": "Bool", "float": "Float"}
 
 class Annotator:
     pointer, const_pointer = "Pointer", "ConstPointer"  # the names of their hints
+    # Each gives a function a signature. Its first array is of the type variable, as its
+    # results are; and its other inputs are of the hint, if there is one.
+    forms: Sequence[tuple[str, str]] = (("AnyArray", ""),)
 
     def __init__(self, naming: Naming, imports: Imports) -> None:
         self._naming, self._use = naming, imports

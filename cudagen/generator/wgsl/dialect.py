@@ -11,6 +11,8 @@ from ..rendering.stubs import Annotator
 
 class _Annotator(Annotator):
     pointer, const_pointer = "Buffer", "ConstBuffer"
+    # Results are on the device if any array is, and else are NumPy's.
+    forms = ("NumPyArray", "HostBuffer"), ("WgpuArray", ""), ("", "")
 
     def parameter(self, types: list[Type]) -> str:
         """A buffer may stand for any value; a checker cannot tell an immediate."""

@@ -186,7 +186,8 @@ search.halve[1](bytearray(4))
 
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
 def test_checkers_see_entries(tree, checker):
-    tree.copy_case("shaders").generate("--wgsl")
+    no_input = shader("/// @call n -> y[n]\n/// @grid 1\n" + entry())
+    tree.copy_case("shaders").write({"no_input.wgsl": no_input}).generate("--wgsl")
     right = """
 import numpy as np
 import cudagen
@@ -194,12 +195,15 @@ from generated import search
 x = np.zeros(4, np.float32)
 search.dot_rows(x, x).sum()
 search.dot_rows(cudagen.wgpu.array(x), x).numpy()
+search.dot_rows(x, cudagen.wgpu.array(x)).numpy()
+search.dot_rows(cudagen.wgpu.array(x), x, scores=x).sum()
 search.dot_rows[1, 1](search.Sizes(rows=1, cols=4), x, x, scores=x)
 code: bytes = search.SPIRV
 """
     wrong = [
         "search.dot_rows(x)",
         "search.dot_rows(x, x).numpy()",
+        "search.dot_rows(cudagen.wgpu.array(x), x).sum()",
         "search.halve[1](1.0)",
         "search.halve.configure(1)(x, x)",
         "search.Sizes(rows=1)",
