@@ -31,7 +31,7 @@ lint: $(INSTALLED)
 	$(BIN)/python -m cudagen --check
 
 # Installing also builds the launch extension, in place.
-$(INSTALLED): pyproject.toml $(wildcard cudagen/runtime/cuda/fast/_native*.[ch])
+$(INSTALLED): pyproject.toml $(wildcard cudagen/runtime/cuda/fast/*.c cudagen/runtime/cuda/fast/c/*.h)
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[cu13,dev]'
 	touch $@

@@ -264,7 +264,7 @@ cupy = SimpleNamespace(
         runtime=SimpleNamespace(getDevice=lambda: 0),
     ),
 )
-_cupy_exports = {
+cupy_exports = {
     "get_stream_ptr": _new_capsule(
         ctypes.cast(_cupy_stream, ctypes.c_void_p), b"intptr_t (int)", None
     )
@@ -273,7 +273,7 @@ _cupy_exports = {
 
 def install(monkeypatch):
     """Stand in for torch and CuPy."""
-    stream_module = SimpleNamespace(__pyx_capi__=_cupy_exports)
+    stream_module = SimpleNamespace(__pyx_capi__=cupy_exports)
     monkeypatch.setitem(sys.modules, "torch", torch)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupy_backends.cuda.stream", stream_module)

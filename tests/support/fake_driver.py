@@ -50,7 +50,17 @@ class Launched(NamedTuple):
     data: bytes
     image: bytes
     native: bool = False
-    attributes: tuple = ()
+    attributes: tuple = ()  # their names
+    values: tuple = ()  # of those, three words each
+
+
+def _attributes(first, count):
+    each = [ctypes.string_at(first + 72 * i, 20) for i in range(count)]
+    ids = [real.CUlaunchAttributeID(*struct.unpack_from("<i", data)) for data in each]
+    return {
+        "attributes": tuple(key.name.split("ATTRIBUTE_")[1] for key in ids),
+        "values": tuple(struct.unpack("<8x3i", data) for data in each),
+    }
 
 
 class FakeDriver:
@@ -223,10 +233,10 @@ class FakeDriver:
         shape = [
             getattr(config, f"{d}Dim{a}") for d in ("grid", "block") for a in "XYZ"
         ]
-        names = tuple(each.id.name.split("ATTRIBUTE_")[1] for each in config.attrs)
+        first, count = struct.unpack("<QI", ctypes.string_at(config.getPtr() + 40, 12))
         place = config.sharedMemBytes, int(config.hStream)
         return self.cuLaunchKernel(
-            function, *shape, *place, params, extra, attributes=names
+            function, *shape, *place, params, extra, **_attributes(first, count)
         )
 
     def cuGetProcAddress(self, name, version, flags):
@@ -240,11 +250,9 @@ class FakeDriver:
             *shape, first, count = struct.unpack(
                 "<7I4xQQI", ctypes.string_at(config, 52)
             )
-            each = (ctypes.string_at(first + 72 * i, 20) for i in range(count))
-            attributes = tuple(struct.unpack("<i4x3I", data) for data in each)
-            return self.cuLaunchKernel(
-                function, *shape, params, extra, attributes=attributes
-            )[0]
+            # The extension calls it only with attributes, and Python's plans with none.
+            recorded = {"native": count > 0, **_attributes(first, count)}
+            return self.cuLaunchKernel(function, *shape, params, extra, **recorded)[0]
 
         def name_error(status, to):
             to[0] = _ERROR_NAMES[status]
@@ -319,6 +327,19 @@ class FakeDriver:
 
     def cuEventSynchronize(self, event):
         return self.cuCtxSynchronize()
+
+
+class Hopper(FakeDriver):
+    def cuTensorMapEncodeTiled(self, dtype, rank, address, *rest):
+        """A map is the repr of its arguments, in the driver's order of axes."""
+        assert self.contexts
+        tables = [list(map(int, each)) for each in rest[:4]]
+        tables[1] = tables[1][: rank - 1]
+        name = dtype.name.removeprefix("CU_TENSOR_MAP_DATA_TYPE_")
+        text = repr((name, address, *tables, *map(int, rest[4:]))).replace(" ", "")
+        made = real.CUtensorMap()
+        ctypes.memmove(made.getPtr(), text.encode().ljust(128), 128)
+        return OK, made
 
 
 def _forget():

@@ -13,3 +13,13 @@ paths = pytest.mark.parametrize(
 
 def mostly(usual, odd):
     return st.integers(0, 7).flatmap(lambda roll: usual if roll else odd)
+
+
+def outcome(cuda, call):
+    cuda.launches.clear()
+    try:
+        call()
+    except Exception as error:
+        return type(error), str(error), len(cuda.launches)
+    (launched,) = cuda.launches
+    return launched._replace(native=False)

@@ -1,5 +1,7 @@
 """What a launch needs to know of an array, and a call of the library that made it."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -40,7 +42,7 @@ class Array:
         device: int | None,
         contiguous: bool,
         locked: str | None,
-        library: "Library | None",
+        library: Library | None,
     ) -> None:
         self.address, self.shape, self.contiguous = address, shape, contiguous
         self.dtype = dtype  # NumPy's name for it; None fits every pointer
@@ -49,11 +51,11 @@ class Array:
         self.library = library
 
     @staticmethod
-    def abstract(dtype: str | None, shape: Sequence[Any]) -> "Array":
+    def abstract(dtype: str | None, shape: Sequence[Any]) -> Array:
         """One that has no memory yet, and will be contiguous and aligned."""
         return Array(0, dtype, shape, None, True, None, None)
 
-    def of(self, source: object) -> "Array":
+    def of(self, source: object) -> Array:
         self.source = source
         return self
 
@@ -115,9 +117,9 @@ class Library(ABC):
         """Whether `facts` hold for every array of its type and dtype."""
         return True
 
-    def native_helpers(self, array: Any) -> tuple[object, ...] | None:
-        """What its reader in the C extension is made from; None if it has none."""
-        return None
+    def native_helpers(self, array: Any) -> tuple[object, ...]:
+        """What its reader in the C extension is made from, if it has one."""
+        return ()
 
 
 def records(size: int) -> str:

@@ -1,5 +1,7 @@
 """CuPy arrays, read five times faster than through their array interface."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from operator import attrgetter
@@ -61,4 +63,5 @@ class Adapter(Library):
     def native_helpers(self, array: Any) -> tuple[object, ...]:
         # What CuPy exports to extensions. The capsule's name is the C signature.
         streams = sys.modules.get("cupy_backends.cuda.stream")
-        return array.dtype, getattr(streams, "__pyx_capi__", {}).get("get_stream_ptr")
+        exported = getattr(streams, "__pyx_capi__", {}).get("get_stream_ptr")
+        return array.dtype, self.raw_stream, exported, type(array.data)

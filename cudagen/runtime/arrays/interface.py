@@ -1,5 +1,7 @@
 """Anything with `__cuda_array_interface__`, such as Numba's arrays."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from ..common.errors import Refusal

@@ -1,5 +1,7 @@
 """Picks the reader for a value by its type, and imports only the readers in use."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -62,7 +64,7 @@ def _read_view(view: Any) -> Array | None:
     return array
 
 
-def _as_it_is(array: Array) -> Array:
+def _as_it_is(array: Array | None) -> Array | None:
     return array
 
 
@@ -73,7 +75,7 @@ class _Readers(dict[type, Reader]):
         reader: Reader
         if library := library_of(kind):
             reader = library.read
-        elif kind is Array:  # A function's call has read it already.
+        elif kind in (Array, type(None)):  # A function's call has read it already.
             reader = _as_it_is
         elif is_view(kind):
             reader = _read_view

@@ -4,6 +4,8 @@ Their `__cuda_array_interface__` will not do: it has no stream, no bfloat16, and
 raises under `requires_grad`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 from operator import methodcaller
@@ -123,7 +125,7 @@ class Adapter(Library):
 
     def native_helpers(self, array: Any) -> tuple[object, ...]:
         exchange = getattr(type(array), "__dlpack_c_exchange_api__", None)
-        return exchange, self.torch.is_grad_enabled
+        return array.dtype, self.raw_stream, exchange, self.torch.is_grad_enabled
 
 
 def _no_storage(tensor: Any) -> Refusal:

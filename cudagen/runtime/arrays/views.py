@@ -1,6 +1,10 @@
 """Ways to waive the checks on one array."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import Any
+
+from ..common.tuples import NamedTuple
 
 
 class View(NamedTuple):

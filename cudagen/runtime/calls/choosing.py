@@ -11,7 +11,7 @@ from ..arrays.views import is_view
 from ..common.errors import Refusal
 from ..description.parameters import parameters_of
 from ..launching.build import Prototype
-from ..launching.choice import Args, Kwargs, kind_decides
+from ..launching.choice import Args, Kwargs, type_decides
 from ..launching.config import NOTHING, Config
 from ..launching.dispatcher import Dispatcher
 from .binding.member import Given, Member
@@ -107,7 +107,7 @@ class Chooser:
         )
         kinds = [v.dtype if type(v) is Array else type(v) for v in values]
         key = present, dtype, count, *kwargs, *kinds
-        repeatable = all(type(v) is Array or kind_decides(v) for v in values)
+        repeatable = all(type(v) is Array or type_decides(v) for v in values)
         if not (candidates := self._candidates.get(key)):
             candidates = self._of_dtype(self._closest(present, args, kwargs), dtype)
             if repeatable and len(self._candidates) < _MOST_REMEMBERED:

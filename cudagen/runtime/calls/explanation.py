@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ..arrays.array import Array
 from ..arrays.dtypes import name_of
 from ..common.errors import Refusal
-from ..cuda.limits import Shape, shape_checks
+from ..cuda.limits import Shape, enforce_shape, shape_checks
 from ..description.contracts import Operand
 from ..description.schema import Dimensions
 from ..launching.build import Prototype
@@ -19,12 +18,15 @@ from .binding.binding import Binding
 from .choosing import Chooser, read_array
 
 
-class _AnyGpu(SimpleNamespace):
-    ordinal, max_shared = 0, 2**31
+class _AnyGpu:
+    ordinal, capability, max_shared = 0, 90, 2**31
     max_grid, max_block = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 
     def __str__(self) -> str:
         return "any GPU"
+
+
+_ANY_GPU = _AnyGpu()
 
 
 class Explanation(NamedTuple):
@@ -89,10 +91,10 @@ def check_without_device(binding: Binding) -> None:
         except Refusal as refusal:
             raise refusal.within(name, ctype.name).error(member.title) from None
     if all(config.grid):
-        needs, gpu = member.prototype.info.needs, _AnyGpu()
+        needs, gpu = member.prototype.info.needs, _ANY_GPU
         threads = needs.max_threads or 1024
-        checks = shape_checks(member.title, needs, gpu, threads, 0)  # type: ignore[arg-type]
-        enforce(checks, Shape.of(config, 0))
+        checks = shape_checks(needs, gpu, threads, 0)
+        enforce_shape(member.title, checks, Shape.of(config, needs, 0))
 
 
 def _read_any(value: Any) -> Array | None:

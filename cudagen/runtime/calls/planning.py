@@ -13,8 +13,9 @@ from typing import Any
 
 from ..arrays.array import HOST, Array, contiguous_strides
 from ..cuda.fast import native
-from ..cuda.fast.slots import slots_for
+from ..cuda.fast.slots import FLOAT, INTEGER, SAME, WHOLE, Slot, slots_for
 from ..launching.choice import Args, Kwargs
+from ..launching.config import NOTHING
 from ..types.checks import NO, YES
 from ..types.numbers import plain_number
 from .binding.arithmetic import LEAST, MOST
@@ -25,11 +26,10 @@ from .running import Ran, owner, written
 
 
 def is_plannable(request: Request, binding: Binding, ran: Ran) -> bool:
-    """A plan makes a plain launch, copies nothing, and knows one library's arrays."""
-    arrays, needs = ran.arrays.values(), binding.member.prototype.info.needs
+    """A plan copies nothing, and knows one library's arrays."""
+    arrays = ran.arrays.values()
     library = next(iter(arrays)).library if arrays else None
-    plain = binding.config.is_plain and not (needs.cluster or needs.grid_sync)
-    if not (ran.loaded and library and request.repeatable and plain) or binding.copied:
+    if not (ran.loaded and library and request.repeatable) or binding.copied:
         return False
     computed_with = set[str]().union(*(m.computed_with for m in request.candidates))
     return all(
@@ -58,7 +58,7 @@ class Planner:
         """`args` and `kwargs` are as they were passed."""
         self._ran, self._keywords = ran, tuple(kwargs)
         self._library: Any = next(iter(ran.arrays.values())).library
-        self._program, self._inputs = Program(), list[tuple[Any, ...]]()
+        self._program, self._inputs = Program(), list[Slot]()
         # A replay's objects are the arguments, and then one from each step.
         self._samples, self._steps = [*args, *kwargs.values()], list[tuple[Any, ...]]()
         self._places: dict[str, int] = {}  # of the operands, among those objects
@@ -86,15 +86,19 @@ class Planner:
             self._step("call", library.fill, [places[name], self._object(value)], None)
 
         loaded: Any = self._ran.loaded
-        slots = slots_for(loaded, tuple(self._samples[place] for place in arguments))
+        samples = [self._samples[place] for place in arguments]
+        slots = slots_for(loaded, samples, with_parts=True)
+        # Only Python shows a framework the arrays within a struct.
+        if slots is None or any(slot.library for slot in slots[len(samples) :]):
+            return None
         shared = -1 if value_of(config.shared) is None else config.shared
-        shape = tuple(
-            map(self._program.register_of, (*config.grid, *config.block, shared))
-        )
-        launch = slots and native.plan(loaded, slots, Program().packed())
+        numbers = *config.grid, *config.block, *(config.cluster or NOTHING), shared
+        shape = tuple(map(self._program.register_of, numbers))
+        shapes = loaded.shapes_like(self._ran.config)
+        launch = native.plan(loaded, slots, Program().packed(), shapes)
         return launch and native.extension.call_plan(
             self._keywords,
-            tuple(self._inputs),
+            tuple(map(native.row_of, self._inputs)),
             self._program.packed(),
             tuple(self._steps),
             first_effect,
@@ -112,8 +116,7 @@ class Planner:
                 kwargs[keyword] = self._input(request.kwargs[keyword])
                 indices[keyword] = index
             else:  # It is `dtype`, which the candidates have settled.
-                sample = self._samples[index]
-                self._inputs.append(("same", 0, 0, sample, (), (sample,)))
+                self._inputs.append(Slot(SAME, self._samples[index]))
         binding = request._replace(args=args, kwargs=kwargs).choose(Binding)
         member = binding.member
         self._places = {o.name: i for i, o in enumerate(member.inputs[: len(args)])}
@@ -123,24 +126,26 @@ class Planner:
     def _input(self, value: Any) -> Any:
         """Adds the reader of the next argument, and gives what stands for it."""
         sample, program = self._samples[len(self._inputs)], self._program
-        first, rank, ranges = len(program.registers), 0, []
-        helpers: Any = (0.0,)
+        slot = Slot(
+            WHOLE, sample, first=len(program.registers)
+        )  # Its parameter reads it.
         if type(value) is Array:
-            kind, helpers = self._library.name, self._library.native_helpers(sample)
-            value, rank = copy.copy(value), len(value.shape)
+            value, library = copy.copy(value), self._library
+            here = range(value.device, value.device + 1)
+            ranges = [("device", here), ("writable", YES), ("negated", NO)]
+            ranges += [("contiguous", YES if value.contiguous else NO)]
+            rank = len(value.shape)
+            slot = slot._replace(
+                kind=library.name, ranges=ranges, library=library, rank=rank
+            )
             strides = value.strides or contiguous_strides(value.shape)
             value.address = program.input(value.address)
             value.shape = tuple(map(program.input, value.shape))
             value.strides = tuple(map(program.input, strides))
-            here = range(value.device, value.device + 1)
-            ranges = [("device", here), ("writable", YES), ("negated", NO)]
-            ranges += [("contiguous", YES if value.contiguous else NO)]
-        elif (number := plain_number(value)) is None:
-            kind = "encoded"  # Only its parameter reads it.
-        else:
-            kind = "float" if isinstance(number, float) else "integer"
+        elif (number := plain_number(value)) is not None:
+            slot = slot._replace(kind=FLOAT if isinstance(number, float) else INTEGER)
             value = program.input(number)
-        self._inputs.append((kind, first, rank, sample, native.bounds(ranges), helpers))
+        self._inputs.append(slot)
         return value
 
     def _step(self, name: str, payload: Any, operands: Any, sample: Any) -> int:

@@ -8,7 +8,7 @@ from ..arrays.views import unwrapped
 from ..description.contracts import OUTPUT, Operand
 from ..launching.back_end import LoadedKernel, Timer
 from ..launching.choice import check_against
-from ..launching.config import NOTHING
+from ..launching.config import NOTHING, Config
 from ..launching.dispatcher import submit
 from . import driver_memory
 from .binding.binding import Binding
@@ -17,6 +17,7 @@ from .binding.binding import Binding
 class Ran(NamedTuple):
     arrays: dict[str, Array]  # by operand, as the kernel got them
     loaded: LoadedKernel | None  # None if the grid was empty
+    config: Config
 
 
 def run(binding: Binding, timer: Timer | None) -> Ran:
@@ -42,7 +43,7 @@ def run(binding: Binding, timer: Timer | None) -> Ran:
 
     config = binding.config
     config = config if all(config.grid) else config._replace(grid=NOTHING)
-    return Ran(arrays, submit(checked, config, timer, before=prepare))
+    return Ran(arrays, submit(checked, config, timer, before=prepare), config)
 
 
 def written(binding: Binding) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial, reduce
+from functools import cache, partial
 from math import prod, sqrt
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from ..launching.build import Build
 from .binding.binding import Binding
 from .binding.member import Given, Member
 from .binding.sizes import Sizes
-from .binding.tracing import apply
+from .binding.tracing import nearest, pinned
 
 _Bound = TypeVar("_Bound", bound=Sizes)
 
@@ -97,9 +97,9 @@ def _nearest_first(
     """Two sizes are as far apart as their ratio, and those of a call multiply.
 
     That ratio is max(a, b)^2 / (a * b), and the call's own factor is the same for every
-    record. What is left is a few operations for each, which a plan can replay.
+    record. What is left is what `nearest` compares.
     """
-    variants = dict.fromkeys(variant for _, variant in suited)
+    variants = list(dict.fromkeys(variant for _, variant in suited))
     if len(variants) < 2 or not bind:
         yield from variants
         return
@@ -109,20 +109,15 @@ def _nearest_first(
         if len(seen := {record.sizes.get(name) for record, _ in suited}) > 1
         and None not in seen
     }
-    distances: dict[Member, Any] = {}
+    labels, rows = {variant: index for index, variant in enumerate(variants)}, []
     for place, (record, variant) in enumerate(suited):
         own = [float(record.sizes[name] or 1) for name in sizes]
-        larger = map(partial(apply, "max"), sizes.values(), own)
         scale = (1 + place * 1e-9) / sqrt(prod(own))  # Or rounding would settle ties.
-        distance = reduce(partial(apply, "*"), [*larger, scale])
-        if variant in distances:
-            distance = apply("min", distances[variant], distance)
-        distances[variant] = distance
-    while distances:
-        least = reduce(partial(apply, "min"), distances.values())
-        nearest = next(each for each, far in distances.items() if far == least)
-        del distances[nearest]
-        yield nearest
+        rows.append((labels[variant], scale, *own))
+    while rows:
+        label = pinned(nearest(list(sizes.values()), rows))
+        rows = [row for row in rows if row[0] != label]
+        yield variants[label]
 
 
 def _can_start(binding: Binding, untuned: Member, ordinal: int) -> bool:

@@ -1,5 +1,7 @@
 """The memory that a launch's arguments are handed to the driver in."""
 
+from __future__ import annotations
+
 import ctypes
 import threading
 from collections.abc import Sequence

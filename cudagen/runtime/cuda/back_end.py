@@ -1,5 +1,7 @@
 """CUDA as a `BackEnd`: it loads the best of a build's images on a device."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -20,7 +22,7 @@ __all__ = ["load", "place", "reach"]
 _LOG_BYTES = 4096
 
 
-def load(images: Sequence[Image], device: int, title: str) -> "CudaBuild":
+def load(images: Sequence[Image], device: int, title: str) -> CudaBuild:
     return CudaBuild(images, devices.get(device), title)
 
 

@@ -1,5 +1,7 @@
 """Makes a Config from each form in which callers give a launch its shape."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from typing import Any, cast

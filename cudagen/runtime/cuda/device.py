@@ -1,5 +1,7 @@
 """The GPUs, and their primary contexts."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property

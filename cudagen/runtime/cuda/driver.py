@@ -1,5 +1,7 @@
 """The CUDA driver: starting it, and turning its failures into explanations."""
 
+from __future__ import annotations
+
 import ctypes
 import sys
 from functools import cache

@@ -1,15 +1,19 @@
 """The checks of a launch's shape. The driver would only say "invalid value"."""
 
-from collections.abc import Iterator
-from math import prod
-from typing import NamedTuple
+from __future__ import annotations
 
-from ..description.schema import Dimensions, Needs
-from ..launching.config import Config
-from ..types.checks import Check
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from math import prod
+from operator import mod
+
+from ..common.tuples import NamedTuple
+from ..description.schema import Needs
+from ..launching.config import NOTHING, Config
+from ..types.checks import Check, enforce
 from .device import Device
 
-PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
+FIRST_WITH_CLUSTERS, _LARGEST_CLUSTER = 90, 16
 
 
 class Shape(NamedTuple):
@@ -24,13 +28,27 @@ class Shape(NamedTuple):
     threads: int
     shared: int  # -1 if none was given
     device: int
+    cluster_x: int  # These are 0 if it has no clusters.
+    cluster_y: int
+    cluster_z: int
+    cluster_blocks: int
+    uneven: bool  # The clusters do not divide the grid.
 
     @classmethod
-    def of(cls, config: Config, device: int) -> "Shape":
+    def of(cls, config: Config, needs: Needs, device: int) -> Shape:
         """`device` is where the arrays are."""
+        grid, block, cluster = (
+            config.grid,
+            config.block,
+            config.cluster or needs.cluster,
+        )
         shared = -1 if config.shared is None else config.shared
         asked = device if config.device is None else config.device
-        return cls(*config.grid, *config.block, prod(config.block), shared, asked)
+        uneven = any(map(mod, grid, cluster or ()))
+        cluster = cluster or NOTHING
+        return cls(
+            *grid, *block, prod(block), shared, asked, *cluster, prod(cluster), uneven
+        )
 
 
 _COMPLAINTS = {
@@ -45,18 +63,37 @@ _COMPLAINTS = {
     "{gpu.max_shared} per block, and the kernel declares {static}",
     "no shared": "it uses extern __shared__ memory but got no size; launch it as "
     "k[grid, block, shared], in bytes",
+    "no clusters": "clusters need compute capability 9.0, and this is {gpu}",
+    "required cluster": "it is compiled for cluster {needs.cluster} but got {cluster}",
+    "uneven": "grid {grid} must be a multiple of cluster {cluster}",
+    "cluster_blocks": "cluster has {s.cluster_blocks} blocks but the limit is {high}",
 }
 
 
+@lru_cache(maxsize=64)
 def shape_checks(
-    title: str, needs: Needs, device: Device, max_threads: int, static_shared: int
+    needs: Needs, device: Device, max_threads: int, static_shared: int
+) -> tuple[Check, ...]:
+    """Most kernels have the same. `enforce_shape` adds the title to a refusal."""
+    return tuple(_shape_checks(needs, device, max_threads, static_shared))
+
+
+def enforce_shape(title: str, checks: Iterable[Check], shape: Shape) -> None:
+    try:
+        enforce(checks, shape)
+    except ValueError as error:
+        raise ValueError(f"{title}: {error}") from None
+
+
+def _shape_checks(
+    needs: Needs, device: Device, max_threads: int, static_shared: int
 ) -> Iterator[Check]:
     def within(fact: str, low: int, high: int, complaint: str = "") -> Check:
         def refusal(s: Shape) -> ValueError:
             why = _COMPLAINTS[complaint or fact].format(
-                s=s, grid=s[:3], block=s[3:6], high=high, **known
+                s=s, grid=s[:3], block=s[3:6], cluster=s[9:12], high=high, **known
             )
-            return ValueError(f"{title}: {why}")
+            return ValueError(why)
 
         return Check(fact, range(low, high + 1), refusal)
 
@@ -71,19 +108,11 @@ def shape_checks(
     yield within("shared", -1, device.max_shared - static_shared)
     if needs.dynamic_shared:
         yield within("shared", 0, device.max_shared, "no shared")
-
-
-def cluster_problem(
-    cluster: Dimensions, grid: Dimensions, needs: Needs, device: Device
-) -> str | None:
-    """Why the device cannot run this cluster. Only the full path launches one."""
-    if device.capability < 90:
-        return f"clusters need compute capability 9.0, and this is {device}"
-    if needs.cluster not in (None, cluster):
-        return f"it is compiled for cluster {needs.cluster} but got {cluster}"
-    uneven = any(blocks % size for blocks, size in zip(grid, cluster, strict=True))
-    if uneven and not needs.grid_of_clusters:
-        return f"grid {grid} must be a multiple of cluster {cluster}"
-    if prod(cluster) > _LARGEST_CLUSTER:
-        return f"cluster has {prod(cluster)} blocks but the limit is {_LARGEST_CLUSTER}"
-    return None
+    if device.capability < FIRST_WITH_CLUSTERS:
+        yield within("cluster_x", 0, 0, "no clusters")
+    for axis, size in zip("xyz", needs.cluster or (), strict=False):
+        yield within(f"cluster_{axis}", size, size, "required cluster")
+    if not needs.grid_of_clusters:
+        yield within("uneven", 0, 0)
+    for fact in "blocks", "x", "y", "z":  # A plan's product of the axes may wrap.
+        yield within(f"cluster_{fact}", 0, _LARGEST_CLUSTER, "cluster_blocks")

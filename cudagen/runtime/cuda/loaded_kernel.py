@@ -1,24 +1,32 @@
 """A kernel on one device, and the call that starts it."""
 
+from __future__ import annotations
+
 from contextlib import nullcontext
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..arrays.array import Array
 from ..description.schema import KernelInfo
 from ..description.targets import Target
-from ..launching.back_end import Timer
 from ..launching.config import Config
-from ..types.checks import enforce
+from ..types.checks import NO
 from ..types.signature import Signature
 from .argument_buffer import ArgumentBuffer
 from .device import Device
 from .driver import check, failure, version
-from .limits import PORTABLE_CLUSTER, Shape, cluster_problem, shape_checks
+from .limits import FIRST_WITH_CLUSTERS, Shape, enforce_shape, shape_checks
 from .placement import streams_of
+
+if TYPE_CHECKING:
+    from ..launching.back_end import Timer
 
 _MOST_ACCEPTED = 32
 _FIRST_WITH_CARVEOUT = 12, 5
+
+
+def has_carveout() -> bool:
+    return version() >= _FIRST_WITH_CARVEOUT
 
 
 class CudaKernel:
@@ -31,13 +39,14 @@ class CudaKernel:
         target: Target | None,
     ) -> None:
         # Whether it can wait for the kernel ahead of it.
-        self._can_wait = bool(target and target.number >= 90)
+        self.can_wait = bool(target and target.number >= 90)
         self.needs, self.signature, self.device = info.needs, signature, device
         self._cuda, self._title = device.cuda, signature.title
         # A function's signature has a field for each piece of a parameter.
         self.offsets = tuple(offset for _, _, offset in info.params)
         self._arguments = ArgumentBuffer(signature.layout.size, self.offsets)
         self._accepted: set[Config] = set()
+        self._occupancy: dict[tuple[int, int], int] = {}  # the last that was asked
         with device.current() as cuda:
             result = cuda.cuModuleGetFunction(module, info.symbol.encode())
             self.handle = check(result, f"loading {self._title}")
@@ -45,7 +54,9 @@ class CudaKernel:
             static = self._get("SHARED_SIZE_BYTES")
             # Only a ceiling: each launch is given what it asks for.
             self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", device.max_shared - static)
-        self.checks = [*shape_checks(self._title, self.needs, device, threads, static)]
+            if device.capability >= FIRST_WITH_CLUSTERS:
+                self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        self.checks = shape_checks(self.needs, device, threads, static)
 
     def _get(self, name: str) -> int:
         key = getattr(self._cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
@@ -60,15 +71,10 @@ class CudaKernel:
     def check(self, config: Config) -> None:
         if config in self._accepted:
             return
-        enforce(self.checks, Shape.of(config, self.device.ordinal))
-        if cluster := config.cluster or self.needs.cluster:
-            problem = cluster_problem(cluster, config.grid, self.needs, self.device)
-            if problem:
-                raise ValueError(f"{self._title}: {problem}")
-            if prod(cluster) > PORTABLE_CLUSTER:
-                with self.device.current():
-                    self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
-        if self._is_cooperative(config):
+        enforce_shape(
+            self._title, self.checks, Shape.of(config, self.needs, self.device.ordinal)
+        )
+        if self.is_cooperative(config):
             limit = self.max_active_blocks(config)
             if prod(config.grid) > limit:
                 raise ValueError(
@@ -80,21 +86,42 @@ class CudaKernel:
             self._accepted.clear()
         self._accepted.add(config)
 
-    def _is_cooperative(self, config: Config) -> bool:
+    def is_cooperative(self, config: Config) -> bool:
         wanted = config.cooperative
         return self.needs.grid_sync if wanted is None else wanted
 
+    def shapes_like(self, config: Config) -> list[tuple[str, Any]]:
+        """For a plan: its checks. A cooperative one is for these blocks alone."""
+        ranges = [(fact, allowed) for fact, allowed, _ in self.checks]
+        if not self.is_cooperative(config):
+            return [*ranges, ("cooperative", NO)]
+        shape = Shape.of(config, self.needs, self.device.ordinal)
+        return [
+            *ranges,
+            ("threads", range(shape.threads, shape.threads + 1)),
+            ("shared", range(shape.shared, shape.shared + 1)),
+            ("blocks", range(self.max_active_blocks(config) + 1)),
+        ]
+
     def max_active_blocks(self, config: Config) -> int:
-        config = config._replace(shared=config.shared or 0)
-        shape = Shape.of(config, self.device.ordinal)
-        enforce(self.checks, shape)
-        with self.device.current() as cuda:
-            result = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                self.handle, shape.threads, shape.shared
-            )
-        each = int(check(result, f"asking the occupancy of {self._title}"))
+        grid = config.cluster or self.needs.cluster or (1, 1, 1)
+        config = config._replace(grid=grid, shared=config.shared or 0)
+        shape = Shape.of(config, self.needs, self.device.ordinal)
+        enforce_shape(self._title, self.checks, shape)
+        key = shape.threads, shape.shared
+        if not (known := self._occupancy).get(key):
+            with self.device.current() as cuda:
+                ask = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor
+                result = ask(self.handle, *key)
+            known = self._occupancy = {
+                key: int(check(result, f"asking the occupancy of {self._title}"))
+            }
         unit = self.needs.cluster if self.needs.grid_of_clusters else None
-        return each * self.device.attribute("MULTIPROCESSOR_COUNT") // prod(unit or ())
+        return (
+            known[key]
+            * self.device.attribute("MULTIPROCESSOR_COUNT")
+            // prod(unit or ())
+        )
 
     def submit(
         self,
@@ -131,7 +158,7 @@ class CudaKernel:
     def _start(self, config: Config, stream: int, values: list[Any]) -> None:
         buffer, params = self._arguments.for_bindings
         self.signature.layout.pack_into(buffer, 0, *values)
-        if config.cluster or self._is_cooperative(config) or config.has_hints:
+        if config.cluster or self.is_cooperative(config) or config.has_hints:
             extended = self._extended(config, stream)
             result = self._cuda.cuLaunchKernelEx(extended, self.handle, params, 0)
         else:
@@ -152,13 +179,13 @@ class CudaKernel:
         if config.cluster:
             size = add("CLUSTER_DIMENSION").clusterDim
             size.x, size.y, size.z = config.cluster
-        if self._is_cooperative(config):
+        if self.is_cooperative(config):
             add("COOPERATIVE").cooperative = 1
         # A launch is as right without these, so each is dropped where it is unknown.
-        if config.dependent and self._can_wait:
+        if config.dependent and self.can_wait:
             value = add("PROGRAMMATIC_STREAM_SERIALIZATION")
             value.programmaticStreamSerializationAllowed = 1
-        if config.carveout is not None and version() >= _FIRST_WITH_CARVEOUT:
+        if config.carveout is not None and has_carveout():
             add("PREFERRED_SHARED_MEMORY_CARVEOUT").sharedMemCarveout = config.carveout
         if config.priority is not None:
             add("PRIORITY").priority = config.priority

@@ -1,5 +1,7 @@
 """Which device and stream a launch goes to."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import suppress
 

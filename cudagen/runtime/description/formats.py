@@ -3,6 +3,8 @@
 A key may be added freely. One that no runtime may ignore needs a higher `FORMAT`.
 """
 
+from __future__ import annotations
+
 import json
 from typing import Any
 

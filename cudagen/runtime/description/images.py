@@ -1,10 +1,12 @@
 """A module's code for each target, and which of it a GPU and driver can load."""
 
+from __future__ import annotations
+
 import binascii
 import lzma
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from ..common.tuples import NamedTuple
 from .targets import Target, Version, driver_for_ptx, parse_version, show_version
 
 

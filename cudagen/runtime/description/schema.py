@@ -1,7 +1,11 @@
 """All that the runtime knows of a module's kernels, variables and types."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from ..common.tuples import NamedTuple
 
 Dimensions = tuple[int, int, int]
 Placed = tuple[str, str, int]  # a parameter or field: name, key of its type, offset

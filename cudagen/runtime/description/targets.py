@@ -1,11 +1,14 @@
 """Compute capabilities, and which GPUs run code built for them."""
 
+from __future__ import annotations
+
 import re
-from typing import NamedTuple
+
+from ..common.tuples import NamedTuple
 
 Version = tuple[int, int]
 
-_SPELLING = re.compile(r"(?:sm_|compute_)?([1-9]\d?)\.?(\d)([af]?)")
+_SPELLING = r"(?:sm_|compute_)?([1-9]\d?)\.?(\d)([af]?)"
 
 
 class Target(NamedTuple):
@@ -15,8 +18,10 @@ class Target(NamedTuple):
     suffix: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
-        match = _SPELLING.fullmatch(text.strip().lower())
+    def parse(cls, text: str) -> Target:
+        if len(text) == 2 and "10" <= text <= "99" and text.isdecimal():
+            return cls(int(text))  # Compiling the pattern would slow a first launch.
+        match = re.fullmatch(_SPELLING, text.strip().lower())
         if not match:
             raise ValueError(
                 f"{text!r} is not a target; write one like 86, 8.6, sm_86 or 90a"

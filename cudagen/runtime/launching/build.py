@@ -1,17 +1,21 @@
 """One build of a module: its description, its images, and where they are loaded."""
 
+from __future__ import annotations
+
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..description.images import Image
 from ..description.schema import Description, KernelInfo
 from ..description.targets import Target
 from ..types.signature import Signature
 from ..types.table import TypeTable
-from .back_end import BackEnd, LoadedBuild, LoadedKernel
+
+if TYPE_CHECKING:
+    from .back_end import BackEnd, LoadedBuild, LoadedKernel
 
 # How a kernel object finds its prototypes: by "family", "name" or "symbol".
 Key = tuple[str, str]
@@ -20,7 +24,7 @@ Key = tuple[str, str]
 class Prototype:
     """One signature of one kernel. It belongs to its build, and so do its bytes."""
 
-    def __init__(self, build: "Build", info: KernelInfo) -> None:
+    def __init__(self, build: Build, info: KernelInfo) -> None:
         self.build, self.info = build, info
         self.name, self.family = info.name, info.name.partition("<")[0]
         self._loaded: dict[int, LoadedKernel] = {}
@@ -60,7 +64,7 @@ class Build:
         title: str,
         back_end: BackEnd,
         images: Sequence[Image],
-        describe: Callable[["Build"], Description],
+        describe: Callable[[Build], Description],
         classes: Mapping[str, Any],
         bounds_of: Callable[[Prototype], Any] = lambda prototype: None,
     ) -> None:

@@ -1,12 +1,16 @@
 """Picks the member of a family that fits a call."""
 
-from collections.abc import Hashable
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..arrays.array import Array
 from ..arrays.readers import library_of
+from ..arrays.views import is_view
 from ..common.errors import Refusal
+from ..common.tuples import NamedTuple
 from ..types.base import CType
 from ..types.pointer import Pointer
 from .build import Prototype
@@ -14,7 +18,8 @@ from .build import Prototype
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-_MOST_REMEMBERED = 256
+_MOST_REMEMBERED, _MOST_ITEMS = 256, 256
+_NUMBERS = int, float
 
 
 class Checked(NamedTuple):
@@ -32,12 +37,31 @@ def check_against(prototype: Prototype, args: Args, kwargs: Kwargs) -> Checked:
     return Checked(prototype, args, signature.check(args, arrays), arrays, not kwargs)
 
 
-def kinds_of(args: Args) -> tuple[Any, ...]:
-    """Each argument's type and, where that leaves it open, its dtype."""
-    return tuple([(type(v), library_of(type(v)) and v.dtype) for v in args])
+def kinds_of(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Each one's type and, where that leaves them open, its dtype, rank and parts."""
+    return tuple([type(v) if type(v) in _NUMBERS else _kind_of(v) for v in values])
 
 
-def kind_decides(value: object) -> bool:
+def _kind_of(value: Any) -> object:
+    kind = type(value)
+    if library_of(kind):
+        return kind, value.dtype, len(value.shape)
+    if is_view(kind):
+        return kind, value.raw, _kind_of(value.array)
+    if _is_short_list(value):
+        return kind, kinds_of(value)
+    if built_as := getattr(value, "__cudagen_type__", None):
+        return kind, built_as, kinds_of(vars(value).values())
+    if latest := getattr(value, "__cudagen_latest__", None):  # A tensor map
+        return kind, latest.written, _kind_of(value.array)
+    return kind
+
+
+def _is_short_list(value: Any) -> bool:
+    return type(value) in (tuple, list) and len(value) <= _MOST_ITEMS
+
+
+def type_decides(value: object) -> bool:
     """Whether its type and dtype alone say which C++ types can take it."""
     kind = type(value)
     return (
@@ -46,6 +70,15 @@ def kind_decides(value: object) -> bool:
         or library_of(kind) is not None
         or (kind.__module__ == "numpy" and kind.__name__ != "ndarray")
     )
+
+
+def _kind_decides(value: Any) -> bool:
+    if is_view(type(value)):
+        return _kind_decides(value.array)
+    if _is_short_list(value):
+        return all(map(_kind_decides, value))
+    is_ours = hasattr(value, "__cudagen_type__") or hasattr(value, "__cudagen_latest__")
+    return is_ours or type_decides(value)
 
 
 def choose(
@@ -94,7 +127,7 @@ def choose(
         raise TypeError(
             _with_candidates(problem, tuple(checked.prototype for checked in best), [])
         )
-    repeatable = not kwargs and not by_value and all(map(kind_decides, args))
+    repeatable = not kwargs and not by_value and all(map(_kind_decides, args))
     if repeatable and len(remembered) < _MOST_REMEMBERED:
         remembered[key] = best[0].prototype
     return best[0]._replace(repeatable=repeatable)

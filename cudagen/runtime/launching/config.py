@@ -1,10 +1,13 @@
 """The shape and place of a launch, as the caller gave them."""
 
+from __future__ import annotations
+
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..common.errors import describe
 from ..common.frozen import frozen
+from ..common.tuples import NamedTuple
 from ..description.schema import Dimensions, Needs
 
 NOTHING: Dimensions = (0, 0, 0)  # the grid of `forall(0)`
@@ -25,7 +28,7 @@ class Config(NamedTuple):
     carveout: int | None = None
     priority: int | None = None
 
-    def covering(self, needs: Needs) -> "Config":
+    def covering(self, needs: Needs) -> Config:
         """With a grid and block that cover `items`."""
         block = needs.block or self.block
         steps = self.cluster or needs.cluster or (1, 1, 1)
@@ -37,7 +40,7 @@ class Config(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether a plan can launch it."""
+        """Whether a plan in Python can launch it."""
         special = self.cluster or self.cooperative or self.items or self.has_hints
         return bool(self.grid[0]) and not special
 
@@ -66,6 +69,10 @@ def whole_number(
 def dimensions(title: str, what: str, value: Any) -> Dimensions:
     if type(value) is int and value > 0:
         return value, 1, 1
+    if type(value) is tuple and len(value) == 3:
+        x, y, z = value
+        if type(x) is type(y) is type(z) is int and min(value) > 0:
+            return value
     extents = value if isinstance(value, (tuple, list)) else (value,)
     if not 1 <= len(extents) <= 3:
         raise ValueError(

@@ -1,16 +1,20 @@
 """The full path of a launch. It alone raises."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from ..arrays.array import COPIED, DEVICE, Array
 from ..arrays.readers import readers
 from ..common.errors import CudaError, Refusal
-from .back_end import LoadedKernel, Timer
 from .build import Build, Key, Prototype
 from .choice import Args, Checked, Kwargs, check_against, choose
 from .config import Config
+
+if TYPE_CHECKING:
+    from .back_end import LoadedKernel, Timer
 
 Prototypes = tuple[Prototype, ...]
 

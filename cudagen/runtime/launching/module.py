@@ -1,5 +1,7 @@
 """A module of kernels, which outlives any one build of its code."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -33,7 +35,7 @@ class Module:
         self.after_load: list[Callable[[Build, int], None]] = []
 
     @cached_property
-    def public(self) -> "PublicModule":
+    def public(self) -> PublicModule:
         return PublicModule(self)
 
     def build(self) -> Build:
@@ -49,7 +51,7 @@ class Module:
             for callback in list(self.after_install):
                 callback()
 
-    def imported(self) -> "Module":
+    def imported(self) -> Module:
         try:
             if not self.installed:
                 import_module(self.name)

@@ -1,5 +1,7 @@
 """What generated files fill the registry and their modules through."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
@@ -73,7 +75,7 @@ def submodule(namespace: Namespace, name: str) -> ModuleType:
 
 def declare_module(
     namespace: Namespace, title: str, *, format: int, **later: object
-) -> "Declarations":
+) -> Declarations:
     return Declarations(module_of(namespace, title, format))
 
 
@@ -118,16 +120,16 @@ class Declarations(Declaring):
     def family(self, name: str) -> Callable[[Call], Family[Call]]:
         return lambda stub: self._declare(("family", name), stub)
 
-    def function(self, name: str, signature: "Function") -> "DeclaresKernel[Function]":
+    def function(self, name: str, signature: Function) -> DeclaresKernel[Function]:
         """A kernel with a contract. Only checkers read `signature`."""
         return lambda stub: self._declare(("name", name), stub)
 
     def function_family(
-        self, name: str, signature: "Function"
-    ) -> "DeclaresFamily[Function]":
+        self, name: str, signature: Function
+    ) -> DeclaresFamily[Function]:
         return lambda stub: self._declare(("family", name), stub)
 
-    def variable(self, name: str) -> "Variable[Any]":
+    def variable(self, name: str) -> Variable[Any]:
         from .variable import Variable
 
         variables: dict[str, Variable[Any]] = self.module.variables

@@ -1,5 +1,7 @@
 """The objects that stand for kernels in a module."""
 
+from __future__ import annotations
+
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
@@ -11,7 +13,6 @@ from ..cuda.fast.native import NativeBase, call_natively
 from ..launching.build import Key, Prototype
 from ..launching.module import Module, registry
 from ..types.signature import Param
-from . import signatures
 from .launchable import Call, Launchable
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class _Presented(Launchable[Call]):
         cls.__doc__ = property(cls._text)  # type: ignore[assignment]
 
     def _text(self) -> str:
+        from . import signatures
+
         prototypes = self._dispatcher.prototypes()
         lines = [f"{each.name}{each.signature}" for each in prototypes]
         if functions := self._dispatcher.functions():
@@ -36,11 +39,13 @@ class _Presented(Launchable[Call]):
 
     @property
     def __signature__(self) -> Any:
+        from . import signatures
+
         if functions := self._dispatcher.functions():
             return signatures.function_signature(functions)
         return signatures.launch_signature(self._dispatcher.prototypes())
 
-    def explain(self, /, *args: object, **kwargs: object) -> "Explanation":
+    def explain(self, /, *args: object, **kwargs: object) -> Explanation:
         """Check a call, and tell what it would run and return. Nothing runs."""
         chooser = self._as_function().chooser
         from ..calls.explanation import explain

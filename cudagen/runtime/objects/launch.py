@@ -1,25 +1,30 @@
 """Configured launches, which take the full path unless a plan accepts the call."""
 
+from __future__ import annotations
+
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..common.frozen import frozen
 from ..cuda.fast import native, plans
 from ..cuda.loaded_kernel import CudaKernel
-from ..launching.back_end import Timer
 from ..launching.choice import Args, Kwargs
 from ..launching.config import Config
 from ..launching.dispatcher import Dispatcher
 from ..launching.module import lock
-from .signatures import launch_signature
+
+if TYPE_CHECKING:
+    from ..launching.back_end import Timer
 
 
 class Launcher:
     """Makes and runs the launches of one kernel or family, and learns their plans."""
 
-    def __init__(self, kernel: Any, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, kernel: Any, dispatcher: Dispatcher, made: list[Any], names: list[str]
+    ) -> None:
         self.kernel, self.dispatcher = kernel, dispatcher
-        self.plans = plans.Plans(Launch)
+        self.plans = plans.Plans(Launch, made, names)
 
     def in_python(self, config: Config, stream: object = None) -> Any:
         kind = self.plans.launch_class if config.is_plain else Launch
@@ -27,9 +32,9 @@ class Launcher:
 
     def fastest(self, config: Config, stream: object = None) -> Any:
         launch = self.in_python(config, stream)
-        if not (native.extension and config.is_plain):
+        if not native.extension:
             return launch
-        return native.extension.configure(self.kernel, launch, *config[:5]) or launch
+        return native.extension.configure(self.kernel, launch, *config) or launch
 
     def by_position(self, args: Args, kwargs: Kwargs) -> Args | None:
         """None if only the full path can bind them."""
@@ -50,12 +55,19 @@ class Launcher:
         # Only CUDA has plans, and they neither time a launch nor hold a lease.
         if timer or not (checked.repeatable and isinstance(loaded, CudaKernel)):
             return
-        is_new = self.plans.is_new(loaded, checked.args)
+        config = config.covering(loaded.needs) if config.items else config
+        is_new = self.plans.is_new(loaded, checked.args, config)
         if is_new and all(array.lease is None for array in checked.arrays):
             with lock:  # A reload or a profile may have begun since the launch.
                 is_current = checked.prototype.build is self.dispatcher.build()
                 if is_current and not plans.profiler:
-                    self.plans.learn(loaded, checked)
+                    self.plans.learn(loaded, checked, config, _program_for)
+
+
+def _program_for(slots: Any, checked: Any) -> object:
+    from ..calls.binding.launch_program import program_for
+
+    return program_for(slots, checked)
 
 
 class Launch:
@@ -75,6 +87,8 @@ class Launch:
 
     @property
     def __signature__(self) -> Any:
+        from .signatures import launch_signature
+
         return launch_signature(self._launcher.dispatcher.prototypes())
 
     def __repr__(self) -> str:

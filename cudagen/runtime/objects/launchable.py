@@ -1,6 +1,10 @@
 """What kernels and families share: the ways to give a launch its shape."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, Generic, SupportsIndex, TypeVar, cast
 
 from ..arrays.readers import is_dynamo_tracing
@@ -20,16 +24,31 @@ class Launchable(Generic[Call]):
 
     def __init__(self, module: Module, key: Key, name: str) -> None:
         self.name, self._module, self._title = name, module, f"{module.title}.{name}"
-        self._dispatcher = Dispatcher(self._title, key, module.build)
-        # The runtime's way in. A dunder, so that users see only their own names.
-        self.__cudagen_launcher__ = self._launcher = Launcher(self, self._dispatcher)
-        self._plans, self._forall_threads = self._launcher.plans.made, 0  # for C too
-        self._names = self._launcher.plans.names
+        self._plans: list[Any] = []  # These three are for C too.
+        self._names: list[str] = []
+        self._forall_threads = 0
         self._home = module.name, key  # as Dynamo can read it
         self._forget_function()
         module.after_install.append(self._forget)
 
+    @cached_property
+    def _launcher(self) -> Launcher:
+        """Most kernels of a module are never launched."""
+        dispatcher = Dispatcher(self._title, self._home[1], self._module.build)
+        made = Launcher(self, dispatcher, self._plans, self._names)
+        first: Launcher = vars(self).setdefault("_launcher", made)  # among threads
+        return first
+
+    # The runtime's way in. A dunder, so that users see only their own names.
+    __cudagen_launcher__ = property(attrgetter("_launcher"))
+
+    @property
+    def _dispatcher(self) -> Dispatcher:
+        return self._launcher.dispatcher
+
     def _forget(self) -> None:
+        if "_launcher" not in vars(self):
+            return
         self._launcher.plans.forget()
         self._dispatcher.choices.clear()
         self._forall_threads = 0

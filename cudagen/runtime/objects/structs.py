@@ -1,6 +1,5 @@
 """The base of the class that each C++ struct gets."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from ..arrays.readers import is_dynamo_tracing
@@ -81,13 +80,13 @@ def _field_name(struct: Struct, name: str) -> str:
 
 
 def _assign(struct: Struct, name: str, value: Any, unknown: type[Exception]) -> None:
-    owner, name = type(struct).__name__, _field_name(struct, name)
-    types = {field.name: field.ctype for field in _type_of(struct).fields}
-    if name not in types:
+    owner, types = type(struct).__name__, _type_of(struct).field_types
+    if name not in types and (name := _field_name(struct, name)) not in types:
         raise unknown(f"{owner} has no field {name}{suggest(name, types)}")
     try:
-        with suppress(NoMemory):
-            types[name].convert(value, [])
+        types[name].convert(value, [])
+    except NoMemory:
+        pass  # A function that is being traced can take it.
     except Refusal as refusal:
         raise refusal.within(name, types[name].name).error(owner) from None
     vars(struct)[name] = value

@@ -9,8 +9,8 @@ from typing import Any
 from ..arrays.array import TRACKED
 from ..common.errors import Refusal
 from ..launching.dispatcher import Dispatcher
-from ..types.aggregates import Field, StructType
-from ..types.base import CType
+from ..types.aggregates import StructType
+from ..types.base import CType, Field
 from ..types.numbers import Bool, Floating, Integer
 from ..types.pointer import Pointer
 from .launchable import Launchable

@@ -3,21 +3,15 @@
 import ctypes
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..arrays.array import Array, refuse_tracer
 from ..common.errors import Refusal, describe
 from ..description.schema import TypeInfo
 from . import host_values
-from .base import ACCEPTED, EXACT, WIDENED, CType, Numbers
+from .base import ACCEPTED, EXACT, WIDENED, CType, Field, Numbers
 
 _COMPLEX = "cuComplex", "cuFloatComplex", "cuDoubleComplex"
-
-
-class Field(NamedTuple):
-    name: str
-    ctype: CType
-    offset: int
 
 
 class Opaque(CType):
@@ -115,6 +109,7 @@ class StructType(_Composite):
         super().__init__(name, info.size)
         self.tag, self.vector = info.tag, info.vector
         self.fields, self._class = fields, class_
+        self.field_types = {field.name: field.ctype for field in fields}
         self._is_complex = info.vector and (
             (info.means or name) in _COMPLEX or info.tag.startswith("complex<")
         )

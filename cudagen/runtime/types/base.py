@@ -1,11 +1,14 @@
 """What every C++ type can do."""
 
+from __future__ import annotations
+
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..arrays.array import Array
+from ..common.tuples import NamedTuple
 from .checks import Check
 
 # How closely a value matches a type that accepts it. A family prefers the closest.
@@ -23,8 +26,14 @@ def fitting_dtypes(dtype: str) -> frozenset[str]:
 
 
 class Numbers(NamedTuple):
-    each: "CType"
+    each: CType
     paired: bool = False  # as the parts of complex numbers
+
+
+class Field(NamedTuple):
+    name: str
+    ctype: CType
+    offset: int
 
 
 class CType(ABC):
@@ -32,7 +41,7 @@ class CType(ABC):
     checks: Sequence[Check] = ()  # of a value that has been read as a number or array
     dtype: str | None = None  # of a number, or of what a pointer points to
     stores: str | None = None  # the dtype whose bits a pointer points to
-    like: "CType | None" = None  # the simpler type that a struct stands for
+    like: CType | None = None  # the simpler type that a struct stands for
 
     def __init__(self, name: str, code: str) -> None:
         self.name = name  # as the source spells it
@@ -58,14 +67,14 @@ class CType(ABC):
         return self.code
 
     @property
-    def numbers(self) -> "Numbers | None":
+    def numbers(self) -> Numbers | None:
         """What it is made of, if that is one kind of number with no gaps."""
         return None
 
-    def part(self, index: int) -> tuple[str, "CType", int]:
+    def part(self, index: int) -> tuple[str, CType, int]:
         """A field or item: how a message steps to it, its type and its offset."""
         raise NotImplementedError
 
-    def for_value(self, value: Any) -> "CType":
+    def for_value(self, value: Any) -> CType:
         """The type whose rules apply to this value."""
         return self

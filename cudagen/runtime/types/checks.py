@@ -4,8 +4,12 @@ The full path follows checks here. The Python plan turns them into source, and t
 plan into bounds. A plan that cannot learn one of the facts is not made.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Container, Iterable
-from typing import Any, NamedTuple
+from typing import Any
+
+from ..common.tuples import NamedTuple
 
 YES, NO = range(1, 2), range(1)
 

@@ -1,5 +1,7 @@
 """Integers, bool, enums and floating types."""
 
+from __future__ import annotations
+
 import ctypes
 import math
 import operator
@@ -14,7 +16,6 @@ from ..arrays.readers import is_array
 from ..common.errors import Refusal, describe
 from .base import ACCEPTED, EXACT, SAME_KIND, CType, Numbers
 from .checks import Check, enforce
-from .narrow_floats import NARROW_FLOATS
 
 # Halfway between the largest float and 2**128; from here on, rounding overflows.
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103
@@ -153,8 +154,11 @@ class Floating(CType):
     """A finite number overflows from `limit` up."""
 
     def __init__(self, name: str, dtype: str) -> None:
-        self.dtype = dtype
-        self._narrow = NARROW_FLOATS.get(dtype)
+        self.dtype, self._narrow = dtype, None
+        if dtype not in ("float32", "float64"):
+            from .narrow_floats import NARROW_FLOATS
+
+            self._narrow = NARROW_FLOATS.get(dtype)
         if self._narrow:
             code = "H" if self._narrow.bits == 16 else "B"
             self.limit, self._largest = 0.0, self._narrow.largest

@@ -1,5 +1,7 @@
 """Pointers, and the arrays that may stand for them."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any

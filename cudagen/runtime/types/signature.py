@@ -1,13 +1,16 @@
 """A kernel's parameters: binding a call to them, checking it and packing it."""
 
+from __future__ import annotations
+
 import struct
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..arrays.array import Array
 from ..common.errors import Refusal, suggest
 from ..common.frozen import frozen
-from .aggregates import Field
+from ..common.tuples import NamedTuple
+from .base import Field
 
 
 @frozen("signature.Param")

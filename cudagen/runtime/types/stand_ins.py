@@ -14,8 +14,8 @@ from ..arrays.readers import readers
 from ..arrays.views import unwrapped
 from ..common.errors import Refusal, describe
 from ..description.schema import FLAT, STRIDED, TypeInfo
-from .aggregates import Field, StructType
-from .base import ACCEPTED, EXACT, WIDENED, CType
+from .aggregates import StructType
+from .base import ACCEPTED, EXACT, WIDENED, CType, Field
 from .numbers import Floating, plain_number
 
 _BYTES = bytes, bytearray, memoryview, ctypes.Structure, ctypes.Union

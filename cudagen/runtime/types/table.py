@@ -1,13 +1,19 @@
 """Builds the types of a description, each when it is first needed."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from ..description.schema import HANDLES, Placed, TypeInfo, spelling_of
-from .aggregates import Field, FixedArray, Opaque, StructType
-from .base import CType
+from .base import CType, Field
 from .numbers import Bool, Enumeration, Floating, Integer
 from .pointer import Pointer, Reach
+
+# Most modules have the same few of these, and making one takes longer than a launch.
+_integer, _floating = lru_cache(256)(Integer), lru_cache(256)(Floating)
+_pointer = lru_cache(256)(Pointer)
 
 
 class TypeTable(dict[str, CType]):
@@ -37,27 +43,33 @@ class TypeTable(dict[str, CType]):
 
                 return Handle(name, info.means or name)
             case "int":
-                return Integer(name, info.size, bool(info.signed))
+                return _integer(name, info.size, bool(info.signed))
             case "bool":
                 return Bool(name)
             case "enum":
                 return Enumeration(name, info.size, info.signed, class_)
             case "float":
-                return Floating(name, str(info.dtype))
+                return _floating(name, str(info.dtype))
             case "pointer":
-                return Pointer(name, info, self._reach)
-            case "array":
-                return FixedArray(name, self[info.element], info.length)
-            case "struct":
-                fields = list(map(self.field, info.fields))
-                if info.like or info.is_tag:
-                    return self._stand_in((name, info, fields, class_), info)
-                return StructType(name, info, fields, class_)
+                is_hashable = not (info.fields or info.extents)
+                return (_pointer if is_hashable else Pointer)(name, info, self._reach)
             case "sized":
                 from .sized import Sized
 
                 return Sized(name, info, self._reach)
-        return Opaque(name, info.size)
+        return self._aggregate(name, info, class_)
+
+    def _aggregate(self, name: str, info: TypeInfo, class_: Any) -> CType:
+        from .aggregates import FixedArray, Opaque, StructType
+
+        if info.kind == "array":
+            return FixedArray(name, self[info.element], info.length)
+        if info.kind != "struct":
+            return Opaque(name, info.size)
+        fields = list(map(self.field, info.fields))
+        if info.like or info.is_tag:
+            return self._stand_in((name, info, fields, class_), info)
+        return StructType(name, info, fields, class_)
 
     def _stand_in(self, struct: Any, info: TypeInfo) -> CType:
         from .stand_ins import ArrayView, StandIn, Tag

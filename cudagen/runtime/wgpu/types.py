@@ -8,8 +8,8 @@ from typing import Any
 from ..arrays.array import Array, records
 from ..common.errors import Refusal
 from ..description.schema import TypeInfo
-from ..types.aggregates import Field, FixedArray, Opaque, StructType
-from ..types.base import CType, Numbers
+from ..types.aggregates import FixedArray, Opaque, StructType
+from ..types.base import CType, Field, Numbers
 from ..types.numbers import Bool, Floating, Integer, plain_number
 from ..types.pointer import Pointer
 from ..types.signature import Signature

@@ -1,4 +1,3 @@
-import ctypes
 import gc
 import weakref
 from ast import literal_eval
@@ -6,7 +5,7 @@ from ast import literal_eval
 import numpy as np
 import pytest
 from support.fake_arrays import FRESH, CupyArray, Tensor, address_on, shaped
-from support.fake_driver import OK, FakeDriver, real
+from support.fake_driver import Hopper
 
 import cudagen
 from cudagen.runtime.cuda.fast import native
@@ -45,19 +44,6 @@ __global__ void change(const __grid_constant__ CUtensorMap map, const __grid_con
 
 __global__ void take(const __grid_constant__ CUtensorMap map) {}
 """
-
-
-class Hopper(FakeDriver):
-    def cuTensorMapEncodeTiled(self, dtype, rank, address, *rest):
-        """A map is the repr of its arguments, in the driver's order of axes."""
-        assert self.contexts
-        tables = [list(map(int, each)) for each in rest[:4]]
-        tables[1] = tables[1][: rank - 1]
-        name = dtype.name.removeprefix("CU_TENSOR_MAP_DATA_TYPE_")
-        text = repr((name, address, *tables, *map(int, rest[4:]))).replace(" ", "")
-        made = real.CUtensorMap()
-        ctypes.memmove(made.getPtr(), text.encode().ljust(128), 128)
-        return OK, made
 
 
 @pytest.fixture

@@ -243,7 +243,7 @@ def test_a_contract_takes_a_view_as_an_array(a, cuda, tensor):
 def test_a_call_with_views_has_a_plan_that_still_checks(a, cuda, tensor):
     for rows in 2, 3, 4:
         y = a.flip(x := tensor(rows, 6))
-    assert cuda.launches[-1][6::2] == (flipped(x, None, y), True)
+    assert cuda.launches[-1][6:9:2] == (flipped(x, None, y), True)
     with pytest.raises(OverflowError, match="indices of 32 bits"):
         a.flip(tensor(2**16, 2**16))
 

@@ -1,4 +1,4 @@
-"""What each operator of a contract computes. `_native_program.h` must agree."""
+"""What each operator of a contract computes. `fast/c/program.h` must agree."""
 
 import math
 import operator

@@ -100,7 +100,10 @@ class Binding(Sizes):
         """With no threads to run, its grid has a 0 in it."""
         block, items = self.block(), self.line("threads")
         grid = self.line("grid") or items
-        config = Config(grid, block, self.shared(), cluster=self.line("cluster"))
+        needs, cluster = self.member.prototype.info.needs, self.line("cluster")
+        if cluster == (1, 1, 1) and not needs.cluster:  # So it runs on any GPU.
+            cluster = None
+        config = Config(grid, block, self.shared(), cluster=cluster)
         if not all(grid):
             return config
         if not all(block):
@@ -109,7 +112,7 @@ class Binding(Sizes):
                 lines = self.member.contract.launch["block"]
                 raise self.error(ValueError, problem, ["and", *lines])
             return config._replace(grid=(0, grid[1], grid[2]))
-        needs = self.member.prototype.info.needs._replace(block=None)
+        needs = needs._replace(block=None)
         return config._replace(items=items).covering(needs) if items else config
 
     def _has_work(self) -> bool:

@@ -1,6 +1,6 @@
 """The size check of a raw launch: each array must have what its shape needs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from math import prod
@@ -8,7 +8,7 @@ from typing import Any
 
 from ...arrays.array import Array
 from ...arrays.dtypes import item_size
-from ...arrays.readers import library_of, readers
+from ...arrays.readers import readers
 from ...arrays.views import is_view
 from ...description.contracts import Operand, starred
 from ...launching.build import Prototype
@@ -56,9 +56,11 @@ class Bounds:
                 cure = "If it is in bounds, pass it as cudagen.raw(...)"
                 raise ValueError(f"{error}. {cure}")
 
-    def trace(self, args: Args, values: list[Any]) -> tuple[Any, ...]:
-        """The check as a program, whose first registers are the arrays' sizes."""
-        program, (numbers, arrays) = Program(len(args)), self._read(args, values)
+    def trace(
+        self, program: Program, sizes: Mapping[Any, int], args: Args, values: list[Any]
+    ) -> None:
+        """Adds the check. `sizes` are the registers of the arrays' sizes, by path."""
+        numbers, arrays = self._read(args, values)
         traced = [
             (
                 program.emit("load", offset, -c.size if c.low < 0 else c.size, number)  # type: ignore[attr-defined]
@@ -71,9 +73,9 @@ class Bounds:
         for (path, *_), array, needed in zip(
             self._pointers, arrays, needs, strict=True
         ):
-            if array and library_of(type(args[path[0]])):
-                bool(needed > Traced(program, path[0], _extent(array)))  # A guard
-        return program.packed()
+            if array:
+                size = Traced(program, sizes[tuple(path)], _extent(array))
+                bool(needed > size)  # A guard
 
     def _read(self, args: Args, values: list[Any]) -> tuple[Any, list[Array | None]]:
         data = self._signature.layout.pack(*values)

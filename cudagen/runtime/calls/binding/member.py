@@ -22,8 +22,7 @@ from ...description.parameters import show_parameters
 from ...description.schema import TypeInfo
 from ...launching.build import Prototype
 from ...launching.choice import Args, Kwargs
-from ...types.aggregates import Field
-from ...types.base import EXACT
+from ...types.base import EXACT, Field
 from ...types.checks import enforce
 from ...types.numbers import Floating
 from ...types.pointer import Pointer, is_address

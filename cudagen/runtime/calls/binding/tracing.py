@@ -6,8 +6,10 @@ So whatever varies between calls and is computed with must be traced, or `pinned
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partialmethod
+from itertools import chain
+from math import prod
 from typing import Any
 
 from .arithmetic import compute
@@ -38,6 +40,10 @@ class Program:
             self._known[name, a, b] = target = self.input(0).register
             self.instructions.append((name, target, a, b))
         return Traced(self, self._known[name, a, b], value)
+
+    def store(self, value: Any, offset: int, size: int) -> None:
+        """Among a launch's packed arguments."""
+        self.instructions.append(("store", self.register_of(value), offset, size))
 
     def packed(self) -> tuple[Any, ...]:
         return tuple(self.registers), tuple(self.instructions)
@@ -103,6 +109,22 @@ def apply(name: str, a: Any, b: Any = 0) -> Any:
     if name == "sqrt" or any(isinstance(value, float) for value in values):
         name, a, b = f"float {name}", as_float(a), as_float(b)
     return program.emit(name, program.register_of(a), program.register_of(b), result)
+
+
+def nearest(sizes: Sequence[Any], rows: Sequence[Sequence[float]]) -> Any:
+    """The label of the first row with the least `scale * prod(map(max, sizes, own))`.
+
+    A row is a label, a scale and its own sizes. One instruction replays all that.
+    """
+    values = [float(value_of(size)) for size in sizes]
+    label = min(rows, key=lambda row: prod(map(max, values, row[2:]), start=row[1]))[0]
+    program = next((size.program for size in sizes if type(size) is Traced), None)
+    if not program:
+        return label
+    places = [program.register_of(as_float(size)) for size in sizes]
+    table = len(program.registers)
+    program.registers += [len(rows), len(places), *places, *chain(*rows)]
+    return program.emit("nearest", table, table, label)
 
 
 def as_float(number: Any) -> Any:

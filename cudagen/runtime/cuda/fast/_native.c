@@ -11,12 +11,20 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <structmember.h>
 
-#include "_native_plan.h"
-#include "_native_call.h"
-#include "_native_xla.h"
+/* Each builds on those before it. */
+#include "c/objects.h"
+#include "c/checks.h"
+#include "c/program.h"
+#include "c/arrays.h"
+#include "c/slots.h"
+#include "c/shape.h"
+#include "c/plan.h"
+#include "c/call.h"
+#include "c/xla.h"
 
 /* The base of every kernel object. */
 typedef struct {
@@ -37,7 +45,10 @@ static PyTypeObject LaunchType, NativeBaseType;
 
 /* ---- Launch ---- */
 
+/* Borrowed; once it is set, it stays. */
 static PyObject* in_python(Launch* self) {
+  PyObject* python;
+  Py_BEGIN_CRITICAL_SECTION(self);
   if (!self->python) {
     const unsigned *grid = self->shape.grid, *block = self->shape.block;
     PyObject* shared = self->shape.has_shared ? PyLong_FromLong(self->shape.shared) : Py_NewRef(Py_None);
@@ -46,21 +57,25 @@ static PyObject* in_python(Launch* self) {
     if (self->python) Py_XDECREF(made); /* another thread was faster */
     else self->python = made;
   }
-  return self->python;
+  python = self->python;
+  Py_END_CRITICAL_SECTION();
+  return python;
 }
 
 /* False unless the keywords name exactly the parameters that are left. */
-static bool by_position(PyObject* names, PyObject* const* args, Py_ssize_t count,
+static bool by_position(PyObject* parameters, PyObject* const* args, Py_ssize_t count,
                         PyObject* keywords, PyObject** out) {
   Py_ssize_t named = PyTuple_GET_SIZE(keywords), total = count + named;
-  if (!names || total != PyList_GET_SIZE(names) || total > MOST_PARAMS) return false;
-  for (Py_ssize_t i = 0; i < total; i++) {
+  bool fits;
+  Py_BEGIN_CRITICAL_SECTION(parameters);
+  fits = total == PyList_GET_SIZE(parameters) && total <= MOST_PARAMS;
+  for (Py_ssize_t i = 0; fits && i < total; i++) {
     Py_ssize_t at = 0;
-    while (i >= count && at < named && PyTuple_GET_ITEM(keywords, at) != PyList_GET_ITEM(names, i)) at++;
-    if (i >= count && at == named) return false;
-    out[i] = args[i < count ? i : count + at];
+    while (i >= count && at < named && PyTuple_GET_ITEM(keywords, at) != PyList_GET_ITEM(parameters, i)) at++;
+    if ((fits = i < count || at < named)) out[i] = args[i < count ? i : count + at];
   }
-  return true;
+  Py_END_CRITICAL_SECTION();
+  return fits;
 }
 
 static PyObject* launch_call(PyObject* object, PyObject* const* args, size_t flags,
@@ -68,11 +83,11 @@ static PyObject* launch_call(PyObject* object, PyObject* const* args, size_t fla
   Launch* self = (Launch*)object;
   PyObject* ordered[MOST_PARAMS];
   Py_ssize_t count = PyVectorcall_NARGS(flags);
-  if (keywords && by_position(((NativeBase*)self->kernel)->names, args, count, keywords, ordered))
+  PyObject* parameters = ((NativeBase*)self->kernel)->names;
+  if (keywords && parameters && by_position(parameters, args, count, keywords, ordered))
     flags = count += PyTuple_GET_SIZE(keywords), args = ordered, keywords = NULL;
-  for (Py_ssize_t i = 0; !keywords && i < PyList_GET_SIZE(self->plans); i++) {
-    /* Owned, since a reload may empty the list while we call out. */
-    Plan* plan = (Plan*)Py_NewRef(PyList_GET_ITEM(self->plans, i));
+  Plan* plan;
+  for (Py_ssize_t i = 0; !keywords && (plan = (Plan*)item_of(self->plans, i)) != NULL; i++) {
     Packed packed;
     bool launched = plan->count == count && within_limits(&self->shape, plan) &&
                     pack(plan, args, &packed) && submit(&self->shape, plan, &packed);
@@ -110,10 +125,10 @@ static void launch_free(PyObject* object) {
 
 /* ---- Giving a launch its shape ---- */
 
-static bool read_count(PyObject* value, long least, unsigned* out) {
+static bool read_count(PyObject* value, int least, unsigned* out) {
   if (!PyLong_CheckExact(value)) return false;
   int overflow;
-  long number = PyLong_AsLongAndOverflow(value, &overflow);
+  long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
   *out = (unsigned)number;
   return !overflow && least <= number && number <= INT32_MAX;
 }
@@ -137,7 +152,8 @@ static Launch* new_launch(PyObject* kernel, PyObject* grid, PyObject* block, PyO
   self->kernel = Py_NewRef(kernel);
   self->plans = Py_NewRef(plans);
   self->python = NULL;
-  self->shape = (Shape){.has_shared = shared != Py_None, .device = -1, .stream = DEFAULT_STREAM};
+  self->shape = NO_SHAPE;
+  self->shape.has_shared = shared != Py_None;
   if (!read_dimensions(grid, self->shape.grid) || !read_dimensions(block, self->shape.block) ||
       (self->shape.has_shared && !read_count(shared, 0, &self->shape.shared)))
     Py_CLEAR(self);
@@ -171,43 +187,67 @@ static PyObject* forall(PyObject* kernel, PyObject* const* args, Py_ssize_t coun
   return launch;
 }
 
-/* configure(kernel, python_launch, grid, block, shared, stream, device); may be None. */
+/* Leaves `out` as it is for None. */
+static int read_option(PyObject* value, int* out) {
+  return value == Py_None || PyArg_Parse(value, "i", out);
+}
+
+/* configure(kernel, python_launch, *config); None if only Python can take that. */
 static PyObject* configure(PyObject* module, PyObject* args) {
-  PyObject *kernel, *python, *grid, *block, *shared, *stream, *device;
-  if (!PyArg_ParseTuple(args, "O!OOOOOO", &NativeBaseType, &kernel, &python, &grid, &block,
-                        &shared, &stream, &device))
+  PyObject *kernel, *python, *grid, *block, *shared, *stream, *device, *cluster, *cooperative, *items,
+      *carveout, *priority;
+  int dependent;
+  if (!PyArg_ParseTuple(args, "O!OOOOOOOOOpOO", &NativeBaseType, &kernel, &python, &grid, &block, &shared,
+                        &stream, &device, &cluster, &cooperative, &items, &dependent, &carveout, &priority))
     return NULL;
-  Launch* launch = new_launch(kernel, grid, block, shared);
+  Launch* launch = items == Py_None ? new_launch(kernel, grid, block, shared) : NULL;
   if (launch) {
+    Shape* shape = &launch->shape;
     launch->python = Py_NewRef(python);
-    launch->shape.has_stream = stream != Py_None;
-    if (launch->shape.has_stream) launch->shape.stream = PyLong_AsVoidPtr(stream);
-    if (device != Py_None && !read_count(device, 0, (unsigned*)&launch->shape.device)) Py_CLEAR(launch);
+    shape->dependent = dependent, shape->has_priority = priority != Py_None;
+    if ((shape->has_stream = stream != Py_None)) shape->stream = PyLong_AsVoidPtr(stream);
+    if (PyErr_Occurred() || (cluster != Py_None && !read_dimensions(cluster, shape->cluster)) ||
+        !read_option(device, &shape->device) || !read_option(cooperative, &shape->cooperative) ||
+        !read_option(carveout, &shape->carveout) || !read_option(priority, &shape->priority))
+      Py_CLEAR(launch);
   }
-  if (PyErr_Occurred()) Py_CLEAR(launch);
   PyErr_Clear();
   return launch ? (PyObject*)launch : Py_NewRef(Py_None);
 }
 
 static void try_first(PyObject* plans, Py_ssize_t index) {
-  PyObject* first = PyList_GET_ITEM(plans, 0);
-  PyList_SET_ITEM(plans, 0, PyList_GET_ITEM(plans, index));
-  PyList_SET_ITEM(plans, index, first);
+  Py_BEGIN_CRITICAL_SECTION(plans);
+  if (index < PyList_GET_SIZE(plans)) {
+    PyObject* first = PyList_GET_ITEM(plans, 0);
+    PyList_SET_ITEM(plans, 0, PyList_GET_ITEM(plans, index));
+    PyList_SET_ITEM(plans, index, first);
+  }
+  Py_END_CRITICAL_SECTION();
+}
+
+/* NULL if Python must take the call, unless `is_over`. */
+static PyObject* follow_any(PyObject* plans, PyObject* args, PyObject* kwargs, bool* is_over) {
+  PyObject* objects[MOST_OBJECTS];
+  CallPlan* plan;
+  for (Py_ssize_t i = 0; (plan = (CallPlan*)item_of(plans, i)) != NULL; i++) {
+    PyObject* result = gather(plan, args, kwargs, objects) ? follow_call(plan, objects, is_over) : NULL;
+    if (result && i) try_first(plans, i);
+    Py_DECREF(plan);
+    *is_over = *is_over || result || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception));
+    if (*is_over) return result;
+    PyErr_Clear();
+  }
+  return NULL;
 }
 
 static PyObject* call_function(PyObject* kernel, PyObject* args, PyObject* kwargs) {
-  PyObject *plans = ((NativeBase*)kernel)->calls, *objects[MOST_OBJECTS];
-  for (Py_ssize_t i = 0; plans && i < PyList_GET_SIZE(plans); i++) {
-    CallPlan* plan = (CallPlan*)Py_NewRef(PyList_GET_ITEM(plans, i));
-    bool is_over = false;
-    PyObject* result = gather(plan, args, kwargs, objects) ? follow_call(plan, objects, &is_over) : NULL;
-    if (result && i && i < PyList_GET_SIZE(plans)) try_first(plans, i);
-    Py_DECREF(plan);
-    if (result || is_over || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return result;
-    PyErr_Clear();
-  }
+  PyObject* plans = member_of(kernel, &((NativeBase*)kernel)->calls);
+  bool is_over = false;
+  PyObject* result = plans ? follow_any(plans, args, kwargs, &is_over) : NULL;
+  Py_XDECREF(plans);
+  if (is_over) return result;
   PyObject* python = PyObject_GetAttrString(kernel, "_call");
-  PyObject* result = python ? PyObject_Call(python, args, kwargs) : NULL;
+  result = python ? PyObject_Call(python, args, kwargs) : NULL;
   Py_XDECREF(python);
   return result;
 }
@@ -298,6 +338,9 @@ PyMODINIT_FUNC PyInit__native(void) {
   if (!intern_array_names() || PyType_Ready(&PlanType) || PyType_Ready(&CallPlanType) ||
       PyType_Ready(&LaunchType)) return NULL;
   PyObject* module = PyModule_Create(&definition);
+#ifdef Py_GIL_DISABLED
+  if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
   if (module && (PyModule_AddType(module, &NativeBaseType) || !add_xla_handler(module)))
     Py_CLEAR(module);
   return module;

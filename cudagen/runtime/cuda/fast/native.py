@@ -1,15 +1,22 @@
 """The optional C extension, which follows plans for a fraction of Python's cost."""
 
+from __future__ import annotations
+
 import os
 from functools import partial
 from importlib import import_module
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...launching.config import NOTHING
 from .. import driver
-from ..loaded_kernel import CudaKernel
-from .slots import FLOAT, NO_ARRAYS, Slot, ranges_of
+from ..loaded_kernel import CudaKernel, has_carveout
+from .slots import ENCODED, FLOAT, NO_ARRAYS, SAME, SEQUENCE, Ranges, Slot
 
-_DRIVER_CALLS = "LaunchKernel CtxGetCurrent CtxGetDevice CtxPushCurrent CtxPopCurrent"
+_DRIVER_CALLS = (
+    *("cuLaunchKernel", "cuLaunchKernelEx"),
+    *("cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxPushCurrent", "cuCtxPopCurrent"),
+)
 _Class = TypeVar("_Class", bound=type)
 
 
@@ -43,34 +50,54 @@ def call_natively(cls: _Class) -> _Class:
     return cls
 
 
-def plan(loaded: CudaKernel, slots: list[Slot], program: Any) -> Any:
+def plan(loaded: CudaKernel, slots: list[Slot], program: Any, shapes: Ranges) -> Any:
     """None if the extension cannot read an argument, or does not know a fact.
 
-    `program` checks the arrays' sizes, which it finds in its first registers.
+    `program` is from launch_program.py, and `shapes` checks the shape of a launch.
     """
-    rows = (
-        (s.kind, s.field.offset, s.rules.size, s.sample, bounds(s.ranges), _helpers(s))
-        for s in slots
-    )
+    needs, signature = loaded.needs, loaded.signature
     return extension.plan(
-        tuple(rows),
+        tuple(map(row_of, slots)),
+        len(signature.fields),
+        signature.layout.size,
         loaded.offsets,
         program,
-        bounds(ranges_of(loaded)),
-        tuple(driver.address_of(f"cu{name}") for name in _DRIVER_CALLS.split()),
+        _bounds(shapes),
+        (needs.cluster or NOTHING, needs.grid_sync, loaded.can_wait, has_carveout()),
+        tuple(map(driver.address_of, _DRIVER_CALLS)),
         int(loaded.handle),
         loaded.device.context,
         loaded.device.ordinal,
     )
 
 
-def bounds(ranges: list[tuple[str, range]]) -> tuple[tuple[str, int, int, int], ...]:
-    return tuple((f, r.start, min(r.stop - 1, 2**63 - 1), r.step) for f, r in ranges)
+def row_of(slot: Slot) -> tuple[Any, ...]:
+    """As the extension takes it."""
+    kind, sample, rules, offset, ranges, library, rank, first, parent, key = slot
+    size = len(sample) if kind == SEQUENCE else rules.size if rules else 0
+    helpers: tuple[object, ...] = ()
+    if library:
+        helpers = library.native_helpers(sample)
+    elif kind == FLOAT:
+        limit = rules.limit if rules else inf
+        helpers = (min([limit, *(allowed.stop for _, allowed in ranges)]),)
+    elif kind == ENCODED:
+        helpers = (partial(rules.encode, arrays=NO_ARRAYS),)
+    elif kind == SAME:
+        helpers = (sample,)
+    return (
+        kind,
+        sample,
+        _bounds(ranges),
+        helpers,
+        offset,
+        size,
+        first,
+        rank,
+        parent,
+        key,
+    )
 
 
-def _helpers(slot: Slot) -> tuple[object, ...] | None:
-    if slot.library:
-        return slot.library.native_helpers(slot.sample)
-    if slot.kind == FLOAT:
-        return (min([slot.rules.limit, *(allowed.stop for _, allowed in slot.ranges)]),)
-    return (partial(slot.field.ctype.encode, arrays=NO_ARRAYS),)
+def _bounds(ranges: Ranges) -> tuple[tuple[str, int, int, int], ...]:
+    return tuple([(f, r.start, min(r.stop - 1, 2**63 - 1), r.step) for f, r in ranges])

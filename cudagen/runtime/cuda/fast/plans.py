@@ -5,23 +5,28 @@ left when those types are known. A plan has no messages. A call that it does not
 recognise or accept takes the full path, which raises if it must.
 """
 
-from collections.abc import Hashable
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from ...launching.back_end import Timer
 from ...launching.choice import Args, Checked, kinds_of
+from ...launching.config import Config
 from ..loaded_kernel import CudaKernel
 from . import native
-from .slots import slots_for
+from .slots import ANY_RANK, Slots, slots_for
+
+if TYPE_CHECKING:
+    from ...launching.back_end import Timer
 
 _MOST_PLANS, _MOST_ATTEMPTS = 32, 256
 
 # For every launch within `profile`. Plans take no timer, so none is made meanwhile.
 profiler: Timer | None = None
 
-learners: "WeakSet[Any]" = WeakSet()  # Each has plans to `forget`.
+learners: WeakSet[Any] = WeakSet()  # Each has plans to `forget`.
 
 
 def forget_all() -> None:
@@ -32,41 +37,54 @@ def forget_all() -> None:
 class Plans:
     """Those of one kernel or family."""
 
-    def __init__(self, launch_base: type) -> None:
-        self._launch_base = launch_base
-        self.made: list[Any] = []  # The extension reads this very list.
-        # And this. It has the parameters' names, if they are the same for every plan.
-        self.names: list[str] = []
+    def __init__(self, launch_base: type, made: list[Any], names: list[str]) -> None:
+        """The extension reads these very lists.
+
+        `names` is for the parameters' names, if they are the same for every plan.
+        """
+        self._launch_base, self.made, self.names = launch_base, made, names
         self._attempts: set[Hashable] = set()
 
     @cached_property
     def launch_class(self) -> Any:
         """A class for this kernel's launches alone. A Python plan is its `__call__`."""
         base = self._launch_base
+        if native.extension:  # Its plans are data, and a class is slow to make.
+            return base
         return type(base.__name__, (base,), {"__slots__": (), "__doc__": base.__doc__})
 
     def forget(self) -> None:
-        if self._attempts and "__call__" in vars(self.launch_class):
+        has_own_class = self._attempts and self.launch_class is not self._launch_base
+        if has_own_class and "__call__" in vars(self.launch_class):
             del self.launch_class.__call__
         self.made.clear()
         self.names.clear()
         self._attempts.clear()
 
-    def is_new(self, loaded: CudaKernel, args: Args) -> bool:
+    def is_new(self, loaded: CudaKernel, args: Args, config: Config) -> bool:
         room = len(self.made) < _MOST_PLANS and len(self._attempts) < _MOST_ATTEMPTS
-        return room and (loaded, kinds_of(args)) not in self._attempts
+        return room and _key(loaded, args, config) not in self._attempts
 
-    def learn(self, loaded: CudaKernel, checked: Checked) -> None:
-        args, bounds = checked.args, checked.prototype.bounds
-        self._attempts.add((loaded, kinds_of(args)))
+    def learn(
+        self,
+        loaded: CudaKernel,
+        checked: Checked,
+        config: Config,
+        program_for: Callable[[Slots, Checked], object],
+    ) -> None:
+        self._attempts.add(_key(loaded, checked.args, config))
         learners.add(self)
-        plain = not (loaded.needs.grid_sync or loaded.needs.cluster)
-        slots = slots_for(loaded, args) if plain else None
+        slots = slots_for(loaded, checked.args, with_parts=bool(native.extension))
         if slots is None:
             return
-        program = bounds.trace(args, checked.values) if bounds else ((), ())
+        program: Any = (), ()
+        if checked.prototype.bounds or any(slot.rank != ANY_RANK for slot in slots):
+            try:
+                program = program_for(slots, checked)
+            except LookupError:
+                return
         if native.extension:
-            plan = native.plan(loaded, slots, program)
+            plan = native.plan(loaded, slots, program, loaded.shapes_like(config))
         else:
             from .python_plan import plan as python_plan
 
@@ -74,3 +92,9 @@ class Plans:
                 self.launch_class.__call__ = plan
         if plan:
             self.made.append(plan)
+
+
+def _key(loaded: CudaKernel, args: Args, config: Config) -> Hashable:
+    """What one plan is for. A cooperative grid's limit depends on its blocks."""
+    blocks = loaded.is_cooperative(config) and (config.block, config.shared)
+    return loaded, kinds_of(args), blocks

@@ -62,13 +62,16 @@ class _Absent:
 def plan(
     loaded: CudaKernel, slots: list[Slot], program: Any, otherwise: Call
 ) -> Call | None:
+    if loaded.needs.grid_sync:
+        return None
+
     def prepare(config: Config) -> tuple[CudaKernel, bytes, int | None]:
         loaded.check(config)
         shape = struct.pack("7I", *config.grid, *config.block, config.shared or 0)
         return loaded, shape, config.stream
 
     first, ordinal = struct.calcsize(_CONFIG), loaded.device.ordinal
-    offsets = [first + slot.field.offset for slot in slots]
+    offsets = [first + slot.offset for slot in slots]
     names: dict[str, Any] = {
         "loaded": loaded,
         "prepare": prepare,
@@ -83,12 +86,12 @@ def plan(
     }
     types, guards, values = [], [], []
     layout, end, stream = _CONFIG, 0, str(DEFAULT_STREAM)
-    for i, (kind, field, rules, sample, ranges, library) in enumerate(slots):
+    for i, (kind, sample, rules, offset, ranges, library, *_) in enumerate(slots):
         names[f"type{i}"] = type(sample)
         types.append(f"type(a{i}) is type{i}")
         code, value = rules.code, f"a{i}"
         if kind == ENCODED:
-            names[f"encode{i}"] = field.ctype.encode
+            names[f"encode{i}"] = rules.encode
             code, value = f"{rules.size}s", f"encode{i}(a{i}, NO_ARRAYS)"
         elif kind == INTEGER:  # `struct` checks a range that is all of its type's.
             narrow = (r for _, r in ranges if r.stop - r.start < 256**rules.size)
@@ -105,8 +108,8 @@ def plan(
             guards += f"a{i}.dtype == dtype{i}", f"(p{i} := {facts['address']})"
             facts["address"] = value
             guards += [_guard(facts[fact], allowed) for fact, allowed in ranges]
-        layout += f"{field.offset - end}x{code}"
-        end = field.offset + rules.size
+        layout += f"{offset - end}x{code}"
+        end = offset + rules.size
         values.append(value)
     try:
         guards += _replayed(program, slots)
@@ -132,9 +135,7 @@ def _replayed(program: Any, slots: list[Slot]) -> Iterator[str]:
     """The guards of a traced size check. A LookupError if it needs what is not here."""
     registers, instructions = program
     values = [f"({number!r})" for number in registers]
-    integers = {
-        s.field.offset: f"a{i}" for i, s in enumerate(slots) if s.kind == INTEGER
-    }
+    integers = {s.offset: f"a{i}" for i, s in enumerate(slots) if s.kind == INTEGER}
     for i, slot in enumerate(slots if registers else ()):
         values[i] = slot.library.facts["size"].format(a=f"a{i}") if slot.library else ""
     for name, target, a, b in instructions:

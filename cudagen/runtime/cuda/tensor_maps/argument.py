@@ -1,7 +1,9 @@
 """`cudagen.tensor_map`: a `CUtensorMap` argument that knows its array."""
 
+import struct
+import sys
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 from ...arrays.array import HOST, Array, contiguous_strides
 from ...arrays.readers import readers
@@ -42,7 +44,7 @@ def tensor_map(
         whole_number(_TITLE, "l2_promotion", l2_promotion or 0),
         bool(nan_fill),
     )
-    made = TensorMap(unwrapped(array), options, written)
+    made = TensorMap(unwrapped(array), options, bool(written))
     made.tobytes()
     return made
 
@@ -57,6 +59,14 @@ def tiling_of(array: Array, *options: Any) -> Tiling:
     shape = tuple(array.shape)
     strides = contiguous_strides(shape) if array.contiguous else array.strides
     return Tiling(array.dtype or "uint8", shape, tuple(strides or ()), *options)
+
+
+class Latest(NamedTuple):
+    """What a plan needs to pack a map again."""
+
+    dtype: str
+    written: bool
+    data: bytes  # its array's address, shape and strides as int64, and then the map
 
 
 class TensorMap:
@@ -88,8 +98,11 @@ class TensorMap:
                 raise Refusal(ValueError, "a map that breaks a rule", rule)
             self._accepted = array.address, tiling
         arrays.append(array)
-        device = ordinal_of(array)
-        return encoded(device, tiling.dtype, array.address, tiling.numbers())
+        made = encoded(ordinal_of(array), tiling.dtype, array.address, tiling.numbers())
+        facts = array.address, *tiling.shape, *tiling.strides
+        data = struct.pack(f"<{len(facts)}q", *facts) + made
+        self.__cudagen_latest__ = Latest(sys.intern(tiling.dtype), self._written, data)
+        return made
 
     def tobytes(self) -> bytes:
         """For a map that is to lie in the GPU's memory."""

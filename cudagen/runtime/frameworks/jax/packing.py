@@ -1,4 +1,4 @@
-"""A launch as the bytes that `_native_xla.h` reads."""
+"""A launch as the bytes that `fast/c/xla.h` reads."""
 
 import struct
 from collections.abc import Sequence

@@ -13,6 +13,7 @@ from typing import Any
 from ...arrays.readers import library_of
 from ...calls.binding.tracing import Program
 from ...cuda.fast import native
+from ...cuda.fast.slots import SAME, WHOLE, Slot
 from ...types.checks import NO, YES
 from ..gradients import Backward
 from .autograd import apply_eagerly
@@ -44,15 +45,16 @@ def tracked_plan(backward: Backward, leaves: Sequence[Any]) -> Any:
     else:
         steps += [("tuple", None, every), ("call", form.result, (first + 1, first))]
     program, last = Program().packed(), len(leaves) + len(steps) - 1
+    rows = tuple(map(native.row_of, filter(None, inputs)))
     return native.extension.call_plan(
-        keywords, tuple(inputs), program, tuple(steps), len(guards), last
+        keywords, rows, program, tuple(steps), len(guards), last
     )
 
 
-def _input(leaf: Any, keyword: str | None, is_tracked: bool) -> Any:
+def _input(leaf: Any, keyword: str | None, is_tracked: bool) -> Slot | None:
     if isinstance(leaf, torch.Tensor):
-        checks = native.bounds([("writable", NO if is_tracked else YES)])
-        return "torch", 0, -1, leaf, checks, _library.native_helpers(leaf)
+        ranges = [("writable", NO if is_tracked else YES)]
+        return Slot(_library.name, leaf, ranges=ranges, library=_library)
     if keyword == "dtype":
-        return "same", 0, 0, leaf, (), (leaf,)
-    return type(leaf) in _SETTLED_BY_TYPE and ("encoded", 0, 0, leaf, (), (None,))
+        return Slot(SAME, leaf)
+    return Slot(WHOLE, leaf) if type(leaf) in _SETTLED_BY_TYPE else None

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fake_arrays import CupyArray, Tensor
 from support.fake_driver import CONTEXT, Status
-from support.paths import mostly, needs_extension, paths
+from support.paths import mostly, needs_extension, outcome, paths
 
 from cudagen.runtime.arrays.array import Array
 from cudagen.runtime.common.errors import Refusal
@@ -58,16 +58,6 @@ def arrays(make, dtype):
         st.just(make(block)),
         odd | st.sampled_from([None, 8, ctypes.c_void_p(8), block]),
     )
-
-
-def outcome(cuda, call):
-    cuda.launches.clear()
-    try:
-        call()
-    except Exception as error:
-        return type(error), str(error), len(cuda.launches)
-    (launched,) = cuda.launches
-    return launched._replace(native=False)
 
 
 @paths
@@ -184,7 +174,8 @@ def test_a_check_that_is_declared_once_holds_on_every_path(
     rank = property(lambda array: array.address % 64)  # No plan knows this fact.
     monkeypatch.setattr(Array, "rank", rank, raising=False)
     check = Check(fact, allowed, lambda array: Refusal(ValueError, "an odd one"))
-    registry[kinds.__name__].build().types["float*"].checks.append(check)
+    pointer = registry[kinds.__name__].build().types["float*"]
+    monkeypatch.setattr(pointer, "checks", [*pointer.checks, check])
     kinds.to_f32.configure(1, 1)(Tensor())
     launcher = kinds.to_f32.__cudagen_launcher__
     assert bool(launcher.plans.made) == planned

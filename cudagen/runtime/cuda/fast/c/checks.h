@@ -2,11 +2,12 @@
 
 #define FACTS(X) \
   X(real) X(size) X(address) X(contiguous) X(writable) X(negated) X(device) \
-  X(grid_x) X(grid_y) X(grid_z) X(block_x) X(block_y) X(block_z) X(threads) X(shared)
+  X(grid_x) X(grid_y) X(grid_z) X(block_x) X(block_y) X(block_z) X(threads) X(shared) \
+  X(cluster_x) X(cluster_y) X(cluster_z) X(cluster_blocks) X(uneven) X(cooperative) X(blocks)
 #define AS_CONSTANT(name) FACT_##name,
 #define AS_TEXT(name) #name,
 
-enum { FACTS(AS_CONSTANT) FACT_COUNT, MOST_CHECKS = 12 };
+enum { FACTS(AS_CONSTANT) FACT_COUNT, MOST_CHECKS = 24 };
 
 typedef struct {
   int count;
@@ -25,13 +26,6 @@ static inline bool pass(const Checks* checks, const long long* facts) {
       return false;
   }
   return true;
-}
-
-/* NULL ends `names`. -1 if it is none of them. */
-static int index_of(const char* name, const char* const* names) {
-  for (int i = 0; names[i]; i++)
-    if (!strcmp(name, names[i])) return i;
-  return -1;
 }
 
 /* False unless each fact is among those from `first` to `last`, which the caller learns. */

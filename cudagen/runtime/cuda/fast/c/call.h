@@ -3,6 +3,7 @@
  * checks the arguments, and takes its steps. */
 
 enum { MOST_OBJECTS = 256, MOST_OPERANDS = 24 };
+enum { SHARED = 9, SHAPE_NUMBERS }; /* after the grid, the block and the cluster */
 typedef enum { CONSTANT, BOX_INTEGER, BOX_FLOAT, TUPLE, CALL, EXPECT } Making;
 
 /* Makes one object, from a register or from earlier objects. */
@@ -16,30 +17,27 @@ typedef struct {
   PyObject_HEAD
   PyObject *keep, *keywords, *kept_steps;
   Plan* launch; /* may be NULL */
-  Slot* inputs; /* `offset` is the first register of each; `size` an array's rank, or -1 for any */
+  Slot* inputs;
   Step* steps;
   Py_ssize_t count, step_count;
   Program program;
-  int first_effect, result, arguments[MOST_PARAMS], shape[7];
+  int first_effect, result, arguments[MOST_PARAMS], shape[SHAPE_NUMBERS];
 } CallPlan;
 
 static PyTypeObject CallPlanType;
 
-static bool read_input(const Slot* slot, PyObject* value, Register* out) {
+static bool read_input(const Slot* slot, PyObject* value, Register* registers) {
   long long facts[FACT_COUNT];
   int overflow;
-  const Layout layout = {slot->size, (long long*)(out + 1)};
+  Register* out = registers + slot->first;
   switch (slot->kind) {
     case INTEGER:
       out->i = PyLong_AsLongLongAndOverflow(value, &overflow);
       return !overflow && !(out->i == -1 && PyErr_Occurred());
     case FLOAT: return (out->f = PyFloat_AsDouble(value)) != -1 || !PyErr_Occurred();
-    case ENCODED: return true;
-    case SAME: return value == slot->encode;
-    default:
-      if (!read_array(slot, value, facts, slot->size < 0 ? NULL : &layout)) return false;
-      out->i = facts[FACT_address];
-      return pass(&slot->checks, facts);
+    case WHOLE: return true;
+    case SAME: return value == slot->payload;
+    default: return check_array(slot, value, facts, registers);
   }
 }
 
@@ -65,11 +63,12 @@ static PyObject* take_step(const Step* step, const Register* registers, PyObject
 }
 
 static bool read_shape(const CallPlan* plan, const Register* registers, Shape* shape) {
-  *shape = (Shape){.device = -1, .stream = DEFAULT_STREAM};
-  for (int i = 0; i < 7; i++) {
+  *shape = NO_SHAPE;
+  unsigned* const dimensions[] = {shape->grid, shape->block, shape->cluster};
+  for (int i = 0; i < SHAPE_NUMBERS; i++) {
     long long value = registers[plan->shape[i]].i;
     if (value > INT32_MAX) return false;
-    if (i < 6) (i < 3 ? shape->grid : shape->block)[i % 3] = (unsigned)value;
+    if (i < SHARED) dimensions[i / 3][i % 3] = (unsigned)value;
     else if ((shape->has_shared = value >= 0)) shape->shared = (unsigned)value;
   }
   return within_limits(shape, plan->launch);
@@ -82,7 +81,7 @@ static PyObject* follow_call(const CallPlan* plan, PyObject** objects, bool* is_
   Register registers[MOST_REGISTERS];
   start_program(&plan->program, registers);
   for (Py_ssize_t i = 0; i < plan->count; i++)
-    if (!read_input(&plan->inputs[i], objects[i], registers + plan->inputs[i].offset)) return NULL;
+    if (!read_input(&plan->inputs[i], objects[i], registers)) return NULL;
   Shape shape;
   const Plan* launch = plan->launch;
   if (!run_program(&plan->program, registers, NULL) || (launch && !read_shape(plan, registers, &shape)))
@@ -93,14 +92,14 @@ static PyObject* follow_call(const CallPlan* plan, PyObject** objects, bool* is_
   Py_ssize_t done = 0;
   bool going = true;
   for (; going && done < plan->first_effect; done++)
-    going = (made[done] = take_step(&plan->steps[done], registers, objects));
+    going = (made[done] = take_step(&plan->steps[done], registers, objects)) != NULL;
   for (Py_ssize_t i = 0; going && launch && i < launch->count; i++)
     arguments[i] = objects[plan->arguments[i]];
   /* A passed array is changed only once every argument has been accepted. */
   going = going && (!launch || pack(launch, arguments, &packed));
   *is_over = going && !launch; /* What its last steps raise is the call's own error. */
   for (; going && done < plan->step_count; done++)
-    going = (made[done] = take_step(&plan->steps[done], registers, objects));
+    going = (made[done] = take_step(&plan->steps[done], registers, objects)) != NULL;
   going = going && (!launch || submit(&shape, launch, &packed));
   PyObject* result = going ? Py_NewRef(objects[plan->result]) : NULL;
   while (done--) Py_XDECREF(made[done]);
@@ -155,7 +154,7 @@ static PyObject* make_call_plan(PyObject* module, PyObject* args) {
   if (read_slots(inputs, &self->inputs, &self->keep) && read_program(program, &self->program) &&
       read_steps(self) &&
       (!launch || (read_numbers(arguments, self->arguments, MOST_PARAMS) >= 0 &&
-                   read_numbers(shape, self->shape, 7) == 7)))
+                   read_numbers(shape, self->shape, SHAPE_NUMBERS) == SHAPE_NUMBERS)))
     return (PyObject*)self;
   PyErr_Clear();
   Py_DECREF(self);

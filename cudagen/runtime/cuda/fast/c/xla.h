@@ -39,7 +39,7 @@ typedef struct {
   XlaAttributes attributes; /* by name: "launch", and "title" */
 } XlaFrame;
 
-/* ---- A packed launch, and the driver's ---- */
+/* ---- A packed launch ---- */
 
 /* After it come `params` offsets, `pointers` patches, and the arguments' bytes. */
 typedef struct {
@@ -48,16 +48,6 @@ typedef struct {
 } XlaLaunch;
 
 typedef struct { uint32_t offset, buffer; } Patch;
-
-enum { CU_COOPERATIVE = 2, CU_CLUSTER_DIMENSION = 4 };
-typedef struct { int id, padding; uint32_t value[16]; } CuAttribute;
-
-typedef struct {
-  unsigned grid[3], block[3], shared;
-  void* stream;
-  CuAttribute* attributes;
-  unsigned count;
-} CuLaunch;
 
 /* A kernel in one context. A compiled program may outlive all else, so none is freed. */
 typedef struct Offered {
@@ -109,10 +99,8 @@ static int start_for_xla(const XlaLaunch* launch, const Offered* kernel, void* s
   CuLaunch config = {.shared = launch->shared, .stream = stream, .attributes = attributes};
   memcpy(config.grid, launch->grid, sizeof config.grid);
   memcpy(config.block, launch->block, sizeof config.block);
-  const uint32_t* cluster = launch->cluster;
-  if (cluster[0])
-    attributes[config.count++] = (CuAttribute){CU_CLUSTER_DIMENSION, 0, {cluster[0], cluster[1], cluster[2]}};
-  if (launch->cooperative) attributes[config.count++] = (CuAttribute){CU_COOPERATIVE, 0, {1}};
+  if (launch->cluster[0]) add_attribute(&config, CU_CLUSTER_DIMENSION, launch->cluster, 3);
+  if (launch->cooperative) add_attribute(&config, CU_COOPERATIVE, &launch->cooperative, 1);
   void* left;
   int status = kernel->push_context(kernel->context);
   if (status) return status;

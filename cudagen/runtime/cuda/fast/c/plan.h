@@ -1,0 +1,149 @@
+/* A plan: how to check, pack and launch arguments of known Python types, for one function. */
+
+typedef struct {
+  PyObject_HEAD
+  PyObject* keep; /* owns every object that the slots point to */
+  Slot* slots;    /* the arguments', and then those of their parts */
+  Py_ssize_t count, slot_count;
+  const Slot* first_array;
+  int (*launch)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                unsigned, void*, void**, void**);
+  int (*launch_extended)(const CuLaunch*, void*, void**, void**);
+  int (*get_context)(void**);
+  int (*get_device)(int*);
+  int (*push_context)(void*);
+  int (*pop_context)(void**);
+  void *function, *context;
+  int device;
+  Traits traits;
+  Program sizes; /* its first registers are the sizes of the arrays, by their slots */
+  int size, param_count, offsets[MOST_PARAMS];
+  Checks shape;
+} Plan;
+
+typedef struct {
+  void* params[MOST_PARAMS];
+  char buffer[MOST_BYTES + sizeof(long long)];
+} Packed;
+
+static PyTypeObject PlanType;
+
+static bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
+  for (Py_ssize_t i = 0; i < plan->count; i++)
+    if (!Py_IS_TYPE(args[i], plan->slots[i].type)) return false;
+  Register registers[MOST_REGISTERS];
+  start_program(&plan->sizes, registers);
+  memset(packed->buffer, 0, plan->size);
+  for (Py_ssize_t i = 0; i < plan->count; i++)
+    if (!pack_slot(&plan->slots[i], args[i], packed->buffer, registers, &registers[i])) return false;
+
+  PyObject* parts[MOST_SLOTS];
+  Py_ssize_t done = plan->count;
+  bool fits = true;
+  for (; fits && done < plan->slot_count; done++) {
+    const Slot* slot = &plan->slots[done];
+    PyObject* whole = slot->parent < plan->count ? args[slot->parent] : parts[slot->parent];
+    PyObject* part = parts[done] = part_of(whole, slot);
+    fits = part && Py_IS_TYPE(part, slot->type) &&
+           pack_slot(slot, part, packed->buffer, registers, &registers[done]);
+  }
+  while (done-- > plan->count) Py_XDECREF(parts[done]);
+
+  for (int i = 0; i < plan->param_count; i++) packed->params[i] = packed->buffer + plan->offsets[i];
+  return fits && run_program(&plan->sizes, registers, packed->buffer);
+}
+
+static bool within_limits(const Shape* shape, const Plan* plan) {
+  long long facts[FACT_COUNT];
+  shape_facts(shape, &plan->traits, plan->device, facts);
+  return pass(&plan->shape, facts);
+}
+
+static int start(const Shape* shape, const Plan* plan, void* stream, void** params) {
+  const unsigned *grid = shape->grid, *block = shape->block;
+  CuAttribute attributes[MOST_ATTRIBUTES];
+  CuLaunch config = {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shape->shared, stream, attributes};
+  add_attributes(shape, &plan->traits, &config);
+  if (config.count) return plan->launch_extended(&config, plan->function, params, NULL);
+  return plan->launch(plan->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                      shape->shared, stream, params, NULL);
+}
+
+static bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
+  void *stream = shape->stream, *context;
+  const Slot* array = plan->first_array;
+  if (array && !shape->has_stream && !current_stream(&array->reader, plan->device, &stream)) return false;
+  if (plan->get_context(&context)) return false;
+  bool entering = context != plan->context;
+  /* With neither arrays nor device=, the stream or the thread names the device. */
+  if (!array && shape->device < 0 && (entering || shape->has_stream)) return false;
+  /* Another context of the same device may be a green one, which Python can tell. */
+  int device;
+  if (entering && context && (plan->get_device(&device) || device == plan->device)) return false;
+  if (entering && plan->push_context(plan->context)) return false;
+
+  int status;
+  Py_BEGIN_ALLOW_THREADS /* it blocks while the stream's queue is full */
+  status = start(shape, plan, stream, packed->params);
+  Py_END_ALLOW_THREADS
+  if (entering) plan->pop_context(&context);
+  return !status;
+}
+
+/* ---- Making one ---- */
+
+/* plan(...): see native.py. None if this file cannot follow it. */
+static PyObject* make_plan(PyObject* module, PyObject* args) {
+  Plan* self = (Plan*)PyType_GenericAlloc(&PlanType, 0);
+  if (!self) return NULL;
+  PyObject *rows, *offsets, *sizes, *checks;
+  Traits* traits = &self->traits;
+  if (!PyArg_ParseTuple(args, "O!niOOO((III)ppp)(O&O&O&O&O&O&)O&O&i", &PyTuple_Type, &rows, &self->count,
+                        &self->size, &offsets, &sizes, &checks, &traits->cluster[0], &traits->cluster[1],
+                        &traits->cluster[2], &traits->grid_sync, &traits->can_wait, &traits->has_carveout,
+                        read_address, &self->launch, read_address, &self->launch_extended,
+                        read_address, &self->get_context, read_address, &self->get_device,
+                        read_address, &self->push_context, read_address, &self->pop_context,
+                        read_address, &self->function, read_address, &self->context, &self->device)) {
+    Py_DECREF(self);
+    return NULL;
+  }
+  self->slot_count = PyTuple_GET_SIZE(rows);
+  self->param_count = read_numbers(offsets, self->offsets, MOST_PARAMS);
+  if (self->param_count >= 0 && self->count <= MOST_PARAMS && self->size <= MOST_BYTES &&
+      read_checks(checks, FACT_device, FACT_COUNT - 1, &self->shape) && read_program(sizes, &self->sizes) &&
+      read_slots(rows, &self->slots, &self->keep)) {
+    for (Slot* slot = self->slots + self->slot_count; slot-- > self->slots;) {
+      if (slot->kind >= TENSOR) self->first_array = slot;
+      if (self->sizes.count) slot->checks.asked |= 1u << FACT_size;
+    }
+    return (PyObject*)self;
+  }
+  PyErr_Clear();
+  Py_DECREF(self);
+  Py_RETURN_NONE;
+}
+
+/* What a plan keeps leads back to its module, which holds the plan. */
+static int plan_visit(PyObject* object, visitproc visit, void* arg) {
+  Py_VISIT(((Plan*)object)->keep);
+  return 0;
+}
+
+static void plan_free(PyObject* object) {
+  Plan* self = (Plan*)object;
+  PyObject_GC_UnTrack(object);
+  Py_XDECREF(self->keep);
+  PyMem_Free(self->slots);
+  free_program(&self->sizes);
+  PyObject_GC_Del(self);
+}
+
+static PyTypeObject PlanType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "cudagen.runtime.cuda.fast._native.Plan",
+    .tp_basicsize = sizeof(Plan),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = plan_visit,
+    .tp_dealloc = plan_free,
+};
