@@ -3,7 +3,7 @@
     python benchmarks/kernels.py [PATTERN]
 
 Prints a Markdown table, and exits 1 if a target is missed. Every kernel is called as a
-function, with its output passed.
+function, with its output passed. rows.py has the module `rows`.
 """
 
 import argparse
@@ -12,21 +12,19 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from turns import device_seconds
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from generated import basics, binary, blas, compare, reduce, rows, unary
+from generated import basics, binary, blas, compare, reduce, unary
 
 N = 2**28  # 512 MiB of bf16
 DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16}
-WIDTHS = 1024, 2048, 4096, 8192, 16384
-ROUNDS, CALLS = 7, 5
-TARGET, SOFTMAX_TARGET = 0.95, 1.2
+TARGET, UNALIGNED_TARGET = 0.95, 0.97
 
 UNARY = (
     "abs neg sign ceil floor square cube sqrt rsqrt reciprocal exp expm1 log log2 "
@@ -118,44 +116,25 @@ def reduction_cases(x, y) -> Iterator[Case]:
     yield reduction("has_inf", [x], lambda: x.isinf().any())
 
 
-def row_cases(x, y, out) -> Iterator[Case]:
-    for name in ("softmax", "layer_norm", "rms_norm"):
-        for cols in WIDTHS:
-            matrix, weight, bias = x.view(-1, cols), y[:cols], y[cols : 2 * cols]
-            args, torch_args = {
-                "softmax": ((), (-1,)),
-                "layer_norm": ((weight, bias, 1e-5), ([cols], weight, bias, 1e-5)),
-                "rms_norm": ((weight, 1e-5), ([cols], weight, 1e-5)),
-            }[name]
-            yield Case(
-                f"rows.{name}({cols})",
-                size_of(x, out),
-                partial(getattr(rows, name), matrix, *args, out=out.view_as(matrix)),
-                partial(getattr(F, name), matrix, *torch_args),
-            )
-
-
-def awkward_cases(x, y, out) -> Iterator[Case]:
-    """What it costs to leave the fast path. These have no target."""
-    yield Case(
-        "awkward: unaligned add",
-        size_of(x, y, out),
-        partial(binary.add, x[1:], y[1:], out=out[1:]),
-        partial(torch.add, x[1:], y[1:], out=out[1:]),
-    )
-    yield Case(
-        "awkward: unaligned sum",
-        size_of(x),
-        partial(reduce.sum, x[1:]),
-        x[1:].sum,
-    )
-    for cols in (128, 4095, 50257):
-        matrix = x[: N // cols * cols].view(-1, cols)
+def unaligned_cases(x, y, out) -> Iterator[Case]:
+    """Each array starts so many elements past a 16-byte boundary."""
+    for offsets in (1, 1, 1), (1, 1, 0), (1, 2, 3):
+        a, b, c = (
+            each[at:][: N - 4] for each, at in zip((x, y, out), offsets, strict=True)
+        )
+        name = f"unaligned by {offsets}:"
+        yield flat(f"{name} neg", unary.neg, (a, c), partial(torch.neg, a, out=c))
+        yield flat(f"{name} gelu", unary.gelu, (a, c), partial(F.gelu, a, out=c))
+        yield flat(
+            f"{name} add", binary.add, (a, b, c), partial(torch.add, a, b, out=c)
+        )
+        yield Case(f"{name} sum", size_of(a), partial(reduce.sum, a), a.sum)
+        yield Case(f"{name} max", size_of(a), partial(reduce.max, a), a.max)
         yield Case(
-            f"awkward: softmax({cols})",
-            2 * size_of(matrix),
-            partial(rows.softmax, matrix, out=out[: matrix.numel()].view_as(matrix)),
-            partial(F.softmax, matrix, -1),
+            f"{name} dot",
+            size_of(a, b),
+            partial(reduce.dot, a, b),
+            partial(torch.dot, a, b),
         )
 
 
@@ -167,25 +146,11 @@ def cases(dtype) -> Iterator[Case]:
     yield from binary_cases(x, y, out)
     yield from basic_cases(x, out)
     yield from reduction_cases(x, y)
-    yield from row_cases(x, y, out)
-    yield from awkward_cases(x, y, out)
-
-
-def seconds(call) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    call()  # Warms up, and keeps the GPU busy while the timed calls are queued.
-    start.record()
-    for _ in range(CALLS):
-        call()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / CALLS
+    yield from unaligned_cases(x, y, out)
 
 
 def measure(case: Case) -> Result:
-    # In turns, so that a change of clock speed falls on both alike.
-    pairs = [(seconds(case.ours), seconds(case.theirs)) for _ in range(ROUNDS)]
-    ours, theirs = map(median, zip(*pairs, strict=True))
+    ours, theirs = device_seconds([case.ours, case.theirs])
     return Result(case.moved / ours / 1e9, theirs / ours)
 
 
@@ -203,19 +168,13 @@ def print_table(columns: dict[str, dict[str, Result]]) -> None:
 
 
 def meets_targets(dtype: str, results: dict[str, Result]) -> bool:
-    softmax = [r.speedup for name, r in results.items() if "rows.softmax" in name]
-    misses = [
-        f"{name} is {result.speedup:.3f} times torch, under {TARGET}"
+    misses = {
+        name: result.speedup
         for name, result in results.items()
-        if not name.startswith(("rows.softmax", "awkward")) and result.speedup < TARGET
-    ]
-    if len(softmax) == len(WIDTHS):
-        mean = geometric_mean(softmax)
-        print(f"{dtype}: softmax is {mean:.2f} times torch, as a geometric mean")
-        if mean < SOFTMAX_TARGET:
-            misses.append(f"softmax is under {SOFTMAX_TARGET}")
-    for miss in misses:
-        print(f"{dtype}: MISSED: {miss}")
+        if result.speedup < (UNALIGNED_TARGET if "unaligned" in name else TARGET)
+    }
+    for name, speedup in misses.items():
+        print(f"{dtype}: MISSED: {name} is {speedup:.3f} times torch")
     return not misses
 
 

@@ -66,10 +66,10 @@ FUNCTIONS: tuple[str, ...] = (
 _DESCRIPTION = """\
 {"kernels": [
   {"name": "saxpy", "params": [["n", "int", 0], ["a", "float", 4], ["x", "const float*", 8], ["y", "float*", 16]], "contract": 0, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 30}}},
-  {"name": "axpy<__half>", "symbol": "_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_", "params": [["n", "int64_t", 0], ["a", "Wide<half>", 8], ["x", "const half*", 16], ["y", "half*", 24]], "contract": 1, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "axpy<__nv_bfloat16>", "symbol": "_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_", "aliases": ["axpy<bf16>"], "params": [["n", "int64_t", 0], ["a", "Wide<bf16>", 8], ["x", "const bf16*", 16], ["y", "bf16*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 30}, "80": {"registers": 29}, "90": {"registers": 27}}},
-  {"name": "axpy<float>", "symbol": "_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_", "params": [["n", "int64_t", 0], ["a", "Wide<float>", 8], ["x", "const float*", 16], ["y", "float*", 24]], "contract": 1, "rank": 2, "targets": {"75": {"registers": 28}, "80": {"registers": 30}, "90": {"registers": 30}}},
-  {"name": "axpy<double>", "symbol": "_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_", "params": [["n", "int64_t", 0], ["a", "Wide<double>", 8], ["x", "const double*", 16], ["y", "double*", 24]], "contract": 1, "rank": 3, "targets": {"75": {"registers": 28}, "80": {"registers": 30}, "90": {"registers": 30}}}
+  {"name": "axpy<__half>", "symbol": "_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_", "params": [["n", "int64_t", 0], ["a", "Wide<half>", 8], ["x", "const half*", 16], ["y", "half*", 24]], "contract": 1, "targets": {"75": {"registers": 44}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "axpy<__nv_bfloat16>", "symbol": "_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2_", "aliases": ["axpy<bf16>"], "params": [["n", "int64_t", 0], ["a", "Wide<bf16>", 8], ["x", "const bf16*", 16], ["y", "bf16*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 44}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "axpy<float>", "symbol": "_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_", "params": [["n", "int64_t", 0], ["a", "Wide<float>", 8], ["x", "const float*", 16], ["y", "float*", 24]], "contract": 1, "rank": 2, "targets": {"75": {"registers": 29}, "80": {"registers": 24}, "90": {"registers": 26}}},
+  {"name": "axpy<double>", "symbol": "_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1_", "params": [["n", "int64_t", 0], ["a", "Wide<double>", 8], ["x", "const double*", 16], ["y", "double*", 24]], "contract": 1, "rank": 3, "targets": {"75": {"registers": 28}, "80": {"registers": 24}, "90": {"registers": 26}}}
 ],
 "variables": [],
 "types": {
@@ -234,201 +234,258 @@ $L__BB0_10:
 	.param .u64 _Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3
 )
 {
-	.reg .pred 	%p<6>;
-	.reg .b16 	%rs<20>;
+	.reg .pred 	%p<8>;
+	.reg .b16 	%rs<36>;
 	.reg .f32 	%f<29>;
-	.reg .b32 	%r<26>;
-	.reg .b64 	%rd<37>;
+	.reg .b32 	%r<56>;
+	.reg .b64 	%rd<52>;
 
-	ld.param.u64 	%rd14, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0];
+	ld.param.u64 	%rd21, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0];
 	ld.param.f32 	%f1, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_1];
-	ld.param.u64 	%rd16, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2];
-	ld.param.u64 	%rd17, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3];
-	cvta.to.global.u64 	%rd1, %rd17;
-	cvta.to.global.u64 	%rd2, %rd16;
-	or.b64  	%rd18, %rd17, %rd16;
-	and.b64  	%rd19, %rd18, 15;
-	setp.ne.s64 	%p1, %rd19, 0;
-	mov.u64 	%rd34, 0;
-	@%p1 bra 	$L__BB1_2;
+	ld.param.u64 	%rd22, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2];
+	ld.param.u64 	%rd23, [_Z4axpyI6__halfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3];
+	cvta.to.global.u64 	%rd1, %rd23;
+	cvta.to.global.u64 	%rd2, %rd22;
+	max.s64 	%rd3, %rd21, 0;
+	neg.s64 	%rd24, %rd23;
+	and.b64  	%rd25, %rd24, 14;
+	shr.u64 	%rd26, %rd25, 1;
+	min.s64 	%rd4, %rd3, %rd26;
+	sub.s64 	%rd5, %rd3, %rd4;
+	shr.u64 	%rd6, %rd5, 3;
+	shl.b64 	%rd27, %rd4, 1;
+	add.s64 	%rd28, %rd22, %rd27;
+	add.s64 	%rd29, %rd23, %rd27;
+	or.b64  	%rd30, %rd29, %rd28;
+	and.b64  	%rd7, %rd30, 15;
+	mov.u32 	%r26, %ctaid.x;
+	mov.u32 	%r27, %ntid.x;
+	cvt.u64.u32 	%rd8, %r27;
+	mul.wide.u32 	%rd31, %r26, %r27;
+	mov.u32 	%r28, %tid.x;
+	cvt.u64.u32 	%rd32, %r28;
+	add.s64 	%rd51, %rd31, %rd32;
+	setp.ge.u64 	%p1, %rd51, %rd6;
+	@%p1 bra 	$L__BB1_9;
 
-	shr.s64 	%rd20, %rd14, 63;
-	shr.u64 	%rd21, %rd20, 61;
-	add.s64 	%rd22, %rd14, %rd21;
-	shr.s64 	%rd34, %rd22, 3;
+	mov.u32 	%r29, %nctaid.x;
+	cvt.u64.u32 	%rd33, %r29;
+	mul.lo.s64 	%rd10, %rd33, %rd8;
+	mov.u64 	%rd50, %rd51;
 
 $L__BB1_2:
-	mov.u32 	%r1, %ctaid.x;
-	mov.u32 	%r2, %ntid.x;
-	cvt.u64.u32 	%rd5, %r2;
-	mul.wide.u32 	%rd23, %r1, %r2;
-	mov.u32 	%r3, %tid.x;
-	cvt.u64.u32 	%rd24, %r3;
-	add.s64 	%rd6, %rd23, %rd24;
-	setp.ge.s64 	%p2, %rd6, %rd34;
-	@%p2 bra 	$L__BB1_5;
-
-	mov.u32 	%r4, %nctaid.x;
-	cvt.u64.u32 	%rd25, %r4;
-	mul.lo.s64 	%rd7, %rd25, %rd5;
-	mov.u64 	%rd35, %rd6;
+	.pragma "nounroll";
+	shl.b64 	%rd34, %rd50, 3;
+	add.s64 	%rd12, %rd34, %rd4;
+	shl.b64 	%rd35, %rd12, 1;
+	add.s64 	%rd36, %rd2, %rd35;
+	add.s64 	%rd13, %rd36, 2;
+	setp.ne.s64 	%p2, %rd7, 0;
+	@%p2 bra 	$L__BB1_4;
+	bra.uni 	$L__BB1_3;
 
 $L__BB1_4:
-	.pragma "nounroll";
-	shl.b64 	%rd26, %rd35, 4;
-	add.s64 	%rd27, %rd2, %rd26;
-	ld.global.v4.u32 	{%r9, %r10, %r11, %r12}, [%rd27];
-	mov.b32 	{%rs1, %rs3}, %r9;
-	mov.b32 	{%rs5, %rs7}, %r10;
-	mov.b32 	{%rs9, %rs11}, %r11;
-	mov.b32 	{%rs13, %rs15}, %r12;
-	add.s64 	%rd28, %rd1, %rd26;
-	ld.global.v4.u32 	{%r17, %r18, %r19, %r20}, [%rd28];
-	mov.b32 	{%rs2, %rs4}, %r17;
-	mov.b32 	{%rs6, %rs8}, %r18;
-	mov.b32 	{%rs10, %rs12}, %r19;
-	mov.b32 	{%rs14, %rs16}, %r20;
+	ld.global.u16 	%rs1, [%rd13];
+	ld.global.u16 	%rs2, [%rd13+-2];
+	ld.global.u16 	%rs3, [%rd13+4];
+	ld.global.u16 	%rs4, [%rd13+2];
+	ld.global.u16 	%rs5, [%rd13+8];
+	ld.global.u16 	%rs6, [%rd13+6];
+	ld.global.u16 	%rs7, [%rd13+12];
+	ld.global.u16 	%rs8, [%rd13+10];
+	mov.b32 	%r51, {%rs8, %rs7};
+	mov.b32 	%r50, {%rs6, %rs5};
+	mov.b32 	%r49, {%rs4, %rs3};
+	mov.b32 	%r48, {%rs2, %rs1};
+	bra.uni 	$L__BB1_5;
+
+$L__BB1_3:
+	ld.global.v4.u32 	{%r48, %r49, %r50, %r51}, [%rd13+-2];
+
+$L__BB1_5:
+	add.s64 	%rd38, %rd1, %rd35;
+	add.s64 	%rd14, %rd38, 2;
+	@%p2 bra 	$L__BB1_7;
+	bra.uni 	$L__BB1_6;
+
+$L__BB1_7:
+	ld.global.u16 	%rs9, [%rd14];
+	ld.global.u16 	%rs10, [%rd14+-2];
+	ld.global.u16 	%rs11, [%rd14+4];
+	ld.global.u16 	%rs12, [%rd14+2];
+	ld.global.u16 	%rs13, [%rd14+8];
+	ld.global.u16 	%rs14, [%rd14+6];
+	ld.global.u16 	%rs15, [%rd14+12];
+	ld.global.u16 	%rs16, [%rd14+10];
+	mov.b32 	%r55, {%rs16, %rs15};
+	mov.b32 	%r54, {%rs14, %rs13};
+	mov.b32 	%r53, {%rs12, %rs11};
+	mov.b32 	%r52, {%rs10, %rs9};
+	bra.uni 	$L__BB1_8;
+
+$L__BB1_6:
+	ld.global.v4.u32 	{%r52, %r53, %r54, %r55}, [%rd14+-2];
+
+$L__BB1_8:
+	mov.b32 	{%rs17, %rs19}, %r48;
 	// begin inline asm
-	{  cvt.f32.f16 %f2, %rs1;}
+	{  cvt.f32.f16 %f2, %rs17;}
 
 	// end inline asm
+	mov.b32 	{%rs18, %rs20}, %r52;
 	// begin inline asm
-	{  cvt.f32.f16 %f3, %rs2;}
+	{  cvt.f32.f16 %f3, %rs18;}
 
 	// end inline asm
 	fma.rn.f32 	%f18, %f1, %f2, %f3;
 	// begin inline asm
-	{  cvt.f32.f16 %f4, %rs3;}
+	{  cvt.f32.f16 %f4, %rs19;}
 
 	// end inline asm
 	// begin inline asm
-	{  cvt.f32.f16 %f5, %rs4;}
+	{  cvt.f32.f16 %f5, %rs20;}
 
 	// end inline asm
 	fma.rn.f32 	%f19, %f1, %f4, %f5;
+	mov.b32 	{%rs21, %rs23}, %r49;
 	// begin inline asm
-	{  cvt.f32.f16 %f6, %rs5;}
+	{  cvt.f32.f16 %f6, %rs21;}
 
 	// end inline asm
+	mov.b32 	{%rs22, %rs24}, %r53;
 	// begin inline asm
-	{  cvt.f32.f16 %f7, %rs6;}
+	{  cvt.f32.f16 %f7, %rs22;}
 
 	// end inline asm
 	fma.rn.f32 	%f20, %f1, %f6, %f7;
 	// begin inline asm
-	{  cvt.f32.f16 %f8, %rs7;}
+	{  cvt.f32.f16 %f8, %rs23;}
 
 	// end inline asm
 	// begin inline asm
-	{  cvt.f32.f16 %f9, %rs8;}
+	{  cvt.f32.f16 %f9, %rs24;}
 
 	// end inline asm
 	fma.rn.f32 	%f21, %f1, %f8, %f9;
+	mov.b32 	{%rs25, %rs27}, %r50;
 	// begin inline asm
-	{  cvt.f32.f16 %f10, %rs9;}
+	{  cvt.f32.f16 %f10, %rs25;}
 
 	// end inline asm
+	mov.b32 	{%rs26, %rs28}, %r54;
 	// begin inline asm
-	{  cvt.f32.f16 %f11, %rs10;}
+	{  cvt.f32.f16 %f11, %rs26;}
 
 	// end inline asm
 	fma.rn.f32 	%f22, %f1, %f10, %f11;
 	// begin inline asm
-	{  cvt.f32.f16 %f12, %rs11;}
+	{  cvt.f32.f16 %f12, %rs27;}
 
 	// end inline asm
 	// begin inline asm
-	{  cvt.f32.f16 %f13, %rs12;}
+	{  cvt.f32.f16 %f13, %rs28;}
 
 	// end inline asm
 	fma.rn.f32 	%f23, %f1, %f12, %f13;
+	mov.b32 	{%rs29, %rs31}, %r51;
 	// begin inline asm
-	{  cvt.f32.f16 %f14, %rs13;}
+	{  cvt.f32.f16 %f14, %rs29;}
 
 	// end inline asm
+	mov.b32 	{%rs30, %rs32}, %r55;
 	// begin inline asm
-	{  cvt.f32.f16 %f15, %rs14;}
+	{  cvt.f32.f16 %f15, %rs30;}
 
 	// end inline asm
 	fma.rn.f32 	%f24, %f1, %f14, %f15;
 	// begin inline asm
-	{  cvt.f32.f16 %f16, %rs15;}
+	{  cvt.f32.f16 %f16, %rs31;}
 
 	// end inline asm
 	// begin inline asm
-	{  cvt.f32.f16 %f17, %rs16;}
+	{  cvt.f32.f16 %f17, %rs32;}
 
 	// end inline asm
 	fma.rn.f32 	%f25, %f1, %f16, %f17;
 	// begin inline asm
 	{.reg .f16 low,high;
-  cvt.rn.f16.f32 low, %f24;
-  cvt.rn.f16.f32 high, %f25;
-  mov.b32 %r8, {low,high};}
-
-	// end inline asm
-	// begin inline asm
-	{.reg .f16 low,high;
-  cvt.rn.f16.f32 low, %f22;
-  cvt.rn.f16.f32 high, %f23;
-  mov.b32 %r7, {low,high};}
+  cvt.rn.f16.f32 low, %f18;
+  cvt.rn.f16.f32 high, %f19;
+  mov.b32 %r38, {low,high};}
 
 	// end inline asm
 	// begin inline asm
 	{.reg .f16 low,high;
   cvt.rn.f16.f32 low, %f20;
   cvt.rn.f16.f32 high, %f21;
-  mov.b32 %r6, {low,high};}
+  mov.b32 %r39, {low,high};}
 
 	// end inline asm
 	// begin inline asm
 	{.reg .f16 low,high;
-  cvt.rn.f16.f32 low, %f18;
-  cvt.rn.f16.f32 high, %f19;
-  mov.b32 %r5, {low,high};}
+  cvt.rn.f16.f32 low, %f22;
+  cvt.rn.f16.f32 high, %f23;
+  mov.b32 %r40, {low,high};}
 
 	// end inline asm
-	st.global.v4.u32 	[%rd28], {%r5, %r6, %r7, %r8};
-	add.s64 	%rd35, %rd35, %rd7;
-	setp.lt.s64 	%p3, %rd35, %rd34;
-	@%p3 bra 	$L__BB1_4;
+	// begin inline asm
+	{.reg .f16 low,high;
+  cvt.rn.f16.f32 low, %f24;
+  cvt.rn.f16.f32 high, %f25;
+  mov.b32 %r41, {low,high};}
 
-$L__BB1_5:
-	shl.b64 	%rd29, %rd34, 3;
-	add.s64 	%rd36, %rd29, %rd6;
-	setp.ge.s64 	%p4, %rd36, %rd14;
-	@%p4 bra 	$L__BB1_8;
+	// end inline asm
+	// begin inline asm
+	st.global.v4.u32 [%rd38], {%r38, %r39, %r40, %r41};
+	// end inline asm
+	add.s64 	%rd50, %rd50, %rd10;
+	setp.lt.s64 	%p4, %rd50, %rd6;
+	@%p4 bra 	$L__BB1_2;
 
-	mov.u32 	%r25, %nctaid.x;
-	cvt.u64.u32 	%rd30, %r25;
-	mul.lo.s64 	%rd11, %rd30, %rd5;
+$L__BB1_9:
+	and.b64  	%rd41, %rd5, 4294967288;
+	sub.s64 	%rd42, %rd3, %rd41;
+	cvt.s64.s32 	%rd16, %rd42;
+	setp.ge.s64 	%p5, %rd51, %rd16;
+	@%p5 bra 	$L__BB1_12;
 
-$L__BB1_7:
+	and.b64  	%rd17, %rd5, -8;
+	mov.u32 	%r46, %nctaid.x;
+	cvt.u64.u32 	%rd43, %r46;
+	mul.lo.s64 	%rd18, %rd43, %rd8;
+	cvt.u32.u64 	%r25, %rd4;
+
+$L__BB1_11:
 	.pragma "nounroll";
-	shl.b64 	%rd31, %rd36, 1;
-	add.s64 	%rd32, %rd2, %rd31;
-	ld.global.u16 	%rs17, [%rd32];
-	add.s64 	%rd33, %rd1, %rd31;
-	ld.global.u16 	%rs18, [%rd33];
+	cvt.u32.u64 	%r47, %rd51;
+	setp.gt.s32 	%p6, %r25, %r47;
+	cvt.s64.s32 	%rd44, %rd51;
+	selp.b64 	%rd45, 0, %rd17, %p6;
+	add.s64 	%rd46, %rd45, %rd44;
+	shl.b64 	%rd47, %rd46, 1;
+	add.s64 	%rd48, %rd2, %rd47;
+	ld.global.u16 	%rs33, [%rd48];
+	add.s64 	%rd49, %rd1, %rd47;
+	ld.global.u16 	%rs34, [%rd49];
 	// begin inline asm
-	{  cvt.f32.f16 %f26, %rs17;}
+	{  cvt.f32.f16 %f26, %rs33;}
 
 	// end inline asm
 	// begin inline asm
-	{  cvt.f32.f16 %f27, %rs18;}
+	{  cvt.f32.f16 %f27, %rs34;}
 
 	// end inline asm
 	fma.rn.f32 	%f28, %f1, %f26, %f27;
 	// begin inline asm
-	{  cvt.rn.f16.f32 %rs19, %f28;}
+	{  cvt.rn.f16.f32 %rs35, %f28;}
 
 	// end inline asm
-	st.global.u16 	[%rd33], %rs19;
-	add.s64 	%rd36, %rd36, %rd11;
-	setp.lt.s64 	%p5, %rd36, %rd14;
-	@%p5 bra 	$L__BB1_7;
+	st.global.u16 	[%rd49], %rs35;
+	add.s64 	%rd51, %rd51, %rd18;
+	setp.lt.s64 	%p7, %rd51, %rd16;
+	@%p7 bra 	$L__BB1_11;
 
-$L__BB1_8:
+$L__BB1_12:
 	ret;
 
 }
@@ -440,334 +497,351 @@ $L__BB1_8:
 	.param .u64 _Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3
 )
 {
-	.reg .pred 	%p<60>;
+	.reg .pred 	%p<62>;
 	.reg .b16 	%rs<73>;
 	.reg .f32 	%f<29>;
-	.reg .b32 	%r<71>;
-	.reg .b64 	%rd<37>;
+	.reg .b32 	%r<119>;
+	.reg .b64 	%rd<52>;
 
-	ld.param.u64 	%rd16, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0];
-	ld.param.f32 	%f8, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_1];
-	ld.param.u64 	%rd18, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2];
-	ld.param.u64 	%rd19, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3];
-	cvta.to.global.u64 	%rd1, %rd19;
-	cvta.to.global.u64 	%rd2, %rd18;
-	or.b64  	%rd20, %rd19, %rd18;
-	and.b64  	%rd21, %rd20, 15;
-	setp.ne.s64 	%p1, %rd21, 0;
-	mov.u64 	%rd34, 0;
-	@%p1 bra 	$L__BB2_2;
+	ld.param.u64 	%rd22, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_0];
+	ld.param.f32 	%f4, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_1];
+	ld.param.u64 	%rd23, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_2];
+	ld.param.u64 	%rd24, [_Z4axpyI13__nv_bfloat16EvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS2_PS2__param_3];
+	cvta.to.global.u64 	%rd1, %rd24;
+	cvta.to.global.u64 	%rd2, %rd23;
+	max.s64 	%rd3, %rd22, 0;
+	neg.s64 	%rd25, %rd24;
+	and.b64  	%rd26, %rd25, 14;
+	shr.u64 	%rd27, %rd26, 1;
+	min.s64 	%rd4, %rd3, %rd27;
+	sub.s64 	%rd5, %rd3, %rd4;
+	shr.u64 	%rd6, %rd5, 3;
+	shl.b64 	%rd28, %rd4, 1;
+	add.s64 	%rd29, %rd23, %rd28;
+	add.s64 	%rd30, %rd24, %rd28;
+	or.b64  	%rd31, %rd30, %rd29;
+	and.b64  	%rd7, %rd31, 15;
+	mov.u32 	%r41, %ctaid.x;
+	mov.u32 	%r42, %ntid.x;
+	cvt.u64.u32 	%rd8, %r42;
+	mul.wide.u32 	%rd32, %r41, %r42;
+	mov.u32 	%r43, %tid.x;
+	cvt.u64.u32 	%rd33, %r43;
+	add.s64 	%rd51, %rd32, %rd33;
+	setp.ge.u64 	%p1, %rd51, %rd6;
+	@%p1 bra 	$L__BB2_33;
 
-	shr.s64 	%rd22, %rd16, 63;
-	shr.u64 	%rd23, %rd22, 61;
-	add.s64 	%rd24, %rd16, %rd23;
-	shr.s64 	%rd34, %rd24, 3;
+	mov.u32 	%r44, %nctaid.x;
+	cvt.u64.u32 	%rd34, %r44;
+	mul.lo.s64 	%rd10, %rd34, %rd8;
+	mov.u64 	%rd50, %rd51;
 
 $L__BB2_2:
-	mov.u32 	%r10, %ctaid.x;
-	mov.u32 	%r11, %ntid.x;
-	cvt.u64.u32 	%rd5, %r11;
-	mul.wide.u32 	%rd25, %r10, %r11;
-	mov.u32 	%r12, %tid.x;
-	cvt.u64.u32 	%rd26, %r12;
-	add.s64 	%rd6, %rd25, %rd26;
-	setp.ge.s64 	%p2, %rd6, %rd34;
-	@%p2 bra 	$L__BB2_29;
-
-	mov.u32 	%r13, %nctaid.x;
-	cvt.u64.u32 	%rd27, %r13;
-	mul.lo.s64 	%rd7, %rd27, %rd5;
-	mov.u64 	%rd35, %rd6;
+	.pragma "nounroll";
+	shl.b64 	%rd35, %rd50, 3;
+	add.s64 	%rd12, %rd35, %rd4;
+	shl.b64 	%rd36, %rd12, 1;
+	add.s64 	%rd37, %rd2, %rd36;
+	add.s64 	%rd13, %rd37, 2;
+	setp.ne.s64 	%p2, %rd7, 0;
+	@%p2 bra 	$L__BB2_4;
+	bra.uni 	$L__BB2_3;
 
 $L__BB2_4:
-	.pragma "nounroll";
-	shl.b64 	%rd28, %rd35, 4;
-	add.s64 	%rd29, %rd2, %rd28;
-	ld.global.v4.u32 	{%r14, %r15, %r16, %r17}, [%rd29];
-	mov.b32 	{%rs28, %rs30}, %r14;
-	mov.b32 	{%rs32, %rs34}, %r15;
-	mov.b32 	{%rs36, %rs38}, %r16;
-	mov.b32 	{%rs40, %rs42}, %r17;
-	add.s64 	%rd9, %rd1, %rd28;
-	ld.global.v4.u32 	{%r22, %r23, %r24, %r25}, [%rd9];
-	mov.b32 	{%rs29, %rs31}, %r22;
-	mov.b32 	{%rs33, %rs35}, %r23;
-	mov.b32 	{%rs37, %rs39}, %r24;
-	mov.b32 	{%rs41, %rs43}, %r25;
-	// begin inline asm
-	{ mov.b32 %f9, {0,%rs28};}
+	ld.global.u16 	%rs28, [%rd13];
+	ld.global.u16 	%rs29, [%rd13+-2];
+	ld.global.u16 	%rs30, [%rd13+4];
+	ld.global.u16 	%rs31, [%rd13+2];
+	ld.global.u16 	%rs32, [%rd13+8];
+	ld.global.u16 	%rs33, [%rd13+6];
+	ld.global.u16 	%rs34, [%rd13+12];
+	ld.global.u16 	%rs35, [%rd13+10];
+	mov.b32 	%r114, {%rs35, %rs34};
+	mov.b32 	%r113, {%rs33, %rs32};
+	mov.b32 	%r112, {%rs31, %rs30};
+	mov.b32 	%r111, {%rs29, %rs28};
+	bra.uni 	$L__BB2_5;
 
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f10, {0,%rs29};}
+$L__BB2_3:
+	ld.global.v4.u32 	{%r111, %r112, %r113, %r114}, [%rd13+-2];
 
-	// end inline asm
-	fma.rn.f32 	%f25, %f8, %f9, %f10;
-	// begin inline asm
-	{ mov.b32 %f11, {0,%rs30};}
-
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f12, {0,%rs31};}
-
-	// end inline asm
-	fma.rn.f32 	%f1, %f8, %f11, %f12;
-	// begin inline asm
-	{ mov.b32 %f13, {0,%rs32};}
-
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f14, {0,%rs33};}
-
-	// end inline asm
-	fma.rn.f32 	%f2, %f8, %f13, %f14;
-	// begin inline asm
-	{ mov.b32 %f15, {0,%rs34};}
-
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f16, {0,%rs35};}
-
-	// end inline asm
-	fma.rn.f32 	%f3, %f8, %f15, %f16;
-	// begin inline asm
-	{ mov.b32 %f17, {0,%rs36};}
-
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f18, {0,%rs37};}
-
-	// end inline asm
-	fma.rn.f32 	%f4, %f8, %f17, %f18;
-	// begin inline asm
-	{ mov.b32 %f19, {0,%rs38};}
-
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f20, {0,%rs39};}
-
-	// end inline asm
-	fma.rn.f32 	%f5, %f8, %f19, %f20;
-	// begin inline asm
-	{ mov.b32 %f21, {0,%rs40};}
-
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f22, {0,%rs41};}
-
-	// end inline asm
-	fma.rn.f32 	%f6, %f8, %f21, %f22;
-	// begin inline asm
-	{ mov.b32 %f23, {0,%rs42};}
-
-	// end inline asm
-	// begin inline asm
-	{ mov.b32 %f24, {0,%rs43};}
-
-	// end inline asm
-	fma.rn.f32 	%f7, %f8, %f23, %f24;
-	mov.b32 	%r30, %f25;
-	and.b32  	%r31, %r30, 2147483647;
-	setp.gt.u32 	%p3, %r31, 2139095040;
-	shl.b32 	%r32, %r30, 16;
-	shr.u32 	%r33, %r30, 16;
-	cvt.u16.u32 	%rs44, %r33;
-	selp.b32 	%r1, 0, %r32, %p3;
-	selp.b16 	%rs64, 32767, %rs44, %p3;
-	setp.gt.u32 	%p4, %r1, -2147483648;
-	@%p4 bra 	$L__BB2_6;
-
-	setp.ne.s32 	%p5, %r1, -2147483648;
-	and.b16  	%rs45, %rs64, 1;
-	setp.eq.b16 	%p6, %rs45, 1;
-	not.pred 	%p7, %p6;
-	or.pred  	%p8, %p5, %p7;
-	@%p8 bra 	$L__BB2_7;
-
-$L__BB2_6:
-	add.s16 	%rs64, %rs64, 1;
+$L__BB2_5:
+	add.s64 	%rd39, %rd1, %rd36;
+	add.s64 	%rd14, %rd39, 2;
+	@%p2 bra 	$L__BB2_7;
+	bra.uni 	$L__BB2_6;
 
 $L__BB2_7:
-	mov.b32 	%r34, %f1;
-	and.b32  	%r35, %r34, 2147483647;
-	setp.gt.u32 	%p9, %r35, 2139095040;
-	shr.u32 	%r36, %r34, 16;
-	cvt.u16.u32 	%rs46, %r36;
-	shl.b32 	%r37, %r34, 16;
-	selp.b32 	%r2, 0, %r37, %p9;
-	selp.b16 	%rs65, 32767, %rs46, %p9;
-	setp.gt.u32 	%p10, %r2, -2147483648;
-	@%p10 bra 	$L__BB2_9;
+	ld.global.u16 	%rs36, [%rd14];
+	ld.global.u16 	%rs37, [%rd14+-2];
+	ld.global.u16 	%rs38, [%rd14+4];
+	ld.global.u16 	%rs39, [%rd14+2];
+	ld.global.u16 	%rs40, [%rd14+8];
+	ld.global.u16 	%rs41, [%rd14+6];
+	ld.global.u16 	%rs42, [%rd14+12];
+	ld.global.u16 	%rs43, [%rd14+10];
+	mov.b32 	%r118, {%rs43, %rs42};
+	mov.b32 	%r117, {%rs41, %rs40};
+	mov.b32 	%r116, {%rs39, %rs38};
+	mov.b32 	%r115, {%rs37, %rs36};
+	bra.uni 	$L__BB2_8;
 
-	setp.ne.s32 	%p11, %r2, -2147483648;
-	and.b16  	%rs47, %rs65, 1;
-	setp.eq.b16 	%p12, %rs47, 1;
-	not.pred 	%p13, %p12;
-	or.pred  	%p14, %p11, %p13;
-	@%p14 bra 	$L__BB2_10;
+$L__BB2_6:
+	ld.global.v4.u32 	{%r115, %r116, %r117, %r118}, [%rd14+-2];
 
-$L__BB2_9:
-	add.s16 	%rs65, %rs65, 1;
+$L__BB2_8:
+	shl.b32 	%r53, %r111, 16;
+	mov.b32 	%f5, %r53;
+	shl.b32 	%r54, %r115, 16;
+	mov.b32 	%f6, %r54;
+	fma.rn.f32 	%f7, %f4, %f5, %f6;
+	mov.b32 	%r55, %f7;
+	and.b32  	%r56, %r55, 2147483647;
+	setp.gt.u32 	%p4, %r56, 2139095040;
+	shl.b32 	%r57, %r55, 16;
+	shr.u32 	%r58, %r55, 16;
+	cvt.u16.u32 	%rs44, %r58;
+	selp.b32 	%r27, 0, %r57, %p4;
+	selp.b16 	%rs64, 32767, %rs44, %p4;
+	setp.gt.u32 	%p5, %r27, -2147483648;
+	@%p5 bra 	$L__BB2_10;
+
+	setp.ne.s32 	%p6, %r27, -2147483648;
+	and.b16  	%rs45, %rs64, 1;
+	setp.eq.b16 	%p7, %rs45, 1;
+	not.pred 	%p8, %p7;
+	or.pred  	%p9, %p6, %p8;
+	@%p9 bra 	$L__BB2_11;
 
 $L__BB2_10:
-	mov.b32 	%r38, %f2;
-	and.b32  	%r39, %r38, 2147483647;
-	setp.gt.u32 	%p15, %r39, 2139095040;
-	shr.u32 	%r40, %r38, 16;
-	cvt.u16.u32 	%rs48, %r40;
-	shl.b32 	%r41, %r38, 16;
-	selp.b32 	%r3, 0, %r41, %p15;
-	selp.b16 	%rs66, 32767, %rs48, %p15;
-	setp.gt.u32 	%p16, %r3, -2147483648;
-	@%p16 bra 	$L__BB2_12;
+	add.s16 	%rs64, %rs64, 1;
 
-	setp.ne.s32 	%p17, %r3, -2147483648;
-	and.b16  	%rs49, %rs66, 1;
-	setp.eq.b16 	%p18, %rs49, 1;
-	not.pred 	%p19, %p18;
-	or.pred  	%p20, %p17, %p19;
-	@%p20 bra 	$L__BB2_13;
+$L__BB2_11:
+	and.b32  	%r59, %r115, -65536;
+	mov.b32 	%f8, %r59;
+	and.b32  	%r60, %r111, -65536;
+	mov.b32 	%f9, %r60;
+	fma.rn.f32 	%f10, %f4, %f9, %f8;
+	mov.b32 	%r61, %f10;
+	and.b32  	%r62, %r61, 2147483647;
+	setp.gt.u32 	%p10, %r62, 2139095040;
+	shr.u32 	%r63, %r61, 16;
+	cvt.u16.u32 	%rs46, %r63;
+	shl.b32 	%r64, %r61, 16;
+	selp.b32 	%r28, 0, %r64, %p10;
+	selp.b16 	%rs65, 32767, %rs46, %p10;
+	setp.gt.u32 	%p11, %r28, -2147483648;
+	@%p11 bra 	$L__BB2_13;
 
-$L__BB2_12:
-	add.s16 	%rs66, %rs66, 1;
+	setp.ne.s32 	%p12, %r28, -2147483648;
+	and.b16  	%rs47, %rs65, 1;
+	setp.eq.b16 	%p13, %rs47, 1;
+	not.pred 	%p14, %p13;
+	or.pred  	%p15, %p12, %p14;
+	@%p15 bra 	$L__BB2_14;
 
 $L__BB2_13:
-	mov.b32 	%r42, %f3;
-	and.b32  	%r43, %r42, 2147483647;
-	setp.gt.u32 	%p21, %r43, 2139095040;
-	shr.u32 	%r44, %r42, 16;
-	cvt.u16.u32 	%rs50, %r44;
-	shl.b32 	%r45, %r42, 16;
-	selp.b32 	%r4, 0, %r45, %p21;
-	selp.b16 	%rs67, 32767, %rs50, %p21;
-	setp.gt.u32 	%p22, %r4, -2147483648;
-	@%p22 bra 	$L__BB2_15;
+	add.s16 	%rs65, %rs65, 1;
 
-	setp.ne.s32 	%p23, %r4, -2147483648;
-	and.b16  	%rs51, %rs67, 1;
-	setp.eq.b16 	%p24, %rs51, 1;
-	not.pred 	%p25, %p24;
-	or.pred  	%p26, %p23, %p25;
-	@%p26 bra 	$L__BB2_16;
+$L__BB2_14:
+	shl.b32 	%r65, %r112, 16;
+	mov.b32 	%f11, %r65;
+	shl.b32 	%r66, %r116, 16;
+	mov.b32 	%f12, %r66;
+	fma.rn.f32 	%f13, %f4, %f11, %f12;
+	mov.b32 	%r67, %f13;
+	and.b32  	%r68, %r67, 2147483647;
+	setp.gt.u32 	%p16, %r68, 2139095040;
+	shr.u32 	%r69, %r67, 16;
+	cvt.u16.u32 	%rs48, %r69;
+	shl.b32 	%r70, %r67, 16;
+	selp.b32 	%r31, 0, %r70, %p16;
+	selp.b16 	%rs66, 32767, %rs48, %p16;
+	setp.gt.u32 	%p17, %r31, -2147483648;
+	@%p17 bra 	$L__BB2_16;
 
-$L__BB2_15:
-	add.s16 	%rs67, %rs67, 1;
+	setp.ne.s32 	%p18, %r31, -2147483648;
+	and.b16  	%rs49, %rs66, 1;
+	setp.eq.b16 	%p19, %rs49, 1;
+	not.pred 	%p20, %p19;
+	or.pred  	%p21, %p18, %p20;
+	@%p21 bra 	$L__BB2_17;
 
 $L__BB2_16:
-	mov.b32 	%r46, %f4;
-	and.b32  	%r47, %r46, 2147483647;
-	setp.gt.u32 	%p27, %r47, 2139095040;
-	shr.u32 	%r48, %r46, 16;
-	cvt.u16.u32 	%rs52, %r48;
-	shl.b32 	%r49, %r46, 16;
-	selp.b32 	%r5, 0, %r49, %p27;
-	selp.b16 	%rs68, 32767, %rs52, %p27;
-	setp.gt.u32 	%p28, %r5, -2147483648;
-	@%p28 bra 	$L__BB2_18;
+	add.s16 	%rs66, %rs66, 1;
 
-	setp.ne.s32 	%p29, %r5, -2147483648;
-	and.b16  	%rs53, %rs68, 1;
-	setp.eq.b16 	%p30, %rs53, 1;
-	not.pred 	%p31, %p30;
-	or.pred  	%p32, %p29, %p31;
-	@%p32 bra 	$L__BB2_19;
+$L__BB2_17:
+	and.b32  	%r71, %r116, -65536;
+	mov.b32 	%f14, %r71;
+	and.b32  	%r72, %r112, -65536;
+	mov.b32 	%f15, %r72;
+	fma.rn.f32 	%f16, %f4, %f15, %f14;
+	mov.b32 	%r73, %f16;
+	and.b32  	%r74, %r73, 2147483647;
+	setp.gt.u32 	%p22, %r74, 2139095040;
+	shr.u32 	%r75, %r73, 16;
+	cvt.u16.u32 	%rs50, %r75;
+	shl.b32 	%r76, %r73, 16;
+	selp.b32 	%r32, 0, %r76, %p22;
+	selp.b16 	%rs67, 32767, %rs50, %p22;
+	setp.gt.u32 	%p23, %r32, -2147483648;
+	@%p23 bra 	$L__BB2_19;
 
-$L__BB2_18:
-	add.s16 	%rs68, %rs68, 1;
+	setp.ne.s32 	%p24, %r32, -2147483648;
+	and.b16  	%rs51, %rs67, 1;
+	setp.eq.b16 	%p25, %rs51, 1;
+	not.pred 	%p26, %p25;
+	or.pred  	%p27, %p24, %p26;
+	@%p27 bra 	$L__BB2_20;
 
 $L__BB2_19:
-	mov.b32 	%r50, %f5;
-	and.b32  	%r51, %r50, 2147483647;
-	setp.gt.u32 	%p33, %r51, 2139095040;
-	shr.u32 	%r52, %r50, 16;
-	cvt.u16.u32 	%rs54, %r52;
-	shl.b32 	%r53, %r50, 16;
-	selp.b32 	%r6, 0, %r53, %p33;
-	selp.b16 	%rs69, 32767, %rs54, %p33;
-	setp.gt.u32 	%p34, %r6, -2147483648;
-	@%p34 bra 	$L__BB2_21;
+	add.s16 	%rs67, %rs67, 1;
 
-	setp.ne.s32 	%p35, %r6, -2147483648;
-	and.b16  	%rs55, %rs69, 1;
-	setp.eq.b16 	%p36, %rs55, 1;
-	not.pred 	%p37, %p36;
-	or.pred  	%p38, %p35, %p37;
-	@%p38 bra 	$L__BB2_22;
+$L__BB2_20:
+	shl.b32 	%r77, %r113, 16;
+	mov.b32 	%f17, %r77;
+	shl.b32 	%r78, %r117, 16;
+	mov.b32 	%f18, %r78;
+	fma.rn.f32 	%f19, %f4, %f17, %f18;
+	mov.b32 	%r79, %f19;
+	and.b32  	%r80, %r113, -65536;
+	mov.b32 	%f20, %r80;
+	and.b32  	%r81, %r117, -65536;
+	mov.b32 	%f21, %r81;
+	fma.rn.f32 	%f1, %f4, %f20, %f21;
+	and.b32  	%r82, %r79, 2147483647;
+	setp.gt.u32 	%p28, %r82, 2139095040;
+	shr.u32 	%r83, %r79, 16;
+	cvt.u16.u32 	%rs52, %r83;
+	shl.b32 	%r84, %r79, 16;
+	selp.b32 	%r35, 0, %r84, %p28;
+	selp.b16 	%rs68, 32767, %rs52, %p28;
+	setp.gt.u32 	%p29, %r35, -2147483648;
+	@%p29 bra 	$L__BB2_22;
 
-$L__BB2_21:
-	add.s16 	%rs69, %rs69, 1;
+	setp.ne.s32 	%p30, %r35, -2147483648;
+	and.b16  	%rs53, %rs68, 1;
+	setp.eq.b16 	%p31, %rs53, 1;
+	not.pred 	%p32, %p31;
+	or.pred  	%p33, %p30, %p32;
+	@%p33 bra 	$L__BB2_23;
 
 $L__BB2_22:
-	mov.b32 	%r54, %f6;
-	and.b32  	%r55, %r54, 2147483647;
-	setp.gt.u32 	%p39, %r55, 2139095040;
-	shr.u32 	%r56, %r54, 16;
-	cvt.u16.u32 	%rs56, %r56;
-	shl.b32 	%r57, %r54, 16;
-	selp.b32 	%r7, 0, %r57, %p39;
-	selp.b16 	%rs70, 32767, %rs56, %p39;
-	setp.gt.u32 	%p40, %r7, -2147483648;
-	@%p40 bra 	$L__BB2_24;
+	add.s16 	%rs68, %rs68, 1;
 
-	setp.ne.s32 	%p41, %r7, -2147483648;
-	and.b16  	%rs57, %rs70, 1;
-	setp.eq.b16 	%p42, %rs57, 1;
-	not.pred 	%p43, %p42;
-	or.pred  	%p44, %p41, %p43;
-	@%p44 bra 	$L__BB2_25;
+$L__BB2_23:
+	mov.b32 	%r85, %f1;
+	shl.b32 	%r86, %r118, 16;
+	mov.b32 	%f22, %r86;
+	shl.b32 	%r87, %r114, 16;
+	mov.b32 	%f23, %r87;
+	fma.rn.f32 	%f2, %f4, %f23, %f22;
+	and.b32  	%r88, %r118, -65536;
+	mov.b32 	%f24, %r88;
+	and.b32  	%r89, %r114, -65536;
+	mov.b32 	%f25, %r89;
+	fma.rn.f32 	%f3, %f4, %f25, %f24;
+	and.b32  	%r90, %r85, 2147483647;
+	setp.gt.u32 	%p34, %r90, 2139095040;
+	shr.u32 	%r91, %r85, 16;
+	cvt.u16.u32 	%rs54, %r91;
+	shl.b32 	%r92, %r85, 16;
+	selp.b32 	%r36, 0, %r92, %p34;
+	selp.b16 	%rs69, 32767, %rs54, %p34;
+	setp.gt.u32 	%p35, %r36, -2147483648;
+	@%p35 bra 	$L__BB2_25;
 
-$L__BB2_24:
-	add.s16 	%rs70, %rs70, 1;
+	setp.ne.s32 	%p36, %r36, -2147483648;
+	and.b16  	%rs55, %rs69, 1;
+	setp.eq.b16 	%p37, %rs55, 1;
+	not.pred 	%p38, %p37;
+	or.pred  	%p39, %p36, %p38;
+	@%p39 bra 	$L__BB2_26;
 
 $L__BB2_25:
-	mov.b32 	%r58, %f7;
-	and.b32  	%r59, %r58, 2147483647;
-	setp.gt.u32 	%p45, %r59, 2139095040;
-	shr.u32 	%r60, %r58, 16;
-	cvt.u16.u32 	%rs58, %r60;
-	shl.b32 	%r61, %r58, 16;
-	selp.b32 	%r8, 0, %r61, %p45;
-	selp.b16 	%rs71, 32767, %rs58, %p45;
-	setp.gt.u32 	%p46, %r8, -2147483648;
-	@%p46 bra 	$L__BB2_27;
+	add.s16 	%rs69, %rs69, 1;
 
-	setp.ne.s32 	%p47, %r8, -2147483648;
-	and.b16  	%rs59, %rs71, 1;
-	setp.eq.b16 	%p48, %rs59, 1;
-	not.pred 	%p49, %p48;
-	or.pred  	%p50, %p47, %p49;
-	@%p50 bra 	$L__BB2_28;
+$L__BB2_26:
+	mov.b32 	%r93, %f2;
+	and.b32  	%r94, %r93, 2147483647;
+	setp.gt.u32 	%p40, %r94, 2139095040;
+	shr.u32 	%r95, %r93, 16;
+	cvt.u16.u32 	%rs56, %r95;
+	shl.b32 	%r96, %r93, 16;
+	selp.b32 	%r37, 0, %r96, %p40;
+	selp.b16 	%rs70, 32767, %rs56, %p40;
+	setp.gt.u32 	%p41, %r37, -2147483648;
+	@%p41 bra 	$L__BB2_28;
 
-$L__BB2_27:
-	add.s16 	%rs71, %rs71, 1;
+	setp.ne.s32 	%p42, %r37, -2147483648;
+	and.b16  	%rs57, %rs70, 1;
+	setp.eq.b16 	%p43, %rs57, 1;
+	not.pred 	%p44, %p43;
+	or.pred  	%p45, %p42, %p44;
+	@%p45 bra 	$L__BB2_29;
 
 $L__BB2_28:
-	mov.b32 	%r62, {%rs70, %rs71};
-	mov.b32 	%r63, {%rs68, %rs69};
-	mov.b32 	%r64, {%rs66, %rs67};
-	mov.b32 	%r65, {%rs64, %rs65};
-	st.global.v4.u32 	[%rd9], {%r65, %r64, %r63, %r62};
-	add.s64 	%rd35, %rd35, %rd7;
-	setp.lt.s64 	%p51, %rd35, %rd34;
-	@%p51 bra 	$L__BB2_4;
+	add.s16 	%rs70, %rs70, 1;
 
 $L__BB2_29:
-	shl.b64 	%rd30, %rd34, 3;
-	add.s64 	%rd36, %rd30, %rd6;
-	setp.ge.s64 	%p52, %rd36, %rd16;
-	@%p52 bra 	$L__BB2_35;
+	mov.b32 	%r97, %f3;
+	and.b32  	%r98, %r97, 2147483647;
+	setp.gt.u32 	%p46, %r98, 2139095040;
+	shr.u32 	%r99, %r97, 16;
+	cvt.u16.u32 	%rs58, %r99;
+	shl.b32 	%r100, %r97, 16;
+	selp.b32 	%r38, 0, %r100, %p46;
+	selp.b16 	%rs71, 32767, %rs58, %p46;
+	setp.gt.u32 	%p47, %r38, -2147483648;
+	@%p47 bra 	$L__BB2_31;
 
-	mov.u32 	%r66, %nctaid.x;
-	cvt.u64.u32 	%rd31, %r66;
-	mul.lo.s64 	%rd12, %rd31, %rd5;
+	setp.ne.s32 	%p48, %r38, -2147483648;
+	and.b16  	%rs59, %rs71, 1;
+	setp.eq.b16 	%p49, %rs59, 1;
+	not.pred 	%p50, %p49;
+	or.pred  	%p51, %p48, %p50;
+	@%p51 bra 	$L__BB2_32;
 
 $L__BB2_31:
+	add.s16 	%rs71, %rs71, 1;
+
+$L__BB2_32:
+	mov.b32 	%r101, {%rs64, %rs65};
+	mov.b32 	%r102, {%rs66, %rs67};
+	mov.b32 	%r103, {%rs68, %rs69};
+	mov.b32 	%r104, {%rs70, %rs71};
+	// begin inline asm
+	st.global.v4.u32 [%rd39], {%r101, %r102, %r103, %r104};
+	// end inline asm
+	add.s64 	%rd50, %rd50, %rd10;
+	setp.lt.s64 	%p52, %rd50, %rd6;
+	@%p52 bra 	$L__BB2_2;
+
+$L__BB2_33:
+	and.b64  	%rd42, %rd5, 4294967288;
+	sub.s64 	%rd43, %rd3, %rd42;
+	cvt.s64.s32 	%rd16, %rd43;
+	setp.ge.s64 	%p53, %rd51, %rd16;
+	@%p53 bra 	$L__BB2_39;
+
+	and.b64  	%rd17, %rd5, -8;
+	mov.u32 	%r105, %nctaid.x;
+	cvt.u64.u32 	%rd44, %r105;
+	mul.lo.s64 	%rd18, %rd44, %rd8;
+	cvt.u32.u64 	%r39, %rd4;
+
+$L__BB2_35:
 	.pragma "nounroll";
-	shl.b64 	%rd32, %rd36, 1;
-	add.s64 	%rd33, %rd2, %rd32;
-	ld.global.u16 	%rs60, [%rd33];
-	add.s64 	%rd14, %rd1, %rd32;
-	ld.global.u16 	%rs61, [%rd14];
+	cvt.u32.u64 	%r106, %rd51;
+	setp.gt.s32 	%p54, %r39, %r106;
+	cvt.s64.s32 	%rd45, %rd51;
+	selp.b64 	%rd46, 0, %rd17, %p54;
+	add.s64 	%rd47, %rd46, %rd45;
+	shl.b64 	%rd48, %rd47, 1;
+	add.s64 	%rd49, %rd2, %rd48;
+	ld.global.u16 	%rs60, [%rd49];
+	add.s64 	%rd20, %rd1, %rd48;
+	ld.global.u16 	%rs61, [%rd20];
 	// begin inline asm
 	{ mov.b32 %f26, {0,%rs60};}
 
@@ -776,35 +850,35 @@ $L__BB2_31:
 	{ mov.b32 %f27, {0,%rs61};}
 
 	// end inline asm
-	fma.rn.f32 	%f28, %f8, %f26, %f27;
-	mov.b32 	%r67, %f28;
-	and.b32  	%r68, %r67, 2147483647;
-	setp.gt.u32 	%p53, %r68, 2139095040;
-	shl.b32 	%r69, %r67, 16;
-	shr.u32 	%r70, %r67, 16;
-	cvt.u16.u32 	%rs62, %r70;
-	selp.b32 	%r9, 0, %r69, %p53;
-	selp.b16 	%rs72, 32767, %rs62, %p53;
-	setp.gt.u32 	%p54, %r9, -2147483648;
-	@%p54 bra 	$L__BB2_33;
+	fma.rn.f32 	%f28, %f4, %f26, %f27;
+	mov.b32 	%r107, %f28;
+	and.b32  	%r108, %r107, 2147483647;
+	setp.gt.u32 	%p55, %r108, 2139095040;
+	shl.b32 	%r109, %r107, 16;
+	shr.u32 	%r110, %r107, 16;
+	cvt.u16.u32 	%rs62, %r110;
+	selp.b32 	%r40, 0, %r109, %p55;
+	selp.b16 	%rs72, 32767, %rs62, %p55;
+	setp.gt.u32 	%p56, %r40, -2147483648;
+	@%p56 bra 	$L__BB2_37;
 
-	setp.ne.s32 	%p55, %r9, -2147483648;
+	setp.ne.s32 	%p57, %r40, -2147483648;
 	and.b16  	%rs63, %rs72, 1;
-	setp.eq.b16 	%p56, %rs63, 1;
-	not.pred 	%p57, %p56;
-	or.pred  	%p58, %p55, %p57;
-	@%p58 bra 	$L__BB2_34;
+	setp.eq.b16 	%p58, %rs63, 1;
+	not.pred 	%p59, %p58;
+	or.pred  	%p60, %p57, %p59;
+	@%p60 bra 	$L__BB2_38;
 
-$L__BB2_33:
+$L__BB2_37:
 	add.s16 	%rs72, %rs72, 1;
 
-$L__BB2_34:
-	st.global.u16 	[%rd14], %rs72;
-	add.s64 	%rd36, %rd36, %rd12;
-	setp.lt.s64 	%p59, %rd36, %rd16;
-	@%p59 bra 	$L__BB2_31;
+$L__BB2_38:
+	st.global.u16 	[%rd20], %rs72;
+	add.s64 	%rd51, %rd51, %rd18;
+	setp.lt.s64 	%p61, %rd51, %rd16;
+	@%p61 bra 	$L__BB2_35;
 
-$L__BB2_35:
+$L__BB2_39:
 	ret;
 
 }
@@ -816,92 +890,140 @@ $L__BB2_35:
 	.param .u64 _Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3
 )
 {
-	.reg .pred 	%p<6>;
-	.reg .f32 	%f<25>;
-	.reg .b32 	%r<6>;
-	.reg .b64 	%rd<53>;
+	.reg .pred 	%p<8>;
+	.reg .f32 	%f<17>;
+	.reg .b32 	%r<53>;
+	.reg .b64 	%rd<68>;
 
-	ld.param.u64 	%rd31, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0];
+	ld.param.u64 	%rd24, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0];
 	ld.param.f32 	%f1, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_1];
-	ld.param.u64 	%rd33, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2];
-	ld.param.u64 	%rd34, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3];
-	cvta.to.global.u64 	%rd1, %rd34;
-	cvta.to.global.u64 	%rd2, %rd33;
+	ld.param.u64 	%rd26, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2];
+	ld.param.u64 	%rd25, [_Z4axpyIfEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3];
+	cvta.to.global.u64 	%rd1, %rd26;
+	max.s64 	%rd27, %rd24, 0;
+	neg.s64 	%rd28, %rd25;
+	and.b64  	%rd29, %rd28, 12;
+	shr.u64 	%rd30, %rd29, 2;
+	min.s64 	%rd2, %rd27, %rd30;
+	sub.s64 	%rd31, %rd27, %rd2;
+	shr.u64 	%rd3, %rd31, 2;
+	shl.b64 	%rd32, %rd2, 2;
+	add.s64 	%rd33, %rd26, %rd32;
+	add.s64 	%rd34, %rd25, %rd32;
 	or.b64  	%rd35, %rd34, %rd33;
-	and.b64  	%rd36, %rd35, 15;
-	setp.ne.s64 	%p1, %rd36, 0;
-	mov.u64 	%rd46, 0;
-	@%p1 bra 	$L__BB3_2;
+	and.b64  	%rd4, %rd35, 15;
+	mov.u32 	%r26, %ctaid.x;
+	mov.u32 	%r27, %ntid.x;
+	cvt.u64.u32 	%rd5, %r27;
+	mul.wide.u32 	%rd36, %r26, %r27;
+	mov.u32 	%r28, %tid.x;
+	cvt.u64.u32 	%rd37, %r28;
+	add.s64 	%rd67, %rd36, %rd37;
+	setp.ge.u64 	%p1, %rd67, %rd3;
+	@%p1 bra 	$L__BB3_9;
 
-	shr.s64 	%rd37, %rd31, 63;
-	shr.u64 	%rd38, %rd37, 62;
-	add.s64 	%rd39, %rd31, %rd38;
-	shr.s64 	%rd46, %rd39, 2;
+	mov.u32 	%r29, %nctaid.x;
+	cvt.u64.u32 	%rd38, %r29;
+	mul.lo.s64 	%rd7, %rd38, %rd5;
+	mov.u64 	%rd65, %rd67;
 
 $L__BB3_2:
-	mov.u32 	%r1, %ctaid.x;
-	mov.u32 	%r2, %ntid.x;
-	cvt.u64.u32 	%rd5, %r2;
-	mul.wide.u32 	%rd6, %r1, %r2;
-	mov.u32 	%r3, %tid.x;
-	cvt.u64.u32 	%rd7, %r3;
-	add.s64 	%rd8, %rd6, %rd7;
-	setp.ge.s64 	%p2, %rd8, %rd46;
-	@%p2 bra 	$L__BB3_5;
-
-	mov.u32 	%r4, %nctaid.x;
-	cvt.u64.u32 	%rd40, %r4;
-	mul.lo.s64 	%rd9, %rd40, %rd5;
-	shl.b64 	%rd41, %rd8, 4;
-	add.s64 	%rd48, %rd1, %rd41;
-	shl.b64 	%rd11, %rd9, 4;
-	add.s64 	%rd47, %rd2, %rd41;
-	mov.u64 	%rd49, %rd8;
+	.pragma "nounroll";
+	shl.b64 	%rd39, %rd65, 2;
+	add.s64 	%rd9, %rd39, %rd2;
+	shl.b64 	%rd40, %rd9, 2;
+	add.s64 	%rd41, %rd1, %rd40;
+	add.s64 	%rd10, %rd41, 4;
+	setp.ne.s64 	%p2, %rd4, 0;
+	@%p2 bra 	$L__BB3_4;
+	bra.uni 	$L__BB3_3;
 
 $L__BB3_4:
-	.pragma "nounroll";
-	ld.global.v4.f32 	{%f2, %f3, %f4, %f5}, [%rd47];
-	ld.global.v4.f32 	{%f10, %f11, %f12, %f13}, [%rd48];
-	fma.rn.f32 	%f18, %f1, %f5, %f13;
-	fma.rn.f32 	%f19, %f1, %f4, %f12;
-	fma.rn.f32 	%f20, %f1, %f3, %f11;
-	fma.rn.f32 	%f21, %f1, %f2, %f10;
-	st.global.v4.f32 	[%rd48], {%f21, %f20, %f19, %f18};
-	add.s64 	%rd48, %rd48, %rd11;
-	add.s64 	%rd47, %rd47, %rd11;
-	add.s64 	%rd49, %rd49, %rd9;
-	setp.lt.s64 	%p3, %rd49, %rd46;
-	@%p3 bra 	$L__BB3_4;
+	ld.global.u32 	%r48, [%rd10+8];
+	ld.global.u32 	%r47, [%rd10+4];
+	ld.global.u32 	%r46, [%rd10];
+	ld.global.u32 	%r45, [%rd10+-4];
+	bra.uni 	$L__BB3_5;
+
+$L__BB3_3:
+	ld.global.v4.u32 	{%r45, %r46, %r47, %r48}, [%rd10+-4];
 
 $L__BB3_5:
-	shl.b64 	%rd19, %rd46, 2;
-	add.s64 	%rd52, %rd19, %rd8;
-	setp.ge.s64 	%p4, %rd52, %rd31;
-	@%p4 bra 	$L__BB3_8;
-
-	mov.u32 	%r5, %nctaid.x;
-	cvt.u64.u32 	%rd42, %r5;
-	mul.lo.s64 	%rd21, %rd42, %rd5;
-	add.s64 	%rd43, %rd19, %rd6;
-	add.s64 	%rd44, %rd43, %rd7;
-	shl.b64 	%rd45, %rd44, 2;
-	add.s64 	%rd51, %rd2, %rd45;
-	shl.b64 	%rd23, %rd21, 2;
-	add.s64 	%rd50, %rd1, %rd45;
+	cvta.to.global.u64 	%rd42, %rd25;
+	add.s64 	%rd11, %rd42, %rd40;
+	add.s64 	%rd12, %rd11, 4;
+	@%p2 bra 	$L__BB3_7;
+	bra.uni 	$L__BB3_6;
 
 $L__BB3_7:
-	.pragma "nounroll";
-	ld.global.f32 	%f22, [%rd50];
-	ld.global.f32 	%f23, [%rd51];
-	fma.rn.f32 	%f24, %f1, %f23, %f22;
-	st.global.f32 	[%rd50], %f24;
-	add.s64 	%rd51, %rd51, %rd23;
-	add.s64 	%rd50, %rd50, %rd23;
-	add.s64 	%rd52, %rd52, %rd21;
-	setp.lt.s64 	%p5, %rd52, %rd31;
-	@%p5 bra 	$L__BB3_7;
+	ld.global.u32 	%r52, [%rd12+8];
+	ld.global.u32 	%r51, [%rd12+4];
+	ld.global.u32 	%r50, [%rd12];
+	ld.global.u32 	%r49, [%rd12+-4];
+	bra.uni 	$L__BB3_8;
+
+$L__BB3_6:
+	ld.global.v4.u32 	{%r49, %r50, %r51, %r52}, [%rd12+-4];
 
 $L__BB3_8:
+	mov.b32 	%f2, %r49;
+	mov.b32 	%f3, %r45;
+	fma.rn.f32 	%f4, %f1, %f3, %f2;
+	mov.b32 	%f5, %r50;
+	mov.b32 	%f6, %r46;
+	fma.rn.f32 	%f7, %f1, %f6, %f5;
+	mov.b32 	%f8, %r51;
+	mov.b32 	%f9, %r47;
+	fma.rn.f32 	%f10, %f1, %f9, %f8;
+	mov.b32 	%f11, %r52;
+	mov.b32 	%f12, %r48;
+	fma.rn.f32 	%f13, %f1, %f12, %f11;
+	mov.b32 	%r38, %f4;
+	mov.b32 	%r39, %f7;
+	mov.b32 	%r40, %f10;
+	mov.b32 	%r41, %f13;
+	// begin inline asm
+	st.global.v4.u32 [%rd11], {%r38, %r39, %r40, %r41};
+	// end inline asm
+	add.s64 	%rd65, %rd65, %rd7;
+	setp.lt.s64 	%p4, %rd65, %rd3;
+	@%p4 bra 	$L__BB3_2;
+
+$L__BB3_9:
+	and.b64  	%rd51, %rd31, 4294967292;
+	sub.s64 	%rd52, %rd27, %rd51;
+	cvt.s64.s32 	%rd14, %rd52;
+	setp.ge.s64 	%p5, %rd67, %rd14;
+	@%p5 bra 	$L__BB3_12;
+
+	and.b64  	%rd15, %rd31, -4;
+	mov.u32 	%r42, %nctaid.x;
+	mul.wide.u32 	%rd16, %r42, %r27;
+	shl.b64 	%rd66, %rd67, 32;
+	shl.b64 	%rd18, %rd16, 32;
+	cvta.to.global.u64 	%rd19, %rd25;
+	cvt.u32.u64 	%r25, %rd2;
+
+$L__BB3_11:
+	.pragma "nounroll";
+	cvt.u32.u64 	%r44, %rd67;
+	setp.gt.s32 	%p6, %r25, %r44;
+	selp.b64 	%rd59, 0, %rd15, %p6;
+	shr.s64 	%rd60, %rd66, 32;
+	add.s64 	%rd61, %rd59, %rd60;
+	shl.b64 	%rd62, %rd61, 2;
+	add.s64 	%rd63, %rd1, %rd62;
+	add.s64 	%rd64, %rd19, %rd62;
+	ld.global.f32 	%f14, [%rd64];
+	ld.global.f32 	%f15, [%rd63];
+	fma.rn.f32 	%f16, %f1, %f15, %f14;
+	st.global.f32 	[%rd64], %f16;
+	add.s64 	%rd66, %rd66, %rd18;
+	add.s64 	%rd67, %rd67, %rd16;
+	setp.lt.s64 	%p7, %rd67, %rd14;
+	@%p7 bra 	$L__BB3_11;
+
+$L__BB3_12:
 	ret;
 
 }
@@ -913,287 +1035,337 @@ $L__BB3_8:
 	.param .u64 _Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3
 )
 {
-	.reg .pred 	%p<6>;
-	.reg .b32 	%r<6>;
-	.reg .f64 	%fd<15>;
-	.reg .b64 	%rd<52>;
+	.reg .pred 	%p<8>;
+	.reg .b32 	%r<60>;
+	.reg .f64 	%fd<11>;
+	.reg .b64 	%rd<62>;
 
-	ld.param.u64 	%rd31, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0];
+	ld.param.u64 	%rd26, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_0];
 	ld.param.f64 	%fd1, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_1];
-	ld.param.u64 	%rd33, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2];
-	ld.param.u64 	%rd34, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3];
-	cvta.to.global.u64 	%rd1, %rd34;
-	cvta.to.global.u64 	%rd2, %rd33;
+	ld.param.u64 	%rd27, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_2];
+	ld.param.u64 	%rd28, [_Z4axpyIdEvlNSt11conditionalIL_Z9is_narrowEfT_E4typeEPKS1_PS1__param_3];
+	cvta.to.global.u64 	%rd1, %rd28;
+	cvta.to.global.u64 	%rd2, %rd27;
+	max.s64 	%rd3, %rd26, 0;
+	neg.s64 	%rd29, %rd28;
+	and.b64  	%rd30, %rd29, 8;
+	shr.u64 	%rd31, %rd30, 3;
+	min.s64 	%rd4, %rd3, %rd31;
+	sub.s64 	%rd5, %rd3, %rd4;
+	shr.u64 	%rd6, %rd5, 1;
+	shl.b64 	%rd32, %rd4, 3;
+	add.s64 	%rd33, %rd27, %rd32;
+	add.s64 	%rd34, %rd28, %rd32;
 	or.b64  	%rd35, %rd34, %rd33;
-	and.b64  	%rd36, %rd35, 15;
-	setp.ne.s64 	%p1, %rd36, 0;
-	mov.u64 	%rd45, 0;
-	@%p1 bra 	$L__BB4_2;
+	and.b64  	%rd7, %rd35, 15;
+	mov.u32 	%r26, %ctaid.x;
+	mov.u32 	%r27, %ntid.x;
+	cvt.u64.u32 	%rd8, %r27;
+	mul.wide.u32 	%rd36, %r26, %r27;
+	mov.u32 	%r28, %tid.x;
+	cvt.u64.u32 	%rd37, %r28;
+	add.s64 	%rd61, %rd36, %rd37;
+	setp.ge.u64 	%p1, %rd61, %rd6;
+	@%p1 bra 	$L__BB4_9;
 
-	shr.u64 	%rd37, %rd31, 63;
-	add.s64 	%rd38, %rd31, %rd37;
-	shr.s64 	%rd45, %rd38, 1;
+	mov.u32 	%r29, %nctaid.x;
+	cvt.u64.u32 	%rd38, %r29;
+	mul.lo.s64 	%rd10, %rd38, %rd8;
+	mov.u64 	%rd59, %rd61;
 
 $L__BB4_2:
-	mov.u32 	%r1, %ctaid.x;
-	mov.u32 	%r2, %ntid.x;
-	cvt.u64.u32 	%rd5, %r2;
-	mul.wide.u32 	%rd6, %r1, %r2;
-	mov.u32 	%r3, %tid.x;
-	cvt.u64.u32 	%rd7, %r3;
-	add.s64 	%rd8, %rd6, %rd7;
-	setp.ge.s64 	%p2, %rd8, %rd45;
-	@%p2 bra 	$L__BB4_5;
-
-	mov.u32 	%r4, %nctaid.x;
-	cvt.u64.u32 	%rd39, %r4;
-	mul.lo.s64 	%rd9, %rd39, %rd5;
-	shl.b64 	%rd40, %rd8, 4;
-	add.s64 	%rd47, %rd1, %rd40;
-	shl.b64 	%rd11, %rd9, 4;
-	add.s64 	%rd46, %rd2, %rd40;
-	mov.u64 	%rd48, %rd8;
+	.pragma "nounroll";
+	shl.b64 	%rd39, %rd59, 1;
+	add.s64 	%rd12, %rd39, %rd4;
+	shl.b64 	%rd40, %rd12, 3;
+	add.s64 	%rd41, %rd2, %rd40;
+	add.s64 	%rd13, %rd41, 8;
+	setp.ne.s64 	%p2, %rd7, 0;
+	@%p2 bra 	$L__BB4_4;
+	bra.uni 	$L__BB4_3;
 
 $L__BB4_4:
-	.pragma "nounroll";
-	ld.global.v2.f64 	{%fd2, %fd3}, [%rd46];
-	ld.global.v2.f64 	{%fd6, %fd7}, [%rd47];
-	fma.rn.f64 	%fd10, %fd1, %fd3, %fd7;
-	fma.rn.f64 	%fd11, %fd1, %fd2, %fd6;
-	st.global.v2.f64 	[%rd47], {%fd11, %fd10};
-	add.s64 	%rd47, %rd47, %rd11;
-	add.s64 	%rd46, %rd46, %rd11;
-	add.s64 	%rd48, %rd48, %rd9;
-	setp.lt.s64 	%p3, %rd48, %rd45;
-	@%p3 bra 	$L__BB4_4;
+	ld.global.v2.u32 	{%r52, %r53}, [%rd13+-8];
+	ld.global.v2.u32 	{%r54, %r55}, [%rd13];
+	bra.uni 	$L__BB4_5;
+
+$L__BB4_3:
+	ld.global.v4.u32 	{%r52, %r53, %r54, %r55}, [%rd13+-8];
 
 $L__BB4_5:
-	shl.b64 	%rd19, %rd45, 1;
-	add.s64 	%rd51, %rd19, %rd8;
-	setp.ge.s64 	%p4, %rd51, %rd31;
-	@%p4 bra 	$L__BB4_8;
-
-	mov.u32 	%r5, %nctaid.x;
-	cvt.u64.u32 	%rd41, %r5;
-	mul.lo.s64 	%rd21, %rd41, %rd5;
-	add.s64 	%rd42, %rd19, %rd6;
-	add.s64 	%rd43, %rd42, %rd7;
-	shl.b64 	%rd44, %rd43, 3;
-	add.s64 	%rd50, %rd2, %rd44;
-	shl.b64 	%rd23, %rd21, 3;
-	add.s64 	%rd49, %rd1, %rd44;
+	add.s64 	%rd14, %rd1, %rd40;
+	add.s64 	%rd15, %rd14, 8;
+	@%p2 bra 	$L__BB4_7;
+	bra.uni 	$L__BB4_6;
 
 $L__BB4_7:
-	.pragma "nounroll";
-	ld.global.f64 	%fd12, [%rd49];
-	ld.global.f64 	%fd13, [%rd50];
-	fma.rn.f64 	%fd14, %fd1, %fd13, %fd12;
-	st.global.f64 	[%rd49], %fd14;
-	add.s64 	%rd50, %rd50, %rd23;
-	add.s64 	%rd49, %rd49, %rd23;
-	add.s64 	%rd51, %rd51, %rd21;
-	setp.lt.s64 	%p5, %rd51, %rd31;
-	@%p5 bra 	$L__BB4_7;
+	ld.global.v2.u32 	{%r56, %r57}, [%rd15+-8];
+	ld.global.v2.u32 	{%r58, %r59}, [%rd15];
+	bra.uni 	$L__BB4_8;
+
+$L__BB4_6:
+	ld.global.v4.u32 	{%r56, %r57, %r58, %r59}, [%rd15+-8];
 
 $L__BB4_8:
+	mov.b64 	%rd44, {%r52, %r53};
+	mov.b64 	%rd45, {%r54, %r55};
+	mov.b64 	%rd46, {%r56, %r57};
+	mov.b64 	%rd47, {%r58, %r59};
+	mov.b64 	%fd2, %rd47;
+	mov.b64 	%fd3, %rd46;
+	mov.b64 	%fd4, %rd45;
+	mov.b64 	%fd5, %rd44;
+	fma.rn.f64 	%fd6, %fd1, %fd5, %fd3;
+	mov.b64 	%rd48, %fd6;
+	fma.rn.f64 	%fd7, %fd1, %fd4, %fd2;
+	mov.b64 	%rd49, %fd7;
+	mov.b64 	{%r46, %r47}, %rd48;
+	mov.b64 	{%r48, %r49}, %rd49;
+	// begin inline asm
+	st.global.v4.u32 [%rd14], {%r46, %r47, %r48, %r49};
+	// end inline asm
+	add.s64 	%rd59, %rd59, %rd10;
+	setp.lt.s64 	%p4, %rd59, %rd6;
+	@%p4 bra 	$L__BB4_2;
+
+$L__BB4_9:
+	and.b64  	%rd50, %rd5, 4294967294;
+	sub.s64 	%rd51, %rd3, %rd50;
+	cvt.s64.s32 	%rd17, %rd51;
+	setp.ge.s64 	%p5, %rd61, %rd17;
+	@%p5 bra 	$L__BB4_12;
+
+	and.b64  	%rd18, %rd5, -2;
+	mov.u32 	%r50, %nctaid.x;
+	cvt.u64.u32 	%rd52, %r50;
+	mul.lo.s64 	%rd19, %rd52, %rd8;
+	shl.b64 	%rd60, %rd61, 32;
+	shl.b64 	%rd21, %rd19, 32;
+	cvt.u32.u64 	%r25, %rd4;
+
+$L__BB4_11:
+	.pragma "nounroll";
+	cvt.u32.u64 	%r51, %rd61;
+	setp.gt.s32 	%p6, %r25, %r51;
+	selp.b64 	%rd53, 0, %rd18, %p6;
+	shr.s64 	%rd54, %rd60, 32;
+	add.s64 	%rd55, %rd53, %rd54;
+	shl.b64 	%rd56, %rd55, 3;
+	add.s64 	%rd57, %rd2, %rd56;
+	add.s64 	%rd58, %rd1, %rd56;
+	ld.global.f64 	%fd8, [%rd58];
+	ld.global.f64 	%fd9, [%rd57];
+	fma.rn.f64 	%fd10, %fd1, %fd9, %fd8;
+	st.global.f64 	[%rd58], %fd10;
+	add.s64 	%rd60, %rd60, %rd21;
+	add.s64 	%rd61, %rd61, %rd19;
+	setp.lt.s64 	%p7, %rd61, %rd17;
+	@%p7 bra 	$L__BB4_11;
+
+$L__BB4_12:
 	ret;
 
 }
 """
 
 _CUBIN_75 = """\
-/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4FWnEHldAD+RRYRoPYmv2/G7y/KieK7m/PxedV8HBmU1IDxZc0S2cxDT
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4FqnESFdAD+RRYRoPYmv2/G7y/KieK7m/Pxf+TUHCSW9IDxZc0S2cxDT
 PSDslaKRC9uqigzq/k/QoCs050+F0e+Kbw+H5D2+SI2eQxRYyuKFl3O10VBu9RKhiNOeM1PhDvqJKCmiuBAfj8OC
 b1takRYH4+bVJ0f11j00gxspW+dRuJBLkLgzsOlNPK/EdGiU7Xcs+ieRcU/05kadhHBDqceNrZdf8GzN2+Rij9eB
 OSfYTpoqfrwNAcanpO5W299LrEaxq7hG0Oyj828qQ1G+/X+xbtrDMX6MW5CasjLlL3dcNpXHy9FUzMlWdaXVobbR
 GFIlTKA9YiTb1degOTf58FAvqBkXEcIHyXUDV3aOm47I966rci0SiKhBuRvNyazd4NABOkfCyvuZHreXzAFpWILG
 Eqi0UEv0rgXI7xYghFuyNqY2gZzT4x7ZS3kXufebWgW/p5HdV0FKKM0RmcgXfP67xOh4c1miI2Lgb51OHxlf+sOd
-kEGf6HT2WzamNo3YYz6EklOfTAyL9fp6tzmlAJj65QFuQNsR9Y1skouO8J7YBHBs+IirmtnNCq2sPgHnmISdL3lZ
-rDY5jl1UBNRcM8+Dla6OomDTRQNL+BhUyQMM2BM1RF+wCzPh5RN5K9ikq9wzLfQqrXhGEI5OzMUnwU2Of2nzoHza
-K66oHy7FlSklGSzsM8r5tDQav6PTtVaNIi7if93KGxUgQ7lWjFZWvther5MHJuNmggbdrt12G0tBOTitMXbmwp15
-7zT5y6W7cuGY9jH5jZOJzBOfR0QfSGrGKQVCTTReVkU3HmWOJu00hpG8iPC/v/YjUUFcZXOZ0WwfodUhd0NP0Ks6
-8An2Y7ryXX2q7SpRP2J6t3GOi1Pb+TGrBHq28CFcP2PvbJm1ZHRNd3WMM8fWpDca+duMjh7Ls+vS/9v3xeTEbRU1
-5VMhDbYC9f/fTVShAIjtgNAv1B1F9U3q0yHrH4+lMfvN0ptCA8Bmd5GFwyu4L8N0MyfptpvNFHMxrZ7d7gYjq0zB
-JU4RMU2OmTQBglyRwIesNQrmgPYuWHFnCJbyPb+184aACNMpwGZ5dyjK8Rxc6pnYqv6eMuWL/MQEfplZoNZnHjTi
-gEFhDsb6/Rlg+DDxI8FF9HQ5ZD4ykIt0XmBrvr38la3pO+DML2bb/t/EqHM0FOfeDYHEuzIJ7+v+AyvtBDpM5y3Q
-djFq9hZ3wU8rXf9BJgAjW6Th+8qy6S0BgjmYkK3grFCDjbORRNdivhfVDw4EVG0TgnJsp6gDFFuUUuVDjiYIe7dh
-4yl29jwIVkTAE+jjwSkeHjI7ZNiarKZBIS5tnHIZBbOrAn4sHm4KoAeJAcTD+lfcYvITn2DlTB+jv/uTkPlyb7du
-i1WCco4sHAxjrc0XDJjJmGkS/HTPA4Zz5Rnt6Q5YphuaTWlCZm+C0uabYUN7QkpOqvYsVJjXt6fvwvLwOJB36YJ3
-RBa1P+I6ie55eiaFcDP4IurpqP/lYbN+znTZ1fkPDzZqD65Ja28MdgEGRmEAQCVSBRt1pJ9QqhwlWZ69cp9F3yQr
-euqsPaY4rJFtSab1y2D6GNr1Y6ofsBcii6FxOBDDdGfif2cM3BmuzuxLHz6eP1qpILBulyQLD0VT9no2MGlacvg1
-n5tVToQJJTGf+h/aRBPnfE8e+aJ9nqN+NEm/cGAxqRq98EeHvg0hBCjsGWcnYV+YhVrPW8p3ugUKgMwoE3pgDgwS
-I7iE2lf8pRRpfseiU4yShcbRHRLS9keXZ/S8ER4VDKlo7/d+YVl0RZGF3/6ZzOfqTQ+lNAMiZPtaQOg4kAaY2GdI
-oomhR/csdu9pZvZBbfpOEpSrBsyu8Sfngy6dyvvZ03i0/+La3sY9K66YYvGzm0nuBkWVk9ap24j7yVBxQ91VujZ0
-FFDDF/6IBX2OXr93a1de93X5RuGZ64qbAPG4CSRyUdrjCVzhq6aEJuXEyJnQuD6NalxWEXJesnoMe1U3VAdwSbnO
-IC6xRByTw3/tFGPWXScBZlSH8VrNsjgxIGGtnTQc80uw+lckq6xuywd8vFIaAXBHnyEZWFHTzroSTIZ6RTWxqS8i
-DZX6B0cMpnWRjRPSXC/6CHlPBC7snTO7BLWf0tDW3MdRtAuMmbxLQLsV997KBluh/ZLqMLbMJPQUuy5xTDSq+E7Z
-0mulGu8YolAEUYDOJODAu1ozu50N7SbxRd5o7xVxuljxD/mUQ4nL/8wryiBVpNjkJ/z6sz6+8LU7soMxmoQ8+oQ4
-3zR6YypYr+/kdDQWX0vggRnqUnC/c4X1fdprfzabdIvSpqFW/O9OjK3E/Njeo/Xp8X07mvg2W2dww+0n3qyjCv9e
-HvWbcAN0MQuB5W7TnlYhPVDv1iudJagb3HmyKf3nd4Q1II/DdVlqTRWBhG5nxMYIGlhxpd75sx6NhcM+r7gApS4U
-7/2PbTOBbImQCsczGtNvpqqL/1gCCx0fHGIoOSUIZKd1xs16CFxUufOWQg89XkkTnfGzgiM7B2VufOW2U3WedXYs
-4coXoAY/2Au75kQK7z6iL92+Hbk79c/wfE7m0+lJaPF+aKwF19x9Ry8w6jTApoTjztUvfV+Bs4wpbEvxBv3DZ3zx
-Xvb1HKivb2EmwCl/fgDn1fm252h0vpWKnUAwUaskzzX/omqMHSHAMfz/1qN3Qe8jrOrAtgyOzpnURAsmYTWRi/Mc
-1EKMbbLC1HrhXCT2sNi7+clqWzlBmhMhi/ZzgeCvbBaZQzg77GfuNIMJWSMYVZgBxE/sHf0tEIlJyztzJlM97Jzx
-A8ZGNBIwEw5kBZRy9yk9jp7CgJfUoCkKKlx630jPKl5+iVF4A86/0axdQeU9Jj7k2xXbINrzN8MetExZjwp5fWhr
-HQO0n1r8fRxObmzvI5ux9ezoCWXEx0HzaRgtzl7y1F94tZz6cGLGQ4elOcD0cGXBCOi1oYihgiv3wbtpXaBAyeVK
-wsdaEfCB3srYGkfi7R/rrou26cpJtxJwFhP/mAkXJ3aaLibb7QKBkrQq5ZSalqJT1bzXjYfg92UFof0Fb6GznJ4a
-L/XHMRkfyhZOwV7L14rJirFmSF3huFP9dwCy3ZEnBqyKd9F1SFq/ZzsqRar5lvoK5jUZw/9IjIHH408NQDztHfeV
-NNnOWJtNKqhu4biIaYf+okRLg3yB7xCze6EEpTnUN4GlFgIf6/gUaeTFNL4Jnsaeoi4WPDuECSE1U36v6fzIOI5Q
-758kS4iUDZDqQYNTrUzK5QaiBS99+IctFujsKHz2pguYe69qySHvJ3Skt3lDNbkZrAMQ6t+eFXAPH+SoN0OTGrw6
-qAz7QpZR+P5IFXlRmdbTwkjCEuKadeCW4I1yXXbeXga8iR5dYcOBm7A6SJs3oS0GTk9qaCsA/aU4GkO23kOZhtek
-Eu7W5hYTIlBakEGmU0ksLW3VIrMidAExUUfnD0SqwvySyGPUFm3MhCdFis4Lkgg6/oM5pvQyFQoOZn934lVRLZWb
-levhsMmSQLms6aRQNPz1wij3ENFJd4HLa2s/ylBfgEHgOOHYUOEWmQxy1fPeojsn0xtR0ZpdTN4GNyUOj2/7nxj8
-XFEvVxWA1dDxbFtXplQ0wynvmbcN4CQvwZb+5i0wK1D0rxoAZIcmTLxr7xKtK2C6MLpeFFd8AJo4j/YCDkxIIFGc
-/2Nn9h6KLYkECgUh4jOZONh3HICvHztTnsIW/EpHmwEHp3L4yxvQ4OQv/ZBK8+a4LUJ00NRpjdd3cslE+LNRDo+H
-n/vYZRRHKGZUOHkblIyErkfc1NucsvVy05y5/foXxMDcIizS+ddBd3poRbZcDYSGn2onWonZOkgqRTuY9tyDa1Cc
-4VBC9eUWOxPJSdVlOiLGr/Fwq7UFTd9yAK/wcdptQTKS7iFqnzKpURXxMkVQsLVXsDFosD4mX7gcG//daodrYo4N
-EHx8zAw08wRhwx9ttb4iVInU3ErF0eOOasexwf6ds2jfj64uH5h4l99lb0FGWsTIc6cEnGO9X/H6r6vP6C+aG4EO
-+8mw0aQDZytSpSKj1dpk/sodEyy5wOhGhgrof3bqnaGct4qvMafoYrzgMYZXdMdx6qHk87+F3qsHXeP4ouQr2atH
-mBPAN5AbQXvu/6JhimKnreTNoMvFM6UI/GoD3kwp/+kC+jP2qk+yx3aI+k8Opgg5Me/blGx/sdkOfdCtAk5iT9Eb
-5yQcgDN+OtuutegOZHFB32NIIqhS1WHoJabLd76MlpCcKyw9olensl8+bfvRft82WReCZDMLGHAEa7s/O9L7ZxHV
-TFXnDcZ8wDNeHNUCQjwqlpVdarqgNrywfGqxCBI+ugV/AvNq97rVoSfnrLcM2zqonmwdKJDPWnEbMr2RFGXF82pb
-sWHFEcHYrSsM/ImAeotJyc8tRW7IXWgtYrg/ksdhQrCG95z/CBHCodTS6F0xXakeE1egS2FS7k9XfiyjH8BlcUK+
-k99P0rLul16ohjkm/ZJxI20TJTNJGa4+S1f3KATuassrE9z8RXVTyMWIu1YyQLzTgxIVFEARLC1Qk+FyPVoWJiDk
-VaG/+NGQUrfgphwJXZx6qeBhcDopNjrWuMq4lB6mGaYbcHNeRtnZf5bcZRl/RDs5Djr1wdQPIFgWDtNzSVPYBjGH
-Ot5kBl+s6MW8rrJ3//HtYLxLgx/rF4aAmJAdaAzArSyLaAfuvfnuZFxIPEpzbq5kHdoeOsopaxOnwkvj7iipl1mm
-iIz9H4h0dSncC/QOkZlxaW8TMzVQQM/km3tLHN/Lkw/p+P791Gr0w2V8Y4fLTtOp+aqut+tLUomcKgvllEFsY3M9
-1xH7TkEtzcXMT3iXmQ74Pn1mbTbh6xDYH18Ab7eSp/cIlzLkbktUtoBxCQQw3OEhTGsDxLNWBSFZKQmiVv6ManCv
-KvlbIUvtqeZ+53sucG4CuQ91PL1gytxzu/bGnuX9+LJeedHj7xfd1LEL4VG+d/w16HcRyeVW3O+8W5mS2dfHHTd0
-GH4+l2qtVjDRdiLHn3D806qnNhNLeLqtURThFCt+gf25ze3/5PbxEj+lZYCYCcItnVzYcu+A2stFiGAaJiZBk0pf
-qUbFKGo9fgatDL0c/eZ03eeXi4TeNrfg8yyuSUa0yzoxytI0xQ/xdvJZ1JF39wZ9r2uxC4u0dB1tie+7xJVkU7jI
-fHd1CqlfBphVQMAbABYHU8F3R/3omsbMxaGqqi1KgDAR502kCTn35YwUn7VLBqhUee7c4g3+wlYYj9e4lHs7E0mB
-KJ0OrsdCbOEZjY9f00b96ChYMgnLbjQtFyib9jPZcfoDSOB+VLuiLA5ky+rKzw7ObqP7t5E/i8FDdg3aySoijiL3
-Q5Z6ya0kcP6j30oYMEGzR4c8Ov6kQQHBMHlvVuqMIxO0w/XlZ2J6J9aWFwjjQbl9EesSNbIpOZHsvuLhqp1tBmAd
-iiqc1Q3Ncpxpb8nBFD8qezxhyQtJoIxsOattCDskJ7HZnVOVINbj1jX422YDj2eLJozB9lP3TL2gtOtNkXvSP9Az
-k9MKkfdt+rxLGzuMUeW8jCftxJOFa0z5YwoYui/VRGELDkaY1cpslhmqMNjX7PU4pQlBvAQWbkoYgX6tCGo3Vf4u
-L6DNGv/0ZuQXefKgPDpU1x+nW5/V2VtlAAAAACCAJ38AAZEhqKsBAKWlJ60+MA2LAgAAAAABWVo=
+kEGf6HT2WzamNo3YYz6EklOfTAyL9fp6tzmlAJj65QFuQNsR9Y1skouO8JYrzvCBggJkDZ0FDE6qXZphlmRVHi3H
+hBaqOD/ml1+Rp1hSpeic3C+q7lGU4h8xbNQEt5solHGwq1AhkVWiMnNNMfgmZ1wfvLmHFsK62DVQsmnSi2Y/69+B
+pwMWvvEUKAPGxqr3rm10+nzo9QTbmD9GO21WzmAAY02nx5RqoP+XJmdXPoi/9VVr2SiY5y7KcbbF4AMUHvNMm41H
+R/ccjYA+xJB7eRkubAooTYig9lZMxA0Ve1OdW+7/VA5LqV3Ui4b0ZTnAcJGuxu8PZdQealjLqGD+1zHIcbcvQIOl
+UjGd6npMVtm0xhHsXYBfb0nuDyk1jVT3YlPLwiRQwD22ZxwnwVbmfce4561hMm72slI+J1gcAjFqoHWqP1UP6Xzr
+qRDJQ6vaYkVIYpGXkYyL7/80XHQVfs9Fw5iiy+zzsPiW/Lj3p21fLfouScML5ZwQZJFTIUjN0MrbBYV49urBZFBU
+O0TAxKV4rEWyT6T/ANKzmulEzK20lsWiwOsgXEd0IDTwN4SI7hGKhFrh+z8ma+3y0elLaTDNSAiw2f4YQsNs3ujH
+6WE4iUvHOQ0jamiEAKdhsV+UTaXHYQC4ldEdMDRh/ydg/BAp7ycFFi5hEZBfaqcSKFVkyuBMRlztQqf3NrdOx69D
+mBLo+KoJM0Qm7LnEhw4e2rthDa+JF97NYcDQ28QbtQfyH8CxpqGkg9zz8+Pyy5LKLGoHvkEgJblwERrn5Q4LiqV/
+JCj4lTV++XIApYpFMmikopdij143afGcMh+4hF46kgLwfcR8w2YssmhXsFkwx1DomzUZ55Eu4RZMF/nsqX+t17cx
+bwEKR7dFv1GmHSwczJOQ3urYgqgtfKer0ESCABcf1rgtcPc2VKJx14YaQOGxQMp0/4T2uTIS1JOe+BFfPVRp6zUU
+Z7FTjVDvhRrJRTlOUoJ8bphmKqe5xRmzm5POF6SRzrAE8Qw6HprVhr++VBL7f68cO7I/SMEce/YjxkbjNAeNRyIP
+rZ5feMi/GQPTyvqbuqpV+r8m/RnqILAox5q0AarLUNryglbbXih6/RKDSs8n5ofyXjLeymwMgUYRsqXnSdGBkPRY
+K8Hnz20dcxVC9eiW7FUzDc2NeSTwAOZ/uNoTisgd5J4TrYIZiXMQ9AZokiBCcAszaNUxn9EYJLp1U68gmlXYsqHV
+2k+J+T+ofF5Fmso7DbHdoARVp1tjWWlvQ5te7t6wRZ1dxMPvMZI+ffH0Rm87f8wH6FAkzDK5gAQmaD8rncokn7Yd
+4bjIJUTP3jWBRLeP6NQkO7cNiBgEIwVCLcueyHB6IAFkG3TYcgkmpjukIVMUmE+0Zm5i+o3+xyHpfj6hnVKuQT80
+YGdFMdo1grVhUmiXL64qppDNTHSfiK+7OyznHwPMKs87/VexFp1MlAb8QAX/YXhU4suUkL3TTdCJIvcCay8/dkE8
+mrxg3OmFdbpxKF7hVncFHsajYg7iI+jJC9ioRRB2zNJEhqlWSRq11qnMSGIY/uUheSmOriUh7XIAA0jUH0S6hX+w
+vMDERqbdPavP1vEXqg83nAKKKqy18CbMSm7Pj4+GWMTMo0of86tLrX8La3sh+2wOp8ZsR0/yAJK3NV7m8h+uNY1v
+FVNBoITVWla7aQJkOXQq5LL5joMx9sxCXGuNWKTlefOD0eK6mznkLLkycSoit7vBpCVd97izxYJaEWuxGPzTYgXY
+zDlTxBSUbkeDIIxn5d9PUviE34exueegetruq4SlbJxthehMmSCqqFUD/hk/e/IdD73pBx8IYTb+IOoCZV+obHQ8
+wAsANxO0re3yEUPuMaqg+l9zwFltNLnMTPkOAmK0n+k61B1BsnAy2cywGLTf7t8zRVyyaoXO/mLgchO7LkfszEPv
+AZ55Ujx9bp/y5Y3It0nHmN03ZP92laBeWqXMHMPdJw4DzfauG5kYrZqQWZIb9sYjUYr8/q6XyjP42SDKS0dVYzNi
+eONf+QMl6+VobDCGQ1ZEdGItBqML/DjgN9dWQLSFnMo06GiatJleV0buskLszdXBbXFRrWLhnya68R/j2HPIhUi1
+BM35O9tnFlE22jBbRc50/O+cyQl95ogJ2l6ZUqCJSifswS8BJyXN6OSArPq0lxbYCD4vGsbhw+3MGtet2wxSZp9r
+s8nkcOzNo9TZ+WVuZH1g2aZRBWwtw1kj5UqbjVQGD8BXMDvxH5GshX9vhFXaLbuzy0fheSZQM30wJnJexv2XGp17
+Q7k39gDLnjePwWI+rqYEYjxCGyh6xHNodPYdMZJGVA2qBkF2UMAZHib7FNbqFL0j6G0C3UMnK5JxMjuFGqv599Zh
+pNhkdnaMYTzwRP3cmixp1I3mkZbzn2X1mIDQkksN9/EadR8g4xBMc08kyqmJ3bpw+QowBElSi0hz72P7vhUlxFFT
+EPTeuUANp485HG+NT/ht6VlsMvMj83pmrZhIj53QX0YXYFEPzfLfOy49vWM7Y0hsgY1yC9HRUo5gyd5CIMtfH+IF
+JJdFqsHJ5r8KVYWLTtomS3cnbMq+i0j1+DmJQNORL+BR/CCZOgtIBXb5+vsHtQeGw/PN0ei6CD7INICyYBX+HVm2
+K0CjQLabfVny9DmfSwloSqGlwBNtYE1yLiWVTcAjxgtLm4olDGO0UhePn2Zee4t/Om5YFPrjW7a9v1BNZ4kto5Ql
+ly1jq7qGLZleUDy9MlevB4j2Q5ygID9+Mr3FK1ZZzP6U71nmFWF06K1nEtcIjPI43aa3Fuxm0VZyjCbaAd2jFcL3
+YAxM35ATdFDjxrUMg9Ek5y3Dg1k9gB4BttyFMnSWoq9fRryp6kN7aXHEFDJyyGwHmncqQ88WjqxDSQ6n4Z9trQbH
+Ds5ykRIiptGOCeIaWM7AQPZ7Eg7L5QgSSxsFYJtgx0g7xvgVqR5CAi7JvZbaMFz2Sj1+TR8v9UToY07G7rIBDfJp
++rHb3p0ENoQAShR+OigecRxacafMCppZv+QiEwmqS28hGMy1cCmsw4PvsZkuu/mr64uooMLp/hfqDg1d2jtTYy8R
+uSxFzA7P34GeCVwWv6OVTPvwk5/RO2tgndUn04g/4rVLN3cKqANKfKCk93dJDhONVxxgC10D7n1szbNzbQa/Am/g
+XLn2Dc5VC6JCQJoQd32h96zYQUGM+UVB0hOaShpUk7YJhZGVP3bdsD2jJPQYeLZhElVE2soRCJgS4Id5QMaEi62/
+ySFqB24A3vVVgElTpClfgb+FZCXqfeDeqrle7odVW52HqXle7helpzWGEyAhZexooBXyJTfizR8AdOs+dIPQusX3
+e/VuEaSw6Ql1dtobcr929KV6jVgd3H5upSiDHDw9qJJMSQQiVhcuuAXaQDbE46t1R8ZvHRneVginQ+sOBWC0AqNE
+PGRczRPT2sjWP5iAVHZScFw/xioL4RA0k9s35gs8hlbQRcK/MurC1X2WMutfUzxVAOuV8p/Hkr2gyHHeHOfwr9/i
+dLiT/vQAoiDU6jwsZAcOzTSjUqexQC6g6qREcx2zdwZYevUqHJb4SbPy80/e7cMGAjfcrpkIub6bVziJB8Nphb7A
+PuwpWbD1UEG19bADyTkcMQj5LLa0kYzfToiX2zqTTGqCGC8x9N4fV5GCZfTGBoMPpSKDbYxqVPmPH83N5wF8OOVJ
+xGiLCGhRW8NqATgJe3eghKhp6+2XEJcygw7U6CW7OShecEHHND8t4aDnwzMxWut/LJGIRrpECDinq9mhTnk4dgq3
+ixMMRgS0KRHa3/aLt8UHHAfZ4RIpmOp4XrgF7Zl/Pby47O5j/PiixOoFtVTkVo7LEE0sJ+CxogEJA/QFoAR7eb8z
+DvZPqyI9BkOjXvGAs942IZoCeyCgHgju+9fggaCYyo3eWw9Lcgmsza8qtMPscD90aMPyqvnB2ctrPkOHtDatWv5d
+DZtiNNT0jFdc7fzR+8YZqfyEOUGXWN9/PGLh6JNx8IgKvyd6B6Q+2Ryz47Md25llmLhr29IGszd0j0XZ6CxOoKg1
+GlOKn8OPkHdVjwUM2DmAcsI/SrIO12QCzMcTBFZqTWLeWSCeW/X6R1IuFCmE0nXp+hy7EbqDQSI0hSX6lDM/l2dp
+57zcoyg5dNwoDEgkEmECzEaNc+f5JJHM1NF7qfy9gr2pu52WfySLmzMOM/+7Sy5woAyu9Tcbv31aeF/BV2drD9xB
+rx8KzvpUWVXsgwQtnhQoqUk8m0fbHK+sOavjaJZNOQONwkxjrf7BHOWAwR9dFndUckESUXRG3nw0/B8Ixw0RHZdf
+FqxRKOn1iy9874O93QQDfYz/qc5ihV2Za3mWtdHKUuEbSFdi4Fh1qVKLRuZF+ZDlAR4ix8YCTXRlsczZf1UiRmL6
+D/4ck0nCsz4VDrFy+buV1TW/xAj73LKRlYiR/riBrZYVwI5uVVmmKIB3uIzEJDIdQHgBF6jSf40fRpH3QjBvql+d
+eZ7dE5OXHuS5YDlpdUHHqQ9I91n7OgczvgdJsHPnekt4dRoGXvqDkSQZO0p0NLAweSKT2WBUHIYJjBkKg9gfr4SW
+heUr897texMhtzIgHd293x2NkB4AlxCMLejUBDD/tAp0pmYmL7elkshUcT/4FnzLuhob9moNAMAS5xnKNyBq7nw0
+9/KZsOke6Q9bX1n+Cz7BNsdl1mw6GepjiJLRNWcbIJHdSBj5YwLGsHMarc69HSh2NvqKvSdZxJ6CDhZLSTWeThys
+CBJ/w6Ufv6Y4ip4l50jwaRmpWnkRX0jUfVvdeAaBA0ybnxlgdyfxszyeEGC4xNUprl3QOEHkXSBkgGBPc1VB66ym
+8LDH3dtv23USqir3/lARKwxIdxPjjbmflbuV5vpty6awfGCdfcguHHlDD9Ho218Zi15DMJNy2LRethsHPyXL3Xsb
+vr2YBbDakeL8GAEGQFGzU1BgKdBckafhwF8ZhXOfLCcMoYBRe0RmKwfuk+OCd3KlSUHorpQq2r25kFKivzdVeKX/
+XyuMKe3iKBQ0YcuGsT5CT/p9Rx2AOIAOfcXgxfqW8Yl7blxVtTGJ+2ZwyRMlr0dOcWY+Xkf+7L2E1kGQJKnHdR/F
+PryFXH6q0GGMemYOXvImBRgXZCgzyGp5xrpYPzh9LtVp4/clRcP3B68z8oBqbKQjBtDKClK7aEamQSSioMQjbaRv
+1f6xgQtBeJ22hxd2mHkU2XAlQyMffJFikoW/0W+L7ITFpt8n6kp47HY4oaADCgFqmyhhnv1TcU7S9Omof5VUG0Za
+GMOjjvAbzo27Sw1RE0qKu0KnahvnhfClWU699yODtrcT998vmtR9nHXOKawJfsovBXDkkGWsHp9ArE8AAAAAAAwT
+MwsAAbkiqLUBAFTWwBc+MA2LAgAAAAABWVo=
 """
 
 _CUBIN_80 = """\
-/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4FInDchdAD+RRYRoPYmv2/G7y/KieK7m/PvWD1X6E+iJbMWfRSmoTHyz
-tPkkWG7+1yjwI4xFYKs0dT8GbyUFzIKgQr4aRUK98lBzxJXB+YlpQhoycSqWo4rEtYJFdxO54vESLH/BMJuRKw8J
-z3L28Jl9GFBymlEGkSOV92+uJACPUAPDwdkAbyEc5D+C4i8iZkW9doMqYC0x0SuDS24wYcuaCuw89l9snSSUyuND
-EsaFCuxtrTjUe8SH4633mC0Xs+fl+HM8WEKJ0wglD1BYR94tOoz0mkRnM6Dl8nJy9hAh8VVpo3SiD/EQPVqIcy36
-9GCOyTVLbv+4K46fvVnOOPXHGMZKZW03IKTqKKJtsN+Gm1dqa9Ueb87uDKnX4L+dAQCNWliq1eY31Ez8/GPVqNwy
-hzy90CZTBGLxqXsdp3GeWK3QFhMNMW9II1/YsuGXOANgJ2gqPUvI4bKrDRB9B5/5UtuH5jlQFYXD2WgfMUBT3e6m
-5k88DrCkhPBwTLC7cx4XYElrR/5jhcMhlb6EivVltFPEoLcujdY1kVYFLk+RUkh+vPOX9smny2hy6ls45bvkqtvE
-xHAEf62UJSZeShjNb7uTgVgZBCFzrrm7ZlAIIEPr2Tfup02ZeIXD8bU1IYs5Xd94uv3Nly+zoFveHTLytdt1ciCt
-SgjNdulZFrOK32PAoItf46N/LghfXXX37Sl19Gbh36ddrYFfpCcr8riKuJQaIRn6MEdhFz8OAo/tC12OfW8ZXpcp
-4QwNVcfg+4Hs/F1CD1j3sHjO2larxus0Jdwe1teehhaYumVHwfZRYELUZOfVaWgPhzaaLt6y8VtvA8F2bzQ2a2L5
-aWnGLD3K594d56/5+BPLD9FFgGvSkRXbiSGV/Edg5nSWu5MpmdUca6sRWMiE/CYmTveJ+/iiur/ML6mVeId70M9W
-k5GpR9UpeLO+7uStWttYjU8ACQZEJs5FvK74mKp5BxahY2/yxsDni0T9vZmBxhINlq/EQlQL1kGjrItJlrMDzE+u
-7A65unIL9gAHNMB2fQBDJ7GffDOLOca864tKIBaQZPbSItPKVcKOObGBMFejJviabxJcWKb0lQeOV96aQ9A6/dzf
-YGwRBqoZE3+FY9vUV//ZVGnOdFJItd7vwJVr3Mx4xmQ4wzkCMJJTKFuAVbG0R7VGHbZcJNNMG4EGviwksMGvOZ0t
-/EQHiQsQWpFRX5RDS41VsJUsDgse18Rva3mJnOyRJcuQZO30oCbNWyjvjN7KW4yRBOiKJ7NWnfcm+Pk+vZcLyfzx
-WwDpoUXrpXsm3fQGN4aGhVWxZDLGWeiaj7B57XtgBH3j8Ax+wpeIzepJeBJ0e3FaGnM10g/PAWKwhD22M07vOAcF
-NFgGuju3TjxRWsoZLZA/5q082FLVH5niAxzTksM4eA1glwehq5nHWk9BtDVSySYpfvmdR5kSKBDlf7Nb1WpXGgae
-BT0cI4aAdqU/ncYF3a8eSqYKAi7FhslnHqOEbFGIpufKmpuvXzMFGqMfWQ8HnS9MzMwgNQ74rYvTbt8riKDBzr4+
-2Ux3aStFcJSCLwpF1WKppxHc0Dj4L9IbUfYi7jfem1QbsZI/bXmWhAMcailC7ekmuCrikLbGOQO22Ouaixj6cpg+
-7f2ymq3raU1yQSjHqrUyWfAQpYcfq3Elwr54+wjEbPW+v80KXfmiWtVd81lbZop6T5r0YtJ2LZwguCf8DCuEsi97
-j5yspYFN+hIAU2WdIYFKM6S3SrR7jBsWPVtS2o59ILztysJ7+0MYC2i17pSlaj8v7f6YqFr67J2yXaTBp9LuZ8To
-VmE3oMig4a8XyNCTthqfTApbaNSNmlCLsVetj2k6SVStvNJ71FwO5pOfzkb6D28U/Mbk3fyy7vAHYtNDWsbsrroW
-Kti/4nsJEVCSQjLg1KhldfxGIqc7HHr/AN49Z6tKMDG+JCwk+Bqrl3VbJ/84As5+DbramemGFabUIe4ThpZOjpJb
-QnmUbCnjIJEIVSNOEjQB68Kn/4KajxmRQGqT8Fs0t6dyaGSBekhAIapk9wMpeoaN7AY0JvEP24b8b6LBzFBLP7NF
-2VOCzeFZt5CDvVqc3olmWy+2RYGbfGUwbD2+koS1unZxI53VCf190j/q+FGepMz1l98kGgN4dDNhQgMmXaeWyntV
-fyYYp8yIb60Dx7KtTfiRDrd1D6KeBRXBv4hZniA9tVtKOb1ka6Z/FEq3BuMfoBj020xD1NggfF+jTbwnOyFA2cMP
-D58RegZLh4V9GZalfWnKqnWiNK1scptBcF06dRJ/DQ0ec7m8t99ZTMEUl5v7DIP51O9MPJCdCIDcJmvDwJmmvmTL
-Q+me6R4PYusLBLgnjpmf8A0PnLtL+vg9WM5bbvYjpeZtE1rozTxy0i1LN471XjY18dGBjDe7IXJrDwI80FYlJMek
-KRwwXpi62Jxv9/WuJuvinXIYpjOgFLoadcB+hXlq5+3cGRZAMav5FdlaQuXv7VPTzGJIpwD7DJtfYdbnoGCOVlmr
-2z9NG7wMfYafuUQ7ojZF9qJd62GWw5aKPHdoirQG4xNlxilHbdVPPG9ZvFx3oTdbGeC2smjAFKl9RnMydVVhezfO
-hBAVv0DxjkkQTZOmTRc4GxTh3EeRye3uYFwS6De31GEXtb81JQO49skQOkoEt9jawi0MYme/elJtWcPB7OmZVOa9
-Q0trDwJ4wy7BHcbn0avldK1V15gq8mQH+jWX8aFX/xKaN5v1ESGc1TyksXu74m2KED1umKH5+4dg7seTIiunuzAv
-fAcbAUnKJObV9qhQY8WLQOL9DQjDamTU2I8qPLbhywkey/Wy/wKHcHRkzbs8z1UQQu9oWhmZoigjNW2zdQ/5BkI3
-khFX0dZaFLkBWiaZt2vKvisWJjb+VNTB7aAhyByseBZT+xjG+y7QHxrsY4J6j9thvWOjVZG4fEcqOwAXXzJDi2i/
-0VYNBcPb62sINblM/ElEMB80vVNDCaeFGK3QKLWmD4Sfg2O0ARI59VUXo7stRvBo8o+iyqVSz3skicVgjWTltBkV
-7+hlycOWtcjNyez/rgEzKFVCNlVb+X8+eShPy3zpNtNAx10Fa5LGJZci/zmUTW7l6LLCy+KvuYjknBizYFWW0RC/
-Ujy+IpzwhMbqgq7tZfmtl1TibDANgU5k83EvFq0A5U4M7zsvq6MQSvbhownreu1sL9XPKOLybnZGHZFnL4ayG4uN
-iJtwiHm95tokcyOhuyECUz1WR/huORsPasi8iIMhauU/n7s14fs8qhpNnaX+Mh5G3YcX437fwU95QqgoPd/VvXo+
-9pZqZv/fnS8qHQYM3SWefRc6xJ1QzBr46yHk0uowy2Z5MZOcdEZgJEgC+AVOh2ikLNGLdYeLhr5jLnSsw2Zvlb2G
-wk5ZfmIpNAlc/WMebmLuJ3PdEJL33pK2eaMq5TZjiR1N/IqpMZ8MmP/sKRnVNHOkI9gozRmVPtcQpjQVWe5x+eVK
-v8z289tdeJEnBRu0dl3KKLFnPDrFQx5aMto6IsJnnfOJJzv/m3Q/wK1DGdtaTsF4ADuOFYPub6j5oU1ubha4PEIV
-bd4Dy/KbZ2rS8n1JqP/ONfFfPpDiw07XDYpj5JR0FrUcOcdwM0Kjc0D1CuTl7XSTdAilnbx0Ep6NoJYDP1ulCrOQ
-zqR7V6ngLAvqgeOGOF22dVdX8bvUUIlHQeYAav/dpdP2jO0tIUFd+sFENHLIXTqDo3Guh9jGRbKTljzg049YB3f9
-MnXe5l+gXQ/qNeSVGEfht1JfMcWs8JxgqfJ9dkLqQr3nUDpF9rTUpPN1sn4FFJW9NvEgJVI8w/z5kPQ/jLXUpRHU
-/E+DTHDtxEHI6je6WAaglz6q1gNVvTJEpce3tt2o6YZbmhhnAx8JnEQM3npk2W7p0EI2jn+o82oQexT/9E0X415D
-I3Prr+i8zLhFOmeVpS7PsZHZAVya9APvDRQj9p2vn5cFDK90up1xERG0qn4M+48+jT0CPDBKahBX/wNPgmVzEOso
-GdXuC+qG9uRXuqzG9dcV8LhH6OxwS1Gy1bI1eZorB3kGRzQ/7Dp2d88cQnmhS6C3ETDTwraQKtwmM1YnqJaEOLOm
-CX0HOYn5MHsZmo+LR9SArkp+JOVPOCm9S4DriAUEXYl15kidIK9ts6Y4L72W2B5ul3p9L4xG9WJIVAEjiDuNJF1x
-nwiZML+xS+VEl7xxUfKyb4o/zcjuH/WicKLbMClRrKFBDYCFrb2ZS6u/OtkoGxG60Qw2GuDxJv1hkSNhWvbevmfT
-4dhYF+t3wJfx24tIq/sDpn5if2cB2ZKsZkpyUWvD5gCU4B+salIwrQlgJz2tuj1R+glaWsEJzJ+GovyKeigY3yeh
-oe2ixBe+Uihl3qYe5KioBtLVTzFQS21iQ1ac+xanW1O7gxorxrD5Z0JyAYo/Lddr1729QqWwoGjkABjiBUVKu3vH
-vHVkfA7Xycfw4AD328YUhaYU4LWUuHIpwqKvqSUUU6fVVOcwROrYaBgFy8RFaRpOFAwLmMsPrXA+lQC+nC1gR9z0
-6N8gvRZEf3qcud/R37LKPVgGj66GDuhHfaTJ0LJxVchEVf4xzMspwDTvALoKD3FQRWIHUgoTu3H3/4JKqfDAJW00
-hdIBw1UagyHm1MUTo81ZuXav/pDNmXi6vY/ujo681rqCL/vgGszr+/fKqiTVCyVpOoTEbnrTFNx07kPmJACRRO+6
-AAHgG6ikAQDbnJSNPjANiwIAAAAAAVla
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4FinDlZdAD+RRYRoPYmv2/G7y/KieK7m/PxfXhPmY62l5ofERIk+55RA
+OvORO0MgFqRC1zxa77A30IYcDQTABtGDuu60XQZ9C5X+s0Yl04P4yllBx8ZlSHq+4PpasMq4541x8v9ez8rZ6WRn
+nL4PGwAbdBD/RgKosnT/QY9fSL3UswH5yIyxjZMWublYurAvYl3fCHV1av27/w9kAka5DD4iX9Ado+wu0TpXEs9S
+T3dumfOytGVODFM6JswN0zQ34ax9ZsAzy9IS+8K+Bhmn/fIJhIb3AMT5sJK5EjdFCRsaYyy4+205LjbnmdQ6T+d3
+y1Rn8A6o8HoOPIGO0VkIXqZOtbGU2e9E+iNOMOgwsvyULRRVmCMPzhSMMCxx7VWLBJPXk0SOnRlFDCKEkXk8ttHO
+jOj3P4kjllF+k/B+612Z0Q9SWfgn8olvS9rJRpqFWxPzwm5V+muRSgNb5xuxn2d1CF0YuHTnxGIQEAesQwKJpRTu
+/NxgjQrfA5McbuY0qLElCvFGLjCkGtFf7l7FmuOzt1L717I2xWv6AH2s2t3z0AOSpFYZz1aCzDgvV+8WSzU8fBlA
+e17VJHU0X4lSPAHA6S40Rckvb5nK7qje6QXKu04Se4nX+FyWqPPV9N44eNaANJ3SwmCmfpaQlrqtOynxzROcOUdr
+3CDMEr8bZ/MthiIXMYJF8hrjExNlrn/famnXOadWTOQLdyUJoKkLQt8lcZ7+y7zfdj7M37KyVLjDiJZ0DEM0dmL9
+Sx1YapId/3BU1AwrSWHsVX73jXGmJbSez+3QmkShuQn6GqAdofIxEIzhPRPIVPH4hAg511+1ch9htt/X3Wbhipox
+l041iRaVvUrmOxVdX2cr+ORpXhJdVLXhTxSJdCjaFT/PFWXnzh7FS9fv6I7WCEY5H3dSAVaxLVAEkLC6IVmrjh6s
+7ORMxPkUUvslRaoVb8X/TkvgSfhY9bBDvbCicVOMsBekHjCKbf3iYaEkB6M2e37PWKUXeTObAABQCS5KugosWsYs
+J9WTUfdu/csVtWwPdts9vShxun5zwBfSQDGfg+BrIItyI+yV0B2WIuuHER36brqqrIXFrsItqyGdb7oQKq5TAVcR
+GBdDKgwlA20niR1HPflwlPZjbeqch8kHpUFyDvRNXFxItM7nM6nuj4V0P7/Ht65ZoZ2DbeqkONUCKRxsAHh4sgrE
+rapQYXbXDXc8phGcOpAgtwESu8X1uycwzoSGQMh7ztH4X+E6VOPnp5nfgiumgl2Ch5XNqDmWZJOV6Wg6Fo2o45hY
+JbGS5/qBuOLcfDKm2adcKDFwHRnvEvRerDE3LU1s0+UsZD1qFO4RhxsGC+5J7GyUS/UGWwvbtpQGZ8hNRu6UQ1ne
+qYIi/E4X5SjTMSHwQhdxcrvqPXhUlSDmMxhyVuvCotN1Wdrnqkj0RYLtLiQhfifn4M3PfBQeTf1hC0HOIpay80Uz
+cbuqvTXMOeevBx9tclupi5Lhf4VQLgfMDUXaHaPK/7T1/9cWqnChBHeFzLpH2DPkiuTcvrYo0K1nb9gCftq30862
+jCPUV7qxrVKaH3qPJggxLvNr4Czvmb06b5jYyQMRxAXB6P5ssQHJwtkd8pBKz1X0tXM0TjwGPd/bBJxnbsgs9pJq
+An9YH/Rce7+IZPXDkF5ZxXjsLtTBxZLBwu8CTFDlpWPmY3n0xH2lGaIpSORJ3pFa08jzjTGKbzSH2+U9yTxeJt8/
+x9Z0m5XB3aeUFGxedbl6gFuahlJC9gFPC8piZRyC9AoUTGq4OueG/mIi9OPB4XZ1FqQXyAjZPgrl9nHZH5MspyrG
+BKBzS11xs0HZSOp6bcomQNRCQYhF0zvwuVBOTbjb1Tx/sDQ1G2nqwlq0uswguJT3hrbACL5mYIIsxqY8p6NxVbBx
+uxnvrmLDuUt1cYqzTQO4fLqevXEx6hxma4FsHqV1Uj1qQ8Wn9aKKgYujxMH9gqCWHE8BzUf2fIKmTQ2Mivo2URL6
+u/z8pUISp2+68/NnY3mWdE7fKuLW0zaPljam4jEEHTfEMA/QG31+bKi4H6O65CnPgaibaIIulYQy7xRe64VEL9i5
+uXsEKbcZMj1XeWKUGryBzRHOANkWd8DazC0TqDXm2EZc8Y752d/iFLoMWZ5dNYBUKoLWU4huINH2rmFq/Zc93Ebb
+GO4ag/5v9uYKSggZMFC7twhanYhWi1XnjBHZwtyQYPj2Dyw51Rfo8cZUMfgUXUeHMkQZ6Vv+DD3PXlksmYFUlbUT
+VuVX64SGl+fFmkbaxOsrwTxLgcRi/kFVcowDw8gKiQLvgK3Ayp4wub4VGola3VJHljZoSzPCfGhq5QAhTqQR74i+
+Nl3Eg2H9uA2jh/3uyu9tWpdFjnOpRuj6m33un1/Oce3B4nl2ziBW8hn1Ikw8acrH2SdUJorDwnsDXNda+0etNrUk
+T+YHmWn5Qet5PRRXWXqKDZNosdPK7quJ9L/kblisRrLB8V2zPXHAPDjrTIDGckUW8jZTG0uxxNDJQyYCv4IIObb/
+7KLzs1vNG6b5t9j6XtAPLm5rcWDVPvfXd58tnkoUUNaTLiFYSg24+mNuFSaM4wkUk+oPEZdpMWGlVDzEYl8PLfUj
+lrMiBp7kl5HROk2inVTML4oN7jRu//sNyCe24uqZl3+31iEjIaOUHQgxpgaTacF8v/SgzxDHKSy4FcZ6efE99ha4
+T/q+IbzmBw7nhGSa0/rYcP7BBzKgbL9YNsUOT3bhh/XJkM3wFXjN8clSOb0KMn1hvbTucFaJI3SCneCJhzWb5YZn
++euJvWEV1WuqpbO3SWXgxk+Z54TjJPASk5KEjXp57x43US29fRX1PaqiE1HWO4Cvh9Uani5ERUZjPsmFC4te0dsc
+kpPjhBKvrLtQeoiliDl50V+XdWADWHmtI/VQAsJps44ahkCosFKMI15KmCyet7iaYsvNggKGr86cUXlXQqyWaXvt
+aqN/aTPkI9I98YTjrWtwjwlVfIo6Y6f29pL2yyC49Wfnj6d7NrWf+v6xGHUA0ia8tGj7F3hVNUxIgzU1WwiNyUmO
+lsjq10KrF4sjQIv5HYbk5qM/4U62ua4UtLizFMo7qQIKug7kQuWWHh7SrD1KLiXsXVLIFDigdGXjRDMMkPE2SQXe
+lLFFt+ydmDqZyFfKm1eiDnLTrmjkMmKEWQG3IdfXbwQZvkYOrW2egPhyjBUdTzhQRFtm602puJNH+xyUAf3mCWR4
+t80z+9Ur4/y9YlO4G4irFEFlcANC6wKrsso8O/E7V4BmrtHihAI7lcoTLyER//hIfmF4EQktSjYJ8yJZUXzVzOtZ
+F7AQnuO8+XFduvnNJZAuzYMMR0Cj2DnOcv/MG+XMwhdQ/03pE1U9UIP9WKHW9DYjNdf2bQXJQp9Ej5m9vjLjICbF
+F4SyBaIf3ANRyIexlb4rcgZzuDVSAKASILqb2VKOjniKnYm3cjVjiiZjiD8M9Aoshpq1Y4SiVdkmIeGX7DhFieQB
+2dULF5HnVIaM2LEf9nC1wBjydrNyBPM6ApcvL9OOfaIPfWMk2/I+Bu3sW4mnr3HhUWcUnqSFyKdrIFzqDtzWeT+n
++zttWN1VVCpygrD5etKP5fkcr9T5UIryH/EZHpdspb8NSFBhzV/d3H7GblHL89WeiMQ30aZ65sg9yC/jMLoRvZTS
+mYgQmRHVfzTT5T0k15+qWCatU3S56joojm+MDSGQ+2lk1axVyasxqzXeiH9UDDB5yyATmVGY0JDxwXyx1yEOxUXT
+jCPTl/5gacy2duu0udAknTwtiYq+pfO+UtlxRR2Sqkvc7h+3JYJMGSBQip345rx+7jBqnG3j9VXnsve9AYedzvX3
+DvP/4KB5lYU8X4K/h+MnsJ2KSIQE/tuG1ptaugUcjLmWE3ISsY/8wJz3HSOGnAWbVZ7eNXeycO6HZcHdi2n9efUn
+FaZlok+0K11tbs1HMHBmUyj/kNe1yAM0zQ9egrnrMuCRfl1ENnX4fdxo8uWmjGif+i+tj1P7RSx1OEIe+p5K9nK9
+/9AbReGYW0DmDMJODWnMHYLPOF3BnElrdoNOZRnVE7MmxJshQolnO5p5U4drFHFHpv5tihxgS9a42xymoJmSBS2i
++DZg1Fe1PLYVBk+2UWkuwRMoIJmBsvO642oYOfCYGXKxKMOoSLRuSL35VVZO5cnCGA86Adr/iMafBH0FTdBHcD5C
+sk3xiyndE4PWSH4DrE0iX/u7ojaKA0MzAiGw1NrQcBZJUlJqvgJ3HXYnDm69JFcfVx7G2mubI8gcZI80KR5RMz+m
+7UEMURx2pjgW7tK2mzt58VWVJE/nA50u23w7n75ecTf19PgZG9XuK8zDLWdloD58ThrA0/6P1NSu/+3s/Kh8/dbJ
+92ph3eEXXUJ52djXUQudY9Mtrkb+6w7tzJa6lfsVAMIsGb8hDzF8r048n6tz0wkYskSeI4iNl678DBEEJ+P7Kacj
+MQFS6FDLYA9whxXqUm7vkh9X8MlPgrjEMOrBU+f3MfAm7o1aMgGFQsjXIx2w/4KWrTxm1lhxUR79AHrsLUH/cHgV
+oLlR06obroSi9V/MzHSfheeg9rtLjKWhSig/BATJRZeIlAaPEgmjvutf0oHGncSEwj5X1Sib5qSsj91l2CSZb4JQ
+xVs3CJIPFli5ba1x8Ab+ia9FuUWpEcL6F54lwYtYZ/8/v8Ui87k6mWsifXpKMQNEjRgCtSgYNH09CfaVsBiiTmAz
+mfv1Z9wJtq9FGZ42BCj6+yx4qCDV/CFXxaJcR4M06fIdJAzxZVIt6PO74RO8tvoL+cTpIJ171pNrBawVngJoRSQ1
+ac7ybsA1HTzZ885Fh6GQTou4As+ddxYjyrZPTLPkDIKhViKOMwqT8cOv4nOqUM/4/qVGMzGFv/WBpmog5lgPFIWN
+1RiG51cAAADh2O4TAAHuHKixAQAgQFMfPjANiwIAAAAAAVla
 """
 
 _CUBIN_90 = """\
-/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4Fd/D7ZdAD+RRYRoPYmv2/G7y/KieK7m/PvOQ2HFdM/2YXU++JSgfPDV
-X5PjIWE/vaOM7zw09HodqtMl2iRyws+rRpJaRcAagNuUcDMvVzY1GiPJHJolmhqpsGzrUYd5EHD36DjNWwm5i3xE
-vzRhfiY0NVJFq1o6G43g5Y2thTTQzkRKMbkd4sbRUp3VfHltIEyqlZ+RfrcBgiRwTPGHLpS8OAqeAIm673Bnc0wi
-atfVqFdQkxihi5udK8JUaQ6l5/VXBEkzNkzNe3Qt6Ydm8l/jZT5ATSda10obCnErcm6gr9wAFz3Hlh4wcnAJ4gOn
-YEustqFIY29Xe8BmFRwy261ZzzgfmYArm03emQT3pDvWDo/ZZwBjCKnWF6/zNhHoWz5lkNSqE5O7M62JeTfrAKvP
-erdWX/A0ps4g+eqgIhLmOirKy0gqJiZ6vcMK24eS+7EblUut7iI0fhFLv9Tipqa6EWu2pxrfpE8DPhHIMrX0Za0o
-3OEYuWnJ42LI6ING6FFs/+bCg7irGmlWpIBvR6f7zJ9Ze/ynsTwMsUhpjg+cBCSVIRXwiQTaAmZnAkctRK29hy9z
-WnxCjAZTwxbhxss02c6QI7iALZ2vzYjDwNt/JA1f78ybsHcYeTA0q9krGIofdpDOJTPDIbqtZKXsZQ7dc4GuSsLJ
-JJLbijE4EOItv2fBkw2d9TTbrDTTsLzUuigBDMEwbcJhTyQ1W5GPqihvMZRBYTNyObteoFnmNKU16qNjzkDOS/MJ
-+kUpIBasGODjzmkGgl3qiTyRVjwAJR3hvkvs57WV46MZrVQhMbUifI6JD5u1s72XchDQ8QZUBAuR2+sDd+DGU+G3
-RuTGk7JBzJTaDvN++/DQrD410CWQEDGgV9rMDdG6UPKJCKmTubeLN5iicb6wGI5wIwyRpimEOr/1rYvmtq+GIyfx
-ttSVitcadeO48LT4ZTDBbdAuq9g+AWG3QwkWzhAAqwpruFnUULgFuVEnYzJQrWLA7WgBlhjVQ7xX73Jdvaf/vD6i
-7jsfLU9kuCFoi2OF2edN4EAlh+lY3bXk6OR/vL9mfF5bZYNGEPD09L8RWqt8/U0Oqln8wkKcaXl7mX2Fofkj40Oc
-Rhd3Z07kVPxU2bXDlpyVU1WkD+rzmeDciVkF8xHzgTFp3LpdvRM1c3nwyGbm9/ToL1kewPoiAdYRQ4t9BzPS/gAD
-P70rRUGWW+AxDPVM3LJ3EMyVvmFyyR8A1m5KVxuMSEWjbaMAVMKhfZZLk6pkxSkByIeERhwNfHptJsS334F53IHk
-YJPRiv7+zU/3MZohaaQcx392efFTGQfPFT5xKPzs/HFID+IcpcIKzgIipLZxpV2CdbpWSg7Zttl9E5vMiegMyDua
-sMSSAuR9Tc7plZ7+pgrqmAtg1UFVgAJBrYp83kIqwr2p6p2U+0poShO+LvHqdyrO8up290fHIwcgvUljFL22glja
-Q7DIyM8QsX+TcwzFqGkt5MFcDjHNjdQZuPWV240pMkiz7ukPissTv6VjTZReR0et1r82pT8mC21yjIcBzAExd2P+
-fMnDuX2i3iGFgJtnG3SdlFAPQeI48cHfoSynDTqaFHeIu8zsWlSUqQho7rhp25+xedGwEgcUW4ekrSasBO/ciy4N
-oXAmpZydvN9wKj1mkUTfHJHv0UWIhiPwr+ukSfbbrmET4t4FMWC3mC4dZVfeCDX0ul/E9qYq9qH3VLnz/8FDsKOa
-6o5iwnoiUxjPVIy95ifTc4mDahr04EPQ3qKjlnso1jJ+EeTIi6dq+84KScLAN79879b0VS80R/wef2RbV60dNeQZ
-Ne3Ezci1hU6J0tppaVEIOuCJ1C8hQhOcWHBXSi79oxGlWq5gSTMzkdqrmUB/vOw46e6aYi4BaX1Mc/fZAI/+wit7
-ZemGmzifRiiSztJho17Y9Nd+C9lEQN9btd9GTasNiYta7nTjN+gv9FbZC6iW/AT2d2QL33ScYPjmx8KRxieAsEw9
-TOMfu83faz5AFaOQfzOCgmH81CPGUc1H26SAj36ImrH8/oisX5oc+Tczi0V4nuigC9xconlAY4n6EPpyzKRnTA0w
-/EzGaXMq21daVwPnTmWoUvF1Z5rNz6/FN9vX6hOn9xnSp1msRZjcKaYTNcVgbou+h3bTBmbAQ7LX4+DFq+zDocD0
-VB/GBs0mNPxW90AmnriXUlO207FTygLAZETrjzuetC3cHd4ykwCuyvKFzlfCNBumEI3/+VEIuJoj/2tYtLfkW/73
-L9IzAHG+14QWhofm7IJidbUvgybIePE/AJTmHwqoi6JvwMtmndGL+jqWoJtHpLPVDQUoYxmNyHIifnnbcrdrWi7z
-PhH+JkCSZgYLnDbWKkDo8Ji1KJ4B0+b3mcL6TzC47AUu4KpfgPiCcja3/o/qFZdqKM8/usi+7FBkIwcuPdEpenQl
-m45tUkf0bV9Xda3Il7mMs40kLPFVdEj2VZLO7wJVqKeJ7pM3DDoY+aarvYD2/HviPxgUMJx92JvUIj9w2hB/LufG
-mNuaxhsI6S8TngSZS9aI/NGixKQXAsT6HOMOPdnrz9362Vdw9x4YqZg5SK+XpbIpipWqtIYEZVHuRcnz5l1Z51Em
-Fxq+UCEVhB79F8kZUxxF1AFfiNEpnUKGF+MNZft0U3iBJrAIaa8aa6qfYRAwk8KlyFwykJNB4GQ3Vsprg8Oq6i+N
-t2BQ37xHkqTOzLdluodMQIer83/dh4Xv4Oql3A10r7v8padUKEmNygDD0IvhacgcQIgn1X58KLR9hEeguxDQI1uA
-xhbWOvO6vp1LN+9lI6SmaRcI1xDcYRFP298JpuwWbPg60W4dujS2sbE2vuWV0PdrjKwDeYdWhVh1TfbHk/NqlmQ8
-qrjShDFOfzM1KIXU8B4ZDtUSLPkKw22nJzaH7qSu2xbgJ0pyLQWWPlgdFiV1cpCdET8ogfwokVRzNJmdySknmMuC
-OFLurFp//wlhEM9IWGnPS0L+zzNOTceqKTtP9CDzaULtYP8vDm5V2lXAUZTBPcKJy5yOp4Az7D2dQu3/2OBdj5Ti
-/o5CE0lntJRaj2PjPC1E0/orFPUDnbMFw1tki0p3dRKKZVbkowAeSuusQFhTcDa7OSIsNNFYKw6b9chgzPziS3M5
-MrAbN/gzxas84JOQzrgZyBZxa1QSsED+eT679dajrmMznbOIa9Hgkmxm3Ezu1RGp4S5Z9HKf2ysR3xaInYpylD5i
-8BNdr6oFdjUGzZNsnn3CVFzUkN5pYGDrNqAKLq+0F3gcr50HWwo5dlZ2g0wuZ6ChCs/8JQ68Vwss7cGPHWlIcRSs
-2UkOnW/b2QNvdX6kGxlahjGOj65/f4G39b6kv/MHcQ5YXyN9zXTxK77SLj555ILy5RlhcEq9zH3Ax2J6o5JKjWhB
-OXgX1e5VJ62By5JjGf+U+2BNUfDA7cMbc8b6CQuGBb2LcWN3cfFrCQNH2Y21B6sDvHYn5nuYJp3OeMW/5gfNASvU
-8F6krzEh4xrcFn7Al4CwCAWue4Pb1NTOKGYyGR4diYBH//XW3rF0oWfBm2UeB8j3Wzpd8bu0GmHRLacseEC/FB+T
-+H8rXmSB3laCnuGt+tkWRyqu25Z/oALZN9LRLRYy9NiJ813qQhGstx2luEESru3lKNGJxa0SZFDQH9B1I875T0ik
-lltf18pHIU28Dt40rr5yLJ42TRezEEYDNQZMwLdgV6an9KvEH/19aU0L2hoIK7DLaQsa7QCvS+C2z8dhG+gffqN6
-FBG1noqJWMmlict0D3cb1rgI5+VMXHMGw7cu9zinNYsgUFCmFeXd5dGQLQ7B9JEtYlru5oI+q0RIvzTg/yq7A1G8
-yYU/X+tfh8h0VchufAHXYjtrq89RiuTHd7ST719B6HbS3mYEE+ESxZul2fzpYp9HAlO9XRwcSJyXN6z5BGx1/p9Y
-3gdvHZaGml7Q7C1PJXZ3kDQ91LQaQz+UyL7TxD0tUGn6WyW52yqW+J679obCG2FlQQ7qO5iSOLRe/MOb8tmzd7qg
-Jyx/rGs6PQ/GUeUQCRhrsYW2Trk//u1eOTPG9KjIAK4zIrrMMJFACd0zC/2bMh1zRk1TLezqLzquvtY8/I1/nEEo
-2dpN4kSYpJudKlHjoiC+rRQhqB6i7N4xje0gEUugWn1JlXw/3aiQh0HCYT27ddXgV4eocuxF7esSnZxhPkevh7NA
-Lry7o3FwannRcMVcIsGUW0S3DPtQjfAh70VSLH9XcS9tlb6VaNwBc4D7VNEkQYXXIzjzfB8duAqfwXmtbsAkzmP4
-7cDFpe9J97jVt6uFPBjAARXPfdECBUKWHE7RiAoLK18/xqOUgXs8iwtu6PJMr6J5EGRtyElUB7fwe4mG6dGpxRdg
-MjlnxSubMBebs1O96e5c9+oOwJX2AR7DDFmvNYNs51T3c+xtYjQBsCAi1NjDeUeRdSt2jG8QqrDQMsAv2iY5g2B1
-4d+H2l/fA61M6O37r33RsSoSpfL8pBfwEzBE+LL5+6HOPwDT8UITc8YAsCtbhlhiWOrIa65jsbp09xdE+uCv0PdM
-wEYQroDhCJsQqXs2YbmDHpB34+c1tXfQu2DgWE0WTUS91xVMyjvcdX7agfE5KV60rE2vElm9DSb2uRE8ZghLpNqP
-IjS9tGa/Y7+1EqL/3OYS8dSPnNLyErZ6v69EQyLeUi0XzgkjNbS7MlCGFbVJvlWw7umyR1J/AS9AWaNGZNdGn1H2
-WmlPOUHQ8CoohWBnDTG9atMuqP5cnAzkK43UvgI7p/6dTE3L/YahzMzauzxvaqgNTcwBb1HJksZX8bDxRRF051ZW
-x1/38rJyM0Czs/DFBdaP/R4aSp/axz/7VtRtF4w9zuI8zlTtq7GqS0n4IahhTkbpaaQxgvmygilCGHsRAcg8QqlJ
-1TlcJ8GMnv4T3/fhR058YkGPCR7YKrqMTujtu9pitr0ET3wRTqXTS6csDnIllbgqQUqvpbgrj0C0TBqCLhbUhDHM
-SwlqSXo4Vm4ySZjz7dQThAQGy8yi1rQpsCr+TFgTnrFYlImA8pggQpNgvQCg8eawuWQBNDNnenG+xrDcln0HPoJL
-XM1nBTn27HYbNDzE39G4HIK/8q+xPMt3MDeVWHuV8IZK6OzHIxHE8g+Tmk0kyrqpYpy+VzkexoXo7oBeDMXTClM1
-fVyUK1rUgT9QdXLAWALUfgN4HsdX+KQ0nziBqvOyV/mRZFi2gBB1lBUNPqfaPqJ+z/Ka9UqJSRvM1Is1vnvDQHYk
-UR/v4ll9mrR3wcZ2ImT5I0poxyEcJ+qtT0iDZcqyTDdZBNADp2gzKZYLIuujHiJ4ATSobR0tXJxoQ/7K5eOoTBJK
-KY0gidj8QKDXMd6HasCc6/bybrW+xl+XVM7EAAAAk2OfcQABzh+ArwEAbTZhLD4wDYsCAAAAAAFZWg==
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4F//D5BdAD+RRYRoPYmv2/G7y/KieK7m/Pvz7uOTmKhoAdHfLdgmQWz8
+vXvWYCQLqsUGnn9OKUF/GqLHKrjtKLEsBKF1j7hg5L6TnQnYdpUGb1I4saX1iZ+W2Qaft6KSoX1P08SvbVDq199b
+6iZfpr8TBFWt7l2Rrh2tFiVwM9zH7PiQ55Vy/+mMbIHf+KulJkUaCYABxWbKWe6MG6fCQH/b3tzGzjKklwqH/SSj
+bTicRfI1bF2OYJ+Rhb+jlR8qWXqbfDijYm4vAtBsshZJrxseT2QRY8355OBhM0A9updRFkk6fjPYU4ghzrvg5ELC
+J++rCzusDm9yCJJmqxoTAgbcLfBYrq95VtXmS2+7Zw9RZK0PnOLbuvhbqvz44fPe0we17RC5DicdcuPZVyeZWW+c
+4BCCyFe2MZVKtBs4zE+G6aDLZs0mZYLiPPqV3Kzfx84Ig2TWfJoDrtnfBCtx7+nJCDiOOHP0MoQMPXRBKi1892PA
+Vv8K5kQ3k/bRxJo1iou3kMkS+e3fRnK8/QUfqNLOT+Ys3jgKDBMB4XVrARhwtlrC8yiGHNErN4DCrbcbfCV7L2fa
+4zz3qtdSpmnzPL0E2yEHrekzK/4+xuQZhXWVQtR+cwuDNRx70xRDZ6BWmhDA7w3BQkGSUcu+ZgdvapuzcOU0CFqg
+JQRo0qZutybF8fhkbzQRCXVXuEk5CZ66b52/4nNtXVlDz3dAgVFc9tFsA6rmjlhsZrPELA2gxW7wuZYs4kWEZNId
+zPwUQVj6AvJ7FWynXQ9Ac3KluzyZ05rRJMGamyujGrxU4CgcDvO8z3OoTNs30FRfSXQcgIY33yYdPQcsOFPAVlv3
+qEwNH7rooDYChpaegIEJas7cp4iNZI8mOmk/Iy/OpNRrOp/JKk+Arjd1PwyGK+9ej+2QwzlAltlY2KJo7lk35zdI
+chdKjAITSxz87qM3uY7D3V9Dxqtts15eIGUWWNkoQB0LpIQRzua/wQ3Q5dY9sBNmAFssKSYEjSZnoyuteg4C+ZQ4
+8NJm9Aa6m0zL0kPrc1vhO4IbnJ9DfCIkcO66QWoupqOTMv8SXjz2E9Qx5V1VoHBr1dD7tYB+VFBwDVvNYQzoPBrk
+ZdG7uXbCSN2lplXeE9dwzIY7N1zzZIyJK54WBKdh2E769W9M3Hr1KaIyn3vRR2KGx2YdbP5Ie6BZ+5OFQcrdoE0v
+YG6+KIARM0pnjsizvTV+olRmtbsD0TpP6hVNSrFry3tXqCY21Kxt0ChxiP8V6ZhWgtNWuJdpEYH7sgWZB0AW24BB
+ralcb3sM3X4j81eqMAEvom2qvdjWO2ht2V9wmp0ldhdDW239RReizgv22DZyIBFx9jBfWPyazjvwpK6goHHNCrVv
+7WzEkq0uYJa6JB/brumCnd/vwdQODfOIH+ciXDWEYx/g5BoRgLovNHICZ25wI8BeRc9tXSEXuIvdeg/l1p4fEq0X
+2go25R+C+1CzH+vB71FDXFPoFuMjTrWlJfIZDJls+/D1k76ySS2a2X3SsQztJ6cW4FQ+AOgK8AmfiBxjJHECf+ph
+O6hPLWVAt4YRvACaxtE+srwjJM6yWcQWKWKWofOrQzwe7B1+UTHy2YuGSLZibactIUJfCO0Cd+xmKO4SAKxeBH4V
+zQCqFMIPwr4MB/V/IUz3GS0TworBJdvgfQiiLwsATmhi31U4+N+97DBLapklvOC8yXX5TCLdKRgZuhQqVLmGaHz3
++biScJ1yg9s38IS2U6RUKuYelO1zsrrw2Sfn+GhyLllSesQKuu2Me1GxKyjvmmkA3+T0QWn81mtc4a7vL95Co/FV
+Wl3/MdFhtm7vB4+ABoRTCkT+MoojhRuOOqiWfulOn0PwYWotoLn/oqwnOtEKeu9+9L7VJPj51CG+vzfWgwei48oy
+aNqelb+QeZlx+YAdb10RoZMPEMNPDUtH2MowX8Dik7WHIVVwwRruS09R4Wz3/erYkBnVr/TGkrNKzzVXhzmQgyDs
+fmq+5QLJPyu06Q+17Ze81KtfuHMKB0gfxOE9OhrWgiOIVwLlmFjCXq2wbs4jRzXGGLa7rPj3ymzjr481Hnkso/Dj
+yrsa4ZQVisEdhpAwn71OKbnmsLgV9E65Z1QCtRiysNq6uJwztFe4HrCr7+SF7napnElRQx3hCT83PSNGk+BPyE/A
+Y14ONxWj8nplHKHtbpFb3uaANPNumh96C+qkFkddjeogU8UWKcJAdEts7GpFDrWWuPLjUfTp9ypbo2wB2V0jClwb
+HvuWbO6xeHuWe1dbqEj9t8++ejct19L1E93MYk7uDgi3OydbAQApS4ZajS+i5g6D4U9iXVgvXVCwWbHK5m/dwyKm
+Uymi7+tJMGmLBIgy44PjvbvZBdFamLVkiIYv/aVA7lgcdk8AXVmtQPKaW08+l5Tr6dddbIsfxUkyMYjAxKXb0hFQ
+tZcwBj7mXFZEOFB3ot/NN/ltmXKNc21q/NEvtBSnyTQBLRjSyt+cdFWlFQj4SLLN940MT8JzRhOhFSId9kW9xFN6
+8oqh8tHrBVYwfKFfEW8gvkcDQf+MTXxHATEdMqxEU4IbkaVqs+JtuWP9/iJjj1VE/xpTThOTaDhIQzmx60nW9wi2
+rVhlPVMOeBhvNDxeYcPU5muv3masvw+0cj+0LX2D2Nw+/6jr+0tdpMkQ/Rf5Vor8OEsZ15neLnIW7V06AOtfNtqT
+mGDRjEsr2X+OzAj76pxNJmpspudWvTh5iSGd2LjHxqCnW8dPTJwYv5dgbCjwaDzFDkh6Wm16WtbEqY/+EadZWaUS
+fGQav3ExdFw6DazqI4lYCtrv1URpNPKfu6U5nCe3jbeNWeXrHQMtyMDYZ/J8V4A02GypZ4hRD7NW92ddhjMLOwUE
+fmW/OMFjh+WoPmBUhZONfcqbhIOKLSmZNFVQSFvooHIpXCFt42T0/1uu2MPKo9Ff9bCwLCH/CH8oFEA9fpV1y1mK
+V2Ii5+ueorHMqjYOk1Ta2sxMMocaMjfCej1APiUd0A4qsemapTHfyXh50YIz99bCWQ5wsjTXl3c3xvN9q1HIAYfp
+9jSa/4pqnUjFvWZOJaMSOvO0o37qJoBi20RTUns0FR+Twng5rEA31TVIimrcFdWwsWWkTWy5Qc2swu5k3El7B0Jv
+ZaSkMIjlvjerSS+yDiazcnpuiPBE2Qp4LJLN6WZ84NT6vPmsK0F8t0PQcliTSeuBHhtSBmMpPiCPn30Lvh4jr0FD
+VF8bLzbKpkhWtyIxm+2tI/vURzNm2cXaXLoGensx3iDMQka9AejPa9+HFvNhdPbzAq7exh0Mv5viI/1MqHrmoCkR
+HMxFBb9A1ad75z8oTD8k6ntpoELzpToeQ/WhcU3JHNmiZFhWVDgX/qqXQwcB+kS5qHfwUOI0ngWtgcbWngr/yfRq
+2Pb0FUeWl/Oi3k/lxmM412HAVhsviv69uTjYVI44U0htYLXxzceKXXtRIQjEQ0GJNoHbT20jLymaiyVKr3bPSEdh
+JMm1KBqoMPaoeCVfrqdRB8V8JQGJgGPTNB0ihjzIsV5EfeVrc30PKSHKYfgO9vjFhKDlerfVdsI4+YDYczCI4bmb
+5XOHYXckyIHnn5h+TlePFSanoRFbtxhSsGhrjmlyJZ5wKkwfCKg6+ZQ7R2Xd4aHV2cQQxX2Zsj8v6XuesAS4E3an
+qWR/KkQ1JCapRDzaOAD045JS25JQtgtPgposMzdfPvDSk60yJFr551ouyecNXEdMUZmVomI5DgveOiBAPSuV4yMn
+7fDgx8hopX3SVePtxce/Il9raRtQvbTFmeiejDTMfWvJca1WWpBHNyL05bb1dZyEsh6cq95v6asoyVDXL0f/8vwG
+ilLrVM+TeedvTJe1gKKhxvYInsX58IIZ5AZ6OZRL05sRiVGQR0T4sRI9xPXKRlLu2HnXbr4jrmWlzeb4Z8IdKt4L
+rUVGoSHwMSFKRGHsRtbdHKXvNOZX4GT93xde3zNnyby6R25tepjyMln7vDieb1j3dauJ2DFQfV6CswLWXHKyk2/K
+cwp0DxHSsmIcIn8Rm1D06X5oXRWkpr4hbMLgMemPA/ia2KJvrInYLRTpeC2sJ7MRX+Ccpr5DCma0kKL/wI3i6nxJ
+HVBSrH5O3BLk5MMqzVQ1Opj2kFWjf0/a3AHfoc/IFnbnx+MfC6uTARS7gbidxz9inryEWpqhAN2wDvIJVPYFpWcL
+CmPOuo3SCwsrcDf0np/Byx2v6Zkc4ZATqf4bfaoa7JaNVwJ3lOl55LYPK82+bm7DW+LOjITw5Mzyq2QwyGc2obKp
+o46pMKYQIKyABjcN2XI/6hk0zwFZGEuFUMBfYd2oOfFdYIneNJLXLN+h3aegeM7uo/zFh0ULqNcpS/tcLZZ2P8pV
+FgjSf8rnHSGfHvDeU6ITCxlurc/mVkPWEYn1BqIokM88brKWFtTpZ6rOc7a9oXIZlAsntG8DLZyZfPN/L5Fp4i5D
+on3J9zdfQwXnrKtuXTip+kJCUw45kAEcF65vqrUyBBx+3bQrttinpk+Hj7TNJ26pqmUbMw71T2ACYwN7aqQDa5Yy
+AEgA0JTJNbJ/XYHLDxZeQ4MIcDok94ekxwvE1Lk68tZ2LlBo9WAcD+03Os87C0/+yxPw1p2ZfwtO0Cq77l0A1awU
+Pe2WZM0+H9cpHOKhvXL/4qLJYI7ooLYKIvwYqN+QNXhMDvSsDASUBJJdu9cmC/LiJYfapsDsd1TeSNH8+jcwx4Yg
+ZJq/0nw76JTQ8ZwOh0//ZLxbA7Sraphg+El5Tbpv7y9MliVEOEGIj2qV0BOycktEIJhJEhYIqwyUk8EHPkiHeYG+
+wh50f23HTKPH/HgF1oh85c/Sgjvl+5LY/m83Mx1j0sCHSNtA98DPF4mFVLKABaXTjfDPczyNqS/Puz4agAZH09ga
+ceVJMfWLXp5VhN5eztOQH5l35ozexlBP8Xp1ZXjbf3a7kYjkORv0wFlF9ybH2LvBy5lcw5nmk3eQT3zAYiaaVLIb
+nOyWrnlI2pRFnLVJMbmuTbmZMmVDPgC5Vjj8QQuAG3eT63AsSXuFyjdwyGZYQuiGEIk4mZsgNjiC2F95yDWsdHHs
+/naXICO0La25JwQMMl1DAZqYFu0xxDpIXNsN2uTrxikTWhT+GSpd4tQSjzs1s6crTn74yJt/kjmLVmihiVsAXCFB
+g+2dmHBVl4zxFNpKn/ebn9q/+4XBTzpkaBs3uF2xlJqcMpQiTpMaQ+FUPT4yv234nohuzvjqnGFrwesMh4YcZ0tR
+/a+cWiZ8vjnLFwZUDzmpGow1Y5emkUrF9f7WjuC5bYiSNHIPfe0HJdwE1YzifiXKnz92AydmoAC2KxXbAAGoH4DA
+AQA3VkexPjANiwIAAAAAAVla
 """
 
 _PTX_90 = """\
-/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4EhMCPBdABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
+/Td6WFoAAAFpIt42AgAhAQUAAAAF10nh4Fq3C/5dABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
 6XrngeWzDlzmswY9VjFo8Ys2H7WXazS6otF5RCxye+r7Dm8izn3419VmgsAsG+HAoIGwkVYamE4wKgr/+Qz8QyoJ
 rngDU3vyi2RxMogGTDhWm/l7bN45HVuz7IDBUY+b5K5A7WL+P3RFtwRhnnWHcnjn2TBCyQ+ElBaAxl9aephkJGfm
 /tnlW7b1pVT8miKxTtGxLb2WwDKkY7aUV/tIS2OmD/doESWP4wH4lsY5osvpkJO0m2g2ULjq1HRHDRR31SxpDUNC
@@ -1208,27 +1380,39 @@ umIr8aR3KJD02D8+r7XVORYGpkC1ixM0Ug1MURI21b9HtupkJye122w7nEeLJyveoerYAQpLTnWDD+Ba
 W8w1RttPXMHEXGPCYrhzV/7Tjh4MGmy6CVV5Rt7x/thzkNMGwIIBVpDmOMfup/gJ1O/fgoeI8CuyFZWS3Exkd7bp
 zBWbTuBV7JJrOphHdCwsF8UKWFJ/FJPkFtMZOOxww5QgK6Yvw9l7YFHD8kOIRVLllcwaKuDqdAOMplun/eJg0Ed5
 vKbepPuNMpvdaSSs+8/9Z3Qaa0/4jeS0xRNY2IeGaZOjA9Yvn0dx8J8K+HH6GS6M3cIKlpMlpV5Dq8kYbUFYsZBH
-r+BuceYzx3UkpMeXEx6Ofln9B2+qnlLvhtYU4z8j0dahltWpAQd/eHvRwsm+OQXroTVoojnOZ9D0/JoP7zwOUtcU
-UDGKKJBtEOgl7JRTptNzSooLWaKz4WK3QmUCLi7bi7XoG3gAJY4TQxtqpvrEZZb2mDv4JFNDBSWg4ukD5TI0Sw9V
-o9uGtkGTPez5k2b+Z+219pcYFKk9iVg+IdXzFBMGT3eUZk80VH8Y4pnFGWGKu99k4B1t16OJjw5kvFEHBtZH94kx
-qPhJsk14w9sHQi4phfb+Zb0fvSq7BnpST6jeTlPVZzusoRkb2u35kgHk2DClhPHzKKoB6JpxsIyKQRrbxErOodNb
-G/KCVNUiRau5wCtBaFrVwdLTOHx8h/Jq2bkPEMEJTgRT+dDAMNDebOc6xn3k4KA6g6vQ5u5ztXUD4MaIypejrTXr
-dd2JsYj4BQKvCRHQ62BEcbMhs0KKL2ECBXlP6Yh0AaOLzOZHdP0f7OipW7HNKoGLjXNCVCZHh/PC7Q5Zdo2vIr7w
-fULWbH55pE6HER2S3nua2Kldk+RMnSLz8CNBYXWv8G1xmsSyYizTmtfWqT3HeUKIOvzUYWJ7akfdMas3kKqKGRJq
-39JPZ2i5k8T/4KBndEA13NmBz5bJ0bk6vedN/h/eSEQkqJWsmiQyH9jzxtWMewq/0ltbwp1e6fr0hQ3kZiBDKL9B
-D2YcoqDcPHPA7HMtDcgkeDbVMcQhoZsdowgJgas8r/LyoZL15DrLaWoMHMTlRxp1IzRE1J8FAyZIVDiSGpk7y04l
-OjA+OjSykWopyXi2E0Ms9E8cx3FYldlB2r4LO6vT53LXX1k1EYWiiH8hfKxRHvyesyx1tkgaok314UMlk0Uwj7D0
-ofemkYnwCJ5vf1R1UT21+GA+Hj1fqOmimRy5B3lVdQyoUgIcUJEr0/TG0SMb0xNlj/WleOZIwkxmcOMX7K5E1q8i
-DW2ZELWIU+oEdNjDPO3Eyvk/dRn8YjDpkFbVMeBLzUTF7JJISu3rV3QsAIAHWyLjWFm79IfWq7QuDAP/OKQnMKNA
-Sw1Uj1+SV0BnwSfYITzi0ohgYGsoyeaWU8FV3aH6ea1eMHP0h7tlh8yJKL7uDSf+VA3HWFFAntRJthvMqu7Q4gEl
-jF7y/YRGhH25HgCGP08r2nZzV+4S3eJQOAzMb6nmI4vfJBRaDeT7juP5+vlzbOOJxSFNJMzWlCNx0Dlc1y1SUXeI
-ylJXsVEq+GM+cu/Z9znpAGQx/op2co2vQfOWInGcrNVAgs5F+Ip1SVA/k0CyH0pJnIlr7ojCfeo+UOrzOpA6qf89
-eFe+RsOwL00Cw6A00lXaNSyA+bvR6RJoajz/TPfhDOOEpx1wuqgZ8I4vMYUtEi89xPWGzPu8FvpzNUjpwQQ3S+0B
-d8kkhp2/BJxX/MZFfBlnEELE1vDaOvJO8ukTYneiwEH409vgnIC9Wk920PrkGOWv4BrknRuV8isBS6WxgWCeXsrj
-INxIyOkqUWsoS33pm17WpR60X3BzsG3SW9eiH+e9pFYKsnUBMXyxIlo5O/6+B5nKcFKQFY3V1Nm8bWs2Ep8UyLbA
-RWTUetFKX194IHY4q7RRszsBHZi/HvHDtTHG81KEPiYZYiugIaHisGPnCygB9XgkfB1IkPdAmpCsaZlWmCxaysRy
-N5VZkJth5+vSpSWaipDuXxAg1oyQ82iBZ35QBGtYe3LytmZhxxT4AbsmYd+k9PaccwnErxuGHyFqgGOxzVDJid2W
-P3RjrBcCo670ANyrI4MAAYgSzZABAOA5uUs+MA2LAgAAAAABWVo=
+r+BuceYzx3UkpMeXEx6Ofln9B2+qnlLvhtYU4z8j0daitrgy0DhuDkT7VpzDidNIbcb79gOxQ/yjMrxQ0vMXQWp1
+AWYxxflCIQZQIcdViuVjC/3AhIoWxkaFe4UKmgiBL6MoMuvLc0hQLQezDOk2m1L97+D6GYZGnwf2NWP2D+DA2nda
+W7LXglEuMArHY1Iji926MiT5YxBOIqgNOWvodiYU0QfC8YIG4aRxepLtq0Mfs2tq3i2qva4q/u/0GRj33BylP+Lm
+HZUZmqgOQUlbs1LDi8VdfnYtVhYfe9mw/v/EgeeLfi2WQGlz4TfVQMGSydatudbTdU9WsdjcXC9VLO6K/vR4hXo3
+TLoU1EjithNhuCoQgPkC5lMAUydjsyRShIO2/9ghQ6355a3vZDDeH+dg7aD8DlSyatApMQTpHnsnQEJOKI2/rdFq
+Ajmiza74ymc1jRT3g5TSAhp1iO2OwaNoEHgggl0SA9l3WvpyADzuSEcTurAe38BYLqSVX6Idx0Lpxzwdz699vNMa
+x974fcsWUvr9e15uyqnS9sigUI506dOC4+PmRBcG0FF5053MTYaFsqkEv2kD94n9oShLdeHCSYsPWGOibNwv1Peq
+7H1Pl33VBgWcYMoIEcEXmFM55BmPSpPMx7x+i+aC0VIuhxLS/sM0aAv0C1XFaUB2x4yDPIL6ZLNXsyknDJ9XWv0D
+OBpNu704uljCfhBPZmjgYtySpbx0BUsgmXEt5eCOWdIqRSoIlV+RjCe0Auh4LeQmOz1h60SFfvviD9jLoDeoZ7G5
+j+DjRBghV18yCx6vpQPy1UGrlQKwY6oEipeZJ4msS0zlcCqH/FbEpzMlweUrzJhDeJDt5uHn9Pdo0+MLmQ6WBUI7
+F9IQZJsYLhlHkM7ILxX3uUT0Sdu9GPudmDN2OBuPT9DCgs8TSrGQoVuvPI1adDJaGiO3uywsGMlMXAAcTRKyv+0l
+7YbHXx9IoiyD92tukQ+709G4+eMxEuFaLb0OFvpem1Q84bFQK0hJq/AjbTCmtCSvrDBsJAJ2r7y99tmXDadBP41m
+H2IoIz9/wi8KUIifJmoTOse9OAciPaylnIY8Y9s/L7pkOhZ/J0g6yuI4nXnVjxGPswjq7AF5qdpgcqSp823iYwDn
+ccCLpdudfNG3xRTsdLJ80jcyYCxqgu5bNwtSI1n7d9Hu/bjFW5GfJPQGLCBFDeAXhS6i4EQg1x/xIxwDo9v3bQ4o
+hxRWvSvg+hkSDARfGOeD44SNFTUsuAxRF/+g+DqDnzFIoitK8kINaMt6JBE/muTYu++2GRUfl6SZM/TC1BfGQyrC
+ixBY2vNzphguLvhRaNd4+Zpozy0px28HsZeLNIBDutrrtcPSrE1e09p6pVgN5owHH1FPtheXwVjMunIKaKNfpqCe
+i9UKUGVCqQTR7Y+WmJH/28HfrGPQ94sKKN0uejNIb/nz+WI+W2pFh6cmPqIOMBCSmstvHF4kGYyFOvnKOhWzAxP9
+1QsL9hAKvGTTS+7L0niZeAXESuAj6WeX18exH1se9AhP7aA0udwlQZaAOJzIIjL5LA2t3VOtgEOAFrf9pj60BKGb
+UesOVZgQN0vgcThcwvK8NZ1QV9kzbBtkdslB0mu0qNQijV32Liudmkw6mublketmJPWKHXV+volr/TV9tbLhZFEh
+Px+kXyOw3arEavMnjH+5/uI8uUyEYiR7tI+oiEq30/O4PQRgd+fgSenlBClSOjZTqUlqmtMBPcZdDdh5oKqfdmxA
+lmK9O65CGNa04teLkI2isVJwIOthpTAIYkV2qk2zgkLayhxoy8z7Bh4yB2I9DHDmi7q4rRwjhg7dcM4ZOI/y+1C4
+RNM9L5Z6MEOzJWPvJNLFtsaUwBNH8j/9qHe7n9aMaj+Cm4OMrIAK3/2ObkiKJHgqsmxDEVDFfHdcuY2f3KPKQdJq
+RKkVhmdGzmRyxbpge+or9GdPs1i274zyUNH4IBD7rDzPHnm0ebxuZByVYAt0dYamOBr9TFP+DNiY0DEsJ4SZlPO5
+lk1hjFC8N7z7SpFBKRm7k5vm5Pad0yd/GQ0uFdA4Wp62jBBLNhrJdEMRecKJrOJdFTgypC8H1X+aLWXduUr2ulX2
+0GMX9Ad9RUUOgTXIsohOi0T+/l568hwUq0buk89yKI76FjCjUzP4YACzgYNcY1vMg6hG/3B7w12cH7COVHQFTqqC
+Opb+Orbzdm89eJx4+UhA2LJG2QgUHWTkvu0+bmDu9DX1gUxZf52we/uhdn8eZXtzym/K0H6BnUBD4PdahQr/PYVA
+hsbvU2P0piqnIDGGQU6+IqzjVs4L01bziiHVmdA0auTlHEPSzwv1IEBG4GUuTI2el5muYXNZD3PWUKGS9xXzxuKF
+vRYau+ztOdWT92uUZtfhyrDGbTigWK3vZTlzDfBtjnzzjJrMb+WDsmCWyoSiscpALJTZLIdcQNo1PlEa1i9XoAqC
+BNKGWkH6pCxdpCbZJDrzzmCZ79IuqoJEKX2PJb3agZwXFydwuhJv13trr4GTYpc7M5BzjT5wAOOdUL54KM0jMpms
+40yDeHY42QEnMGHIQBuWAZgj51FrVz7kvWJYJrTZMzKMWENsRJFuuvoivOO3w5LgByGVUIQf+VsSX5OnZAOPBj2g
+XrrAQZUUbU7tXY/rpPRLCnCAVXsdjncJu045KIEr84VRFYB+Mmc+YntJ2YjAC08pBNo+gLDdRWD5aoAKSeH7hju6
+Yo7WKkICujbxbmDHgNyDQnm0jUAoJt+CMdFcsBB/WTHoONGcNnBtOy1yYxSTmCvJMMfhAFbBHA0h2CC13S1Sfc4A
+AAAg7A6eAAGWGLi1AQAPlrJaPjANiwIAAAAAAVla
 """
 
 _module.define(

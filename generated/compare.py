@@ -383,114 +383,114 @@ FUNCTIONS: tuple[str, ...] = (
 
 _DESCRIPTION = """\
 {"kernels": [
-  {"name": "eq<__half const*, __half const*>", "symbol": "_Z2eqIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 29}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "eq<__half const*, __half>", "symbol": "_Z2eqIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "eq<__half, __half const*>", "symbol": "_Z2eqI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "eq<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2eqIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["eq<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 26}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "eq<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2eqIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["eq<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "eq<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2eqI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["eq<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "eq<float const*, float const*>", "symbol": "_Z2eqIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "eq<float const*, float>", "symbol": "_Z2eqIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "eq<float, float const*>", "symbol": "_Z2eqIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "eq<double const*, double const*>", "symbol": "_Z2eqIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "eq<double const*, double>", "symbol": "_Z2eqIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "eq<double, double const*>", "symbol": "_Z2eqIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "eq<int const*, int const*>", "symbol": "_Z2eqIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "eq<int const*, int>", "symbol": "_Z2eqIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "eq<int, int const*>", "symbol": "_Z2eqIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "eq<long const*, long const*>", "symbol": "_Z2eqIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 26}}},
-  {"name": "eq<long const*, long>", "symbol": "_Z2eqIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "eq<long, long const*>", "symbol": "_Z2eqIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ne<__half const*, __half const*>", "symbol": "_Z2neIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 29}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "ne<__half const*, __half>", "symbol": "_Z2neIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "ne<__half, __half const*>", "symbol": "_Z2neI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "ne<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2neIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["ne<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 26}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "ne<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2neIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["ne<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "ne<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2neI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["ne<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "ne<float const*, float const*>", "symbol": "_Z2neIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "ne<float const*, float>", "symbol": "_Z2neIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ne<float, float const*>", "symbol": "_Z2neIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ne<double const*, double const*>", "symbol": "_Z2neIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "ne<double const*, double>", "symbol": "_Z2neIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ne<double, double const*>", "symbol": "_Z2neIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ne<int const*, int const*>", "symbol": "_Z2neIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "ne<int const*, int>", "symbol": "_Z2neIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ne<int, int const*>", "symbol": "_Z2neIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ne<long const*, long const*>", "symbol": "_Z2neIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 26}}},
-  {"name": "ne<long const*, long>", "symbol": "_Z2neIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ne<long, long const*>", "symbol": "_Z2neIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "lt<__half const*, __half const*>", "symbol": "_Z2ltIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 29}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "lt<__half const*, __half>", "symbol": "_Z2ltIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "lt<__half, __half const*>", "symbol": "_Z2ltI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "lt<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2ltIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["lt<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 26}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "lt<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2ltIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["lt<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "lt<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2ltI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["lt<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "lt<float const*, float const*>", "symbol": "_Z2ltIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "lt<float const*, float>", "symbol": "_Z2ltIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "lt<float, float const*>", "symbol": "_Z2ltIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "lt<double const*, double const*>", "symbol": "_Z2ltIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "lt<double const*, double>", "symbol": "_Z2ltIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "lt<double, double const*>", "symbol": "_Z2ltIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "lt<int const*, int const*>", "symbol": "_Z2ltIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "lt<int const*, int>", "symbol": "_Z2ltIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "lt<int, int const*>", "symbol": "_Z2ltIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "lt<long const*, long const*>", "symbol": "_Z2ltIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 26}}},
-  {"name": "lt<long const*, long>", "symbol": "_Z2ltIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "lt<long, long const*>", "symbol": "_Z2ltIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "le<__half const*, __half const*>", "symbol": "_Z2leIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 29}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "le<__half const*, __half>", "symbol": "_Z2leIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "le<__half, __half const*>", "symbol": "_Z2leI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "le<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2leIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["le<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 26}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "le<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2leIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["le<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "le<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2leI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["le<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "le<float const*, float const*>", "symbol": "_Z2leIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "le<float const*, float>", "symbol": "_Z2leIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "le<float, float const*>", "symbol": "_Z2leIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "le<double const*, double const*>", "symbol": "_Z2leIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "le<double const*, double>", "symbol": "_Z2leIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "le<double, double const*>", "symbol": "_Z2leIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "le<int const*, int const*>", "symbol": "_Z2leIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "le<int const*, int>", "symbol": "_Z2leIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "le<int, int const*>", "symbol": "_Z2leIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "le<long const*, long const*>", "symbol": "_Z2leIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 26}}},
-  {"name": "le<long const*, long>", "symbol": "_Z2leIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "le<long, long const*>", "symbol": "_Z2leIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "gt<__half const*, __half const*>", "symbol": "_Z2gtIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 29}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "gt<__half const*, __half>", "symbol": "_Z2gtIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "gt<__half, __half const*>", "symbol": "_Z2gtI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "gt<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2gtIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["gt<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 26}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "gt<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2gtIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["gt<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "gt<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2gtI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["gt<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "gt<float const*, float const*>", "symbol": "_Z2gtIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "gt<float const*, float>", "symbol": "_Z2gtIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "gt<float, float const*>", "symbol": "_Z2gtIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "gt<double const*, double const*>", "symbol": "_Z2gtIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "gt<double const*, double>", "symbol": "_Z2gtIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "gt<double, double const*>", "symbol": "_Z2gtIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "gt<int const*, int const*>", "symbol": "_Z2gtIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "gt<int const*, int>", "symbol": "_Z2gtIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "gt<int, int const*>", "symbol": "_Z2gtIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "gt<long const*, long const*>", "symbol": "_Z2gtIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 26}}},
-  {"name": "gt<long const*, long>", "symbol": "_Z2gtIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "gt<long, long const*>", "symbol": "_Z2gtIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ge<__half const*, __half const*>", "symbol": "_Z2geIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 29}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "ge<__half const*, __half>", "symbol": "_Z2geIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "ge<__half, __half const*>", "symbol": "_Z2geI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 27}}},
-  {"name": "ge<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2geIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["ge<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 26}, "80": {"registers": 27}, "90": {"registers": 29}}},
-  {"name": "ge<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2geIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["ge<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "ge<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2geI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["ge<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 26}, "80": {"registers": 24}, "90": {"registers": 31}}},
-  {"name": "ge<float const*, float const*>", "symbol": "_Z2geIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "ge<float const*, float>", "symbol": "_Z2geIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ge<float, float const*>", "symbol": "_Z2geIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ge<double const*, double const*>", "symbol": "_Z2geIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "ge<double const*, double>", "symbol": "_Z2geIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ge<double, double const*>", "symbol": "_Z2geIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ge<int const*, int const*>", "symbol": "_Z2geIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 30}}},
-  {"name": "ge<int const*, int>", "symbol": "_Z2geIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ge<int, int const*>", "symbol": "_Z2geIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 30}, "80": {"registers": 30}, "90": {"registers": 32}}},
-  {"name": "ge<long const*, long const*>", "symbol": "_Z2geIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 32}, "80": {"registers": 32}, "90": {"registers": 26}}},
-  {"name": "ge<long const*, long>", "symbol": "_Z2geIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}},
-  {"name": "ge<long, long const*>", "symbol": "_Z2geIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 32}, "80": {"registers": 26}, "90": {"registers": 28}}}
+  {"name": "eq<__half const*, __half const*>", "symbol": "_Z2eqIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 46}, "80": {"registers": 32}, "90": {"registers": 32}}},
+  {"name": "eq<__half const*, __half>", "symbol": "_Z2eqIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "eq<__half, __half const*>", "symbol": "_Z2eqI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "eq<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2eqIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["eq<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 42}, "80": {"registers": 32}, "90": {"registers": 30}}},
+  {"name": "eq<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2eqIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["eq<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "eq<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2eqI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["eq<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "eq<float const*, float const*>", "symbol": "_Z2eqIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "eq<float const*, float>", "symbol": "_Z2eqIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "eq<float, float const*>", "symbol": "_Z2eqIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "eq<double const*, double const*>", "symbol": "_Z2eqIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "eq<double const*, double>", "symbol": "_Z2eqIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "eq<double, double const*>", "symbol": "_Z2eqIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "eq<int const*, int const*>", "symbol": "_Z2eqIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "eq<int const*, int>", "symbol": "_Z2eqIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "eq<int, int const*>", "symbol": "_Z2eqIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "eq<long const*, long const*>", "symbol": "_Z2eqIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "eq<long const*, long>", "symbol": "_Z2eqIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "eq<long, long const*>", "symbol": "_Z2eqIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ne<__half const*, __half const*>", "symbol": "_Z2neIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 46}, "80": {"registers": 32}, "90": {"registers": 32}}},
+  {"name": "ne<__half const*, __half>", "symbol": "_Z2neIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "ne<__half, __half const*>", "symbol": "_Z2neI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "ne<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2neIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["ne<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 42}, "80": {"registers": 32}, "90": {"registers": 30}}},
+  {"name": "ne<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2neIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["ne<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "ne<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2neI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["ne<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "ne<float const*, float const*>", "symbol": "_Z2neIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "ne<float const*, float>", "symbol": "_Z2neIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ne<float, float const*>", "symbol": "_Z2neIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ne<double const*, double const*>", "symbol": "_Z2neIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "ne<double const*, double>", "symbol": "_Z2neIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ne<double, double const*>", "symbol": "_Z2neIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ne<int const*, int const*>", "symbol": "_Z2neIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "ne<int const*, int>", "symbol": "_Z2neIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ne<int, int const*>", "symbol": "_Z2neIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ne<long const*, long const*>", "symbol": "_Z2neIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ne<long const*, long>", "symbol": "_Z2neIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ne<long, long const*>", "symbol": "_Z2neIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "lt<__half const*, __half const*>", "symbol": "_Z2ltIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 46}, "80": {"registers": 32}, "90": {"registers": 32}}},
+  {"name": "lt<__half const*, __half>", "symbol": "_Z2ltIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "lt<__half, __half const*>", "symbol": "_Z2ltI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "lt<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2ltIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["lt<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 42}, "80": {"registers": 32}, "90": {"registers": 30}}},
+  {"name": "lt<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2ltIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["lt<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "lt<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2ltI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["lt<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "lt<float const*, float const*>", "symbol": "_Z2ltIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "lt<float const*, float>", "symbol": "_Z2ltIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "lt<float, float const*>", "symbol": "_Z2ltIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "lt<double const*, double const*>", "symbol": "_Z2ltIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "lt<double const*, double>", "symbol": "_Z2ltIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "lt<double, double const*>", "symbol": "_Z2ltIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "lt<int const*, int const*>", "symbol": "_Z2ltIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "lt<int const*, int>", "symbol": "_Z2ltIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "lt<int, int const*>", "symbol": "_Z2ltIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "lt<long const*, long const*>", "symbol": "_Z2ltIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "lt<long const*, long>", "symbol": "_Z2ltIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "lt<long, long const*>", "symbol": "_Z2ltIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "le<__half const*, __half const*>", "symbol": "_Z2leIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 46}, "80": {"registers": 32}, "90": {"registers": 32}}},
+  {"name": "le<__half const*, __half>", "symbol": "_Z2leIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "le<__half, __half const*>", "symbol": "_Z2leI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "le<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2leIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["le<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 42}, "80": {"registers": 32}, "90": {"registers": 30}}},
+  {"name": "le<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2leIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["le<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "le<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2leI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["le<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "le<float const*, float const*>", "symbol": "_Z2leIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "le<float const*, float>", "symbol": "_Z2leIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "le<float, float const*>", "symbol": "_Z2leIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "le<double const*, double const*>", "symbol": "_Z2leIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "le<double const*, double>", "symbol": "_Z2leIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "le<double, double const*>", "symbol": "_Z2leIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "le<int const*, int const*>", "symbol": "_Z2leIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "le<int const*, int>", "symbol": "_Z2leIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "le<int, int const*>", "symbol": "_Z2leIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "le<long const*, long const*>", "symbol": "_Z2leIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "le<long const*, long>", "symbol": "_Z2leIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "le<long, long const*>", "symbol": "_Z2leIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "gt<__half const*, __half const*>", "symbol": "_Z2gtIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 46}, "80": {"registers": 32}, "90": {"registers": 32}}},
+  {"name": "gt<__half const*, __half>", "symbol": "_Z2gtIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "gt<__half, __half const*>", "symbol": "_Z2gtI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "gt<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2gtIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["gt<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 42}, "80": {"registers": 32}, "90": {"registers": 30}}},
+  {"name": "gt<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2gtIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["gt<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "gt<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2gtI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["gt<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "gt<float const*, float const*>", "symbol": "_Z2gtIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "gt<float const*, float>", "symbol": "_Z2gtIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "gt<float, float const*>", "symbol": "_Z2gtIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "gt<double const*, double const*>", "symbol": "_Z2gtIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "gt<double const*, double>", "symbol": "_Z2gtIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "gt<double, double const*>", "symbol": "_Z2gtIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "gt<int const*, int const*>", "symbol": "_Z2gtIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "gt<int const*, int>", "symbol": "_Z2gtIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "gt<int, int const*>", "symbol": "_Z2gtIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "gt<long const*, long const*>", "symbol": "_Z2gtIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "gt<long const*, long>", "symbol": "_Z2gtIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "gt<long, long const*>", "symbol": "_Z2gtIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ge<__half const*, __half const*>", "symbol": "_Z2geIPK6__halfS2_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 0, "targets": {"75": {"registers": 46}, "80": {"registers": 32}, "90": {"registers": 32}}},
+  {"name": "ge<__half const*, __half>", "symbol": "_Z2geIPK6__halfS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const half*", 8], ["y", "half", 16], ["out", "bool*", 24]], "contract": 1, "rank": 1, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "ge<__half, __half const*>", "symbol": "_Z2geI6__halfPKS0_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "half", 8], ["y", "const half*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 2, "targets": {"75": {"registers": 30}, "80": {"registers": 32}, "90": {"registers": 31}}},
+  {"name": "ge<__nv_bfloat16 const*, __nv_bfloat16 const*>", "symbol": "_Z2geIPK13__nv_bfloat16S2_EvlT_T0_Pb", "aliases": ["ge<const bf16 *,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "rank": 3, "contract": 0, "targets": {"75": {"registers": 42}, "80": {"registers": 32}, "90": {"registers": 30}}},
+  {"name": "ge<__nv_bfloat16 const*, __nv_bfloat16>", "symbol": "_Z2geIPK13__nv_bfloat16S0_EvlT_T0_Pb", "aliases": ["ge<const bf16 *,bf16>"], "params": [["n", "int64_t", 0], ["x", "const bf16*", 8], ["y", "bf16", 16], ["out", "bool*", 24]], "contract": 1, "rank": 4, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "ge<__nv_bfloat16, __nv_bfloat16 const*>", "symbol": "_Z2geI13__nv_bfloat16PKS0_EvlT_T0_Pb", "aliases": ["ge<bf16,const bf16 *>"], "params": [["n", "int64_t", 0], ["x", "bf16", 8], ["y", "const bf16*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 5, "targets": {"75": {"registers": 32}, "80": {"registers": 31}, "90": {"registers": 31}}},
+  {"name": "ge<float const*, float const*>", "symbol": "_Z2geIPKfS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "rank": 6, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "ge<float const*, float>", "symbol": "_Z2geIPKffEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const float*", 8], ["y", "float", 16], ["out", "bool*", 24]], "contract": 1, "rank": 7, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ge<float, float const*>", "symbol": "_Z2geIfPKfEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "float", 8], ["y", "const float*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 8, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ge<double const*, double const*>", "symbol": "_Z2geIPKdS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "rank": 9, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "ge<double const*, double>", "symbol": "_Z2geIPKddEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const double*", 8], ["y", "double", 16], ["out", "bool*", 24]], "contract": 1, "rank": 10, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ge<double, double const*>", "symbol": "_Z2geIdPKdEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "double", 8], ["y", "const double*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 11, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ge<int const*, int const*>", "symbol": "_Z2geIPKiS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "rank": 12, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 32}}},
+  {"name": "ge<int const*, int>", "symbol": "_Z2geIPKiiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int32_t*", 8], ["y", "int32_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 13, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ge<int, int const*>", "symbol": "_Z2geIiPKiEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int32_t", 8], ["y", "const int32_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 14, "targets": {"75": {"registers": 32}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ge<long const*, long const*>", "symbol": "_Z2geIPKlS1_EvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "rank": 15, "contract": 0, "targets": {"75": {"registers": 36}, "80": {"registers": 30}, "90": {"registers": 30}}},
+  {"name": "ge<long const*, long>", "symbol": "_Z2geIPKllEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "const int64_t*", 8], ["y", "int64_t", 16], ["out", "bool*", 24]], "contract": 1, "rank": 16, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}},
+  {"name": "ge<long, long const*>", "symbol": "_Z2geIlPKlEvlT_T0_Pb", "params": [["n", "int64_t", 0], ["x", "int64_t", 8], ["y", "const int64_t*", 16], ["out", "bool*", 24]], "contract": 2, "rank": 17, "targets": {"75": {"registers": 30}, "80": {"registers": 28}, "90": {"registers": 30}}}
 ],
 "variables": [],
 "types": {
@@ -517,153 +517,215 @@ _DESCRIPTION = """\
 
 PTX: str  # Unpacked when it is first read.
 _PACKED_PTX = """\
-/Td6WFoAAAFpIt42AgAhAQ0AAADq//0k5WdHJHZdABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
+/Td6WFoAAAFpIt42AgAhAQ8AAABhN/SO6AGYNG1dABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
 6XrngeWzDlzmswY9VjFo8Ys2H7WXazS6otF5RCxye+r7Dm8izn3419VmgsAsG+HAoIGwkVYamE4wKgr/+Qz8QyoJ
 rngDU3vyi2RxMogGTDhWm/l7bN45HVuz7IDBUY+b5K5A7WL+P3RFtwNYhTXhccHdJEWfXX1nhmhMSc9CA0KyqTYv
 Q3RvsCSnuzOilSeOm0ASUX/fKt4MSyqCbcSu8THMmiJmCC/mUrbMVEL3/VBVdKcFmXQ5qCersdFvUhHXu4Ss5GXp
-f/5UNzYweYKJ4eNp+Md1evemECbXDlnl72ku14zI8It7YVU6FfgVGmic9K2Eb6UarFO0oCeuARNEntCv5sIbXCCc
-wyVxVbUoVuWnoAb0MV1P9lwzDMLSLIS/kY/OooDS+IP0n1NXcy8cK9po2UdzaZuhSr9uNemHbAMB3kdOrfhorc+c
-FDFinQaqU91yyE9IVmfRRmFqe7KqRhYgzbMuT7w3lXFwVxWX3hOMxIkH862DGPYBrVlFwNB7QU+y7DOQS/SqDxSh
-KDoGrIDaQR4zfBdnoGPoYSEVpwTs+60ZM0rzz5fR5tfTDJjlgvF6ADHg+ZSSYCZ5l49P1uAnsGBAu6XmFpml2cal
-ygLoTpzDGX7Fe30vfCLmKtIdJOfdSM3pAqJjfsEXC50iBtmQhZU/xxwKvjBRjB7PuLEge1kXVrR5FRr2/Vqn0PEy
-hSe2TMdFU5vH0zLIbvBomcNFXCyDkCqaxZR3jqNUHS01t0agL0EjUBAIsrtI76nICda2vfuJZyj87D5sE7ClYyPn
-YRrpNZKLUmojyMSaGTfTLU2Q4y0oIa8jiswVnhWJZOhtTimNfkTf1+f9DOArfVFnVZO20zolISmTpjHJPf2oTzlE
-SgHUMgupOe9fHTzwmmDuSoH6nIFm2nYC4WgzZ+4X65b/tTlEfhCKmyISN4D7hpn+gbfwJ0B+NGBiA73QTMa36SfI
-d8z8z6ruP7xcBh9tkfJfwagUKdpD1Q3okeEEOgvdIlLf/f060EtlhSUYm6XS1KgNtkWMVkMbH44eDXvlON5jQ2Uj
-S5fGtxsHuyG8RZy9MAftGhqwalQnsJGcYky+lKyhx8ezksoRbmcQpzqrxY7KnE0v+mAZiRCE2JDoRiceP/pEDFkX
-33h59QnaOJl6CaXt7dn7LRYFTXqvVMj6saGkvPcWEgPQXKaFqdBtt2s4kZ7OyJay1I3BCMrf+z2Iosnt4LKGDd42
-YFgIqs/SykphNwyVMgXeq3kl1HHA36M6jayJFvqGs04ZaN1VTV2v7gQ1brV6EmevBhBYnnkdt1YU2taMDxx/Y8w1
-BDNFAkDh1KSUTv2QiFIR7CBUIMH4z5y+7pHkpvwGhoaVAZy+s/QfoaGbIbs9mgWl4UjZSRXf7MWO/uX3bSQAu57j
-CFHSDy4rn32xhTMmcm/VX6gnpfRnPPKR7xgk2h6cB7Rged+Vyz/k1qXuHFbSoiRryO1onbXlFWVaR3S3H/0sGkMs
-l0h14JGWKwvytVN5nnL8/4Sh5tiXH6IIPb71Q4NeTWxiKO0wzFjJqcghWRMU2zkmbbJa719l0btFCCKvzBDHJum9
-0YrhzfWNcLB1UQLkgJGfjP1kzDV7Xe5SkKA3rd0qRieg544XCcMYUJ6ohgfbrNWX9qotSRI3pwjvHYy8JW6rLBuZ
-b4bOHMpHmKY4S9Bed4h27NDM5wIMU4wFkg91bgXUECnl7ueNqXuLUMj8OyLJVzKMzSSn+YwMH3emKHNgtghkJWRm
-DL8h4tQhaUUv+fJXkFPJp3Vsl1Nu4obDIVsdgWxFp+mVTR4ajAXNgW276zaXpiQv1Scbu13BQiVIQ9TV1ZUWk6H9
-teQv7oLX/OU/b50VoEwVytKvZkPjwUdpaahPAJwh9W7o+vpT4n3hnxllh7x1E2qsHFGpolW7QyfQ/sSz/Htqr8SQ
-k1Rzb4FQEp85itLSwmNpg9DdFUahuVuIDyARFiQwKmfeMcHP/OCrB91NrOVyskgGOiepdfGMF8DBq2OCLFuB9+zh
-5fIuwzIatp5q7eF2/M+6mOlWU9nzm21ewjh581cxoKUYPl2W99zDQ1Q5X4wlF81eTicB4IW9xYWtpSSKmKjJoKHN
-WP43MZC5cPERcZZGjH/wdXOkJzAcqs/6JqpbCXr/WreAExXESLa0D7C9jPKOS9pj0m3OgFXhfRqh26DhLUwDX/RN
-I3VajKr/41yN4kpOgbaHRGsmw4lYhOKEhxf1J0KGiRJJK7LJ+squrgCkko2j5nbOzW591cEen/zGbACcf0ecJn0L
-60+8ZumJ9DXuJuEdv0oD4IGy2nf3cu+WIre32QIsptM4zFFmst1t1eqLz+1pGgTcqcOHQsas1i946Or6tEePkXrd
-O5uv4j4RgcijJlA7/xM4NfHVZzfJ2OlivXsY9UNh9LxgcvDZgL9jm6yZ4jiBEd5ZPPhgjP7RY/6/U5XSc0eNucer
-8ST13Jw9tY73GS+vBRUo9U/z4qHvhkYyq4+y3JD1WbTIuDYPKs39qx2XE7nnydV+tyQ7vazYEFyVWjRbf830zMFT
-dPSDygt9CPtLLUMoWjTccQYZifPoxwlN7jO6FA7ms66E/JoRo0chphTVuOGg7r/eomHIfsq/Sk52NRTvWYWibGrG
-GVJwuJxds3ufJA/iKqfiT0e2xw7DDJwwaLqNHjvf2IPse5oGOQv0hIANZwJq7ODh3mB46p3p7qgJ6bWuBmMbSAQG
-o2xVO+0taCVbvoNLHeVZXsJGoCWJbXCB9xXgJ41985kMnndBplfFal8BsyEYBiHWWBU+ZVgLlE2tOwQZUdMpZnG0
-YjQ81bgylCZv5MUiJI239YLJyJLTNe1ctyFjlrXKM2UG5Yn0uO7mJvSc6wfqt7dWBFpO1xdic7X4vXKsmtmqsAP9
-dOAJRWzjNpH19USKG9n4ub9FlVg9bXEfxuXTrKXzi9Dq0TivN18WIZo0vBRhyWAnhJdwJ7tOJXee58f858C7LjVV
-OQ5aEOaBpeaNcLCwZBSVKG/yoz/wlCqgbp2CBMQQ3GNo8f+47UBF194NO6fpL7P6p3g5NdF/YXsqVzXtYoSotUAq
-OolWtuFsqVu4x6xs1veYkWwG2r52cLYgmXzRblbTKxBxyP3M3Hg4sec+OQJ6J8SLIAZrvEPWLzEjc3LjeS8DDJmE
-it5gwU/ZYlGkIxNPV/x3/fHrrSHMg+bU8sFAGKjhPVsHdjLl8UrV4RGO7ZqA9hmNwRrZ6fGJK8UMhPSZ+LEWKBp3
-p8SPkM/pF2y5jLdsrYsm/CUUR2WBoNPR1AwKD/YdloMBzhPJ7iJ6kIJrZ2M7/02j/zsz7H45rFZj0bRiwIYjvVgz
-9wisb05gKoVtvHqo6ThVXHnGAj2wyCzJnNzdk2SASVAYDf09Ba1pje+CoSx9leAz7n5GnYCKubrzFsceNOWuDC4E
-vHPsBCE8XNJP4dyOMeMReErDiE4gejc6t0IRwA+c2CVkGrw/+fH4YHKWtLbPmpDaa9PgcIn5j+4a/ZmPrgYnXhiX
-htzJIv10z8TE8LfxICYid/v39z80upEuYdGqLQt3OWkTQftvivQzx7PshnSdHonI4iXJBgxcn7PJ6rp+PAeXFq7w
-oF9JSdPA0lRgIPkzbsDeLH/pw5+NUE/z/GrnjZcQdrGqkoBRbXUCLVGBtPiuZgHl9u/c9tq1qzg2Q9OGNJBx6iu9
-Mw0Lk7LCRFOkOsYtr+rS8BK1DhvON48gkkKEQOWtAsjPyZZb6/CkNe3ta8O5GwCVh+0QVvSmVVSro24StFpkz5vD
-oMcA1xz/Cy7/t3FmT0tO0xmf3xxudUTDuXiOY90UgXXtqJ8LMAgn4xtlq9UNtW5D1nVQguR7Cu0RGkm+n9mifNxu
-cO4baE0CZJQCW1JCDAzgeaXVhfaJN7aAg72rEfEZFSt2zDjBjxCrx+h09VCl3AF5CMoCDB8HsOw0E6QOa46NFLgr
-5YAMgzrLugs2wkMfLXyxit6H4Mo4B/+66EUjofN8tHu4zrysrxbDz4Qmb2UVj6vuE2Edph8JQmgH7QGjd0AX9f2v
-iQhyKT7eWB9FkN13QxH9a3nuGJHciVwwKGvN8EnHTW3piiT5xDfWM/bRIEQqWX8/Pof9MBV1H7Tz9SLUcLO3GJgY
-IbQG6ZYzuRdOJ4Ia1nb1hAp8OKZPK382vSieiNsYaqw/UmC0hMpc/zOSylCO20KZeYmRml8iJZtF8aF9bVicEzH+
-61hSsCT/qOi8rxmBkKZ2e0EbmDajPADNjV66P/pSQqPkk4R9p+vtfshqk2pKeN6NaOL9cH3+1clJ/2QhtdYr590q
-Jl5hYaDvwmGF8G84VxNxugdvNbPIMnkz8tyVIBcArVMQv0vhw8xbUTNTOcBZQ84oixLURFYyypOg7byrXj7hmxLV
-ByffWy3GJmSC71UBBxpHFfGOXB0UeScmgHHoM6lmir8MloZ5Arq/zhjuxNywiLchAAf39HOkr82efBsFNbah9DxT
-f9Z/dzAq/IBxIJvnDYt/YQslKqr4im3cKdUlsfFK8k/NnLXWlORXCqqmHCtdqlPrpKmgW1fTglFoMf8VXkeV5urP
-qamIFoCP500rqNwKnm5DF4Sg0znP+ofROuRbhi+geBPCJAotXVP/tCS1YNh6UcBrgCZdaBt8y8tzH+3b/JosWPUL
-oqC++ICzvcZWTd2CHYjyMM5KR4ABG99Ti+MKok1+0eVEv3iawL19tZrFiIGOC/s/NNPRqDWlua0y/XCif7/HlENr
-F5QjchBzdUXlFjfpMLtxFOZyQYR9b856+fMkrL4CEWWOvLblYLUzcmoedrmBbqZpmA6w7LqHoIaY3OWJog2BhbFx
-G6L6d4XrDqegx/a7K/gEDtz35z8jAI3beQFRe2unA5JmJjaYuRcfJTYZog4VTVBRvVLSf6uXqJnLOe7wi3HnDpaR
-X289j41GXkCcyuyfYtqMHxEzU478GXCTjeoC10qRSzLZvUKTD4frTvF25ZOOQA3emGJsJ74hnT1cIG6dJ9866+uX
-cBCtD3cWCodiL00yt8lmH4i8qX3zsrvnNT/jwFiYpV6FBFJoLJcdCxdzmM6VYgavyTcJaHLWwwj6ayLQrx6JzzfN
-xV6vS9JpXRJEvoKVY5aCagTWhsHJSQKl6OtQNfr+HSV/ZsR717IFQCW1H8kS2xU/xKiqrWoI5oWfz2JVVXegn54M
-1pXHZC9yd/XJggNJVKepvY1vpmsxjURZ1xe6e/L+Zs9W+kcgj2ubRguXE53UenwxDcUiW+T25Qdy+88pw4Ukl8jI
-AqcBgTx2kZ4aTtLQ2i1cKM60uf71XVAQ2cfWt1BBOXnAfi0fqYy9dXA2PQjZk+2F3HSlsGz4vU9SJsATQdjWfvdw
-mKJRYmxroT+A/6Gk6wZiuue9UkxB/+IPPG7ASLkUKN4jaeSjkqXxLWhw6dxdN9d6Nf1YwEEXhpFP0pAGtF7nDJtj
-BdlJOtt6jO0kZqHWone3dR4EflLJ0LXR8pCI6fDDWp/FSukeUgLD3lDzJmoI8sMQPFS73bBQ8GNpiuLGc/KRfhrZ
-8oAY7NmtdPeXsPlwEpFNAkGJ2+I4K6mBZfw3WhBDxLpBWPN+Q9iQ3fxUI14xTGDVc53cbJ1Z29Lek+9B1BjsKXUG
-viHJftsRd4HZH9LcsYUuJGESX447Lg+38VYQxVmqYB4CgMM5dzDjUh9hY2j0nVH9zozRbTztzksBjN4xVffh5Mgs
-XPW4KKa+tEMd8/tKg3Ox1uqrCWNI+gcNHzFiWehlsyiv2FimREM5gmZA2U10RWM/kVR1XOLGMSjUKPftjQgbdk+6
-G01J//Dl3abDNSDqO/oeInqnLZPF9UsIeX2iJGDdGp/IrdlDrhOeUYo8GPE4F2X3WRI9uPDjQJGV6t3LURZxiuQO
-u9hgGgFhJUZjkKnYjeOGJ/vtvgkmTZEVm0Io6QMqaJ7hPr/maRAxfOlLGTU9ElOrrDmkW3N0/BcMOZTaodKhG8nS
-FRbVqtirmChb65e56l/y3uvmRE88Leay/+RWUYo5RTX9Oy+mAF1ViwCoplOmU+PT1CuLOD/3bPbewnbkDaJxaF5H
-sYOeWHpj7dic6W8dM1iU723l7Uf6lvnvBeLoOEzu8rbCO+xrsjByr244/LdZZvzyycF5tlWnrEkQbinlc7JL296U
-X3uc9Tt9dIONBkdgj1Sh6sIf2OKJF2g6/xJspBMCus2briZYHXAuVSh1OywHAzw8bSoFKkpVUyETu6N+EJ2Pa29s
-7CFJDRl86uEQsHYjkylhsyeXhfOwMXBAo0TOUMwPdoFWDVlwQblmWKbMvPxEpmekehBN3vR4eWUDsKlLvZ4VtRYJ
-U+5M6wjpIAGmCTyvopaYzw2GcOj+5b2OvTkhlhW9nUEQHqEHbkT2EBnMvH/3zo2rmYogpLxdb6wAXyQzBE3Slj12
-5BiPcSb3rX4nJINkXhABZD9y2hD2mUPiKFgoWGEA5eq9fjG/NeG+vc4HMl6Ox+2Mtl49m7gvsWYIFZ48pzLtO4+4
-MRQ+6/jJYbykhFTrkWNmvdg1CwATyN9Kp7AFN67Sb83PY15xedxTbwckLKIxvOPyrJf9dTkCJ9W6wQRwyUYHTe8i
-qfs9KsHIl3We4USB8mcYAbGmwjRfPCoESy8+EP5W5Sn0VqG1TvBJSv1DzfTzVsuSYmI0DYGWQjXUfqXEiBGNAMSM
-0xSw8LhLK+KrBfC6rUWfVFDFvhWI88FFHRBrsaJTCP1zO2D9UP4/EBmTk6w+gfbcCPG1nvdcmXfqzMw+1J7yBgmB
-vQamIEQo5EoZJ7glkgWdhGFH5dz7kwyeDlLSoGReCWyRWi1bW9h7ksHXwLzPBSR/HZjEHMXDiOfmMYvDI4dmdAA/
-bZCdQNC8NKPSTpitToRJuTnKS1RQhkuncLDCkBxxNyqOUpyaNDRqw2yAZuxMHJs6/hEUIAIE3YLAjAOBI/P5Bty7
-A2/RuHwBhg5YccEHzTE10P3oy6jqu/zfZLAFLa3Lf8oSXEmQPgX3EEqqqL35jCFnSBqe8htIJexAMZc4S7eYv/ga
-pXwG9tHJXNT6ppG4AclpP2rthizlzCY1x+zhbUhG+gMw0aI/b7zALNxJDW8RDLBSVK+jViuuK/9CxYy3nDvaSLnm
-gJ6DlJtRkMuzkOZ5P6O3cn/zB8BoAhWJXfFElm7fQ9QPXfRdO8jWyxn2bfPaRU3rPEVn2/OGtqat5w/Ikuu6MAT7
-zSU3fgEnKIwNZpbNSqymixMemH0L41vbQuTHqAtPSBsfCvK6QaLfbSfnj2Enal1qHK/rQG7a3N0+fx9ZljVdRDkN
-eteGXP49+amNeWslUUZ1Q6Xk65F3JThlczltsSXeL7ULlAlnZp1KIpv0/lUuaD7+FhIRyUznWEo+proLS+nOdR7Z
-Yky2/TgEN7MAtvMwPgVAwvDBnl2+x4a/K/XxVM+87ualgiI1gqfL+kb/ZKf4Wn2xOFEev/RdsaxWVjUZFCzN5Fk6
-FJXHF8MwARYiKEeWtnKCEP71OqeCD4MBclSPGMFJ86hzXMoKo5soLde1ZQIG00oQjVSYdKxpqNRH9+KFMpw1CY7x
-igToPAh5EVTsCtyIfOVKY+VxW1h1naO807Uu2Pmz4AI8+5ene08ReXRfasqkFXi9fKpE+tKGbdR6p9091X0kXCsZ
-ZVhBnpuBUAgNSU9vAszv+cQkSKeYp/05AbjegBpn8BtIZxPU2kyPeEYBGurPf1+gN2R2rwQNAjb5yVYHFSWT3aHo
-6k8EyGpUrR7thSMBXmOc0m/M9blr2FJBjsnnqGLphwj5AiH3O4pL8JpBwZHWidelpFTUxlY/k3InbP2a42gzINRy
-OM6n230jS8JuFDROEIgSZ3EjEqOR0TdtZCaF6LFIFTAwV5fRgbFi9Xwk9PBOW3roOUDQWW5c+o0HCERgeTsIC9a3
-OYJY9B3xe83SIdu3YegKpXOTQmEyn7o8FbEzoMhzTh1PVZvc87HRBUqwOUJ2kZfUXGBDcMVAe1RLPWfzMggHXeJF
-UDex0RIewbfsx/nslxyEfVlFdFM0qXDR1vDvbCfKnCZvQL7tazH3ZNF0S8kZ4LVFEmFgUWkPuTuWammb6FM/Hdio
-S16RAvLpgSQr79hRWAUDTKq1CzEkp3A/PBPJscxjk0OFWlcW3Me+WAzKzjdh5tSlqLSEC1T9CTcwIKs424JOMv+N
-WOCFj+kRDq5xn2fiV4cVau91vK5EVRw4Xpre1zz4A5DCerhK0TyTZd0kBTXcKPnpmJ61GivK8JdVmk0hVWaK+c90
-90uuJOj+jxDU8o8/M1CFBU8rP3yzgwZ2vsh3ZE4J1AHSHAzvkzUKHyA/QC616rRdDjfczQOVDbV2ooeySJCYOsH9
-TLd2+SMhWMhSqBANTg5FivLYv0YxuBr9tZVghSjnWHwesBxvdF3qSR7UlGSaXhRO5hZN568hMVfsPSP5kmrXbZmF
-0R9hGAXghqd0l2ezdZQpyXX46acfMWyxdYj9s+WDm5B/TlucLdFemP/D6CpgvXczs5OiNc8TcUhD/q9nxXU/6Aw7
-q2ccd7WmBQr/s2fcIASMRoJ0jbpDvk3B+Y95XGBO40Iv9ZZl5ULTT765AOTIs1G6WBDWrJA3pelZo6h0WdTU+ICS
-QDHzTnBx4yLpce8vyeEqgMBIzMc09Gn5vX8pURUoOg0foj5kLnBM5dtWF3+KqEDvMnjhydDn6uy0sGyhplfnlYtC
-IgtdrZc3cljdJkTQFdr74STu70N/Yqxxzg00Dhmm+o688ozqA0VBZ2pZ1x4LT+HruSVMqrI+dBAziRUPk6z30C9v
-VL1tBDuN98dvRy4dgGenR37rarszH2zXDK8eksF22+8NK7QMBMdD4sZ1IKo8MGM3v1OnI/lMQ5/g70okUKT/Nf5Y
-MU5orh0y68nUX6HCB9DXczn5tauEkn6CbgIOllniBgJMLa7qD6SZ1Dc6wwfxbe4iy2SlU9RwESmfqXbUsa+CTXZG
-l51Mi59zw5krIUK8jhIWr0O45am88efH3Us3aAeZHR1xuh8wiVSees8dlwEiF9v+pHxRjMI9lpwrPlsKNNusJBBb
-iOilA63atFU1iDRle9WchLbKorh74tHAz1XRVApT+DiIwrPeFqzyvK+YcqoZlxdGnaLwtsg08jkiiMQ7l+vEFQo7
-cezz6hr8rStK1XFzfxqKHH6BUd3mxNGTJExp+BIOtwb0zXm0I4iByY33J5uuHUiTJyVTEZ68g/uMgtrWalwy8M5B
-9/XVA+S5RZGQ29vm5AzwEvxkJENO3prubcud1qIAdmo3rSNvp8OoPV8AjtEpDOrCipNOYO0xtvweSJNWjLPV7hkI
-E0HABwrhpnvJ6e3gOePHcJDbxzlPub+fv9vtg6VsNFvWBTck3AbTVFOUEEnmbLQLF3zzaYEhc3V6CGVTu/paUE+M
-SZpv9s4PVWWRbs5lkEdhJjMTiZfP4/TJtOOHCgnpszk705qlnt9Hy9VKCUJD54ds44RbdsYAxfFKYnHDyNab93tI
-YuNlTZbYwfdPCevJ5ejOxwy7KZT9v4DbbL8iHuy5lp1nvJVmqZlQDHULxapPKUTx5ZRCwUoWaFNHcx7sLHdnsBv7
-jtaD5Ubm8ivtFojsfAoc7odkng4mew9hk0Y2KOI+v0Wq/iPz0ljMv4PrrACRl4JNggoLfHAfAffL3cw1BwyxJhxM
-7RdUHiUoOI5JgczMtRiCS6INwGpc+Z6AAIQv3FCnIKjAs65o2YJs2sIN+FK4qkZZJ8EZH8OQpnhjB5B41xn2gEa6
-kOkaX+zRTdaP4Mw0+KZ1ptjGvBknEHlK5gb9sHEdo8tGP9E2JLBkDGsztVrO93TKB25n3H7Ck87lfUseW5hzOhiv
-Q+21IgBbk/Iqxodcuby9nUvf362k4Aq5lb1Mqw0I9SKYmwJcUkvUn+y4FXgpqYCoN69J3uKO7dC6v7iPgwKdvXHV
-Uu1BWbVJCWVCfE1YiUEUFmXoImzyBBaxQlp9ho5SK5y1/UL/AOPZ0askdNzNrgvJ5wdmCSkbgj+w35nXhtQLxHvg
-+GmjPzOkxvQEu9IUEOUsv9Z8+Volfs/Fy21eYXG2PKn6owf0lbv5xj9yS8LlN1JuyfNu6tpnGcu1KehK/3yemXjI
-x9DIfJ9PMIbUXU+1bcX1rzaLr3T0wuKAR9KYNJxUlA5zUfqXYgZTM+kgYSMYImU4ALWO8WNNvITsm2rG7P8mf/gw
-ws6LwnecjGJycInZquCazT2kfHmj5wwg1f24vJDqnUvYHy5gVkDmJhB2L94uGuOr7dMm2agnlB1TX/h9YMwCYWyp
-eP1rGYkORx+qGZTSxJoqAXERQnYnk+WGstBQlHZnFoJFsWVm/TFMh6xjJO8JUfwo7wi3w5L7vGbWZ/pS9KUYtX1c
-5mLpCzltVccVx9TudlVsYHntxprbJAPBwcbbRfHjvF2ScglviYhMZqd+Cs0atlZmkizNfLoYuxqelu5X5XUr7aFy
-dVljqsRpJO/A25nNYN5ecHxYGB6qZV108YyHBkdskT1Ry9LoSalA0YPmCDYDcyESjykU1ZOv2f9qLUe7Ml/7mc9Q
-b53GAoq5uoL7RjR6CShgjFx3ItXP4NOlI0H8qF+PWnIEbr4dxEThuzGJUJcbYFXIIazTXM76QGWlmWzMC63JimY1
-DYQNA2p+kPjNAJNlKKRFLpl+uAioEwzHribDD/ojj98VbtMkIFt9Ddgmq8zxHl3hxUdVt8uF2okW5PZ4rFjWWF9B
-xG0tyquB0jtZRxb3fFTXZt8eSNeUQEQFAGIN75XcgEtk5EAtN2yMZgCX3DtCmN6O8HAMMPG41jeF2h6w7VPjufBx
-Y2Fo87mcCSwm5/vwtZ93X7Mts63ZlBfvCa1p6vmnINoeWlEFa42C9CwvnV0Cmre/F/I9pYIbjSxZ3ztdUx2VQPAk
-CrVby0iWWj4IlGJuXJrTtBbAC/tPDlqWYTEKyC95vi7J9+lZ4MZ9WSzJFcgsKWuW8Y8dRrtG2TfYAj2G64S314VZ
-1tYEYsBX33F2rWHjMAkQiwvj3/Gs8txqhWJwNP9pGNMSsuktTTwPo9K1HJ+5stZfVtqipocNNrnP+4mPcn2AsS9c
-kOnsMOM5DT/KSxeqn49LtDuOmtlV95aULtF9IZtqbYjJomPIuUkB/+9S5jEbzZL14h8sHpWH3iGnYIbrRKdKXxGV
-uon027Q2rYxJDjRTWYeYaWxRjxlInyJzZHVZkZI7pfJGsEbdcrOXkK0Hh95pToSrli9oFRDyfrKENBITxKEN7R3h
-BzWoZmYWshXUqD4o6ZD+gzhuXpVZ/srkSqZ9MgMRd69a0C+DBbc07c4Fww7CfP3UKuLW/yG2QJiUUILSER60azDM
-Vdl48xEuzYLqBqJyDhMQgbHnV8JDuaxboyyTXZaY9S8pnjoRGwEOOWE7IeNCXDGcEoe8QLBPtSy8L0kG2WXn8WbO
-MfvA+U4ooqj+A9s5rCrakLUKrjP65GvjNitWx+iYv9sYrHZeIu3ETGkReOXz4iVJFUq0VGXKAyaWFOr4PPvzIBkr
-qnBG8ORGFn4DlqUKHJnu8orl/a31jd/Q763CXsbWPPln0VkJ6/cM0Ie+Ss3RtR4TFBXSPriC9z4XHQhwWoD6WgKU
-oGIGm7eXRtEaUO+b77rCpmLeR164ykFeWz+w5gQFMMKfRJxH2IYAo5VBXWUC4aFzGjfaqPjeUPB6vh9PzGzGq/Yy
-1i5dwWAAHYZtk5d0BKlKPUfEyuTJki+ciTuiB7ohyVC7lAauC1azfMxkez9WPujM0OEb9xaVRVn4kxqG9rsa0g8H
-lfvToEQr46FgM0JT3u4KNTYdCjVBNk0heWWZEBhwxHmMifwcinxt5M3kg7tIvm5l+7uIRP08liaAkQFATzCq/Ppa
-Rzaampmw9sCpMJQSoU8Co3ntv8JA1jgD0XdIshtje0NI9IlUZQ/VLOEvGr5+H2QkVdhg9uZz3ABjmWyFaFCPr4JX
-HC/4aAf3DXMzIG8y85WmKmV6FXU707Fop+xfrxakw3w50FUo+sp0H878+7K9MAuBG3IaiLksXe+UrvLNXpqcy6sf
-lRXMxXCOwg1S8HSCG6HC5y/Hzfqfw5p5iZgLgWwoHu7TpojJnMG7BJjpR4FaYtijlw5U1BCu7ue1Zvu7P37M1Pnp
-7aUv6uhOGcGSspjFbRsnF6+9eg88FGqI8LkXNUNgYm2bUJuX6CRva0NnG3kZ/0f3GUzspv45v0Yik+Kb5u/GR8+N
-IG0/Hm+pyFsC/z+v1RC6DO6q3zDGNSgHsaq2zwrmNhWDkGrQKIZLhj24HsUGFSaUB6QszfK5AzjPATnONWgl5KRj
-1oF432Sj9sUbxuPmiSCKcTMtGpHGtY9M0Y/c+lLPeyxgxYqD6rewZ/AwkMZPbPujSGzb03uGI33WsGgAAACCt2IZ
-AAGOScjOFQD6AHGtPjANiwIAAAAAAVla
+f/5UNzYweYKJ4eNp+Md1evemECbXDlnl72ku140WA7mFMeEqw9bymQh3PRAkDq8WLWSVGIYJ2X5My24PYSbxbhj3
+m59XthpHikuwFnUcMEscTqYFUZO3SRTHa3nRCnQme9n1ETfvdA7UYvpk9KXhdZEJzeaZ+aGKSiLx4HJZjP43diKO
+Qzed+jKrukkQcxjeYF7Jya1mjuohGlQIEzuHcHQYW1lwD4uE7oi6Ayq8OsdaJ39aNN9Ombn259Xy/FHM9yeq86K7
+AleN8ZLd12IVo6SDt8iCpwbMQrjUaNfIgn8OddbLkkUJiFqJvxVKnPltXwzQbe0OTAV9OMw+jHeCCqISyPM1qh5o
+v3GVazb/K9VATICXMGcBH+5diWAWtIQBvCBlZUrAJyMOJBbqaqayREC4Yag1V/aVXQEH4l+DHnjzVdgr8mLbl5MJ
+sZW3RE96IimO+ySUCSfaenIGaJlDEvink4/sqpnkyuqBUhb/BxXBMGtcK2HJaXduBXp/cv2+2MQfgZ/bCkYmjOiq
+HuMbTnd31FT0vSBQXrNsTIoItts8nG+ZWzBoVK8E11ZaMk+Kor308DsGvwXxg55T9HbHdBnFAptHy5rncTU2A+r2
+cA0AnoQ+TJyc2KeYZzuy6GQkkpxKavSXoc94oY+4O6BPaeJJbHMUVyxzSBFt6ikSgo8LSo1Kntf8aG4phv2D6e6L
+eEgQEzzXdZZjEeCTNnsBhNPJfJ0KfgEPDIk8QmNWFe7mZI59Y7WX0LlawZSDqVWpPSidZHJR9tSgyqRFeFUxBhU/
+CqgsHXo9b+Q13eanYoVFY0DWLNHnPPaSWUXw52E/wsHq6Fu5KNpRHIS7mnvlbqfzGL6UzAKHJaJkTGMSntbQSJ4L
+JCsVtfSSML80edbR4IGJd2LRfuD1hxegApbCTfzoFFR6N2wzRc+8fDjHogP1NHubqw72yXQ/rjisliwVmOXVycW+
+zbC/RY374slgIWdschEBtIzcljM1fLYJ0bkjBXKvONXLJ3pATaa3UKRV65/sMZKUn7W7I0ptMe85A7QFDBZs9RXG
+f7cZjqffrtcl4JHlfXHdkDCj3RmbiY6pUrEOyDYZhZjwrlkgnmZ6arnUUfmpf75urr95m7Dp6E4jlaz6yvyeYqrS
+Papb/u67NcZal0VgFgryDp3AZHM7JwW3VRL2UwcLvRhCPRsWcGNjAiKOL3CeHrA2/TbdBd/zmK0ZwpZcZcsponIt
+jKP+nTS/GRUh8h15/gFcjnvnsvFQFU2ByVEyorh3qOdj/34sgvt1mIM3hnRIglNFbE8FG3LEXER6SCw1aQ+PP6yr
+c0Usl2e3LIirm5KO1JCEsvXoMONLb1pthLlZqlBqnGcKiwS7xFS9EseWZ2LaJp2ImCliT/qwzq8QXWkGLxcXfir1
+6EXxKc8lV7oZOiXITPgGfhb9MTDkKXxS8XzJHKHIXHRiV0FUXA9QuJfdx3DJ5+Y39lLiACHpBnrsx+WBSxYPPvfD
+0cwptVHAfdsACb8LobYfQ4aQHg+Ig+21khwci1N6oJ+euPnW9o04clUUNDpieRHiy+cSU3Frd8grj5Ww++Hn0Jcd
+qrFX2kNYtXnsq77vvxkDymFi9AXdImati/Ag6eSDKxl4FFBkmic62OgLEEERh+i33cUOypsdka3KpI3LRPndYjWt
+QSucuPIJ8nVv4gNGYFU0N4JVyxmFfUcIXNJyyQwWykl+dvGOvDDBdUfAGUiUzaj/p19C4b0U4VaXuqnmNAX4uPZB
+K5FlJjZAAD4H+GJcDVwEhMCR373UaRP7mR/vrG2XkrNtEFsxTNmmv0YHb7kEIDhCWFvho9P2gbtq6k1PeG5YAG5m
+vijXdpXRt8QaOAJAIhSgdYmiIzsukx1sSuLWn9lmtB2LPPJ4W5pqcdAMyLtRgvJzQOZ5zPxSQz27rrR/+SQCR3dR
+NddFPXRvR7Z17lbvYvW3FG1QFjPud8g1riZE89tBlm1RP+0rkinsqGnI/GA2vwI74p2JiO8a9I47Gy+4azcY1C+E
+lB/VrPNbKAc0A5ipfItPpF7gBzQBVsi8mo4lD2GYfsoMzoYH0CD1H3Q3Q+2QwNxnv7YqHLaDVvIq5sG7jGlxH37w
+SSmKEPvFkB23uFlHkuCdnGZ987XbLfNl9x73eqX5vvNDFOIp4j66bvGe4eURvFUN/IQ0+eIzBGOpD63hqoln3zv5
+3qiMX02AKn2BfMMw/SqYI8SSD6JcfYor5icm20I3GbS0tITubHMx1hF9kW9WerojlQP2Vhwmpk5U7Z3ZkIYXo4cM
+6Y9hctxmKpwwfKb9iZLiLoSjiocdf9U80D7wIslMitiiSuhI3r6WkMFQulfyefWoWVU6NrXxPR4wGlieext6oYfS
+An4xsJpEkvVczemh/S0iddiYIa6Q44joCVyvfr6P3AnUiSjwZiewmf2zB7cqCeEM5RnB4pwG4swqAKRk3ic1wE/f
+p72Swi8HTqTpXJZEsqtSXOu8k+9v3gSiiJH2pYI/MQ6EkNm0AaO0klF/651PP7g6x3bZMAf+wEm9v0aXDYQiFECP
+c18RuSju0mES4QiYpkKWyfK5DF1wGN+EJbXwpwvniwYQKaz+hs9I5S45COtp9ZgAMpH+O+ZciwGd5ZoctcMxynRk
+B5+bOe+zlhaxmGdM0SWhAsvwDYgAMeNpphstRUJZjiletFPKucFMysLVT3V6SVppVaDXS1XnaqYvjaRVCB4rbA7W
+XeuGTM5hnapOskItEter81/qPpgFMORx3Skl9HRH8js9I056AvaDFsj4A/5cjqWl7D9riwErPaZ6NQS0FfyMrCS0
+tGBk7ROfYl/WdUHXdq0IiE2WJJ9X/jWUMmQtjjkqFqaYc+IZOd91dmUPS87RJ7R5n1o2Fz9Rbgz3KxUD+os8sHCs
+6Xp/Zi1nB+V3EF5Rc4QvUbOWDtxnYWHd4U0x1kwi9xrILyrFVfLgx4AdW+eEA/Q5UokDYdhIYqMG3RrxKUrI2gHT
+wa2uk6LZ1tnRx9oz8nfXo1+X91ej5lrpErn48XZERl+IhvC/EOR14mdnRlxb3ctaDCUVHp2xTWHCHbOzD2durNPW
+l1rtXqyMpjUCp43aCmimTgTA//I2AfNWzErfE5IY/fscpGJAHQfNU3OK+xxVVYCCQKHnblQaWFxFjuFbW2WReWHe
+YSrUeELG/uJl+rMq7WHRWX7PArJK+SOekPY586ubQNAL9J5j2lKPKlmHzssnrSJjYHQAiVDcwP/6R/8ES/DJhhD7
+O7A96ayh8yJXMq2yjqJ7FhmUbkS1bS1Z/oqWoUBMp+V+1Yw6Z42o1iY2n5FLLLRoRLalO7WmOfxQ76oryNv9G4EY
+qOZ3kZ0UI3GBtIXkCOV0lJAMkjlaA6PB9uy2o6vC4DEeHa+JWUvK/jqiOIe7p7hIHKarleD3VOeS0E1Fszy8wW16
+P7AQYWUkXJv3f9hkwGGkZGqgwH7diepvRV7EfcmdRq6gj9E+9haV19U7P8h9TSlCD5k79je1qoWlOxcYLfn97lL7
+jdxSRsC9atrq4IU/OgOICLkrleFo/2Qfzhe0sCB3EN10Jpf9xGVG/T5OWvfbJzvZFdy1fHpVDkQoA9c5etWzvOYU
+C/2YXyPqPAL7gUMrCvdrcfTL9zphWo+JWMT2i8e58gSX9iPx7veHKqBi/ywc8y/BOP9oCxb/59Qve6KgLnRB1jbV
+UvfYWq6/t0pg4wbi6e6X9O22WANKdkuDdejcALMeiVQU/OKBFxqFM4Wqp81glFcYNb/H5nvNPK7ngz0Rl/uQhhUw
+dSKRtcuBLhrRMZll0MRq6j/YsBT+hEJHdrW+iirWLKN1bNjMfn3FvL/1lx3Mo7ognTt8/vSlD03CFtzpxRoO71qz
+OoA84pHgnmxWMvcBIOFLTfqyjaqvYj0udOIRox3bUEyo0MyWyGP+MWFQaJ6XD9RVqxOBCuvQ3Rb2qDz3YBwpQlzb
+QUVU2bLz7hZrpJom039kQLrEqwfBGRxU7AWlqzp1qayLCw+dsR7Ptac7805MuTaY5v8UqIoG7GAwlNtd0dKfHqMa
+oHCWSH4Lg5kxKyOmGMAdgZr5HidVAIedtizXoLZPwnPuEFXzrAmpATMOMY3OQ1jE9z9gpzTZWgYh6Czw6i0z51SA
+3R3NInlpbA0ZRtrVPEa7h69/ll0x4e/ByPZExbF/UugMJ7HbcLyBt5BVKXNJdfaG4R09k/eQKVV7qJH/ABc6+uGv
+AeKm3pmAqU+txg476T7I0w2nMQBHJjKfhZBw7D1+rZ/XDg1F0xXopqPSOD1d+hXBcnPEjFCohLFAzF77jHEVdGq7
+kzI5TDYKENoppiPbRe9kMaiwKGFZ4cwARdNhL92C2vsxXmC+zMgpX2y6UcnUX4LgBBwgRyPKOuNaZeApNgN6lOMu
+XZ28JAOl68sQffvC0BDWhyq1a4Oj14TcrI2p8W2tyM824myhMhV4AkhqqXvh2+q4TIM1qsAiqRTxQWBhA5KrvLXW
+5mJBXStJTgu8gw/EwXsPXbANx+o3UB0RDkzCK9JFKkZoMHSgrFiD90Yhj+56WCYYva5x/YKRY+obAj3b1M7nX3DN
+uv4MkB9+xINBE8uclECRm6OL29aEgHzpqlunVGeBIe2FPm9wkGRCH9hz0EJ4IQxDowdbIkDgOxx0OECodAfAm6LG
+vdmLeGkgrW0pFWOGySulsbv+QyxM1p/uxcC46oLlF3fI8tKWVwol7mAHM4GuumcerfwxK+Qnjo6x5DnTB4wMmAyp
+aCd38qU95jssYSsyl07zeEnmqSjeSvD0Vpj6EGXFfJH39xMSEoLPMgsjy/e5+bHdrM4buQKfzkBpDoH5pXBf+t1T
+dlZX9m61ToieCu81qdTxd3eD0E2qsTRxlGugmLpCb1AcoJjsFf7y7K4r5EM8TQIQwDRhUWgeGH7F62rAgrFMEfCv
+sNdWqlckxljq0pLR7wi14N+5XMCgpDlWnbsDq092viQnk7GLjnTtodbd6Eirc8b4wlqKvf4OceZKoq2cknA6mHGc
+FxmCB87tm2w3pXnwLOHqSMrIIbzJvXcNWmxGYDKebJFkoqAp7Jg5Nf9tbbsXTYaMacaVgAEj8kRH/6AlgBguZnlf
+uQpwOqULdHUklLpYnqtekYrXIMPKm8mPzaVheFTHYaTNUL1Mjo+A9Ts/0u7TfCtAZOTWOTKl2PyMmA59ZP551spk
+oDlxRIh9V3lKeiG0ls2gce5KVwUnnumB8aUgQZVf6K8RF2dt0awmAFrMOdmtZk477yXfqQnADpQlrKqTrgHYWXYf
+e/hoigttV7Lc1UCO9A4UTngeCn8XitKSsznpeGMXQg33JQjQ7FTiUiGkHlqbqI9w2uOE6cYXbu7ZqSJ5NPU1CVtp
+v/0+J/VCcDEX7L4b22BF/61zoh3mMEcOw9EAYtpS5j3E5mYep9A2vKEXs+wfDowMrl9GeybmFlTPQMNWQlFwWT93
+dq9k4vaYvfPp06GFJnPN1KEbONxXs5ggEmgvYCG7/VREDYvNw2/DHFmYvxNTRmLNRsqVELaAVI9lk9Hr7tRqH7s0
+0OkD/09sBUXXpnHIP7YgAv6nb4ozxxYAGNaF85Q0fFB4EYQGkVfd8o7BzIxKe9sLMDj9Jalw2ERXpOMAGslClSnN
+2vV7oZZmIpmxVNH7rryXgzeRJmq3olFYE6JeQyvbbC1TfaZgCQGX1lh+8a3LUouGuH7MyeH+lwP7PFFk9sRKc348
+yzUyUNm2EtwF8949nd7AgYUorIScdauUaRudwL0NKEbkXzDSE/tF8pt6FDyLpU8hIWon8mzstH1VlHriKA8qLQTe
+NOJdFO9FThqZqwVEd0j3gN+fCHlikm92tucFShVoPk8VBJncGLZ1IE59f5R4UWzqa9ZBrjQfSAeT0USBSylOpTjf
+Hk5SPemuf9BZ2ggvk323OJSCDRmNX5Q62cB8TTsS5qq881oFsPZvkPV4IfmC7uPvGcGMeMXP5unL8tZUvnCD2r86
+oSNR1CbfoksQt7xDeC0PX5hDDH7JCMEO+J5TwxtMB/mbdk2ES1w26c4bZ4+QkCiYMd7dD/wjfkGphGYYWtbNZM9Q
+VAymFO7ZtHDGCz8N2nFFTxrBQD8kBMzeh+gFHcluYjJ/7AtmSreP2j9TuN7+/UWzbYxqfUiFLd3lpGL9JRyRQ37j
+/o3Z4g752HHV5QF++/HTGhULmRPb9aAWiK+Hgdvi2IC/IL7H42rNyGdDXJdF71c9YoNCGW7mSSUsXiN5dl6lNgXO
+9lbFQqMFAPG0qKGqaHiCixCTnSZy5zxMCq5nD4pOGAljJzrPJwl4j06lAXgsvPgOd8eIORzH7s1M17G28XdFx9vl
+Uvll7WhOGeho08H+8wLCnrwVpGwjnPZgQZuTvdwsYQyb8Y1tgTmPuQqguxDr7HRN5vKYFMtVePyN0Gy2Wp/H7HcE
+mvPYmWD8MFUahtVyNlHoS0XqdPr/v3W/47Z1zQlF0YKyvv5o6bVkqnOm2jaJio97jryf6ryGMQKA6PC2ujsiUzg0
+w/AsU/hiJcHPTliv6qoylOSF1OD/hnlKMvRcCKmI9L6DLH8uL3swTwlGNxAAYPLhzhRgTnynNWTkoIiAa16L2Oy4
+gR/lzFhjfvNti5SVrjIzZSGqDq2If6LPUEvbfVk9zHEejBM2YJc2YXzwbbMBEg7nV2NM1xFd79tMU3eBZAnqkr+h
+tcmMUwpeV/g5d8kV168FUAJARH/jVy29CIXt1E8QYleePKIZGbt1kInSPj9P/Xq5YHRaKMnCuG+bup76v5R1WBqa
+5tz3HBtDB6ZymdfqqLs+c9Tvv2XmH2EdGnPtId/ookRVnNxJZ1FX5mDOynhXDkRAnol5VQbmmY6ba1TitSQX3Gng
+eRdTJa6c9Dxrm/72A+KHP/5DgOp1oJtPNnMCNUvNffPWiTIw5ZozYR1QTLfyjKSw2MvnPrsj4mKaThNnolX9vTZZ
+sPtQIbElVfDt3vF8GTU2OELFHvEuUgOIGTJLlvKFyCPJ03XZAhk1lmimrsJUG3v4RiXtZ5PRHUKTYxeCsK94YNzw
+mBL67JsaIc5IZDR3OmMgMNAqkuZUWv2zVWePbmZ5pDuNXPl5HbowdJU22nReVWD8nJoUrDDoIR3lVu41uSRmDRR7
+/Tel4ONUAXH4X9VkPownKH2SuBlRywY0bbgOK1x05vrgry9O0ODIAvLA98AkqwsACfqjGtUcnB1xPKUoH/B25G6G
+VpPuQrkMtlDUS6B5GSIyfJzhCGdAQLAYgbWtm+aaTBOzabER9PiRn71mPPLleYBQ2/EDHUZwC0TDXNqql9ekq/pj
+Gxv5P3IgqsJpF0DVRAvduyX6LS6yuF0C8LvtMOuJeDAvZHpOdOfxxRd783xHlkKP9T58tnk+JGPDFR0FwYVSIMea
+TO/wsctRmq/AFFpBXoPsOxNyNtc/js3Nrl6113Sn0avpH5g+r0v2/La2sPXvMU4JsxvVfpL1w4FEGc5g8fVhukYI
+HAGki2LQijDs+CpQYMFvlE9HgYqYMzKXuh1FqS2XPTjqqJ86lxwsWh4RdPtvBnvXl82hnQN9msotSB8oI/kwG/Vy
+Hjgn9Fr3THDath3V975OtHguXOUPa96iEybLLA8MAKUFIIBUIImy7jOZ3/gqu4SuL2gRI8o9l8BN3tLDnKXDU9iX
+Gvju3qZ/H1diMUzXGN/JbXbPRnSe9fSll3A7oI23Of6DOuqJLS9B9ESP/jU1YBEVsgkvZuJbCRppGsTvocIzOO6b
+vYz1BWnqsnhqO1iajZ0dTBNnMQ5sTTmdEtXLfxMVRMMNlxU+gWO2QIIM8FvHm0fpmiLSdy39wfJjLQFqBbaXvfkw
+59ceFWfhtblMQIFOOahUVtG4EZ65WcBZnq/SYLymBIUwB5c8V52DEzwC29T7Jm6MGVTxoQkoA+JydITYUCMhdaf3
+m1FiBDuuTErcYhU/LC/GfI1QUhhNWWOURadfulacOIRlcxiTnClqd75PuRHla5CcYRtPJ/mAHOi06phCymOXRrrq
+V0+waC4JKgAo9Iks7Cpfu9XByHOMcJeqA+kpyxZ/JxzmWM/WT30FAQTJHiJB/4fVXJrZk1fQycGSlj+jmqH06dCO
+ukMwYZLX1f8WWMLA0ld9RH0F1h3vBxmYhZaAV1DpqEyQk4tb5J5Kfdhnb9lR2pdB67gRJJ6FJeo9DntkxIkLLUcQ
+agsBgEQSi6H/ckh9nGUhJyjq5gqVfWIh/azqTQNHH94erU48cnhuZZIO3NR3EMOgb1t5J7BNfvsbaJrTC2EFRkbh
+92qMWvKX0Xqd4DNTWyPSSN4UIwfZEDT6Uf6t6D0gKPtg7alH/UEgOAjODg8e+u9I13y3UhtWLnDRF4TNog2FntlM
+JiHIAeAxeeQIQFF5R8nBRyCJC9GThaOX+etvy4W4ll1PC8WICmNse7PhxQmRN1mfbApyuOi+q8B7F2vdJ9AAO9GO
+fAtdWGXUl0wLUzke3z3zyw6C5JKOtxc9zz0tL5uI0ZjDKezEEJ7kjz+qgGGGUkr4LBEPUMMJNdLlL3b0e9MOeBDW
+/erc8TKzQUAPEa/2jnkvTDFaaCcmp2rqOgsUn5npjPi9piA69pzbcut2Wx5D/ijgEj2PL214IZs8Ml1H76IEN+j3
+oGsTlusDXIWq6uqi9RIwJmvfDAT5mSTAT3lyiE7mKSGQlLMnZAqwG7jSaBEW6SE7GVicWmb00rng6w9qKQVr/6Gk
+CYD+BRBjZO6n/BJNtf9JL6ES2+baENDs/JKEzEVDy61KDn3doWhEk2ZtmOt7G+cmLRNS3/q8Ivjw1CpMTKv/2nR1
+0VLMTEHhtEl9t1mr0xqZJZ7Sb9bxG0onhv3ZgnqImu9PYz2nbNdGA9R48ujc+sVhOsaZuIw79/+vQPNexq6t3Hm8
+CRM2EQ7/VF0LpqwaAifHqxQ9PdRla31tOTJ5TZ1AXn/137aNarMR9dH6xJQQYtBkSpseea8fFWFmoiqPOSNZ8LSQ
+LCIabHL4NkrV+4s5B5AiIns2a7dHT5xry09YeC3ybZDuoMyTT5+r/3qqvUkhKeWLSl/91e1yAA9FapqwsiotM4Ge
+pLSlHM9U78ke6Ek1ktDClMMID1/6R6lWZwKLeUwb/OAqon9AA0XsmBQoJBP47ItOW30rIq6lK8SOHo60X2uRg9h7
+sxQBOUqbvnFGmO2XekHzXPfVJK2Jqikcu+46g2S+uNkLnXuzUnO1OaFYJ+alZLMxVIPCoff4cvSQMvVqloZg89Mw
+dND10uc0ZlS1ZgzBcJgAaj6WcjOopQuaXUfauXiLooi5wTnpESywYY1CXrWLWHur0VdHtwmT5aJzWCgsZY1XY/H0
+xnuAoxpbOc7c/V3qfLuR5OOUaRd7QAHv23DQRqjXJhREU3fKsJv4Nb3aV3oVv2Vk+K2qnhqkAnf33YGrdEV9E543
+ISAeWM5+vWalrwthqu/yo+NOSsXF7WpK/u/xr21zm2tq4zB0hs/2237UkT7c/H2d61uX1WwYZXe5OCMHHlPteT6T
+Yox9y/xDvABvvjaUDFDXmXxV7i4gkQcwlX54PANBhq2T4HZFNVIX6DFeqiXzJNuBzwLyjeBnFYHScI35s99dIdx3
+hE/TUbr4ExG7lMRD2xmIr7t40f7tlGRgYF9mWGZ9XDl1dY9vCX6MaJG2cSqWhZyCSr/+bdyPHhvmbvp9lGiOjG+O
+RPtHVUbUXVJyIRaYqG0snjXEM8YeU7AAlFoyrO1lQPl12b4WUtuxgeIr74M1kcEJgImoErM2a/n6YM/iqgtawgB3
+G3/kgzihlP3ar5Y8KmWxrAaL3hOz0DdG6qAW7ENCfe22CBJt2Uh6126BaKpgwNcezahqnlZRaRmv2jVF5i8vu1u+
+jZLNqHj+t4i1KumCxyybyUntkRMVAD+4ZHLee4gdewx5QoRpZk1CSlp0PNP5gjM4+dzwC1z2fGl7O9j5gaQdBBNL
+NLul7/VAofaSyScJcWfDYB1zOhH1EVRzt0EMHHS2CCyHvUpj2WP0aUCr2EXA1wUTgPLsw/AGOwoGNQltsZ8M4rMy
+mg3Qi0QYdGZb2ALWZcPFIhtdfFwCkX3hF6OuR7F4YD7Sa1cV5tibYjtxx50qSQpIo6iXclcU+7AYcjz9WcJkWenU
+oh5pvMgsUiY4vAynkXA3GpTukJzm65F6mCEZ+YKUVGOhFPE32++g4E8PhbxfZN/10f33HeaU4tyO7IT4DjQxt0NF
+C+mj454use9du++qULpA7L8e0zJn26yigb2IPtwZOhnl5KXlDXnT0XftjvwyfKAW0KoOrots6J5hRexp+e/5aP+O
+VZRjaTu9pXarrkzS6sOmuEwKkt/76y0/a+aM5Y+pzgxHehAQxHoBCWwwMrt9PIQ2LXcxwK8VYEWtZ+RCrqdTaMCA
+sPOpcVy3I86yUuijuaPnDibFK2JsjxzklV3Lv9B4sXh1gZRG21wJ4zuJ9I3Zqtob1jEzG336DkzW/slNqPEd1l5u
+JLQaJXPISA+7mR41/wQlLZPLodM4Ma8wYfw8SIjZDl8h0vIesyedhyO5uk0IjrA5SdPeBj1A3pE8J5t/QWE7rlhw
+yw6GidA1uqD+I0e8a0fCZN5wjQfm0CQCCVHg/kAVBB7/jAdxa+zkIz3oeGZVO/hxhAMiBAma35OAtmt9U7JGHtIQ
+7pyY/A5nQ8Lcq8Ri+v84T6SuZ+BP5gn3SowmfG2EBFf40eHP6351XmmX4vSY3h9vy6xUJHfCtYO059qGOe3L0DvO
+dOSH7m5cUfCssFx2CNijfyexDpHR0uv5GDjc05EU93LVrrHzcqlGbNZB2EW0VTtZl8LRFaMQkx0HNUZWjln3cfZq
+flOoUCm4Vh4IhGMXge8kmhaSMwTwXwfG6WznhRH+cTPqLhozkZxKs/acdZ8EakWUI8jiMqBIpJHPgLT8cxX5tD1Q
+lnb//Eu94nJspRTQDpFcu01H2mXp2n/4eGChmODlmoIhlShANuYVu13SUo+eH1++plLpjG1MZ8Ak6MJw3oGyRWGy
+kLAkpUCEsdpZPmf4+jIvML7urG23gsG88E9StB5ChYtlOtAoYkU44Fslvoppq7aCYeX33z0d0tTrr6jWLeCZ1o0D
+AEz8k1f4amdQ0ibywL17E2n69hGnDhfyK43iN3zPzmkBtZRJ09Gx/aCd4WaO63lacxTiOqLbskt/uFhtyXVZ1iUb
+2Apaq3dMQ8rubvdeGOKnDXMxnranpr2hhYLwzcWdRBH5VSRtrgxTVWAfHDalsD+jD3aRfAY+1W1AgxYGAPSl9Qrv
+WyJ8IKeaqGLdAphlVwmWZln4F9JdEUuD6Etd9ajEvkA7dMytXkx6LWfDLNuwZFzq+1gxt3Nig9xDXwd2X96bdIf/
+xEjKBgnRLDCYo+5oiER+kP0ONG2xh9ZKaPC4OS7Q7JvbPnN0ghlAhXNwAhy953vpE/Ja2sOJ3UJrR+PJQIJRfyNg
+ttIyaILcCwqAZqRk+hTmAS24+SFBy/OnaPwD1hzsKnB+ujmh4T+axQJ378YCgbnItn47cpQnoLiLKaWDzd7GLTUB
+eWqHAbWglsE0/FG4eweFasBjf3Zh3KHF1J2ZsE3A09A7wVdBvTKzLs5KvRwklGN0o658y4cUL1FCVM5F5A1WP+EZ
+nz0McuoSek0q3BnWFaioQ/nx08uqe4b75SpugU2RfMReGOVV10upIgX/NJYxJGjq4/g9xV38me11gDAgdz56RS6w
+KZojW/UV7gs4BM/ckUn4LQuUcdcOX9ysGz81gm95IwPlkZqweMoLqZBn92/BUu/LsWK7/tTbfKYAKqHGW1OkcW3/
+tiyajYUPpnwKbOvPY9ZeKpzfPGpbvEErASjWz8ND28Btzmt63bij63xq6UBWYbdYZvLqwD3nIVhex6PKdbIJT6Bv
+98GJ1MEDrRCe4NMF+BSiPR4iBJzC6ASok8UwIeUOK+R7StpXj0saGapkp2TYNy9qhNoKgx3ULDyN6Bn3Z9Rhn/tt
+jHYHptqNWUJucXdkm9TlqNryVzrMIP7c2nfqL2/e5cIHV4tSdlA2AtyRggjozhTKxahATlTOjx5jevSEe0KyGgTK
+99H0FP3S68xiJh107rB3QqvFl8/81sQxRw66sCB/3Lv3sUw5fXGSrtp7mMtSJjMuJWmq4eiQy0SNTr1QT48XZTCV
+uKD+fkW7scbJ+T3SlCrvD3qa1ledf//RsZ+2sy3tyCoBB+d2ctkQkfTKYfiO6N9lHsung4IrsTKz1VK3oZ9SFrTW
+aCuhhTOx8h8y16uXIUXG9ygZSEGUxo7YXX70McSJVt+8eWGFadjYzgFGlhvd5mosxU39Mh26WlYswREG6PNCh4FW
+xifRHNp+GsanWWiQapoakRYr4B1Sf3Mk0iHsLwtbzhK2vfsLQMrttK0zcT/z8cW0LdO7PIoKKtYYSyJDqqU/+YN+
+pSbPqGwCNcwYLt4+1VEOQe/RwfsnTk18L8A8KhDcDZhGdH+ABJaGCvLzFjIIAVCTW39oh+rEfjmBHm/2x7dKadHf
+R/8hGNWAVDFnoXEV3mjJ2GCWWcHrL3k7fy6YDvpPLZQh4XJdWoLJugqoy66ti55sLRpj4XpmfjjejvFOXny7XYHf
+ZGeBFYRTGU20ytmDlLgtuQtlyrOZnEX5sqSIk1k41N/H1S3v/ygSnAqHad8bJoDMVcTKKRLJHISH8UzNVZtyHF/E
+6ljQVQvWB34LKx8mrpk7pF09lvIDsRGn6++mwEfBhD2MxZ9q9QSnVLfVDfVLkS46khnHatyY9K7QX3mMumbYP0mN
+l+Nr7SStDfcY+VfH5+wevsrbsXHYc+o4+c73fxkZJvCrfEhaJR6AbW5CZaGNp2XMPtq8yDLN9opnZPkCzgLMsu4h
+aY2ZurDya0Bnivoipp6mZdylfzUk1kbI4mkRjf5v2+ROk42+Trl42AiVxyoLpIKGRRbPnspZgnFnLWSx7o/uiu7/
+gBkIi0ZZkcnnuTr0t22sHm905Tz5gtCkEvKBaNIA8naXsrUgSF8wV4LcuSBKYjT3R6n9w18c5CDFZuaIMdMHsoGx
+WTTkkI1RYEEot+md01/5CnLNr2rDj1WBVS8vnNxsS6TT/JfL+lSOUH1CeF3RwVIoCAjqstjKNQI8Ost6HFWTVwFK
+CjGw2ClaihIOLGV5HkyAzcHEpxTvSBSsMqZdppwj00PMlJemVndI87/hn2kHSp6DVweNrIZZFCl1qu1R8Kqbv5Ea
+8pqBQ7WY3HR7znb5/pVcuvFKy17At41CG103YIQvkiaeQk41R8UxuPfii52Qgh84hltlvcXBT/DiPu9vUtX/ER23
+PN3eGYu0E8O73vqTCH271a5WUYKrZuL0rwDsKHFJ/Naig7dF3rPzH+kTXR9gszqMu4oatLWZpyCaV6tUpRM8uQN5
+hr+tOOGrKNEJCktwAsHWTVq4zjfIfN3w0dgg4rdSkiHHyxLXzZ8//bVt86dVgc774gTA1Scy08sWQ/ho7H2hiqIM
+eQuO83E0lGWPMYqtfzSrfFbJ+BS7SoGftqFkf2VDCPdToQoKeE0gcd2Vo4affWYWXotrAH+NmPKM7LiCaJ+P86dF
+51wRQ/XdcAXv4biwDCa5cHiKm+1JqnbGFZO+34AboYSHNMt7SJvygi9Sk902+DdIbaXcBtnDROP5F+U9XZTugX0e
+3n9lO7Ew2GMKCQV3+V797w2AGqXXGyI7I0yXlKqfK2GWD+sx1nao7as1xYBqoT6uZd6qW7/O6QDFeb5v88AH2gww
+2hLjnv1ptzQAIqU5C41uAahlGW2JV9xhFzRvLp6UUcD+GvQqrTFMvv2jOu4alpU7eUPVIrORgWnqvKntz6gJ3wfp
+vFMzuZkF6IcqgVGx/Zh3olQdO26oJ1oXmRlcP0Uv43SwhpNYco451f21Oi+br7Izf/1Xsx6q3l+mifClhwI11tLq
+3ScdqC/f5q2C4r6z+Md1v1qks542kBeVwHuOQ3wlOiSEWWkNeSSxept+TPuh+Zo8PHwHOqGRRirapU8W7U3XZNSB
+SjPzG5IXsUXNvSJbFwK0FKMSOFpopKiq/4PsHnCIFyn78uL+jr5vQNilkeL0hcqnxDUT37/JSLqDoHXtgHocTTp/
+PRbNohSRT6Q33EQRxTtPADlbiGuPSqcXFRVKp+rjRujZm8nDber7K3rDJE0mhZyR+Ur3XQ0jzS1LPFU9c9GNyPbr
+g1Iv5oqGdEUeBnuakTzxkmMaww7RXu+CLINPw1AiTdKVaO7THVL9C4AvX02UMr0PGqDdvnuBk33UEFO/Qq7M3fHN
+490DjyVwPUhay1yvHc6dELT+01g6UOmbEW0INyhBHBxbcQfI0ftixaFK5fdr2C6ZJw/tNPv0G75SHwy1sgi4vWNc
+OAVtxffrDiefFJzxqxkuA14pedFxbAh8fJgkzHct5fsiIWvotC2ER1cdsU75fQ8Uf5Mzi5WnPY8P9I7hv1AUfFeX
+wiDHN2hRV0sEJpjWr9tEo+xytJrjkwrPeC1nF7dvYt+1VdudZZbp1u0j2UDqHSWzFp3wrUperEfmJWyyx4wRBcbU
+JiGKhcjCXpIV16rbsHaYqvSdV9dV7KZz9cQNvFMiBSXCXur1MB70VriYW3mnxvxQJY8sOadWER4k85Nw6EJhQ7wn
+cFkF0gkAnzirqgEtDTro6+Bev7oC0BA6qkR/QpufvZu74jSTlytLKK0TnqkSBstLlOjSAV7Abrz2Ox65ZO7hpWba
+ERhDzx0dO4EGV9xFdYZWGgg0Ssvjt6WEaaRDqWDeYsdZ4PuF7eLPgkU6NcA+Uq2UCqfjjlx7bHyw2t1DVnmGu90F
+GQMAjgxAGpU6WRhARe8POgQdnw1RKRA7EUR0cV8g/6ptkHEBv+PvInB71mxQV4OZ6rR47Nx4OJxfG+rLmCZH9tCU
+F0T0QhwTwez8PGoOLjo64XZOCq+gtbcQyXrKtjWjhYMCmQ7CnX964OQ+DxwheE00wtQ01ZLr35fbYRCthSnNO0sJ
+KcGs4gRMdqH/W6mnHQ33+BFY1OV2YdnEFTrVRtcw/zizSzwLzB+nOxBnDoOynOLNXYBv9DIsOCr3XpCiRFxysXeN
+vf5yB2X7//6pbqs92AIew5567TWxUcLdUt64ry2qb7j7qpDt3LWZRkhcfRyhM0jU7gcGa5MWtqYvcHqqiqgBChXA
+vuZhHvRZMVkk0y7DAtpJe8l91Gjv7sXK4XNMaoz8jCQYsy4m+LgG1UqSZA8R3jMQJ34WHJBguNb+2gGut4e+J8SF
+QaVDcyjx6xh6M7CkhXPBA/sHs8wBypGSYe6AGg4708dqOdUBlXElxtG9HnUKp8mchEJwK7S26YntFBbvZbyNEZpl
+auEIjY3vl0+zCkGmGkyU9zc2bqFbS3YT37FO7tHBt8YzEWEVmMUot8+ldM+2snsVQJ/ZQa78ZPAbZ4kfxWdQC6+n
+on3lI5iReEZbaJCtIIEMwT3m/5k41TelIzmNSAdaWVcEy8HwznYcG4YHUMlhniZWgDJCLxpS60yVI+QVjIzjlXob
+Kel4miASigkF5GAOnLT+XraRQU/2xvQAKB1VY1Ju7IfArP0BUzAPDse/+EklOKghk3fwp9aPQKiWdz2mQTM/USBG
+MEjtofz67C2XiFfklYb5rTdIBV9bKHzVi6yUnKrSRpRiesCsgCJR6TsdEk4imj2uIXKBjUJODOlaTGHMVzNz5TWf
+WXSYzVHKo+lDGEbHIQx0pdJsgEhM2BnYB6KwYCRQXn3JCDlYqr27MXXmxZmfK3kA/NWOzhzphghRD0AAE4bpkixy
+jllZLKIk4qBX/OyxVzGyq5QoTneKnzvxLW5S+hmSAxv7DIk13xSbXl+jDqfmfxgIAALmXBfnH6kBI0DmKZfB9eFM
+vVrI0xHvy7YqALC3GNhxhuZ5h71XY+Pfx5kStdIn4s+bUT6weiykVL8nQfbIISEQz2IE8kM848QS73TAxjY5GOGz
+Z23uXVOuiq0jGPB9uKye0xbRQP+xL2+iO7fGOnfbVieuYoKuioVoXbKkg4VsGYOh7Ep4rP1KCtsGI6nzlH6eDGFf
+qWLuBGECrCnFYBZ2qCcccrfI7RVy4E0wmwF/DUePfixYD2M5HkwMtKIhsuhNF04KgRFcXbL6Aj7czKm8B5AwPr42
+ATOFPzcx2Gf0mb5L/ZVMRpKkGg2tXv2hZZKKVHgaJpIOAC8h6RJvM4DIpC8n0N5xUEm3pIlE7PhWsFVlGm3WHeZK
+75sPqksf232qWqqJ7zlUvkVa6h4LGk2r2pPUG/O6ouP7Ci0XRQGmD+fWmfo1uo6nDXWc2euvV5F23kL1iGCw8yCK
+e9W0En2SEu+XGAWwKe5Vyr2DOBQhY1NGp3NLyUz6NDlu6ygpBN7ndJmtDve2QPZwLPJg6/L4fAsmDYPS781UiOWm
+pHKIt59oCY6a2QT1+lKYYzk8aLm43yYhbJBApRcMjIS2HW3eDhJMbls5g7aB1lKNaatAXMuVE5T/JDuK5Dr4ElT9
+/EehVhWCmKF8pMOoOXHgqx0XaUcrZZJRi5DkdA8A8hDBylYEd0qw1OLOAX5wQqcZT5cuwQ8UV08BpXtRYoVijbe/
+Ebes1KFhxDkprTlDeLwjlWSHNV371H/DVIdJs2T3vxe1QRwWaiTwP4a0uwbz/b/TD78s/iVIZlpMRXNZvnhbRtMh
++IHHWhWPnYEFGkrspbb9pC3hXxLXkwKSEQA26drFPIQCwIb+hQRZGgVuEWcVSHpb9H4B0Sz+cbdMViOfl3gXxcCy
+tfaLEGpZypDW8cvhVGOUt3zht3RtTkB9GjuBGth8+8k5yYVVgMas/+9/VSZQPSjMAEcTNzyzn5aOC88b8ZAZpvFQ
+53JHQHOGPNFVTO0oUlXHS+3vJkJ7IGEal/kPqSJ/diXRb1so2OtsfuoxSc0T3lCisdMvO45ukeFR/vu9jcy5WZ/W
+LhblvtC8vXLXTEVUDjuYU2uNWcaoeAP3mMHKum9XRuzmEvQhoP00TTADcTxeKGtGH60sVL9QcLWH6CR9kuWJni9D
+PLhuCSrnHhlKhYdgY4rzV5WkhAqL6E3/8wsSEC4jiNHKSKehKMdkItAdJ7hrv6GOC7jxl0vuYZjWixW7ly5LteUt
+/WGWPOT5emHNY2kDQojNBd20wChfdHf+LxQ8lRM9Y871+gNkgtQEpe/1BTYqFy24JCOVn46B3IjGdY++Gq9rl1+y
+epefMti4U4r3kMqxmh0MGEeg7nf2gJwGWyjNEVHzj/W7w+gFw583ihoVZzEagFxRiczhnxwWM0VwHoo0QOTBhXBg
+P0CKpOq7TwmO2417LE7NGkIr9HKT9R8NGPIxPk1ONfynkzHNqh6ZIz2K+oRFiplNFY8iU0hY4dFyy4q2kWnJqbny
+c48ihZH5juEXT48PpOYuN6Lb4W+Oc6ICaNMZ/ECpCQek/M3HNSF4uvIN2dzNP7zWo0YX/wvUjZ6gB3V8vsqTysaC
+lyUzC7V5gdRctrv0XqECcOLPVKzQdiemPtPaojj9/Jxz09fTtZFDE0V7BsSIAxk337YBI33EiFZGIWiHuqlNw51l
+BkAsYQfuqzHV/ooqLib7h81GV5HnwEuj5m1fXmslbAZQPV2OiJnvvCGR1/PTcj9P732W43oAAAAAAE+mxDsAAYVp
+mYMgAN9rta8+MA2LAgAAAAABWVo=
 """
 
 _CUBIN_75 = """\
-/Td6WFoAAAFpIt42AgAhAQ0AAADq//0k5SDnKSJdAD+RRYRoPYmv2/G7y/KieK7m/PvBa1oInveORoqnfzTHzyfe
+/Td6WFoAAAFpIt42AgAhAQ4AAAAEUEg25yfnNcJdAD+RRYRoPYmv2/G7y/KieK7m/PvBbLHHOvePWUDgfzTHzyfe
 4HRojirrBiCMbyitKliBOD/L4Xt2bSFpKcFVsAPK1+I2YnV2d8fdozIuA6KL35LwPM8SkZpGVCeA3kZ97cHB1gEc
 fDLyYuSbrWVq6zvYBw0TnN8OwtJ1X5hDjLjDQ2aOz7wr7oH+j9k6u/xgqfntViRp94n3bhtMmuctjEOGlvFc7rcQ
 qgdCoJHJIzxjXJt9wcicfd3JZpFKfojKR+8BVM3QLy8AIsC+CahaKjZbQaTwICjPCBKR3p15CtZUvhmOMJbMCexj
@@ -688,618 +750,836 @@ jYj3W4cFIteLWJX83EOjEWhn1n+fXZklZmyl6ChsQMQ0nNPeQuTn+YrAOhaFqRGus10xEokr5hh6bdQR
 8UmVOQg0/LIBylEQ177uIXlD97QlDA/u2Sk4aEWfGgkBnxonu+AE98olXZFfFpvdUEZo89o6cmN+jjjBfC/u7amY
 IqGO4U95+37RVSqCI33dgpysOUZRR79AXaE9Jkobi+kg4gE58kO2fd3eGS3bypvdBCjXHcjd8r29uhVpNtQXE0tF
 35xXlBcBIynnrQfArVKt3Mf1+Npnki9sCyLRyWyG9je08epgrumh19WUikd66rgzAe7i6ikie9iYby88yBwkKJHa
-zUU1bS986tZlxKrVumnfQWployWjTHHinby9j1n8kWgGLRPruOqZoTKT3dqonGjeMUDdUwkRV4TCG+/U3U4IfxCM
-PODDSxDtkpO1FDToenUvxciklrNRWdMpAXL20khc+S02H9tpgx+1Qql0dCcRkwABI3GXdCFi4DLrSCrZvm0nkuLb
-srhd/hLzm2PEP4W9kXTHWXX5vnRcVVN4cibs8fXmsxDPYdGk5J2ClHI1qmyaWcfVjOy+ZSQGRuSuR7NURKRXBbN+
-mMu+kRDyYeHp5VmACki9GNW0f3c1z3GBDtHxMGlZu+VhtYzKK87N7sLCU/ld826noftQTQQL2fB2pWVomzqW5NZB
-eQ85oz05VWpxFkk3Bc/Kbc9gzBWJeBNS5C/FPOt/fMtW5VvaiP0uVgolfxIFMDy6yOCNhLcpNfqZwyqud4Y89+wU
-3L0o/p0aDDAfUKJtQz5cxxmhD7lFfVUp3zK+8itWbBXasASez3uJdDWONezHeVGGm0BkxOYI3KB4ebnRsm9NaE8h
-Z/7dbUURLQ/C59ZF3dwW9qRQ2HvlXQ4RFeVui3pEQ8c9AKtMr6iQpHhwsNVcJC5sIgBXhnGyMN9NOra4crBExHVm
-NmLz+oVQCt14sat7DMUi5RVqpQp2x8Jsv5Sq9xVYYn3J1j+2wiSJ8T2Wt9L5PPQYXKYAMhjDf8OtXf907CeaekpU
-RtMFd8awBHhntPodeFu+O4Vk5oHqKbTmJ5nGSQ9jpxaf/vaVXZAbz3yYIe8azqtrkIu8EwUi5pr5QmfjGPHv4pN0
-puBBIScCN/Gh2ProfH7k9HxPMyMm+1V6zQtHVM/Il4ooobEKiRV2wyigJqVFJYbunmc8jCIEsZReYOWAGoxiYyt7
-O5n8cLnjaLL8Uvc5k6XyV3etaCuroOnLq0SsShgRkm/TVYT9SWcowS45Ape7T9oMbEXGPeQGq75Po7WdzXcYwPzE
-MW2MYD6ayPjOPP9EhUuzbH8Hx8TpZfq5fBgRlibiUmqWi9+Qhsvo1SdsEa7rJhxo/9nus4WGfeFmq2TrjmhoLhus
-ooBFyWb73BP9pYFt7kbe83twWgwE3/BAMZLPDWGHb7qlf4s+pIgJ3nIxBu0sep7nMv8fKBBh3vn1CdV7wec/0TGZ
-FVmDyFcFEdKyqf7OcVXIuJ0Wg///HeuqFrhNcfW/WvlwrYEVyPGJbjTr7+nGqAkrHexeSCmEIQpPYtx7tWSe+cip
-wsREFoGVJJFprupTUbb3g6A2JnBIWJrZ5bwaZ+WyRub99qlO8aqRKScjkc9cff8WnNjvxNZ5yNVNDQ3vYl6G/YDY
-Ut5y/ME8fr8qGL579e/52vJFDWtQyEE57ZiWNwVy9Qpquy7KW3uQY9vREJ8UHt8BudembFOb5YHGsLZx6aVIDhs6
-Z4E5TvBteowRQFO6OJzyfgKR1EzqPOqxW2z0hn5Q1n6+FZl6e0FrW2EtjIJ3q+zsrs8WXCz8V0vRheiLbxdZJKSj
-+Bmhd2hJj3AiO5aB0RtUO4R7Idevk0hDYjhrK9E/AuFNLWUWWjY+QQaH5a7ViYb99uiFyMnnNca1a2qw5j5ZhGPd
-16OmX1Ja1IexkcHJsaYihfMd11MpqRbp46G93dXX4IYCAA55vBqYRWUm5YgMU9RZYQZHJo3eYHN7nycSFhNP1jUT
-9wSRr/h/uf3lv7IQyms3EXe1gJexkhUDKUjgHTbbHG4snn56D9tV/ijGpRjVgNT5zmqIg+zxyd7PtdndwRT7Yd21
-aMKmoyMmMMYFK7oE0lZT1Xoe8IGe+lDLCOaD9tO7+QjPQ+DQEaaMaliYxMhc8X98ffk3H/1u1FKahWKToG3xx9NQ
-KHxhfYYHgm8wa6Vxg5ixk/EFbeHcvUm2DyAFadE0Y9VzZChrEYb+ZVp/gcDqp/EQtTtCR7XjmaCydN8E5L1/ekvO
-2JhzyLC5S4Motb6AzJNHld126DgUMfvAdIUBhFE1kaBmC2FQfG4HsCyT2wluGdyhuU/EpMRDAGd0jLC45+MweC5u
-nWwpJ0HVVFHfa2hYjLEztQiCo9+BCa72mOw4PhxxzoKrcnoISi905DGoctWgArTpFN+6uAXdCWyQrfITed1y2HFT
-eWwsSVs1SwVnlL17dXbFFxHYZ6ImoiN1lgNDkY+CegrhDPNcsh6QYW/2KDbaAbpoUVhDKWCr2AADaoTXkpXkUl07
-EGGwDdWk00zUqOAB6Xhn4Vdq5J193Q5tAVX6CopisKobb5yUq8QTtskXjusj6OX7kQtYXqGQQTXMHsFkX0DANkzy
-GTSDfbhUtNboLSVYvuXkwtxAfgyGPFxFTAOYasFZMtqzVD0/gwxc/N0q9ZqL27BppBbJoUL9jrCvyBcXjjIytxZR
-isIY8AKI2/8/1Ml54f7/W9YS6QoahHm9yyJw/MU+esnxZXFxpJxQh2d6Bd1pqDmDVD6qUmfKM7tPKDZ9JPjSyryv
-h2PXjmgtVN+YFqR+M8EUQEqUAbqTecP10kI/ciEX07Fov/enC7aT5C9W7LEynpXByL8CmmS053PDPNErgGbD4bbe
-nltJlwhLQ2QY7KRCwMXE1DnFdx0kkdB0WoSg1j21bkTNSir+t4iKbq4ePXC4hLfDSF+Z3njezffhezEv1zpBxbS2
-SAWn7o8NCjfrGiP+3qrOQugk4/J6ECQUiOYnGR2VIEEIxrtTyVp36mmGogF20+IgKrbfmrhQ7ILGeJxi+DH0npVi
-ZgffYHBYjEUFqxQ3SmOymtSOTycIa9CBhDszR/of2cVfTvZuzLO7ClUFsF/9wto7ysdNjREMKvzN8gA+o4KDJNOC
-52/ly3o80rzkWhYq5ZPM3/upImeL+edc7s94lv/OvNugYFqHi28VXI0UfXckm1znSbFVpoHW5Blk4AKUVFGrVrAy
-YVM5TXd+R5JqH2vBXuMBndG44Dh5brnnD0CFcKImn6WcR4834oyeQJbYPZCzPYp8moInL4y/Qkb3Z3UlUgyBuu/m
-xrvit8xcdHsM2Byqnhvndo1cxOInXCMd9x3HejjqgToX8px8aqTl9jQRMnI3unedq/AxIiew9YC1psvgOzhJHKWW
-pRew0igLIOn1kK7x4VmEgtqqI/6oQu+f3IvKMvrn59uvUh5IJsLaKJbjdOYdPi4C0hj8ibM8cE1aH9gc7/LfkJGK
-wvwABpsHGdrOSWvn3Pm+WiDL2PXKANWH71h0O7ROQGAd673wmpPcZ04Z9xckvwajjXLxtaVe7LD/TUgPc+Fcj+4c
-uKjuwTLVonpc46MDZQTlnUmuVWymQEEt3/XL+1CNCYrtSpFJz51b97TpSC3FXColFtQYaqw7SaAMHHy/w7n+oejc
-0Pj2FuQAPkTCqll7K6dJDm0Z9AzhdIkkvtdtJLwUeW5D0sLwDgLKymuwlwCuPn3iiex8Zv1SOGrs+H6aOdMYyy9V
-JxEHt21/sSHXJNCXEWlCW6jp5eDsz1BXZLqzQXTtua0h3Zdp9vEo+/Z6/uvERMscz6jACcFvoIa8z8slTZDBdWIX
-mEBv4Lvt2vj09iVdLppUXtduhQwdBOXn5GAgKqjaBkne8rKhKbyOgsNvrsHF185qrafbrNZCFEwQEEbdcsc0g0mT
-G+6peC8AmkHfmhX60sUH10Zbzgk2Va376QbNMhDKjROsQs4DV3swZNEp/I8+RAICNy2O19pvX2PH0wvU1M+PU+r3
-PWzf94rrMuI5KkKnyQz2AA3OvJF34qK2WXcVSZjzJV4njEegzGG2DDOx8dLxe5s7Cen4f60jBXfrw34RafDqtYGG
-74fI6+4BVyzOTe6lYh++arQnI0WQ58YVNVpNF3YvjSknysisR5mQ++NiK63/Ugv97E5a/cN73Cj5DJZLytVRlFiR
-TnoNan9iZuaxh0tsyV6kLeHB0w9x4UXCYc3hBSnNs9JQy8zDdcXvCa7trDC7c3I8T8NKlr5MN059J8qYqTk23NLq
-W9QcngyUfWyM9wFCqNYJLkSk/7FsZDJaKfeoVDhLa7+UWbnbMDyDJn1TW1QQRmttFQl4c0hXpolfm/VVwalFL69u
-FQSNS3jwdsl2YsGoZx6nHKKe7Zw1eavRV5RmWIFH35mwgJvAAUSE7yZGgTGl4NO6qBWMsWBSNAjnLfwAZCOhdeDb
-cM6Is2/hFz71PwyUphXVOw1l3ZwtaTfYkjQWOaDKBN8AXfXM35tsU6QrDeiTnsuW09jIyML0SrvHF0HUnzbDiAnd
-c/uuMS+facKDXnX40SdYWVe/9ZNDWP11aHoVMz1CJ2gMvsPyTDDnrieCeBhs8gIyYvYGCgMIJqsa0nCybMRdQ3iQ
-PHRcG5Ps9fEeQ0vjDUTRwDkgOqHWYmqbw8c1nZycb+UuZr1s8Tv3CZXxPxq/lPMxjwTXmCLbD9XrWZNU8gEJMfUG
-MfTyNF//i6nfp5OpbVzZb2YVFDPMbaa0enGOrEuuj63UIg1sT6vScsG5VaKsSZ9dE/BkMumRoGRuoUuJqsujX74Z
-ClyniCrgX1J3Ze3rg+NqTvnvmTEcw1ZLdJ5AJgKw5MlOeHTeZOz60F0nGoHKGhuml4oTMklllgLt+vtRfImSafXt
-YB8Q0BSBqZwtESDXwKykOap25gl5JtGSiRTY4IQqw96n0Qkiw4u56tpC3vQebHAA6jub2VsPHtXIEIDrCcKj+Ne2
-lEzX750843aYru0SNMnIe6zLsG7aamsRScKWvlUMo3ankzdPQ+YYIlinsFtdMeoP2lJYBYWQ1gwhS+qYfrPsOGB6
-2MvOQO4V1FIf74RRx6FwcLV77JePYke1+IrBwYk7B5VzwpqD+nu1Z1FWPFegS2IGPTyUPGq6+hJRsxP93pkVk58N
-vCSk9RnWHWSYPDpS7I8X7woTdDM8H+I0qigpuEN7QdKrc2eafTHw1jQER2tNXi3Jz5KSOPGHY3YnOCAmGQPdG6Jp
-rRIVPWnQPd5SGzY2Z6Ds7k7sdZAedQILt7jPrvJRB4IVV56ZtvTPyI1B6K1lyf5J82i2L6F9O5bY1NxWmJ0f89gb
-tIp6k8bT5CbcsgRha1j5Ii9X0U8SROykdMAqGIEZoGuL3ic4FuyHpFf5rfGUCd5Cf/7gw675CoNsmOh6D+Otjlyb
-eeUDtIRepxlGoiVGvusvaVGSTgFPyhGmQMIP/wBb++D7Ho7dIqbykAI8TcIUOEgqc62VecILIAwTzIXLo46j0jg0
-xNIm16nxuWtSTW+0hhCj6nigGwT0wQL3DXwsrrfogfGxeWCfoLK7Q8uAZ1TxFjq9wHmZUyrN6KKg73xfmaQQTvOJ
-1p6b7XEo6iWEbJegsC/sBy40MkmRLNCEW2qyooX3mAAYTGZObuvJigHQXoPqUZA+7a60vj3MMFecZoO4BS+/lxE2
-hmoVRD5ujxP4n7cW2lhEHStsbRXHKF6T/cdlgHc0MOah+khcmtXQiihdCDOBXi6MXiePl5GpxF+KG5DURA+yAylw
-/zN+LKL7J/v2MKpevwiZrGGOLbCcPSdHwhtILJb7zjHw4CFeuwF9Sa1KHUzG1gCPv0BEb9W05eVf6SiYuB2OtgHD
-tWkdJFHtmuNNxwEEyQNqtiq6zllx2IlBjzIE9UlWghxZnAIw33GAj57mwmHULAcz6FqtSMxoBRdj3xlF6i3CdEcQ
-QfQfvyrKjwdSqDV/PEZp6HI1uYiW4iR4snDhv2BXE8hC0RStTBdrarIaPufGS0HZDgVqkVembag3aLoTcpnZa9CK
-XWALJ4+fvXpjfREDG0vGpSXSk+la7I1LBri3/QQ3N6DcoH9/37HvZKfjWh9tbAu2sK1odNJOpzWTtYBNdmq6B3ne
-ehSKVOCwrwC+BuzfjxX4TqavqvNm6vjiLPuQyB3NnIMoYs8W2eM86m79fHd+hHQVBzhZvjoVTjYNmSIPT9L5AjJ9
-D8sgRBh/auLOGVlNdj5yw31i1Vx1tiOBHy1hExE7CsVgmVuIW8M8BmD+l1MRm5BKcYeeOg4plYlNsX+iE8P86wht
-X1hPu+AvjGurnnOk0zKujfJ5jygmfMe9PPAT1u8hWFxVgOezMg2MeJY0gLdNW/rZKTjQ61AZNpX4F6BmXTidWRvj
-IDHCv95WVkI4NXEm2R9D1ygAyJtRhzxMUONZ6mBXlTCHZQGxGARsrpV7enLktQ8ka43aZYQ5q2wIEQUaVLb+OZzL
-pjp5AuTrsYO5y5LjO+ZiN3F/Ch0wY+cJVgjXyKA2qUkC4KhqyjimX+4zWpXsPw/Qd7Nu2uDxBof4Y7zSp2G/xFCJ
-+gtAd41Ws8OuyG+4NLsKNNdpS5Hc2cdXW2YfZJnnM2Kw9nns519zHD9Fax2/ujbsbeQBJOqnMbGnI6/Qx6KdjjMC
-SvfabqAWvWi1EjQqW43uEfS3mISlJhAklwaVvNjYdcVs6FlzEYZzAXS6adU68vz9k80JppJhAouAymA1rwgncarn
-sy9k5XB3XjolmVI6TU9SLWzeq2408OA5b11SozKKmFHz4c09w8U+0A4sp0Jv9/k3QIb6z8LD1Fo/ly2LYoWq7dVs
-+ieIJCz6hv6iW6+SPjP+/kd6NT1/MP3jK7Y0GYv0pxD96r5YLVRoT8HAggT6CZVu16fELQKcWE+R8aMCKhIBrjR8
-gqlBllZQpLGWyQzpMo6WCok6H++SpJ5wMYEl9yerSX9F1/EePv9HXCqL4KfpSna03Nn41gw2mtYmChjhryVbRRQ9
-gi4KTqEdZizX/KxkL4QKDnpbZeo2VsFJ0NdSFRNdTUyjAe+1mCoOsFS70jB8UQPPMpuh51rreea8ZFyKDNhsUKGH
-zQiutC2DOYmecftX8bhipxNptZfTjVG2Q27vBr5ygFAK0CREG2t5Lihao7quqrf5zQ7QeHDbXiWF/pRFocJfjwxC
-uEbavJJDe627Lr7GrlD5Y8EOlcLxO6l7pY+RV+TUveWjK8FSyZaLaUeDGKZ/LbLzcj+N0h8ZoaqbH0fbPqZz7fQA
-JI3u/pImNXaoIskxhrcKPqkeYRd2O65KyW76qxJTxoUHl2oF5WU1p8iD7ifHhueV5PN4+QoCYBm1z8H0ZOT0hjEJ
-bjOYVkvO4W9qRO2rQJPwFpr+4WGSTyAnpOL0ZI65aiXfk9YonNbZijKYWnW5AGcyJPDkRaTNjaMjbbqD7Tx0q9LM
-XXnirtFKQCK1pGjwgBS9xvKiqThltt2vXfs78GeCqykxRe0/FovtZMS3LUu+PHJ9zE+BpavqsVsPZT+qsNwRhzfc
-tM5pqok6ef0IBkdUpqJantxj3OZBspjoTbBzLzQ6YY/xZE0Wezx9siI59np4e5nICS/UP2W1VRZU8F9NPrcJFr+h
-fEpbYdeH7DS8O0pOl02EMzxuri4mU6DZETuN9q497OTlW9lMVRngT9JZkj4ONWRe8/V+N4Gos0Goh2CiQ0p6XMHR
-vfAoO6Db5chDWNMM9/eGQf5hAtFeGNZmsYXsdJu1ZM85BmroaJbQFeHW1F4BRDjCpdzvDwJd78R4zLrwaJcZSUAy
-GY1DaP4BZkSbFATXKFIDwVRxDSzz+BVn8lJprrpdCtDjiy0HQTYhjP+kEEn0rmfJb79pj/0f3uXUpkApgeOdJlIy
-SIqptxTeqkFrXofjQHPKdfJrGckn7tHTbsZtYySi9JwwZDz9/HU63cgSt5wpxuXXPFblDtw6WGaZOVFT0T4ZDmYG
-20JK6vJVsisQ/KGBM56tG85HhaKLn2SyYrkfuCFmnA6pJR64aiOOeL+KsrmK6oXtvacdb2pNmkf+KH0UwKZSfhoY
-dJaJhS1LjSMT6995Bpt/OLuJeEyLdYGhbHrIxScvd4BJtcVs+LPmOuwdXoh69isA8mk6osAjEpCzPTYHEhJd05Uf
-0KFY7QB9zAlpwBWK/KR05GdtnxYBlaw8SRGkgW6gZr4FTLyNLbPV/WWBSAUf60PvtlhKI2/OLVbuPtnYJytgge83
-ALPz4bx7CsLpMNF8z/SLTmn42Z1QRJuxXK+NC/EsHqrehMbxBj4QxOqQVPd6Up7apd9kTsmpYPDs3OLTBOI4rxHk
-OJ9/J+cTXIPkI1I03cY8IQi2cGJ9N2zrM9I59mKYrhRG3MjYbLUnBhful1krqKSaEt+BDArvW4u04a1eZiMgQBy+
-4iU4fIb6aQkLzHUZekDD2FqyXiJBeoQWucpeQ3kP9h0meNVXtxlyojeogNOsaFqBjjQY23kBuyl9Bm+0aUdM8dqi
-2CwjLJE0gonvOX6eV/LiX/rQ+P8z1ALARg8ETSztWgj8rEIiVbQET35uBoGzqis25z3eIWV70r4+oIgag/lOPW8z
-f4IitSZ4znGu+3mKX3BYSi5h5uck++GVc6yxW9b8wAFVxQI1x5m2noDLhl2CaDDMZNESDjpiEr6TL+dKG39RKnCM
-Jsi6yuobhCScjCNKEZJAoc3TQ8s3CaGzC+bGYC9DiBVL7rb76pkwfeQSKlU2VT3Gu9xekqlrAimL3ZLjqbuNg/bb
-anWEQ0fPAWAT+faNEdAxmwIyHzhKt2uQIgcdFjlzPl88h2mdxUxlZPTmjB6lBPmXMRK9Fpxbtquw6JoDYLlKdWik
-N75QpJSN56vgcTvzbHXUR612CZrd60ryoPyyAJzcDAylC/SMB5MHyF4NdLVNxRMW22pyGUjSJUY0UkOj9lpbSQMQ
-uXJxW1KVabCXWR5IMRtqY40ZkNdPJoeSL4ucvAdK0FyH17Wmznr/UGRYXMwTncCKyrGINO7uVKGGH+1hX6/xDwWJ
-SC0Sttu4Fe6RlD6X9KIUWuPF6q6ubn+wgkca15OmQuDz1QvtG1a/M/Lu4DXlpFDmJJxyZCTCDwCdUppN/X5/nrGm
-FVPza3M9vHBi9C+l4SI2i+oOfBNmbDjYRxkf6WfQYmvWVoLqGGGlKxrV3dIzr4elTcoN1dGMIMbQlzpF6QOT+5sO
-RJJ3RSfLUNTDgQ8Xzu+CHMqgOjx5QDPg1QUGhcXJ7MxyGRMWwlhLN+2B5sI6gXAezQNGlg1rDhSKTG3kAfFh/0Ua
-Ca7yOlANx9Z6qaPlJUBJHHd4ORPpNFe4R5q0DkH0HXojehX+l+XuDN1G6rBQPYScti+KVZNWNDTHB5btx3OrM3sV
-PEt+vhZYYFOiX+DIbxWVTFqSuYHdeLD0R1vCrdy6ix1M1hEYoiCpYoYnp/CmjuYTiyKiftnrdRBXsolRTSbVCSXq
-xCCvPtuuHpJLsxwGW2UR2bd+KoBz90dVqbs3qJ4qvQ7bq0C47Ftza65SaeeKLZ/wskgu90Wf5XF+WEPrD1VwsqyE
-OqUeXmK8lzNaz7o+Lu0lVHGIQE2yXfKbIMAXVjga4xKQUS1z6jGH2Jyh454VqS60y/DwdvYxbdsvsfRf+V1E6mTf
-vftN12kTwRX/2Cap8fyBb8Pzm9rA6bgqeK9os2bK2rHNznu8LbD4aVb7alwFcUZfMEiX4wvh0NVpfECm2o3rvGrd
-T9jf3mL7sooUFVAcJew7MjVozCCaUNoxcIaJlADGYQc1kOiqtklCzrW0rTsfvFa90uNnSfkCo3UOXkBEBmjfwYDa
-O70iRNWtUezEGshLmYR2pag2/5i/S/ZBkhD+AXLmvV6wD1bCyhJ1rNTANiMLorBoXAzQj7AlEVUUupFCyQ4UD/aR
-JrHJW4q/iMf9sLN5AJ/6w5C0fRGvWvhLGb8ffqHEg+0raIlizr/5iNK2uQwVt9IArE443a1iSrqgQo2mSEmGQcwP
-qM4F9BvxJwFGZgKu0wYFQ3x16Zr/3ZGZx02oLkErtfgMmzHd0RqP8ovYThWZdoqNvD9NmbhhGUyIfozEhiT9vDxO
-md2czNa7aMuujL//wF87+BaDRXSx/0gor3EV7m1FCS3rdUV1mlIwIQzDoK2X9CQNJeGNAnr+9tuBsCuTF0WT1LCz
-SDB8hFvCSuKyU8iUZSdrJWkjmW5ntFNK7Kj7v1u05GI41q2IL+JEYorgDCfOQzVtEnq5y6r3btXlxBBC1US3Bzz7
-4XXoGPVuGxXiEHU7D+oZvKgGXeWzkgeX/Atl2TkjBVQim3i3uqdpEfptbY7DKHWGu2VwOjsbbfqrRuyeutCDA4xA
-UdW5/HPdgGUK4EKZQTVmsL1KZG9sEwe7fxoIUq/kpl1BE+Cbtyh7ivHMfxhWfQ9sb69IpiaLuy8s6SlrL6A6Qs7V
-CH1S/UXe/ynyK7zD7202scLFUCgF9xcHVIrwREbGmrpj1K1HteJ2xp7Nr4bWPPHhqa7Lv7CJTgiXKFjfIR/TSxsp
-IGhcnKPpY94b+zfhTne6IvYZ0fvr+D7UcC9EmIxHAdnpOuGE8U/jWsBZ94UkLyCUF4IiiarzbtrHLLEUWP4m3SJs
-MqWEmYKKTxoFQ+3D1mJ2NYxFEiS8COiG6BwcUGLL+Kc1QoANJD42RKzksgakxUSCeFU3oslPqZTD1O+mtG7mFTOk
-QNKd36bnXVO67QcIU5zfZVxN6XuzadDbr/4texG3/nlaprroOqN6bW7JVxx81y0gIrzVRnU4OexZlDDRCzZTnPop
-apw6XzJOR+2aa6fnWUdv0LawG7p6sk93TuhqYZSLlrfWfJFk768g11xB0L1zMS2LOTk1JJWpUOxBD2OPPAqkKYTz
-DFTPJYkRKjWS+olucWP95KP1fvMnFu0954GrjEDjztzU9AjcDsZESBeCfTzQZ9P3nySiUTHbYeTnI0+yGdOcgByK
-Tcj+si5OqLk0NaJffahCQ2iJIiQv23YXqtj2FKwJRHSsstJSuyifRBRjccigkF3x/TwsNQmBulyqKirCNtroerhB
-k+oBjeSKcugqqy6HbWKh8x2ITN0/x1/jWWnrQaK1XjJH45mzqUrJkq0JXgVNEgqEgdi4apdMtN6FtlXyFwhzyu23
-mRzzo/Ik8cB6bxaHzIrUa6qsz7gx3n2lG2MfBEn41b2AHZkiGBzmNnZyXCihcCx6olNIcoTXTDhmLJKulPueKD2y
-yf2feytqwQ5K2AH2Y5c5/fwYlvJJH6F8gVsTRGvlATOVsqFd4tOLpqOnTZD+sDhQRhAIF93448zSfO23fT9YpKsh
-MMV6F8d9M/Dk2ZGr3+MgF5N9DiHy9vB+GEyY0RVLFe61LLnEuz7IC0ocSvCTi5k/UFDRIm9hsvIxWOu8ilWQLDq2
-s3W3d4LnU1MkuxSJWPivx1LBpQIgsWCrv6ygKOZOOMEHHSx0+q/L2dsvrJg0HgJTGqAxFQ5J+0hTkyY9Z2xTAmwl
-eKS+XyAKh5IKzfo97Nm58sYC9ci213qzenuKaut+CdLGzBYdUwPCQr9o6D9DpyP2HfK2OSjZJq3O2VLYXTHEU+8q
-SFxTF/I0zoRIt6Jj9NJ6ZxIi58aTnyHHV7WOHrqS2PNYo6D1HtcRCSqA7GHb7VLe1ibTG1xRKYtbP2kJ44B5kr1m
-1xmaDOfWZ7KZSoZOeuoh7qelTGs2x2RrpEsgFyvbXGXACdsib9XQ1XxxlcelzEHc53b3GW8jpLj9tV/G3VdKD+If
-3JksR6VIGZ2U96Cba/svjDSclLl0Lnm/ya+fC2U6JOIsSt4HDY3fVOFXhp6Tqmk8BAuTqINibDsMlPxFV08Nowa0
-PA82PPsyWTx0+wiGpNRibfGZiMa7/a704/QqRIXUtab3hvmhJFu9+gXitoxm8+B6qhtXGyxhAwXwSjBLFr2t8mUm
-i4SgO1JKpX+VSJmwxzFjhKMa6Br2i1TeLsnc+JDh9OwymCJIqJp3bgdy/GdhvSyt40WY+XNxsRW+vYMXgzWKTOeR
-Cgnpxh4CAsfeYYjPoPFe/g0asQIx6moktXawgOapnpYzC1enJP8o/zksllt3B8sS/7zqgC60XgkIYuFO3tSq3ZVl
-O4dvnWlfaGXiVcX5zUrSu95loC3nYp3hXbzdxB2Go7dqkIdf0hO6yTQTiUOZSWF32SAmeZCRg2YXq03t4gJyz52y
-RgAAAARlPcUAAbpS6MEUAJA635c+MA2LAgAAAAABWVo=
+zUU1bS986tZlxKrVumnfQWployWjTHHinby9j1n8kWgGLRPruOqZoTKT3dqonGjeMUDdUwkRV4TCG+/U9lPtCvJs
+g3qDZ7Y8UG53YO5rE2LAMiicJh4EK1qpygqqGlLagc7SumJd6teW5IUnxA6K83j4nK9LthXVjyG41p84k6HpP/Zv
+pHM/SVGTwqwcNfc9/bDheFqs+qIQu+A/TvaM1llVT4tjI0sasc7me0C1WAQCizUwsenbrZ7zGBeExBL5wA9XiZ1p
+3U2UncraaUVEwjW6q+cyho5w7JbQOdURZLHWi2gQNJkRnA6rV6NNNqZJ7VVhporFEkTrjM1uOPFhwsquF/aCcMxL
+PPzGYsSrbiCJ/9RNvAE4a6AxYvKENbKjIrTociI1pFsag3X47+mzhsfTOGv8LqiFRPY+p63LLgOLDbIC3g2zpTvz
+o/fYv6qgl3hyPohPG6XdJCS9ZInG0ZEtIcjpKNwS+QWKleIX2FYXsqHsCSboo0VjgNPftJc025ptnRsM4vqUrCc9
+Px4XTuoooTIoYkfWzgNLgIOraP+H4D9pn9GTOdh3HZXqAANF8MowYHsB3nbs8vc5yW9Wz4mLGiYafBMj4AI3emmw
+Y99Y5cVMbaocOHI5Q8T0lqHM+1Rxaev6/+QI4FebB+sZRueY3RKv2tzSS+bG7r2toeQiVxwdr2oz7Tdg1ber2+0D
+ljjyqWBWS6mNVBjCSeOKEcBdjQMTRifUHXV4cecP+4EIMjYDmoPN5Ctt98qvdf+b0k9BSp9vKwe8T16uqg+56CoL
+/GM7pILaSINcptvEvc99dIZaqiD/2QdXP2LeMuHTTlQ7u44ftnCaY055mYy7nLDRG/rdNzjwyBqfm5mxwLVBjT2i
+KdHIvxJa3bto42mhLSOV8d58MmH/6GwRk4/7XhIcDq3nxH/W+Tun9pT6QbMmF6GXB+zKv72Ov2XDFJ7V67112Kre
+xj72mT1No6ySaWIUfvk0J44eiIg5K5wRaYhTPdEHH+vQdnHaEdAI7JxD2CFjIzzbobUOQIKv3cJoL4BEiQtfyjD6
+n6P2vBjMvFs+nc79KcZF9DSg6dTpxIPVxDhVdcTWk4f4Qjfuunu3IIZTAQfbNSyopxW8b+/L9YPG51mQhV4DZPSe
+sX+wOFLjlQBLi84EeUcXvEFWrcJiyIlslLmo7uitdUEZA6THKDLovVDDKpgD/jNQZerldwiJNWDTm8+H0bqjjlzu
+4+XX/bb3gXelxXW/mzAvQeFfPZ0Zvd1gcYN3/Yf61flMWiFJGuaJkEl/lyTIWr+hrOMKHJCDWacLj5R1STrqO8KV
+KfnwCG+khRkNQvx8uyi5jfR+fiHtQgccfjOdSQc94kRzomiN3vF6GkrnKoRj9En2XSwr/aQRo2KYJpFEZ/83vAyO
+hBhOm8MmG1V6kgkXbVu/zF6fvM1aUHApcIMXW+ALIbIpUHgKmH7cHD+5H85ApZ37U9pDQWhrci8uskSiypgRL3E3
+IhJQNMjoPwsPJwpKF+rqFwQqQt8AHNF/rRJRiDObeLnB82zp1gWb/Huwcckvw5HvIIUuLAcoiYgquU6tsvU9vbDI
+z0f0PnOArDn74wHWfh91kRDORPQrLxBtojhE15aan9DR9eLLjXnawhsDhrcArH+6nQprhO2oRpwCcRu5Zc1IHEF2
+tWDV9KfFVs+6KC8mAbOszdq2IZjF7bPfRKDEcNcgIutRHQmuDlwYGBHzr3i5RTwIKNVpyn+L0Dy3fvHteGuuaPg3
+H0flvr+B+qygWz/W/ZtKTjbj63ClKtypDxk7hkpJ/6O8BOQS63FmeAvBIGMhFbEpcyTKE9TUKRix/B/DqHAmYMcC
+gC4RUWikV/fD763AmyZ3LN0RZ8U+xKXGVXZT+NZyNCdMm0pB3ybQ/5RE9p/DcgZRhnfYeqhdK+bdLbR9CQg9NDlf
+WP4ac3Dhwb/8e+VSySGcSwrb7OiIj4yCOHyfkbuRgNxjgsG6O2atI3NBuks4hcpSs9zci9ji3wiAE/IKYp2CKG8B
+OnwnnKKUzkgqvPdN8Nz4uww1yd/CGNjCpwKhnHH975RfzcFBr4QH5192uGpvfoBgP03VybPMJ5quXaok//gYmZ8G
+/+5PnMpYS+MEz6Jvo6NUuzO2ynLids2qzymlVEORQUkssFuM5oPyBcG1MAFwGKHHKpLWTH3t85Zq5VcXWVu/ndhV
+uMrvOIoukfLfUcwbx2sg+fJkcv1XVabi+A9P2KJ211/iN7ROye/5hhfU/L41b+FgNoO1g2Bsc92GoZFYY439/Uqh
+aZoXYurVbwxlSIyg88Lc6xlUImurswDgAlyPDxbSC8yawXw8M7QLYfKL4JJTZ36b7rrmzgzdSdzpjFwwaurNvQTE
+XkxEn9Rixsy2oI8+3Di+10KboMGUdPOPM3zwU1mAOuBRT/n3pw6ekxDS+aJUqRb2OFE96CvThdPKyQ5XNr+HjZN7
+dtGZFusErDhuHIfYcHb/hq7bCclkr51aO6xNCLCKQBbSMFp6+TsNCF7v+DP2Sny108wq7zrqJN+6K1d3BiPlmMbA
+xCdJXs6LgME9qoT5hFv8UOkX00GkDjGlpzARgRSh+LXER0BGLwy0Tt0/J/IVrsPqUk/wFUk4VvL8u9BxGM3PnltA
+FbLiza7mCblGs0nfPbJo85msLOz7PIqboAJHcCTb8UwKlNJR0RNJxaYp2pbebE6/n16it7Ac2jLuRrJE2iebaiT3
+McnmVhnSVdz6v6p8XzZDsVz3f95f6jOUGNRulegC/t5xgYbcYbaGL5hqFfDTs4/pRZcfYRO0/ISPBu0AsfNswkrk
+bCyS14IWra3XbjFHfeUwqj4TyByApDxXeAI+RASKhWkLBZAHB6aUGeS59Zb3RLw3irB/Ummg6ntDE4SgOR0W27WB
+V6D0VRWdbtTSxWfC8EJItpKZysvL3yUq/S5oof4pa0oXNmCm2U0QnLzPeT01mCuProPaoMV5heCyg9cYgedJi0f1
+O0CQ/M1DOapuy2Fy67MO4pMT9uHqUMaPXwNWcDQHiUBw+rcafBp5/18VoHWxiJ3XwNnVOsuBOdxHaNZqCktPKf6q
+0znStas4hhH46FYbhpsS7nyBlPQ9JDHuZ1NVy0lCiqoWpBTJicx9B5i5ZWtdCEsAOONZaz8sSa3jvr30jQESyegR
+bEL/960phJjfeLCOpY2YFy0zWUr4dr/vv+hLnPO7UVUxRcEiuFZwiw0t62o92FFtdddyoisci3bt0kiN4QtcZvJ4
+Z+IJvdFMnR5PXUg86PFOZccO0at4QyaB7ycDNhPjW7GZpqy2g06ZDxVQ08Oy3RwcS/r+eiknBsTPKnsWafsn7P6O
+BD0yy1BL8NqLGNcS+c1MtQb7leySo6+bd4C+EX0uV7IMRn/XRvT+DK4PreBpFZt3C+7dAWhjBdXbrPZ8p+nl/9rO
+B+u5by7JOTBdxF0Lgf1UvvttS+Gj7MgV3qMTl2IpmDfe+BJU3J6d529klChUCZcU4o5QWJ4Qg0oH6e7p7VyQThFk
+qNHd2KXuaRV6+yCn1IOCtq8H7xr8MKAuatkZIi66VrO7Ro8hRTbAfRy22wENqVZkYPx+9ORy9FLhUWoKMYlDxTEw
+uwojUzrTbs/nLukLOova8BeIUDWc/kjTFauYA4MsiQAtQr5R3TORruEGHh6zAhLbxKmCWdPLuJY1PQb22zYMDz8L
+36Ya1fCTZSyF9vVFlAICjkyreGmFLoU4bL6R36bBRTvOufC+h9InQY94HBbDlnEjw0DKLBTFc4g9FCnzkGCBMiVy
+vtvVVEtF6pHJfghGoci88HYg+J2/lUnT6HmETVqxqUQ01B8bXSfJ+yxHjj0FeZ8wf8zCwPVWO0Jx3rapMjIHHabx
+dZ0S9Z5MooOsBEGYjf2wcCyj2DiFrsWY910HNBX0RJTZx+UXySMxKSC2L3vA8lQMYayEVOxZ1qyWp41Umu/BO++E
+xuHVixECRiEWDJ2icMr9uLPTEPOQ+PjGZkmRys3oxWUntCyDa/bgUsEGHzrREOw4NYzTxpBEmwQEnwX/kE5N6Xto
+2ofhJFAyg0pjaageLzUvpNic/x+5iqorJii7tNzLEb7KmtbAFXQcLJ4SNXKCDP3vkwmcfjnHETtHwgOoRNZE9Lnv
+9KIy//A4Z4/LU9HcVQdINbqpBcKm7sjgUJyFhc+JUgPBNDY/7R6ILKZJtBwDP873OnpU2uzIL9G6OV8TclTPuvti
+K67UAzAYHjb1fLdaWPEDOhN1tWlzZwuTF8fQ4hPYsm+8mtPkL9qFvNkc2uHIi+yZDePbEXstXMUtaiDi0ZymJnZe
+uVhT/a0fqG13fbiSSY8uh2It8/MBJTG/bizYvmCSYIveovjutr+clDMtYJoKIdBHSCs0OSYDSwf1WgsrJYjC3cjD
+T3cHpLktt5yKTi4a2BoFiJduq7SW/BBsm0Di2NFLRPP4OnJA0tGdidJIY4hqNA9I2sZJFp04k3mFG+UBem/e+LKb
+xRj4A4Bfj7XZQZwDjS9VE3fjFGSy/tulnxIIXWVi6pVP7RWbrVaK5WJtE5tNn5dMn2rn4RXHFFrtLygFNSPYeXSN
+hrBbRmTkPnMFxC8fXZPQgHruD/AAu6fGB/67u0YCNxTXFJWdPx97XR+y1bGv5ewNwI+Za0PEI5iccuG5iZ3ui2me
+RUULiGNiBgTpub14pQsJkqVVNU1uDTMSMze9titUablEN5Lg5aMimYNLwVJjb60F1kvPq44W74BDldMpxlfOl05S
+p+lf7qvX7BjRVhUAguIuZvfpdwTXgMkKWQ6nlIZCm6i3hNBUZ1ymI/pHvrvXw6Mjbz97MEc13V9IWSW3Ni6QJUGn
+phzbJ5kkDiZmxFktXsirBQIfh5ecxXHYXmlfrYD4qQcYejJPORCGU42WbrjLOlRzGju5c4LseC2zrGTQNiNTki3u
+YP/xOx2aRfM7WwuODi8urM2q4cMhfV6mjeCdJZ7ViT4KvaM1QBHPnTH5jFgQrg9Yl8TE80Y1HmT7Q2B3etytKq72
+fDBlrWa/iYSgQPBhyJX/W/W6pCqz492tcHDpuoAWRhMgRLUbo4DPQMKYljKmh6le1OZjOj8OegTIrCeWEkOn3aek
+irJuIkjo1yODjHnvJOQj67nhE3JdYO+Qm1gHgIO2O0pkCzTBd12LkjWDOvQEatkajY04ZQ8V9c3ZOSaFNKeODb+T
+ku2dJ38BO2YJqEedP6Aspz+/H64bl9k6VzsOrVlSGv07hnh+vfNdkH0kJ8hn6mW4lWcHtHNUyAkfabsd7iYYrBxb
+e+JpFx0zmQiWAeWvMcTfGncotbR2FAN4+Ecp8a43SUBVbspgYWZCMvhR1FOBd/tgrCAWZA2BcVE/lR9NUOyzMMj0
+dc0FX5gFIHf43SmGL0HX4CPQioiZlBV82IQxzh8FqRHU1OONDX88B/gsT9ZNIg4/2fSH6UpDf3yyUmquoc6PEtdB
+MtY98JYXVRCTP6B5XZAwqCluif3UluFj/2cg9mj5vZUt9HLsBFyV/ZeSlwaf5dWu2z7upsa1rXV3dQOW1442/i1/
+cYzDZUfn/pyD3jdfanwS3MmTXdfuqBtemN7vGNF/nzFnDTcghvDboQrrQj7c7qwiI9KDko2b6lAaQ9kMb/LWWt01
+AAUZWjO7kKZT/M8vbAjVwH7g3HWGd1VOY4rvU6VaLqsmnGOXCRuoyUY6gop96cjOrN7l0gb56zOk710AoWfzgZsR
+nAEFeOSjxQrCanLrWz9eAcvEvQ3jELMbYECH/6XWeC8KKaNLokneO+gYDu8cvhqH+UgGbeLspMrux5rua3TElNju
+RHgfUwDNCpPu4DR1AcMrJ5ZPDO2VPQEJbJ63kjq8GQw6LGpZByU8efeiiAkEuCKC+PNVdzlyeugpsZFl4nmxkehI
+iOGl6BYEh71QlM1MlnpHbO8fQ68m2IoXAmTZu7GhSnS7xlkipYrjj5I1lEcJU9jM7n1T8Wb0B+/RWq3b0SaNuwqq
+f63Y4TM1IYEzc4ZMPQR+JZ7yoO3yRU+rKknE32EE7qfKvRRolBVnX+4IjkZey1U5+55uKkD9UYSlldyhgQ5oq9PJ
+Cxked4JUYsBY9wlbjf6lQPHrRgBiqF7lxDgXcAmT+5FQdxca2QVXV2JfXf1P59sGN22E2zWrVfks2NYx4JiwYIIj
+UlIEjU0066iCQzokrRje99JP9u7fzgIyE1PdOTTnXSWzN4nauZc89MaUia31Fga/Jiltrg0Llur7u3ZOX8SOmbNL
+i0sX7fQpQVb86397WayjSMfJTGerWjjN2+j9fvhSzTxGnUKdnFCQ2E+KBOPlWHm4DIpMcZJ8ZUz7vFhzcErX7SG6
+HPQZBB4qjGi6wOSR4AxMcr0h1eJDQI1cTXSoCk+tDr2y5LmU27bgDflBP2/GmOs0WoYsce3fCQzsElG1IqR++RKj
+CfKss150Dzieq4S67GmwikYTM2cgGmvFVtj8jcwGk4dT65l726DY11rtNImUzwnjJdJWTIkKY6sKxMx+MpqTIWBa
+JvCpxImg0AWUpwgz+wQpDKNKJQE4K3YMEXWKulQyUugjBbamd+Q+UX2R35tMg3Nv+2Vd/Imkcd3SHjIBQtzJn/ZA
+l/7QNt+wl8j7McZnAHwJ62mET/QhM/LtLSQT0eKEi/3ajrksfe9Ns4K0H3CVwNhzQ5RnsXvqvhw40qdX9ueFcBOb
+x3eVEU9WzE1EaWGcjOo2cF7fnLQrIG7WHWsey4eCoe9y9exwPWMNWM1Jl+L+msqJ4csJC0w0i+fyI7UAbo/Lyeh3
+m8rmRy2wH9tErFZX1L0onAoXCLVdSCHSnMX9oRJffIrXVXg25yGURdPZgf+uvBJiMw+Hc1HwZKVIjhfMjgPGyhRB
+sa4bwJqDo9AyB8Yd7va3hj20IXtd/LWSx3q5C0KdNHxB2rsJ/xNL8ZG20qS1ucesIe/rLsyPiTumhlWkmxIknu50
+OjF7oB3YEjHmwDjp6yaJm/0ZaLCzKc76aVuvEbhAMuc+iID+tFOv8S/Eklud5gK/EZHoHr88hHVBItOyxtjndM41
+N5kvlroUC+VUz5ey454oaobJLS4kHffJX2gsSLP7jntE9ESV+VgLU9k4NsRE+j/zj8RyCixhDfnN3SHj2s+t+36Y
+vj8XhTQ3BIM3mztuwu6P7d92yb3BrPBTMlfPLUpjYLlkLg/Cm1UB+5qZ6DLXQOoQD+zqlq+FK+Z4BxyxBSEIyxia
+3M7uOP+3POXYc7kxERyuFjOnd4jGSyL463SIlr8ssYGVXDLFKcvpqyQM1pqm6GqlYa8H3g5s9ToRqx8PDIbp62rL
+9jIoOCTcP3pO6M2VXcmjIKVgUSOxUqFepcU/n+DOt0HY3N8jgPRXb6Hp1Fw1moJ2iR8DDQfznj9EiA9R+301MDnH
+Us3kBILNi2k01MqVCJSLOCL1Ou1T7Fixg7EbHyULdX4hKiH4IggVmIrUX8U+GsxklMM2BFH55uV7rxukuOANCvts
+FswftY6kMn1yMz8v+nKpG5bwCnRZl75wqsstxgtXF2FK+rujZhEjV/HXcPAF/JYCO6ahcUs9gfLNhtkvPDzRSCC5
+t/8CuiCJjVB3S4pAXlG4FqVwgardyC90lCaKnk9qLJUCYGOSwfzNP+53QEstIg1IfrDRc/6hhuz+ZvN6HcVy3sYV
+Y+41pVVyhsHDCMqTa0x66O1wu2Fan7zu1S5wC8d57Y/rlujl2vEFl95yNRPq/H+RVp0WTuIBSsN9Y5KiNEgjQsY+
+RjMZ3rWs6MhiCcnVofsNWLKpcs58yduJRl8rr/vQ0+5OZL8L5OsnuNgyDAmLrX2R4kmqtC/lCudaX4bVhGZnknYx
+u+teVQNezrzQX/IdIDQAQVp6vv1J0cqFCZAjMnQo1s2Kuqaobwh9q0xK0pyvL4UyFCy1A1EeAmuJ+2fON1j96INW
+gtT8D3ZfxVyCbgcqu0A02Zo1UzU1vy9IPLCrmSwIo4rFCbhgqVrkVNhd9DLvZnsBnx6TR9B6c/8gmB7EZOC5mkS3
+E0skNk2cWoBHYCNsBu1Przy6mDKyLa/Br/qx1ytigAY7d2SXZTRRJvN/NeUBjJ2T2gK6L2EJL2ek4VzPTBWtuP9u
+VBeSeDJhl0pkTDN7IWM2BNMS/kuQDI665Jc/GXXqpXI1gacJl6Sg3kkMYAhXps77RsV/4r7iS+WV/7ANMs20PKxT
+4fISNFX0XtSQ+OiCsdeDHXROhKy5z41RLHge1YlDhtQxM/QNsdbo35ysOrD97iWLi3A/i9f2X5MYksPm5R9wigbG
+ztVzwwFgVAnmTC9AJDyx4IpZJXi2cVUwJTBEjjh5276vFa+EHU2DHC8OtkEvQIys5qCYWeHa3dANWckK6NJqkY8U
+WibFBZwomvx2pH0d7M00Y16PB5sw+c7/PWVWl5bz+h34RssZX4O5ruQ4hpL8zpNLB7W7zKmUar1Y9dug0wvb4tHi
+jhWoUO9h1Fu6sRpgCBagCmlfXUGHNPvWLLjs7E/Hx1QKM2ZywXn96AgJGRq7qXf9KeumftInTpOE2tQPiFBO+p3g
+RC0H7mw1YlzMLx7PFJRcRKafijYyUHzD0vSraBscFMu1R5igsOhTP5IkeCAobQDdhJu+7JPr0IJA3SWjPMKAPy3c
+IMfEo2YgpL+lIExTLBMHLicweXQCrxjFEACDvPaNNMdqsfEg2INMRk88CNh3+hTya0epWIECysaNJj9V/ctJCIcu
+MGEFSbEbG8/5t1+A1Aaqt75t2EazctqfOggWHY0dx355b9tEJ5yAhI3edsHEdK9lqEM9b9Ruw+m3+0+wuiKl6eMV
+OGzKniiqZUlAkmtYVCW+YeVSqibD2kZqr1WBAOilGkdnU7r3GxzWBGq0KsAV7WjpqJ+6ia4mWTHCdOSf4fNExhZ/
+VNQ37Zj1Elq9prK+W9EJxAkzNJfzqgdyklz/3UolU22lpqkkJ2pEbe7Wyv4DRiJnOBrYYRNnHF/R9MBbxrWHaRPl
+IniFitjBXuCUvJh8Jr0x36J4M/G+jVdSLiWSCzLcRkduCnnkdHhViyseOFMpbXmrogWphbkFofVZM+xHlWhIMLNw
+JvSlCXp7tNgDkb3d0Jri0crqwfhKLnzdsxy93oZfRK1O0jJRc0Te0Ra8rMVbxmmCXkFLuYKGbsIDIeJG8ZrQikUV
+SSGcRgfHhJ9CFxVrkrL+FnYeBc6rWrEUbUKOViLvryQRXcCxpAB2e34U2fdYf0G3dBk9By9QWzxIvjNvO5fVn41C
+N0+qwn6QAxo2vVVDjU5RkJRdM4sJogAGQtYQcqFpvEGm0mFKJcPvX74o5VSZWJ0SvbEifjsU7TvI4hiF5PSVH+iw
+dTKHTWwt8+kUVnL0lGGbfjDHgo/BgWByBoNydvJb5TxizfkjZFUqTvxn9fgxqCtpMNYa4pC2mBXMvdGX2X6rZJwr
+qmMqCzuiHefbkpx75dxoeHMxVRaIQzMdPDrcaF3WR8s5QhlK9GqUdXPmm7N7QFFUzKHvMzgLaUSsPahjLLO9N98B
+VcWFAU2ZXXrZGCvFwPsIdx6VWmhSAMr9ZNWGnIhBP4tmu8AReIoTpx0iztJMvBD2+uifQBrDFFch7Mo0jZOah2h4
+HUxdxygLrIzuvEafXugN+aR/J5tfNzp5pptX8PYR/ISzBHo+2rjQL6g5bUTJCEvcnviRwD/827h3WOZVNVulnGez
+eYNnIuWHlhHjtWRy7b52aXarc2h0PB1o6IG7XkD0+6bJ90kgPYW8hW/1n0BZ2WHJ6BKyQaGvTCQ+tiCJFtlmxoBN
+zbi4Zm6yBbqAuCoRIeKDU0hTMbmfCNmvqsD3o8DSv5MX75MhxAIKU8x0JOLdByouHdabhv8X+uHPFuoOLbTGYN6f
+RyMzwkSQjXbF+Ph/Sd7RiIjDROo/tDxvfSQcMhr4X9hFTtUvhkHN7x/ccxUHrPbZ7da4dVl2GBncssYgxIKMax/M
+dm52WL3IZ1BlfNLwjvMCu9N1jk89rcC10kOUrmJbhvG7wc4jwNlhtCqLlBjzcFWyKMUAeHfAcIuUoEgPwVlIRtCo
+RYwToQfeWhfd9Mdt8Z9AS3cJQWG0sd+Ny+xivY3kSrJhTP6BuoDlC7/27OSJspjIY0ofVjE8c56rXBTTTs+ldrlw
+b+3qJIXo0OQW3e7NhgZpAF5w2OQLuthNnVigIqefdJWaLAi0KNwnmOrkvey5dXqOgm97imMKMBT1ND9C0gUbI5RU
+Byt9x4jR2r2wg/6xb01qbiMf20fUDCHFtxBxZEkFt28ymCgMmOdwj0LWA+bUT2drrtAHEh8+pr9T8IvFx3CZQ3fD
+MK55qZ9keVCDx8rnxtO3Gns0VgILWHzCBlFp6Fr4h/mHWTTlF/U6+LSlc+H8Swz+c2f0ndjNEPCxCsWyYQzfavMQ
+7jFm+I9yqhwYJ/CNlLyWbfOSwqjEZXtqZ+22aSoOcZeU+jRa92JSrEBozzx9bsL3Tzx3aLe+xf4sa0YntHN0Yvec
+pZouJ/2I/3V7C8+OkU/9Q74djUGLAS/PPSL+51Irsutl9/bMKB72vMtb2rGnQ5wNdPIiX/hWN3rfjxcvSdpHkjKu
+UM477nRpjh8FGNTqoyt5dgwwMXqN1dHAW/PqB5DVqWZUk/A0d126SeFOQP/g2Yd2ultlD7FOT0Gah0mqCAr5GdKP
+iBU9eUnXc2tsqVToPaaMYyEdXuUgOEN/TPH8v6l9CpjvNEn2bWqKJspG8M6+b3njMU0CZHmsZ70jeo+w89J2cq9a
+WBk/XKhuaITAtOaAtJMIckYEAuvgr35qHu7fcWhnsYtKRDrGCInII9rq5qAzVEk1CSt4icXnU4zPa1fA8irAzjH0
+Neh2vpzU1WIAP7qxuo0MRZ40U2Lc16KmtpP9aZBWgWkT7wm0ByGlt1fONHVVJ/MVXw4gGNdVAe1P/+sBPw8IZ4yx
+KhAzjgYp6CD44uir0CPnzpN27Kk4c/I6su6vSInGVYq6OBYhi4ZCBxvgxtr0w+ZHcwg0w9/R8VpiX3P4RVevYkj5
+YeFJWDoY74M/MNsiK54uMfVMPxrsi3w6wlmnhfqiykoHSmpoaXfP8gdqBEB5aWVBYidLLeMrtTj5nYTKsZzvYS/o
+hwlVDWi+HiFPed+iMw5NnIEZDTHb22SDC2r7C+zy4Lq+lKeGaGaAkiyCYsmZgTGlKriqIi/VQmLBUvoCnKXF3b/N
+J1azg9/Q7Ueu+kS3rAke8bbbO8QLXzL98BMJR8CJjN4k8M9E+zxI66ThpU4OgR7LsbRRD5hz7HxjHzLKKevdVij2
+75TGNPHm5g7tXXROVQzWfl3f24tVq58qkQStfkhLO9HR3DedzCLn6wd7FURSIKltpiZm1iPNnuC3SyGs07RO4Xmz
+HuQwqfgCcI9dI/Kj/+5j8ISGpmvUipL4geyYnhCnjdEcKDTDIepDgYkOMe26CH0bBXeWokLynpY3KVZ/BUQO/jYc
+wx+GRyPKbQNdA/ZBSni13ZdpIrtld8NLWTtQOA4aByAcSZndAFVESoaUpDCkBOmDqzl6qpkXNIjv+hZwSSSLaaII
+DE8ciw7O+aGtI0AGOalbLVNvkT3omlvj2hxNItMM5lk71ABrVXm59Q7nVBssxkgr00mWniiRUpWc3Lz5w3OG2qDx
+9699WZnmfFlXnUCY187HY5TbLYjhKhDIep3+Vedgs0ymffVgH7D9Dbv9SDarHKbAmBg0YKc/qcDouq0RKzhTVgeQ
+FYAYlK7U5vgYO+Nz61x8/CpYl4lvNNEiiq88bTUaaxnxB9mkUEQuDKeYsB/U5VquYKD5+aOdD3MCX73vqmC/H/d5
+xVb9MCowc20a0ighncQOhaUFOLrhJDMfL4iTdM6lawcxlJWasif8l9rdYU8rfgfp67jSs9OW+sGI5NhmzZC2zRDe
+S3tOe2w4+hrtu9eKOVPgZjCwSj2B1XItI+EyD+bNVKTRcXFRKQS+Ijqb9pxTKqUnHqPyTVkI/DNtDK7HNA3BhqDN
+TkYOCiGNpixxb3a5OJ8aNe5AFwf4UKJghfwKh7rBcOkqnheG0n0WVR+SgY8L1bIvJPY4AFXxaYpOa0+u2ibSPvKx
+OG4pVw8KZyjOBijZnc6dOxHggk2XlLmsRgIU7LphPX3plLMXb2gx9iID7CV17GJWd8rLnOf+hnRmjBjHRqTke3EU
+JF9C7wbCqJiiPK+efH01x3vtmqxHRmZe4/IcpP6V0Ta/GneFsFZWch0U6IvnzRbGjBt0IoDbZFKh/ZplGTmGQ2lZ
+FkYZxEh4nq4rSeDv/RUALP1LUCwogQbauJn5lATZo6juK8ILNiEP5AFf4p1VeLz+8Ufos91gcIF4Fb5oDjeC+GPB
+G0QlUak7hGE85qtaZHKbALa3FxhcsWmXZDQTUqYtSBn1TqSv9cJ8vIoClalXSH5Wh9vTAPA2vawlW1wYLnL6Cv71
+ZaOq5kIs07ecrPRmZVH9g7aXrjkZQ0sHfiRe85ncj4aDhlv1yjckW4A7twwZed98OQ3+EivU0getld0U+eW23rL9
+hAQGynvJAArKJmNvH+EoU58qm4fzqJ+mioxfuHiGiQk+FamaWT7uHRlbcgZfDeV7QsO9QCErMo7Wx+I3+/RqRw58
+mJ5giTpk2aYF46tQ7N4GV+iou1cxCMTiIlO2YftxGb/NqNRa7K3zicAtDf4Im05J2jfwZL7GPqxv/ZpO25OX1Dz8
+5WDYmwcLa4YwnYNGP1mtxG9/xFnhHKACNItJALxWBhhWVv0hepFoKio/M9WeJ5zGZGLs90mygZcPrxW8AVTL5ZtU
+tp5TwFw+B3hk0XIv6npTSh/Ri1R8KLpruMWQC3rUqUaH7TT5V2cFGPPWsWsIHWsuG6h7eemxoYP9D2klCmnG+dVU
+P2lMN0WVSypzwWT3QaYt4nTm8SKuIxqmJJqd0vdqckfKoFlXGWNiVZem16gvLZoTqnZXz9Hpo1XgNLH26/V1+Z7r
+PiiQL/2IdGtRohbF6PfQi6Sw+Uxv5wnwxNry1eKzGPFeDmzbVA7AUXneHN3Y6NGmJBMDJ+aTMAWQR5pYbMOFSdOB
+8NJEFcyvIQt11vPsszg/xt1oC+jzajyFvDUwuJvwut0qOi8Id1V4xFHIjDwhaFjmA06HZ5XVDk1lJq7I6LvNnsaD
+yEgRHwAq64+MVPiDyp8yGYcOuUkjRssl4lOVdj2AOSvInao2rd1+JvghlN2KHllE6nbFL1wXERHmKd7096CjKNjC
+Ff5Suba7QOGaX/CimHd5WwFmBCZfrofHb4fnzQuI/bQ2Kwz6bJFF5PbcOYtUEu8g2OuC4pJxcSne96VQQ5Gkc5Zz
+kvM6JCwi8DOP26IwcFiu2u8YgypDQKkRVidmw87n5Oll6wLBXRWYtcx3Sgou/l3rN+yP/WKR1pZo4QsPQAgx50ts
+CeriyTPElZrwooPJTKRzJxuwgXtJ0kAWDl7SLti3rRQzym6UOqUSRyGaTVzZaSmvOUAVLMbFnaZGIVPmFqvSHcyJ
+Pw3qNQsYeQ6ASTJ3FSVzTxLUkSQ4AhlQWv0B9N6Lnh9FUgdYuj9vAqqVeLYP5JbPYWGhiKZ7K6PQRyiAvtzLk0f+
+LaWws2j/3wY63jP1gpBwgcFfxDIh9VG2VBvBIOHNHsNY6pzEljoR7M8QFTwM/LhsHMgsF4pI+C2aI3FHaPfgh8NC
+U/tovVHhXUZTkWVRAxFnJtypBvhk688vxRTsrnVWeLwkcRJnW7AXdBAZuHdfKbzlTXs7t4HneB0VCCZozrQqpOBA
+M3pdka8eIeT5auhbdNDbJxNTW4YN+v4crHrEyLzJIKSJRd/jjKDuLImVnUvgtO8AgsKGWxZmNXVkIJLEGvTxdL8C
+0YmAm+aIkacJX0igAWbSn46DIRDRXMkW4ufZrAuQaIyYcfZiCVOe/hqPvNZghHXjK8yJ2ULNMfOCv4TZ4ruvSOSV
+06hnBuMoGS3mtyG51xcWMf8gCYHt5XN7xBmjMkWnXgd1MAs+fdicjk8u1bT7Yd6k87v7fFdoKFRLQqYc4jQfi00o
+lmzZTypkmZ6xr3WWLarbjLj4mccDJjK1MD/sk9UNniaKuw+bqdvZY9m36UZ/XX/WwfiAGCLs0+X0+ozIdFSaaChQ
+oIW6jIaziXOPPWTJg4zkSP5rclsjYc/Lb3Taf/itEFhl8mIte4KY94ccSywL2yeV0r8Hc5xyHbKf53heiw6moX5v
+rHH+N4k8xzNN/RaEFVmmcyqLz35OWPp35Dj/e9GXDlXp0WIUt/JeyPmLtBeeIXYBHG3FKP0Ukd2yOzo35jGGApcq
+Mc6lCNZzSiy147F80AXg9y9Dk77RdG+OJ/p5sRFSaXNid4KAeRHPDlmU1DazaCx2DRzXOArPb06/tzCQAseT6tie
+RFCQDfqDUEXFLNPuE0cmNHl5PGZCvWKpBphkEaMSi/nQx8ZFO6eUjE9qjTskQCmutMnNXcg+1AHL2bhyCdV/K9Ct
+SFtYH3xynUykzjBNqF2emUC7qICJ2nGQL2rDUHfcJxqgek+nlimh4f1dFd4NrIS2iJh/rHLR0BztrVNuUGLBoNJm
+ai6mZV7vjCm6oIvE883TGdsTMRLw/j+iZOWFjN5DIyJztqT7AqXpTmtkM23+7JfL5vPXHXPfmpVvqOC/p1EF8ESL
+xQDF2uRgpSj06KnwzIxppQ/Sdyzhi3nYLbpYe5cKEUTfnPYas+zm0EwzGxQwRBB9JM/XWBMFRRnxcAbqcnrbkgO6
++u/b1aFAWw8ZP5XULRIH3V/ILNH45lPX97KsIlkTWec7mfxGqHq7UgxiLEmoY7B+BroJKgKdU49X2Ax7CO4JHXnB
+R00qbZ4gPgfO+QlgFet6z0WTE+PpzQM2x1v3L8KiRQXxdvXujEuiWrqkZ2coN7YStEksEp3m43j5M4PVXDcB4L/s
+QtfoIk2QHhi0TnhmDWNcHUg8kFU0ErN8CjZb0Co53cYBpjPn8VpZ+s59lMC0EiM6us7bZ6mcT8W5LKwEbubM+ofo
+lJ+xZ5KF7YrNKWCf0UXFbL0cEtKzDVgZW+BbeX08oXdDcK4xgXOq42gAaIFq13Gmhb8h7BjG6ff+UwvTQL5m4voD
+8IZ3h8I6lyNaZrp8VdD8tICECFwtBUgSyxd/B9o0duH/ImFEyCeMsEmPhA+QRyo5RC1msYD4+UdB6Wzk+y+AKGqz
+lH6sRZUix+nl+Zq5lnnHcMW6A+Zo/l25yQnp655xpHDN2V19TNs3BV4h7Z48oMtY+k0/9mCDPt8qK9WsM/E2WpRU
+Fh4jQRbQ2En6kDfvQeFORJEkNc1eToGuD/RHMvM46HSw2GKKO4HplChA5C9931xq8VBt788wrEXpVt7+EAsPK3It
+bXblRZWmELJUi6h0bKSdGQqB5UYgqHFBwZdYO+xLtBov+OSq+i5VjPNR6RPTYQGV+haxNxT9rE+ps1WhLPTFuWlD
+9SZ5IfRaVuM8+HFzG5hSsNmcLshivCdfBXPqJOht5NEEaNWfDvNNFDAS5qCEEIQ5EWvdzM15zdu2bgWoQpN/L3lj
+7g/2DeDsozq6sJPguWcO2nZJVkBDbFl7zl0uXm/XI2fuU3nMGvrK30vTvY7FaL7AzSPJGIpKAedcPXDAzLFGZ5zo
+pthN28icjoVp3nhGznEiTCmVccfaCdj7UlNC8bn5/qFpMIH2Q17eQpCbh1GWAbnY2Y32vuBUuUeJ5MEuMaWG3KfU
+JMbqAjlodpTHAgkQa+mLstFIprtkhsacb8osUieek5GYyxIHC9RM6zdae1Euxr/nBYHp2QITcOxh38IyK07NqVtq
+n4P2+ir8aRU69Fdj2gCEntOYEQdVdur1a+oiyBbbjtyZJDyUSJQHIkAk8cZ5aNYyWik9zXSUavkLxfyftqNeqiA0
+hRz81ZQMW3uMKEj+BbRtgYqMb8dhEUBZae1JxfrAi3giAH4VAXEgjw4OmSgzLgVnXVvvywgbluwycu0ehmyUK3Bl
+odNwbG1Y0BekntRy0Swe7oFBbDHA/vmbIW1J3Au1kOlQEyO3UF8St+VxJRgrDEa/xMfHjNYPlISAU/cYip1/FF0G
+lJ+UCH+jFiIoQmLcljT6M7N73bkGZsQldF123DJQ/ix/Gu1btBEQJsdtMEEZehW4wwe7xMfUIJuInqJ+h8NLZ5ej
+FNNW8zhS7p4gbJBh54K+Slw58sxv2U1TogB0VhSBAZReNQdfMB3DZrPB8XocVfD3g2XsNyD6tmABzrB/hBcFY7wA
+AABf/mxoAAHaa+jPHAA/SF3xPjANiwIAAAAAAVla
 """
 
 _CUBIN_80 = """\
-/Td6WFoAAAFpIt42AgAhAQ0AAADq//0k5VrnKiVdAD+RRYRoPYmv2/G7y/KieK7m/PvBdy7mX8BD5q2mDaSiGpWn
-7uB7bqGptxNJa+Bel/1lLQpaPUliX3n6kfknvMJNFypaJo2T5aDFivldgjI6KshCvNQjUJPcOnUXysHLLiOeiFbH
-mUE3hl+WivZqekNx31JWETUOFG926wHEbqBWoZD+iLNqkit0kBH/Vn/UCA7ihC9hrMD7v6KYiQMnCD7sYNLSI4fj
-w0r/3UEuf4KA6TX8Z0dbXl15JXi0f0LihYY9EYk15Vd+rUEZZX0rCICAS+ynoPIt6km4a3nJGDLVsuep18ATwpP6
-GxtIjITyomSWVMQZ6y0qR0dx2tjnqgpzrvHUCQpN9/CgiXJ8qrXw6MLzOlpbD+JoxLD7Of/hDA3Yfs+Buo9OFV0T
-6MO/3o6ZANKKbEVIUkpo0RY+PDN56GMq1eFBmRlhU9zNPU3tgrUfT92ZYkM6oYYqey93rdLKHoxoA1NOSqrex5Ag
-ShfbZ4aVU/GzVcCgrCKOlx01S0mHLDepmcCUClfD36MeA+etMuJpPb7CM4bs7Q4Ns+iAB5Evsr38Nb87D4FqcjyU
-TNelI+LIc50uZobqcPosXYI/H3/Bk5tPqey5oBVwMXRuCdcy2WzryNTvePxWYT/X5P5BQsa20lTSm7Pbx8cXWzFN
-eWrwdynH5Z4q/Ay+K+8HDOMdFDmzupsYk4WKfTp6pplBD9QTIFkottxleMJh5fUJaIZlS+uEaTR5/Ncz4w64WPPv
-DhH+vZcYbNI+lMa0NWK1CHU7YJ9pbaw2bbbJCWSHvY/D//6DB3HFEzPDw1rLvNKh8Pzt2LsaEyE03g3vHkcg7xco
-d96LO7D3YhKOaIP9PT++6zmZd+wxodapsr7S5LTvC22boUSnvca8GQUe7kdVn2PRIEbvIX0s5quagjbC69TFHYYk
-onbietE+kQSI1Q1DlzJchVKRXx0T3ASveZUOG73CtgK0NXXi5uTViPTsBYuvFjWTzmnJuHl6fvl1BILjdpWWv7St
-uP46JtIv2oEa6Kwt3nRCOW5Leon4k58sIJHr3cM8cr2vDDgfMkZReBKoJPSd/SiqkBIiaLpRj8W6owMqYrbm/H3A
-dU+lWNW0PBr9ELoeT0Dm2Il0ZvkPx3iFbbuSVWt54v8vLTUlES8qYebRb9v+/e+o6/T0TN/vMxx3bjrpovNnmIhj
-74r4FdinIR0sZ+hwlh06Vb0BtHRLXx31jveBHI462nPv0sFr7ZMrwmVuQRAqtzTlNvTmBA4tK9cc9fFg8omRUrKl
-SwB4NNnf9c3wYWTowt5NV54XIrkaGjNJQUf5MCxAQeGiI1zsumvltbFq+CfNK8MUQe0gdzNJWI5PEBNFoQz81Qei
-Ef9JINu2DQuy/f+nvi78BX1Zxv1SKxBm80WShvNkj94ULIhzUjmAFNV74JDW11/cnkRG8bWcFGcN//u13bDEqZeL
-Ocw0xSJyik52dwIFcWrZNB2w8VjWe4YjzG9K7ONiMctmm9LuT9tCx0Loih0iA+rBsM2kmClmM0IglwgikhEzq/bB
-/ZWMVqmTFp0Feo5ACB2OUQ24ROzo8CC08EVXaeocPt1oE/8WskcrVLADoqZDW7zFA3q9+W08uKUJMu+KoJNHFJyC
-e6rnXYU4eEtx8eakQk+hyrFBML3z29v4M3lnjbYSkmpkjaQKrtt7o5RJ7y3BfBBJBb5SRVwQWn7z5uOMX1h11f8b
-PAeR1Eve4oGxOFACGWWox7oX80TsWov8SYWRxmav/xMVh+H0tD0lGLFxAx8avkeB3P8TGZygQpaMZpEkJZRHoXfp
-qK1BNiF1yrmnB1MZr8dKzeQoju1qys4R4aUD/tX4HMOSEnAH0JHw9O4PJ12CEx5FF615tOzoOCPb05uA+NJ3ju6v
-Is8MtxP0JHZ4DIoceXhvUqgoPMlcFqU+8+8mq64sZ8k/Lk3jpp1Bm235fsRSUxg2ISJxEU+YlUfPISDMSC6MorIG
-BAjdUkSuQ7YoGGjCVFL9KYsUo7L2S0U0qpTH8V4zDTqPeJruNkL5hP8/APS1cDLz11aoI7Dk0eMMMYDDj554So5p
-1e8/+Ob9gc0SUQXliFcQQU/3ibsbK/0cAoPQKlPoQEkYCFe5rN84PwRQWAcAXHkQ05anadByIxa/bdkwkCyGCStI
-g79Fx0UTDN49X+Q2fqY5MNBJ3oaNFhBF5HfMu0IVVvstSz+h8k5CKCQeqCRG4Mk/KCFOomsPUkP230bwqxa44T60
-Vzajda39DTPyC0H2Ci9aYtreNpG01C2A4h+TTkOtNOsN4rEsY3StVVqFueJx3Jf8a4MFx9pfMDvJPYRH5KjHJN/s
-oPC2oB6D+pMR012/oqRi8Rfj8oqzFJjA2vSgVMXD6O8Y2xSdzSjtHxHlXb7NRk2mXO5lmbu8C15Kh43epRwjlQpz
-z3PbZWkMulW277CW3KMbySHDVStWHKGyG0JNj/RsevpExvIiRHLRa+Cob6oVrzq73J66+ir9y8tn2f4MybsyKpDu
-Q7RpXF2lTk551tRuf33shTJ1uSoRClk1/xRO4z9EzYWMqDeROs3JI56vRmHB+M+o9iV5s8jETlFvM4F4RvMYa/KW
-ZVgtnFNqrwjHQzBF+ZPGK9sczw7vsW7QYkas8LlFIe9OI1/0nPeL6oELe+u3ORQa7LtCizfLa6KE2Vo8vv/E+A2A
-NLXI6+rDdrKcRMax3UMpAsM6oMuIzvJiOAnUtUH+61EhjWFDaAem7XCl22U1BKIRpHUByFK8BlZW+gOPXOcch3Wt
-OxprHBAnOEGdGC9LTvHTV5KjfIPW33zo+oV5bVSpJka6iIN1rqeFQkCTP5/iEvfyjVtoWPEZvBTNVtHU41RpJhfA
-hRo9j13d3kLki6eOXaIedqwnejNY2I1sN3/McpodPGgy1otm6DAiOC4Zkn1/puqvlZjruUi5CZmSpdXEMbh2V5Zn
-gdQqGHe/7jzR8lkU0Jrvbq2b9BINnbELsN12KMcPHAHO+meBKfh/oyi2wcUwLEq+Ulpska/CC9EAL9NqCKGOP89n
-2oZ8lqSnBhRMPHqxetjY2GCQ4kVuawpsfMdCIRIYnsLVSjpF0WjzmXBiRaOg3cS2gw9fA7PNV84opqMQplU8py2v
-zFdJn/NxMmaNyBRioyYWGodvA41fELX+E3y3VJw969eAlG+/BLLs5xp6PV61Hdu5po+gXLPYBkMd0a8DXKlw14QC
-SaTWscnWzMfRN+JCCJhdkFNarMAFZTviwc9hvlufrsFMzhJSFXymTKfgAGGOusUy7uSzkT86nzzxhoehxVK+PHr4
-lg2mpKP37JgnW103Lz9Cm4NqcAVdUmgJ4yuxp1rgXndU9neQwDo5tDPH4VhcLsypJ3XBRzCRgxLNQIpKiAvaHCbT
-7H+vmqGA97KYSYeqUu6Gq2B7eIrlj739sXGk98j0XUQAVznaUznCsZmhu6EIp0A0c48sZxI/nLxZSPuF/RDAkv53
-PDpo4GFJISf9sP5n0NFWTx1uaX3apDw0KZ2rJ2sVZpTuD4iuIQptMm6Yg0It1q9s15DsdQMl/5hLVQ+VZDHbTA7q
-KhCVUs65I9IDZwAQRHGR2nq5mVveINZz/DFPhVLv8du5ViXi7aZE1WKry2jHNgQX6vkTAx+3zQCidNATZx79IyQg
-TCMHoQ00r6IkDqsTb2I2UvsO5iz2DlQoC2kRVGcjjzhfVJ0LEQM948MEWukZb3/yk6ksoJgtqS8qVcv/4BAIsh1k
-qyKkxpan8A3IiNAxYNz9ZeeX22S9pu0mSDLigEtbimghUuGXJ+xprdVRJcgvdjmIVspsU/BIXhovws2CcCbi5MRa
-O+W4l8GWRFndqiZ53baXPhVOGP9WMFswm+OsXgGYYITUyfIlzW69ReYZAAsoSFRTp3oF8PWU8FdsVn7s9bS3PhLB
-IRQIyxhL3D7+EolBzJPcrRXLDfwZiO4B5VvMoyw17FFGahE1zitG4iwzSHlU16x+rxNQI0ZG48GosYEWMAxPRrIq
-S62jhciQAcjYcOox/sCzK5b+jsRlGxI7F4wUotfpX0iE21RPyFIqVpqZYljIvMdUApdxfPG4PsepdGZmUHv76KM7
-VsGYnFwFc7sDoL+x1lt1FFu0ptFWPeAVmJNvFfTN9BFI7lOHW+H6f7DxXA3lURLORPg9J5xJm7AMU2HiZmu6NryM
-yVnwqevdrrjE3kXfc6QevKaAs6tOspQXgFnhl8a8audLAcpT3jMjLHzZ2WSOPhM/E1SktHWweAYxZg8b3TtjNIZ9
-/aXWykLGcHWXpd3NUPztM/lk3LjK46w7KaKxacpsNY3F008/+ogRWBmfaBNPRqhku7iHoMQSI10fANePNRJyyYBO
-gWHMA3IyUe+ZQ5A2hHFAztzMEVByDlPYHrCpbRrhny6/UcwlsxS9I/r23fbhi6grt9iQpHrmm1RRMrCVYRu7EMSC
-gjdeRTqVfAlRzp7MJkK/LUb3u8D4IMZzoK/nGwiwCRbYgaExDHCn/evE5o/sLMvcWgEOj2FK1JxzwWq4L1YYmt/9
-7TpKlQm3XnDvLifpRUyUS/IavjbNQNJJ97tWX7AhRliEx+LYNIg2gxPJDXRKe+1izyW1SGgPYbVFDtRsOxMNc93m
-jVmALUUvmsvxjWrTbx4af3RnO6hYTTlCXtKuSb3WEwo0iHNBe63YEgwfIuJnLArS+4RRS07lHYQv3wTvWCSUa+ci
-vzDHfzC/7z0YJd4aq+gtV2E0rDGyFYfcU0Zr9bLKeDvDNSGKcVpOxREFydnmwXxI/SqOnWfvJJYUkm1qhACnUNl6
-EpwE+a4qkg4KKXBe3OckU65vsP5MaQVal90Ui/muDOO/Q+K0npfSnjDG8HOJjFqiGA74LDSR2yWQWtZzQwXkygNo
-4JQt+PrxGvoAJ111EOdfhkQ3mct2w9LwJZY0HwgOCdD5PP3ZXKRYA27zCDrQceXx/X52z/5NdCcrI3NudnFIpehj
-akRuU74YL9sUsvKgbPO8A4u7H9hOeQas9rvVBXmNNNNrfS0x7mmTF9rVCJCMAyW4e7Xgd16txUQiJsBW1FI7ku2a
-8pCYLv8Qf+nY4ejZmxkJ5OXJgewTfsvzrChngeXGne8Cr9Twm0o1vpYjwzrKNVVYqxSZOnmOlIpUF2e2uv07JDgK
-U5lIdIS3HNN0mS5L14sHcLTYtWh6CXittgKFpvXBZtxrrgTy4717fu3yM206R3T7yXRJQkDEmGPH14pDYnvKmUFi
-Rbb+5XtJDWEFAQA8CLemIHxmJxrAwWBKnnMdN5RCpx2jTkUf5gV14jJ3BhGSFInITOBXxW9UmW3q5d6b5zqq8Lg+
-t6SWCN3o9k6aikVGdPJ3Zsi2Bh69UhPcQTn3ztfQ4OZfAfK4L/D+3TZCVaBsNOCQ5tAcNgWaCaGc1eIPByWOT7Jf
-BYugYlI0TtIQ+ufRbBc6f3809NQR4VEo7iGGNzomEY/+bZjMlzpjaI9ITlu/U4nyWRnPnaNUs0SFF+gh/GoSitTE
-3zQZTe0lIE/iEMw8OYnZql0Rcuwlkogb6jK59WBrS3XBDJlOPG4F/zB7BNefRrQ1A8aqksKL1uEdiwaBGTQZL9ju
-wsCHj0BYu6GpUPAdOm9NHSCkt85XUthC0Z/EUScrxMo7rzQtHAJdm3uz1U5iCNf4vvpkD6qXldMLvl6w4g8Ge9af
-fWDpviVVBt4Kginetf/SGvqGN+cvqFG5sf/XjtmERSNuqdB6g1WYWsqJoEHoOnxlal0qQ9S4Uw0LtY7VlbvJ4MAL
-sXJbriENGb7fk4BCfQV9SsHCQlCfirllW6+tu2E/KkvGckEHFe6X76bNpM76pteKPPpbgmNqJzNUoSX3up3St+E+
-Mt70XrD0sl7rD3er0pkIsXKZ5tnurWKhBtZKXWaG6/qWORjt3S+GO/8VEabzrrbQfoRC0eayWmiow+HWEPVyWWLS
-1M0R8OnnZf+d5cJttSork6Afr7t3zjoAP7ZJYtSkNNMpTVg7K6K//yzWYmDlMucjlaWP+915Fmr/GxY4iTzTwIbG
-lS5/LHEsyJmnR8bG5oKNutM33FK2KiGdv+9mK2bWevbofMCpZZGsfOWObQfIPNZG30GooVjEzGwD6ufYa5IX9ewi
-P6E4eFh8VEXvk/SzyQwitfGm8QwT3S81IaS17bkQoHQ3MMVDOLSORSK7zyTGDW9ixJwi43Mz1rcRnoX4qG2bGLz1
-i92CBZ+M/MKeX7X2B09wXwjuN51SgdW44ggNKAMCXkriy8pYXjxrP3fXtIw/sY6Z+fYiiKg3wjd2btiHcX85mvEm
-Q9X5VzR3wm8hq86/z/AbUozw/3GhHfFvReAPAmr5H6YGnl8/EHe0cKNkkikEDz1NbP+9fOrpkKF4zHFPtvQ06Sys
-Gvj05F67NeHJzm2YcesLV3grcezZUjOe1brfRRSYpkWoFE53hP9DTRNrLMcXgRSb2aBQpJZnnQC7SsaotGS6tQwu
-vpDeeW/KQkr5xGty97w4iuETjYghtdUFZSViP8IVIuOlWrzjdz1xcQGEcDVZzTGmoEhKR2mBjePJPkl8iRRAdWrt
-Nx7Q4kqX+B4vmqHM8zeeMIlrLDdCm72Iza80hDgl35ss+k/6bTcTvSKQ+KBhkffHwSwJLtPhO9Lp8dvE/lZJr2Xu
-B/+Cm4mZ7sUZmKjAzvDAveknzHfs2RWidagPy51NGXnOv+WOrdD+D+UY9XKREOCqZOCRh400szeTf9PZthCZMq0+
-uyLalal+uwpOVSrK7zb6AFo7L2auJGV3y5fNpLrNmPRL/WfZDsTn5ONGgx1scaqKJPgWALC+JicxBInKwApD0di9
-L0AuW+OkecYMCHO6XUI749Gq94E5hzNWLu94DHidz9BMa6gG2CbLDwoGb+1il7ouNPGLFIOQdpsxxysrdM8chxVz
-sX4XzY1ZFavX0CGwBY7hL9hyJLlJw022ykVjce6oEZWOdiJZmLeEq1acPF7dr10GqxqGSXsBz4j9lswGxVIY3ape
-CqwAYa4tESblCTvqKPRNPoXs6ZUkTbck0Ct3fF5HHqiJl5YPdIttTIPVtaYzyGkJ+Am1DwayROOjRmgh7q1BvzMK
-KAnHldTwixpYPzrWR4DxUjneLc8JFbeLb5B80BLZi7+6ACSYkiQ53GV9UJkQscmTl9WqVJ0EbV9dWhpTzWZGsA/D
-2Z2tF/2QAk8nCOfvSuSc5V3ezyNtCw9ruQT6gHGn+L8hEJSdHJyXdjJWk1xRPRTvpw4C1QGC2P9c4d7RV0d8mr2D
-MvMOgiu4HR7G9JmrX+iXj07W6tuwFk7AgxGZltPrwAgZl+Sqt7gCmlAMOxLWybfQeini75m7uhUzwSQc/rv2ZklH
-EoFsiCVLYBmU7xQpgg7euozDod3b8v+SWMro4bF/+Kes721SmS3zLe51XLP/g13zLbVDpuNy8nYWABumPlq+TMsQ
-Sjc5FcH/1cB4IGe1ofU+4OLTGjvezQOyadzHq6OmK7X5izzc3kv4Y2xoGZe3o8CFNac9YnXt475qIbWen3k88nSL
-kmDM1HuU/NHAiE07qX5RUBR6xz8UZLYKlY+ZllnQDu59uaQdkewHm2ymln+DgOoryGOv0rPXIYM5yoM6G0mqmt7T
-0Ieo3vQAlhTZr1CYVmJbXICGLxcL+a1XFHtbUpveu70JCAduyImvtHBMMXEHt+CRzInMldiZvKlN454LRWfjcIKM
-mmqLkB0vQRqvNktJT2/VOYG5e11hNGFlX3RN75hRH23V4Fv4hkpcdF06ueiqZ4Q9V8ye0HXabiGeQ/xpTlg2aU02
-9LmxvwOZnKsm9umHMgQ52FQahz2289GCf6dMZKYaLJhV4uoVT9CZ3/iFYcNsS8QJG450DapAn7MhT4rgoZrnjio7
-youSktamZ/swOHpVodXk2dPCi12n1rptkqwTSrpTsPIG+i9uocB54BcZUNR5ot1cDQkCEAa6ncELGZrxab1KrJFO
-9HNgBP8lBa+d8zfPuxhhmCnQ6bZFfbEkYaRnPcTztlgFxGd9c/9aoAsbcYaSTyn5MuDntXbLPZ3jp77s7u8B1QWE
-t3csDHkZw5/+nsRCRNql6vvNodTPaDqxKcL19gEE9eSscErlCbw5OlLP77yKS2UjQtWFZD8dyM9DYofeUP04Fmrt
-XMUklGG+SmZozeEB7WoKms3TNULhdKC3jl8/wHBCw+glxLdKXB0JpMutgTFIxCcYUimXzqAwOoJOoazjPVhXx5Mj
-sYOuhdUsOZQeoDdDDebhMQEyCRM+kzTg5cyrjn7pnz1N1IYerztX8/+nWcySAZ9svrn58K2U5bW1ZUW+MdnTUOuA
-SPgtR1Cp65/1JyRlA1bC3WtwoiNmC+Ig1Ocqh7phG4FuU7zV8X628sEWh1rW9fhPBlJOTzreyBVCKM7S1/FmQ+S+
-atpU6AvfTtHpWKiH84sz+vG/KFGpatloXK6puJI37CpkIDBBCN//1R0htFgFfsUJULZFXeWeWX+VOGuMLLnjlb9F
-GIYlmv20N7os+KfjR03FBCMveQPe5/q4/ne1inADrlorPykT5DALqzP8DNjqSoO0SUjzjYfAyOV3BdeaTGxEXytF
-2kHC1ag08Wb0nPIaqgEiuwRPlVYcA9V/+GMypWFmWETKYA+EmZenU85MM29Tyz24B8JCvKKV1CMVF59K9fmbX8DI
-XSp5m1LEJ5YYqiWd50D8P7LD9m5XOUNvcAkuHPTBxE9zJvlojlz9BB5NJkooeRsX14YFsMumMr6M4l0120Nn9kuR
-y2aT31o/LidDOBa9F5653gW8q/X4tl5vxIM+dtVVZPtAPVHbfBqoi3dFzG+hW6c+TMS8iw+aOGZBOCoOwANncMFG
-8uwwECSqUco8OS76hEyklfeZNGGmB9lfMDNWgRpn70iibf1ISgUUUsaC2vC/j8PYp+s4lzSrvkxhU/++EIhgFkHz
-rwBTPBPVpgvuHrf461Udt9b6qWoAsb68hZvRNu1WykmMdMrWW3ntoXS/hlrJBF/u0p36SnuOjWtG+rPooyHpQJNV
-Cl3qutd4TrgY6+FRu1V74NDeX8QJ/BLHM/ROFq+OSeUn5qYXyXDihzBg+xWeXrmieG1AoeJ/1A/Ia4Foh8q9f2ZY
-86sj2TAi2pXh/9f6nTfP6Lv4V374wxJ8jHIjTuD8BNcVS2Usvd71NEBOBr5xestPYL25LCuQXGk+49XieQ3+mzcN
-p5Fbf36gtIHtf10SNvL/1KMFj3xjHPDvJIHjqHFmQMJKjwpEdSKbVYGzjb84Z8k5R9KdXCBtT2BxpCZy2C2ORw4R
-UkQGngo2GbWr6/5CBhFcyGALJukxKtLg8Rf5iL/l1CXnqfAE0zqIczbVdG21gbGaqguJSSlwAZd01raL1BzLa8af
-SReBFs4/6slCUR6lAgJ6egCxfY6EjmVfOGhIatQPvv48wpBig+J3hjFPCo9JW5QdYI4c0TnyMZLidB5vdS+QP5IX
-2AL7tyJ7Yh9D3WLhVsDmy42jlONz7sAmLMkMoM3iHnO2LasNRSR/nku2YTaLCJgc2U/VY0rwie01ABtYbWc2e7wu
-djo7RJjmFwZ9in2Mue7cHmr0RMOOWtJteCUbwXopOsU7B6Ac12ZJiXG/bXy5zQmFvZCqFpZa8KT2VOyuDv4YHxDb
-BEsIs37DUPR6DCSKJvt6d7N3hos8KjPKhKyPOBiVPzWUnCXU1sB68F5c9XVQEbDqgDqCKSWs5J2xhbaw7x1M0PH1
-SRGMFpoak12alB+ioAshs/N01s0llR7Y+zo0mNYcYKMahfw9DUAMF6YCBfVFWRGkd2r2kwoEsVH4vIPW3tXh5rgL
-pg4AVMuf6Ii2LTxplEVitMLai58+4RYQzRPBhNk5WAVTgy0Jy3zhviCRFEaj4qvbgKHd29bNb3C2/kB7o8xqkfsI
-0Zzser/C+WM7pZqvMa/kMoVI04SMyOs6QMI8qwW348GCwQCBZQLC4+278cSZlfcrNvmE31FiFLUUSLgPz4QuFnkR
-q+FNwLiOPnfumR4SHU4PnR78Sqwwx5X1DFtxITUOgWOiJpRAUhbRyG1lSqTYWELO7LE/3V/vrpAYW3Cy7cpY+ZZ6
-A8E34ns5zGaWX5u0lpn59Mvse3XNXQapi/qdwR/aPbisuO6Sa+GRcD2JUwycFxXKY5xc6IsTBQ+4mZQzCFITQ9ra
-I2Szy/vxLhQmUxkvMek6GieLCzFkto9Tv5D9cGc4379nYLBK1JJo4b1wNtCMT4vP4MSX9DNhkB64iz5NvNN+JFYp
-E6YZ+gPGxymXyZ9Di+QjwX1px4GbYXXQZjcD2z/ufvU7oEMLJM4FuOqwM5vygAuL5fHB3C3/wxKsP1ilDaECMwo7
-D7/lwYJw9w28v9uH5DTwUKF+CuEwafqxtr2vjEDqH/Md0xmoK4b9MTbNAOVmcQBVriAhO/u4ggRfVX5K4F9AkKUC
-Vs8qsRdhsEc2Fb4nzdCbTaA2fAQaYWwq5G+VenN2DvxkWW54vQJ1XU4D7//jLbdkfeQZZ7+7CoCNAgkWL1I6ptZg
-YXa37oBJmz11Ypq7tSFLCNUiPP71ky04LJdeXrsXlAoFlVBaqObLNrus7UEH/ec2D5Aj0cJIIUF+Hlyxud/O18Nc
-u8uIWskKffzWzQOp9BoE4cn5Q5kezoECO3DXO0u8O0ONOaGLEMWNJSHmUgudDjlzB3kb635KZwTEmJKg79Dr4xoE
-dBV9UfDlZ1g2e08ZYEimE57QW1b4lszpAwFsanl8Tazi5ofzTY4pxDXeKCw+9LNcEOVwr/ZhHBgkC++/VcJBTLgd
-1pGKTGnC6OaEM6mU7eSk/NG619Ms1ClcTr7D+8PgPEI0zgzEaTCykQw5GBTNtlReJ4cN1lA1JGK+kac++Xhf38yv
-BEawueu+wSzhxshAHq8zfPW1phbVRLXfJay8tx8Hr0ttCkFKY/kImvhQLB9Y/GjWBuLtR+rPleELy18cLh4LcKI5
-8r3ulTYCzULUEb7UOqL/W7GqgqqmgZcwDuBtJw/C+BY2h8Nz43hIOFJrgakJgP44U5LqnaccpyVTmzw1CQO1BBh4
-y+k7go5EgN2R4phIbyVJOFedaDlDRVyu7h85VD+RL6jG9KY+5preuybARTMk3UK5c20jFyTet5SmRkByOx8nKtys
-XiCf2cvD/14zB9SXNdYiyXim7bLoHtIk0byf1aE0NmwMVsWBIyBEjHGt3Mfas6Xx40RSWBjATgN0+b7q/Vx2ifS0
-Q1RET93Zu6tDSuyr8rnJXVVBHxzCACriEx4mzDEC8aHJjQTMnRq0GNg2aS+Zz59XCQC1rRZeXdeYiDuTT7i/+ZDS
-fqlViAxwCQIlowcmrfUD9GVm7hEoWO8aG93MFpzfUZD1a73ZxI3va2kMn6kH21+6d0Ho1x//5vrlg5vjMTzcwH3i
-ZFa/UaslAir0b/2EAS4oJHpqvTsZ1stCTQxr/CHEZRQx7GnflQMm3qRZaA6Vw8EqxdarocY74H2VcloFgtaEejwz
-bMBGCzn660aJB3LZnhr53FDVHko3YlHZmlF+nc75zhCWgqOIHuSkaIzrSKofXWIbI85MiT6SmRgqG5j2ToSMYN8j
-Jzr70oEe5C+0YqloosQ/yLwKtlz59N/FPHayPBdfGLb+qgRNud4AfS0ydyvBZqolGcZK78O2EYJMYKmHZrHLMHRD
-dA0t17+V11j5uYnjQ0MWVEqPFD/vsS/izNVL46ZOrb+Yy2TRtrEUWYfrIV3iEDc5qsqHvkB75sRA0d5s/7C6GLMV
-ehNwtTALWn4CGELw3tt9KaPc4uj3k27ea3/IapKO5kyP0T1I7URGwOYt3XJh1cZwa3k0VjO+L8bjP5NGYvM3fOOZ
-lCtPWTJ0yqraR4e4XqI3MhrKJ9TZII6b9uyyJm7pjEKYCaBf/gkoQ34YmTpHJVtA/OJiq6OYvi5XikkVbRewb+dg
-d3NdT8+Pufp53eYCm0vWGdo7QJdZGer5C/XVLg4sDMkSaVmpV+rnvkdbxb6KCXWNkxQbbHUYrS7qfmg3AxTkfSw2
-WpcDXxfFkYUdQaDn0TfvwN2lL0n9O9CZvBdPVTczyYlz7gWOR7QOQ/EpiBVUB0VzbYDwKlkmNuj/mZrMRg7dLryU
-fVpWNMBRh5h+zl6vkEUY7ku3RjgEx2X13kJ9ka0G6vABwrN5eGlfEBCYerhqBWeR6/G+4ALh3qcMRRFTLpemAKbi
-xS0lSHecDxbMp8oiwdLwECpPc9Lst/xapjz72C+oLAve60HVWmNFGs4V/U6RCpGQk/hE8mf9PgWfdH2orp+dvLyw
-PBAPLljye8AG6T9+G5TWdbsqjSGKLRo/0FJ60Z3aroRgbOsRwsaz2a2n9gr9BX/uyCFMUpDQB4p1gZXImKwRqJSs
-/X6T/hYfMBsSKeFZCEGI/bCptdT7Y3XycBylPLEcz5hhpr1T6n5JoWOC2EbyPH1nCcmWIfWD9oCqsVAwjAVLiZX1
-EJmXbL0ab7snVTbPx8YDrcy/rsKVGqEmgvFwfOqA0zndn9/OHykvnEa59H+9ApmdCH39hKVbS9WMZbqIVLL0Uwhl
-hF6L+Zw/Nr9himgRhaE0gJWzAoQSANXQszG06Tx8XOw+/y5/AHztZyQ6j833jS8Dz9T2TyqkjYU+1+CmFWDXu5Fo
-mNo1CaSavw8cEH6kwzRrMUWH7MERCa/5MzBC5qrQZL4gIxrUOf8qlVycZDlIuhQTsBD3dz2GVIkVbuL+mg3Cn2RG
-wr3I8hmitRdm+ZDfTxKnG/lxeM6nksUmiHgQMVKQw4HANZOyQoflm/ymfawcauNXsQSU0heyxmaH0lQru/E27bcB
-iJydBGpmWS8jZ+XVSZk/KgofKbA0mlh4M7QEm6XbOYHlD+y8j2vQ7+sTiYeJ7wSqEZYYgeiYzX/3WP3g6zPFZ5AU
-5j3aIuxThCSXvXcdR940OhxOAkHuQ0YrdbgbYY3yUwzeEwABwcoZC/vvSP1Pk6G5qmZpIEXGyvLwt4+Rz+rg/p+G
-HMalew1gloFbUsPqryTfdDh4LJ2v+BeCGXcejNBCMg0TQ1ik2fsLre8LV1NeD5sOe3YSr0qhOVzeGBc4J3bWv4NQ
-TbB5uXT3/KcXHk1kzQ8BL4FtVXOseHKMeyGyuTlucUReG6Z9bo74bmpTtjZ3xgyTOe5kEi3cClnoX5MeiPXuy8tU
-lyBSi4odjkAGsqwxz/7cpbwfurHYzhYP0zCJb5m0cAB8ld7tF0D4dp5z2+KZKO3/zl2Rf5uFZQlzHOQy65yfLfBp
-XKVqsTui2WzKL14/SbLTtYg/uCKYa4t6Gmb9HA6RxMEfwqDIv9sJQ0P85LTFEHAA2Q+Gipx5qxIsb5K6i1fFWjQZ
-sSZ7l3gCm7CRTki8UzfEjgNZUzm4hQ9ZNs4RwrSe7u6XjY7/GaCIUXQohyMTAkmtRGtU1vSMnuj1zi8rGg4V3t2a
-eEGuucGzNJ8AMdZbLcyzeSZmsGFWuC9ws32E8hdY/IpYnw4LL+Bfe3B5aNu0G3EtUOQ/ZYEkAGIAQGLS+c2NEd17
-ivylMq2SmCB2D6JwUYxZ7NVrfWvC2RR0xcF6UVN6Zu1E4NNSOf+OoWfPt6aifIMUavT6ijn6TRmvwOdjWi47e/SO
-yoTilQvbJLgIMcK5P0GRl7yl7JetJTQJfhlOhy5eyHFcbiYQVWvCGM/ejWyZ658dyLRWTe0L7SxU/iXfcc7zXVW9
-QlD2FtyOZLWjEoWSwZDepcLCIn+3zZhdot3x4URSCFAbgohG5u4jn7ppmg7hmJ/yob1ARWh4NTzuZ9x16tiKhqZR
-ZEtc3dW+F+fM7eW/GCk7a8BtIyV45QTZffkItMDn5UcZyeiyuRCPsTCsUhHKEeZWsUKoYbbJsxC5hijKZNmLyhMm
-vNglBZsE6pTJlsyzuDPW2mqp4bzxRam/OYaKvpXp5ZAFB76X7I6UssDR+HK4xWa9sHozklb+nEpQg0R9brri9TdE
-ndMKzxUX3MkzJ1xkiPpYGifJPx//n9qJsBoYciHJdRBaBw3bhf0fSxemSSQq0eHxsq+5srNK9PPKbZivCofdP8Qz
-2uNkOCNFvnl6Zn9dVYLwukX12ni8/iXkVccWgeTcDc4rp2JgbD2nDA71RqLseiNSd107MN2BZFv/vF296FxlMu81
-ZKjg2W6CcFV36j9UXp9DJLaN8Uo3TgY+MTWC01z73VZrWC0wM4qoPKjzQEL3jLi/Ht8ROK8XagFaO8K9T3f1A2rz
-6ZrawHsRlDCdjYOdquNieRgOX4iP2AwASk/nxkW1TOOKFG+mrIZ6RvFSZ7bWZy9W2YMt9/eaKt9Fl2CjNKC63raN
-7GAh4AloHe0l+4e9QVOR+VvwQ5tACDSNCHOjcaExRIPlNl9jCJLDoWG2LSWBdUhBwRtyHN6d3b+FZNNa0cYAAAAA
-EJNT/gABvVTotRUARQ55Tz4wDYsCAAAAAAFZWg==
+/Td6WFoAAAFpIt42AgAhAQ4AAAAEUEg253bnNvpdAD+RRYRoPYmv2/G7y/KieK7m/PvBfJnVsDv+g95OnIEhP+uO
+oYyVfCJHoHzPe6rda+ywikgTd57n9gqmwLIqbEUxGiKTIXcq7zYN3LQLjnkmvxyzTmCfG0YezC91wliTOmyo14BQ
+hKFKhVJY3LgicGTVRnftMmEFB+I3WMbddJu1byFv+skbo+xbkblAYTh3h06XSDICbNe9P6WAYj7FQsWbHW42k94D
+N2bvBBWJR8/LrhGVlnJMPrE+aXyGbwaHO+GfTGJqsoWZtUZbhXseh2xfXtTS7BsIkj+11y3O7VUl0xtavqfh2e+c
+wQ1+uc7tDVVZJ/lph2Hf35/NKBoDg2StfXpO6SyTS/ALQJtp5WI3Dxqa2IohFpD6mAkzIiyme675SF5UZvgMV1Ei
+Yjtz5U+0bFDIZ6bfoYcbj7OGlerXqBLQ3ZGG8TNyz9Qi2ReZSHE+6u/cxpoU6GGKsay6KWTTzEZ8ZM5p2oVfmIN2
+ItCV8C7C0D5twc+0n0hsrqhKxWnKVyt/gWNIpdggiU5F02ZqNK4yBiAJN8bAryVBLSbcREJEjDFe9j+GKR7xV2w6
+T4vtc1Q/fxq0dn1OVIL//sqJjQzwo//0KHH8hBdHNop0UcR9iZbUfxmY8Llxer2lz2XnJLSA+yVSd1nJ0roQUV/Y
+tobUV/TTQHJgvZB6oat6Z+97Yf23vVYbr+5uV6j5Vry2KMbbKoC8mc1fnhrF8DfuEx3/+aWRziyNV4yStdlf8gwQ
+D4AmtsZOIT/NlfF+JjmIdHwkuwS5xV0JkMx2fAkox7pNFiGUUnIfc4L90hBAuPHmcehGnnVWvnES6I8QzO2Kko6V
+zCUWHWWaTHrq/gyVT27T1Ru2FL+NCNxqLOcciPJPe3e/eoY5tepTb8dvR33VO6KAUTSHP/dibHKY6vp6lXzz1y6R
+RHTlDVs5v8ep+f7caR1q5wjpYmYJ9PpUq1OAuf/+7504PHvww1rk/BdyTPhpkx6BPwq5zUFPW+iub2aoBbHW6w2W
+mpd64WpGxJDql0LrUI/9fS1RXsaOnGzv5aw6xxwTrHd+YOY+gv2teAmhqwk+djw3UfIVGGquq7F8PE8hXoaYGfDG
+iUQvGrKSRoWr8beKQLPgT5tlwnFpQiW4m6B/bM3MD1Kv7q2fA9e1XK2bgrwIsAIQVIUEHChtR/PwXoLGEuTw3iWE
+hQfMYBGOCPK/cM0m6Il61/yEIWc+e/cTOw1KnwxP9Yj8pMzFLYUFH252nNah8GgBtFQ1NiAbDZbPpfQt1fDml0Ez
+XQ1ZD2VaTMTvrJstkko63lGus3q3yPRLtStX9tiA8HlPgF0l4YRAYx0EBI0ebWX0+JyrlUBYRzY3GS4eDt1iJNoV
+2gaA1VO9zX2+7YFr9H5f1uCnfkqPk/s7llOCd3bsNZI+VrXV+YPJmF459wAxLmq43AFTX3skGKnPqoozAF5jID4d
+0Ih7iqIEcAft5fepTqG73uEZYBb2iSuGtGy3xINTvp9zHuEgOB+6vTlfT6vN8gLiwDyP86D681lLNAnZyNTkEn9e
+a4eP/YgSi9qHZgPLC+Ys7BFFl9txHxgwvRLE5qhmHDHB732y2ppQQpbj4649Ixklq6J/Si+XK+XzVFThEqkqXJ8+
+32xLHEaz/mvk2BEVR/MKZIzGQ7JRseGpEJiEd61ckBJQW/XLWecdN+3JlCUKcmqPMzcw8GK7Hc4k/n8Ox6U8p/OV
+iZBg/KWnX7mK92fuPhviquki6HNjxAbKlbPYB4GDM6a9+ApAVC246uebVhva0N92QiCLqQxFUYLvv7V2CB2Bfbu6
+qVwj66/Y0XHS6DbHBQm+bDxBlp2TLg9VRjq4ZpkgCUJ/QJODfY1980B0rgHnCxAr65ySKiPcHqKD72crcERRXe+z
+ryxNvSjlZDN+uuN7CO5NARoFC8zzX3gN1twkmwqRZNy4r8ZoOQErRizERAiFq9Re2OPAgkn6fSddKvtjoYEArXxx
+cts8v+CXj0BdMu6vv+qUage534t7T2Sbj1mrb4HNVsFXQMiEDQdagJAczkEdN+7/C2IjgzzbyQLSVinFnMfKzRL0
+7E0xqTfnkQBMiqfbppHtH/5A0AQS/LqPneTcrczIREIo96Frjkw/ohe1+10UzAx+jJ/cmdSDfQ30MsngKq2YPQpW
+TfYazq82eGbcMybpGXCrUWVE1yXiXbnWgcn+CBU079gwlWyLZWhNrJpwgyrm+/Lborace0QfMBzfOSMRr750GziX
+qMZQPOmltT3oBf7b+XY0nGjvd/N8LDeJFmjSJI6EJ6nRxZE/KIGDSsyajRT77od7njK4i+1vxQCH8o25jXa4RPbG
+aVCH+4/91n9EgRLh4GQ0Ugn+eSBjZitgn3vIuLmEbOes5XYAET6R1oxdiUN6czX4cpBfodQujvC6N2mnwKDDEkdV
+IbOVd6fqoSY3i1UWCHIIIeJfKqmokRMtrX2cF43ueF7ubhjnoHMfV+CRgps9co7Be0Axw66PBF8dZHFkTDGC/zu5
+KwBlIvbBKheO5KzgCE7En8ANJ5AMPYatuUaAKx7lac+MHfiumdqzt/gNPpE9eyroxgL0D//7KvYzlHhKfE9huqsq
+fd9Dt2xdotuv7yGO70xHmbCi6MpzrrE4mwErBecG8Uc0QLaQSAjbkrRNwu9DOCiCOzxoOjQhO4NBPWuAfh9gWbhB
+CzHwavO1ZtucqovZokX+gKmJ/IJgKgiTNDrM+gXUBSb04v37NOJAyh57YJplbixn40A3eoEnfykWPvsaoSe7U3vZ
+iwiHfaYZMzCG66DK/DG5vQu54lFhUz3LskELdSoyh+LQHb9gCS3/feORfTxe8qcLJ/fT2s1aFLlMmTveTOE5n2h4
+TquGqsBvpeQox2jvQf3ovW7Wokd+URY1arGQiyn05z2e4kegfaWycZm34Oy31aadELDAFlx8NnZGTs8H3xrz+q0z
+sH5Xj0bh/SXjztstVKfGACunUIw2rkMZwBRgNN43qAkXYw5l7dIjND3pUFAHRBl5fIvizq39Y1d9Lxj1XsHm3biF
+/2v2tSK2HD+R3eoB5rcbMlT1+W2gKwTwpj0qBAVJzcz2zCiVUNuimFJM/26r8FnA5TO7x9upSbsJKRwoGNM6/rXU
+G3kMg2Dh9x28t5jp+ZDC4pS1fm71oN2376bHFj52pM8+2nHFT2inHEpvwclIKfWEc3bkaBbDc230QMD4RTEDLesA
+wsL4eAxM3J4t9DlfeMIXF3YFranaI+w62BIklgh7RHUewlq4LWCFmsWMM6eO5O4lrDW+zywenc/IeOcQfeKLw4V/
+E4Xkg/T27jbofpOl0S6RtyJVCY0YrT3EqLmQkil84O9uSFcNrz3q6PSvvC7bZJ0Ljd+6dd9X5JqeUYn6fpBG5EQS
+8dnj8KXt7zZhClPe/4czbMYfSMRs4nh3uwJ1HnfR+ohJsnMKBthBekZjWVSXb8Hm8CAVtbpat0D1HI6n2TvJIO92
+L0+XfXBzhytMtCo7Sw/9paVavEZdIVrjeQKLmJH8rgaLsgC3YwukhzHGTI89rTRhQXRWizkJ4v0Htk6dKKMpHKmW
+AZ2fqZ085kHhfEYUIaCIRK/XwuY1alDvxhSlpLHdDl/YcoBcobbM6qFvus2rNJ6nosN/7dwEsMAp83nLGV8En4ta
+MqXmQC0cwRxrL2FAiqscl972V0HKkIT9lg3N0a7zKB0+m5MXYjgJrODV9BYM7NUitTlWkbJFOwpeKF6Q5NADR4YX
+Z4vb85Bw0KJra5yp9FLv9mM6y7giiJXyytlQgKfr1KuhH1exxGMXte9nmN9Hxgld237E0bh7Ljj6w1FzDG6DPZJl
+lG+Czxr7wOjuvyDsZCJGWGJK7ieSTJiLJk2qUztpU6vf6R1i3p+UQCV/He2hPY9OMspsosTkYEgJ/cfEXK7ZNn26
+wvhJvCkcmZieZi3EuInHybKJs+bI6e9YQJD/7bA3j4YXovCAMo++d4jmaNdiJqxZ415FIbh46JF68IYgucuItTcB
+Uh6hRu6oV9oQX4HGjI3glNThR4nfJdF1BoloqzC/4OjLkpHwztIaA3KfC8gR+Vf7bHTpyaxwF5FOpjSEvdjNM22W
+zksFfHvbjIm2RTA5o1w7iWOR+hVd0s35C4VyR5PWlcc6q/TwoQSzSr5ZkRnoqY2M02daIjimjwqb+2s6xjv3SYhl
+pjivQyktUYYqWJr2cTiyqK9HyBJEL8OfyUaHlto4pynpY7sfIGhqz8/f//EFSMRsjB+imIT8B9nC8YUQKCNrjwVn
+6yfKxlrrgKY9e4nXlCpD+vOVB+L8w4nVF1HlVx82h02cHrpCpEaC0hrB9BlHUCU3Fa9WBPzc02/8HzPB8UqLr+ox
+YnJnnYXTxoeHG75VOUCbLR1pM6wYqfHTB0POAiWImpBPDGGBbEMXvzspBdyyry/4iH43FXCj5aFEGnK6gY3rSsme
+DfJypchzk+TDzw1FHuF7BdfLW66qLhiaTmMHayVzb5kNaFMZ9xG92Y7TJStndEv1qAWlyjrxAMXL67vSu1QmfgW8
+MlLRxlEv2NnHSzqIEuokizoU1kTb/LN+NXvQ+Mc3YSIfJIo/rWUr2EedmEwtcFWI4YTtkh8EyWASLcJXtQq+mXVw
+rmtPXAsr3E7E1vg6kGtF9KAh63zcUfVb3BPE8CJ9I02ECn96KzZ0vSVx7VQ0kWKFOLa6cCSQ8b4YpQAI2VUOE6mi
+Q4WF50QuVItc4ZG0hyZZnbIKwQp8XGVB3mZAOboVVQepWVIB2W4iUrxUmjCr2YammDCicMpKGFXljliVmY6tp9KB
+w+qkzhneXlW6apEBpXCuhVFHngXcRGiXQxE39cfCAYLQBBwAY0GZRD+7GbLucW/ElED3bK6DAnPAOINFmJaQeowz
+dUWQUTm3gBcwBTYDpHFAhjAfF2y4gPzIQLP3LEJsh90Y1kvThVS6tAiZhOvZiG2Sk+NPU8CR/WONc1OnOdVLptM4
+0VfYFoyMzkxc2ylQpokV2TtCueYkyfpwXubJd16mNl/TuLLuGLYw1eiPkKqaINzpgoV5ORQAGKlSo5fAMZzFxAIY
+y4avXAMOElvtUcVGRy43CkLyit5ofwTWM6X/m/nebX0LDd3l3HZcfc8gitatBl8SvomSvfdaiMkPC15520qf7Hk8
+llF1h6YpzrmgvmTaPihnkPxAZOFHq9NTs51Sd7qYm+gS0Hvh5MJK7xLDO917ZIcei/GlKx5nyBXeUgjGegLBDgxE
+77kF63gWxveU3b3tuLBMz0jcdSrKBffXhZmnW0iiFYlxD5mDTuN7vgMboDcQnUX/naR67RHjbdKtIovxjM9JgNpQ
+Xie5QxHu+M6IKAW1Eo+vXku+L7l4WEutsCH3BUtajPsIkQo4aukVOJ6gKO0I+wnhbQgq38JGm5cXNogJSgnCr3fz
+qjFqO2ZtFgB2QzSHpY7nQ9rWs9dg/ddXmo+7+4Lhyqp/Tnt8ZFKA6ab3xWPdFRyB7T5luSuek10Fi8uGojovW+fx
+LAiX55nTp5RDl2Ad6nixCHApDNvwUKpFxNjDhhgW+OVx7hWX3idvqZMCDE+9P1OEjKYKujO+hbgmP4IlGfJFHbF+
+WSJkQb9SHqbPgvL1OUQ6dU15IX4/CQVU0owlXCfCatn+kQ+HuS9btcgkfg8HpHasuoHFJ9vrGrVZIK708YmO+Fi5
+SHPW4s1FvqMPMFhNl+K2mGeCGYapdFTwxsRbG9jpEvtVCCtYKWI4X/EcvtoAupZxYfNatJ/K3HWirq+2kFGRHriX
+wyUxSfcwOS+CNo/Kq9VDIuJHws6UGD0hIb4+YwAU7uuTyLwTwctKpo1EYu/7jLU9JDpmNUXZepqBz0jFHljFIZsH
+8YGU1rfeKa97Ajxy0sfqDLbXTyVNxM9tzWWHdmgVQcW2EbAT5OkgDiulI+bocRN0nnCwRrhrjz+RSnJRUgMDHBPx
+jn7tZKPAKktk6Hzj8/mFzKgBBxbGyaEBZ7k5Zr7o9MSRKrbgc5n8sIWeoAA24c3YaWjDOY7Yf+LV3WDQBDoHnNWo
+/Ef7YoKzelD0Fzeqp1NX0bGIV+7356CfMgrVUMtdq8HtoaMkK6UJlKSV9DX6+12RLvdyQVUr7odT4jhXvpH+0iGM
+91qFmH50K3+vl1tOb4QovzsbleiZ5Cb/1ikDgtTX4Tww3pRp7rfE6Viv4sfoMK3q32UmDL6Z7Mj4IJ8r7FP2njT4
+Y/wv+IVv/C8Y4PtysULSAHvtDZM/AgXBpmILokbZBhFW7VMBhtuWVI+42LrKJGESZb8GIcVCzK2W1pglXlNqMXfB
+IvJMYGAJGh45jAG7UsFT5rFjl+lE08l09SfClTVCNI3UvC4q2GaqGRn5tEuz0cFAcgao8WpZFL5SZ6QLBk/PPZ02
+xdMRBSRPieBeTYvK2UOscZQSc0DsYIaebQSldoPxN9XNh0gY47Rb5+tFxbM7EaE62LMPPpuMihXg72biB0QfjDgo
+UiNlk4FCyfvfChlk153j6HYIJ2mf1wpdLGga9zf2+OYsTUkukAPzB3OCXXvjqIKbJRpOo3aoqJ4vZxsBfJlWyv5J
+QFCo004E7Nc1F05YccdZu2pHGTxIUmwzIAJRLmM5wAM2aVdP6+G0yxo1psxqIfGjLiYlcDPpzEeYV41S9wcd7GZd
+BPQ9BRPMjvH0aNOBl/xi422OhYTUr4NJz0aRR3cyEqEYTluoH+LxDv9SPvKGXplHfUuiGeFEN5PATo6t/czJFeAV
+RaoAZV+w52e3z9YMpVUq5SpbePLTAClM4d048TUcTd6HnStufb3/O/2jgs6yeKQuM7JVJoYUFqUxDScKaq3BzOdi
+LUwLmiA9OofLcm78zP/LemWJwXlrMt3JXF90xJiKI27kN4sTuErop9z3rdfZBSKpEIJKpvkLufrW+KItW0o06i9x
+DDzXtWdaVR8YInnKbwcbJEwiD6QyAj1FBY4ldlJ5XLI692s/lyfv57OuLq5pUj5WaaeFQaPdWn8+UoOxB9uKX1zf
+t9WS6OyU01gqfE7uRlbNRTiPI2/+z0tZ4yida7iOhfoAuJF2qexN/LqGHto8NZDFrFqre/Uy0BIXPF7c6pZFqcO/
+LH2wBeX1iowYi09MqSxsvZoV/e2JdKx8qRggIEBSGAws7e1nW9Uw0aC9NQMsXpHMQYwwVXKXFTWEbPoLtQi3YXHH
+CcIRd7xy0D6XkY2PmCuEWo6dmpW9obQLjitGRGMhapc95SuTHmSml7+FS1Ng+PhwtLCAva6kafqsxLexTIcz/7E6
+1z8bzfxWPq8Sf4lDRh/52FQ8J1dK8p4jMjQv1iVRxqPZbsrSQwdw3mEF1xit2TCWw4a4psi9dpTnnV/JjfNBk3bt
+1BBvKTABoy9Wh3gbH7IaPwY484DozfH1MkjvqIVM184Nan7i2angDxJGWJUhZNLwr7Y8rbfS5hSqpUWimp5pvp8W
+ICDwgc7wAFTtZl9ntEK1a1yCkqEGe0yDzOAh/148I8Z67wO85nwwhQHoWq8RN91ZNgubkbhpGL+2UPdmNuRDqSZm
+gGR/sZUHSVdOGwKiHVLwYZyVopSzsrZFc+yzKW2bb/w24xSTOcLpIbFCujw1QfqrbHt2HC2yDR3nssdH+1zZC+DP
+jyJtZ1OIcsv/uQfHmHdyOJg3JrTabPstgt6MlEPTpbPPd19MWOtjjkGGiZgnsz+eT42XR2j5i7tzsl2KITo0K9es
+GRiZSgInybU6pDwEaSHO/Qrnoqozsx4/ZlnVkQFeBzxySBLrAqPrQ1MSjXWCTwf3KA468o+H6ePjPDz/iB3dPk/s
+rzAIuG3gSaD9IJ1RLSHi/2I4/JsX+m5Thamdx28PbvnDX5603Xctzkk8LFt9ePVVK+l2cYZzuqDWhs1+J9RftNvT
+EADqgB0FOyDRrwoDd/0KmiFRuSRGU8BeaS7pMB6Ri2wEWRxayNcQOaOMQqh0MV59Di+KIXGJS1OKb31gRP+Uf2IF
+LZXGoHdWMv6Df1cN+qbCuitHTFcWP7NdItKjPM2r7YMwsRwoJoFniQs6XhgQpUd/3Ym2szNJzTFrCe00gNsNDx99
+s0YP0a2QRww+km7QtynqFcgNheJ+Zava9HEDs5QLGVW5EvaH840NeGH9RFwLZT2kGnzYJRcIbDXWuFlgnwDCL6K/
+LA/NKtVma0xsiMI+4hrUSimSq35kkN7J2XnIW73Pag+SMvhE4lTEN7HbhJsUOyA1/0F0rgPGTzQXy2vkC40O7w2g
+HemE5VeaIOr11xqiChyFMx1LU6LThgjXySdwVex+mj/qT2XAA4yMPUuea1/nWMzOXEmBVXDznIkYzm57jetXMdK8
+MBkYeAqC9i4lTBVmDjvqvxI1OXxIly8gww7fITdLP5ErjiS5VRT70wjCgoEHGjW4ZPLE6wioqqBpGQ+AkXR6jG5g
+X611AzxyKUZpAyQow0ScLYgJUYkWEuh5LaB8Qr+fWJlE5wg8rYo1lFFP2bmP8fimgyZtbrlJfnke31f4zipsdLTL
+/dhFLfpFf1BvmZbgBoCtHjsUNcRRr2BznEF6Ut8PiOVBWwFjzzpPcSQEgAcQZg2vO73wYvyAKqt/pNsv999LD5zG
+uIerjj6NP3twSVGZkzoADfOGQ+LTLxsclb+3Jq3st5jWl8IJerIXcbDm4c+VlYQpBYlXiougO0/ZH8DkIe1OilXO
+eM4b6zQS0f7OMZjTXHedVscPDvSQEG/N9nwWj0Nls2oXXKKmyXed7hzE8Uy3UaDD0oNzF+q2DuN1psKSUZfN8CfM
+7YnW0KOLudYLky7Pk0xgW7UhiIPAbJ69x9XFlJITf6v4SSfG0sPhXx9nwpnVnoKL6ZWDR8dOa1btv7OUzAUJbvY5
+mwaPwoF97uNCm2+pCtQYep80D9wwP7c4BQIm3eQPbYHHiR6ieSp09Za2K3mmXxKDTtfE0WOoij+TzL3O2al/V5ng
+Ebv5t9Yes60gDlH2tXXBI4HvDALmINqpDp2j7cBZjJsH2GvfEqLjYUGHwfwkAHx5squChA90Gq5tvx6Se/DaWx3+
+wFbFwwWa43YfDb1pk3oRiK8/vubFrBhe9S2Bgp3AoSYsrpubo5IktrIsRhwIN75URos7QtdE6HJuiHQp+gegZhB/
+pPnrPr6VYJZTvwYSvcaRCNmTQeVP8nsf66VI8plslIYQcTXoc/iXbGg0rbviM8Yp/+wWJuxmwybP30MRXmAMDOZ+
+iz8y9xGngLPlyfbJiNDpbBjHv/Uq3GWEaBal4Hm1eU6RnRhuddGpi+ZhVqTq/4Oik+cgMSDBmSLwcwW5gVAXtbrE
+w61lXjxP0sE9S0kAQmPpFfDnqGzbmjkhf1RiWBHmCzzyVU8QYyavbikeSSNcYGOhfhms0tnGo0Oy/8L4aPvz3oIW
+V/6Gn6Cvs9jStzs0xH6cDLzDR2Cg/jEN6zgOnjldlVXj0XLzv5DTnEMnuy8iK6Thd4fT0ap0VHvt8F95vl/yvqBL
+trw8cb/TH3AMHij/u6q6vo0xWamI05JvguQAadBZxFO6aRtqfaBmlJ7ef8/7M8/lz1S9JDH0kVGwIT7aP7USgE5b
+hsDJh1JMwR5XHlxHmhceLY5Y/AgzeR0Wm3tJgIlZ/XMKWjTrLRXJHTnrWndG0bTl6CtJy0LxUi4YEw+QMPixovRv
+ANK//v+s9tcwjs8Ny5govhcWpGhejJxyPd/WwXUAqNDsxkoaGFUT2Yc04v9l+C5hbh7b3jrSYX2QUvdYUDNdXttj
+WfyoCQTbvepEoYrDXlhR+F4GwcnbnOP8QjeskBUAl84jUDvZK8tWYT9Rf297cj/cD+H3eP1mC7Ct7jqtG8fubRuh
+3vME57tr7HK5ZLdTnKYZ8f7+3Y+L6pVhxGcL9zVnpDRCey5Kcf/MaZFC1RV0pMWeQJZOTzq0JPUNUU7EbdrTIluA
+MrTncw8sfemyuor1joCzZ3IsocQV0CMcF5C2kcVzEzcQkORiRUcX+dqC00stKZ6Ie2LhlUZOaSP5N2gSIBWmdaPX
+3PJQPPo6awFnElq+1NDuVWJvSWuJ+lRbF06EUoMCxSkdu2PedHWj3Le7AcVfraK9OsxrYsoNT8RjRQq2UTNNAlkS
+t9FyXROt3XyuQmteKPe3KxnwSc1OY/FEiBfvW3m/zgt6u0dVYPGJmgpGuPoQgxBOKsTKsBuLcprbwFkbMRu0QNch
+SkHXSC8HonJcqyejc2c419HUhU+lw1uDbaMuOl9kGV8GXYuWyAYOEB878IQXgN1lbt7GswLtisk0ypGqkYn/erXy
+sixl3QgoBxPU+qLcRjvfT9Hvozld0Gafnz2ezbnNqZiJb6yFKz25fKE96bCiFZkjyCk4VMp/F5aOBRv6G6Ch9wLL
+0ubid/NmxU+o6ysCn4G6InxdMDav8lxaafiIpqxhv0wjMoTJMGEZyjDdJ6bRsnlzygLELaK2TsfmWrYBw6M6qQrz
+a6AeJ07VeUuykbDTPieRUTBMRnjqDI6gLXCjkWvR2TaUoMe0XBirtn8SEANI1aaEgFcfG0gmkW7T941xjmsAgYsS
+O1ITm6sUg2iH2fY43ZHsgUkO0fX86H3nb2/9IREttJM1JxnRO+jt2P1lWuoLffD2+WYc1S596E88xiC/eYgm4F7s
+qOFMccpC+xwMYUnXaV1nd5lOl0B6yPv8F++MiA524TS1RSvNcMW1CBfCXR1DgN/hImnDZsUmG52oftd9qUpESIhD
+Sai95VsWySUBEZZAL0hBkoE80C2q838eW4b1TKgIgAzA3GZjI1lpbTlAM07fs08+RR0AwKhK7DqsR5k3w5AhOr//
+ibprtNiKyxeT6WBZxupGCxaROmFnF+cwUWW/UJBQWGWbdvyumgiwz1eHr6btJ99WF9NpAAFCgQSXTlVgLEPz1Rg6
+ZWntcRO3IGzudSGRYffN53qUNSCz2lW4cM4DFt20oe/Ssg0zsNmy2flTr9gJYDTwy+fzWk5o1A1Ks1aQw0eX+dlE
+6j0zweP1uG5QbSH77mFDRIUdHDC9DvnjgXgFZXmulo0LcrIXCuAGK+t5DYh/MlsGWBul+azWFruo+kvepm/97cAI
+NGG5pU0CF0WtpuIrJk6NfjrD7//snvAInKKYihMMYKwX+G5IH57V0/BVnKyeOLdxuMyOaNUowrYCq8tRRJV/MPsZ
+gTCa64eBiltJCaPgD1gp2ammpQdRmGQy0D51pw4E2HVb3k3KcmHf23uHEIzHQBNTKnFld06uwgyWxaTiqtTZ3/ur
+bKMWm04xUaM7pGwyYBW62JbxB3dNCNaHgteeeaIxUr0UrAne9WBg+QdswuMkboNkcW3Wl6Lk+a1pFGSRgwnVXYhg
+NftAsQLtcKOWylplsCd9dO8Grou4t0zF0RNoOTKL9Q01Gh4gntNEjG/HxI2VAJqbB1z912YJQcYhYIaU46tYKpEn
++zvLIJFFV5dHuutXcWadk1MOqRAye+EPnfQgmZ5UmXlPKAc5ozvhLx8ezND0LKdeJLpDRUpR316SEfyLDOyJ3Amw
+bZWQoafm0Z/nQ9wREqQYhUJj8/fst9RgVKEWoC4LDGelZWZU0QtvWIaTYBBR6hruzGSeNniRh/ups3ASRusM6yWw
+64CnWSyYxIrErP+tnUn6bCdxJlyrNuCqB2OiZeN8L+kSxye/yJd6vWFcs0gI+td/rTQqpTto6CGiqe8t/Fh5Pfzj
+/HCtP5Q1stcVWTwiJzRQHgGEVUtJm5RTm2LZkaDpzmriWhMoAVkIBErfjs2F+bx3DfzKPbwrqJu9FdLriiwB2c5U
+F4BmjPzr61OhS2TZYQkaw0c7Oi6GLdNP8ZLeS5cYRoxQ420mIkBe02jgLUJr1/Sv1zQs/+vwmwBT9ubFa+K6gCDv
+n2dqM9lGQGE6ts1/Yf1CATS6ynI0FlEkV/v8M06vUzHNRytfzB7i5/zIbv3YBUq2NU6Gq4A8uLn2Gld5FLAK3g7B
+z004fjivebDstpwUu8W6YOWR0Kw60AbJlaYmsrsvNTugCilnwcktqkpvG6sKtM1EE+yryE3BiEQ9wQdZzb4Wbb1i
+aMGPCCpLEUr0J8K1xZqCQLqFzksA/vaadBArH+kLcAbW3nzqkV3FycF7UaAYtFZsS8pQOGA+AGleSu3swa5WvCF/
+50jQ+rAReDNR6+yDNPvRu4FUbrObnSP7ExMQwQi599xtU69fERbvT/TIlxO92ugljZf3ceD3Z6sj6t41Ls1FhYgv
+b7sfrGxBIitxr4xy+2FlPAXR1DAwZ+lf7dyDLUYBsCO7bxLRYyt/YYKDYBZqz8Xr2Wi0IXpbEg2KGo+ObUQ5sEJ4
+lp5fvs3HX4v78tHHC5vVNSdBw5Nw1Z4E8MQ2ikjHVqsgMu3Xz1Hnsi3muriOi59SJP3YVcym/L386H4iuwHRUNgo
+8iANf0J5civD0+994ZnvmeiTFqZXWggW9yGT0aS5x8bg6xi9IDNMJd8c2Fhr7hS8iujd4XxQ1s4I5u9misUd5TXz
+kPg6q73PpCTHoGml/8qMC6JNcyw2qIyJVEMtw6eSORgF0x9dsKYhfIhrHrq+ckMVcawr2NvYfiizMR5b09w7tNwN
+4fP6y4giJAUS9+HNyekL6dwGCbzKELrQwCJqQlaKGIlu+hdgY8PmXUxZOZaEC8KPNOKC2yV6K8yyGSUbXXjwuYd5
+fBryztkslUb5Zs3o7o0p5dYVvV05c2DkJDmicvp+IYuRAQkSyzAgcebguu7p8Vh3Fl08aEGq3MzwhfdpLkrCJmpa
+TN3jRR8tQc0jDh4tmfWHE8qyJ3MSaH7g4vGACt1Dj9UqIsVv05X1XUtmRsK2lSoxSq6zLchrlim/yjBduaP8d8Pz
+nfkUUUlR+cavJquQDJGszAsvvjJpnbKCTJMqxDEc5RmMpt9aRc6StzQchnAGC2ZVq72nLueg+U/9f/7kTHMiwJdc
+6RKtMR2LlVdVuSilg/Ju9f32Nr4GaY4Q91zq/jSYa05dpPOuFGvbIczxxKK8tCLDFKK8KbBKwUEEq6R1WIAP0UWz
+COe5oU8J8GH1/hoTWniN1Ymr8GFw0pGbEz16Kew7UQaql2c4x1eQ7gHhN1Lxg7oJxm88sCpWRYdvIW+BMxKnmGm0
+2in+dzU2dgIFrfCdUv2KnQzJ5frtcEUxTP99EfHEqcU18HhWOdhvso1JZ/c8JRicTf0M5EGLxk4Qxa8BjCGiK9mq
+yITTGHbKq4ETisVxyMPq7XgFbSeXXEEXP3M69jObdq0LbwMZBbri9bfDVxrPhSW5ly3Xms2a/xAUC6Wcl8imDBgy
+RO0SHRKFzI6Y99QO4gGpuv47mrF6W8m7b9d161/Fdq3lGjmwtyQhueq1q7GICm2soH49bf1IsgFHCTe8FPiNnGZN
+DCFjv/F3M3kRd8m4wrPKqDK816qVJHb+6qLI25s6sn4jjdLdI/l7PtA7zUCB2JWb9ETcUIYr8lj6kNHVjYGTyShA
+/bBGMOY+XPFXkIwCQNn1l8qRMoBMqQq5ucibLe3vF0VO8pLSytALe30TgvLwgnaUieIT3sx1mn3P+GQHVc/6ivXe
+UWuupmjBNJAhaLPIxoIn1Yqs3VbXCnXIXwSVqJJamF/5+SDbheU8bJDDt1gJq8DOEnqsxhAKMUXJ6ruthRKshQFW
+wHSZ+5j6P39vxCTxrqNp0+4lUZpv24Pa42658R/ygySyRnOqhqQzUZM6Xv2rHfFRtvzJiYdFLEWnm36K3tTX0e2t
+FxaSqeGLSeAKuDbsxLAMDQglKFxZgIAN6LOOIb5tcA8PcYAM72w9bbOWtW5pWu00jnswndWnJVwGOFXHvT7bGt41
+Z5v0cjhoQexM3lm8xqxsRDce5ach5NRduR11XkL88LzRNxhmewd3Pp0A6djKeXnJTvY4jZEIjvdScMnh98yMQdSp
+n2Wx1dYASiybgY9S0Ya3D8bF9p+v2IRXrldgtcDaSmBJ4x9wxh7OMLNIAjaHCjXnkUrX3swQykUJP8zaWsuNEtJW
+XMaMWMWUSoIAcZQZfO69BDuGenuqbJkcUkEpK+ZBj20bh0giI0rYPPIYE5Lb6pASTDwpdXshXqbwMUfBTguqA7Nc
+dqbKisc+oAYDFjAYNYUq4KA5Ka2EqMddm1JZCFNeID8nAUzYQ577ifQ1+vgLvFpCvXfXVTzGqKnOZZsxk89+1Eyl
+k3Ths3OjOPSWRozd4t2VXm6GzTa9LLk4Fl8dNETQ6luBfxhFVl+gORp29uI+s9j94GcKX7sA1VFsrSvfHtjuIgvt
+rwgHUCnIF0HGVR68mfkHWL7iH8UScrDwnaKD8EZsSK62KSb+gJBlafcytMH5WsyHRuxgVegffgdy4cQxwYnfrL/s
+VP64EhuVROGu5p9bgRnQPcKCIpwwHvVTNcoy11cm+spHUi/flraSvCy3O8MzcYvBTyIZBjv4I2gP6g8Bj6FaLG8S
+hyQ7qyFrp29HaNA7OsY0suCrIB9oL9jbchFvGYtz3kMbPlLVTgEcDDxpO/bUTnYcaEuf2dKj935zKy5Ujf4FR4DW
+K7B1vb66TBum5roEdmQtHMNOBjtSYL/OSkacSMfNavv7DQDDmipSy270fXgau1d9uSDmSu8RQOrOVj/EMH5dxVXI
+98DmQegGcnYiYFyF4hpLdrU0/AUDk3USV6mOdAntUnTNcLcIZCzg74/M2H9vIw4+ugLjQV0Bt8kzFtnwpYdCwuYX
+Jnvlygq+iLXLHcKjyn0S3+AGSEqqqS2+mSowML1S9UHPAopAkY+hrcrH6u4D/Db2T2yEzNkt7wuCX/9fSM6BIGu7
+af4BWKKRNwuoTGsEq2t9Lu7DNRzD9sqS6QJSVFWPpgl7HBww4DdX5u/p0MU1Wl20RMW0wx9ZxyIDKEmDJoiuY73S
+7IO1WZtr4sbvCVXvYXo8OFIp1g4rw4uGf2+c5SD9jsTzXET6dO0F48kYBUyY+0cPhypstf9ntU76O3IEYRcor8+c
+ZX3T1WsO+1ZsUQhLZmaYbhLncmHM1Ly1kv7oF3Aov2SZJnqRMksM1pJKQwiDT4aHrhDun8r42E90eoyfRXS05kt9
+nCUWxNYcyPL9W/Pbc18lnCPggrbYpdqBYPjKOTZ3toxXKzqLRmeA4+d1it9Mgh8/kgelqLyiajS6HmuvHDCxuD/1
+mmwk1ig1ljfXGIeEuLacbcN8fJ3P5C9FGEjfhImsj1akBp3VqeV70OsxGwq4aNYeGaSK/pF9PVmqtj7T2oL4yLfx
+nEx/N1Akkd5cj1gvbqcXUURj3zE8/Cg6l/s2sNDilsblS4KSSqJN5OmznuMdce8YPGa8ckSfWonhuEVvk+6PDnKy
+fkiYYy0KxtaYjh/8lmjLD3aFA0qdNoVIvy2waxWJbzlFPEuOJ96aWjKPzDf3g644Bmgv4q+eleTgru0tgFqlEVaB
+Kb3lOm1IV/0O4keku/JGtD9OgTkWkuiVHpEVqTNbHgtB90ZKdMl3qEA/WNVVsS882DXqgwch/03kequEZ57T8zfX
+IdsxilAtbsYm34dVzzGCc53Im77wI4YAxvqJQNiMJzMex/BGOVDd011IVdmCje7TPKoId2mMcnLS0SPxSX/xbK/m
+wiEEDCrdTbxfX+v9pH70d1OnyLYQEHRLE5djYCdeD98vk2nxEiuOanO+3cVdtQTiI7aivg9SFlfQr/6bR8EMpwcN
+tMrYewE8y0v0sZj5wQ07WxZ9lernxGRlgi78VxBbnHfsNLicSMGzGaFwtZMzSaJUBakfQPoyQvAR67HGmDmxlC8J
+U7EzWkmEvD4LJJI9hRLd3UeMR+bIp+Xw7yZwf8I7cBsso8C9oLoLIZRw/ctqLp8nTah5/8YoEGymRRNpiT2lbcB+
+ib9rb8hJSsPTII0arlwrrauOz/FThrFOutka8HHNYzs0M9/I2nmZOehOomKuCtAYWRihHOkItI3yqs/OTE7JPNGY
+p0ctAZoVb+GmPz4LxGLwvkWEUcEg0Vc7OK4JjTYiiEdcMmWs7pjZKmk+ra/BhQfmpy5xng7AVhuW0IFgF5Npvdu8
+6GEZJwXwhyobFmNCGOoHelCCRj2SsnJnV3wN9RTFRsf8q7FfnHgrpOIeWdU0dTwF6qUhysVJUoyiEHXccicgkmbd
+NZWwSYSrlQRH0rBHi3ZjXDWFzsjvW1N1aBfbtWx7lme3qVAnsl4c3to8uz7JwfmgH0SMxI/9Wb6gj92Jo6POCe1c
++WOcfgfPEhhPS+3dI4bxOFylB5iE/Dj4yWmwj26pCnTuGMUCHMgWuYsvxII0QhGQ8IOPfzcKqbT/iGKJ3Z/wkhcG
+yIv4De9g3exn51tg9Khu+/u4ZVZP/8ZIS271DiEGSgIxVhCvHtTiaBSqpcvg8wSXj1BBqdXx2TEFujc6FTDWVTi6
+KBOEPCVedjzhe9r7550juGY315xoEpHXGVlfAYg0REGERvdHYxmnsfkhfdXFrtjDgs2HPlu6uusKuK8nAAVUvxnb
+mymSYnx6l6DEfFYR6/ifXT1UpenazDjxuivs6284gMhfFth15j9HKPaIx3bIboK7jwtIkf+QtJDaJEZfWHZJegwc
+tLzZkBvy4AZYRYGfmd60Y9mp8R6ujquAgpCrlG+mO541enSphLdyDr9b2EOdlVHCREr+Qw9x+CwttHiwA9M3AdiQ
+Zjkcj5OgZ4gzCe7oHYGZ077Dalo7bP/Ak0Y0I6T4N/tab8YjtsRR4eeC21+Hw15J+WsSYDzA2SVnaeRdQecYjNWi
+f0rvcm2erHQjczOc/cXbtYCBQAEM1H+reZClrg72DXF4++NPo8jDO211ofDZJKudGsw1hpwFTnY8xyWh1wpncM7F
+G6r1v/qKrknMTguWI8iUBEWZnrYss5nIJBWGRQUpQUSn+P042u7/i5n9LQux+qZdzzMYRWBiEg2jj3SCR044LdHy
+WQWt3+vuN5fGxZoSLylr8hmemY4xAtf42a9BwfnB+dqJHIleLXwcVq9hZRrJ8StNH+Xa7cctuVsbop0+Niar0uaT
+Aqg2MySpo21IGA59EGLv+OwTe9W15/Zd+HLzebQyzF22G15ckE/x8i4fjx7Z4qUI+FojsX5l1hIsam6q1VgAx6+K
+3s1aTzGZl3iNgz25cakl5LWI0nsHikh8NoPXrKWgVKhRbZO1K6Ibvfn4gm0vCzh1BLrVPSl36loRDYvf9EvMHKXM
+rm8RT44W+3vCY+6Uc8GsedXanu4uHXs/6eNg7wYxCD6pwtibnalU80nzyUUqv5Xjap2cCgUfIjcsbj7c0Ep2MYED
+jdAdEGQbQCQaJR+X11lsYHzNQnETbDaKPLS5Qyjj9wNAf4gO4+l3hfvU1uphfkDido7mNK8DArNrLcPAP4I9d24L
+F763U2w5v1H2UbIza1ywvZ9DaJ087FDTNHQY+fizIrOGII42IL3nfP9WpmR2vXn8/Vc34jRGJnSHgkS/17aZ46DK
+jqz/tpVpH+Z2pdpdiBX7CbPK/9YoEO39b4XkC3IqAn8Sjw/5eYqkAwwCWgUY1Jdu554DCl5jfFC8G0bQyvhXIyu9
+HIpjf3W/UzWiPE+wUkpTNSOl2IMTGs622FClIYrVwcBnq5uCGSpnB3BBkpoaYFdOjcWgdLAqbu9GGWr0wW5wsRd5
+YiCNlzkA2l8/s22M7/9PNGP94HVcy9Io2UMmEayUfX7Iw2sw8p/+A9pNmk/E1XIGAWiDxbTPhuz18BNGlmABcTUd
+KPaasxFL5vqIAcLFldioPz+qeVDwbxslM7vAGgUgvMQKhLjT8aGNz4NweB27rttOor1tmEyUXUY+nv5fIENALaK8
+zWMtDD6x0weMxJvC8lctS51rukd/7JMEEC9mdNTmFSOCBNDdZVUiPQDZl6uVI3kV7+J4irSXAshqiyyhZXLRlQgI
+cX8jyCsP7aiRsnZZrUPUn1+yB1Tro/ExGoixhphybqL8Z59b8m8+HMQuMazfrMKinNWYNWRBrPQsKc3u5eJfZBiC
+VWnTBcM9rxavPYdpOjZwceZnXabLG6WONAMVCESrLW/abszGMgjAwOU/iCQS+d0A/WdZr7tWdNEOg0lMwO7p164L
+jp5bKU+nVY25T471en555/DyAZtWLAmFoVGCiDS/DGBWidjtcqB+M/2fF6mMkqs7gJvMGoZsvjI+F16gaxawoSNA
+cToDOIHr13nI1PgeYWOQcpqiGofcBoA+A13HDS8tLAKlsOaEku0lvnK9+Q15KhWvQQMJXmVn/IL5cWGc+V4CxNkO
+nASPNtqo7i4+F9RlYNzHE7GLkX2Znek+8wKsCm09jb8HEztO6FUorN8blXcTStOLF4/Id+5tOr+oaY2rae1M5bcY
+DJz6DtN9g9pzGM8IoJ5K75AUjVXQplEdLFZsQPXHbDYTIeagN7PrzLbd3TKblIJZiFZB0Tsf3lYOLF0Gfhp9MCxj
+oQx3t5QF4F1kFNwj9voEP/oKsBgSkc6BlrPqX5QcLh/aQfIAc50qHODMazUOifIh3IirQq+UyKevKlUZODZHVVKZ
+XyuEcXIKwSQ5GOyaiPTawqh7JPQEBrYLCPAeuGnBf1RTQoTIyOLm+hYfI8XnKWn1RGsn9hFMh9u1Dtzfw4b/0CQ+
+vEBgSiET1sfUcUhIpko2nZsceq5V9nySILXNZ+xb9EVN4CKR54G5QTGXIheAch2fJFom/kqAqQTUBp9oCpz+llXB
+AdMwBluEF3oPo59lwaSg5auH1+SPcdCI59VSssxqHghE0ui0AqAeb0rBiO+RtzVbpxab1JePUZEs6jrymrqIBoZK
+3Nem6AoRcocQ170vk4njaoVVP9Cn/Mik3ySLWe7KZG+wIwhrCx4rEzo7qzbfjpIAAAC3EIsWAAGSbujtHQCB7GT4
+PjANiwIAAAAAAVla
 """
 
 _CUBIN_90 = """\
-/Td6WFoAAAFpIt42AgAhAQ0AAADq//0k5a9XKb1dAD+RRYRoPYmv2/G7y/KieK7m/PvBheRQvSFGyHKSMDOEbR20
-G2qrvTpXSUQTRUNdQNZpLw2h1STmIIG/J1F41f9w2guQfVqhxuleOx3g9xeKsB9jf1xww45DePmjUMh+H+EJxGwU
-9MAYVs20CDSHvRln81SnrwB9DnqIcfIpfAI8dS1CoAOzCpHPkC89xeEJvOwPviS2p40zAcBBCz2kPbQq0PV0q1LV
-ihwzWo9R0c/1e42NJGD5zxSReHQwQ13iavvT9NxQqF5UgIqDm5/GwyopY4AEn2ujcdRAZMMOVvOGUjDnoannz85c
-QQqaktkJ6rCxwanRxYYGV0inI2YQKeCyqajpyoZiZUPRXe20HPQzJjav7m7Aqjc4fMM4cedqNopPwhuR3aKF3+Gk
-MaLKzoiq+0qQ0Jm5/kPgItxlBNDuDQ8htlguH+VhuieDp+sfAPAh2XCyI8iWeCzpyu6jaa+gxvOfXC8xN/2DsDSb
-IUsT6qiHX52KQO3K8ruhq5fkAqbPDf1eYdEGoSi07b88rb94lkCSH1aVDaOMcVOGnmx5Qr9UFhB2MZK9rtZd6USu
-75pRIm0qg5JrIkUlLS6VTmcAvy+r5jSrDb7Kqd05OMcLs1ViXnmkJdhomFTCWZF2FAC4YlRRRUj7qbNeSo+Q4xaU
-BE5RHv9TaTSKnylkMJ5/DtAd59Sf4qJvJm0T0Ph+Tk5wBUihFczie9YOS6pzmgFuhlHFcWgPnXkxbRcvR4xXbdHI
-YvIl6y24I2oVvmkZtvfqoyW9yA888v6MFuB0VI8b1IBiaOI+E1HxrqSTN0HEWpepdLiO3P+ouBfT/G77LhuYue59
-gkutMJnUFVtA2KNVcHt+XQXgMAJLX0eQ6eAK9LHNffqAL0kGrwbMi/0+9ecm83nfeJ0fLoqoBvzd6QsUT56WOcue
-nRSsncXOiUfppNCffFCrXUwnXm8MBH0GLIfeYYKRfZjygnKMkjidv7ZNjZirAsVQSxfqZ6vNOEBbqj17jxoo6SqV
-mfHsaaYbITNqK8L0OZFp0ZQ7/wG4+X4G1bPoe9CUEaVpbuVkSJgwAa3B5AwhqGp++nYkJVdwDpcO7i9QRukyNkhG
-uKsp3cgwsfkyPx1yt/wdHXI4nFVgc0XA/2YCXPvVypzXq+ZcCESzP6xy3fnrO0hrmNNyzWq5JIlRz080uar5JU7r
-II/emHyQjZkG1tEHyX5vEsd0v1IpfRygTRYjOcziFXbbNNP5c0WTWz6dJ0U7ka+Dx25/c2xhJ+CfRaCzOwBLZ1Jf
-pW+OHGEFz3BpFOcjWDb3JRX9vR9jdg7UlIMzaqFmGrYhRKVRPeTueHHeFFkNBvGsQRubpeLQFxTZY6QzNWQgCU4e
-mujzUilsZ+/rck/LU9/uqo3n6CVjWQMluz5mTiXs+3O4kbe6BIycCgu3pWTRyW82P8b63CcnOZZsq/Uv4xYfASL8
-J6AT6x+HsVu9gzwg4o2IK7AMH/ojpHoao+1+Z4fKGW2Vw4V1qex+t6225aetegj7xLIyoF9KW6DB+E/jwjWiglg6
-8ytmWUBtqZn+xxaEyDfdBCxrpXAnSHPhYwxdAOQHgKLlU7q0+U8+GnmhskjdoW08Vian0osTqX83wDW8X9jd5Hfm
-uBOpXHCgNsuvJtdJmyKAPsMmCtdcehuNRIxkHllLZKRTFrZ1pjQ74I0SxUGB190YEd9j71Iut7ui2EEWZYQFRSnZ
-5SUk2QlgfNPl0U4BH0Nbd7b4Z76YvvW3fyyKsQONqeBeoQ03jZdNaT4jFkLvFoPf3Gg2yUW8AWMEwDgPjYQioH1M
-qjrE3sVT9DCXcYPqTpj0v9Ki2cbOaaAa8rLvpEsLVrdxv7gWNECuI2dxE74wu0KC+Ys9MGKrT1mWuZEet8ewyctd
-RBPTQrSJR/JIfquJnPaNb+z/o+nWuhhoT7Yl+FTg1Tmvv6MqpE0EtRJyDYGJ117wt1ZGDgjU8ykw/80DjTfBjLTS
-QImBeTE6SToC9s/8h+FCEvyUl452IOnhy3wNUw7T60UhMa2X4mxS1NNzbo6fdqURTMRNixNPKhCS1lt4ZfYKAlpc
-a0209YVi1L4dxxp6olFZjIsYcNDhpvMG7IZT3vF2pAxrEZ+IMlOuLe6DcDsDTi9Zdd5zvLH0N84votIXuvCyU4Yy
-TZnq2LJeXMWuH3PFywh3j7iLYhL5rhWCBxnVqNX8UEZyJqt6qX/6RdEHkZjH+MUHi51nkKgHNgNs6NFM2bPA7fFp
-iXx1qUOmh/mQol+N0QAoDuR3+28bh1s+ikeOK775+QMu2ohPg4DaB6k1fEXXC5zUE/d4/tY1yXThbAwM2WKbx+LG
-pBLfajTH1VlKfAb8lI/6U3u69uiYLBho7TKYq3n3OsgGC5c+iSoaAquUGFsO198T0xt46BkX8JKcmU4+xiiF5iHp
-WRwQDCMLwUs9b2j0KZnxBbIJuYJz0okoGBMZx3Oh50pPsxJiaIEgCGihwV0YEkXPP8hXkZzOvtGgY/2/8A57KNZf
-mwzj4p/TzwmZVum5lYNZv9aVkPEiit2imKMr18hZ1lmhKnd9Lmatg05k8OrRK77i/NIASc8FYZBrGDNZFQ5GVWlq
-uKsHigxwxeAQZQ62eFjROJA02Ds/29Jsn5goTZIgZGLQIDIszsbIUBBql/gAXib4SqKbcwYdcoZW7kbd6aaq6ZH0
-3Rfmdqw+5rM+20iq5e1NbQ746v8bvF9x4l85XsgHQO+yDvd2Hf7w6q4pM9OCw2lBXijtyMijyOJ6zy1AE1Q78s97
-zE1nBIykVo0XLk37JAu9vaPg2ArExNOtt1Q/MCU93F5JCN9zp0tnOtO8hPSnr9cmAyGliVELrrQJ1FywrRiFIxQk
-j4zmmLKcfFo0V7AkTm5vr44285w9l9nHO/PxH3nNg4lVDIewO0uyfdimCHzNodeW5pnVchrrSFkMdQa8JfrunzER
-HF65J95kL1ILKTxY0y/lq5Z+gIeDjurJFZdia4OY4ppxaJCTC03lhhe6zrVussdi0uoYO9mUTUeolYA/tvwTt/pL
-Tb7cc++3ThjQQ2yQUL0SkxN+RJ1E5AREYoti56MGJ3V2RrgK84fdpas6f8NRlcmJFD3Chp+7AYuwtVrGCcPQuvJy
-e2QgIBWVUVP7BBejxY1mc1sTCMojbZTh4sdBY5CL0WChRMSgbEnptNW71ABRTJjmTHNCjlcQ2uGLGaCU3u5gbusj
-inwlS6sPm3XLW5qHd1v31bPA+DSrQ31HNeqb2AFWiO6/17Z3/7WIrh5eM8/e0HtZ9E4bMsv+4iO3xljbq08Yy+Yq
-HelSmtIic8YGT00wz26fcDrH3ZCxLnN85aE+MDK7WjD2VjN++iWDnl/YWhpCAVuZAigQvZN/UrUYJkhHJWGEEO4H
-IM3ZSmu6tvX2CPQqyu7QlV3Ug4GH++yONIVqGJ3yNyOnekcIb9BoqJoLyO4jOM5t1n0Tw6PWFUR4gWMsyZ2yd8dy
-JO1agWbi9+XvXsxo6oMDpJSfR/1zJYnFJhE0H6G33FDiNbR8VvTbAJlGHaIOHzhprwedi0D6Z0dM4ZD12/RPQFq3
-0hkdWpk/3YELFWCzrvnnRKB9kjF9vouBo1PyZyBy7N8j2seji1WcQvGVvjEZL2C+w4hZ8vxM+VcJ+WCL6QN60FKT
-0VxFLVri1BhXdPa9XPJd3ufdOIqedaBlFmIhs5SYvTsT8mrT10xFfkXz8CHuyJCo15hGPo+xoHzap4F5XKfK7GnU
-bC0mmX0Pq4G18IhC14FLHcIKfPSXigmWFaPWqM4COvmO/YSS1DEyek5Wr5Ykz+D+OdHnWphoZUg+qNuvvejuyRbu
-NuhKeoEiCV+1GBgWO0GL2brmWZVPGf7AvrUx07Ihzc6l1jmSagdwMM9zAlNMA7qpMpH+zBcASsQVYNhG/6fsmILu
-7gi7QcVn/75sVHEwf/8u0F9qiTa6hVgBnw6WZYPUyZD98J4uNCw3lmp/E5p6/42o2i87CCOxGs/4/lXal577ORM9
-M/F643cdDRn+yeY6HrICosWJIDHkPVmMPCOzMjWIt4uq6jH5VBsOcQtZdATdvT9/HERKU+LTHDoOAs7WDrA7t2zP
-SC53nQLPZzNfDqAxXaZuwOou8vrpXSyyNX7Bgj5hk/MNlB1TyfNoxarNSnXCesGK9FiH3qyAb5XKNOY6DIjRc+nI
-no7rNAK892Th01bIC36+NmYLP4EAyC1huEghEcQen8kjGXKKujtgJwaqbqkns7udlvXonEaq+WTCGBiaPgYxmI5m
-oztJGYQMShI0FnewBowjddp5X3oKEf2YoBqA+fY0qYZsy6Qv0IUYM7JDepYb6sTsumYIgjJHLESkD32D+QrKeokP
-Cby5skq8wQqd01eTHCV642Qc/EZyyzKl5Pxt+n6GiKfTXME83DSnt3GZ2vSJiTRTimBlKA0c8Fz01oEys7YfxjwP
-zKBvrByNk3DkGYhHJMc/dQz+++zxpLdp0Mp5DyiKd8PgOpWu+Y+gacd60b+WdHdRW9+aCa2L7tevvBRUihxIsVOo
-C68RqDy9zxOUk1XDKvi4jcfZSsrkVbgfFYbDi0DX7irQiCmCq5TU9wkVvBOecgpgpc2hX90sMUvYM66gdg8SpGD+
-0YePugT0OwO15Sz5t+1O47LZ6lXyVXtsQWJ2zwj942aagrGgfbnr2FgQ0mM4VkLPK1T0izho5ao98kRpjq9yGq8B
-C7yzZTctjVxM36QAGxtHfCYzkrnrz2sVpi7oDZZ/v/EBzpSa4lGwhpNEICYlfODlNb8h26D0fe8OY3l03JBYeNuX
-eh6RuEXfMY+TqZzIW3NXhM4IIXP0eZPjJ/KkA9ynAmRg2W7sVw03ba3ur7cGhZjjhZaU8D17sHr2JQ4bY7TE2o0Y
-EVmQu0Z2MpzLq6EyIm+V8VzTRyVs5Ai7p1sGwDd3nhlzlcu/XqGTGlQWUH98gMzeJ8ONmPadj5tYm/QSPa/xK4tZ
-GeeRw8UFx9V5vddlWyEIkAyoAhQ3zIIGRRj6SihzcqxGDYpvFRkMjj3JgMFgpKySdTsGBqmv+BWc7PKf9cKp47zH
-9huUdd6bnrsZn/gBwC5AvXI1BuwjbubSBh6OUz/lGjTFufTFVWTc2FAx0HGBOsSY8GnJMXed9esJbAzUyPEeU9uS
-8ndl0oBxPUSJ4IdQZjhPmclRAWWWnXGeAjbVU6+f6mcuhUi6igoV/iIzyX3QgAuV8QHn/4EqvMUaPwqc3K9QVRmZ
-dT73NZRTWwali0q3vkqGN+5xFIDm640gRG0KcnM7j13iP9zs+Sq7hdCTxJoJHolrNhH3jZLMEVYhxZIkBZLicisV
-mCOl+ddXqYFv8UN8IT0rojREL7xpVHIOMuX660o5neDKzMZjpHZPDRqjvFImVPN9GX9ouQgBfx5Fcni9WDY7nUNL
-qOGpfQuxqUZjZ5PBRQCo7vn8xvIAg/cQDJamoFu3D6hzHl6RJiRCR3w0+knZavh+b1IngQK00pf9vDu6XqXipIfG
-R9QVol7KsvWGTa1KD9raYSV9Fg2ecQskU/w8NlSIY6wUvHRglkwVi74/53M/fI57OrU2G7o9TXK/1Mbr71XZFaIG
-CG46tOzARsXH8osbKqQbKprDXEzM+pingjVnWhwBOnzbZsIgo9i0v80tndnrEkiaOfS3JzTsP1AaFWp6PWfR11rF
-6+YI9IUGnE1CzfZLg4MtkXtkn5FyIJLpD11NcAAcSSXzNfgpdTE1Y2bL12ebnhsClz8kh/x4ytNTA+OUfTrPHnbJ
-BzIVoCTAm+r8Ofsn/QUBPgfm7lJTW5FHh7o33pN5s+um1hG0PlCPWod5R8XxDp/bkEawcVMhRqAs1GXFzaS3eGjg
-YXmBWCPiyP3gJuK+BJK9DhZerhdMB0WUzY6/WpWucuJN5xns3LSPWRn5y9MUDlZhv7dJy8WeDkANje55Hw6LuOsl
-PTswtsh8dnCWs2Dpmgc9kBeRdh6y63z1tKfvcw9+H++/arCMahCxbZyvV9ynkOFGBJMfZo4TH/AYdYoMpiey4/p3
-NzdqIYXn7kL0Ij0HSiMhdqpfNefZyWkDBhnJi2ZT64K7SfYhwCVwprv6UgvlAqT04F8QTu1JM6BhUO93B3tiRfUG
-IU/a85TyBucQmEV92bgWbloLGzLlFrw9yVHH8iSlZebVUiGZl+WqKV1LtqOz7uBwnP5rC/fyyvM+vMqeYiuv3T5U
-UugzwGIhNsHpLht2ltawQg4Vr4SSwTyEDLRnr5Okpbyfokx2hA2SJOC78Y7PgLhHB6Z7kSXca/STgCwpGIL85PbW
-obeX4JBXiVSBGexOqUq8v5zdveJ3q1IE26X1U5VdvgDbpDGq9B4EMJ4mUYbWVTlZS2SDD19JF02wIVwFN9RNBnE1
-C0TMBEahL3M5OyMVnGZRISE3g8wep0jRR1QQookd0Gx1OP6kgU8D6wfsuS4o92LmfvsGlCSFGESbt1wkHNT2cMYm
-bwXcER4L/WjsvyBxwMQ6mW9kEjNQLSuceMaxqDqrwf+LPBSn8Mhq8igKRIoIALStN29VOiGpG5cysHbe+OkO8+1B
-SDL5Mh43h4Jsj76iGIR3E1Q8m7l7PT47xak0RfTzybCmhSDsY0Bh2i0ZA0LAPbk+A9LVDy134BsgY9xGsJGRAOnY
-eNQ7HLJjcy+19GJdfgAHhLLipRuPzIW/kd/dfWdricWpl2jtkff+8oR6HQoT8ETn2NjTZ5NDi4k1yVf0n3HgWKH5
-T0y6GZuh1EAjEcKBnC53uF8R9jXAh3v8FYbgaxS+Uwc7qVbVGkTYB0yXltNT6pPLihC69KLCV83UotjFEdxStpsa
-CJoJAHyPzM3OiAVmjw17M56Ndkb6++AZiqM8gLMclOPKLo2MFwa0Pjcf5azWfIwXFYGsGvf03I8QG9yoYSLkAwAG
-pD8CpoMBlr+OZNcOaNlU8yygXvU6fqF0VmFQ1xVmdO6P36DC080fiX7TKTl90s4vY8snMZcMhScfnNqHSSDameaG
-5L8NyTRml38A9QbGOEBWaeNTEEh+FaMO4Dw3MPwqGrZOwxNGpUyZUQ0FVd7y88uFe6YV2GJPg1kdVHxxS9lrBwzW
-cYHueBeGTAqv+vF1bnDWHeh6RupJLgKoH0Tell5cT9Ug6XXFvrTT1l1hwOy7ajJs8HkARIUjIyFzsbjSgrb/SU18
-0klet+75LAroWny//JMMb/UfCEOhSuFot8aqqK86zA5eiFuohlUf41z7aq5B0E1hZAm3y8gMmYW0WLVM7sC93/ki
-nL2RH+y6rlCr/ijmziS/5+dl8dvUITiX57Vf9nVWZ3ZIi/jLBkqSPEGCbyTumXKLM5ZNic5sHV3Gfqh3/1YuOr4v
-m6gS4TELRypymWdQ4hdOZxnyy4l+DONSmZVQKnWu5Jxb+boZS+hGHk2LGvvv/ef8jjT0N/TJrJhj21S92xqio0Em
-4/N3b7/GYl+ST5rhv7o6VNBJiAIuCXu7C3/SU4HKoE2OaXnhIN8ornQP1kCpL+mWEdyoU2/S1Al1FPuurQhm97re
-VDyy3pUua8VOQrVUIxxKxNrFttPB+lwbWSJWCnTIy1wa33kiCLR9o/1W1LfSrXQzm+3lopsyl4Ae/11hu7v983jq
-MnkdzCc5WmLaq5ppSxeM3IGvKOnwIh/CvZTgqJhInlc/U7Lpuz7hamzm76TvWH4hRmV8/7ZNn7F00cKev4JWLgRI
-IjPV8qeDmOJYzzCa24OaxJRwygZ2lO3wMJkUH3jlSDVSDoWw9nqCvIX+f82+wY0kDkpiZD51WCo4A12Wz5E3AQjr
-pyNLbJRphaB5/MTMRKQloaKl8Wun29rNwSD1AwXDemrkfLjlBJfeDtULHT4w49E/LGrvM7RdwSQLyy6ovXOtbAAS
-SiKyqzG1Ku/vtmtpPHLRm9zNG2YItN0eOMrxw4PYcKVX6BT+qDMI19BOrF1Vz1uDg/TS9SFc0U98n+Sp+johZmWE
-uFtTfPZFt5KvC3qY2iMwY1LGagGS3NVlkU0peZ4hTLTklexQRqDeIlFiSEw//hKWVcJkb+mNtFsptSZ7oATnR9iC
-lRSHLiTb9FycCNIgcsKjEKrDyYvvlvjeMLZrIeq4Q+RYqL7mnhpTs3QwOs8Zxtr4stvktII8m89ZqrhC/D4DCY+O
-mtBJCo1t9uDDqoB5hsyWyE6cUgTILX6QVZ5GRTDFUfl0FttIuaCFMKnora9LQhjMIRUKhuKTqBee34EiQUwZ9orv
-jkMsnlgp5Yyr0fnRnyc2fbJ0LOfFYLA8UhJh4Q2/kYEtch6ZTHysD7jnTwrep2lAw2zQzwbcicwMRLxoUlr/WDEp
-uoqszB3hheEHSIgfhmIlS7LVBXxeTEWaDBnw3euhy4RPybhw+ngBSoi/U3PgrIIxEYrUsWU/h3mzynruo4/DG1hk
-v2WhsAIwKQ6icFMbeYmXP9E+EF0NwpEK7UxZO00tUHZIEnwNJMkiQIaN7LG2MT3kwDmOZciEP3i8Bl/zwmRBWb86
-cJN3s9ry61WxfU2ehuG7q+Hu+AesyjuPRTdPsCzk2FHl5RsrqgRsLShxI1W+NjABBokHRRpAy8aA/3YPLpiUb4Nx
-2QOOp/aed+IsBH270YAuwktlGQuY1wWNNIkdQGGD0hFg6RvD5sq9DfScbA9BzJ8NDe7n0jx0/Fn4JhHFDY7VCsFv
-MsKWF5/5vMzRAYPQBXCBtppNWvvF49craq8SR8OMxrnBYnH8XZ5zfHPhJgf+UvdX5LI0CI0SdqenFZiEXXI8peok
-6bgMtYanPWUVW0storahF6Axgypn3Yf77TB9/5kRtquge55RX5JxVnaNiyM6iDfJmrElife4HClOYgZhGc2XY8kh
-vk4r5oHvwqVl/lR3bsC4O3sfRT6ZGoFAaS+0Vc/QjMJ163VqHNGJw1TV+pkpOGWxR1HkPDC5fWli55XYDC2mYrYS
-g4m4dwFq5garLEay4mvo24UiKdqjGTs08bUjqbUyqQKdHFIQcsJXPvx3D3lnKWWL1MsRhEnxZzgi0mqTL5X1wuA6
-ko/KfTv/4VfKCY2HS30oNnO2vOmh8ilvsofkj+8q0eH0u9twJIdEkFfngDBsVyzztXqmgawySfk/7arIDaoLDhBB
-jqZimtqV88WIlTTSv/AQcDtpL1gCs0DhowaFLiXiBWwnexi8WbM8weHdOiAXHImHo3zEKRwgirIradw5X/h7GUcF
-2p9EN8X1bEhGMpc0niKHa7Ff39UxLcd6QoiB3Gll/Z1WUAZns6YTMjD2YqEU6Ezknsjab7Cp6iXW4b7fq0LqwxnA
-iGslV3Avv/ylqXnwbS++gjyvhd+3ndRgAzLRuxFEN5CdZyhe8XIPA98Rn6EAqINwfRGiJ219r+Ysg+LdjX9Y5Iqo
-gy15x23FItlwTCwDXXqsrV/G5H8rwjxUCK6p3yxtOFzEcQDGP2L+WLNGky8A9HGDl5sXpX4NNVTo5JwLHbAXM6sL
-cgs4Dm9cro/mcZqjaNva4yeVtqkUw4Nwwkgn1Dz/bTSnXziZLRIYVnEE/1O3q5zWhTRxYxmT6azFJqDMRAKoLdaK
-Ir8RziT6WV3Qf1Gcquql7rtSWkhs8HFl1IeXZiWCMjIDnHTdNds/gD8NG0bS5ttcTQvV4Va2GY9di8YMzHyewaur
-br/04cCgtF3UsPdXh3xGrFX5rlL6RdQPNxLqVuchn1oiMHDUnhdhq44APlB52iWxVVcasWysmaCJ9StcpAnlcgEh
-PFQc8UrBVOcXG52GL5OzcS7g40QM4ryAzgTkMcG8YUW0yc3LHUPPQvaZIN7erHvV0821NMJszXskHFdV7flLKNxd
-LDiuuvdZ2yj8G3jJocHxEa2CqiLK/AdBF55owoKxEcpFtIHAaVAiGHk1Cc6/+mgkh5JNaEIHI5XvcltUGvh0/9No
-cyDsEXpjmyXmCEFHyl8CPqtXtd9lFt2CJ2IE5+PmHUQhs46K8SzUXfpuZtsGSwu29LY4v20kag532D/aM73Ha9xi
-EC+NHenEjlp0o5EI/KPN5whV8qhLrhJUCD1dZnNWJ0TumpbxaJ51TnHKcPRis+2HoPoHGm0ZP+HzAQdkoH240VYJ
-CEm8lUDLlYgnP90xoR2Mh42EVU2mpt64n6Sz8ijxXJJDr2rokYH5cU6Q/bc3lkui29UiARMGadxpx/eVivnEKbss
-uk/VHp2Ato3lQKvqL2Xv4/2z6WjzIsc2yYXVIq8r59+ajnsFm3xVN8ZjXRtF6ddFyD01tTSDtIzIHVBQK4fF/WDk
-1hfRKMnn9qolOuuv/YceASvV8R8qB20GY2aUhq9dNmglgzgzXMZjrqnck5hzeBY/cwcDrR+XoERP4kOxyb0Nfrhe
-PvYvdiS1c0PrIpyfytsNhW959XimJ6+LDbXpQxfDd4Jf3qBkcOnb4wo6G0HdH8y8Ap3U74ofzfQZVHdyWbJYdnzw
-TZ6TEKoK4JySjPjwYAQLRb+OZjCx9UCGicVo17Anp/nKQChcv93EDyXZDqx9bRBANzJrnSnDnKBBVX0A8eB1c0MM
-k3B9n834dRhJU7U5Nk0XUMsliyWLXVizoan6N/PB1vm1RXI/go0lhwVXULyqmDrUenmJ7fNDPpC/M+QRiAcvpQDm
-48KO/uLSKZeqiVACd7FYFdkxF1eLG2URCXkSyY/SYRwZB8qimAg/b2MzCuFFlV3HelcbaC1ncYmegWhmLSmlv3eI
-G9Wuk5Jp/dj1SewHDffGXCtYQ1XsnQ98FRe8eJmS2NOwTr2pbNioZWJZyUP9vB1+rFoIKF5SGEsl4IME9hUCjgp0
-BYeGDfcQFTulMGf4BNx0hChYExfK57BIJIHDQOmsOXsqHXPfQRYls1S+XybdSwj2Qa5L6pKInYEqVwXgg3XkWGcR
-Vu4+dLgMulJ0wtMqE2oL3O/VR7p7ih84Wh42U4iWjwCSJcFUEQ4dqDX4NzdFKIvH1LGKYd6rdDP0werIppTR3J2g
-RSVfmXTO+plexKYo0vIiAsiCaY3vk5FtMWiJneNilHm41a8Thc4K0nOAT0i44aJDqVbVmcvWQXeF+hqaEqWl24dI
-1q4rRPEub/Cq578PaAH+Lo7D+lqUSJuF/ynOuosy3lm5ixBZmLA2t4gi2SX1jL992UkDMGSl5G5TQu8/Uvm8UFdo
-RQUUH+7F8Od+cgC7yezAweU/H6ZgjSzL9Ilg5L8Nh/zPV+e33WbBHHap8IPB+roQoCgxEKyHD/YA6yLtf9jFfl0y
-g0x0ErGx7u28PESpxLE+IYWOM/L9C0YIVOIfy+d6tp8AdC7bRnFt+RWC72bxdqZhU8lCVdXIb+jLWnwVnkesfpoC
-wM+bOJtNSY0laJEHnT1nx1/jnKd+sQ+JMGW5i2CmzZ/v6ToMG1muUPNCDjlVuNqdkIDb0i0Ae+SrVpcOxq/9/2n8
-fRMqeMCO7V9mKen7DmmhGuX7wxwN/K2Pt4oSo2cVwv6azSke+EnO8CZpjhmDZCzsasFT410CzEiq6oNkPKcEgYjp
-1FxFpcca9QGhnCF8hWAQTmeQdjEuesDwpsE6/WpHOw20VUYL6lL+5tx7tmAuPwavmObXbdYhLvNC4jkKha9naIqg
-zMghgKN/wys3asxW65Upg6OAFNbBzkqyNEJ3zlfbeWDEphvohYS/vnw8CLR1KNI0IpISzLK0hiVSXWzfoM7yYQNO
-AX1JVCIQxlWtQNtCpxZgmbrRqX8dephP1TmJKJ36X0yiDaZmQyE37R/wgJxLDqKPMSEMgPLxF+Oyq5aqvzDQ8Wt9
-zBrtqKOtw5FybM6A6obikV3qIsxCJnaKRHOK0hU0wOUzBTlvUMDHQsG4XbdD/XAXg8ct1qWho1qj4bJcaixTUfqJ
-Gbc7hdBnnRairsWaq4D+cfu9pxP853CZj6M4HogVR9LrTCk2UlisYqMeBZjTBt71XwF1glsDnpaCBxCcD9VIK8DI
-uSnVnlA7VvfUG7m4a6qldFPgBubGHZ8QZGd/7r/+0h8Bct2p/wzUZAw35/vQLb+CfcapV1cZtjbrCVYy7zrF9rZY
-XG6KI9kfDolQNIv2TklOCUOxf7UVGF1fPSH9+r9cyHNmfHAyO7Xbj8N4lijbP29S7qa+040i3Lz3xyxvuhbJCzeh
-b0iK4S47Hc44eBMY41DuhGQEVa9Qv8Hwm0zf1jQ38Q65gfbQIjZuSm5ih9rJ1F4PeSYbiH/RsrPO55yKirQp42fO
-WFbj1OpYshjTrlzBQQYjOD3AwelVEkS/7fhBu3+gMFyaaV1OGzeEBz2fss9004cUZwiGnRJthHzjakDVTiMVYt24
-sGKoxZVEMrT2xSS3sRICVfwWlc370N51J72INd2LLYvNb/6z8kMFSJxXURyF/qvUqP/4JT5kNTj1amhzqxm/ff2p
-4Be+o56atI0FLnm54v0OMLNzX+iOLNoBCT301SaeT2rwThjAAGPFjmk+vhEX2tG1qeXSkY5mzuHFywjNODw4aM7m
-z6UKUoMPTm4A1ABZX3Aaj4GAwhI3q7fZOU20CHc8DyXMuvHYKk+vAZRtXWigA05i9nYsrLTOBJFt2HO2SgaVxDfO
-o1cCf2xZWVPtUP0yoyJf9fvRE7UmwvQGUKBs+TfLbk4/09aTMhscTT2S59dty7pFhJEMWm3LPLneA6gagp7wmFiK
-Vc/aYuI+O2F8+cqkBx+hzUIzAbn+hntAK+HuM7y0ugPzYEzEwbPQU1NkmPfD9OrVXD59uubYlxNxGM5l8ItHTXH6
-vjt+FghIebE6+9j9uD4Nh4rYRUs2SMci7dKUiCGE/ToNeJB73z1PVE901+5V118oWDtFXF6RG/+V4NHVr0B1HLAf
-9fA9o+0hk49rzxSlfgdR1MXOKkSvc+BpuXZwN4xcw4LbY8WS1lQxD4nNhx+68rB3OdRRZnk25J4mltwT3oGVaQW/
-UD8AlXQQodf890W+5biWn7L/XX8seam7ZM7paR6kHjUW6NxRH7GLlhE0sLfNEIF4ZCa0/7faQt7IbN/XBfuRMJCz
-4Rhc/EPXKSDw4PnqE4r3QyO7/0/qAa3sB3eu3VVBgKbVeCuWh979icbuJj8nbaFCCxGV4ffOgm2Y2FbXC5K4g5WF
-PthnB2aJHMEbZWsoK8N1VjbBMDgozGRcJoyedCikxJQh4c0wWOAYyS81pme9XAcuqtVUAB8moz9/IrNzCvBF6QAX
-BWsonxjltYwvHgSETwWplaIQBD/F8nwYkOyKTLozFzvSxKxTv6/IJMJiIHorn5Jmn0M5Dy6LbUDQo4D2E87n+NA6
-IzD3c8NnmDylfMD2VBzTHg0M+I5L8CLVwjwKMRJ7Cn5q2y7EzQChlcTGHYri709m8McjGFMjglJE82f04f9lRGGQ
-MAn9CWkBgS9GJNvkV6Qe4V/Yh1Lir67IfOaXO31ok5YbfXDqvUL07WYdW8ev/dN3WKIbAGkrcbmtk//DlhhnZlVe
-GfqcgHVwAR6YYhvm/MJLVkgzE2SjbmCEbz1uEjvLQVbsqCStK5OQ+I2xQob+s10ILpZP4Hrcj3cLHOMIyTEehqFK
-zczkvEesDsyH9bBqvv9b/yqgw3rSRpy/aF116G239HJcHTbKkgJ1nS6n/l4BEkGXNc490pYOxH/Y2u+35aQP0jgI
-tSlMrJxFRxUI8vKOwx1vqXZqBGx4/7A5jYHrnHp2NQsiF/1jJgHybLLpUMkdrsdG37I6V25CX4olTa38XVWsnLCl
-D63ZGeCVhsnLfrAuVkSHmgS3DnHYYfWkT0ufdc+/Bva158OMhAbFtO5rjDlDVQrHLvRAWbBd/t3C6hJxJjoPxtxo
-11FgKPnp9GfROFQIKT98t/EkatBpgxZRpQm/UIWhAwOFEJMi0yJPcC7aqT+bz2wt1HlgsrtM92e/KMnZ5ErqKrSi
-ZsWawUEr7OzVwUVPzrRw7H+Yf+Qlzhvvw9otMvLPtV3pXu6kk4KO1U9k4KyN9qS56/fQSHC2YfwSdO76MyaEsd0G
-g/RupxunZq6/JtJiSJl1/liMQGxuQnJQW7rAa8nV0AOJJjVZ5Q/s1JjFnkUZL26gYnYFITkOgzhf7uAWwMcPdMYb
-9BZjpWbjtWNydndnVU3xmQw5UOK4AtYU2cSkW6VGIGIA4jDloMseXaqWQwB3l1HLv9lpuoYzyjD9wIt5FpqM9hYM
-YBVIbNrbXnbajZ/rxG7ps0d6f22TbsWpFGUr3jbYO2xDD5O1rcH91XdzoiuFfas140NfClEhILGrq1BEsVKe3xnA
-OWPiwnLs5pNAd7dL3LIRX/exznSHWKaEAAAAACpvGfkAAdVT2N4WAMHQeoY+MA2LAgAAAAABWVo=
+/Td6WFoAAAFpIt42AgAhAQ4AAAAEUEg25+9XN0tdAD+RRYRoPYmv2/G7y/KieK7m/PvBkCmlkRhEWT9VdvOhfbXS
+jCeB2gH2RYWVbS+SBiwIIUq0FbkJXVeX6qIQMqPGrrsIUSYsXK1Y/zqtLK/zkJJbU/h59vgSZhGjfDTtkDZkM0+t
+/bc2k6kF3a08ofO4p7EQIWX5DGFFmR3VOLffzScA0FlvOBFaCPQ2WX/8pbGct8cb8yuyp4/W7cVUNQuwKFazZuAh
+daus8av/UpjS0vXTUQhvH9ZuE7mjlAIwX/ZOSt4yzEq68jwtiS7oD6kle7iqSSvnm+BbtCg63m/4gVc09U9HFMmV
+QXHdgrm0f3Im72u4P1huQDi/w4CJO/lD8iCmXutnMVMY8RCs1NAlP7CGtWkrr0f71rEYvsQ5XYr8mg4EA0XyxQdT
+0w2T8usiasEyfmhZzmnyb8D4VoBOAQKtv5C0Fv4mmD0RM86rJcjFrhZiWEfXiwu0HWrdqzlD9RFlrUWWHpXlnIen
+MOp9s/2278IUPPyPJduhw3HZbv6/tXv/A2dVr/U6RvQGjOyLbTG3XZ/sHDAMbZeqbAOKZ8OOjUc16hD4o0DTf7wz
+9BmbszjYz0KHQ6EHgUT3+cHowg7PDkUDBdcdA3dTK56Q6PKZH8V+8Xm2JEdIpFWjIwW1jct/Pup8UT5RLktKW3Ct
+4wHO4sRnFW5lvcZxjCdX0R+D9VvYHyecbQVyPvHorPZpymSes15nrbd+gM1fl8Wy2dRNZpvUf5aehy/VH+4iUGJU
+pUN+JATc1iVS2zGEDSM5655UH+fFDmq1ByKk/ATk9rPnjVz0dNe6PwSirFZDmk8Xcj/CLudDuecId5YmRFxHnEQx
+8DCKeh2pEMj7T3f/qimDcv+xz5PP+4tll/Kezshxq99HVh8o4HEr4XxuFr5jPouTqf8OTI81d9oCmt6bW5n5eEl4
+pBd7nEIBYke0QCDDkVB8ZdcnoSHkIyAO0WmuHFbvz29lLGjOsYn47OwlQDq3z3FL/t1uD+VDkoZuAvuE23OdQgTq
+1ujaJKe8QRCv1vqoRrYWnAYklV9ydSiKEfUL+p7GCfovdpv6rQdAE1bCYDIkf0s+JxJOg+PtVpMosLvyJv8shfq1
+u/yTW0jkGKhLMJBhAcBTbatouN1j/ysf5kZ4KcEhtc5lD7p7G9yAeQfKQd0Z2RWaoAlzhtGQ+NSLBRx6IFXhseYb
+dLubVSkyde75blk7tX0H9h3kkOQdfxuubYkefxJpDjlx9wDy1qL9jsKikCrddfDrdgttXDgAAW32Fa806HWKQQ/a
+JlaMCj7UJ9JE/si8FPWC5dTQ6RNMgmPKEANTq+3jvXPIo2QiFix7qVFKuyyASYX7X0Dj7ZoxUpD92WQFjRP7u8xS
+wyM6RWwlA1TSTQk6XiNDqEDMBlY7i4d7/kPHFiXMbr10JAKV7duXGb7PwOhu+XgxJx/PGEqKPogpYqGOOUBn/n+j
+2RspPs2Hn+2BWe7MpxoifHLXBHHVDYbdWXuFGAzr7ccA6T/BSlcghSPyXlhz7sD5pi2EVhnPkjlTSnQZ8PGouT1H
+hfikqcxZ/QnM/ejjMl3GwFRbj73P+wLXvhyvr9pEjl1BZKcTCddJl5D3hM02yMikGjJmbcYvNjqPBo5ueES1bRgl
+VLP66tm6h/qVH2AvazrDaD3wC1Ig9ehDVP4d6Jh7xwsmrxEqz8eDlmCjnuOdBV/9Tm5GAtW/cuT+PUT41d+7Q0zA
+e/+NOOjpL2PjGFfG49KPk2EJGwmPjoz7RVY+vt7w/roU2IohraZqhjKo/c5IUWLQnn/f9tYtJaNGRnP5auzfKQOo
+AOBNrd638EOOgbGjMt95A7wd8h62XBci1LOayXlgwbuGcLv4DtXVqeaXMfeM8O4H1ODgr22ssCuBa3NwrZOnJEUY
+GMy63KdP/6qWq8A/tmePf2KAUlago3emF5pIU2pa2L4Am7qo2dCWDKfmDyZeTGF4qn1FCkJwNYZdUAQyJp/Xxlig
+0SfZDiMQP1ZUF84iHGYr0+Kr61mHEN4sS634f9B4HywzkFwupgKvH3DLULezNOomrtV5j0BDsmqYyMGZlh8BwJG1
+7OOSNFqEJaOWroG6MYqqhPsI3Q8O3DMaMw9rN6wjDiqxfXUxuKckqmV0rZZhS6OZLbkvxQ2CmHBfrY5PotkwSDAX
+wy57Md3H2iCn9DbPqHMHnwvClaMNNzqtd6Q/Rf+jbxHGtYmIgqzjU4MbksCPQkc1mTsZHuNLEyV9pEATMS0cKLy5
+l0FQUyYZt/lqBNDqzfsyUi6oUz3PdJFqYdEnj/6HOEBA+4TEJlsr3SlISvGqqYGU64otjPyC1Jh+fOFa7lihSE26
+NaQC0EavM0Lnw6RFaZOt3zLQbbtmkUmEiplgS/SgOyVAQKUMUTIhD5jhyUJZBi0LyIujx53IwjBb+S3j2JWPjTxs
+W6EP/LRRNj/fqdEBvA6zJmX20IGvzyPpyuP6K+v/iAmNLXKaATsR6+RdFQXjT/9KB2TNCdd9/f3rQVOOHVqmD3HO
+yUKBItx+Vkg4CcaUpoPMWMk78M/MYqP6lVykAFVuGEHYQIWc6r6JNv9DCX+TPUztDjG9witZ/UkBF3JjyeOkXnzj
+StSaamfR5pMC2DG2N8mDiVX2SNMBwIbw7CJMwzSguOeulHumgXeBImRWK79v3W/XOZKvDodMhoj/USFI2JxGoqac
+lJm99Ldg8795FDSmSAol4eQEwIm98AQVO2XdLk3aAGO4k2rPURV4beoJxzKhgWvx+O+QpTsUqDNHoL8TWsrngh+7
+grTTdbmh+KWJB0yUv854eWukboe6PTbXYb+imfRvByeBOJkXfirlsS4J3KO/WYOdS7itDNBUzxNwC0GujSXayYZP
+g/YXnWgSKpNZuoP3tUucmeg5EQYEOcEb3PTdoShTLWPcNPnhFVPaUn6fY/JmQOtGXcguwIvA5vMnDzfV3DPw9i/X
+j2xT607LfVYdf1dZEfv3vvWzLDAWLMpLVSu8GJ+t+0dZbolV8qtjt3XE1tly93B8E7JvXdlluExXmNsVcoGIjOnP
+RK8KsJn+FRsdtn6B5gF6YMiTk69ANL1xuYT1AtA0CPXeddQi1yc+yxJRioCZOnC6zKh5Lci8lqljkKBUiXlozISw
+xMoEB1anrwPEyykxkNb7WgJpm4YxJhBtCsh0qIZhX58QVnYsn1bstoL0e3bLksZVL6/Y6L9kq+5agltQbrtp5A9y
+VrLnVOGtnHzSfbpsgwZTd4+mHJ9A6vZA8GsK5uJARlD93yklddI0730VmZL3owPOiilLWTYYm2iySFm/KgUjP3eq
+VyBz4JccHTl8VY+bwe2K3BOPHHVyRe0ZWy7yTb/ehN/5uTsS2MrwJy4g0lDnH1cUVYWm+Ev0EzXK8GXHpXpbV6fR
+kqjAzE1Vg/Oz8946j2+uCOhh0UHFCRWLEqCAHIJvBtfnLlgzB2RgGd8TlIV4ayBF4cgy4QT1yZMugJVV5WTuyWFm
+IHccJztGwy9c66GVeTOsDBzXFCkR3xxUCKea5FBF7/AaBQFl2xH6mhD2aJPL+rPIWJJvSM3IgXDzh+TINZdEFxoS
+vEKV4LiHZVscFd3NB4KRrq8e7WGMPqbT2mEhJ4/+JZjd89A84ybf9BsbaoSEWN9G3Riu3Dqe1GApbz4iwgtrBzg1
+kEmyOZRcTzc/1mr4UdAEf7/2zd6lfKrPnsG+AsiZ2n0eA24ldbIrE19KhSa20BEdMJDgXh0I0bYXJ72bdmvfuEOA
+N1YUtw0OKzqw3KpN1BB/wXkXpA0XtcKLQU9lu+1cGUaOdDqOKTeiArE8V5T2WPaz1Tgz2b6ZG0nM8QBtpJ2pHTSc
+FcR0KBd4F/CBPA+c+LVll4fLpB0eP+hMetE+7sW+FSoNobX8K1ZLX9Lf8T+8mh5+OJF6uAZhoXj4W9ag5T1X6Jp3
+AmPrtJUB6cU4S0gg79z82Asa8pH7a+8NkgioyNs3gSIfQYB0mhN425MHwNZzSMmARMPOZxE54gmqu0mIJpwdaiUn
+gvdpVbgoOZtxDSgmZVxAxCpYW8gyD3bN8UjwbX7R5RjiHyE7BCIZulj8XyJ4cfmBRhNEayczd82G/hUS8gNGiF1m
+O2dSQPvQbWsHJEqrgrxS4eYW+axz60F7GkY0/fdunokkFujmWhyB2osCsSl1wyPtCAGX4Q2Vm28UXCSXtyfnqBbk
+WYLZIB8GQRd0iaqr50YahNLqPlFWg337snEY4GxQ2O+YQ1eS55mUkuExWS+7izl/PapW5okiapEHzZtoD7AVd0aS
+FyCIK3Z/WpaMK0E9eZ/msqpmm/ooWx5z5u/XgWEXxCf3II5hnzyFvZ/NdXDf9pIIhNRdmwYcKBAS+bVNlSK/hE4D
+rkZE3DTI7QgAnPNyStePZCM8YuvI1ACx2vvn4QpxiQ4HcoU20iaZFylNrUiN+pn6esny15W1NUdDyrhNBSYHBQw/
+lQRdvqHfK9APfd0fRE2Xp5Nv570wQMGyECGBYLreSADGpBeIlzLvlibaOnHhFoIiCgqIO5Qxv0zsN+vUhTKoU7fu
+mRSakdztYsM2lwYYJWiWmaFmD3Dtsr+ej2MW6QDSBoeafebepjSF79KJgVQaoDzBG/Jn7Y2jGVdeExU7XnLFRpIR
+sV+vLDV5q+HaIPhAJHBlRr/BFwSr05lXS2Am9WVrjhsuM84eyfmG0P62sqPZiowLim3CDnNTBauu9XWQdg93W3ky
+3QOImDQv4WZTPoZRAN5JCJXZd5ajkFjVzoI4PRmLOyxo2bC+4o9sQwITrd0AZVs10utiVu8RkfhjPEGGe/4EY68v
+JT63FyP8WYwLmYB856F133wKcHKb0oI/UOWeu9K7Skgt0rBSsNgJrsZSVenw7UjbC2tcguvqyx4p0Eabh6/xYss7
+P1TWSGv7jp7wFZyIDll4KPF4LlH6ayKM/pXObtERWlDctu9qB1hJ/9gKfmaX8zriMTBtN09wECJGvQ33/CD2lIHx
+sm9mLx89kRw1Pru9GzskweVrKtuVesUZeEnDGVlBvJlfCktbwNXagL8cj7rtCcX9IWawTGiFJd467nv85VQvBEJ6
+4A2InppP2VYWArvcdYuOCCZ1FqLlNROLSVtU5rPagaaPg5XruOEigNx5N4g1Z8QJ32aNkjK4kOLVnXYghYhteYPV
+mOlAAZQSarvfe7l0HGCUjZ2s+ktDMKre7AxtgjvzD7xJnktQ6LHmuK9ghMZJOx6sX3gK3GCaQkx4BXAnT0HH7t/p
+ZBluv5vyy3QUDlHUSLV8jyyusSHig8gv1Fh0MwazLf0Uh1DIBVS/FKUeAfAo+zdmOvYorTvHrOZ5uoQGAuO7jAo5
+dERpL/J79B4WNwnBFrhazTzNZalnt9Zv6zBIOKtMm2eAovKvlBplkSVVUL0Rfgjq5M33q5yF7P5/eXsSP1NxYCUz
+Y2lB0uON9FOum1Y44M2RkcU1OslLO4TVrXzTh86hS1sPkA0/dIrD163vZJY2Y081jE8RS5Pjw9hnF4McHE9sMTVK
+6hMoxmf3NHkJDx07UbI9bNe1nHHvnB4D17nOliCHYJaCZnrl3WtXKvBsJKIeGhbIaf2/DLAlFPBNT5IOpVwwsZIS
+oKdHt6QOSkJLCtw0VqnDxx0WcBdl1YvvWA/iMTeVXXtnsDTzpnD1WlB3t91gxltPUleMADsDxOAqey3rX7TULyf3
+WQlSNgxKiDO8Kb+uhqTNmX82FG/iFu75j54X6UTKechFI1A2ZdqZfyBTPMcPhbMLiXB2wOn6/SLcvd0gZ4ic7ycW
+918yr1J4bhwIIsfjY6ZzSFYnD2+/qaT81Bho1R1Ajs7Ek56O2bAOQFgGWvaEoyB0ET02ZG5GyUAXzjLSQdhFd3Fz
+2j06SswJsIKCZ/Eoee2IfRg8TMuaq054sF3xA2ek1wZCwHaQkRYEawEtBbAhZoUeIsPOWggPJyvEMyZWg/bUHukA
+fAhG3SNpgFsgYnSXECdEmaTtpoZ2dzMjyIfOt0bbxFo5tw/z8oXVMmAzncXzeokIOr4GO2q0STIFha7bzWI/xZdQ
++t9S6KWAzrUPaXAAMGG51Y+nxlM1HLrkX0v0dVTEMbar7hd2s53YqewF4t9N2KUaahU5EhypJYGmiQb1JCCgq9Ck
+Gk/oL9po5LJ0Sm4p8LK9k5dGU+z/J6g38KzTD+OLuFZjykuon/Jdmg+aQIPj2kNq7FItq3qYtbBT7cfY5DyjPJKE
+qooLK9URj7YM92OzPyYn2q5dm9x4Ci+mWEGaASS+js/6WWJCTRKWRNS/P0e9kdewl4DLuIQmFDgZ2PnN86A8NCE3
+EYay+dr81uA0uA3TbOkBvkmzJqLVIvnmbfMMJe+K/yrKguiqrG43ToRePR1N5WP/KXHvV7lpQ00ZNRRG2EcFp6P2
+BUYDXHZb0cxFqKQcv7M70ZaDawbBfYdOGtuHnOqjtVrzNDSMhepRy5uDg/CLIbic0MnqBK/69D/eBYv9s9esL6VH
+S4bW6Wu78OoHbAnhiOQ54uW5DsCEPWI5IzwbIQ9/h7IsuQiNoDxC3c6b00eBALia7RwSDz7ofGrlzl4A+cJ7wXFo
+zYDNuMV1NOaAzAoiwehdj42N7hn3gOb+4Eifj4fA1Pk0C0e5Fl3BXQ8XVJBJwAdTiC8aPxs0IMZ7WI2VVsohIisx
+QJs60tFO5KOyTZ5VvC38BjAhWvGdTzTzEbxh7J5rKcfA+7gZ+n8L8dtzNL+4/mv58/xCiCNZJSgLaxEEbXQCTyhK
+YmLnusrT2ZWPzKIDoyxbDruRghtUgCkux6AFSs91SgjEg8EY8Cy2Ne269xH9FY9Wo0feG72w2x1b3HYc6uLKtnJs
+Es5CSPvfUVavsmv97J0OL6Cqd+KGnwdCrV9S3nQtBZyv5D701rdNNylxN3csNd83woGVjyKJrBKGUjlSTunVfj0A
+Sy598BjEnam4wAmdRSs28DgzfAVVO07hVwQD8TRGvnkr8pPNesaNs+MEIOjhs0KeRQX4AChufe3k8As8ByEwafxk
+20lcUIp4Omahd4PoCnWMcDOU5qS4SV9LLBR1U4zk716DJGX9PVaZ+PSrI9asKW1fCK5pNGViktfwM3URA6KnlE3B
+F9hszvNIuGaoyGtv3sTZjAYEkp5IDtKJSGaApBhMbrrD2ZrMs1SlOcqmHk6X+RFEkH7aDc3MjR/RCcOiYbZyoMKP
+PIKJF6qxUj+ZS6xrtXKRspH9eIx+nnaCYbQcAtWV8obPPjPumt1oz2njRyobbzjJRENf7VXf79ENA9d3mCF+cnYA
+FpqmJVrizD9AXeDC0u0ojdRUsunVYja60eCD1AE5CwOmhgA9wpDfQcI/mntLbuXgnikJxDax/OPhX/1Rqmcz4gye
+zAagPPnFKYK6EmTJNBvj+Hg0vAe2BtxGcbDtJrYT40GJD7OIFd2/xGqsFf51WTJnjTWbQibl/LMUPe0jU+oLE9HJ
+kLalFieDJRGccuVFgJg9FdSvVoDhiwLYWHJGu9Ki1+cVBUt2dKMPEV3bkItUP5AEKc9NxO9yOuv+y5/lJCI2ebVm
+Df/eQbo92ywvaQzxYFAQy0EIaiz2UlgGjmUMJjyHEQDW1sW7EgFgNC9KiSZYbvaMZ1MUi4/gkQmX8XqDl7AW5rsR
+IixTLxEe3h1vWARvuE/CKCK6KcP3CYQuFciLHhgcyHJO/Ys/cWlWL1bXi/8NF/7LTZr3VGBGnBx8OC17uSiEZoVj
+CwGEH/3tzUhqmTslWlfTkQQxLogK+Q4nk33krC/sV7gpgXTI2Ay35j7EyTaqxMAATeGRkIb/PhDKcDsIJfWB1WhQ
+gXShr2wnBzAV+LTyRgyIJt/3RO09yRP0lOk1GyI62RaKZBUB78GLfq2SwL4JrzbCUXziTflHNzU/Bp7ktEs5KRHE
+sQ5i1AW+bHAdLN952YJyrs+KKG3/w5RS/9MlGyJc+eIE7VSZlQkR/m3suS7J2xXYt2mInAEfJNF0Y3xu8nyDtagV
+AKUiY2lyOZNoFXitUU1yySaY7XngFLVBDpYRO5e6XR46uDtHZj1Ya4EPz6n/GKPwUqkV/UEqy9Vxg2Jy2ezNcTfS
+QkNMiLS6T4QTtEBlQtFyxXG+sbkLrv+/pcXmXJK+BMnPv+mcjtamI6WXqaugtK15Z9pKUYAwEeyACPu9Kdn8ZQyp
+mwmP9jp/Xj+MkjQjeYfBW/yx2nUFtZKXcAtfWGf/Mez9WN1V//WemRs/yIJhRjc/ijJRzx29h8SduKEEcGsew98G
+x7BWwnBOxAkE2c/N7MVJhKjye1hdeiHMC5qjM9Wb5zaXbFOuIgsJ+meAEQRGx4xAlZ/nNakhvlheofr4ofoNtx62
+nnVo9TAMDyWkBtvalzm8FIaWg85iIAiJsqmQFUBU6vwIrdQa1301AAPGW79QKtVtJ5RLTAgTA6L40Rjk309k+IwS
+TZXZksHzSdpow59uxOc2C1iH7IaYDGjTvuzKhNqg9VbYm+jY54BGhZTBpgioopGd+/bRzHLeZXPpIB4/mxOep3kN
+DH0TlU9T3/Ya7Zaul15QOKJg5mk+d/WLXsBLvRsC8OSO71WStSYB4DDI99fkhORnyJLWXFaTs8OFpvvtjOPykuGR
+wPwBN+AWY8ESR8aSg1glH0cKd9WYS2yp8UBpk1q/eD/FIYSigC7S7S5w/MNitdkNMDq9gjleihrlrU314CtYZeYY
+rLx0+BAfvsLyK4lxvxEzDhnbn6wIerhhA7bbOV3Cjniab79XlK3MKAUlLZ7cxJP601/RBlEuj1v6inV/bSYJLkJ1
+X9fPf8hmcxJ8Eu/zeM63ytPeZ12eEwHlCmmCAcHKhLc0o7/gVJipT/iGk99Z1h9H28YPhorTy+0pR6roz35ueUIM
+c7VlSxypaN5hZxrWevBt5vnqX8THV0BWJpo4aUhfGHqOiz6yG31mtKnRtRJSXl3HYW8qbJQGVAd4SyIeoQbmXBx8
+vh6NAj35no6m06gV9bo5/aAeyJ5oQqNd+uOFImXrMX3jTitFV3uqW3jaPKxYqNesNu6Mb+7RnZ8VYxLskThAYClo
+VTmjWyABMY2q0yN92vUuH+QXG9tkXp3EmUYEkHbWkgjEhe5r9WcdSRD2l/p+/OIdx7HbZHh6PC7jJ5F77969o/lV
+UAXjwSA4U7C3+rlV+2u48tz7ndR9On5jaFjk8Ph285q0/xXH1Xamn8Ht1+BEcqMRUj8kqRCHgaNMKtAEQxFIwMAU
+5inooyX2xCI+53h9jIE5hB5x6aut9FCAyhFPPf0LTjEhqpvqNMxJz0KFATs7ZFcZNK7M2vQ+xPmFABUsGajKaQjl
+GLsJN99khELWWSSJBRxv9cxXjiTuaJFy0sZckpFBT9os4n66WDQcDFB5NTx/JAmHy32ISQdBSAlxa65D2wJm6sSB
+YYwrkT2MEsTLFWCY7eGSnhlg/OUgGq7/t4zfN4FAojkPnZJIslDfPIksoodKNBFnhRvNNEoZtPJEOC6uUVkGweyL
+4/mBELjlEVpGWBrVQAKmgDebQtfTNIoGxK6x0zJlY/X6VYU1O0nZgOSSriAUOjDjHyGH3PJahLiF4ismfttG2Bxt
+a0R2JGLBmIlkHMe+7Eo4s2yLhYG6wpM8EOOm8ZMTRJSHnTIYm4a+sLVga5Nu1tdf7aZSLMkFKrIRxIaK5m8uOe0z
+JTPrBZYjDTLHla3//bNvPnZ1sL8SJINZLi/bBqR/5b8lPS+tVYWpRDrCbuVzB6XdNs5oW/9pg7gNrRBHYmwV6SM/
+ygdl7YVO+bVaZ9opfr0GgYhIAUL3S1pNNUdKhdsKjsO65xBjnGWCI3aeq6TbPWKYRdZbepHDsgYHToEf1//zearR
+kfuleoIqg/ZUHIBhw0Fon7wKVuhKyTpa1yUs5DFCw3Be1bSrKN6uaf22ZgFSnMUKQrGgHWE9x5QBO2f9zERcGQtk
+PXb8ubLui5Q+PYPibeBpDf3z0M8sSY2H0fP1FP2z1zn6Hl5UtZiNGCbD5iVnTHfrzoUjn6YkGAtFAr54GTymMXOm
+sioAO0m8zBwjJrxxAOp89BErINNu3ceVDHOwV4feDONqPELkOxtjlBxt4K5EfdagNuw6oefJ4z8yHYhbV2Y6a+2U
+0LR+068aTY4qYqapfIxtPkDhaLgErKwNs/ZfUmuoAW+Ix5rL0UMiLbLdow8DduqP4mdn3cdoUzk0sJxs/P9OPFx+
+oueIHWRpMe1ygvo6Z/PAzU5k+AivnOs8fYlyJzOX8jPcFBziZ2V1Aaa1Kh0kLI0u+UlsR86cJ0JyijKvrnoPo12j
+R6Bk6ncG7SWlROyp0touEoPwGgzuXpuTa9ypYjUE5E4pHOBFx1dCxi+vnILZAlIw0G05TaBF0cJyUQ0ya5ypzug6
+PQTLiJIMUOk5zIyT0s77+2jE5Kkyh2Z6T5l8nSCTbhLvdIzYBWisjtVetI8OFU+FkrsjP7JM3BXUW4YkHjblxrjJ
++2iMmExGtoBtw/aq2PkW+OrUGcuTSa4gwL/y8MEiM3VM1trsIcAiGxEXCRyOZIfVVzHVJgHvpXkrTv01ISS1ncd+
+P1nCCnZH8du83HXQWUKdB5/eXW/Pp3/CHhbHkXszd73t746gilx1/1cSk+o4RmEwFoJJV3KRnUIdGj6cYYZlBCxx
++f5g776MpO/9ZNo6Bs5w74IVbptq1kpmE6LdD+hSNY1OojRrCCHyR71lLST4CpxsxmSAonJTBlrID9FzH5jBgGMY
+eN+Tjiliv8x3KldGb/v+x4RPoiD0S2/SwXBk536mlwNgZr2b7WnQhyVFsRicC8T9iBFBBLwHW++aovsa8WPwRNKz
+sGB41/m53P5w5yBZ3MuPlVqeeH21fnLU/GXPli6T/N8XV5ZUuZbto152eF5qvFfTW1i6howXgIjfR2IH+Ryiezcn
+eFZhwvioq8sB9t9B9Z079kW/Qir6paxiE2W4ED8bupqWPRL93gmv/KC2Bk+rPbpnvjYlKKLIuDAMlzQ+RjcX9i5p
+1tPu3y3RCgbInVzx7a7TgFrjfvftZJyfcRGySzCyCbVGD7ueWMdrMW/6Z/R07byfYz6CHX3AnIXb9aH5M8f8u2H8
+ubsw+6jEpTf3rtsxZ+2186S+GfPbGZCM29qynnvKMFrSOgPoUCS7zH5mrYagO+brr0BP7fVkx0X2a+nhMGlS2fLK
+k/0cMxF3Y/qwAtE+DQsBYEgKLvJjEoC6ydeo7JGemAQ6phrXuEZecbbVVbMHbBW0hz3TobqyN5P/Jm0/UsLYJTkv
+cJImVIjxl00KQpFlvyhAs0ct14Iy6wvTlYBlRcCM5wLNjL+IcFdf5J12Uy6YI8VsviPFb7Tuizec6/+Q2Ma41dfe
+jHs5klpxT9p0GRu7KigvE/Jq5RxEeGh2eGRQQIblc8NLNq5CyENI6dHZ3YXMXQH6BqBIf8JyFMBya5/STLApsPzK
+fAI/XoWiYv7qr/tFoIdsHKeWiRk8hNEi1xW7N4C5SbMQvAiYp4ycPSPcHNtmI4hbHEwx/rtzOGEdgxGJA6flJYYo
+zyMp/oqNzSvQ9HuYw7ss9vuDYMo3apRnTG88YLg0Tgy3hILVe9zYqowDifESW5+lLWx4wa13I3bxV42PVvEJyuZs
+nV8vLR/VVLsw7Tx5Q4U+kypX2NL73ArJrmDr24mYp3XpYoOrO8FkDtJZrwPRQqpfYr5qqOlNvi587YsjtSL9HpWm
+bitHHxQWTdj08mOt9+uxVIgsG7D+gCIVSPuJchNauziNfYUkKTZAmwOu4RQ1obhTpGUOaSnPUpMsEeh6qZKHszHh
+GfjVljzCDMkWZf2zMuIlqfYw75sxNR4b3X0Wu4+IW4zAIqh/hcajDw6ch5b2fLke7QRSRhmljQBEIiURJxOCfC6H
+cqSwwRuZ2m5CsOZO2/TJcqXVQObKJYmObBs+HfCS58ildtVC3XYGBrgjk1gEYBKNUnrFKb8/tnPWTxL7XqhfJ4Yh
+qdGxKV25yy+GJUxUElhoHq97l4Xug+WyFjI5QuR5E5EDs7i0dFdVeAHol7L6wNzIHRwwC1VeCbmVk196KNYVksmg
+0+qG8HHYiDOAnaNRIFvS74s0YqR4KrU39ZWOrW2EZxjWxHjcW1eXKxJaGsN3R67t9XztM8+BaSqMMsff0Bf9zWLk
+RP+JRP19VIKVqJKsHeDa3MPG/+/LLY/LAfBlu+4obX8bD90iKmekGTjIDdLN0xuzYuum2l5ctgsaRsb13GM8S4/G
+7hqzzUQFOpuSzKS4UDICijb+UZWy574eB7v2iM9MzSlqmmx5a01720mto2AkCySVR1x4WKBywCBAjoMxuzhOcFoJ
+xdg6dAilgY3cFPxqdn9b9sjNLlVRtvz08gXU5mNVMSwZhZiYECsreBCUYmAc6Ev2nyp/dxcOB04e65LFZ86rb8A6
+2KRDJizzhgug4Su9Bq8Mi71CqVuLsEcVbuIEp1grbYdf1PJCs6ROHcS92sfhAFvXhU7V58Y3xiesVHUzc7rLnf+K
+8lHQRK4lbavI/ACNSR0ivTnnHiK4gObn+Iw2y5QTU/fsdS75Q1ShQVF2f6JMD0hd2omo0STel5g0JiiLjo1LOYjW
+GJ3iCSkDJ15h6sSw+LSGqulGvq/P+TB++48ZZzJelhTFk5y/4ENv2QYKf2UFCDwnfqhHofK73WD5wKHgA3I5u69s
+tpOV2c2mBi1QRNK8DAVHpcFO0GMhzB1UnsHUqe6f63vh62jUWZEGzwADzlHRtDOgaLGimfSitMaytw9hsQ91q+dG
+e+bPzWxJ67Q/ur/noSKCQ87zmhXPZMgOqEYXAI4Lf1dVRxrLHUtNqp++norNqTtZ3C6D6TqWiVeiTxr1Eby0vm2u
+udb17E+lQ5gdn8otRLKFpK+D8386AnNnE7gbaMgRjRnMe6dpF+CqqKzZxcxLDT3HxF+74poxScUiFX59JaoOjAlI
+HotVu4qYYTHEfj1xFHoxSMyoSlcSHOLonaOBRKd8Dh9eqjci6xKw6Kxcfaf3eoVy7jm3/DWA4nhVAGC/ZV/hKivg
+iSAjoZX1RyPQQiR4wKEUFCaKWRbrk+xVQCYsLm1dh4jqhHXOd/64deZzMCoQqVltA5A3DBRc+Pa3F/dkEprnSqeB
+S+dI59fhA/0cB9otrxf8njyVoqY+VLeGM3CU+kBtNOYgR5u4PCbsyyRTvAT+99Zwa4AELdJwRqyd2UK9dzIrRrgL
+G/xbS7Qdakjsm9zgiMd5vgNYt7IthcJWF3Q49Vsx+r3E9IlNzEdPtskYPck0PuI9fEaksjV3ZExE23AiTdD5ZA9J
+n6PQY9+Ps3NInO5v+V7BXCLyVM5bT+GLsDO47ylazfNXcIczQGEujttYMWcJuuvcEuth2hdlKK/dO8mRFL82KrpY
+pcJfUEBgxIqu5QMnoSnZMKOXaCJh68w4nPWEjlAgfAFXVauNf0RlDrNfUGPDSteyKx+g3so/QhrVC8u6hkqUX1IG
+858KCQBV5GiUkYk1QPZz39uQlHG44M9F44DbYSSaRJNkCKISvUfZcOeeNo7t9EDuvkJ+XFzwvDRfzDHMSg9UzQOx
+u+g+ujf2S7wA/99MIxJKzDlnHDkFOPRcmswitN5q9FMcfsIDhwOrSVv8yxxS1eiqzOJkBv/V0z1vIVZHetGVFhx2
+GteJzlGK4pij6GgufinZihgRM2dwFDZ18MKdc1Ze6Gklj2ItsfL3Vnk3oZNTAB4GsC2HGJlS2ZkSXilqTBAIhkB2
+mlvowX5PZ57nZ9qkOC3YEYjf7ImPzQms+chkDiZeOucfUkxHHyTES/AqRJ4UBmG2UN6WkpIVkxDyBQp4GJm785XP
+b92AsLqT97SNNAZTtQfTk75fYc8Gj46CUc16iFQYD/yYBCZ+p5Eln7GOy4GaL7XcBLHvy9KFW36xCALQ8bmWzVaw
+Py66vTbHF6CTfpYoECw1hwlEj3DUiiod0k3ZR/jCWlzG8jukAU1OA4KTibiDxONJUgEVliFSyr5HsSCTVn/uZkw9
+XtbAG65zPwvvOS8xiBM4IwVDMm8wzOsw05x/3zAig7s/IKkggfUNaj3HQftti2A5q2huAV7csjo/eRJuCEIifO/4
+RhRkfXZG23t7vTHJvXn6J8OXfNpvDAE7ed49mOgsHDwvkJsZMgaKPyd4qq2/AKszxyY+kkOlk5POtoR4MM6/7LVV
+WWhwGVciHhKRFNP+xlUxgOMDVzpraIKjthdM/V8GvkuLceKhnR9onGb+shPi3KnROtuOMg3Olre18hamJVz2EUVK
+nNLRXGonuHFxA9Zqo+1Vuj7J5fiLadsbkWI8RvuxYttDgouv7kjxsFUAwRE7niNGVlSYdaBqTEDO8NMSsFsI23/Y
+YMmT06cq+VcT9nrl1le2KZUI7uXZj1fuHY96hHOSMujvktli9At8MH72xiEKq4amDwFKqUgkzvhNtldlxEv5kyl1
+HhtT8ZVEcCflnoqC5npWuWKr0Ux70syjdqL1+kiOC0CuIjIjhFuoSZH7DuwCPKSOdNcTWZu+Jv+CYVZLQeghiGCZ
+20+v0LXB0aacAbM0/ADFfLhMRqM3IxxxcFqSDKAUsBUmnXiuvXQ4J/26Shr3wcKvXRrMLx3HjWk3C9zsPjqn8dS5
+vWhmLlP8U80QEB0fUDa6rKYzikbbQF0ezEv+Nrfp7AdBCa6FdGu+bjgF3AfTbW6XWvDjn0k959fki4Zi5ENhJ2mF
+3siIw+i9jXqaga147Si9kz+VfJZ8uBN0Ou7MDjisRHZyTJAOTq6jSvlEZb3wZ/chuJ+O+YLz2hpEF6MV5IdSOTLZ
+X5KpO0lmdoefU4Ww5jGKp7RaQJe21aG6oQl5b42GRJW2g2pmtugCWt9mt+6a3U6slFW0aDNX+ksrdn9rN5WxznMV
+IyzuGj7CjvZYW9hR0bPoxTcsq9RbR7OraEVi1x8L4kIrxkbnrcPgvlcTORVpcR/VlQ34RIhX0oDgGrddd5bOVRrn
+Eh6mwpqg1Q8Nc1i38jwpUEiTV81On2Jx3jqVZhqRAYz8gFuQG9Z+lGPgiuISrmWQSMXuoPodWMsWNkEAP7zRlda8
+Sm1tAxdKab4OZAoNaF4g2mPHr+GxkmmJmNXTVL4BV0seK/ShVfj2Cc1WXEXj99pHiwz/WxqSBuSsPQnqz0/k3/6D
+Yr0mxDQ/4UpV7uyjQ1wFQ1QzH8FeAZEWf3vwAf5zhBCLoYG76l/djNWLkvoSg582SPxkEU2eq37yCVnBln8Ef0IX
+X7+F8I/elesAnnPmp2VKDC4GNj5oWBJjSWDh7295ObK6SF9PGLb1w1CPjQJAsfg631G8iO7rudk+OPKskGONQBVy
+0fCY/3ZbrVYb6dYec4VZozhyyqSDNzxYOTmuEl8QlgkaygW+UEfGt4HR3Ay5fllkrwnj12+Q5rVvkhooM8/IVHvr
+mtmlJxOO4NAimMbitI7lwwcvvPJWwQgy1jMGy9X4M/VGF9SE8GRiw3PFizFXC2KSI+IDaw0yf8IDGf9aQPAVhAre
+ztwNGcXt1u3rKUnE+bH9RnGF9ubn0snAoACdSWfIojoIJREiW4Cvzl0d0BOkKXuJ4BfsraOFIy22qdm+tPAnHnTr
+T85aNp2jPi1Dz81sdd2wG3/r2bodIFtZ3OX3VgHt9bVLYq5CyJGUNKtuqP+ZK9NVCGiq7eCkQmGyxWHcv5XRxNXB
+AKKenVvAFTtfBHbojlS2DODgEqRYL6D91wi5SpfkrgSe3fyxOfKx7wcC0SJk7onPW5UL7tcZXW+khA4RpoZKRpnm
+DQVoYVoCAAxd990CWkLHB5sE/BYfNx1hHIlS5NsbMUJtTH8Cwem3b9cW2su2JdSOIdOKP/mw9nIOL4ivXEJONGsy
+PQf9GnCiOXYqKfhO1r+OtzjJsnC14lU9ZU48F5bgPGzxXRabd1u63fCw9QEBHCn/VcR67zqjmz+0wHhwf2OqAV6a
+Whc7hkLEcV3Rb/xqwWN7vjViYOQLJ93h9ec3eUfjSnE6l/85PrqMvATxhw0i3lYLRXhppADNvrKIKgAoTcLydpr0
+bSd2KxvX6oLE9RO+wh8vRqpSFedcZ0I/iioIZ7O/uvw0Kye0Q1oweyzwmYC7G8oOf4VxYOA/mCXeFxm99OBkpv4x
+sa+1RutNq61rrO83PIAONXY1Q7aKfIJaYFCDwImtWN/DdWGyRe9rbC1qAGa02EG5tKTmmWj+9mDs3Y9+4jsp3RHS
+1FA4jmmE4LGYNe4ZZXD2CzxyA2QZGZNaJQp+eSs515QCpAYoj8akCrxque9FA6nbaCLRJPf+5T4RwPwhb/X1AnM6
+v3AWXnvjDeWmeLID7n++XCZpv0gOQEbyEbaDHcQoTeGWrm0NW23U7gArDCV38PwuwG/oSV3u8vHIs1WK2GER1E9J
+0JKiK/ZtXKka6zdUfac/qbOtrZvxqP78boCg9zSLw3+iRpd/2Dbg7whT5wW1ryktFODpD1MSef433Zv5JGWib0Tk
+wpdqPcI0D5qQGbMXa5D/7D0b19UPv7fC+ujWN2dQ6AfsustdLkZXhF+wxxkE9gHXcwZEqVpn1K5Q+zzNoVEp6Cl8
++XDYOdu55Ig74KVkJ3f+dfLQ9dQvtt0edPgHmeuipsDqvs9bNijBuCE2h/vVy3JKrMmuEHJQ100l/q1nThlTVgfk
+Byrs2IC6UrbptWuZKi4EXahSjJljH3yDe+2PmXuKJ2NmubPpqKd3SU1FHz+7RyuTsDeEEkYG5ahm540x6W/TO9YV
+pvPU6Fouw9lNPIaHhcAhSqWxL6eI1GW/lUnh0BOYCHdWm9QNDs/PlYo9ldbD9fyMAC7i0zFwvXf0bNww3qrkc3ud
+F9LMo/8cs8qX3qrGNCXLEIn7ly8vS1xpED5+5fCDI6uqRowCO6T8ZQKOhkzziIPkwb9z6Oo3JVTgIjm626N4TCCd
+/Bxo7s265od3Ru4g+8vSi0S/fAaxll8fYkH911ojJxpvhL4k4gGo1v9+wY2YPdknKSs4BzHDP2S/o9f392lEbb73
+M7pqLjCWAL/w9E1FeUAgxIX8DFzui3WNLTxdfNeQh+PNBlKy/xHWk+4EYVbLR35ZwMN0Sr7RbAWxp2xzCxsc5yCg
+0Ud4a3Kr32tvhHdTSCl8awcmgsXniHUgPkafDW9XtbLargfZ2OTzdlnjNFSqU+EzfyWWVO+xAAQB6caWAhHuFRSB
+H/55Ifl4/NyKWig+80mcN6X9T74SzTDzQk1DWkusSZdsIb2R+wjmWAbqt/VDkEPu5btDlli/rgMdGFM4wZKtzfJ1
+d+a7N3haHDSYtD9zIikrICoWFNqshQV9V8RZCCDvspxk7Hmn+uNjtxiXbVQgs2bCU7jbAJqfpR3TlqQsRgpLZCa1
+hr6x97W/wyQGLyzjGxNc/dN17zWdMI4Wn9ACgfbNzkfJ6XXu6ssnK2FRpXxc5OLCwZGOxxTx7pD9lfY6ytInK3Hu
+tnWD7PPBI6oudVQppT1EMi/OnE4g4OouwZyogGV8AQGJ3aaHIpNs/KglKp4owZEndttcukQF1doZS198bms2shNo
+kNfpKskGs/QpXhjUeIt0jDVvQllWl7dgobsUAi3wERQAkBvXCbcseIcm+T6WqjBqXpP9kI8JeXF3NsdHEO1KYZzd
+blUk+MQEJbdC+7cc+7+2kum4DR8INUNb/xQSQAe+4rIpikdxFFKu3Qp5R1xDCOlhiJedNyAnFWi7MJw0o2inmt8L
+X7PODtPFWtAbXWEQI5e21r8qe5nX94gYGUu8419p/2eihnEF7HIOIuoMwRS/eYzkTNASl6ZIUL+st9yA+0YRTc3j
+hy0l4dec7vtXDMgQRzFVySFEOFohgZzPzMlRTmxOJvd4YVhnwgPNIQx3RtvTTYpoGN1Ux9c3dZtXmRcVVxx3X3hM
+c76wuxIUaijRfFu46/lj7rTeTHlIwGF1EXpZY9mpNWmYb4lLsIjrcVeS3H7DQryKi7si3W+pt0dxrL2q7nR4qlXk
+QzLvvNGfQFmSNa7xgCZWNTwdweYtJOmTpXJmdgXQ+DI/1WMXUX+6ql2W4b0oQQJ+sb9iHeLHwYoc42KOhfCYmM92
+PnutAOQNe8fPD7NXLc5sV416YPCaN8AFBdCpL4z96TegFfPIz9qPPNgD94Rj2AO+VfFnlgw+gurQO7yF7V564K9L
+yr/5Y429Tbve06tPvugDRU97mmhVse6Sqd8O8DoYC2AeA6clvD1NVesaFnly8vdQSg8i1N31+Xh5DsvyUySCgJ+I
+j/CjhDZ+MXjJjFY3H8kXOPmLKdmvFUA41o46nZwQoJ3ki3i9N1fxlMETOTP4cN6ZWEVAVvVKhyoad1S70hUWpUeT
+2tKywNTpOMpEBw/Sv4SXI8/jWoAGJftdFtLcMErk1CkJQYC6BNQLJ/22FaYzAUlobFlroLHyR9R3gRhpV944+XCo
+/oFTH/E+VwzlzDg+DRGA5fYFUXdr3a1g9aVx9Fc0eNnf4IH8wgEG5H5bMpTO6Q587AVSs8A1fty2OwTs5vfcL0Is
+ScCi48Xqf9g8trEZIRPfoHayeuS1TiLr4XFgetroleu008m+oBSje2jlfQNIEbUA+DLwODzC2qCi51T+B3G1Yk7k
+VXY8DONRkjd28fpLJpiXAG31clM+BxjBIMK8g+55v/dkGcN1Xjf+qpGHMfSeSpcp3qtiYLOln9JvXI4ntbmM5Bvm
+NKlUfxxGSYjuhC9h+90R9mnEhFtTuTcbLj5QnoVU0DCkkYtoNUyVHSzCVhdrI/CnJK76QU0IIV44BELLg52t47ML
+42fy0EYmGwCHxpOXQ0ucSFmgm2pOp4zm+x7XgThhzYHJ4+XHWiNrdKVKohnTxUOjI5FHfgNzrK9Lc4fFfcGj83C0
+qFiA+hWU6nFSk2oceolde97I14aSnkEgu05/gr6IManXySs/QBQRnEcjDfa5SV9O3VRupPlBqf6YgnOMbQAAAHym
+6igAAeNu2N4fAA/zKtw+MA2LAgAAAAABWVo=
 """
 
 _PTX_90 = """\
-/Td6WFoAAAFpIt42AgAhAQ0AAADq//0k5Wg3I4hdABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
+/Td6WFoAAAFpIt42AgAhAQ8AAABhN/SO6AHUNGRdABfgJgCERbt5LWXctIywEcJpouAS5PqjjPKXcAoYRTe5BUxd
 6XrngeWzDlzmswY9VjFo8Ys2H7WXazS6otF5RCxye+r7Dm8izn3419VmgsAsG+HAoIGwkVYamE4wKgr/+Qz8QyoJ
 rngDU3vyi2RxMogGTDhWm/l7bN45HVuz7IDBUY+b5K5A7WL+P3RFtwRhnnWHcnjn2TBCyQ+ElBaAxl9aephkJGfm
 /tJEEGFmbtgC3xqwHtOT/1MCcOwVy+01jh2nqTU/l74OmPQF5e05yyiEab8vwfRu9TlV1DfsohLFD+MhjR8wHBEO
-p07pm0UJE0UYPv1AlJTBzAWyHA7ZthkrS6q1CizRRzN31YyOO6PmuvmzCHToxQJ1tS1mpQft3S6UNCpVsyHvM+N8
-12Ixb6cRms+dV3DqaZDINW4ZespKvXQOiwFgvVkMdNhhRO6XeHJJIKQtZMKIJwVhXyEKD4ezy3/JzPt343te1yUm
-Op6XTgSj9Y2XTE6OhAUPbHyA5oBYN1wJCkAJh2lRwVHuvlGnENlchymt8kDho1bKD/fJZ5JAaHrdAIlhompifW1/
-dpjpCUsCSbexsscyfo04XFuhTcmUzmBbP5hNw4MDVjsBOuwTfFduI3bg3vISzKTdHfY4Y/ps6QHsNvIQ9P+iDyo3
-JOWexngPLGmBsPdr25wcr7ywpSm3Vjx7NIf2oyW4MSJOL7/0uVlK0mZvPCuQHI95KTtOOQhTtFnK9S8KoKv0sqRj
-YR+1MVsYZPiaG8pngaj5VvPfQSqAkxZI/v5c45ewNp8Il3jgZf8dmxE5INpDyhBoW+giJeGT/m5DIZrSENZIp73v
-gPEXMm8230fQq2+66g9OOFu3Tme4AysW+6POWUPfBDmpMwoZ7tNpSv0NQOpdd6dRUAGqepbmg9x5hV+RqNs0Y2aF
-mkBusPmpiXbbKAIy21MV/voL9ii6eo2c58gkfIitGdfPp3iNAlYhHDnKB5XDjuaVSsDBZr2WufWjdmeACQsmbgqE
-TNFt51toynlfSBuxIVTjtiDvHO6Np85jgzE3Z2+DPd06NzKfYBLZvNMd6Y3B0MxG2Ba+qz/p7AMhyq4bzPxo1Jdg
-WjKQEWxv117zbBoADp0I31b7xBufu2FUfyvj2T3WEhV2oqxbQdbwYOikt7rE9afzFnIKjPsypjTvMCzv2v+quqcT
-u7x4Kl4hmr5ssnqZWpceAUEscRe1PjMPfv9zoEI0GSucKrGZAgVTP/f1uZjRwIop+aKntV6md4oeTFckDx3vLUAQ
-o9gXeOD4Bl8AsWBzRPKGLe/uwcSxEYr5rKw1eZ5DFAUWXwdnjWWAH1DlRz+2EBiE1qJAb0ncVWCsdaHeiC4Fid8S
-Ke1kT6EimqdEdI8BVxs82vqKAO7l3WJkr7rL5iTwqz6luLfW0QAEUnvchDtYC0rJYfa5JIWTeiyly+v4x4AtlZiN
-EhGaYGK38DuWUWIi6rQkgmQ1CECa7VieNI3SWwWbYKAeTlb0PYr7wNOnvUYe5VyvPV2jJ6xIGO9I49YSl6G987fR
-MMtD6zYSuxGUYJ9HS2ppNnO2t63eXl737KlJcXY0FJ8KKTZ9Arg7FX5d9BIGJmlKQ82O0F/yiHwAjpA7PmcbDlvi
-1BB8uxAt/Nv6qJ5RaqfyIf4w9CijPikIG9BcDhJhhd+OdposLhVtDPE0YFFkAq7Imhn697RiBFEcYbFyHq9cUqhY
-17Vt31hQQySOOBMbhFrrRcfaVP0yKVjKQ+PjatmHUjBrcNLI0WYBtxdBat6aU4ZM97ANdm9aB88ibaSVD7fMFB2b
-ot/FQ97Za/CV5vSOTsJi4FGuTVE7Uc6LOq5/QUhEnxPY//0qEsmF3TtKuyNAtfh5TzQ+aJB9A/miUdu4d1BMA7FT
-iFFcbmStJWTGkgPf0aibn4s+Vx7+pFvJfvpdyT3ctdlQ2VIeWkVFr3RvjlzcNOBIi54hECt9NkyTCxwK6vccThay
-NcY/cTMFhhp03+MslgFpZdFlaWorivMH6NT9CRfHi/pyNBKkN7pn8/bLqPFiEuqK3gjCYpCBl1hiaKU6IjmS0el8
-vQ9JbW5IJE1n05POHrRdirA3Opx0K110M2RZyOdUxp2R8JzpwKNFmS+KPIZjYwMVDdvEehs6FWcftRzOy+c0OIj2
-a634atcJPfDlotHc9Y9A2Q7cpvJ30S37savDLXOfiqbTzChmlfb7YHcOXxWfr2jDbrSAKb/caZ/+gl7FhZsyLzTu
-zuAAVfnLQkXTsQsuKw4y90TnIS0+XXv0NqWLaojlkxiH0GQAfpQaD8voJJZExJlsm18njRFa3QClhpD3g7ABIrkQ
-y27UPklQzPusyL5JltT/b/aXZhiFIkzypKUbMEsAdJYoEXh7MFDrjr4eP+vSztHDqkJRRluzGWoilTL6aLUTWGuN
-XJwoyUrd56/MMVMZFjGYLpvQciGAVm/2nhk4pfaw9keEeyv+PdIoGHyFVAzRNMe3yADHfpM7KOv0o/k56fkaPyt+
-jYOqMV/aRklzvUQLWudN9wg9X5XS96zWg1eBKirmo1u/pBt3afUx9yuOPVfnt+Dsuy3Ji9mRwS7UKwC4jcyY3C9l
-PN3X/ZbI3ii1IDUs7M5QeD0r/+UQzjx5k0gREqgDyRLvaWJR/HX8EawssbUV06k6HEd3XhC3O/8WuY+5IO6ahMu7
-p2X9ObkyV2/Kc48fKLMus/wW5l6AGf3epn3FffZhF1EDOY/qw8s4Ecb4KtOYF9uwGzz/zqe8wDureCLnrM+bggI6
-4r1hephQeu8CWoKJ2Jty/KaerAF90o0cjS9PIlVl7mOaX5LUAlZAQwVZUhr1PF7e8LAbwiMtyCdjN7Lm3WzeyMXB
-xVIQiRvCIHla/KmTF6CTL/amJ7h3A3x8p56bixfLCFMf4UOwzKZIgOLDkmLeRY7qxpoGSCcogEL4s0M8e0xOpZao
-AF9Pqcguotdh2Ld0jKN3eHGZdS4dV9tnV4IFffCjZy8G+Aj6L/Nch8ID+7EJ0U6tQgQgJufgVytn2s6vmRdBpo3E
-6igrcDOZFef9UhCMaQqAe4aD7DqTczyHkW6K8ZG+XRty73aCxCmwrtXxH6Q1MKQxZ2qtTiqCPar81u450wh+Hs9q
-l8GAdAHgXgovgcoT0hB1AcW7lLv0T0HFSstNKExy+wGpSKoi0xaB3ZEfcrHHsshgcy8n8YGE32h4iFCr6Uk0HIVv
-6aQ9CaKkk/NA8xg5scc082Rl9zbiObLd5Rt3j5jZFse3ve17qeZ0zTTh7zs4Vuy/kzrQF126kBA6jBqwXbAi+NsE
-732rZsorvsBrEbuc+N5Q22Re6Si/bsPvwGGmm1eAwFn4UcFKigi5qVNjxY2j4Z/DzLVxNv/1F8VubbfoSbmGUrTM
-+1bF4nHUpYaGlOWjXmLWdHF7TXGvOvqYcAJUz95/RaVD4QaZHBUdUSuhzAFO946aotoHrPM6fhZjwQrCcg43AsAG
-kHEm4F7SkLzTX7fZVWZhYwiH6bfTOW/bLdePD5tRZ6hIpyT2yoz5rs5EmYZQAmo+UF7lKxRFK5FlerHo1dqyxAro
-WDZdy63wm4Mrp46dWKWtt4XDdfnkVCRDXVLTaOUrJwHi9ns8pIdhEylapOxqsL0npB94Re6v7+LK/PIJlJz9g/OJ
-f6tYnAirs9qQWf5nYBQjOn5nid8D04Wh+YtZdJO05X8EWBX7MdaUsJRrTBaMtXnAheyw7QoB24yY08jZ6O1UQ+yg
-SxjtiwYhMCvNqbCEKKLH/QMU+u7ksUAjI8YBvkWEguVNMbc73Cb3oTLOSYmnDAi+fRG//i3UTmpdA7+tyL1lNt8i
-p79STi7caVtn6tLvmx3zT64NzNOaEt3O0OiC8T7YI4sRsbo4i93c9wSgPM+0idkRgPHsf45NcaJEYiHxt2DN5opS
-BBmtkRctAsdgVmkco6KkwPEs90QSbCBc22Ywrs+TmxUoisHMAHUbmZxq0D0muUEd5S8iFm3mb2mByGFD6Mg0sHeR
-7caMq12RAJF06sbLus2BUWlroNhqAFzqwXOwwsuflrUxeWtSyV6zmipBVWZacafQFbHRU24mzS7nI7D6czVjU/Bp
-M6axS8AlJckR3EexKPEgM/ytb8HC5q4SfvJ+c0GCOPsVJIpKLt4+na3U3Y98F7cn0h77WzYS/jA8UKtJTVeIB7k3
-w533VcuH4+1N52Zp5pyy4Gj4w5v4I1AXqcpt1ZrSsgXSSruAa+wjWOLJvywDvFcY8IRdSwaxcpV8iHMZCjylxUqb
-DznK0+e+fcMCytVFun1fy60gP+AheX1OWaQxl+Oqo2yUR/cS+qkfstPkyyW8zU1aaC/6RL5gjiOyuVj32ancX1+b
-lpDXeWWATycKnu3t39W5NHXtNwQKrM4lTaUZMnlqHODI8bd8pclU/J3mXn5oTNggrU0opn3hOtkSVq0BqRkmqcOy
-wtOfnoqqAkD+g9hU0yAFVQuczGIvTzmM1LhJGgYrxS0uBg0uJuTwkv/gcwi3dcaZXujzgtTX+4Xx3p8lwtmo3OEC
-ZoQmlUwKhvGeS1tRMymHjGyIycOVSZsHX4bxvZTS+Dc/OFwOkcwDFx9pNFIW2kBicrlUbPZeC4FTd3lPOx/YIzOc
-56RAkmVMyvI5KdQoYgRKpQTAM4eFbMr1W4Ck46+oftOUXDECC7caHzBfmoSoEszjBVbmxMkkHmurGgpzc7ShUnKQ
-ENjQApJCu32M4tnveNaNv8D0GyDDV4uWRe6TiUONJ+Ozr9omsh6HE3W12WKQEDh0n6uUspZAPjSLT/0IV5Y97+3t
-ZyA3B1HzIFH+Xii2ILMD36n9OweMeSEEg02JMrol/DvmsOvwQqGKbBVVlxNFFcgdVzk87QxDmmIwHkt4WjAMGfCV
-R/a7arMDAyqpHBGPMuihHkm7B+BoIKUKpXTy0GR8wwEq6WYDogCl/jZkQMkD5jpBdedHTzKsZaIm0emMQCGPimeA
-Pmhhg6J5s41E8zszGT6fxpPLgG+xdt3xF4sDp1CRioZuTnHGCEvW9a+A1FO78u3H6BMSo/hCmyFB+BmUOLpv7fvv
-zk78j9w/AiOXFDp+DUah0o0fqTyzzl1cqPcwe5xaB9kPj/X2Taev7PIe5M84yGpD3KGKuETZbOzU8cr+K9j1PaL7
-JzQYSCX5IvjMhE2PI9ZGsX+6BOvEXVTdZ4SU+Dcgbf1S3N/Lkpp50qKwAJZ0RwJJ1/nNaTCSmdr0Pe1Ho0fF98CD
-faADNssna+ou5c+9hjhs6iL06U+KQRZXi8UhH06FuUFVip1G1C4la8SteIJ1j4ErPmo7+hipLutEiUcM49Xi0boV
-W3pD+w0Ccx9gerRGQMx41PQzzqc/tCTOoF8Qq8a2iBYff/5cSXJnbMNigVg7+4rPa6II0wsbZ318BfMLFIyzbilT
-tJc+SpO6PDkpBzIZTvFnQR6WA6aTac3j5ULwLpfAAlBcuQqAEUVlsSs3SdHpc5/tChMlCjQKKfAQZjCEPrdKym/N
-Q7nMyCmohdaJqNxv3ffl956uYSDm41sX+kzIbEfaVZfD/Vs6vS8Fi3vm1oqtNffcduphrJ2vA6vfpOF87o1rpaga
-/SzpPHYQqFGY204IkD5QiamCdptWVVJ9Dcs1koqSD6QN4nth8azbu1+1biiypq+ho3+RNXLWvYSbUCc7XFiNQz02
-A2gZYvpvp27cmMO+cD/es++djAHT9BaVi8Zi2j2OlxCqHixwL7Ie5gtJfKvp+a4BzxKDwNoYhevaFYSLX6SbrOod
-dTsVcKpz+BcIcVDDpeEB9QeZxygmnHxK++SepcVMrDxyTT16ZT65PfHJcrGsuqvl3AhD1qNcYX6MW+hZGpyOSM4F
-SZsPLFjoTpVwAWg8nw9S0UNzji91Kbd56BF+CUc9FVxe3TU+7MKk+nFpEYrBVCe3zYn+IMC/VgNufxCpTm2LO8f+
-xj4/JPJc+9MTv3RH+LdMa7+Ukos++aYL2EvkzmzUK01LgbYQJpsQGDrVdlQ/SQTbRjMikPOfskvwfheFADZinTV/
-a9v/GGnrklHcJLS9wo/gRbCuNRCA/P6r2kIjw49ZG96moihq29qEzbudaDafAKwZKHhM0hHYven0POXFMV6MwZbt
-R4RoWx05gnjHCaeVvSyMTjJ/eczE+23oLvrxjJJIlDCzuxD8cXVNY8Ly0YroXNCb09/kbE+vP9VGB2NyZhf8fyVS
-RWxf+TRnbZTnmidhIv0Q4LHWMdobtWFKiaBmwhPJOFl3myXCQjd+RlNuONVAujFy8nUSHETAq1gA8afrL6XIBAjU
-Sj3m/bczWPTlvG+JBisjUwsl3eiExSDFsa6PW4q4QRiP/0IIAgH5IuFxULLx31V2MWMtyGvBNAwrCAaGdL/UZIHa
-TlTGEw7uwrkqwau7hozX+az5tqxLSisX+yDKdPvp4eU4nB0qsRWHvjmNv16cjSIhKaVM8BEv57pIQr3b9sXkGHgD
-q53LnZUNhkovjlEoZFJVFS1UbHREaUe/IkLeH9TaNRxgBBX9oq6cimClTBqs16HLDAWJu/ANtQpfUZCy5TIW+QNy
-qYOSoxPmxe3VY6pCkJiP9pgJJm9zYM+8mrlTZkpmw1EZ2xjKMKj1C5FcBeUdTV89x9mHV9HA8xYp8UwhYLpI2RQL
-M8RFEs9mL/Lha9/gBH+LZ3enACgHByZJLW/yj8+gazXTV6cPhNR2q4KQXXwOX3NNzApGMvKN9+isfYfvHB4gWPjp
-Cd/ohuPAMQd0N2iok2BhE6qhfEo6NTYTrnMf1Xs6758nk2oeXPfbf1pPAjXd8SBhU8o9kFfMMhfh+F1AF4b+eYNu
-eVJoJgV0r933QCVkuPNjv5Ol8p5bZ1OsjZQHzB7pDeQz+mThCTB37HhfkoFj1NkHK1FqTzJFCAGp6/86RFlOgoiB
-4zE6zC5po3ibhCBhEQfkIT3yotOPv0AC11TpZDnJjEtvctprrgkhZURa0QAX0tMiDZrdIaRg1wBQeKmdRCAqk674
-kOmcijdlD+35Hko9oWjOlzCh+MFxOr5j5Lcm9QpIB6AsUpyCfPLlAqWeKdb1xisP2gnGrrvG3VngRv76lPyu0uB6
-WxrdmQ12bHOlbPb9RnjBudC2nVF/kps+rf8hG8t78yhlfknNPky+Zm88TnXPX/8s7kT1sBcg/h9yT0M/2srskvdN
-IpgL266tXgs364r3UHNE56QFxUJgnJ6PuX1XGWLfRLShF7Om6CablK/jxJ6WiAVjqkH4GHo0yJxUpiaqFMzgYOjt
-LP8jZtwQ1w9O54tzlz3OTNwTEs8eFTohRJa4mVg3L7KCpoft0Y6wf0mNVUcEMzbdEYp/vSgMP0ItvrjbpQPVMM1i
-vAtE6BFX8cbT8hwbmu3FS1jlJhJDLANe4TIVTfAq/KVEHtW30BvFHI2VYNVQVRZiVJLZ7owOA8RtpWLh4BCZdEcB
-0zhOWw5L4oSZIrK+Y1Rvz4nnxz13lzS6HYbw7l5IP6p9McAtZulgS1+UH80xoaADYU5j3xj3dGJLDzWpevkY5Qvt
-8h8PCLT1hkIhDhYyqpl0J9ngTJOUPCrKoMZZmUAk6ZlR9kGSemWrD4FRhJT8MFkd42G8Ul4p7sc+HUnZMUGUUp/2
-9mCQtVby/WIESgYy598ozDB4trloIx8IJuOo0w1nsxtmgHa3/Sl6nK/l4WUvGx/0tU8tcgKDwC+1h/XWZoTDn1jA
-kW/7ai/JVTgoXFkbLEUKYLj/4Xj+DAU0aGpF+1UFYCIrLm+QZy6WMU3rhj4UPrsTTotkqQTJOdK4q4tgbv/oP5FR
-FQHHdlYRztLOuWyB0k/AKez1RqtYaAWvEfbuLlgAjDvISFW8shpn/hEzPZ/T6TncGiCw2DkS8hlWPv4My051sgL2
-bOL3S30ILptHk1ZC4G1aFRLktgt29W8VBG/y3iDYTXo/JUfjYTu6olAvkvQZ/ndcnAZaupfLkyROuBuBw4X+UQ3k
-tEpvqkgbw5mZq1P9iBfNYSiC7hPDsPVpamyymdHjZ4+qjLeWg+kf3l+yKTX2HzIyxX3wCZNs3IaMRwNOxCpSQghj
-WWOrqy19jckL/iXEKcro8VciKvw7f3f+D26tPilbHiaPBjXaARr7OwOXD1BcfECLex8vw/2K+q9+iJFKFlmZLKhS
-+1FCzHDwDLzAKQSBgv9dRiQfjpX5UeyxOePw5glL+fBOzZPcF/d3cIOGZNGM0cOyUjtliNokZ/KHV47HtLWKCkIw
-TckV5Fjw/IdxDFruwprAU9+A+sTlwRMsK366wJbIq/TpmJKZaLqMUAroXeVp/LtkOhg787WPPlxxU9+iL89YV50J
-EE9KzWqVz2Rw3PmKDrgjmNOwSO+y8iSk0iHvg8bRyBiN3tsIcqsaxFN09sigvCjEUjdr7daNkDE9rRHqadaFXfTe
-9yoc/xZ/9c7GKz6Moeq+7UjI2gkg3/AXlK4Z0Muy3PCwX6oNImGLEBDTUE51Ia6lhEt3Wu0zOLoA8Gyfubuvejwp
-mHMy4eZZjObaWXIFO/Q2iNSod2JnFjGP5UvLfYVI5ua0l6JeqF5feG6Wo4xFSOqEDuTWmTXVF6+xQWy7LMNYh4AF
-LIFHv1B2HSz4SH+uxncdVCZmCJwjkpPN5r+iXmyv01wPWniAqYgy8e6/mop8In2nhQYy82GPTI3dG/znZqYuih/1
-J/HqH3THM4SE5LKSxmFJ9Z+w9uIey5op6oxz+1yJ17u/0y8mJYiGDhs58B00r4/F7t6oRUPnyA2UGAH6DWsXAUIV
-lmv+CQnMPDWIrA9r+ijosxgAFUvYPAdiwWxoLFUBMDCdHhVsQj78lWdvfOsKRnnzCZh3NXCl9FFeT4RZydZQTigK
-4p7cC19kmRV3UNL6eZlmfge7kBdMEixp3+gNK5hR9Cu1Zt/nbAwq8++ysfzCHeO20ff2janpHS5pFwMBIUBMX1Zr
-wFH5GS28J609o+Oni5JxcTEE5AVzg+/5//s9Oh1c3KVAYVzeme3QTixHy0eGszY9WF+8xfAbyaszY5QqVZI8uFmP
-8Lrny0yZYkfAUhYVLPfiFUdmu7R2l9PkUd6sx05kH08oWT7YyOlPr3hvfNSeKdQsH7VaU5ORqvNB/OdVHZyaEOwd
-cYRIgGWx9U5eO7wNj2joDk9LwO7bBi7KHhHVlLunDXzV8Q1Dyx1w0oHlEjn4xPUfF49xmdHFKm1EjEvSydz8VJK0
-m2Q80Hv6x7YVyQD1yEtwCz0PbkYzsDEBpp1pWxuqwJZiQcQbFHgjJEPChFNNv1foXSmdWMwc4n6kydNTkFayoOae
-TQkoDF7MBcGPinyE8UffoZtDbLIWd9d0IZ+cYn4KSkr3gVEVtROTym+TvG5ARgRyf8CwOnDDswr1ryiRjMWdxwFk
-QBU6uw5AiloVnIwXL3pMeX3HOlwNLhB7z1hZCgMKK/nYsXiVQL07e2le4q+0qGh+HwdE+XyUeD+w1/9BxWGh+abf
-p9+tDSNTGh8svqDfYfEEslWSBtY+/AsxX4E+UPAC7HfdcUWp6PB8PVYaeLDb4ldOKAJwq3qQawoOjrseK2ri2q19
-9zZ7j5zQF1GaEvT0jV1iIlCw9lzUKBPSdcFPCyNEw6VI8PrMiAdegqC0cw45bMlevi6oLNsNyyWDsWXFdKJWF1fy
-KHfkJ/+BO7DhyYgf+CA3vs5mqAA3PgPYrnTuiLLFXzYtYfgztriF4VA6cZILpH7EUnrDSF4kROtY/yl6bvB+J3m8
-b2dCXEui++Xrn7t8mp51tUC7z6huCn50Owow9GR8qBDbPbNggoLabF3i8qCzdY4VVSY8tSwHBASuQvSHDH8yKjss
-eGpV7TuIMxI2TLlKUXo4PmqPMTKoyyJOWw1tz69wBRAFDl1TWqkvwjqgr+HCrn/qfbBujn4xTazyPmZBZhlyAwgU
-6lQDFTFa5Sl4ItqIGhFVgV1kb2ILzT3eVXL4ZDk+LLlYA7py8G/9EmOArEX7wFrwOCqOuz4MCASpZ76x9TJFDldl
-J3NYydLHQw0BewhRRkc1xmx49+tRWoaA0+OrKNcnbEZAxS3kmbGJZ6fb9yXtF+5tjyK7qPXpR7pdYmk/qfViQmNG
-u59YGOK4QmYWECX7Z1yOYFVJdLfMkZfgRqzFyb7XKBXfIYBDJzFC2YowTQ5vaJEnvSqMPbGWVlZ4bcLBpd4LV4u1
-sMujyZz0NNypOEuQQA6hITgpyWC1i7WJjtgQ/4zIil2pZGupMy0nG4nmiSjnYM0AYpU/2U/DFnHOKj7i3aWBoHQU
-4cBCgbkwnTM5c3ZWDDCtL8xj2OXnnz5A1TdwrrVl5O9fiUZFvckjluxccosALAc3J7atHew8w104dOX2TFyl0vi/
-oPmh8wKlv0pr3Mlg6o6ymNvJAjh7y4O2jeGOs+4zdBp0pfOW+tOMtypkETdSWX07YlSn6VmYw1VZNPsqDmiOEkD2
-W3XFn61nL9ACHJI9sbtuRy1tSEjTu1JR1D8kPTbwqSBBMqvAGZOK9h8uUTw3PlGH4jW+xptJz6Gff38Y6txo1hop
-JLZTxSwt1zE5YvAgK/V3o4h34o4gcyfCHiPV/OcAXB3dUipVOORjGS9PeqmeIhhhxD6KDxXuvcp5xv17P++25haZ
-m4D3qFYnBM+H4nbQw2PMgjCkXmPURd6i2vMlaab3oP7i02Osuh8Mb7uO+gPZfORA2bQIJSZIsaLGvzsfIIEh5Yd4
-Cy2oKI8CGKlWzr7MNMdU0HQkoBhOTvqMvKlRhkbfeHySofJohVVLPi5eaAoF/Sw45+JyOPhMLuM/6BUyEEaxD9PL
-vaRTRmE3jwioEFzeHXby3H1gbg22b1ALku0Xdz7PJUdeDIa49+HmW9lVRU1Qz7XJI+K3Msv463om7oK46OgdNyd1
-gR4NrKXxtsTIk1Mzs5dQwnK3mz8aDV72l2ovsrwex7+aYhdoqNoSEC8OOfuHcG0vuX1+lII8PNw97NN0GVO/9p5h
-ywonaTcQaensFk7hrnpDGEmvsxCDRYy61sq3D212vbW0I8NYNmalrN4lljl3DETWA2rr5WZcopTxBspGMGX50nt2
-vJZN5gr589l/txdwK726E0/vxTbpcLQ3ADqxc+767qjrGbfvrhAfMLXYjQ3fY9KxXC/p0UzXXGJTERISImBIQdY+
-XQcBrenLHR8SazFCcN1ocV3ymJm3o8RgY2aFPAGsOubuxFO37K144Pvx6/b8PN1xKkDEK42UttRW5sMCEqMgLrSx
-tk4+v5wJi0JniB8FnlUXjOwqfLJtI4OaQiWmY2qKDUVkjuv3ZsurYn6lZkp1nbohIoW5Kt/WNhLXW6l2MGWZ2LnG
-O64VoicyxsEvgcq/XC5ykDC8ZZQuByFV6GzHoKbKhUS08jL1YVBGcr5bM4iuDkZkyRewQemL9qBpO0QZtMx9xeeN
-GWEkN63wYar3JaaPriltzkUUUG1KlwgWgocIrTFye9y3qNBzfL7ggXPJa8nNbIxBg3MJvAAeaZZwhc/HBoUHP8dK
-7rmRHwaJXYrgM7fP092pbBpkNjea1rNq9HjqrdsUbBUJYqolBsPvTJamk6qfIb1Rpue1heGEDdfpBZgoMwJifNy9
-6w1KjVfcAdF81+EM/pT5q80HZOpLQgEt+/rBFhJSpmxRc5jbuX4l+oMP+hirG5sI8DR49CFnVd8HTeRHjFVJyggE
-4v1fKIX40O71afqMnIsUr30poXXQwKMCO6tp84fVvI3alppf0lrEmpd6m4Fb0x4Ob/En4yYgJEGsUp7Dr5PbhG8e
-j17MhT7gb3IEkXUYJqOD213MHhTFJhiKDk9kX+7FbNDwwYPbZf0CQ+ZjcDFGaLqRjvMS1nXzdN13DlliQL45CSmX
-20xoxRuQ17VLSoXPKOi/lHkaWATRjsDmnyC1cePmjFCd6Vgn5FvCvzCbVx6gQk8N7inNyHueNYMlctEvekJdIQGq
-FOwGZf8nv2WfI6AK0WkpAbLhkNbVwZg1t3DK9plcK/CpPMs8/GWHbjSPeipFdjXX+mzO6eFlT1izFwmtfpPZop1R
-MLdXz/SshpDozHDuIFZBIbrJpuRAbCSF+R4Gu/ZBpiRRTtbI9o7iht+QKwOUI7/9891F5t8UhAQhK8YeIu2LcIdD
-9AFgFP7SBb9pir5rE7R6NpS+AAC0X5I0AAGgR7jQFQA79GBSPjANiwIAAAAAAVla
+p07pm0UJE0UYPv1AlJTBzAWyHA7ZthkrS6q1CjabiDiLkO/sBeXYLLmrBkNKTW2TuTN/uI20S4n8tzEYFwcDeijv
+ILGF9LE7Dp3UjXQZ5z+8ptl0YTTw8bd1cpJMA38gwY8ojG0sGTSMYhzfJDhA9VucKONKgO+Eb+xT/6o67JlQLJKu
+XuJoW8NhS7YAYApmvOrgu2F9pxjettuM9205DNFphbntH78Qv6SX8JjP4VmzdG33mi9P4SacU6/0O1xBa76Neo9D
+0aFSljCEthZVESW5JRG/kQJsLzJ1uJ52hhz3q5Lg7e8CE5QOF/izBz/hSDAKlyMuCnRgwakPKCsnZLqqprlnkryD
+c8Q1nGDJFmmPaZPPt8wCUhdXdT0coLB9fe+mJv2lR1itoUrbT54FEu4VlHrR8FrOAlvsLMdZ9m6sZf1v7/WksWG1
+eN9Q5vKG6uIMV1Gl9zQ99ldjp9JxmVatCdZ2I/IrsPBeE288Tn2KmXQcwbXOXUJqYVzbNO1XJI+exzTzdQsMwtBE
+0V0oGEIoBVUnriM+SHigmLzOhyDXhIhLKjW/0vhoUm+5J/SPsGnDh/yyaQLEEbSxhp8keFvSNTA6FD8U7vMhdBY2
+E8LHj2G1rGVfZ9V/Zimb0C9MPwLNxSsaVmjDS5YjlzNPqkCTJoXcgZB7wC/VIVoH+jvIFjRJiFWxM8JZHzvyH6Fk
+1PHmuoyaU0MHJms1o9x8FGqefToZIm9qwSSRLP4uamH3LnfNqZz3Z76qgI7DMqij8ryqdaU5KUkVrY7ysZ+1DIW0
+GivNmY/4HQ2qZBn8aNiNUOgoiPdiajzlpysOgcLVOTJqU+hP/Q6mB/4ta5GgjHFl5knTqxipTOiIKcNOEkyPxcHh
+rgvU/JSHS6fPjrDmrudciO87lo9O1hyWlhTfE0CPbATsYbTCrxxfXkQ3vbymmVB1jeqg1elnbtCMgsprrEitJor1
+OiHzndwE1bx0MAe0a97yubMGk9P6JbL9oPFuSbaOhMNd63+JFYmJ4sdRkxH0593o9faJ6fJfZap2peV2BA2NEQd1
+sq4QdZvaiRmGqq6BpgeK2RgxnnqNkT1MjHD3filSyxJycWaUidcY0ixVxspRZ2gkS1wwFSb4SrqW34xaj+pi4iZz
+1isXsadf9fwCxy4jH7W/cn56nkGnllJkwLemTiNjYKbMyUjJR2tZ6EDdmFqBHMNC+ZYzkAwnhfmZe5Zctth8/mIz
+Qb/QLcB2vRgY+Z1BtiOF1Z+q2vDSippPf0ahHBr11v2Nqvath0NuaMY77LY0/PDUb72CcTuUA4szbQMQtNam2EFD
+rVopgu2KpB1bUDmZ8euOevh3yLmqdmJxxG34SeGmYWIpUscUN+2THtRHl7r+ygZV32yfszc/fagS57V3iyIn0Nqw
+lanuMhaWHX2UdY7e/V1Xkg5AV1yWD7CAu3gr72bCKK8nxcSnANjeNUtjQ+GCK03sRpS/zDwO+vPXcwVmVAEVfilA
+iQ4mCMAODeXz9XTT+P6+VvpNVwYXNm2QkcBdT3/BknE9mcdkR/kvmpwm6r+p9Pp0jOH0nZLGrzJgDCggw62znh6G
+mplNO61Knv6Yehg02hrkolA1RiYeJMDcj6UVpIIet9woLb9HAXn5StlRu+Q+eC74w/z4j0/CEuru25KQ9ythd9vG
+HzQdJl1v/I6kaz2XWFnTXuj3fnONN0Fz+gOna1R9vyUCEBDBhouyyeNcREbs9dBGNMACgSKwV36QUEflBZHcaaDQ
+19dilUceaM5Bg+kADXhbxvbwtlYiwmQIpdkIZKu6XcQI2JWOUAriktJk/iVtgYkvSjgNRnqODL/BQ19dVs6nnava
+rOVAT3R/6lNIxiN5GjyHmMCySYN2eOTARKAidzpX/S7+zDstoJAiJj+b6tNfr01XaG1Wsszfog2GkEeLS/Zd81xn
+wUVmav/4e7Z8hiec4NNbZHg8f9DUneyYHxvH38ybN/PIK+cPDSpbwO6UjDnpSpz8hinrPtIknJVR0PwDpnRKiXs2
+pGeQVUC6+YTPC0uNBvVw4dq0eYGLpe2SAUywjySwsYioGylHPO3eRoMBAv77RIaADDKBHfXbc9ZEFyYq1GzMwrlX
+bfwiXqJGpVNaMhvDtxWtNpnlCNvvAzcIQ3sKOGYcnZH9ywEKVyLyj8aVmx2/Vj8bS1Bcxy6TkyVepWCKmSOoNMeg
+rte0thi468Yl+EHnXTxNL/ybE1epEAabahkgxnA1mgMQ2+xTrbtIbXKXx2Kppj2OLmbAR8lov3norAp1yGDCpN0l
+Y4KptDT4RTxPsHqHCJDHwXNETOb4l1GL4J0jeDkin/gsH7wUNY1KsIixarUaXFqtb4bpIQ5kqJQzfgrEQZ7nr+7P
+VM8GVvLjLa11BU86CzbPbZ8u9XOmorgnJr/IB5cQJkI71VpQD1be67RyPYUw1GurWmjesTdo9j7EMq7w4rKVi9cS
+cJwOMXIXpmpP8sj1bn9f2yhe/5RDlwxBSzvGrjksWiunM6L/Ap1RzNSovrUvdsjE7c6V7zAgehLQZcRO/ZrBEv76
+6PjVtEznXYUq4JtXlkMT88cFJI8k9oQZ4j8ba1alinrLG6LQch/Z1RVYHerPejQ+Q6s8GHOmMoJBjS8JUSOTnCGf
+aJ18GSqjFB0gHfM4roolM0htggl7fxiK3zKC0GK+AfLoWgn8zVlfDTqDqLKaJk8qA3T8fLeOolE6p471PBPY3t8r
+wuzsu09eYqByVF/4AdPVbNlyNfl4/QaWYo7LOKkTt6AEZoe0j/0q9qMwALS5ufvAKj+qkcsnAjC0xJJws9k5KprL
+bpRn+kOxQTigUKV3klYchytB2i7QPZZdvLbihuvPUpJ3Td8RTMCkCsyMhRPl+8Hch8lm5lapFOHR1Xi0RfGHb4Ke
+1PTlrIWhp0ilClA3Z1JKZ7tGceCLnCT4Zbj8zLvNNX/GWiV3QzdkyyLeNgy3lO0t3WzvAl7VY13VzT6Oo1KIPfK0
+zEyjM03wgif98hzi1VNxC/DAS4j4U0ofyOIm/Slby96g1a3v74jN4OKjjCz6eMtIW3t1hosggXuewF8p1lG9oUfD
+x0ZJ7XuEeY5W9qnDPhGKjBF3ct4pXYdnAAQLQxWgbiOARvRqxPf4RqIjkFyipUKId6mwqXNZvQwDBE4Wt/objdGX
+fDCZdzZaHJzoSt2348xgPsOZQAHPpPF8HX7PN/FeDYwWIHJaqEsxR+GbKtTqa7iojSvZ+/CPuGVsTYL2Vpdr5wW0
+6DIQfVRWo0tD8cDmPOSniIk+sAB6yS3SuQFru5llaNRzuwa4Yhjku8CQS0WMngQuPRiiuLIHxMWYI/JM81vNtOVO
+/w5IdJTRmXy95WAO6Gd4NSkPTP4hBb1in1O5boQcQdiDu8TTSexXNhvAye5XoodS0CWZmAhklv5opZ3BzECT3eYq
+o6D5uCpgDmL0z47aALDmCYCNd1/xadJ+IUT8IRT888PBo634dCBG+2oGxC9fuKdphX5hozVUNN3lXjtzDOKUM/Xc
+FMPY0iom2u0qv/K/iT4ZXpJuEIakmV0Cib89apudB/T6MQYfy/gqfXcExuOy0N8sgbvxrXPNHy2zNZ1LvTK8w6DC
+MUSUE1U8lBRrAdq6UQdMCm6lgjM1ujY0RaLfTW9die/gvjq2oPrr5OUd8BgB7M6Nb61bFvDcNrRbe1Z4Ds441Bkn
+wUK18kXyUZX7Q8OokgKbzAUv1QcuQSWNKbYtJuLoj8aLEJ7HcVnb+JwAUAj4qRLVs6isYeiXRhf7eP21y9lU7RTr
+hAZ5EF0Zkz+pU8YxOnwtHxYGcv9E42mcIxn0aiXWt86DeSyUg2cEZdESBukoOxj73yj6J8sZlp5uA2ry77P2s0BU
+9SDvNg21rIrUbkLflJtEdpHKAgxtzhOMVgjNyg/llsx0FBzMhkUdDsl3ru+02qDLBN12ySRh3B99iCOSTjBBua4I
+YVYPz06jGnKY8fEVmCPccfS0xYPykZ9Acy0qQ98hkxVJlO7Ij3DFQYTqTPxRJtrjWTKXuh5E2Y0Owg4Z1isBR2Tn
+Ov/C+W2FkWs8IQSm3XnzVR30gAOEM/9Uhx+wqidPgotXG+E21XRVjaYVvNfx5n3jJG1Hm16Ps5D0EgJh0Bllyg9C
+4WOxffxuDvzCbON0nYFPkwkB9bzrnt9SstSJZSSVMgyKqhKucXkciXMRHhsIBOqGL7E6uz0dw0mgTHMQjB94gOGT
+xsHx2eE7gr0zf3eG/xxwKUDrbhgr4fS0ntkK3kQsHvil+tEEV64+9nzJhyp0jNN0ZoOpC5yAj45vZKdFNKmQuNct
+EVb5s7qZC7B+uky6cGkJa7i78uRvaY37+sSt+p6QRHHe66993/VKOwk8a+yCjGb7Pw+6oETdCU0eqapY9cL8wiG5
+aXU0n59YQoJ3+5vn2SOYSLTWuHtuf2B0NAzzBZqB/sQmGyIfqmEe1kLZXDUxwjnf6D0n8T9FjjHEhXVkK59qJBY+
+mCMAx/l72ohEehp69wO3+XN+yPiFwJPtAnDlvgvLwyGHpqhlfQdIl50UoSDo6/9VnA/as+ob5V3TfEDxG0eJSxen
+9C0TNmKd1PegWT+u4dPxxQY5bEMj4+yOIOAKd3yyvP4EPg/X7VsN4ZR3xbf/DcTp/eUx1u9kNdoA6F9L4AaQeZ9e
+8VS7ThGOmbzzm8rAipg+kiybN0yXN01S+gdTx2k1jAiKe5nT9y1FsB70FEQ/n9xWwOaCuYO+kAwlx3vceYKtEiME
+jsGjLPV8aowQzehW9IS8cfubhgGHPc8uQhk6abRqQbOv2Vax4zrIf2SZHS8+QgiFalbVYKugL+dokt3OaIrVK7TL
+Vam21C8KLPF4dEcqpWICfoO+eU1gl1xGn4Nv9cOgvFYnLyK4qz/iA3Xe8dSgstyr5PtEu3WnlaqmCfvleLOn4SmE
+hsAa6wJh4GwV7K2odVvhSfjcDohysYh61GmtgZYHNzMB0RPKl7QEAYDSlzbAGITitrdild3RfFJ3zrmg2bFzhMjR
+Bz0SRsJn2A9kycf3cBNzgYIb9tnkVHqXK0I7kY17wNx+Gi0GVMJHNvVFltAWk9l1TPBnThej8eEU7MHym5qcZiUN
+lGFeA2xMrAhbsnf2aPocLBtmn/eEz6zp2Z+Pf74Z3Bnmuy+zsWiAWtQ79sy8YE4JI5Temgaz4CbS69cNxeSACtpQ
+FZrcMEC4EqjUC2/9br2iCvPNrmfX0F7ZgRZbbjijonD/zCcH3dWB1V6aPUB74hVeMXuziYAwLYRT6V3e2XZUW+ek
+k7tz+h7+p8QcuqeTC0MNHstO08/RtX6PSDWB/JrqFXCsbguoozkWK1b+HbBJ3fQA+Mpr6DyJYxXjV7wRr8IVdmo7
+NnglETon8scEajWi++cVcIB/LbLC87/H/48Afg660ro+9kY2QMXiypQIyCnkTQ0g8BrWge/EG/6gvwJT1DqTL+xa
+s1HqLKu/s3bSOQB1kc6WXezQfKpObIFZggtOIx35UrtB0Ve3YUb7mf9J3R/s5YVq7e9iqo5LH2JziZvSsOZSmYTv
+pMHKC7W8uuahp5+d9Gtl9AZwK/VgG91GuQvLcpab4phfE+2TfCMx8yDQzt8oJTSkD3qEsJ2dIELDXxHGmBPU4Q8w
+PFKi4G8Humn3dS2k7qM/0ZHjIohmdT+jnR2vqmucaAtZ2IBLmcCqQAtyxo/Wogk/xRzuCbaBS4ZcEC472xZhQJS5
+9rzGwPHVeXxBnBx2ZrsIGpTDgzc4z4n13g3p98x8CfUkTvwXVDJ9Y8RH7B4Tg+2TqyT9GBvnhzvyN4L3wz/2ZeDv
+AVVD56hfCl2B5wIDRe0ifF4X7lO64ZEZRRyoopE71EGiRBJtRsDfQsq0lOaTOy9JMGNinzbsXVpZ70VPYXSGRLzB
+X5kr7zxDfMjRa/7RJhZ4ELKw5XIwMRhgnWQwmvN9Yxk41f0WBB5WY5WkrZiiZ9TCnfsmYxz/2gahM4Tn1MNJ8s1b
+0aRYysJSx2J53EkI7drZ3+pRRop6Kj561DRJjisvJais50x7g/g0QD+0rIf1cjgkVidp6FlwBbdAN7tuz0BXk59e
+GRhsBaep1ZenYFJCbGDLO2PX7CqtnssP43aOoNLgqR6P9IcRhLSCkOSs6X/iH6JxI3UouixqMV8QX2fkYEM4qYjd
+qKlbIO6KKi1HKwKcnyEYW4MspshSUkS3+VS3to1YRtlZJOFLs+/mEexs7bSkwQAd3WwTplEDeShJKyirAHpcM2ID
+PnjN4M3jld7zro/u1D9Mv4dBjw7Y2HJ6e7RwgKW6If562XQ3VbO93VLMRU+wdFGrxvyDPPJcdajwNol0SH7VlYPd
+WgI1WFikt5DT/+x6mB4DFU1bbRySyD5mo6l9Z9QQbVzDHV55EAQRTXtUXIia35nLn+fiKX0QlEFzN24u6EqTIVXa
+EDAHwbPbEtt1l6e5isyW1+98m0apsx3sFC3CNHP1bJRThnQgHkQZpSiVutPkOhD6z9GRX1B2VH4OCxhUaxKpF3pi
+hAlsHixiGQoG1JcxHLg7uqDuWkwEReS5fkfbv5t5YJEb8w5N4EPs1T4M0dOY2Pw92xGVqQEI8pzj1z2Nbrz8GZ6c
+aCfoIyJFXi2OtI9k/c7cQCWZs4QXxf1qaxXknROFlosx9ohYfGCtdGNttY1zAlUAvePeTAvOspj/s8T7tMryilYu
+UwJpnW5cQbc5YkVXgFus5zvgdc1SZulgMXqk/fuMu2/SyckLYj8Km+cQNcoHJOmECPcD06vBjSLXMYac89yUFerz
+d0rdxWDolEOZJ/6T8gqRa58uv+ZU4Xxq6i7I1ZCUdY6kwFMHFsUpxmEUWkU3nNBhAZmGzVdESaEj5uhjI5MoBvla
+RUfA+qlMdy2YL7BSBBPnECAVdZvg2fbZJ6JFDu1Xp+/9mJkIjx6/1zxbkkVPv9sxP2DL+X/5fJUdcJpSSQPeVUtA
+NU3ApsZHKF6+t3KZuiQS8e+89zvwL/ubYYqIIhbmXBEOa6856JJuQwEjM2qcpULhJrpSofPlxS5RR7Kgpt6pihSx
+7gza/75+U01p/uqHPK2ImHaanAIZACnA+W+QNdWkXd+44dCtQ6+nkHlVX0F7kuNEjyMMYrEjdIc92WYxdtCu+Iel
+dgEmyN07tXu18x3s/SOFE80MH+F6/LtV0anNnCMH8+9ykmZzVsbfS14gAApCGKFP4YEjr3sAuGT9Eq+gL4YYSJ5x
+x6oq22tk5pFA0UbGVcl5BLkTZm8sBOTAYtr1vx9hX9R5ibrHnEFHaAPNZEgnfo0IGGwfdttiLgTLwEqCfP6vMOy6
+/wgs2VaFtvCZPV9vI1QN2yXAkDD9mhyPM72HOHn40zX0t57owFjpebDcWVG+SIRVZNT+cFCx9LPbh9AR/ypMj9dU
+PahoBH0Wr91I1Qt9QKU2jY/QECOIXqjCDRExvHpRCv+5nEnCHKRArtWj6nIq1QCcH3iwfnsOwJ2U7hY98k0vjlrI
+/SCZbwn1zVdEsKXzLv2jOwppH087NVay72P1cFRU9KcwWSwODdGJtQYz98KhMdDrpVC+cogk+n3pz4orNEistBPj
+sHT4KGOg4TgV6xsz7/InF87TA1Hi0fSlPBcei9yj0KLLcfFn6DuwcuVnOL/hSRU27cK9qP0sixRUgSb6KViIdCKe
+8ygl4MgWGfWJlfpTPljtoPNV4lbOTKNHYVUrk4q+FSqw0JTOsA//4+YonHhgQ9/y7EKNFt3oHvL1h2vGd2cryZDi
+rbDq7+Lzjt0B3YOd2ZMSqC44JFdG+TCdu/Z/mcAn+0+KOGiC51Ai5Jx5oB+E4kdFyJ5l6GfUOSVLPIksVepLpOYe
+/oRwq1xgWHqu8Z9y9JU3rGbwpavmX2mFkMTf2eCEl67eVHkpxzZp/jTS9njFJKpDUCaKJclWfWDfNzdU4nQlC87R
+udBORsXX+zcVNLApV++MovHUhOfvXGH7e75Ca0FdhoPLVmWGzw/BJqTLqAIUpoukrewQ6wWNk7uWjBxnvuzfpduO
+jcGFxjaDyx0WVysDspJJ0j4sjNBQkcZNfRFfvI7Ns9ksG65Ch+98ZYdri6XMqHyqeUgC9lfgulWVsiNSfL9k9MVr
+89bxiIlpjSBt9ViHanHUHb1KU7cYZBnJQ5bJjcyDSODkVhOlAOJsea1LBIpEygCMc8nc3Iwa3/Omb5D8x+JwdFpM
+tiLcGy3nOp92uuzqDBJf9dn5uaq7pBZ0bqoaXefYFuVkqZSZBspFGBnGBfwIvp89AhcMbg3trNtQ2sa4LFA7IfPk
+PHBHEh0KJeA5hV0CcdaUnP+z0V8OEzbuqPQowm3kb+MIjYLwjm1bZqpAeV4TdFdmrCt+kH8Np3t+PumVIWS8JyAe
+qdzPCJWP2FiQ6/GXXc7Z+oJ+wqREmOpbLkhq7Ri57EcG3P6Io4Te/PhzgHjmbjLhZSOdhPAJ1wJosIOudU+YiSjs
+ToRw4DSxFWfkLdB8jJ97cStr1BPFS+c0nwPobTsmavTwkH5Rd3MlcYg7QXmm1cCjmLHiY46LNKK5bFDUpmZ9FBxN
+3yvQZ1yhnJPqRFr/iiIRboEnysvUJ/6pSAZ2eolqqDqVZ6uX8N4yzEdKrWTL/QULO80kd6VsaJNEpleEx9USctVG
+jAqFZTaarRsl6Oi6rnd7wU7n2oyDYvCjpahV72jRI7BXfvATfOWhE7SrmsracTyJHsrp2eMIYCexmmc9AJNGDlU3
+abZnm5+suOrZZtNp3Q2DHYrZT/FrGh1Qans3WIMEKNxK1Y3MonECEFZ/fmIHIY0sxi8eFkFA36mgYdAgLstZy1d7
+SQQzjZlnB0ZsEWPacFyn7Oe5wDlFkXBxFHFchRP3xZeC7KOZVQHb2jPDVK1miEwzcKzcnvEeK6kOyXlm15jXZy9X
+mrYO39LCN3XY1hWrg3UCQKAslbutpIt9Wzfl5yrNa0IerdlTaJ1ou0KjiSQTCMuOrUHS1dEe7IRqn8CimWeQ0KiT
+Wc6/mJVS2Vl7f2gM/JYfOVb6qrKglGSzd5uq25v/S+EiBeQa6n1Jsb+UJIbGcKw7/qdCM/sZDnsScejiHoNGfEXQ
+vv9dG/S1XipL4lZJIUf51tykp45ue9egVqTw6MZQNPYoz2HQLq/kaWj/Ym4HYjWA7oBwBQG1HRWtL9GXfHcgoptp
+CbOzeBql6IXARpMzNOczWbWfsMZ96KGwEwBIKlG3QNrTF3IAxCVvGtFM+vU6vNBTWKpR233bzQytMMvK+hDFxv38
+siRIzO53fJh1veq/ZlTDZVxd4O5z8/XTCqfjFMMItZRCJd1JW+t72/BpahXXhZgCGnLTKuSvp/iWk2BVPgiSfwwA
+cpLES1Jx2BnBMZASrU/yJzsil9h6dgM7v9H5R+/uY+V4csP5XzzTVYtx42eqeJutIzEtsZFlA6zQvrkgnG6pLbi1
+Wbv+xZjPuXh6BDrLdH6JkhNkKJfDz3/4MkZ+lJaZhcwJRxNMKJ73ZVCSRQNkiKUXF7xuo2He8Pg8NvWm0grkmy+L
+Yt5IfonTzTyod1zvDwSmfIOa3sJpuLOKmbTXF2+KZFXyOi2f2dcQRzVcDACASAhaP1kH6r/ckc+jnjc5WXXvxFF5
+8uuxwfPynBIcVyl6hvUQtLHO5O2C4L7YdtNHXNJm8xVRLy48zdOhrSJBQqu7c/cMfdIzTVyTG+iIy9H18m9HVzJK
+jibhym7OwMCzaodb5SXcA3+uImXG96ODSCmuTzlGkAwOSFTs2TAyDHKxGDa0OZYuOULxolpWJ+YgUUMWMBAVaQ9V
+fkzRkjv5JT5T/nVZcV3MYh9adqLZZzgjoM2+WGLfx9z+1P7XBBgw7MTHZRQ5IHro8ZyHJRNo/rxoHgeT06FYLn5e
+vdefprANxlLPIOk880rMzI6lj7q7/xY0naDIFPeflUIcLslJxL1qbdFYXOPHHfc4YcuICHJmmcSeRZdQZrwfYfjL
+P8cCd9OpslKldvsamxpmHU5qwRnIBhFFSMWssvvR9KCH2viWdvQzIXYLQRWIrSLPsxtfB6TFTX/IyxCNbDIr8l4b
+azFcOYvfYMTPkEcFpf8tZwtYthDzcLskRnEkm6WIJyrgavdRkVFPsssR0Dfp1wuU1GHtnkVHOq6XAcIxfUoRuNDK
+0nAOS2IGQ+5Hs4LfCNentO65Zy0JZQvUPCjEZEJbv7Lk5LiHfoK/lfTaIkVC8L25JwLaiMIfneLO5C98uP6x3t+5
+0CwLgqqdLbb/e+EaakXlkO4LINZD1fMmDG0YKskFueZT6rlwTlaEuw18vQKQT5o9/xVRos1f7qRe2LowXISoBivb
+hORf3Vhp97ySe/5OaI+/ZDTW0vaXK2DvL9Sx5uj7S/PJbdZRTyApA92bL7KcghBRoTPMlMSl474hKZSHa59kLff7
+Ga2efU35N8FjEXBThTm+kr2Gba/NB52weWFhANRvshrJDmU8Mkj89Vdjv3sLVFSekYN8kqye0u09oJ3/LhONb43q
++AiqDhgvAidNOON54/tGCxtePe/6DEl4DLOxZBn+8gKH4Uf3ORvehKFUJ+rvyqiTbl+vULFi5263bgbryAEK1Hz6
+anqsPZV2iIQ1sorSB6fN0+0T8gPSCQh7hGMZT640eaxOCau1xXU94FZo4yYoFOwcFwqLB0x8dTyBAE0UCbASgq9g
+JvSUAb/PPRwz15HDDD7MRzXIRxmIxYzlUMoDXSsE4gqvlVNqYYr7KjW1p5lob2rsgc9g5rmZb63oTy6GrS6JOCZJ
+8qxru41N/xA8iLugRZIX4vInIkIt0cZA5/GMGv+nBWMXye1xwN8d3fNI5b/wfJZhsOGDkHRNj+0b7WywY2nAHgC5
+NaXF9l3SPN6TGZ23tnyozNd/j9ZcIIv80oTAtchK/7inuyoTTfTMsoyucoYXu7J0dNTFwMCGW+sDkBqVKsRfaMNd
+v4qkdUqVow+Tx/iiMeGG9q+MPqfvk+xNQxObieUQKoJ+iutceQWp35nCzAf1IPeGfzs7MryIgrFxLTiw8btFNbwv
+Hz9k6vrTvtzpRkOdiuZgHVKPmaBNZZ7ZwNkPLNCeVi6m4M/ldj/j5tUhbJoDas108DXVYJjqNBkvzLHT+4dkgKIo
+AbneN2nD/PB8tZVCFWl9FnygwSaKp6/cs+ipoU3PsOc6q1fvPdyM6YOdVXY2xempnLT+Ett7DOXMUYOYarAqY8A/
+Ua+BJatT8EDpgXpzrDyXvjm41/7Yyw3l7d29l1n/FtU4z4xEfFlxcX+4xHfUC77xgL4/k2V2a7bVR5BR80DPr9TN
+o2ZwVsAx+OnroFLXFHk1FcCb9Wct183U6DABmyMqOrLfDAp53Wc5fgVI57u9b7uyvj+L5lAraNijn868rUfKeJJC
+URN05LXB4JplG3/imZ98vxcOeFbnZCR+Xlr1Rzs08VJ8sb8P1b4opcmy8CrjN2f2dcfOU4V3ZIKG+jrV4L4KAOSH
+P349EWEtAiioBJOdGXDBnDdyc97cAl9bucxxZFpt0L7j/ra4wzAhy5Uq9eu0D7kFSsu2bYkODv5ITg0h2bFyd+Te
+aZmtWOAt1VEXNgpUmgWJxB360rfCuhJJus1aId1PWYVMCnisd2ExFdPkKpx02wJpMO7MuC8tVFrmHH+4lCbMI4Jx
+SLUuBsV5ZocKOsjzB2JAVMaZ7ZQB0HD+ZLZ6u0HuXIpLC18OYVPRjWs173Ye5IFRtFcju3rfusjpWRM18+mJqvX3
+ZPpAvkB8/bnDn5Z3osa+XfYSLv4Qf7CQU0UjCd9CdxPR621/MFYcvsPmFt/l5ajRf/Um91DGDqszTpCK2B70pI8y
+9k1bBdU3gmL5DSqO8nzlLpPtgOXCzonM0TWCn+ANj+5acT70NDzRk+IooWCvynGfbs0SVquymGTIgSlUnKEVRHIk
+xqvvaWlu0pDcSORy80CD/PGiRUtb9D+yZxkDSMDBEIoNyd7RT6mR0A9irIk6lBEWx9ErvrJuRtZCnr8EiDHZMYHD
+10dKHXnReGNdb9t5vrnWi7247CcSonz6FRoTpuGQCld/XzPLMiQv6s8twvafxsEheuCS75Oxj3zFjdyNkYcvfwN0
+jwu7GwU2iQ/8mcToHVPrjuJh1dcDXH//40UnuwicWjs7CoTjlSeSA/BrpH5q4TXwxysX2oN9eWlUkKeGhGPxogJe
+jMiZrwkaLO0JRN0xuVib88Dw3LgtFiKlPmDTMfn86YrSjmSO1x/SI3mCmGTxb8b2Is4vz3VOnMGGmX2iqXDVZ+Pc
+FwRIXoAY+6OwkdizJLRUhevOgjCuyb4zCdgeDZun+5/mnRTQrsgMhqGNrXQ5zRSFri1ZKSBMPiZZaFcNs3Ruz+yG
+txgA4+kLWPPwfm0JEPt00RQYW9ukAWlffk851/aR7zqUXM0I7htBgSzNye35mjzLEiwwsSF6sdtCeTHMiVYEPAQY
+QVuCP3OJRPCnAfsjbYni+NkdcXBH0kYB/3UFpClMTT1w4MmMsgNC9/qmM+T+8jMuxuyCG++SvAB2TNeq3Z82Amzm
+qXo/SIWETq9ckAQMhvWPnHaHK+ui1MyisGnSlUdeGQyqyWEVUHnRHOCoWhkKMnx07EEy9AP+27Upl5RgMJ+TfUE+
+kwwSOV87kjS5f5nI2obvviJf4Z0DwxEu8wLj+JCEO2TgbRN1quSylcidw6OKK4x7EtSZDvvaRFCLztSUwS34rCWN
+BVVnc+3OtYoW0KEMOKIywTJGhokPHr9/JXThEnzQpPGOQv8ifZk0L6TKYcToI7Ru4O9/FoXCf6puf3z9fzkIL/y2
+5izbpCLlzy3VYhXZZ6JBbORXNbQhhZ3S/xE9i9ECApCHbR4knBY8eTYsN+lLx4rESon6Aox86UiljOMq7NJ2uPpn
+tTKFdKQAJTxIH1ZYK5Q+J8M3xZYNZ1GtUoRjK2HlqHaA8mNeKkwH5IMWEakCds9krPquo8VBY1PZiwkZkdifGGNl
+Xu36/dxOvYtUBEjSg6N647aHH3ytouul8UUUSFvN0DJDWD3kFALWbD4HrPQku7UlRTnFZQ/XC0Lm2T05koH3KToF
+OakW0tFFpZkxi/6k3elK7Xuj1iHIqQAH7VKd+ytKJNdjGd3+AInGvz4XAEIsN9yFykzZlDmurEeodnsPmTkjkMvq
+SErePCF6irDV47z9aIsRiOocwN1YwGDeO1VFsRSbibK7kSc0XOwi9IprVPXzgLrih0Uz2gPe+FiASsKESw4DefdN
+rGBsdTMg8phR2JDnJS9IbdHiXZGejWxLjf9yWWGhog2uiJbt/xb+lkhdSm5CJlRAXRB0QPoZSuhHwNTPK4ucALsj
+7mCylKX3pjO2x61gYUQ17emQ6k6vaMs6shIe3WAcXyEb00Pzw8oDxyFEvt5cJLnUbiEYfQkim6dzWVX99dhFgcB8
+Oq8ex+UVdKRDps2uX0ODOANajsnqva0zD5InB3k7clYKA569iZ6PxojMbwa/UsE6PDa2L60dYVLXlFQG4/tFM0YQ
+6G6kM1BlvGJE7NUiibWhLCFVK3dsJnGUvVoJSBuEA94PSYwGtvWj1xPkyTfxfTp6NKBY4cmNxCjhf9BRADdrrewI
+OKS8HWNHViQ/+p4YcFg5BvVQaM1e1umJzQDUyNhRRFI2Np8TBvOB/M1Cl8VGzeM1hJx9sonXF1rvYjZ4Nz4Rn5wc
+nKbey6GSHAZJgD8WtZc76P2wpXOCfnAN8Mwj7t72xVAxKjNpfCHVg8J168AyhdJjbYT6QqoXCAbM9rBuhLXEAyqz
+R2DeEsTS3Al74sIEQcU7Q75ihdk5jAO3H/2gVcFabxdHFPhEqfjZByM75xDvaXtcnlLEoBhMGavxlyWKBHhjP6rD
+t1wMSoKfOKFX4aBlLhrwTIls2oSFr7wdCwx2PVdsMlEmEzKBIE/dUvtmOWtQNWx4B1qUbZessx7HWJRhwcoDqg25
+e90cXG8ZYhASOgPq7OJFw8dqc8esZlFCtwNA71GzgLpSTObr+FB555gTudawndUBhxRwHKnaDb7u3h0otE6cVoae
+F8FIcNIs/w2rK7uCJKWOoZ33OsbT7qZRpoFY3mvpzS8DOkecYBEWavflNr3WhKScdSqNvx3PpGzJs4RppeqVQeoF
+MyLe9mH3fFikPbD9UCP5D6Ssr+dsQI3Yqztkp2/UEK/nM9Pwg+NpO3W0bqwNsrLR4CabDmwS2QLgv0F2QngfDaTi
+JMkAjo+FafuwM72KSy5kbq7WeF1m6qsjJ3c1KcJs2KSmtImK56zU126AVUl3xmJe2mjYYuUW263qm89NIF3lHk//
+sUBUfeYZ3dagGxSvrP/bPlMGj5ru9sxMhBS/Lg+Q1iYgZiwr8ArPuToMa3n0akh0esSSrrWzHi65qMlDkuTu6Iqq
+5sLu2YuMDav4DuxxzFAbCEscW+07RwrhhtDe3YqiesHnO92B2xTsGYbWtFT45xSmhLDxAgoBgvmTwPSJmPoLSgbB
+fivx5YouE0Cilpn//B1P5F40NyJKgi1tGFiylxABUE8WVBGcsHmEPhvSFpU5VQCwq4+/nyVzF1lrrdaBUoSuEo33
+0yzj6zI2tnnan6FEoVRRKP6ECNDWAFqRO5L0W1qg6oyR6g5oMDlvPpNWpXllsleOxAk5veto+HpKYqJAjCvaZJYJ
+6c/u1ZWwWWr/vu8J+ljPvTjopSG0adDDszBkeFT4yvQG+6bohzvNKigEypQMRohjgm7QAHzc2z1oxALExEPq9ulN
+lzdGj9+3Rk+jTVO2rTO9qgCqNpI1opVNBn+LmrIZKGaiAyQMnFj7XRCuHkF93AM3roHNKCyyj7NYt9dWtnMfXreP
+pC+IXaWX/uX88q/pp0bJoHIlG1O1VnlfTpBqDRPm1NQuucA91o61TIqrHOsSJ6Lm9e1ipLJBH/gy0ufPQ0WiM9Gz
+VvWu7Jm+8SABvjZN6ar7hRxCfe71fKjp+aooxxXJqYCeFve5EjU8TxZTWE1vFWNfnuRfIPq3fS/fgPnk6mnM3Yao
+rrWQfELAMVM2w3TYz8eNyZO2KvtnoxtVMB2IC87jb2bFmQxTXFaUpKnPuA9yZbV7zcraphGApL14OqrfRhf9gbFm
+BpY5nF8c0CqHo2dL5UDa21L5BXrgfJAnlJi73qui/4pxLkxwpOh4c2nip68UaZJXdJipGUdrAKIDVR33t97rTt6x
+mOmrw80qt80q36FtS/etsrpNQcDmz6suSmQPfuZwM13LBL7392cb49ZdowdRcD1dWWpellJ/+j+6cKhBifQDPipj
+eZF+SdtHW2xxVk8celgLrpN2HNQTX9xCGIp50afEQtHIQTI9EgNbSDuPXABjK/CJPgbAWE5JKjJre08bZ0U1EaDe
+vVaQxVCaEltjLr12myh52UiiqBiNOvWmk+9+ybzajBgNGb7b/do5fKfzPoipTYCI7lb2TQrGUD63C8bbMCRl/jqS
+imDiH3zB8jYDUO8V2jKlBbWwNaSYNUbPjcwkjToCorn/ITqX4lnpc3AWpBn09Gfz2gp9B1E+s5eCyFINdelP2AAQ
+C7V7HW6QPu2nkHx4i6GP1uP39eVf4rGHfkuKP5eNmOMqISOmq/ZhoONBBD9eXOmfxWM5gFMJvURjK6o0ZGSDo/aU
+e4WdON8ot+h478wC0m2OQ1HwEe5jG2UC+AALjCHq/aQ3AVXMFJtrolSGyVbIsNVHn9U6bjYdlX459Ix8dCAFDxFv
+V+LO2jDweDvYbhT9/NLR4ek4iSqhZ+FyaSc7KCGvd/8Xs7TkAXh94aiBXXmDluCFmyOpMvKfvLHigdE47k2oege1
+R4RPAh35c3ClyiPsudzCTAcD4jk44hE1QTdrLusXbUMAH8kMuWnbzgfQs8surm/53oo6U8IJaPZMEAxPzk+OymTI
+nOQDNw64nICdL3KEPaoxiFDfX06QrbgSoScAfmglRxLreekjRM08CcDS5YNT6F3fZf1ZYomxh8n8fOzDfxD+guM2
+LlLEgPFktRhIGsPQkfSZjJuIRLb0W4uHKYNt3pkRm5EpWRDyKU+vyIgEBngXaHEYj4FnwpUGX/xwr68IdF63BMrU
+zOTuwNN+MVsaw2IYsQFHp55lNPR1AYz1GmFp+ObpHJJCKubEaCEjBRnoHH38awkMLc9aAFH5qYUaTH9SrOLzUYgM
+m+DrhaYGfIAxSZ6GLSJDnhCwSYHAFtJPBRZjuUkTWAlX3Jx/Sbp/xw+SZqwvdpDqdjhR5Nhxm5DTi0ZpIxGh7JNR
+3YaYq32UIdMpQKr8CDsTDIaifQjJU4dZaD9b9JqUC7sJgMAQ2N5ZfUm6KVZyeVfWkzzyXde034HIbvtqyz3AxsLq
+EQeC+fodEn69fvDiL+BFRuxvCqojZKg5g3Ka2c1Gjt5wsjPHcTg+u2P+NZOs/WEWE4y3gFROrPH4xT9Z1namNnzH
+s5kyGRvep9heBy3nyny3XpvIq2XHeePyabZBP9vvzppM6k21n9hT+O02iJPuAtg2A/dvovJo3qrgNl8P818VKXnO
+GDpKgGRkWo7s7oolWm7hrtPVKHpldidPsCMP8wYhjDaPXX0jALJIt5IWwMuSC8eMKYqaEVV96H+5TUteK4G3og6/
+EEXP06qfbVmzu4LP+XACeKlWmDlCnpNvFo7NIh/fMKzv1OO12EfU3V+UbOx3Aek6SGfXkPTngY+QTAVYajxTeFhb
+lt8O0oib2V7Oi7ZGbJHPM2cKqDoFmPoA2iWUOK6Vj9WjThEgXJHeAx6hO7NhIddcWZsRVc4VvM1LP8KO7zOYy/ls
+t2m1n8Mzun3F0lSPVSDy9kJej4ewpGteuovtTu2aOKZQkH49mlw/rReF2yDLH2F4kWRVfr+ZuMxZHJ6BMxs0o0au
+gjw2WM8nrn3J4FQTEhmVM3L1XZjtQRHcFD0kPKSJVz5YTtUV7tlFL0vTj3PMlRdU/bpPWmS2bYwVCJxw5bM2dJZM
+AZUdRG3xgUjyhG5gNdMcq2C9mLJMptf5SMg3hmlDW8lxdD0viH5v0VzSX18foGqFfL/W4fBJWAQpN/YYeufCkXqd
+R0oNTODq/G0EKD5/+0GgC6W2bpkydxwm9L/q4BwbQlzv54RRdKpjHTbIJyrXiw79zNTKFceF6/HIfr5B4fr+1PFg
+cjiT/Fruk/nVqjZtGV2srJNUDtm4Uipc5ncReZt795PiBujzUmXAy8kV+NrvVAnWMjWGILt3uw+H+Pxw/IDqORTd
+ZxMaI7EPCJjNg6lQFI40iu2nXjOJ8UsErXiu2kk1sLdM34MQ7ffDrf1hJ4nP/w/pXBKLxH8fzWo9tzTyv12JllFG
+bsATp4h0uGsedrZV+/VjP4ep3CqjPknY/D34QFWIA1kBPzlOpEcyQvVyhPoVnJi6GnnW1nBpAS5KZ4YFWTEJXtr8
+JYfw1fY+F8k3xLUdeUgSEgwGPTQNJDt3QEbf4FOUAos7iStfO/KjLgE3zn/IAY3ZeAYiDUKsTo9RHVWS9jsfdMoX
+x6EdaA41cQugzlBt2JYQgvsPJ1yW167tVRwNOQQouBXcs5g1djmQMUcxO+pgHE0oNMwOk1DpXBw0zgHD9PQLVRlf
+/hxqSQ3mjOIbYRxi1dTU2JuDAA/oDD5h/Lc6kkurpnm4DHV/Yng+UKjALtcAANPyEJwAAfxo1YMgAOP5Om8+MA2L
+AgAAAAABWVo=
 """
 
 _module.define(

@@ -38,7 +38,7 @@ __device__ void transpose_tiles(int64_t rows, int64_t cols, const T* x, T* out,
     for (unsigned i = threadIdx.x * N; i < TILE * TILE; i += blockDim.x * N) {
       const int r = i / TILE, c = i % TILE;
       if (r >= height || c >= width) continue;
-      const auto pack = load<N>(x + (top + r) * cols + left, c / N);
+      const auto pack = load<N>(x + (top + r) * cols + left, c).unpacked();
 #pragma unroll
       for (int j = 0; j < N; ++j) tile[r][c + j] = pack.at[j];
     }
@@ -50,7 +50,7 @@ __device__ void transpose_tiles(int64_t rows, int64_t cols, const T* x, T* out,
       Pack<T, N> pack;
 #pragma unroll
       for (int j = 0; j < N; ++j) pack.at[j] = tile[r + j][c];
-      store(out + (left + c) * rows + top, r / N, pack);
+      store(out + (left + c) * rows + top, r, pack);
     }
     __syncthreads();
   }

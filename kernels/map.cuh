@@ -17,12 +17,16 @@ __device__ inline int64_t grid_threads() { return int64_t(gridDim.x) * blockDim.
 template <class Out, class F, class... In>
 __device__ void map(int64_t n, Out* out, F f, In... in) {
   constexpr int N = pack_size<Out*, In...>();
-  const int64_t packs = aligned<N>(out, in...) ? n / N : 0;
+  const Split<N> split(n, out);
+  const bool is_aligned = split.suits(in...);
 #pragma unroll 1
-  for (int64_t i = grid_thread(); i < packs; i += grid_threads())
-    store(out, i, apply<N>(f, load<N>(in, i)...));
-  // The tail, or all of it when an array is unaligned.
+  for (int64_t i = grid_thread(); i < split.packs; i += grid_threads()) {
+    const int64_t at = split.pack_at(i);
+    store(out, at, apply(f, load<N>(in, at, is_aligned)...));
+  }
 #pragma unroll 1
-  for (int64_t i = packs * N + grid_thread(); i < n; i += grid_threads())
-    store(out, i, apply<1>(f, load<1>(in, i)...));
+  for (int64_t i = grid_thread(); i < split.loose; i += grid_threads()) {
+    const int64_t at = split.loose_at(i);
+    store(out, at, apply(f, load<1>(in, at)...));
+  }
 }

@@ -1,6 +1,6 @@
 // Packs: neighbouring elements that move to or from memory in one instruction.
 //
-// Kernels are written once, for packs of N. N = 1 is their path for unaligned data.
+// Kernels are written once, for packs of N. N = 1 takes what lies outside whole packs.
 // An operand is an array, or a scalar that stands for an array filled with it.
 #pragma once
 
@@ -9,8 +9,28 @@
 #include "types.cuh"
 
 template <class T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct Pack {
   T at[N];
+
+  __device__ Wide<T> widened(int j) const { return at[j]; }
+};
+
+// A pack as memory has it. Narrow elements that were held apart would be shuffled
+// between registers at every branch.
+template <class T, int N>
+struct Stored {
+  Bits<sizeof(T) * N> bits;
+
+  __device__ Pack<T, N> unpacked() const { return bit_cast<Pack<T, N>>(bits); }
+
+  __device__ Wide<T> widened(int j) const {
+    if constexpr (std::is_same_v<T, bf16> && N > 1) {
+      const unsigned pair = bit_cast<Pack<unsigned, N / 2>>(bits).at[j / 2];
+      return __uint_as_float(j % 2 ? pair & 0xffff0000 : pair << 16);
+    } else {
+      return unpacked().widened(j);
+    }
+  }
 };
 
 template <class Operand>
@@ -34,7 +54,7 @@ __device__ bool aligned(Operands... operands) {
     else
       return 0;
   };
-  return (excess(operands) | ...) == 0;
+  return (excess(operands) | ... | 0) == 0;
 }
 
 template <class Narrow>
@@ -63,44 +83,87 @@ __device__ Pack<To, N> convert(const Pack<From, N>& from) {
   return to;
 }
 
-// Pack number i of an operand.
-template <int N, class Operand>
-__device__ Pack<Element<Operand>, N> load(Operand x, int64_t i) {
-  Pack<Element<Operand>, N> pack;
-  if constexpr (std::is_pointer_v<Operand>) {
-    pack = reinterpret_cast<const decltype(pack)*>(x)[i];
-  } else {
-#pragma unroll
-    for (int j = 0; j < N; ++j) pack.at[j] = x;
+// The n elements of an array, as whole packs and the loose elements at both ends.
+template <int N, class Length = int64_t>
+struct Split {
+  int head, loose;  // those before the first pack, and those at both ends
+  Length packs;
+
+  template <class T>
+  __device__ Split(Length n, const T* array) {
+    n = greater<Length>(n, 0);
+    head = lesser<Length>(n, -unsigned(reinterpret_cast<uintptr_t>(array)) / sizeof(T) % N);
+    packs = std::make_unsigned_t<Length>(n - head) / N;
+    loose = n - packs * N;
   }
-  return pack;
-}
 
-// A weight or a bias, which the caller may leave out.
-template <class T>
-struct Optional {
-  const T* values;
-  float otherwise;
+  __device__ Length pack_at(Length i) const { return head + i * N; }
+  __device__ Length loose_at(int i) const { return i < head ? i : i + packs * N; }
 
-  template <int N>
-  __device__ Pack<T, N> load(int64_t i) const {
-    return values ? ::load<N>(values, i) : ::load<N>(T(otherwise), i);
+  // Whether the packs of these operands are aligned too.
+  template <class... Operands>
+  __device__ bool suits(Operands... operands) const {
+    auto from_head = [&](auto x) {
+      if constexpr (std::is_pointer_v<decltype(x)>)
+        return x + head;
+      else
+        return x;
+    };
+    return aligned<N>(from_head(operands)...);
   }
 };
 
-// Rounds a pack to T, and writes it as pack number i.
+// The pack that starts at element `at` of an operand. If it is not aligned it takes a
+// load for each element, and the L1 cache still reads memory once.
+template <int N, class T>
+__device__ Stored<T, N> load(const T* x, int64_t at, bool is_aligned = true) {
+  if (N > 1 && !is_aligned) {
+    Pack<T, N> pack;
+#pragma unroll
+    for (int j = 0; j < N; ++j) pack.at[j] = x[at + j];
+    return bit_cast<Stored<T, N>>(pack);
+  }
+  return *reinterpret_cast<const Stored<T, N>*>(x + at);
+}
+
+template <int N, class T, class = std::enable_if_t<!std::is_pointer_v<T>>>
+__device__ Pack<T, N> load(T scalar, int64_t = 0, bool = true) {
+  Pack<T, N> pack;
+#pragma unroll
+  for (int j = 0; j < N; ++j) pack.at[j] = scalar;
+  return pack;
+}
+
+// Rounds a pack to T, and writes it from element `at`, which is aligned.
 template <class T, class From, int N>
-__device__ void store(T* out, int64_t i, const Pack<From, N>& pack) {
+__device__ void store(T* out, int64_t at, const Pack<From, N>& pack) {
   using Word = Bits<sizeof(T) * N>;
-  // Written as a struct, it is sometimes split into a store for each element.
-  reinterpret_cast<Word*>(out)[i] = bit_cast<Word>(convert<T>(pack));
+  const auto word = bit_cast<Word>(convert<T>(pack));
+  if constexpr (sizeof(Word) < 16) {
+    *reinterpret_cast<Word*>(out + at) = word;
+  } else {  // An assignment is sometimes split into four stores.
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(__cvta_generic_to_global(out + at)), "r"(word.x), "r"(word.y),
+                   "r"(word.z), "r"(word.w)
+                 : "memory");
+  }
 }
 
 // f, element by element, on widened values.
-template <int N, class F, class... T>
-__device__ auto apply(F f, const Pack<T, N>&... packs) {
+template <class F, int N, template <class, int> class... Packs, class... T>
+__device__ auto apply(F f, const Packs<T, N>&... packs) {
   Pack<decltype(f(Wide<T>()...)), N> result;
 #pragma unroll
-  for (int j = 0; j < N; ++j) result.at[j] = f(Wide<T>(packs.at[j])...);
+  for (int j = 0; j < N; ++j) result.at[j] = f(packs.widened(j)...);
   return result;
+}
+
+// op over the elements of a pack.
+template <class T, int N, class Op>
+__device__ T fold_pack(const Pack<T, N>& pack, Op op) {
+  T total = pack.at[0];
+#pragma unroll
+  for (int j = 1; j < N; ++j) total = op(total, pack.at[j]);
+  return total;
 }

@@ -66,42 +66,45 @@ struct Any {
   }
 };
 
-// op over term(in[i]...), for this thread's share of the packs from begin to end.
-template <int N, class Op, class F, class... T>
-__device__ auto fold(int64_t begin, int64_t end, Op op, F term, const T*... in) {
+// op over terms(i), for this thread's share of the i below count.
+template <class Op, class F>
+__device__ auto fold(int64_t count, Op op, F terms) {
   auto total = Op::identity;
   // Folding a pack by itself first keeps the chain of roundings in `total` short.
-  auto take = [&](int64_t i) {
-    const auto terms = apply<N>(term, load<N>(in, i)...);
-    auto part = terms.at[0];
-#pragma unroll
-    for (int j = 1; j < N; ++j) part = op(part, terms.at[j]);
-    total = op(total, part);
-  };
+  auto take = [&](int64_t i) { total = op(total, fold_pack(terms(i), op)); };
 
   constexpr int DEPTH = 4;
   const int64_t stride = grid_threads();
-  int64_t i = begin + grid_thread();
+  int64_t i = grid_thread();
   // No test stands between these loads, so all of them are in flight together.
 #pragma unroll 1
-  for (; i + (DEPTH - 1) * stride < end; i += DEPTH * stride) {
+  for (; i + (DEPTH - 1) * stride < count; i += DEPTH * stride) {
 #pragma unroll
     for (int k = 0; k < DEPTH; ++k) take(i + k * stride);
   }
 #pragma unroll 1
-  for (; i < end; i += stride) take(i);
+  for (; i < count; i += stride) take(i);
   return total;
 }
 
-// Folds term(in[i]...) for i < n into *out, on any grid.
-template <class Op, class Out, class F, class... T>
-__device__ void reduce(int64_t n, Op op, Out* out, F term, const T*... in) {
-  constexpr int N = pack_size<T*...>();
-  const int64_t packs = aligned<N>(in...) ? n / N : 0;
-  const auto body = fold<N>(0, packs, op, term, in...);
-  // The tail, or all of it when an array is unaligned.
-  const auto rest = fold<1>(packs * N, n, op, term, in...);
-  const auto total = block_reduce(op(body, rest), op);
+// Folds term(x[i], others[i]...) for i < n into *out, on any grid.
+template <class Op, class Out, class F, class T, class... Others>
+__device__ void reduce(int64_t n, Op op, Out* out, F term, const T* x, Others... others) {
+  constexpr int N = pack_size<T*>();
+  const Split<N> split(n, x);
+  auto fold_packs = [&](bool is_aligned) {
+    return fold(split.packs, op, [&](int64_t i) {
+      const int64_t at = split.pack_at(i);
+      return apply(term, load<N>(x, at), load<N>(others, at, is_aligned)...);
+    });
+  };
+  auto total = split.suits(others...) ? fold_packs(true) : fold_packs(false);
+#pragma unroll 1
+  for (int64_t i = grid_thread(); i < split.loose; i += grid_threads()) {
+    const int64_t at = split.loose_at(i);
+    total = op(total, term(Wide<T>(x[at]), Wide<T>(others[at])...));
+  }
+  total = block_reduce(total, op);
   if (threadIdx.x == 0) op.commit(out, total);
 }
 

@@ -2,154 +2,170 @@
 // forward kernels need keep nothing.
 #pragma once
 
-#include "block.cuh"
-#include "pack.cuh"
+#include "row.cuh"
 
-// One row of the result's gradient d, of x and of a weight, as a block walks along them.
-template <class T, int N>
-struct RowWalk {
+// The elements of each of two arrays that a thread holds.
+template <class T>
+constexpr int of_two = sizeof(T) == 8 ? 8 : 16;
+
+/// @call dout[*rows, cols], out[*rows, cols] -> dx[*rows, cols]
+/// @let size = cdiv(cols, cpp("of_two<T>"))
+/// @let blocks = min(next_pow2(cdiv(size, 1024)), MOST_BLOCKS)
+/// @let width = next_pow2(size) if size <= WARP else min(cdiv(size, WARP * blocks), 32) * WARP
+/// @let teams = 128 / width if size <= WARP else 1
+/// @grid min(cdiv(rows, teams), 1 << 27) * blocks
+/// @block width, teams
+/// @cluster blocks
+template <class T>
+__global__ void __launch_bounds__(1024, 1)
+    softmax_backward(int64_t rows, int64_t cols, const T* dout, const T* out, T* dx) {
   using W = Wide<T>;
-  const T *d, *x;
-  Optional<T> weight;
-  int64_t cols;
+  const Team team(blockDim.x <= WARP);
+  each_row<of_two<T>>(team, rows, cols, dx, [=](const auto& row, int64_t start) {
+    const auto d = row.hold(dout + start), y = row.hold(out + start);
+    const W along = row.sum([](W d, W y) { return d * y; }, d, y);
+    row.write([=](W d, W y) { return y * (d - along); }, d, y);
+  });
+}
 
-  // f(d * weight, x), for each element of pack number i.
-  template <class F>
-  __device__ auto at(int64_t i, F f) const {
-    return apply<N>([=](W d, W w, W x) { return f(d * w, x); }, load<N>(d, i),
-                    weight.template load<N>(i), load<N>(x, i));
-  }
+// Two sums that share one reduction.
+template <class W>
+struct Pair {
+  W first, second;
 
-  // The sum of term over the row, in every thread.
-  template <class F>
-  __device__ W sum(F term) const {
-    W total = 0;
-    for (int64_t i = threadIdx.x; i < cols / N; i += blockDim.x) {
-      const auto terms = at(i, term);
-#pragma unroll
-      for (int j = 0; j < N; ++j) total += terms.at[j];
-    }
-    return block_reduce(total, [](W a, W b) { return a + b; });
-  }
-
-  template <class F>
-  __device__ void write(T* dx, F f) const {
-    for (int64_t i = threadIdx.x; i < cols / N; i += blockDim.x) store(dx, i, at(i, f));
+  __device__ Pair operator+(Pair other) const {
+    return {first + other.first, second + other.second};
   }
 };
 
-// Calls body(walk, where its result goes) for each row of this block.
-template <class T, class Body>
-__device__ void walk_rows(int64_t rows, int64_t cols, const T* d, const T* x,
-                          const T* weight, T* dx, Body body) {
-  constexpr int N = pack_size<T*>();
-  const bool packed = cols % N == 0 && aligned<N>(d, x, weight, dx);
-  for (int64_t r = blockIdx.x; r < rows; r += gridDim.x) {
-    const int64_t at = r * cols;
-    if (packed)
-      body(RowWalk<T, N>{d + at, x + at, {weight, 1}, cols}, dx + at);
-    else
-      body(RowWalk<T, 1>{d + at, x + at, {weight, 1}, cols}, dx + at);
+// The sum of each column over a team's rows. A thread has the same slots in every row,
+// so their sums stay in its registers until the end.
+template <class W, int N, int SLOTS>
+struct ColumnSums {
+  W* totals;
+  Pack<W, N> held[SLOTS ? SLOTS : 1] = {};
+
+  __device__ void add(Slot slot, const Pack<W, N>& terms) {
+#pragma unroll
+    for (int j = 0; j < N; ++j) held[slot.index].at[j] += terms.at[j];
   }
-}
 
-/// @call dout[*rows, cols], out[*rows, cols] -> dx[*rows, cols]
-/// @grid min(rows, 1 << 30)
-/// @block min(cdiv(cols, 256), 32) * 32
-template <class T>
-__global__ void __launch_bounds__(1024)
-    softmax_backward(int64_t rows, int64_t cols, const T* dout, const T* out, T* dx) {
-  using W = Wide<T>;
-  walk_rows<T>(rows, cols, dout, out, nullptr, dx, [](const auto& row, T* dx) {
-    const W along = row.sum([](W d, W y) { return d * y; });
-    row.write(dx, [=](W d, W y) { return y * (d - along); });
-  });
-}
+  __device__ void add(InMemory<N> place, const Pack<W, N>& terms) {
+#pragma unroll
+    for (int j = 0; j < N; ++j) atomicAdd(totals + place.column + j, terms.at[j]);
+  }
 
-// An RMS norm is a layer norm that does not centre its rows.
-template <bool CENTRED, class T>
-__device__ void norm_dx(int64_t rows, int64_t cols, const T* dout, const T* x,
-                        const T* weight, Wide<T> eps, T* dx) {
-  using W = Wide<T>;
-  walk_rows(rows, cols, dout, x, weight, dx, [=](const auto& row, T* dx) {
-    const W mean = CENTRED ? row.sum([](W, W x) { return x; }) / cols : 0;
-    const W level = CENTRED ? row.sum([](W d, W) { return d; }) / cols : 0;
-    const W spread = row.sum([=](W, W x) { return (x - mean) * (x - mean); }) / cols;
-    const W slope = row.sum([=](W d, W x) { return d * (x - mean); }) / cols / (spread + eps);
-    const W scale = rsqrt(spread + eps);
-    row.write(dx, [=](W d, W x) { return scale * (d - level - (x - mean) * slope); });
+  // The teams of a block meet in shared memory, so that the atomics are few and coalesced.
+  template <class Row>
+  __device__ void commit(const Team& team, const Row& row, int cols) const {
+    extern __shared__ uint4 memory[];
+    W* const shared = reinterpret_cast<W*>(memory);
+    const int width = blockDim.x * SLOTS * N, left = (team.rank() - threadIdx.x) * SLOTS * N;
+    __syncthreads();
+    row.each_slot([&](Slot slot) {
+#pragma unroll
+      for (int j = 0; j < N; ++j)
+        shared[threadIdx.y * width + slot.column - left + j] = held[slot.index].at[j];
+    });
+    __syncthreads();
+    const int threads = blockDim.x * blockDim.y, end = min(width, cols - left);
+#pragma unroll 1
+    for (int c = threadIdx.y * blockDim.x + threadIdx.x; c < end; c += threads) {
+      W total = 0;
+#pragma unroll 1
+      for (int y = 0; y < blockDim.y; ++y) total += shared[y * width + c];
+      atomicAdd(totals + left + c, total);
+    }
+  }
+};
+
+// All the gradients of a norm, from one reading of dout and x. An RMS norm is a layer norm
+// that does not centre its rows.
+//
+// The grid is what the GPU runs at once, so each team sums the columns of many rows. Large
+// clusters leave some multiprocessors unused.
+template <bool CENTRED, int N, int HELD, class T, class W>
+__device__ void norm_gradients(int64_t rows, int64_t cols, const T* dout, const T* in,
+                               const T* weight, W eps, T* dx, W* dweight, W* dbias) {
+  using Row = Row<T, N, HELD / N, false>;
+  Team team(blockDim.x <= WARP);
+  ColumnSums<W, N, HELD / N> scaled{dweight}, plain{dbias};
+  const Row any(team, cols, dx);
+  const auto w = any.hold(any.optional(weight, 1));
+  const W each = 1 / W(cols);
+  int64_t next = team.number();
+
+  team.for_each_row(rows, cols, [&](int64_t start, int64_t length) {
+    const Row row(team, length, dx + start);
+    const auto d = row.hold(dout + start), x = row.hold(in + start);
+    next += team.count();
+    prefetch_row<HELD>(team, dout, next, rows, cols);
+    prefetch_row<HELD>(team, in, next, rows, cols);
+
+    auto plain_terms = [](W d, W w, W x) { return Pair<W>{x, d * w}; };
+    const auto sums = CENTRED ? row.sum(plain_terms, d, w, x) : Pair<W>{};
+    const W mean = sums.first * each, level = sums.second * each;
+    const auto centred = row.derive([=](W x) { return CENTRED ? x - mean : x; }, x);
+    const auto moments =
+        row.sum([](W d, W w, W c) { return Pair<W>{c * c, d * w * c}; }, d, w, centred);
+    const W scale = rsqrt(moments.first * each + eps);
+    const W slope = moments.second * each * scale * scale;
+
+    auto of_x = [=](W d, W w, W c) { return scale * (d * w - level - c * slope); };
+    auto of_weight = [=](W d, W c) { return d * c * scale; };
+    row.each([&](auto place) {
+      store(dx + start, place.column, apply(of_x, d(place), w(place), centred(place)));
+      scaled.add(place, apply(of_weight, d(place), centred(place)));
+      if constexpr (CENTRED) plain.add(place, apply([](W d) { return d; }, d(place)));
+    });
   });
+  if constexpr (HELD > 0) scaled.commit(team, any, cols);
+  if constexpr (HELD > 0 && CENTRED) plain.commit(team, any, cols);
 }
 
 /// @call dout[*rows, cols], x[*rows, cols], weight[cols] = None, eps = 1e-5
-///     -> dx[*rows, cols]
-/// @grid min(rows, 1 << 30)
-/// @block min(cdiv(cols, 256), 32) * 32
-#define NORM_DX(name, CENTRED)                                                         \
-  template <class T>                                                                   \
-  __global__ void __launch_bounds__(1024)                                              \
-      name(int64_t rows, int64_t cols, const T* dout, const T* x, const T* weight,     \
-           Wide<T> eps, T* dx) {                                                       \
-    norm_dx<CENTRED>(rows, cols, dout, x, weight, eps, dx);                            \
-  }
-
-NORM_DX(layer_norm_dx, true)
-NORM_DX(rms_norm_dx, false)
-
-constexpr int GROUP = 32;  // rows whose terms a block sums before it adds them atomically
-
-// A warp measures each row of a group, and then a thread sums each column. The block has
-// whole warps.
-template <bool CENTRED, class T, class W = Wide<T>>
-__device__ void norm_dweight(int64_t rows, int64_t cols, const T* dout, const T* x, W eps,
-                             W* dweight, W* dbias) {
-  __shared__ W means[GROUP], scales[GROUP];
-  auto mean_of = [=](const T* row, auto term) {
-    W total = 0;
-    for (int64_t c = threadIdx.x % WARP; c < cols; c += WARP) total += term(W(row[c]));
-    total = warp_reduce(total, WARP, [](W a, W b) { return a + b; });
-    return __shfl_sync(~0u, total, 0) / cols;
-  };
-  for (int64_t top = blockIdx.x * int64_t(GROUP); top < rows; top += gridDim.x * int64_t(GROUP)) {
-    const int height = lesser<int64_t>(GROUP, rows - top);
-    for (int r = threadIdx.x / WARP; r < height; r += blockDim.x / WARP) {
-      const T* row = x + (top + r) * cols;
-      const W mean = CENTRED ? mean_of(row, [](W x) { return x; }) : 0;
-      const W spread = mean_of(row, [=](W x) { return (x - mean) * (x - mean); });
-      if (threadIdx.x % WARP == 0) means[r] = mean, scales[r] = rsqrt(spread + eps);
-    }
-    __syncthreads();
-    for (int64_t c = threadIdx.x; c < cols; c += blockDim.x) {
-      W scaled = 0, plain = 0;
-#pragma unroll 4
-      for (int r = 0; r < height; ++r) {
-        const int64_t at = (top + r) * cols + c;
-        scaled += W(dout[at]) * (W(x[at]) - means[r]) * scales[r];
-        plain += W(dout[at]);
-      }
-      atomicAdd(dweight + c, scaled);
-      if (CENTRED) atomicAdd(dbias + c, plain);
-    }
-    __syncthreads();
-  }
+///     -> dx[*rows, cols], dweight[cols] = 0, dbias[cols] = 0
+/// @require cols <= 512 * HELD * MOST_BLOCKS or HELD == 0
+/// @let bytes = N * sizeof(T)
+/// @require cols % N == 0 and aligned(dout, bytes) and aligned(x, bytes)
+///     and aligned(weight, bytes) and aligned(dx, bytes)
+/// @let size = cdiv(cols, HELD) if HELD else 512
+/// @let blocks = next_pow2(cdiv(size, 512))
+/// @let width = next_pow2(size) if size <= WARP else cdiv(size, WARP * blocks) * WARP
+/// @let teams = 256 / width if size <= WARP else 1
+/// @let sms = SMS if blocks < 4 else SMS * 7 / 8
+/// @let at_once = sms * ((512 if N > 1 else 1024) / (width * teams)) / blocks
+/// @grid min(cdiv(rows, teams), max(at_once, 1)) * blocks
+/// @block width, teams
+/// @cluster blocks
+/// @shared width * teams * HELD * cpp("sizeof(Wide<T>)")
+template <class T, int N, int HELD>
+__global__ void __launch_bounds__(512, N > 1 ? 1 : 2)
+    layer_norm_backward(int64_t rows, int64_t cols, const T* dout, const T* x,
+                        const T* weight, Wide<T> eps, T* dx, Wide<T>* dweight,
+                        Wide<T>* dbias) {
+  norm_gradients<true, N, HELD>(rows, cols, dout, x, weight, eps, dx, dweight, dbias);
 }
 
-/// @call dout[*rows, cols], x[*rows, cols], eps = 1e-5 -> dweight[cols] = 0, dbias[cols] = 0
-/// @grid min(cdiv(rows, GROUP), 1 << 30)
-/// @block 1024
-template <class T>
-__global__ void __launch_bounds__(1024)
-    layer_norm_dweight(int64_t rows, int64_t cols, const T* dout, const T* x, Wide<T> eps,
-                       Wide<T>* dweight, Wide<T>* dbias) {
-  norm_dweight<true>(rows, cols, dout, x, eps, dweight, dbias);
-}
-
-/// @call dout[*rows, cols], x[*rows, cols], eps = 1e-5 -> dweight[cols] = 0
-/// @grid min(cdiv(rows, GROUP), 1 << 30)
-/// @block 1024
-template <class T>
-__global__ void __launch_bounds__(1024)
-    rms_norm_dweight(int64_t rows, int64_t cols, const T* dout, const T* x, Wide<T> eps,
-                     Wide<T>* dweight) {
-  norm_dweight<false, T, Wide<T>>(rows, cols, dout, x, eps, dweight, nullptr);
+/// @call dout[*rows, cols], x[*rows, cols], weight[cols] = None, eps = 1e-5
+///     -> dx[*rows, cols], dweight[cols] = 0
+/// @require cols <= 512 * HELD * MOST_BLOCKS or HELD == 0
+/// @let bytes = N * sizeof(T)
+/// @require cols % N == 0 and aligned(dout, bytes) and aligned(x, bytes)
+///     and aligned(weight, bytes) and aligned(dx, bytes)
+/// @let size = cdiv(cols, HELD) if HELD else 512
+/// @let blocks = next_pow2(cdiv(size, 512))
+/// @let width = next_pow2(size) if size <= WARP else cdiv(size, WARP * blocks) * WARP
+/// @let teams = 256 / width if size <= WARP else 1
+/// @let sms = SMS if blocks < 4 else SMS * 7 / 8
+/// @let at_once = sms * ((512 if N > 1 else 1024) / (width * teams)) / blocks
+/// @grid min(cdiv(rows, teams), max(at_once, 1)) * blocks
+/// @block width, teams
+/// @cluster blocks
+/// @shared width * teams * HELD * cpp("sizeof(Wide<T>)")
+template <class T, int N, int HELD>
+__global__ void __launch_bounds__(512, N > 1 ? 1 : 2)
+    rms_norm_backward(int64_t rows, int64_t cols, const T* dout, const T* x,
+                      const T* weight, Wide<T> eps, T* dx, Wide<T>* dweight) {
+  norm_gradients<false, N, HELD>(rows, cols, dout, x, weight, eps, dx, dweight, dweight);
 }

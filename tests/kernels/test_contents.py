@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import generated
-from generated import binary
+from generated import binary, rows
 
 FOLDER = Path(generated.__file__).parent
 
@@ -41,7 +41,7 @@ PROMISED = [
     ("rows", "layer_norm", "rows cols x weight bias eps out", FLOATS),
     ("rows", "rms_norm", "rows cols x weight eps out", FLOATS),
 ]
-BACKWARD = "_backward", "_dx", "_dy", "_dweight"
+BACKWARD = "_backward", "_dx", "_dy"
 KERNELS = {
     f"{module}.{name}": (params.split(), dtypes)
     for module, names, params, dtypes in PROMISED
@@ -152,6 +152,21 @@ def test_each_is_a_function(label):
             outputs["out"] = () if label.startswith("reduce") else shape, dtype
             inputs |= {"dtype": dtype} if label == "basics.cast" else {}
         assert find(label).explain(**inputs).outputs == outputs
+
+
+@pytest.mark.parametrize(
+    ("shape", "member", "grid", "block"),
+    [
+        ((1000, 9), ("bf16", 1), 32, (4, 32, 1)),
+        ((1000, 128), ("bf16", 8), 63, (8, 16, 1)),
+        ((1000, 4096), ("bf16",), 1000, (128, 1, 1)),
+        ((4, 50_257), ("bf16",), 4, (1024, 1, 1)),  # The lowest target has no clusters.
+    ],
+)
+def test_the_length_of_a_row_picks_the_member(shape, member, grid, block):
+    told = rows.softmax.explain(np.zeros(shape, "bfloat16"))
+    assert told.kernel is rows.softmax.of(*member)
+    assert (told.grid, told.block, told.cluster) == ((grid, 1, 1), block, None)
 
 
 def test_every_gpu_from_7_5_has_code(modules):

@@ -66,7 +66,19 @@ def test_reductions(gpu, dtype):
 
 
 @every_float
-@pytest.mark.parametrize(("count", "cols"), [(1, 7), (70, 128), (5, 4095), (3, 40000)])
+@pytest.mark.parametrize(
+    ("count", "cols"),
+    [
+        (1, 7),
+        (70, 128),
+        (40_000, 24),
+        (9000, 33),
+        (700, 1032),
+        (5, 4095),
+        (40, 40000),
+        (2, 140_000),
+    ],
+)
 def test_rows(gpu, dtype, count, cols):
     torch, x = gpu.torch, gpu.random(count * cols, dtype).view(1, count, cols)
     weight, bias = gpu.random(cols, dtype), gpu.random(cols, dtype)

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.gpu
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 NAMES = ["softmax", "layer_norm", "rms_norm"]
-# Around a pack, around a warp's run, and past all that a block can hold.
-WIDTHS = [1, 7, 8, 1000, 1024, 1025, 4104, 32768, 50257, 70_000]
+# Around a pack, around what a warp and a block hold, and past what a cluster holds.
+WIDTHS = [1, 7, 8, 15, 33, 128, 511, 512, 513, 1024, 1025, 4104, 32768, 50257, 262_147]
 EPS = 2**-16
 
 
@@ -64,6 +64,26 @@ def test_every_width_and_alignment(gpu, check, name, dtype):
         check(name, x, out=gpu.empty(5 * cols, dtype, second).view(5, cols))
 
 
+@pytest.mark.parametrize(("name", "dtype"), list(product(NAMES, FLOATS)))
+def test_many_rows_of_every_short_width(gpu, check, name, dtype):
+    for cols in [*range(1, 70), 9000, 33_001]:
+        x = gpu.random(131 * cols, dtype).view(131, cols)
+        check(name, x, out=x)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("block", [5, 32, 100, 256])
+def test_a_launch_in_clusters(gpu, hopper, name, block):
+    kernel, x = getattr(rows, name), gpu.random(7 * 3001, "float32").view(7, 3001)
+    rest = {"softmax": [], "layer_norm": [None, None, EPS], "rms_norm": [None, EPS]}[
+        name
+    ]
+    for grid in 4, 28:
+        out = gpu.empty(x.numel(), x.dtype).view_as(x)
+        kernel.configure(grid, block, cluster=4)(7, 3001, x, *rest, out)
+        gpu.torch.testing.assert_close(out, kernel(x, *rest))
+
+
 @pytest.mark.parametrize(("name", "size"), list(product(NAMES, [(0, 8), (3, 0)])))
 def test_empty(gpu, check, name, size):
     check(name, gpu.empty(0, "float32").view(size), shape=(1, 32))
@@ -81,10 +101,11 @@ def test_any_leading_axes_and_the_defaults(gpu):
 
 @pytest.mark.parametrize(("name", "dtype"), list(product(NAMES, FLOATS)))
 def test_nan_and_infinities_stay_in_their_row(gpu, check, name, dtype):
-    x = gpu.random(6 * 2048, dtype).view(6, 2048)
-    x[0, 3], x[1, 1500], x[2, 1024:], x[3] = nan, inf, -inf, -inf
-    check(name, x)
-    check(name, x, shape=(1, 32))
+    for cols in 21, 2048, 20_000:
+        x = gpu.random(6 * cols, dtype).view(6, cols)
+        x[0, 3], x[1, -2], x[2, cols // 2 :], x[3] = nan, inf, -inf, -inf
+        check(name, x)
+        check(name, x, shape=(1, 32))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,0 +1,205 @@
+"""The library's softmax and norms at every row length, beside torch and a copy.
+
+    python benchmarks/rows.py [lengths] [few] [training] [--plot docs/rows.svg]
+
+Prints Markdown tables, and exits 1 if torch is faster. The plot needs matplotlib.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise, product
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from turns import device_seconds
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from generated import rows
+
+N = 2**27  # elements in a matrix of many rows
+DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16}
+EPS = 1e-5
+
+# Each power of two, its neighbours, the length halfway to the next, and vocabularies.
+_AROUND = (
+    n for bits in range(3, 19) for p in [2**bits] for n in (p - 1, p, p + 1, p * 3 // 2)
+)
+LENGTHS = sorted({n for n in _AROUND if 8 <= n <= 2**18} | {50_257, 128_256, 151_936})
+BANDS = 8, 64, 512, 4096, 32_768, 2**18
+FEW = list(product((1, 4, 32), (4096, 16_384, 50_257, 131_072, 262_144)))
+TRAINING = 128, 1024, 4096, 8192
+
+OURS = {
+    "softmax": lambda x, weight, bias: rows.softmax(x),
+    "layer_norm": lambda x, weight, bias: rows.layer_norm(x, weight, bias, EPS),
+    "rms_norm": lambda x, weight, bias: rows.rms_norm(x, weight, EPS),
+}
+TORCH = {
+    "softmax": lambda x, weight, bias: F.softmax(x, -1),
+    "layer_norm": lambda x, weight, bias: F.layer_norm(
+        x, x.shape[1:], weight, bias, EPS
+    ),
+    "rms_norm": lambda x, weight, bias: F.rms_norm(x, x.shape[1:], weight, EPS),
+}
+KINDS = list(product(OURS, DTYPES))
+
+
+class Point(NamedTuple):
+    length: int
+    ours: float  # GB/s, with x read once and the result written once
+    torch: float
+    copy: float
+
+
+def arguments(count: int, length: int, dtype: str) -> list[torch.Tensor]:
+    shapes = (count, length), (length,), (length,)
+    return [torch.randn(each, dtype=DTYPES[dtype], device="cuda") for each in shapes]
+
+
+def require_the_same(ours: torch.Tensor, theirs: torch.Tensor, what: object) -> None:
+    error = (ours - theirs).float().norm() / theirs.float().norm()
+    if not error < (1e-4 if ours.dtype == torch.float32 else 2e-2):
+        sys.exit(f"{what} differs from torch by {error}")
+
+
+def both(name: str, args: list[torch.Tensor]) -> list[Callable[[], torch.Tensor]]:
+    ours, theirs = (partial(each[name], *args) for each in (OURS, TORCH))
+    require_the_same(ours(), theirs(), (name, args[0].shape))
+    return [ours, theirs]
+
+
+def every_length(name: str, dtype: str) -> Iterator[Point]:
+    for length in LENGTHS:
+        x, *_ = args = arguments(N // length, length, dtype)
+        copy = partial(torch.empty_like(x).copy_, x)
+        slow = length < 64 and name != "softmax"  # torch takes up to 30 ms.
+        times = device_seconds([*both(name, args), copy], *(3, 1) if slow else (5, 3))
+        yield Point(length, *(2 * x.nbytes / each / 1e9 for each in times))
+
+
+def spread(values: list[float], form: str) -> str:
+    return "\N{EN DASH}".join(
+        dict.fromkeys(format(f(values), form) for f in (min, max))
+    )
+
+
+def lengths(plot: Path | None) -> list[float]:
+    curves = {kind: list(every_length(*kind)) for kind in KINDS}
+    print(
+        "| Function | Rows | float32: of copy | vs torch | bf16: of copy | vs torch |"
+    )
+    for name, (low, high) in product(OURS, pairwise(BANDS)):
+        cells = []
+        for dtype in DTYPES:
+            band = [
+                p for p in curves[name, dtype] if low + (low > 8) <= p.length <= high
+            ]
+            cells.append(spread([p.ours / p.copy for p in band], ".0%"))
+            cells.append(spread([p.ours / p.torch for p in band], ".2f"))
+        print(f"| `{name}` | to {high:,} | {' | '.join(cells)} |")
+    for kind, points in curves.items():
+        for length, ours, theirs, copy in points:
+            if ours < theirs:
+                print(
+                    *kind,
+                    f"{length}: {ours / theirs:.3f}, at {ours / copy:.1%} of copy",
+                )
+    if plot:
+        draw(curves, plot)
+    return [p.ours / p.torch for points in curves.values() for p in points]
+
+
+def draw(curves: dict[tuple[str, str], list[Point]], path: Path) -> None:
+    from matplotlib import pyplot
+
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": ""}
+    figure, grid = pyplot.subplots(
+        2, 3, figsize=(11, 5.5), sharex=True, sharey=True, layout="constrained"
+    )
+    for axes, (kind, points) in zip(grid.T.flat, curves.items(), strict=True):
+        length, *speeds = zip(*points, strict=True)
+        styles = {"cudagen": "C0", "torch": "C1", "copy": "k:"}
+        for speed, (label, style) in zip(speeds, styles.items(), strict=True):
+            axes.plot(length, speed, style, label=label)
+        axes.set_xscale("log", base=2)
+        axes.set_title(", ".join(kind))
+    grid[0, 0].set_ylim(0)
+    grid[0, 0].legend()
+    figure.suptitle(torch.cuda.get_device_name())
+    figure.supxlabel("Row length")
+    figure.supylabel("GB/s")
+    figure.savefig(path, metadata={"Date": None})
+
+
+def graphed(call: Callable[[], object], times: int) -> Callable[[], None]:
+    """So that the host's pace is not in the figure."""
+    call()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(times):
+            call()
+    return graph.replay
+
+
+def few() -> list[float]:
+    every = []
+    print("| Function | Dtype | vs torch | Slowest at |")
+    for name, dtype in KINDS:
+        ratios = {}
+        for shape in FEW:
+            calls = both(name, arguments(*shape, dtype))
+            ours, theirs = device_seconds([graphed(call, 10) for call in calls])
+            ratios[shape] = theirs / ours
+        every += ratios.values()
+        found = spread(list(ratios.values()), ".2f")
+        print(f"| `{name}` | {dtype} | {found} | {min(ratios, key=ratios.get)} |")
+    return every
+
+
+def step(function: Callable, args: list[torch.Tensor], dy: torch.Tensor) -> tuple:
+    return torch.autograd.grad(function(*args), args, dy, allow_unused=True)
+
+
+def training() -> list[float]:
+    """Forward and backward, beside the faster of eager and compiled torch."""
+    every = []
+    torch._dynamo.config.recompile_limit = len(TRAINING) * len(DTYPES)
+    print(f"| Function | Dtype | {' | '.join(map(str, TRAINING))} |")
+    for name, dtype in KINDS:
+        functions = OURS[name], TORCH[name], torch.compile(TORCH[name], dynamic=False)
+        ratios = []
+        for length in TRAINING:
+            args = [a.requires_grad_() for a in arguments(N // length, length, dtype)]
+            calls = [
+                partial(step, f, args, torch.randn_like(args[0])) for f in functions
+            ]
+            for ours, theirs in zip(
+                calls[0](), step(TORCH[name], *calls[0].args[1:]), strict=True
+            ):
+                if theirs is not None:
+                    require_the_same(ours, theirs, (name, length))
+            ours, *theirs = device_seconds(calls)
+            ratios.append(min(theirs) / ours)
+        every += ratios
+        print(f"| `{name}` | {dtype} | {' | '.join(f'{r:.2f}' for r in ratios)} |")
+    print(f"The geometric mean is {geometric_mean(every):.2f}.")
+    return [geometric_mean(every)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("parts", nargs="*", default=["lengths", "few", "training"])
+    parser.add_argument("--plot", type=Path)
+    asked = parser.parse_args()
+    parts = {"lengths": partial(lengths, asked.plot), "few": few, "training": training}
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    return int(min(ratio for part in asked.parts for ratio in parts[part]()) < 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
