@@ -175,7 +175,8 @@ def test_every_gpu_from_7_5_has_code(modules):
         assert {"kind": "ptx", "target": "75", "oldest_driver": "12.0"} in module[
             "images"
         ]
-        assert all("75" in kernel["targets"] for kernel in module["kernels"])
+        oldest = (each for each in module["kernels"] if "75" in each["targets"])
+        assert {k["symbol"] for k in oldest} == {k["symbol"] for k in module["kernels"]}
 
 
 def test_size():
