@@ -1,7 +1,6 @@
 """Interrupts, kills, concurrent runs and terminals."""
 
 import os
-import pty
 import signal
 import tempfile
 import time
@@ -162,7 +161,7 @@ def test_runs_at_once(tree, tmp_path):
 
 
 def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(tree):
-    reader, writer = pty.openpty()
+    reader, writer = os.openpty()
     process = tree.write(FILES).start(
         *COMMAND, stderr=writer, variables={"TERM": "xterm"}
     )

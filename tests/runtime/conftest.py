@@ -1,4 +1,5 @@
 import pytest
+from support.trees import IS_WINDOWS
 
 from cudagen.runtime.cuda.fast import native
 
@@ -58,7 +59,8 @@ extern "C" __global__ void use(int* y) { y[0] = view.size + signs[*y] + fixed[*y
 @pytest.fixture
 def kinds(build):
     """A kernel for each kind of parameter, freshly imported."""
-    return build({"kinds.cu": KINDS}, "--no-cubin").load().kinds
+    source = KINDS.replace("TAKE(i128, __int128)", "") if IS_WINDOWS else KINDS
+    return build({"kinds.cu": source}, "--no-cubin").load().kinds
 
 
 @pytest.fixture

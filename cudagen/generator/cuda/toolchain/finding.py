@@ -22,7 +22,7 @@ from .toolkit import (
 )
 
 USUAL_FOLDERS = (
-    ("%ProgramFiles%/NVIDIA GPU Computing Toolkit/CUDA/v*",)
+    ("%PROGRAMFILES%/NVIDIA GPU Computing Toolkit/CUDA/v*",)
     if IS_WINDOWS
     else ("/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", "/usr/lib/cuda")
 )

@@ -118,7 +118,8 @@ def _installed() -> Iterator[Path]:
     command = vswhere, "-products", "*", "-prerelease", "-format", "json", "-utf8"
     said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     try:
-        homes = [Path(each["installationPath"]) for each in json.loads(said.stdout)]
+        listed = json.loads(said.stdout or "[]" * (said.returncode == 0))
+        homes = [Path(each["installationPath"]) for each in listed]
     except (ValueError, KeyError, TypeError):
         words = (said.stdout + said.stderr).decode(errors="replace").strip()
         raise _lacking(f"{vswhere} does not work", f". It said:\n{words}") from None
