@@ -16,7 +16,7 @@ if sys.platform == "win32":
         "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP
         | subprocess.CREATE_NO_WINDOW
     }
-    killer_of, await_parent = kernel32.job_of, kernel32.await_process
+    Family, await_parent = kernel32.Job, kernel32.await_process
 
     def bequeath(descriptor: int) -> tuple[int, dict[str, Any]]:
         handle = msvcrt.get_osfhandle(descriptor)
@@ -38,15 +38,26 @@ if sys.platform == "win32":
 else:
     import select
     import signal
-    from collections.abc import Callable, Iterator
-    from contextlib import contextmanager
+    from contextlib import suppress
+    from typing import Self
 
     APART: dict[str, Any] = {"start_new_session": True}
 
-    @contextmanager
-    def killer_of(process_id: int) -> Iterator[Callable[[], object]]:
-        """What kills a process that was started `APART`, and all that it starts."""
-        yield lambda: os.killpg(process_id, signal.SIGKILL)
+    class Family:
+        """A process that was started `APART`, and all that it starts."""
+
+        def __enter__(self) -> Self:
+            return self
+
+        def __exit__(self, *exception: object) -> None:
+            pass
+
+        def adopt(self, process_id: int) -> None:
+            self._group = process_id
+
+        def kill(self) -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._group, signal.SIGKILL)
 
     def await_parent(process_id: int) -> None:
         while os.getppid() == process_id:

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes.wintypes import (
     BOOL,
@@ -13,6 +13,7 @@ from ctypes.wintypes import (
     LPWSTR,
     WIN32_FIND_DATAW,
 )
+from typing import Self
 
 assert sys.platform == "win32"
 
@@ -63,13 +64,22 @@ def stored_name(path: str) -> str | None:
     return str(found.cFileName)
 
 
-@contextmanager
-def job_of(process_id: int) -> Iterator[Callable[[], object]]:
-    """What kills a process, and all that it starts from now on."""
-    with _closing(_dll.CreateJobObjectW(None, None)) as job:
+class Job:
+    """Processes that can be killed as one, with all that they start once adopted."""
+
+    def __enter__(self) -> Self:
+        self._handle = _dll.CreateJobObjectW(None, None)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _dll.CloseHandle(self._handle)
+
+    def adopt(self, process_id: int) -> None:
         with _closing(_dll.OpenProcess(_TO_JOIN_A_JOB, False, process_id)) as process:
-            _dll.AssignProcessToJobObject(job, process)  # It may have ended already.
-        yield lambda: _dll.TerminateJobObject(job, 1)
+            _dll.AssignProcessToJobObject(self._handle, process)  # It may have ended.
+
+    def kill(self) -> None:
+        _dll.TerminateJobObject(self._handle, 1)
 
 
 def await_process(process_id: int) -> None:
