@@ -86,7 +86,8 @@ class CachedBuilder:
 
             language = missing[0].recipe.language
             language.warm_up()
-            warm_up(language.dialect())
+            has_instances = any(job.recipe.settings.instantiate for job in missing)
+            warm_up(language.dialect(), has_instances)
 
         if missing:
             from .building.builder import build_all

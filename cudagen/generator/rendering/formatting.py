@@ -35,10 +35,10 @@ def render(name: str, /, **values: object) -> str:
 
 
 def formatted(text: str) -> str:
-    return "\n\n".join(laid_out(part) or _by_black(part) for part in text.split(_CUT))
+    return "\n\n".join(laid_out(part) or by_black(part) for part in text.split(_CUT))
 
 
-def _by_black(text: str) -> str:
+def by_black(text: str) -> str:
     import black  # Slow to import, and few modules need it.
     from black.mode import TargetVersion
 

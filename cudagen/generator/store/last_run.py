@@ -91,9 +91,9 @@ def _path(words: list[str]) -> str:
 
 
 def _seal(body: bytes) -> bytes:
-    """It fits only an undamaged record, in the same environment."""
+    """It fits only an undamaged record by this code, in the same environment."""
     variables = b"\0".join(map(b"=".join, sorted(os.environb.items())))
-    return hash_of(variables + body)
+    return hash_of(_content(__file__) + variables + body)
 
 
 def store(words: list[str], record: Record) -> None:

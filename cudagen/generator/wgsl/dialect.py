@@ -40,4 +40,5 @@ DIALECT = Dialect(
     _Annotator,
     least_format=2,
     needs_kernels=False,
+    is_plain=False,
 )
