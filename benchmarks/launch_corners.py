@@ -27,7 +27,7 @@ SOURCE = """
 #include <cooperative_groups.h>
 #include <cuda.h>
 #include <cuda/std/mdspan>
-#define AXPY(n, x, y) { int i = blockIdx.x * 256 + threadIdx.x; if (i < n) y += x; }
+#define AXPY(n, a, b) { int i = blockIdx.x * 256 + threadIdx.x; if (i < n) b += a; }
 #define PLAIN int n, float a, const float* x, float* y
 struct Args { int n; float a; const float* x; float* y; };
 struct Wide { int n; float a; const double* x; double* y; };

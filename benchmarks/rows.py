@@ -33,7 +33,7 @@ _AROUND = (
 LENGTHS = sorted({n for n in _AROUND if 8 <= n <= 2**18} | {50_257, 128_256, 151_936})
 BANDS = 8, 64, 512, 4096, 32_768, 2**18
 FEW = list(product((1, 4, 32), (4096, 16_384, 50_257, 131_072, 262_144)))
-TRAINING = 128, 1024, 4096, 8192
+TRAINING = 128, 1024, 4096, 16_384
 
 OURS = {
     "softmax": lambda x, weight, bias: rows.softmax(x),

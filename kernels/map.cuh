@@ -11,6 +11,8 @@ __device__ inline int64_t grid_threads() { return int64_t(gridDim.x) * blockDim.
 
 // out[i] = f(in[i]...) for i < n, on any grid. `out` may be one of the inputs.
 //
+// Packs are those that are aligned in `out`.
+//
 // The kernels ask for a thread per 16 elements. With more threads, the setup below
 // slows functions such as sin on bf16; with fewer, the cheap ones lose bandwidth. Other
 // warps hide the latency of a load, so the loops are not unrolled.

@@ -32,7 +32,9 @@ class Row {
     bool is_aligned;
     float otherwise;
 
-    __device__ auto operator()(Slot slot) const { return (*this)(InMemory<N>{slot.column}); }
+    __device__ auto operator()(Slot slot) const {
+      return (*this)(InMemory<N>{slot.column});
+    }
     template <int M>
     __device__ Stored<T, M> operator()(InMemory<M> place) const {
       if (MAY_BE_NULL && !values) return bit_cast<Stored<T, M>>(load<M>(T(otherwise)));
@@ -91,7 +93,8 @@ class Row {
 
   // op over term(operands...) for the whole row, in every thread.
   template <class Total, class Op, class F, class... Operands>
-  __device__ Total reduce(Total identity, Op op, F term, const Operands&... operands) const {
+  __device__ Total reduce(Total identity, Op op, F term,
+                          const Operands&... operands) const {
     Total total = identity;
     each([&](auto place) {
       total = op(total, fold_pack(apply(term, operands(place)...), op));
@@ -107,7 +110,7 @@ class Row {
 
   template <class F, class Operand>
   __device__ W mean(F term, const Operand& operand) const {
-    return sum(term, operand) * (1 / W(length));
+    return sum(term, operand) / W(length);
   }
 
   // out = f(operands...)
@@ -140,7 +143,8 @@ class Row {
 #pragma unroll
       for (int index = 0; index < SLOTS; ++index) {
         const int offset = index * team.width();
-        if (offset < split.packs - first) visit(Slot{index, split.pack_at(first) + offset * N});
+        if (offset < split.packs - first)
+          visit(Slot{index, split.pack_at(first) + offset * N});
       }
     }
   }
@@ -168,7 +172,7 @@ template <int HELD, class T, class Body>
 __device__ void each_row(Team team, int64_t rows, int64_t cols, T* out, Body body) {
   constexpr int N = pack_size<T*>();
   if (cols <= 0) return;
-  if (rows <= team.count() && cols <= team.size() * HELD && team.fills_warps())
+  if (rows <= team.count() && cols <= team.size() * HELD && team.has_every_thread())
     return held_row<N, HELD>(team, rows, cols, out, body);
   team.for_each_row(rows, cols, [&](int64_t start, int64_t length) {
     body(Row<T, N, 0, true>(team, length, out + start), start);

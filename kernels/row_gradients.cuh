@@ -6,12 +6,13 @@
 
 // The elements of each of two arrays that a thread holds.
 template <class T>
-constexpr int of_two = sizeof(T) == 8 ? 8 : 16;
+constexpr int held_of_two = sizeof(T) == 8 ? 8 : 16;
 
 /// @call dout[*rows, cols], out[*rows, cols] -> dx[*rows, cols]
-/// @let size = cdiv(cols, cpp("of_two<T>"))
+/// @let size = cdiv(cols, cpp("held_of_two<T>"))
 /// @let blocks = min(next_pow2(cdiv(size, 1024)), MOST_BLOCKS)
-/// @let width = next_pow2(size) if size <= WARP else min(cdiv(size, WARP * blocks), 32) * WARP
+/// @let width = next_pow2(size) if size <= WARP else
+///     min(cdiv(size, WARP * blocks), 32) * WARP
 /// @let teams = 128 / width if size <= WARP else 1
 /// @grid min(cdiv(rows, teams), 1 << 27) * blocks
 /// @block width, teams
@@ -20,8 +21,8 @@ template <class T>
 __global__ void __launch_bounds__(1024, 1)
     softmax_backward(int64_t rows, int64_t cols, const T* dout, const T* out, T* dx) {
   using W = Wide<T>;
-  const Team team(blockDim.x <= WARP);
-  each_row<of_two<T>>(team, rows, cols, dx, [=](const auto& row, int64_t start) {
+  const Team team = Team::as_launched();
+  each_row<held_of_two<T>>(team, rows, cols, dx, [=](const auto& row, int64_t start) {
     const auto d = row.hold(dout + start), y = row.hold(out + start);
     const W along = row.sum([](W d, W y) { return d * y; }, d, y);
     row.write([=](W d, W y) { return y * (d - along); }, d, y);
@@ -60,7 +61,8 @@ struct ColumnSums {
   __device__ void commit(const Team& team, const Row& row, int cols) const {
     extern __shared__ uint4 memory[];
     W* const shared = reinterpret_cast<W*>(memory);
-    const int width = blockDim.x * SLOTS * N, left = (team.rank() - threadIdx.x) * SLOTS * N;
+    const int width = blockDim.x * SLOTS * N;
+    const int left = (team.rank() - threadIdx.x) * SLOTS * N;
     __syncthreads();
     row.each_slot([&](Slot slot) {
 #pragma unroll
@@ -81,14 +83,11 @@ struct ColumnSums {
 
 // All the gradients of a norm, from one reading of dout and x. An RMS norm is a layer norm
 // that does not centre its rows.
-//
-// The grid is what the GPU runs at once, so each team sums the columns of many rows. Large
-// clusters leave some multiprocessors unused.
 template <bool CENTRED, int N, int HELD, class T, class W>
 __device__ void norm_gradients(int64_t rows, int64_t cols, const T* dout, const T* in,
                                const T* weight, W eps, T* dx, W* dweight, W* dbias) {
   using Row = Row<T, N, HELD / N, false>;
-  Team team(blockDim.x <= WARP);
+  Team team = Team::as_launched();
   ColumnSums<W, N, HELD / N> scaled{dweight}, plain{dbias};
   const Row any(team, cols, dx);
   const auto w = any.hold(any.optional(weight, 1));
@@ -104,7 +103,7 @@ __device__ void norm_gradients(int64_t rows, int64_t cols, const T* dout, const 
 
     auto plain_terms = [](W d, W w, W x) { return Pair<W>{x, d * w}; };
     const auto sums = CENTRED ? row.sum(plain_terms, d, w, x) : Pair<W>{};
-    const W mean = sums.first * each, level = sums.second * each;
+    const W mean = sums.first / W(cols), level = sums.second * each;
     const auto centred = row.derive([=](W x) { return CENTRED ? x - mean : x; }, x);
     const auto moments =
         row.sum([](W d, W w, W c) { return Pair<W>{c * c, d * w * c}; }, d, w, centred);
@@ -122,6 +121,10 @@ __device__ void norm_gradients(int64_t rows, int64_t cols, const T* dout, const 
   if constexpr (HELD > 0) scaled.commit(team, any, cols);
   if constexpr (HELD > 0 && CENTRED) plain.commit(team, any, cols);
 }
+
+// These two have a member for aligned rows, one for others, and one that holds nothing and
+// so takes any length. The grid is what the GPU runs at once, so that each team sums the
+// columns of many rows. Large clusters leave some multiprocessors unused.
 
 /// @call dout[*rows, cols], x[*rows, cols], weight[cols] = None, eps = 1e-5
 ///     -> dx[*rows, cols], dweight[cols] = 0, dbias[cols] = 0

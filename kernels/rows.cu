@@ -2,27 +2,38 @@
 //
 // Each has a member <T> for any row, which gives it a block or a cluster. Its members
 // <T, N> give a short row some lanes of a warp, in packs of N; N = 1 is for rows that
-// hardly hold a pack. A call takes the first whose @require holds.
+// are shorter than two packs, and not one pack. A call takes the first whose @require
+// holds.
+//
+// A block of a cluster is fastest with one SHARE of a row, and can hold two. Few rows are
+// spread more widely, to use more of the GPU.
 #include "row.cuh"
 #include "row_gradients.cuh"
 
 // The elements that a thread of a block holds: 32 of the 64 registers that it may have.
 template <class T>
-constexpr int of_block = sizeof(T) == 8 ? 16 : 32;
+constexpr int held_in_block = sizeof(T) == 8 ? 16 : 32;
 
 // Those that a lane can hold of a short row, and those with which it is fastest.
 template <int N>
-constexpr int of_lane = N == 1 ? 4 : 16;
+constexpr int held_in_lane = N == 1 ? 4 : 16;
 template <int N>
-constexpr int best_of_lane = N == 4 ? 12 : of_lane<N>;
+constexpr int best_in_lane = N == 4 ? 12 : held_in_lane<N>;
 
 template <class T, class Body>
 __device__ void any_rows(int64_t rows, int64_t cols, const T* x, T* out, Body body) {
   constexpr int THREADS_AT_ONCE = 1 << 17;  // about what the largest GPUs run
-  const Team team(false);
-  if (team.size() > 512)  // Few other teams share its multiprocessors.
-    prefetch_row<of_block<T>>(team, x, team.number() + THREADS_AT_ONCE / team.size(), rows, cols);
-  each_row<of_block<T>>(team, rows, cols, out, body);
+  const Team team = Team::of_blocks();
+  if (team.size() > 512) {  // Few other teams share its multiprocessors.
+    const int64_t later = team.number() + THREADS_AT_ONCE / team.size();
+    prefetch_row<held_in_block<T>>(team, x, later, rows, cols);
+  }
+  each_row<held_in_block<T>>(team, rows, cols, out, body);
+}
+
+template <int N, class T, class Body>
+__device__ void short_rows(int64_t rows, int64_t cols, T* out, Body body) {
+  held_row<N, held_in_lane<N>>(Team::of_lanes(), rows, cols, out, body);
 }
 
 // Its error grows with |x|, but so does that of the subtraction before it. Unlike __expf,
@@ -71,10 +82,11 @@ __device__ auto rms_norm_of(const T* in, const T* weight, W eps) {
 ///
 /// @call x[*rows, cols] -> out[*rows, cols]
 /// @tune SHARE in (16384, 8192, 32768)
-/// @let share = SHARE if rows > 32 else SHARE / 4
-/// @let blocks = min(next_pow2(cdiv(cols, share)), MOST_BLOCKS) if cols > 2 * share else 1
+/// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
+/// @let blocks = 1 if shares <= 2 else
+///     min(next_pow2(shares) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
-/// @block min(cdiv(cols, WARP * blocks * cpp("of_block<T>")), 32) * WARP
+/// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
 /// @backward softmax_backward
 template <class T>
@@ -86,14 +98,15 @@ __global__ void __launch_bounds__(1024, 1)
 /// @call x[*rows, cols] -> out[*rows, cols]
 /// @tune THREADS in (128, 64, 256)
 /// @require cols <= 512 if N > 1 else cols < 16 and cols != 8
-/// @let lanes = min(next_pow2(cdiv(cols, cpp("best_of_lane<N>")) + min(cols % N, 1)), WARP)
+/// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
+/// @let lanes = min(next_pow2(wanted), WARP)
 /// @grid cdiv(rows, THREADS / lanes)
 /// @block lanes, THREADS / lanes
 /// @backward softmax_backward
 template <class T, int N>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(1024)
     softmax(int64_t rows, int64_t cols, const T* x, T* out) {
-  held_row<N, of_lane<N>>(Team(true), rows, cols, out, softmax_of(x));
+  short_rows<N>(rows, cols, out, softmax_of(x));
 }
 
 /// Each row of out = (x - mean) / sqrt(variance + eps) * weight + bias.
@@ -101,10 +114,11 @@ __global__ void __launch_bounds__(256)
 /// @call x[*rows, cols], weight[cols] = None, bias[cols] = None, eps = 1e-5
 ///     -> out[*rows, cols]
 /// @tune SHARE in (16384, 8192, 32768)
-/// @let share = SHARE if rows > 32 else SHARE / 4
-/// @let blocks = min(next_pow2(cdiv(cols, share)), MOST_BLOCKS) if cols > 2 * share else 1
+/// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
+/// @let blocks = 1 if shares <= 2 else
+///     min(next_pow2(shares) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
-/// @block min(cdiv(cols, WARP * blocks * cpp("of_block<T>")), 32) * WARP
+/// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
 /// @backward layer_norm_backward
 template <class T>
@@ -118,25 +132,27 @@ __global__ void __launch_bounds__(1024, 1)
 ///     -> out[*rows, cols]
 /// @tune THREADS in (128, 64, 256)
 /// @require cols <= 512 if N > 1 else cols < 16 and cols != 8
-/// @let lanes = min(next_pow2(cdiv(cols, cpp("best_of_lane<N>")) + min(cols % N, 1)), WARP)
+/// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
+/// @let lanes = min(next_pow2(wanted), WARP)
 /// @grid cdiv(rows, THREADS / lanes)
 /// @block lanes, THREADS / lanes
 /// @backward layer_norm_backward
 template <class T, int N>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(1024)
     layer_norm(int64_t rows, int64_t cols, const T* x, const T* weight, const T* bias,
                Wide<T> eps, T* out) {
-  held_row<N, of_lane<N>>(Team(true), rows, cols, out, layer_norm_of(x, weight, bias, eps));
+  short_rows<N>(rows, cols, out, layer_norm_of(x, weight, bias, eps));
 }
 
 /// Each row of out = x / sqrt(mean(x * x) + eps) * weight.
 ///
 /// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
 /// @tune SHARE in (16384, 8192, 32768)
-/// @let share = SHARE if rows > 32 else SHARE / 4
-/// @let blocks = min(next_pow2(cdiv(cols, share)), MOST_BLOCKS) if cols > 2 * share else 1
+/// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
+/// @let blocks = 1 if shares <= 2 else
+///     min(next_pow2(shares) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
-/// @block min(cdiv(cols, WARP * blocks * cpp("of_block<T>")), 32) * WARP
+/// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
 /// @backward rms_norm_backward
 template <class T>
@@ -149,13 +165,14 @@ __global__ void __launch_bounds__(1024, 1)
 /// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
 /// @tune THREADS in (128, 64, 256)
 /// @require cols <= 512 if N > 1 else cols < 16 and cols != 8
-/// @let lanes = min(next_pow2(cdiv(cols, cpp("best_of_lane<N>")) + min(cols % N, 1)), WARP)
+/// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
+/// @let lanes = min(next_pow2(wanted), WARP)
 /// @grid cdiv(rows, THREADS / lanes)
 /// @block lanes, THREADS / lanes
 /// @backward rms_norm_backward
 template <class T, int N>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(1024)
     rms_norm(int64_t rows, int64_t cols, const T* x, const T* weight, Wide<T> eps,
              T* out) {
-  held_row<N, of_lane<N>>(Team(true), rows, cols, out, rms_norm_of(x, weight, eps));
+  short_rows<N>(rows, cols, out, rms_norm_of(x, weight, eps));
 }

@@ -30,28 +30,25 @@ __device__ T butterfly(T value, int lanes, Op op) {
   return value;
 }
 
-// A team is the whole warps of each block of a cluster; of a block that has none, its
-// first thread. Or it lies within a warp: blockDim.x is then a power of two, and a block
-// has blockDim.y teams.
 class Team {
  public:
-  __device__ explicit Team(bool is_within_warp) : is_within_warp(is_within_warp) {
-    threads = is_within_warp ? blockDim.x : max(int(blockDim.x) & -WARP, 1);
-#if MOST_BLOCKS > 1
-    if (is_within_warp) return;
-    blocks = __clusterDim().x, block = __clusterRelativeBlockIdx().x;
-    cluster = __clusterIdx().x, clusters = __clusterGridDimInClusters().x;
-    if (blocks == 1) return;
-    // A block must have started before another writes to it.
-    __cluster_barrier_arrive_relaxed();
-    __cluster_barrier_wait();
-#endif
-  }
+  // blockDim.x lanes of a warp, a power of two. A block has blockDim.y such teams.
+  __device__ static Team of_lanes() { return Team(true); }
+
+  // The whole warps along x of each block of a cluster; if it has none, its first thread.
+  __device__ static Team of_blocks() { return Team(false); }
+
+  __device__ static Team as_launched() { return Team(blockDim.x <= WARP); }
 
   __device__ int size() const { return blocks * threads; }
   __device__ int rank() const { return block * threads + threadIdx.x; }
-  __device__ bool has_this_thread() const { return threadIdx.x < threads; }
-  __device__ bool fills_warps() const { return is_within_warp || blockDim.x % WARP == 0; }
+
+  __device__ bool has_this_thread() const {
+    return is_within_warp || (threadIdx.x < threads && threadIdx.y + threadIdx.z == 0);
+  }
+  __device__ bool has_every_thread() const {
+    return is_within_warp || (blockDim.x % WARP == 0 && blockDim.y * blockDim.z == 1);
+  }
 
   // How many threads read neighbouring packs in one instruction.
   __device__ int width() const { return is_within_warp ? threads : WARP; }
@@ -80,7 +77,7 @@ class Team {
     if (threads > WARP) {
       __shared__ T of_warp[2][WARP];
       const int lane = threadIdx.x % WARP;
-      if (lane == 0) of_warp[turn][threadIdx.x / WARP] = value;
+      if (lane == 0 && has_this_thread()) of_warp[turn][threadIdx.x / WARP] = value;
       __syncthreads();
       value = butterfly(lane < threads / WARP ? of_warp[turn][lane] : identity, WARP, op);
     }
@@ -91,6 +88,19 @@ class Team {
   }
 
  private:
+  __device__ explicit Team(bool is_within_warp) : is_within_warp(is_within_warp) {
+    threads = is_within_warp ? blockDim.x : max(int(blockDim.x) & -WARP, 1);
+#if MOST_BLOCKS > 1
+    if (is_within_warp) return;
+    blocks = __clusterDim().x, block = __clusterRelativeBlockIdx().x;
+    cluster = __clusterIdx().x, clusters = __clusterGridDimInClusters().x;
+    if (blocks == 1) return;
+    // A block must have started before another writes to it.
+    __cluster_barrier_arrive_relaxed();
+    __cluster_barrier_wait();
+#endif
+  }
+
   __device__ int per_block() const { return is_within_warp ? blockDim.y : 1; }
   __device__ int within_block() const { return is_within_warp ? threadIdx.y : 0; }
   __device__ int64_t first_of_block() const { return int64_t(cluster) * per_block(); }

@@ -90,6 +90,10 @@ def test_empty(gpu, check, name, size):
     check(name, gpu.empty(0, "float32").view(size))
 
 
+def test_every_member_takes_the_largest_block(gpu):
+    assert all(getattr(rows, name).max_active_blocks(1024) for name in NAMES)
+
+
 def test_any_leading_axes_and_the_defaults(gpu):
     x = gpu.random(2 * 3 * 100, "float32").view(2, 3, 100)
     close, functional = gpu.torch.testing.assert_close, gpu.torch.nn.functional
@@ -109,7 +113,10 @@ def test_nan_and_infinities_stay_in_their_row(gpu, check, name, dtype):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("shape", [(1, 1), (3, 33), (2, 100), (4, 1024), (100, 64)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1), (3, 33), (2, 100), (4, 1024), (100, 64), (9, (160, 2)), (3, (4, 32))],
+)
 def test_any_shape_and_in_place(gpu, check, name, shape):
     for cols in (5000, 5001):
         x = gpu.random(9 * cols, "bfloat16").view(9, cols)
@@ -135,3 +142,8 @@ def test_layer_norm_far_from_zero(gpu, check):
     # E[x^2] - mean^2 would lose every digit. This loses only the mean's last one.
     x = gpu.random(3 * 1000, "float32").add_(1e4).view(3, 1000)
     check("layer_norm", x, [None, None], slack=1e4)
+
+
+@pytest.mark.parametrize("cols", [100, 768, 1000, 3584])
+def test_layer_norm_of_a_constant_row_is_zero(gpu, cols):
+    assert not rows.layer_norm(gpu.empty(cols, "float32").fill_(1000)).any()

@@ -51,7 +51,8 @@ def _kind_of(value: Any) -> object:
     if _is_short_list(value):
         return kind, kinds_of(value)
     if built_as := getattr(value, "__cudagen_type__", None):
-        return kind, built_as, kinds_of(vars(value).values())
+        fields = map(vars(value).get, built_as.field_types)
+        return kind, built_as, kinds_of(fields)
     if latest := getattr(value, "__cudagen_latest__", None):  # A tensor map
         return kind, latest.written, _kind_of(value.array)
     return kind

@@ -61,7 +61,8 @@ class Launcher:
             with lock:  # A reload or a profile may have begun since the launch.
                 is_current = checked.prototype.build is self.dispatcher.build()
                 if is_current and not plans.profiler:
-                    self.plans.learn(loaded, checked, config, _program_for)
+                    is_family = len(self.dispatcher.prototypes()) > 1
+                    self.plans.learn(loaded, checked, config, is_family, _program_for)
 
 
 def _program_for(slots: Any, checked: Any) -> object:

@@ -22,8 +22,8 @@ def program_for(slots: Slots, checked: Checked) -> tuple[Any, ...]:
         if slot.library:
             slots[index] = slot._replace(first=len(program.registers))
             _measure(program, slot.sample, slot.rules, slot.offset)
-        else:  # A tensor map. Its array comes just before the part that holds it.
-            slots[index] = slot._replace(first=slots[slot.parent - 1].first)
+        else:  # A tensor map
+            slots[index] = slot._replace(first=slots[slot.array].first)
     if bounds := checked.prototype.bounds:
         bounds.trace(program, slots.arrays, checked.args, checked.values)
     return program.packed()

@@ -73,7 +73,7 @@ def plan(loaded: CudaKernel, slots: list[Slot], program: Any, shapes: Ranges) ->
 
 def row_of(slot: Slot) -> tuple[Any, ...]:
     """As the extension takes it."""
-    kind, sample, rules, offset, ranges, library, rank, first, parent, key = slot
+    kind, sample, rules, offset, ranges, library, rank, first, _, parent, key = slot
     size = len(sample) if kind == SEQUENCE else rules.size if rules else 0
     helpers: tuple[object, ...] = ()
     if library:

@@ -21,7 +21,10 @@ from .slots import ANY_RANK, Slots, slots_for
 if TYPE_CHECKING:
     from ...launching.back_end import Timer
 
-_MOST_PLANS, _MOST_ATTEMPTS = 32, 256
+_MOST_PLANS, _MOST_KINDS = 32, 256
+_MOST_TRACES = (
+    4  # for the launches of one kind, whose sizes may take different branches
+)
 
 # For every launch within `profile`. Plans take no timer, so none is made meanwhile.
 profiler: Timer | None = None
@@ -43,7 +46,7 @@ class Plans:
         `names` is for the parameters' names, if they are the same for every plan.
         """
         self._launch_base, self.made, self.names = launch_base, made, names
-        self._attempts: set[Hashable] = set()
+        self._tries: dict[Hashable, int] = {}  # those that each kind of launch has left
 
     @cached_property
     def launch_class(self) -> Any:
@@ -54,28 +57,30 @@ class Plans:
         return type(base.__name__, (base,), {"__slots__": (), "__doc__": base.__doc__})
 
     def forget(self) -> None:
-        has_own_class = self._attempts and self.launch_class is not self._launch_base
+        has_own_class = self._tries and self.launch_class is not self._launch_base
         if has_own_class and "__call__" in vars(self.launch_class):
             del self.launch_class.__call__
         self.made.clear()
         self.names.clear()
-        self._attempts.clear()
+        self._tries.clear()
 
     def is_new(self, loaded: CudaKernel, args: Args, config: Config) -> bool:
-        room = len(self.made) < _MOST_PLANS and len(self._attempts) < _MOST_ATTEMPTS
-        return room and _key(loaded, args, config) not in self._attempts
+        room = len(self.made) < _MOST_PLANS and len(self._tries) < _MOST_KINDS
+        return room and self._tries.get(_key(loaded, args, config), 1) > 0
 
     def learn(
         self,
         loaded: CudaKernel,
         checked: Checked,
         config: Config,
+        is_family: bool,
         program_for: Callable[[Slots, Checked], object],
     ) -> None:
-        self._attempts.add(_key(loaded, checked.args, config))
+        key = _key(loaded, checked.args, config)
+        tries_left, self._tries[key] = self._tries.get(key, _MOST_TRACES) - 1, 0
         learners.add(self)
         slots = slots_for(loaded, checked.args, with_parts=bool(native.extension))
-        if slots is None:
+        if slots is None or (is_family and slots.hide_kinds()):
             return
         program: Any = (), ()
         if checked.prototype.bounds or any(slot.rank != ANY_RANK for slot in slots):
@@ -83,6 +88,7 @@ class Plans:
                 program = program_for(slots, checked)
             except LookupError:
                 return
+            self._tries[key] = tries_left
         if native.extension:
             plan = native.plan(loaded, slots, program, loaded.shapes_like(config))
         else:

@@ -12,6 +12,7 @@ from ...arrays.array import Array, Library
 from ...arrays.readers import library_of
 from ...arrays.views import is_view
 from ...common.tuples import NamedTuple
+from ...launching.choice import type_decides
 from ...types.base import Field
 from ...types.checks import YES
 from ...types.numbers import Floating, Integer
@@ -52,6 +53,7 @@ class Slot(NamedTuple):
     library: Library | None = None
     rank: int = ANY_RANK  # of an array whose axes are wanted, or of a map's array
     first: int = 0  # of the registers that hold that array's address and axes
+    array: int = -1  # of a tensor map: the slot of its array
     parent: int = -1  # the slot that it is a part of
     key: str | int = 0  # its name or index there
 
@@ -89,6 +91,10 @@ class Slots(list[Slot]):
             self.append(slot)
             if len(self._places) > _MOST_SLOTS:
                 raise LookupError("too many parts")
+
+    def hide_kinds(self) -> bool:
+        """Whether they take values that would make a family choose another member."""
+        return any(s.kind == ENCODED and not type_decides(s.sample) for s in self)
 
     def _slot(self, place: Place) -> Slot:
         value, offset, kind = place.value, place.offset, type(place.value)
@@ -162,11 +168,13 @@ class Slots(list[Slot]):
         slot = slot._replace(
             ranges=[*slot.ranges, *[("writable", YES)] * latest.written]
         )
-        self._part("array", Place(array, ready=slot))
+        own = self._part("array", Place(array, ready=slot))
         whole = self._part(
             "__cudagen_latest__", Place(latest, ready=Slot(SEQUENCE, latest))
         )
-        packed = Slot(BYTES, latest.data, place.ctype, place.offset, rank=slot.rank)
+        packed = Slot(
+            BYTES, latest.data, place.ctype, place.offset, rank=slot.rank, array=own
+        )
         for index, part in enumerate(
             (Slot(SAME, latest.dtype), Slot(SAME, latest.written), packed)
         ):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import fake_arrays
 from support.fake_arrays import CupyArray, Tensor
 from support.fake_driver import CONTEXT, Hopper
-from support.paths import mostly, needs_extension, outcome
+from support.paths import mostly, needs_extension, outcome, paths
 
 import cudagen
 from cudagen.runtime.cuda import configuring
@@ -18,6 +18,7 @@ pytestmark = needs_extension
 SOURCE = """
 #include <cooperative_groups.h>
 #include <cuda.h>
+#include <cuda_fp16.h>
 #include <cuda/std/array>
 #include <cuda/std/mdspan>
 #include <cuda/std/span>
@@ -42,6 +43,11 @@ __global__ void nested(Outer o) {}
 __global__ void nested(Inner i) {}
 __global__ void listed(cs::array<float*, 2> both, cs::span<const float2> flat) {}
 __global__ void mapped(const __grid_constant__ CUtensorMap map) {}
+__global__ void many(cs::array<short, 40> numbers) {}
+__global__ void many(cs::array<__half, 40> numbers) {}
+__global__ void dense(cs::mdspan<float, cs::dextents<int, 2>> x) {}
+struct Two { float *a, *b; };
+__global__ void two(Two both) {}
 __global__ void plain(float* y) {}
 __global__ void __cluster_dims__(2, 1, 1) paired(float* y) {}
 __global__ void together(float* y) { cooperative_groups::this_grid().sync(); }
@@ -189,3 +195,23 @@ def test_clusters_cooperation_and_hints(a, cuda, libraries, name):
         rarely(-1, 0),
     )
     assert_like_the_full_path(cuda, getattr(a, name), st.just((Tensor(),)), shapes)
+
+
+@paths
+def test_the_items_of_a_list_still_choose_the_member(a, cuda, extension):
+    for item in 1.5, 1.5, 1:
+        a.many.configure(1, 1)([item] * 40)
+    assert ["half" in launched.symbol for launched in cuda.launches] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_an_odd_first_launch_does_not_cost_the_others_their_plan(a, cuda, tensor):
+    for rows in 1, 4, 5:
+        a.dense[1, 1](tensor(rows, 8))
+    assert cuda.launches[-1].native
+    for both in a.Two(a=tensor(1), b=None), a.Two(b=tensor(1), a=None):
+        a.two[1, 1](both), a.two[1, 1](both)
+        assert cuda.launches[-1].native

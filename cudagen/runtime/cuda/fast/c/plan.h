@@ -114,7 +114,7 @@ static PyObject* make_plan(PyObject* module, PyObject* args) {
       read_checks(checks, FACT_device, FACT_COUNT - 1, &self->shape) && read_program(sizes, &self->sizes) &&
       read_slots(rows, &self->slots, &self->keep)) {
     for (Slot* slot = self->slots + self->slot_count; slot-- > self->slots;) {
-      if (slot->kind >= TENSOR) self->first_array = slot;
+      if (slot->kind == TENSOR || slot->kind == CUPY) self->first_array = slot;
       if (self->sizes.count) slot->checks.asked |= 1u << FACT_size;
     }
     return (PyObject*)self;

@@ -79,7 +79,7 @@ static inline bool divide(int operation, long long a, long long b, long long* ou
   return true;
 }
 
-/* As tracing.py's. The table has its count of rows, the registers of the sizes, and the rows. */
+/* As tracing.py's. The table has the counts of rows and sizes, the sizes' registers, and the rows. */
 static long long nearest(const Register* table, const Register* registers) {
   const long long count = table[0].i, rank = table[1].i;
   const Register *places = table + 2, *row = places + rank;

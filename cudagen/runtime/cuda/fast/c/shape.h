@@ -33,7 +33,8 @@ static inline bool is_cooperative(const Shape* shape, const Traits* traits) {
   return shape->cooperative < 0 ? traits->grid_sync : shape->cooperative;
 }
 
-/* As limits.py's `Shape.of`. A product wraps only where an axis is past its own limit. */
+/* Those of limits.py's `Shape`, and two for `CudaKernel.shapes_like`.
+ * A product wraps only where an axis is past its own limit. */
 static inline void shape_facts(const Shape* shape, const Traits* traits, int device, long long* facts) {
   const unsigned* cluster = shape->cluster[0] ? shape->cluster : traits->cluster;
   facts[FACT_uneven] = false;

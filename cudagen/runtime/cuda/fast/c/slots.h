@@ -27,7 +27,8 @@ static inline bool pack_integer(const Slot* slot, PyObject* value, char* out) {
   int overflow;
   long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
   store_integer(out, slot->size, number);
-  return !overflow && pass(&slot->checks, &number);
+  long long facts[] = {[FACT_real] = number};
+  return !overflow && pass(&slot->checks, facts);
 }
 
 static inline bool pack_float(const Slot* slot, PyObject* value, char* out) {
