@@ -491,7 +491,6 @@ declare_package(
 
         "rows": (
             "_Z10layer_normI13__nv_bfloat16EvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
-            "_Z10layer_normI13__nv_bfloat16Li1EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
             "_Z10layer_normI13__nv_bfloat16Li8EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
             "_Z10layer_normI6__halfEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
             "_Z10layer_normI6__halfLi8EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
@@ -506,7 +505,6 @@ declare_package(
             "_Z17rms_norm_backwardI13__nv_bfloat16Li1ELi4EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_",
             "_Z17rms_norm_backwardI13__nv_bfloat16Li8ELi16EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_",
             "_Z17rms_norm_backwardI6__halfLi1ELi0EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_",
-            "_Z17rms_norm_backwardI6__halfLi1ELi4EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_",
             "_Z17rms_norm_backwardI6__halfLi8ELi16EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_",
             "_Z17rms_norm_backwardIdLi1ELi0EEvllPKT_S2_S2_NSt11conditionalIL_Z9is_narrowEfS0_E4typeEPS0_PS5_",
             "_Z17rms_norm_backwardIfLi1ELi0EEvllPKT_S2_S2_NSt11conditionalIL_Z9is_narrowEfS0_E4typeEPS0_PS5_",
@@ -516,7 +514,6 @@ declare_package(
             "_Z19layer_norm_backwardI13__nv_bfloat16Li1ELi4EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_S8_",
             "_Z19layer_norm_backwardI13__nv_bfloat16Li8ELi16EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_S8_",
             "_Z19layer_norm_backwardI6__halfLi1ELi0EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_S8_",
-            "_Z19layer_norm_backwardI6__halfLi1ELi4EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_S8_",
             "_Z19layer_norm_backwardI6__halfLi8ELi16EEvllPKT_S3_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_PS6_S8_",
             "_Z19layer_norm_backwardIdLi1ELi0EEvllPKT_S2_S2_NSt11conditionalIL_Z9is_narrowEfS0_E4typeEPS0_PS5_S7_",
             "_Z19layer_norm_backwardIfLi1ELi0EEvllPKT_S2_S2_NSt11conditionalIL_Z9is_narrowEfS0_E4typeEPS0_PS5_S7_",
@@ -531,7 +528,6 @@ declare_package(
             "_Z7softmaxIfEvllPKT_PS0_",
             "_Z7softmaxIfLi4EEvllPKT_PS0_",
             "_Z8rms_normI13__nv_bfloat16EvllPKT_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
-            "_Z8rms_normI13__nv_bfloat16Li1EEvllPKT_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
             "_Z8rms_normI13__nv_bfloat16Li8EEvllPKT_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
             "_Z8rms_normI6__halfEvllPKT_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",
             "_Z8rms_normI6__halfLi8EEvllPKT_S3_NSt11conditionalIL_Z9is_narrowEfS1_E4typeEPS1_",

@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(1024, 1)
 /// @call x[*rows, cols], weight[cols] = None, bias[cols] = None, eps = 1e-5
 ///     -> out[*rows, cols]
 /// @tune THREADS in (128, 64, 256)
-/// @require cols <= 512 if N > 1 else cols < 16 and cols != 8
+/// @require cols <= 512
 /// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
 /// @let lanes = min(next_pow2(wanted), WARP)
 /// @grid cdiv(rows, THREADS / lanes)
@@ -164,7 +164,7 @@ __global__ void __launch_bounds__(1024, 1)
 
 /// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
 /// @tune THREADS in (128, 64, 256)
-/// @require cols <= 512 if N > 1 else cols < 16 and cols != 8
+/// @require cols <= 512
 /// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
 /// @let lanes = min(next_pow2(wanted), WARP)
 /// @grid cdiv(rows, THREADS / lanes)
