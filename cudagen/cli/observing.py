@@ -15,6 +15,8 @@ from ..generator.store import last_run
 from ..generator.store.last_run import Answers, Question, answer
 
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir"}
+_LISTINGS = {"os.listdir", "os.scandir"}
+_OF_FILES = {"open", *_CHANGES, *_LISTINGS}
 _UNREPEATABLE = {"ctypes.dlopen", "os.system", last_run.WILL_WRITE}
 _ASKS_THE_DRIVER = "cudagen.runtime.cuda.driver"
 # Two writes within one tick of a file system's clock leave the same stamp.
@@ -109,11 +111,11 @@ class Observer:
         subprocess.Popen.communicate = communicate  # type: ignore[assignment, method-assign]
 
     def _heard(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._is_listening:
+        if not self._is_listening or (event in _OF_FILES and _is_an_import()):
             return
         if event == "open":
             self._opened(arguments[0], flags=arguments[2])
-        elif event in ("os.scandir", "os.listdir") and not _is_an_import():
+        elif event in _LISTINGS:
             self._listed(arguments[0])
         elif event == "os.utime":
             self._took_from_cache(os.fsdecode(arguments[0]))
@@ -123,11 +125,11 @@ class Observer:
                 self._wrap_communicate()
             self._outputs.setdefault(tuple(map(os.fsdecode, command)), b"")
             self._is_listening = folder is None and variables is None
-        elif event in _UNREPEATABLE or (event in _CHANGES and _is_data(arguments[0])):
+        elif event in _UNREPEATABLE or event in _CHANGES:
             self._is_listening = False
 
     def _opened(self, path: Any, flags: int) -> None:
-        if not _is_data(path):
+        if isinstance(path, int) or path == os.devnull:
             return
         question = "stamp", os.fsdecode(path)
         self._stamps.setdefault(question, answer(question))
@@ -148,17 +150,10 @@ class Observer:
             self._note(question, found)
 
 
-def _is_data(path: Any) -> bool:
-    """Whether it is a file's name, and not that of bytecode."""
-    if isinstance(path, int):
-        return False
-    return path != os.devnull and "__pycache__" not in os.fsdecode(path)
-
-
 def _is_an_import() -> bool:
-    """Whether the event is from Python's search for modules, as `_imported` covers."""
-    caller = sys._getframe(2)  # noqa: SLF001
-    return caller.f_code.co_filename.startswith("<frozen importlib")
+    """Whether the event is from Python's loading of modules, as `_imported` covers."""
+    caller = sys._getframe(1).f_back  # noqa: SLF001 (None as a traceback is printed)
+    return bool(caller and caller.f_code.co_filename.startswith("<frozen importlib"))
 
 
 def _imported() -> list[str]:

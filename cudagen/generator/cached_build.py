@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from threading import Thread
 from typing import Any
 
@@ -43,7 +44,9 @@ class CachedBuilder:
         def work() -> None:
             generator_digest()
             if expects_to_compile:
-                from .building import builder  # noqa: F401
+                # If the run ends first, Python refuses to import its pools of threads.
+                with suppress(RuntimeError):
+                    from .building import builder  # noqa: F401
 
         Thread(target=work).start()
 

@@ -84,6 +84,28 @@ def test_a_change_to_the_project_is_noticed(tree, change):
     assert tree.run("--check").status == 0
 
 
+@pytest.mark.parametrize("target", ["link", "a.cu/below", "gone"])
+def test_a_link_that_leads_nowhere_hides_no_new_source(tree, target):
+    (tree.kernels / "link").symlink_to(target)
+    recorded(tree, "--check")
+    CHANGES["new source"](tree)
+    assert run(tree, "--check")[1].status == 1
+
+
+def test_a_project_in_a_folder_that_is_named_like_bytecode(tree):
+    tree.root = tree.root.rename(tree.root.with_name("no__pycache__"))
+    recorded(tree, "--check")
+    edit_unseen(tree.root / "later/outer.h", "1", "2")
+    assert run(tree, "--check")[1].status == 1
+
+
+def test_an_early_error_is_all_that_is_shown(tree):
+    """The run ends while its other thread is still importing."""
+    CHANGES["source"](tree)
+    result = run(tree, "--cuda-home", "/nowhere")[1]
+    assert (result.status, "Traceback" in result.text) == (2, False)
+
+
 def test_a_change_to_the_machine_is_noticed(tree, tmp_path):
     release, system = tmp_path / "release", tmp_path / "system"
     body = f'[ "$1" = --version ] && exec cat {release}\nexec g++ "$@"'

@@ -41,7 +41,14 @@ def _content(path: str) -> bytes:
 
 def _listing(path: str) -> list[tuple[str, bool, bool]]:
     with os.scandir(path) as entries:
-        return sorted((each.name, each.is_dir(), each.is_symlink()) for each in entries)
+        return sorted((e.name, _is_folder(e), e.is_symlink()) for e in entries)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that cannot be followed must not hide the other names.
+        return False
 
 
 def _stamp(path: str) -> tuple[int, int, int]:
