@@ -86,6 +86,7 @@ class TypeReader:
         self._alignments: dict[Node | None, int] = {}
         self._read: dict[Node, Type] = {}
         self._pointed_to: list[Node] = []
+        self._being_read: set[Node] = set()
 
     def read(self, node: Node | None) -> Type:
         """The type of a value. Its own const means nothing to a caller."""
@@ -95,7 +96,11 @@ class TypeReader:
             return Type("bytes", "void", 0, 1)
         if node not in self._read:
             self._nesting.check(node)
-            self._read[node] = self._build(node)
+            self._being_read.add(node)
+            try:
+                self._read[node] = self._build(node)
+            finally:
+                self._being_read.discard(node)
         return self._read[node]
 
     def offer(self, enum: Node) -> None:
@@ -150,7 +155,8 @@ class TypeReader:
         bare, const = unwrapped(target)
         pointer = Type("pointer", spelled, 8, 1, const=const, stride=_stride(bare))
         is_struct = bare and bare.tag in (Tag.STRUCT, Tag.CLASS)
-        if bare and is_struct and not (is_builtin(bare) or is_torch_number(bare)):
+        may_be_number = bare and (is_builtin(bare) or is_torch_number(bare))
+        if bare and is_struct and (bare in self._being_read or not may_be_number):
             # Not read now, since it may point to itself.
             self._pointed_to.append(bare)
             origin = Origin(unqualified(_tag(bare)), bare.position)

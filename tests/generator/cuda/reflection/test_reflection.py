@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support.checks import assert_formatted
 from support.fake_arrays import Interface
-from support.trees import compilers, kernel
+from support.trees import IS_WINDOWS, compilers, kernel
 
 from cudagen.generator.cuda.reflection import types
 from cudagen.generator.cuda.reflection.comments import comment_above
@@ -258,3 +258,10 @@ def test_enums_and_complex_numbers(tree):
         module.pointers.pack(Interface("complex64", offset=4), None)
     with pytest.raises(TypeError, match="convert it to complex128"):
         module.pointers.pack(None, Interface("complex64"))
+
+
+@pytest.mark.skipif(IS_WINDOWS, reason="it is glibc's FILE that does")
+def test_a_struct_of_the_system_that_points_to_itself(tree):
+    source = "#include <stdio.h>\n__global__ void k(FILE* log, float* y) {}"
+    assert "warning" not in tree.write({"a.cu": source}).generate().text
+    assert len(tree.load().a.FUNCTIONS) == 1
