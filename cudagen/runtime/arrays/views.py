@@ -6,6 +6,8 @@ from typing import Any
 
 from ..common.tuples import NamedTuple
 
+_new = tuple.__new__  # Views are made at each launch, and this takes no Python frame.
+
 
 class View(NamedTuple):
     array: object
@@ -14,12 +16,12 @@ class View(NamedTuple):
 
 def strided(array: object) -> View:
     """Waive the layout check, for a kernel that takes its own strides."""
-    return View(array, raw=False)
+    return _new(View, (array, False))
 
 
 def raw(array: object) -> View:
     """Waive the layout, dtype, write and size checks, but not those of its device."""
-    return View(array, raw=True)
+    return _new(View, (array, True))
 
 
 def unwrapped(value: Any) -> Any:

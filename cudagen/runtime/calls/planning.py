@@ -94,8 +94,7 @@ class Planner:
         shared = -1 if value_of(config.shared) is None else config.shared
         numbers = *config.grid, *config.block, *(config.cluster or NOTHING), shared
         shape = tuple(map(self._program.register_of, numbers))
-        shapes = loaded.shapes_like(self._ran.config)
-        launch = native.plan(loaded, slots, Program().packed(), shapes)
+        launch = native.plan(loaded, slots, Program().packed(), self._ran.config)
         return launch and native.extension.call_plan(
             self._keywords,
             tuple(map(native.row_of, self._inputs)),

@@ -51,6 +51,8 @@ class Shape(NamedTuple):
         )
 
 
+CLUSTER_FACTS = Shape._fields[Shape._fields.index("cluster_x") :]
+
 _COMPLAINTS = {
     "device": "configured for device {s.device} but the arrays are on device "
     "{gpu.ordinal}; leave out device=, or move them",

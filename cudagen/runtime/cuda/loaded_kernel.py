@@ -15,7 +15,13 @@ from ..types.signature import Signature
 from .argument_buffer import ArgumentBuffer
 from .device import Device
 from .driver import check, failure, version
-from .limits import FIRST_WITH_CLUSTERS, Shape, enforce_shape, shape_checks
+from .limits import (
+    CLUSTER_FACTS,
+    FIRST_WITH_CLUSTERS,
+    Shape,
+    enforce_shape,
+    shape_checks,
+)
 from .placement import streams_of
 
 if TYPE_CHECKING:
@@ -90,14 +96,19 @@ class CudaKernel:
         wanted = config.cooperative
         return self.needs.grid_sync if wanted is None else wanted
 
-    def shapes_like(self, config: Config) -> list[tuple[str, Any]]:
-        """For a plan: its checks. A cooperative one is for these blocks alone."""
-        ranges = [(fact, allowed) for fact, allowed, _ in self.checks]
+    def shapes_like(self, config: Config) -> tuple[list[Any], list[Any]]:
+        """For a plan: the ranges of every shape, and of a clustered or cooperative one.
+
+        A cooperative plan is for these blocks alone.
+        """
+        plain, special = list[Any](), list[Any]()
+        for fact, allowed, _ in self.checks:
+            (special if fact in CLUSTER_FACTS else plain).append((fact, allowed))
         if not self.is_cooperative(config):
-            return [*ranges, ("cooperative", NO)]
+            return plain, [*special, ("cooperative", NO)]
         shape = Shape.of(config, self.needs, self.device.ordinal)
-        return [
-            *ranges,
+        return plain, [
+            *special,
             ("threads", range(shape.threads, shape.threads + 1)),
             ("shared", range(shape.shared, shape.shared + 1)),
             ("blocks", range(self.max_active_blocks(config) + 1)),

@@ -6,6 +6,7 @@ A key may be added freely. One that no runtime may ignore needs a higher `FORMAT
 from __future__ import annotations
 
 import json
+from functools import lru_cache
 from typing import Any
 
 from .schema import (
@@ -56,6 +57,9 @@ def _contracts() -> Any:
     return contracts
 
 
+_usage = lru_cache(256)(Usage)  # Most kernels of a module have one of a few.
+
+
 def _read_type(row: dict[str, Any]) -> TypeInfo:
     return TypeInfo._make(map(row.get, _TYPE_KEYS, TypeInfo("")))
 
@@ -76,7 +80,7 @@ def _read_kernel(row: dict[str, Any]) -> KernelInfo:
         # Format 1 may omit it. Only `__block_size__` gives a block and a cluster.
         row.get("grid_of_clusters", bool(block and cluster)),
     )
-    name, usage = row["name"], {t: Usage(**use) for t, use in row["targets"].items()}
+    name, usage = row["name"], {t: _usage(**use) for t, use in row["targets"].items()}
     symbol, aliases = row.get("symbol", name), row.get("aliases", ())
     function = row.get("contract"), row.get("constants", {}), row.get("rank", 0)
     info = KernelInfo(name, symbol, aliases, row["params"], needs, usage, *function)

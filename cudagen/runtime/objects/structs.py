@@ -38,7 +38,8 @@ class Struct:
         for name, value in fields.items():
             _assign(self, name, value, TypeError)
         # No default is safe: zero would override the C++ struct's own initialisers.
-        if missing := [f.name for f in type_.fields if f.name not in vars(self)]:
+        if len(vars(self)) < len(type_.fields):
+            missing = (f.name for f in type_.fields if f.name not in vars(self))
             raise TypeError(f"{cls.__name__} is missing {', '.join(missing)}")
 
     if not TYPE_CHECKING:  # Or checkers would allow every attribute.

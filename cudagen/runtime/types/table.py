@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from ..description.schema import HANDLES, Placed, TypeInfo, spelling_of
@@ -30,8 +30,12 @@ class TypeTable(dict[str, CType]):
         return Field(name, self[key], offset)
 
     def of_class(self, name: str) -> CType | None:
-        keys = (key for key, info in self._infos.items() if info.class_ == name)
-        return next((self[key] for key in keys), None)
+        key = self._keys_of_classes.get(name)
+        return None if key is None else self[key]
+
+    @cached_property
+    def _keys_of_classes(self) -> dict[str, str]:
+        return {info.class_: key for key, info in reversed([*self._infos.items()])}
 
     def _build(self, name: str, info: TypeInfo) -> CType:
         def class_() -> Any:

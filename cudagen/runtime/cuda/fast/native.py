@@ -8,7 +8,7 @@ from importlib import import_module
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...launching.config import NOTHING
+from ...launching.config import NOTHING, Config
 from .. import driver
 from ..loaded_kernel import CudaKernel, has_carveout
 from .slots import ENCODED, FLOAT, NO_ARRAYS, SAME, SEQUENCE, Ranges, Slot
@@ -50,10 +50,10 @@ def call_natively(cls: _Class) -> _Class:
     return cls
 
 
-def plan(loaded: CudaKernel, slots: list[Slot], program: Any, shapes: Ranges) -> Any:
+def plan(loaded: CudaKernel, slots: list[Slot], program: Any, config: Config) -> Any:
     """None if the extension cannot read an argument, or does not know a fact.
 
-    `program` is from launch_program.py, and `shapes` checks the shape of a launch.
+    `program` is from launch_program.py, and `config` a launch that was accepted.
     """
     needs, signature = loaded.needs, loaded.signature
     return extension.plan(
@@ -62,7 +62,7 @@ def plan(loaded: CudaKernel, slots: list[Slot], program: Any, shapes: Ranges) ->
         signature.layout.size,
         loaded.offsets,
         program,
-        _bounds(shapes),
+        tuple(map(_bounds, loaded.shapes_like(config))),
         (needs.cluster or NOTHING, needs.grid_sync, loaded.can_wait, has_carveout()),
         tuple(map(driver.address_of, _DRIVER_CALLS)),
         int(loaded.handle),

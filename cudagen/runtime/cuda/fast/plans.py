@@ -90,7 +90,7 @@ class Plans:
                 return
             self._tries[key] = tries_left
         if native.extension:
-            plan = native.plan(loaded, slots, program, loaded.shapes_like(config))
+            plan = native.plan(loaded, slots, program, config)
         else:
             from .python_plan import plan as python_plan
 

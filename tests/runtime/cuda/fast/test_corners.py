@@ -43,8 +43,8 @@ __global__ void nested(Outer o) {}
 __global__ void nested(Inner i) {}
 __global__ void listed(cs::array<float*, 2> both, cs::span<const float2> flat) {}
 __global__ void mapped(const __grid_constant__ CUtensorMap map) {}
-__global__ void many(cs::array<short, 40> numbers) {}
-__global__ void many(cs::array<__half, 40> numbers) {}
+__global__ void many(cs::array<short, 40> numbers, int last) {}
+__global__ void many(cs::array<__half, 40> numbers, float last) {}
 __global__ void dense(cs::mdspan<float, cs::dextents<int, 2>> x) {}
 struct Two { float *a, *b; };
 __global__ void two(Two both) {}
@@ -200,7 +200,7 @@ def test_clusters_cooperation_and_hints(a, cuda, libraries, name):
 @paths
 def test_the_items_of_a_list_still_choose_the_member(a, cuda, extension):
     for item in 1.5, 1.5, 1:
-        a.many.configure(1, 1)([item] * 40)
+        a.many.configure(1, 1)([item] * 40, 1)
     assert ["half" in launched.symbol for launched in cuda.launches] == [
         True,
         True,

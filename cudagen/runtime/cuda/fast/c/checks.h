@@ -7,7 +7,7 @@
 #define AS_CONSTANT(name) FACT_##name,
 #define AS_TEXT(name) #name,
 
-enum { FACTS(AS_CONSTANT) FACT_COUNT, MOST_CHECKS = 24 };
+enum { FACTS(AS_CONSTANT) FACT_COUNT, MOST_CHECKS = 16 };
 
 typedef struct {
   int count;

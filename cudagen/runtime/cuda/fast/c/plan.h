@@ -18,7 +18,7 @@ typedef struct {
   Traits traits;
   Program sizes; /* its first registers are the sizes of the arrays, by their slots */
   int size, param_count, offsets[MOST_PARAMS];
-  Checks shape;
+  Checks plain, special; /* of a shape */
 } Plan;
 
 typedef struct {
@@ -55,8 +55,8 @@ static bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
 
 static bool within_limits(const Shape* shape, const Plan* plan) {
   long long facts[FACT_COUNT];
-  shape_facts(shape, &plan->traits, plan->device, facts);
-  return pass(&plan->shape, facts);
+  plain_facts(shape, plan->device, facts);
+  return pass(&plan->plain, facts) && (!special_facts(shape, &plan->traits, facts) || pass(&plan->special, facts));
 }
 
 static int start(const Shape* shape, const Plan* plan, void* stream, void** params) {
@@ -96,10 +96,11 @@ static bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
 static PyObject* make_plan(PyObject* module, PyObject* args) {
   Plan* self = (Plan*)PyType_GenericAlloc(&PlanType, 0);
   if (!self) return NULL;
-  PyObject *rows, *offsets, *sizes, *checks;
+  PyObject *rows, *offsets, *sizes, *plain, *special;
   Traits* traits = &self->traits;
-  if (!PyArg_ParseTuple(args, "O!niOOO((III)ppp)(O&O&O&O&O&O&)O&O&i", &PyTuple_Type, &rows, &self->count,
-                        &self->size, &offsets, &sizes, &checks, &traits->cluster[0], &traits->cluster[1],
+  if (!PyArg_ParseTuple(args, "O!niOO(OO)((III)ppp)(O&O&O&O&O&O&)O&O&i", &PyTuple_Type, &rows, &self->count,
+                        &self->size, &offsets, &sizes, &plain, &special,
+                        &traits->cluster[0], &traits->cluster[1],
                         &traits->cluster[2], &traits->grid_sync, &traits->can_wait, &traits->has_carveout,
                         read_address, &self->launch, read_address, &self->launch_extended,
                         read_address, &self->get_context, read_address, &self->get_device,
@@ -111,7 +112,8 @@ static PyObject* make_plan(PyObject* module, PyObject* args) {
   self->slot_count = PyTuple_GET_SIZE(rows);
   self->param_count = read_numbers(offsets, self->offsets, MOST_PARAMS);
   if (self->param_count >= 0 && self->count <= MOST_PARAMS && self->size <= MOST_BYTES &&
-      read_checks(checks, FACT_device, FACT_COUNT - 1, &self->shape) && read_program(sizes, &self->sizes) &&
+      read_checks(plain, FACT_device, FACT_shared, &self->plain) &&
+      read_checks(special, FACT_device, FACT_COUNT - 1, &self->special) && read_program(sizes, &self->sizes) &&
       read_slots(rows, &self->slots, &self->keep)) {
     for (Slot* slot = self->slots + self->slot_count; slot-- > self->slots;) {
       if (slot->kind == TENSOR || slot->kind == CUPY) self->first_array = slot;

@@ -33,23 +33,31 @@ static inline bool is_cooperative(const Shape* shape, const Traits* traits) {
   return shape->cooperative < 0 ? traits->grid_sync : shape->cooperative;
 }
 
-/* Those of limits.py's `Shape`, and two for `CudaKernel.shapes_like`.
- * A product wraps only where an axis is past its own limit. */
-static inline void shape_facts(const Shape* shape, const Traits* traits, int device, long long* facts) {
-  const unsigned* cluster = shape->cluster[0] ? shape->cluster : traits->cluster;
-  facts[FACT_uneven] = false;
+/* With `special_facts`, those of limits.py's `Shape`. A product wraps only where an axis is
+ * past its own limit. */
+static inline void plain_facts(const Shape* shape, int device, long long* facts) {
   for (int axis = 0; axis < 3; axis++) {
     facts[FACT_grid_x + axis] = shape->grid[axis];
     facts[FACT_block_x + axis] = shape->block[axis];
+  }
+  facts[FACT_threads] = shape->block[0] * shape->block[1] * shape->block[2];
+  facts[FACT_shared] = shape->has_shared ? (long long)shape->shared : -1;
+  facts[FACT_device] = shape->device < 0 ? device : shape->device;
+}
+
+/* Of clusters, and for `CudaKernel.shapes_like`. False if the launch has neither them nor a
+ * cooperative grid, and so passes every check of these. */
+static inline bool special_facts(const Shape* shape, const Traits* traits, long long* facts) {
+  const unsigned* cluster = shape->cluster[0] ? shape->cluster : traits->cluster;
+  if (!(facts[FACT_cooperative] = is_cooperative(shape, traits)) && !cluster[0]) return false;
+  facts[FACT_uneven] = false;
+  for (int axis = 0; axis < 3; axis++) {
     facts[FACT_cluster_x + axis] = cluster[axis];
     if (cluster[axis] && shape->grid[axis] % cluster[axis]) facts[FACT_uneven] = true;
   }
-  facts[FACT_threads] = shape->block[0] * shape->block[1] * shape->block[2];
-  facts[FACT_blocks] = (long long)((uint64_t)shape->grid[0] * shape->grid[1] * shape->grid[2]);
   facts[FACT_cluster_blocks] = cluster[0] * cluster[1] * cluster[2];
-  facts[FACT_shared] = shape->has_shared ? (long long)shape->shared : -1;
-  facts[FACT_cooperative] = is_cooperative(shape, traits);
-  facts[FACT_device] = shape->device < 0 ? device : shape->device;
+  facts[FACT_blocks] = (long long)((uint64_t)shape->grid[0] * shape->grid[1] * shape->grid[2]);
+  return true;
 }
 
 static void add_attribute(CuLaunch* config, int id, const unsigned* values, int count) {
