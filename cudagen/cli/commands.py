@@ -1,5 +1,6 @@
 """Runs a command, and turns its end into an exit status."""
 
+import errno
 import os
 import sys
 from argparse import Namespace
@@ -33,12 +34,18 @@ def _guarded(report: Report, action: Callable[[], int]) -> int:
         return 1
     except UsageError as error:
         report.error(str(error))
-    except BrokenPipeError:  # As in `cudagen inspect generated | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
+        if _is_broken_pipe(error):  # As in `cudagen inspect generated | head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
         report.error(message_of(error))
     return 2
+
+
+def _is_broken_pipe(error: OSError) -> bool:
+    if sys.platform == "win32" and error.errno == errno.EINVAL:
+        return not (error.filename or error.winerror)
+    return isinstance(error, BrokenPipeError)
 
 
 def _dispatch(words: list[str], succeeded: Listener | None) -> int:

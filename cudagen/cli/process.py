@@ -1,29 +1,53 @@
 """Signals and garbage collection, in a process that is cudagen's alone."""
 
 import gc
+import io
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+if sys.platform == "win32":
+    _STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGBREAK
+
+    @contextmanager
+    def _held_back() -> Iterator[None]:
+        came: list[int] = []
+        before = [signal.signal(each, lambda n, _: came.append(n)) for each in _STOPS]
+        try:
+            yield
+        finally:
+            for number, handler in zip(_STOPS, before, strict=True):
+                signal.signal(number, handler)
+        if came:
+            signal.raise_signal(came[0])
+
+else:
+    _STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+    @contextmanager
+    def _held_back() -> Iterator[None]:
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager
 def starting() -> Iterator[None]:
     """Holds signals back: an import may swallow an interrupt, or raise it as a bug."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
-    for number in signal.SIGTERM, signal.SIGHUP:  # These must clean up as Ctrl-C does.
+    for number in _STOPS[1:]:  # These must clean up as Ctrl-C does.
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _interrupt)
-    # A short run would spend its time collecting, in imports and at exit.
-    gc.set_threshold(100_000)
-    # Or the next compiler would wait while another thread renders.
-    sys.setswitchinterval(0.0005)
-    try:
+    with _held_back():
+        # A short run would spend its time collecting, in imports and at exit.
+        gc.set_threshold(100_000)
+        # Or the next compiler would wait while another thread renders.
+        sys.setswitchinterval(0.0005)
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.platform == "win32":
+            sys.stdout.reconfigure(errors="backslashreplace")  # A code page is small.
         yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def finish() -> None:

@@ -19,7 +19,16 @@ from ..generator.reporting.report import Report
 
 _NO_POOL = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 # The sanitizer loses the status of a command that ends before it uses CUDA.
-_NOTING_STATUS = "/bin/sh", "-c", '"$@"; status=$?; echo $status > "$0"; exit $status'
+_IN_SHELL = '"$@"; status=$?; echo $status > "$0"; exit $status'
+_IN_PYTHON = (
+    "import pathlib, subprocess, sys; status = subprocess.call(sys.argv[2:]); "
+    "pathlib.Path(sys.argv[1]).write_text(str(status)); sys.exit(status)"
+)
+_NOTING_STATUS = (
+    (sys.executable, "-I", "-S", "-c", _IN_PYTHON)
+    if sys.platform == "win32"
+    else ("/bin/sh", "-c", _IN_SHELL)
+)
 _OPTIONS = (
     *("--error-exitcode", "1"),
     *("--report-api-errors", "no"),  # Libraries probe the driver, and expect errors.

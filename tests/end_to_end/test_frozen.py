@@ -18,8 +18,6 @@ SOURCES = {"nn/a.cu": "/// @call y[n]\n/// @threads n\n" + kernel("k")}
 PROGRAM = """
 import ctypes, pickle
 import cudagen, plain, alone
-from plain.nn import a
-from alone.nn import a
 from cudagen.kernels import blas
 from alone import cudagen as own
 

@@ -8,6 +8,12 @@ from support.checks import assert_formatted
 from support.trees import Tree, compilers, kernel
 
 
+def test_a_module_that_windows_cannot_hold_is_warned_of(tree):
+    result = tree.write({"aux.cu": kernel("k")}).generate()
+    assert "warning: kernels/aux.cu makes the module aux, but on Windows" in result.text
+    assert tree.load().aux.FUNCTIONS == ("k",)
+
+
 def test_every_failure_is_reported_and_the_output_is_kept(tree):
     files = {f"{name}.cu": kernel("k") for name in "abcde"}
     tree.write({"a.cu": kernel("old")}).generate()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import tempfile
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,9 +13,10 @@ from ..project.jobs import Job
 from ..project.language import Compiler
 from ..reporting.errors import SOURCE_ROOT, BuildError
 from ..reporting.report import Report
+from ..system.loops import new_loop
 from .disk import named_if_full
 from .processes import Runner, together
-from .scratch import run_folder
+from .scratch import folder_in, run_folder
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:  # The first compiler does not wait for these imports.
@@ -89,14 +89,15 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
     except RuntimeError:
         pass
     else:
-        loop = asyncio.new_event_loop()
+        loop = new_loop()
         task = loop.create_task(work)
         with closing(loop), ThreadPoolExecutor(1) as thread:
             try:
                 return thread.submit(loop.run_until_complete, task).result()
             finally:  # After an interrupt, this stops the compilers.
                 loop.call_soon_threadsafe(task.cancel)
-    asyncio.run(work)
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(work)
 
 
 def _cores() -> int:
@@ -134,14 +135,14 @@ async def _build(
     job: Job[Compiler], runner: Runner, files: Files, parent: Path
 ) -> Result:
     if job.recipe.text is not None:
-        with tempfile.TemporaryDirectory(dir=parent) as folder:
+        with folder_in(parent) as folder:
             Path(folder, job.recipe.sources[0]).write_bytes(job.recipe.text)
             labels = job.labels._replace(root=Path(folder))
             job = job._replace(recipe=job.recipe._replace(text=None), labels=labels)
             return await _build(job, runner, files, parent)
     known = set(job.recipe.sources)
     for _ in range(_ATTEMPTS):
-        with tempfile.TemporaryDirectory(dir=parent) as folder:
+        with folder_in(parent) as folder:
             snapshot = Snapshot(job.labels, known, Path(folder))
             compiled, model = await _compile(job, runner, Path(folder))
             if job.recipe.tuned:

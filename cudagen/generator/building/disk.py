@@ -8,14 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..reporting.errors import UsageError
+from ..system.paths import TEMPORARY_VARIABLES
 
-_COMPLAINT = re.compile("No space left on device|Disk quota exceeded")
+_COMPLAINT = re.compile(
+    "No space left on device|not enough space on the disk|Disk quota exceeded"
+)
 
 
 def full() -> UsageError:
     return UsageError(
         f"{tempfile.gettempdir()}: No space left for the compiler's files. Free some, "
-        "or set TMPDIR to a folder on another disk"
+        f"or set {TEMPORARY_VARIABLES[0]} to a folder on another disk"
     )
 
 

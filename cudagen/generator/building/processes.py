@@ -3,14 +3,14 @@
 import asyncio
 import os
 import shlex
-import signal
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from ..reporting.errors import BuildError, UsageError
 from ..reporting.report import DETAIL, Report
+from ..system import children
+from ..system.paths import text_of
 from . import workers
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Runner:
                     f"cannot run {words[0]}: {error.strerror}. Install it, or mend the "
                     "setting that names it"
                 ) from None
-        log = os.fsdecode(output).strip()
+        log = text_of(output).replace(os.linesep, "\n").strip()
         if status and not log:
             log = f"{words[0]} said nothing, and ended with status {status}"
         return Outcome(status != 0, log)
@@ -90,20 +90,19 @@ async def _run_once(
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
-            start_new_session=True,  # So that nvcc's stages can be killed too.
+            **children.APART,  # So that nvcc's stages can be killed too.
         )
     )
-    try:
-        # Cancelled as it starts, asyncio would kill nvcc and leave its stages.
-        process = await asyncio.shield(starting)
-        output, _ = await process.communicate()
-    except asyncio.CancelledError:
-        process = await starting
-        with suppress(ProcessLookupError):
-            if hasattr(os, "killpg"):
-                os.killpg(process.pid, signal.SIGKILL)
-            else:
-                process.kill()
-        await process.communicate()
-        raise
+    with children.Family() as family:
+        try:
+            # Cancelled as it starts, asyncio would kill nvcc and leave its stages.
+            process = await asyncio.shield(starting)
+            family.adopt(process.pid)
+            output, _ = await process.communicate()
+        except asyncio.CancelledError:
+            process = await starting
+            family.adopt(process.pid)
+            family.kill()
+            await process.communicate()
+            raise
     return await process.wait(), output

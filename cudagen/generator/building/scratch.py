@@ -3,22 +3,59 @@
 A run holds a lock in its folder, which the system releases however the run ends.
 """
 
-import fcntl
 import os
 import re
 import shutil
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
-_LOCK = "lock"
+from ..system.paths import for_compiler
+
+_LOCK, _CLAIMED = "lock", "claimed"
 _DAY_NS = 24 * 3600 * 10**9
-# Without the suffix, a folder has no lock, and so counts as live for a day.
+# Until it is claimed, a folder has no lock, and so counts as live for a day.
 _OF_A_RUN = re.compile(r"cudagen-\w{8}(\.run)?")
 _OF_A_LAUNCHER = re.compile(r"cudagen-[0-9a-f]{32}")
+
+
+if sys.platform == "win32":
+    # An open file is its own lock, and so its folder cannot be renamed.
+
+    def _claim(folder: Path, lock: IO[str]) -> Path:
+        (folder / _CLAIMED).touch()
+        return folder
+
+    def _is_claimed(run: Path) -> bool:
+        return (run / _CLAIMED).exists()
+
+    def _take_over(lock: Path) -> None:
+        lock.unlink(missing_ok=True)
+
+    def _is_own(status: os.stat_result) -> bool:
+        return True  # Each user has a temporary folder.
+
+else:
+    import fcntl
+
+    def _claim(folder: Path, lock: IO[str]) -> Path:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return folder.rename(f"{folder}.run")
+
+    def _is_claimed(run: Path) -> bool:
+        return bool(run.suffix)
+
+    def _take_over(lock: Path) -> None:
+        with lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _is_own(status: os.stat_result) -> bool:
+        return status.st_uid == os.getuid()
 
 
 @contextmanager
@@ -27,12 +64,16 @@ def run_folder() -> Iterator[Path]:
     try:
         with (folder / _LOCK).open("w") as lock:
             with suppress(OSError):  # Some file systems have no locks.
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                folder = folder.rename(f"{folder}.run")
+                folder = _claim(folder, lock)
                 _sweep(folder)
-            yield folder
+            yield Path(for_compiler(folder.as_posix()))
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def folder_in(run: Path) -> "tempfile.TemporaryDirectory[str]":
+    """What a virus scanner keeps from being removed is left to a later sweep."""
+    return tempfile.TemporaryDirectory(dir=run, ignore_cleanup_errors=True)
 
 
 def _sweep(own: Path) -> None:
@@ -40,7 +81,7 @@ def _sweep(own: Path) -> None:
     others = [
         run
         for run, changed in _folders(own.parent, _OF_A_RUN).items()
-        if run != own and (run.suffix or time.time_ns() - changed < _DAY_NS)
+        if run != own and (_is_claimed(run) or time.time_ns() - changed < _DAY_NS)
     ]
     if all([_remove_if_dead(run) for run in others]):  # noqa: C419 (try each)
         # These have no lock. One that was there while no other run lived is nobody's.
@@ -55,18 +96,17 @@ def _folders(parent: Path, pattern: re.Pattern[str]) -> dict[Path, int]:
     for path in parent.glob("cudagen-*"):
         with suppress(FileNotFoundError):
             status = path.lstat()
-            is_own = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+            is_own = stat.S_ISDIR(status.st_mode) and _is_own(status)
             if is_own and pattern.fullmatch(path.name):
                 found[path] = status.st_ctime_ns
     return found
 
 
 def _remove_if_dead(run: Path) -> bool:
-    if not run.suffix:
+    if not _is_claimed(run):
         return False
     try:
-        with (run / _LOCK).open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _take_over(run / _LOCK)
     except OSError:
         return False
     shutil.rmtree(run, ignore_errors=True)

@@ -4,7 +4,6 @@ A worker reads a line of JSON: arguments, a working folder and variables. It pri
 log, and then `DONE` and a status. It ends with its input, and so with this process.
 """
 
-import asyncio
 import atexit
 import json
 import os
@@ -13,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from ..system import children, loops
 
 DONE = b"\0done "
 _MOST_COMMANDS = 200  # for one worker, which bounds what a compiler can leak
@@ -27,7 +28,7 @@ class _Worker:
             stderr=subprocess.STDOUT,
             bufsize=0,
             cwd="/",
-            start_new_session=True,  # A notebook's interrupt is not for an idle one.
+            **children.APART,  # A notebook's interrupt is not for an idle one.
         )
         self.commands = 0
 
@@ -35,11 +36,11 @@ class _Worker:
         """The status and the log; no status if it ended instead."""
         assert self.process.stdin and self.process.stdout
         self.commands += 1
-        with suppress(BrokenPipeError):
+        with suppress(children.ENDED):
             while request:
                 request = request[self.process.stdin.write(request) :]
         output = bytearray()
-        while chunk := await _read(self.process.stdout.fileno()):
+        while chunk := await loops.read(self.process.stdout.fileno()):
             output += chunk
             if output.endswith(b"\n") and DONE in output[-32:]:
                 log, _, status = output.rpartition(DONE)
@@ -50,16 +51,6 @@ class _Worker:
         with self.process:
             self.process.kill()
         return self.process.returncode
-
-
-async def _read(descriptor: int) -> bytes:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(descriptor)
-    return os.read(descriptor, 1 << 16)
 
 
 # By process too: after a fork, the parent's workers still answer the parent.

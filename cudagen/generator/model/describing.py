@@ -11,6 +11,7 @@ from ...runtime.description.schema import (
     TypeInfo,
     VariableInfo,
 )
+from ...runtime.description.spelling import INT64
 from .module import Fields, Kernel, ModuleModel, Type
 from .names import identifier
 from .naming import Naming, field_names, name_everything
@@ -56,6 +57,7 @@ def describe(model: ModuleModel) -> Described:
         kernels[len(model.kernels) :],
         model.tuned,
         naming.unlisted,
+        INT64 if any("long" in each.name for each in kernels) else "long",
     )
     return Described(description, model, naming)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..system.paths import IS_WINDOWS, text_of
 from .labels import INSTALLED, Labels
 
 _INCLUDE = re.compile(
@@ -39,7 +40,10 @@ def stamp(path: Path | str) -> tuple[int, ...]:
         status = os.stat(path)  # noqa: PTH116 (a Path would cost more than the call)
     except OSError:
         return ()
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+    changed = status.st_ctime_ns
+    if IS_WINDOWS:  # That is when it was made.
+        changed = max(changed, status.st_mtime_ns)
+    return changed, status.st_mtime_ns, status.st_size, status.st_ino
 
 
 class Inputs(NamedTuple):
@@ -133,9 +137,7 @@ class Files:
         beside = label.rpartition("/")[0] or "."
         for quoted, angled, macro in self._include_lines(labels.path(label)):
             names = (
-                _names_under(folders, read)
-                if macro
-                else [os.fsdecode(quoted or angled)]
+                _names_under(folders, read) if macro else [text_of(quoted or angled)]
             )
             search = folders if angled else [beside, *folders]
             for name in names:

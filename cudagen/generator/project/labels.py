@@ -9,11 +9,13 @@ system's stay absolute.
 import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from os.path import normcase
 from pathlib import Path
 from typing import NamedTuple
 
 from ..reporting.errors import SOURCE_ROOT
 from ..reporting.report import shown
+from ..system.paths import IS_WINDOWS, as_stored, shortened
 from .packages import Package
 from .settings import Folder
 
@@ -32,6 +34,10 @@ def _joined(root: Path, path: str) -> Path:
     return root / path
 
 
+def _is_elsewhere(path: Path, root: Path) -> bool:
+    return bool(root.drive) and normcase(path.drive) != normcase(root.drive)
+
+
 class Labels(NamedTuple):
     root: Path
     includes: tuple[str, ...]  # labels, in search order
@@ -48,7 +54,8 @@ class Labels(NamedTuple):
             written = Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
             path = Path(os.path.realpath(base / written))
             is_outside = not path.is_relative_to(package.project_folder)
-            if written.is_absolute() and is_outside:
+            # No relative path leads to another drive.
+            if (written.anchor and is_outside) or _is_elsewhere(path, root):
                 includes.append(f"{{include{len(marked) + 1}}}")
                 marked[includes[-1]] = path.as_posix()
             else:
@@ -73,23 +80,30 @@ class Labels(NamedTuple):
     def prefixes(self) -> list[tuple[str, str]]:
         """What to replace with what to turn a path into a label; innermost first."""
         pairs = [(f"{folder}/", f"{marker}/") for marker, folder in self.marked.items()]
-        pairs.append((f"{self.root.as_posix()}/", ""))
+        pairs.append((f"{self.root.as_posix().rstrip('/')}/", ""))
+        if IS_WINDOWS:  # A compiler may have been given the short spelling.
+            pairs = list(dict(pairs + [(shortened(p), m) for p, m in pairs]).items())
         return sorted(pairs, key=lambda pair: -len(pair[0]))
 
     def expanded(self, diagnostic: str) -> str:
         """With this machine's paths in the place of markers."""
         text = diagnostic.replace(SOURCE_ROOT, f"{shown(self.root)}/")
-        for prefix, marker in self.prefixes():
-            text = text.replace(marker, prefix) if marker else text
+        for marker in sorted(self.marked, key=len, reverse=True):
+            text = text.replace(f"{marker}/", f"{self.marked[marker]}/")
         return text
 
     def label(self, path: str) -> str:
         """The label of a path that a compiler reported."""
+        path = path.replace(os.sep, "/")
         for prefix, marker in self.prefixes():
-            if path.startswith(prefix):
+            if normcase(path[: len(prefix)]) == normcase(prefix):
                 path = marker + path[len(prefix) :]
                 break
-        return self.tidy(path)
+        label = self.tidy(path)
+        if IS_WINDOWS and is_tracked(label):  # One file has many spellings there.
+            marker = label[: label.find("/") + 1] * label.startswith("{")
+            return marker + as_stored(self.path(marker), label[len(marker) :])
+        return label
 
     def tidy(self, label: str) -> str:
         """Without `.` and `..`, unless a link makes that another file."""

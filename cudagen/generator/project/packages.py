@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...runtime.common.errors import suggest
 from ..reporting.errors import UsageError
 from ..reporting.report import shown
+from ..system.paths import as_stored
 from .settings import DECLARED, FILE, NAME_OF, PACKAGE, Settings, parse_value
 
 Layer = Mapping[str, Any]
@@ -90,7 +91,8 @@ def shared_settings(flags: Layer) -> Settings:
 def resolved(source: Path) -> Path:
     # A linked file keeps its own name and folder.
     if source.is_file():
-        return source.parent.resolve() / source.name
+        folder = source.parent.resolve()
+        return folder / as_stored(folder, source.name)
     return Path(os.path.realpath(source))
 
 
@@ -106,6 +108,11 @@ def _package(
     source, output = resolved(settings.source), Path(os.path.realpath(settings.output))
     if not source.exists():
         raise UsageError(f"the source {shown(source)} does not exist")
+    if source.drive.lower() != output.drive.lower():
+        raise UsageError(
+            f"the output {output} is on another drive than the source {source}, so its "
+            f"manifest could not name that by a relative path. Put it on {source.drive}"
+        )
     return Package(source, output, settings, flags, tree.files, tree.modules, pyproject)
 
 

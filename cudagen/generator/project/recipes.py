@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..model.names import identifier, unused
 from ..reporting.errors import UsageError
 from ..reporting.report import Report, shown
+from ..system.paths import IS_WINDOWS, is_device
 from . import sources
 from .fingerprints import digest, normalised, read_bytes
 from .labels import INSTALLED, Labels
@@ -97,6 +98,9 @@ def find_recipes(
     excluded = package.settings.exclude
     kept = [f for f in files if not any(sources.matches(g, f) for g in excluded)]
 
+    if IS_WINDOWS:  # Before one is opened, which could wait for the keyboard.
+        _refuse_devices(package, filter(language_of, kept))
+
     def select(glob: str, among: list[str], what: str) -> list[str]:
         found = [path for path in among if sources.matches(glob, path)]
         if not found and whole_tree:
@@ -154,6 +158,7 @@ def find_recipes(
         but = but or _way_to_shaders(files) or _way_to_headers(headers)
         raise UsageError(f"{shown(package.source)} has no {wanted} file{but}")
     _check_names(package, recipes)
+    _check_for_devices(package, recipes, report)
     _check_paths(recipes, report)
     return _laid_out(package, sorted(recipes, key=lambda recipe: recipe.name))
 
@@ -225,6 +230,28 @@ def _check_names(package: Package, recipes: list[Recipe]) -> None:
                 f"{one} and {other} would both be the module {recipe.name}. Rename "
                 "one, or give it a name under [tool.cudagen.modules]"
             )
+
+
+def _refuse_devices(package: Package, files: Iterable[str]) -> None:
+    for path in files:
+        for name in filter(is_device, (p.partition(".")[0] for p in path.split("/"))):
+            raise UsageError(
+                f"{shown(package.root)}/{path}: on Windows no file or folder can be "
+                f"named {name}, which is a device. Rename or exclude it"
+            )
+
+
+def _check_for_devices(package: Package, recipes: list[Recipe], report: Report) -> None:
+    for recipe in recipes:
+        for device in filter(is_device, recipe.name.split(".")):
+            problem = (
+                f"{shown(package.root)}/{recipe.sources[0]} makes the module "
+                f"{recipe.name}, but on Windows no file or folder can be named "
+                f"{device}. Rename it, or give it a name under [tool.cudagen.modules]"
+            )
+            if IS_WINDOWS:
+                raise UsageError(problem)
+            report.warn(problem)
 
 
 def _check_paths(recipes: list[Recipe], report: Report) -> None:

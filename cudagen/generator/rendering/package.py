@@ -6,7 +6,7 @@ Their templates are already as black would leave them, so no release of it shape
 from collections.abc import Collection
 from pathlib import Path
 
-from ..store.listing import INIT, Functions, listing
+from ..store.listing import INIT, Functions, import_listing, listing
 from ..store.output import HEADER
 from ..store.own_files import RUNTIME
 from .formatting import render
@@ -24,7 +24,7 @@ def render_support(
     modules = [name for name, symbols in functions.items() if symbols is not None]
     parts = {part for name in modules for part in name.split(".")}
     folders = {folder for name in modules for folder in Path(*name.split(".")).parents}
-    for folder in sorted(folders - {Path()}):
+    for folder in sorted(folders - {Path()}, key=lambda path: path.parts):
         use = Imports(parts, runtime, len(folder.parts))
         names = {"declare_folder": use("declare_folder"), "globals": use("globals")}
         text = render("folder.py.jinja", imports=use.statements(), **names)
@@ -35,6 +35,7 @@ def render_support(
         "globals": use("globals"),
         "format": format_,
         "listing": listing(functions),
+        "import_listing": import_listing(functions),
     }
     files[INIT] = render("package.py.jinja", imports=use.statements(), **values)
     return files
@@ -45,6 +46,6 @@ def _runtime_copy(subpackage: str, folders: set[str]) -> dict[str, str]:
         f"{subpackage}/{path.relative_to(RUNTIME).as_posix()}": (
             f"{HEADER}. Do not edit.\n{path.read_text(encoding='utf-8')}"
         )
-        for path in sorted(RUNTIME.rglob("*.py"))
+        for path in sorted(RUNTIME.rglob("*.py"), key=lambda path: path.parts)
         if "".join(path.relative_to(RUNTIME).parts[:-1][:1]) in folders
     }

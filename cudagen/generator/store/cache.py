@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ..project.fingerprints import Inputs, digest
 from ..reporting.report import Report
+from ..system.files import replace
 from .own_files import generator_digest
 
 MOST_BYTES = 1 << 30
@@ -68,7 +69,7 @@ class Cache:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(digest(body).encode() + b"\n" + body)
-            partial.replace(path)
+            replace(partial, path)
             self._grew = True
         except OSError as error:
             with suppress(OSError):

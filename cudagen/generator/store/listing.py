@@ -25,6 +25,19 @@ def _lines_of(name: str, symbols: Sequence[str] | None) -> str:
     return "\n".join(f"        {line}" for line in lines)
 
 
+def import_listing(functions: Functions) -> str:
+    """The same modules as statements, which are all that a freezer can follow."""
+    return "\n\n".join(_import_of(name, each) for name, each in functions.items())
+
+
+def _import_of(name: str, symbols: Sequence[str] | None) -> str:
+    folder, _, module = name.rpartition(".")
+    is_module = symbols is not None
+    return f"    from .{folder} import {module}" if is_module else f"    # {name}"
+
+
 def digest_around_listing(data: bytes, functions: Functions) -> str:
     """The same for any modules, provided that the file lists exactly these."""
-    return digest(data.replace(listing(functions).encode(), b"\0", 1))
+    data = data.replace(listing(functions).encode(), b"\0", 1)
+    imports = f"\n{import_listing(functions)}\n".encode()
+    return digest(data.replace(imports, b"\0", 1))

@@ -129,7 +129,9 @@ def _as_toml(package: Package, key: str, value: Any) -> str:
                 else "<a folder outside the project>"
             )
         base = package.pyproject.parent if package.pyproject else Path.cwd()
-        return Path(os.path.relpath(package.root / label, base)).as_posix()
+        path = package.root / label
+        is_reachable = path.drive.lower() == base.drive.lower()
+        return Path(os.path.relpath(path, base) if is_reachable else path).as_posix()
 
     shown_value = list(map(folder, value)) if key == "include" else value
     return json.dumps(shown_value, ensure_ascii=False)

@@ -54,7 +54,8 @@ class Compiled(NamedTuple):
 async def compile_targets(
     job: CudaJob, runner: Runner, scratch: Path
 ) -> list[Compiled]:
-    refuse_unsafe(tempfile.gettempdir(), "the temporary folder", is_listed=True)
+    if job.compiler.compiler == "nvcc":
+        refuse_unsafe(tempfile.gettempdir(), "the temporary folder", is_listed=True)
     return await together(
         _compile_target(job, target, runner, scratch / str(target))
         for target in job.targets

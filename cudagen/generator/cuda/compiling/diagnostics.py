@@ -3,6 +3,7 @@
 What only a failure needs is imported then, as the first compile waits for this file.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from ...project.labels import TORCH
 from ...project.sources import is_header
 from ...reporting.errors import SOURCE_ROOT, BuildError, UsageError
+from ...system.paths import IS_WINDOWS
 from ..toolchain.finding import installations
 from ..toolchain.toolkit import Toolkit, include_folders
 from .relabelling import ROOTED
@@ -18,19 +20,24 @@ from .unit import OWN_FILES, Unit
 _OWN_LINES = re.compile(
     r"^(?:(?:In file included| +) from .*(?:unit\.cu:\d+|<command-line>)[:,]"
     r'|\d+ (?:catastrophic )?errors? detected in the compilation of ".*'
+    r"|unit\.cup?"  # On Windows, nvcc says what it compiles.
     r"|nvrtc: warning: Architectures prior to .*"
     r"|Remark: The warnings can be suppressed.*|[Cc]ompilation terminated\.)$",
     re.MULTILINE,
 )
 _LOCATION = re.compile(
-    r"^(?=[^\s/<{].*?(?:\(\d+\): |:\d+:\d+: ))(?!In file |ptxas)", re.MULTILINE
+    r"^(?=[^\s/<{].*?(?:\(\d+\): |:\d+:\d+: ))(?!In file |ptxas|\w:/)", re.MULTILINE
 )
+_FILE_OF_LINE = re.compile(r"^(?!ptxas)\S.*?(?=\(\d+\) ?: )", re.MULTILINE)
 _UNRESOLVED = re.compile(r"(?:Unresolved extern \w+|Undefined reference to) '([^']+)'")
 _WRONG_FLAG = re.compile(
     r"(?:nvcc|ptxas) fatal +: (?:Unknown option|Value |Unsupported|A single input)"
     r"|Command-line error|nvrtc: error: (?:unrecognized|invalid)"
 )
-_WRONG_HOST = re.compile("unsupported (?:GNU|clang) version|cannot execute .cc1plus")
+_WRONG_HOST = re.compile(
+    "unsupported (?:GNU|clang|Microsoft Visual Studio) version|cannot execute .cc1plus"
+    "|cannot find a supported version of Microsoft|Host compiler targets unsupported"
+)
 _DEVICE_RUNTIME = re.compile(
     r"requires separate compilation mode|required runtime APIs are not declared"
     r"|Unresolved extern function '(?:__)?cuda[A-Z]"
@@ -40,6 +47,7 @@ _UNKNOWN_PTX = re.compile("Parsing error|any known instruction|Unknown modifier"
 _MISSING_HEADER = re.compile(
     r'(?:cannot|could not) open source file "(.+?)"'
     r"|fatal error: (.+): No such file or directory"
+    r"|C1083: Cannot open include file: '(.+?)'"
 )
 _OF_TORCH = re.compile(r"(?:torch|ATen|c10|THC|pybind11)/|Python\.h")
 _UNDECLARED = re.compile(
@@ -62,12 +70,21 @@ class NeedsNewerDriverError(BuildError):
 def tidy_log(unit: Unit, log: str) -> str:
     """With labels for paths, so that another checkout can replay it."""
     log = re.sub(r"\n{2,}", "\n", _OWN_LINES.sub("", log)).strip("\n")
+    if IS_WINDOWS:
+        log = _FILE_OF_LINE.sub(lambda file: _respelled(unit, file[0]), log)
     log = log.replace(f"{unit.scratch.as_posix()}/", OWN_FILES)
     log = log.replace(f"{ROOTED}{{", "{").replace(ROOTED, SOURCE_ROOT)
     log = _LOCATION.sub(SOURCE_ROOT, log)
     for prefix, marker in unit.job.labels.prefixes():
         log = log.replace(prefix, marker or SOURCE_ROOT)
     return log.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _respelled(unit: Unit, file: str) -> str:
+    file = file.replace(os.sep, "/")
+    if file.startswith(unit.scratch.as_posix()):
+        return file
+    return unit.job.labels.label(file.rpartition(ROOTED)[2])
 
 
 def unresolved(log: str) -> list[str]:
@@ -132,7 +149,7 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
 
     toolkit = unit.job.compiler
     if missing := _MISSING_HEADER.search(log):
-        header = missing[1] or missing[2]
+        header = missing[1] or missing[2] or missing[3]
         if not unit.job.torch and _OF_TORCH.match(header):
             yield (
                 f'{header} comes with torch. Set include = ["{TORCH}"] under '
@@ -174,8 +191,8 @@ def failure(unit: Unit, log: str, notes: Sequence[str] = ()) -> Exception:
         )
     if _WRONG_HOST.search(log):
         return UsageError(
-            f"nvcc cannot use this host compiler. Install a g++ that it supports, and "
-            f"name it with --ccbin:\n{log}"
+            "nvcc cannot use this host compiler. "
+            f"{unit.job.compiler.host_compiler.cure}:\n{log}"
         )
     hints = list(_hints(unit, log))
     kind = NeedsDeviceRuntimeError if _DEVICE_RUNTIME.search(log) else BuildError

@@ -5,26 +5,22 @@ text, so they take the same #if branches, and it has no path of this machine in 
 """
 
 import asyncio
-import os
-import re
-import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from ...building.processes import Outcome, together
 from ...project.fingerprints import digest
+from ...system.paths import IS_WINDOWS, bytes_of, for_compiler
 from . import prelude
 from .diagnostics import failure, tidy_log
 from .relabelling import relabel_file_directives, root_line_markers
 from .unit import OWN_FILES, Translation, Unit
 
 _SIGNATURES_ONLY = b"extern int cudagen_signatures_only;"
-_ENTERED_FILE = re.compile(rb'\n# \d+ "([^"<][^"]*)" 1')
-# With it, an unused parameter would vanish from the debug information.
-_GRID_CONSTANT = b"__attribute__((grid_constant))"
 # Unless told otherwise, the compiler leaves out structs that are only pointed to.
 _DEBUG = ["-ptx", "--device-debug", "-w", "-Xcudafe", "--no_remove_unneeded_entities"]
 
@@ -37,10 +33,12 @@ async def translate(unit: Unit) -> Translation:
         "-fatbin" if unit.relocatable else "-ptx",
         *["-lineinfo"] * settings.debug,
     ]
+    # With it, an unused parameter would vanish from the debug information.
+    grid_constant = unit.job.compiler.host_compiler.grid_constant
     (outcome, code), (signature_outcome, signatures) = await together(
         [
             _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release),
-            _compile_signatures(unit, text.replace(_GRID_CONSTANT, b"")),
+            _compile_signatures(unit, text.replace(grid_constant, b"")),
         ]
     )
     if outcome.failed:
@@ -55,10 +53,10 @@ async def translate(unit: Unit) -> Translation:
 
 
 def _command(unit: Unit, lto: bool = False) -> list[object]:
-    ccbin, virtual = unit.job.recipe.settings.ccbin, f"compute_{unit.target}"
+    virtual = f"compute_{unit.target}"
     return [
         unit.job.compiler.program,
-        *(["-ccbin", ccbin] if ccbin else []),
+        *unit.job.compiler.host_compiler.flags(),
         "-gencode",
         f"arch={virtual},code={f'lto_{unit.target}' if lto else virtual}",
         "-Wno-deprecated-gpu-targets",
@@ -68,15 +66,16 @@ def _command(unit: Unit, lto: bool = False) -> list[object]:
 
 
 def _wrapper(unit: Unit) -> bytes:
+    source = for_compiler((unit.job.labels.root / unit.source).as_posix())
     lines = [
-        f'#include "{(unit.job.labels.root / unit.source).as_posix()}"',
+        f'#include "{source}"',
         # Private symbols are named after the first global one; now there always is one.
         f"void* cudagen_{unit.seed} = 0;",
     ]
     for index, instance in unit.instances():
         lines.append(f'#line {index + 1} "<instantiate>"')
         lines.append(f"void* cudagen_instance_{index} = (void*)&{instance};")
-    return os.fsencode("\n".join([*lines, _SIGNATURES_ONLY.decode(), unit.questions()]))
+    return bytes_of("\n".join([*lines, _SIGNATURES_ONLY.decode(), unit.questions()]))
 
 
 async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:
@@ -86,23 +85,23 @@ async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:
     wrapper.write_bytes(_wrapper(unit))
     # What -D would do, without the shell that nvcc would put it through.
     lines = (f"#define {head} {value}\n" for head, value in unit.defines())
-    defines.write_bytes(os.fsencode("".join(lines)))
+    defines.write_bytes(bytes_of("".join(lines)))
     # nvcc's own -include would come after cuda_runtime.h, too late for NDEBUG.
-    early = ["-Xcompiler", f"-include,{shlex.quote(str(defines))}"]
+    host = unit.job.compiler.host_compiler
+    early = host.including(defines)
     command = [*_command(unit), "-E", *unit.include_flags(), *early, wrapper]
     outcome = await unit.run([*command, "-o", scratch / "unit.ii"], labels.root)
     if outcome.failed:
         raise failure(unit, outcome.log)
 
-    text = (scratch / "unit.ii").read_bytes()
-    text = text.replace(
-        os.fsencode(f'"{scratch.as_posix()}/'), f'"{OWN_FILES}'.encode()
-    )
+    text = host.respelled((scratch / "unit.ii").read_bytes(), partial(_spelled, unit))
+    text = text.replace(bytes_of(f'"{scratch.as_posix()}/'), f'"{OWN_FILES}'.encode())
     # Line markers and __FILE__ alike.
     for prefix, marker in labels.prefixes():
-        text = text.replace(os.fsencode(f'"{prefix}'), f'"{marker}'.encode())
-    entered = set(_ENTERED_FILE.findall(text))
-    read = {labels.tidy(os.fsdecode(label)) for label in entered}
+        text = text.replace(bytes_of(f'"{prefix}'), f'"{marker}'.encode())
+    # One that only a #line names may not be there.
+    entered = map(labels.tidy, host.entered(text))
+    read = {label for label in entered if not IS_WINDOWS or labels.path(label).exists()}
     return root_line_markers(text), frozenset({unit.source, *read}), outcome.log
 
 
@@ -113,6 +112,14 @@ async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
         if not outcome.failed:
             return outcome, code
     return await _compile(unit, text, _DEBUG)
+
+
+def _spelled(unit: Unit, path: str) -> str:
+    """As the replacements that make labels expect it, whatever its letter case."""
+    own = f"{unit.scratch.as_posix()}/"
+    if path.lower().startswith(own.lower()):
+        return own + path[len(own) :]
+    return unit.job.labels.label(path)
 
 
 async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, bytes]:
@@ -129,9 +136,10 @@ async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, 
         *("-Xcudafe", "--orig_src_file_name=unit.cu"),
     ]
     name = "unit.cup"
-    if launcher and kind == "ptx":  # sccache takes only a .cu.
+    unchanged = unit.job.compiler.host_compiler.passing_through()
+    if launcher and unchanged and kind == "ptx":  # sccache takes only a .cu.
         name = "unit.cu"
-        command = [launcher, *command, "-Xcompiler", "-fpreprocessed"]
+        command = [launcher, *command, *unchanged]
     with _working_folder(unit, text, command) as folder:
         (folder / name).write_bytes(text)
         result = folder / f"unit.{kind}"
@@ -149,7 +157,7 @@ def _working_folder(unit: Unit, text: bytes, command: list[object]) -> Iterator[
     """sccache hits only in the same folder, so its folder is named for the job."""
     folder = None
     if command[0] == unit.job.recipe.settings.launcher:
-        name = f"cudagen-{digest(text + os.fsencode(repr(command[2:])))}"
+        name = f"cudagen-{digest(text + bytes_of(repr(command[2:])))}"
         try:
             folder = Path(tempfile.gettempdir(), name).resolve()
             folder.mkdir(mode=0o700)

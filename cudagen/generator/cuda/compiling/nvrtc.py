@@ -6,6 +6,7 @@ import os
 
 from ...building.processes import Outcome, together
 from ...project.fingerprints import normalised
+from ...system.paths import CODE_PAGE, IS_WINDOWS, bytes_of, for_compiler, text_of
 from ..toolchain.nvrtc_worker import LOG_FOLLOWS
 from ..toolchain.toolkit import include_folders, worker_command
 from . import standard_headers
@@ -25,7 +26,7 @@ _AS_IN_RELEASE = """\
 async def translate(unit: Unit) -> Translation:
     settings = unit.job.recipe.settings
     standard_headers.write(unit.scratch / "include")
-    (unit.scratch / "headers.json").write_text(json.dumps(_without_boms(unit)))
+    (unit.scratch / "headers.json").write_text(json.dumps(_from_memory(unit)))
     release = [
         "-Xcudafe=-H",
         *["-dlto"] * unit.relocatable,
@@ -41,6 +42,7 @@ async def translate(unit: Unit) -> Translation:
     labels, read, said = unit.job.labels, {unit.source}, []
     printed, _, log = outcome.log.partition(LOG_FOLLOWS)
     for line in map(str.lstrip, printed.splitlines()):  # -H indents headers by depth.
+        line = _as_named(line).replace(os.sep, "/")
         if line.startswith((unit.scratch.as_posix(), "__nv_")):
             continue
         if os.path.isfile(labels.root / line):  # noqa: PTH113 (false for long text)
@@ -58,15 +60,29 @@ async def translate(unit: Unit) -> Translation:
     )
 
 
-def _without_boms(unit: Unit) -> dict[str, str]:
-    """NVRTC stops at a BOM, so it is given such files from memory, by their names."""
-    labels, headers = unit.job.labels, {}
+def _as_named(text: str) -> str:
+    """The file name that NVRTC takes its bytes for, or means by them."""
+    return bytes_of(text).decode(CODE_PAGE, "surrogateescape")
+
+
+def _as_given(path: str) -> str:
+    """Text that `bytes_of` makes a name in the compiler's code page."""
+    return text_of(path.encode(CODE_PAGE, "surrogateescape"))
+
+
+def _from_memory(unit: Unit) -> dict[str, str]:
+    """By name, the files that NVRTC could not read, or could not find."""
+    headers = {}
     for name, label in unit.included():
-        data, path = labels.path(label).read_bytes(), labels.argument(label)
-        if data.startswith(codecs.BOM_UTF8):
+        data, path = unit.job.labels.path(label).read_bytes(), unit.path_of(label)
+        has_bom = data.startswith(codecs.BOM_UTF8)
+        # Windows's would open such a file, but list it with `?` for some letters.
+        if has_bom or (IS_WINDOWS and path.isascii() and not name.isascii()):
+            # It takes a name in a file for UTF-8, and one in memory for the code page.
             # Under its path, so that its own #include lines start from its folder.
-            headers[name] = f'#include "{path}"\n'
-            headers[path] = os.fsdecode(normalised(data))
+            headers[name] = headers[_as_named(name)] = f'#include "{_as_given(path)}"\n'
+        if has_bom:
+            headers[path] = text_of(normalised(data))
     return headers
 
 
@@ -79,11 +95,12 @@ async def _compile(
     device_runtime = "#include <cuda_device_runtime_api.h>\n" * unit.relocatable
     text = (
         f"{before}{device_runtime}"
-        f'#include "{unit.source}"\n#line 1 "{OWN_FILES}unit.cu"\n'
+        f'#include "{_as_given(unit.path_of(unit.source))}"\n'
+        f'#line 1 "{OWN_FILES}unit.cu"\n'
         # Private symbols are named after the first global one; now there always is one.
         f"__device__ char cudagen_{unit.seed} = 0;\n{after}"
     )
-    source.write_bytes(os.fsencode(text))
+    source.write_bytes(bytes_of(text))
     folders = *include_folders(job.compiler.root), unit.scratch / "include"
     if not any(flag.endswith(_ALL_DEVICE) for flag in unit.flags()):
         folders = folders[-1] / standard_headers.OVERRIDES, *folders
@@ -96,8 +113,9 @@ async def _compile(
             *(f"-D{head}={value}" for head, value in unit.defines()),
             *unit.flags(),
             *unit.include_flags(),
-            *(f"-I{folder}" for folder in folders),
+            *(f"-I{for_compiler(folder.as_posix())}" for folder in folders),
             *flags,
+            *["-Xcudafe=--unicode_source_kind=UTF-8"] * IS_WINDOWS,
             f"-Xcudafe=--orig_src_path_name={unit.seed}",
             *(f"--instantiate={instance}" for _, instance in unit.instances()),
         ],

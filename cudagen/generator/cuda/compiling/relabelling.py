@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 from ...project.labels import Labels
+from ...system.paths import bytes_of, text_of
 
 _FILE = re.compile(rb'^([ \t]*\.file\s+\d+\s+)"((?:[^"\\\n]|\\.)*)".*$', re.MULTILINE)
 _STRING = re.compile(
     rb"^(\.global [^\n=]*\$str[\w$]*\[\d+\] = \{)([\d, ]+)\};", re.MULTILINE
 )
-_RELATIVE_MARKER = re.compile(rb'(\n# \d+ ")(?![/<]|\w:)')
+_RELATIVE_MARKER = re.compile(rb'(\n(?:#|[ \t]*#line) \d+ ")(?![/<]|\w:)')
 _CALL_NUMBER = re.compile(
     rb"(// callseq |^\t(?:, )?prototype_(?=\d+(?: : \.callprototype|;)))(\d+)",
     re.MULTILINE,
@@ -41,20 +42,20 @@ def calls_from_zero(ptx: bytes) -> bytes:
 
 
 def unescape(quoted: bytes) -> str:
-    return os.fsdecode(quoted.decode("unicode_escape").encode("latin-1"))
+    return text_of(quoted.decode("unicode_escape").encode("latin-1"))
 
 
 def _escape(label: str) -> bytes:
-    return re.sub(rb'[^ -~]|["\\]', lambda m: b"\\%03o" % m[0][0], os.fsencode(label))
+    return re.sub(rb'[^ -~]|["\\]', lambda m: b"\\%03o" % m[0][0], bytes_of(label))
 
 
 def relabel_file_directives(ptx: bytes, labels: Labels) -> bytes:
     def relabel(match: re.Match[bytes]) -> bytes:
-        path = unescape(match[2])
+        path = unescape(match[2]).replace(os.sep, "/")
         # One of our own files, after whichever working folder.
         own = re.search("<cudagen>/.*|<constants>|<instantiate>", path)
-        label = own[0] if own else labels.label(path.removeprefix(ROOTED))
-        if Path(label).is_absolute():
+        label = own[0] if own else labels.label(path.rpartition(ROOTED)[2])
+        if Path(label).anchor:
             label = f"<system>/{Path(label).name}"
         return match[1] + b'"' + _escape(label) + b'"'
 
@@ -65,10 +66,10 @@ def relabel_strings(ptx: bytes, labels: Labels) -> bytes:
     """For `__FILE__`, as in an assert, where no preprocessed text could be mended."""
 
     def relabel(match: re.Match[bytes]) -> bytes:
-        text = os.fsdecode(bytes(map(int, match[2].split(b","))))
+        text = text_of(bytes(map(int, match[2].split(b",")))).replace(os.sep, "/")
         if not any(text.startswith(prefix) for prefix, _ in labels.prefixes()):
             return match[0]
-        data = os.fsencode(labels.label(text.rstrip("\0")))
+        data = bytes_of(labels.label(text.rstrip("\0")))
         head = re.sub(rb"\[\d+\] = ", b"[%d] = " % (len(data) + 1), match[1])
         return head + ", ".join(map(str, data)).encode() + b"};"
 

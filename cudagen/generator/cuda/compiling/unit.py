@@ -12,6 +12,7 @@ from ...building.processes import Outcome, Runner
 from ...model.constants import name_and_expression
 from ...project.fingerprints import Files, digest
 from ...project.settings import Settings
+from ...system.paths import TEMPORARY_VARIABLES, for_compiler
 from ..toolchain.toolkit import CudaJob
 
 OWN_FILES = "<cudagen>/"  # the label of the files that are written here
@@ -77,7 +78,12 @@ class Unit(NamedTuple):
         labels, torch = self.job.labels, self.job.torch
         of_torch = torch.includes if torch else ()
         folders = *labels.includes, *of_torch, *self.job.compiler.libraries
-        return [f"-I{labels.argument(label)}" for label in folders]
+        return [f"-I{self.path_of(label)}" for label in folders]
+
+    def path_of(self, label: str) -> str:
+        """For a compiler that runs in the source root."""
+        labels = self.job.labels
+        return for_compiler(labels.argument(label), labels.root)
 
     def included(self) -> Iterator[tuple[str, str]]:
         return Files().included([self.source], self.job.labels)
@@ -120,7 +126,8 @@ class Unit(NamedTuple):
         variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH") or "0"}
         # A launcher may start a server, which would outlive the scratch folder.
         if command[0] != self.job.recipe.settings.launcher:
-            variables["TMPDIR"] = str(self.scratch)
+            variables |= dict.fromkeys(TEMPORARY_VARIABLES, str(self.scratch))
+        variables |= self.job.compiler.host_compiler.variables()
         outcome = await self.runner.run(command, cwd or self.scratch, variables, worker)
         if outcome.failed:
             disk.check_log(outcome.log)

@@ -102,12 +102,10 @@ def _next_request() -> str:
         idle.cancel()
 
 
-def serve(library: Path) -> int:
-    nvrtc = None
+def serve(nvrtc: ctypes.CDLL) -> int:
     while request := _next_request():
         arguments, folder, variables = json.loads(request)
         os.environ.update(variables)
-        nvrtc = nvrtc or load(library)  # On Windows, it copies the variables now.
         with chdir(folder):
             status = compile_(nvrtc, *arguments)
         sys.stdout.buffer.write(b"\0done %d\n" % status)
@@ -116,5 +114,6 @@ def serve(library: Path) -> int:
 
 
 if __name__ == "__main__":
-    library, rest = Path(sys.argv[1]), sys.argv[2:]
-    sys.exit(describe(load(library)) if rest == ["--describe"] else serve(library))
+    library, *rest = sys.argv[1:]
+    nvrtc = load(Path(library))
+    sys.exit(describe(nvrtc) if rest == ["--describe"] else serve(nvrtc))
