@@ -3,9 +3,15 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 OLDEST_CUDA := .venv/cuda-12.0
 FRAMEWORKS := .venv/frameworks
+FREE_THREADED := .venv/free-threaded
+WINDOWS := .venv/windows
+WITH_WINE := tests/windows/with_wine.sh $(WINDOWS)
+MINGW := x86_64-w64-mingw32-gcc
+FAST := cudagen/runtime/cuda/fast
 INSTALLING := tests/end_to_end/test_installing.py
 
 .PHONY: generate test test-installing test-frameworks test-oldest-cuda lint
+.PHONY: test-free-threaded test-windows test-windows-quick
 
 generate: $(INSTALLED)
 	$(BIN)/python -m cudagen kernels/ -o generated/
@@ -23,6 +29,16 @@ test-frameworks: $(FRAMEWORKS)/installed
 test-oldest-cuda: $(INSTALLED) $(OLDEST_CUDA)/bin/nvcc
 	CUDAGEN_TEST_TOOLKIT=$(OLDEST_CUDA) $(BIN)/python -m pytest -n auto tests/generator \
 		--dist loadfile -m 'not naga' -k 'not (random_edits or bad_input or rendering)'
+
+test-free-threaded: $(FREE_THREADED)/installed
+	$(FREE_THREADED)/bin/python -m pytest tests/runtime/test_free_threaded.py
+
+test-windows: WINDOWS_TESTS = tests
+test-windows-quick: WINDOWS_TESTS = tests/windows tests/runtime/cuda
+test-windows test-windows-quick: $(FAST)/_native.pyd
+	$(WITH_WINE) $(BIN)/python -m pytest -n auto tests/windows
+	$(WITH_WINE) wine $(WINDOWS)/python/python.exe -m pytest -n $$(nproc) -rfE \
+		-p no:cacheprovider --dist loadfile $(WINDOWS_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -45,8 +61,37 @@ $(FRAMEWORKS)/installed: $(INSTALLED)
 		'cuda-toolkit==13.0.*' hypothesis jax pyelftools pytest pytest-xdist
 	touch $@
 
+$(FREE_THREADED)/installed: $(INSTALLED)
+	test -d $(FREE_THREADED) || micromamba create --quiet --yes \
+		--prefix "$(CURDIR)/$(FREE_THREADED)" -c conda-forge python-freethreading=3.14
+	$(BIN)/uv pip install --quiet --python $(FREE_THREADED)/bin/python --reinstall-package \
+		cudagen --editable . hypothesis ml-dtypes numpy pyelftools pytest
+	touch $@
+
 # CUDA 12's wheels have no nvcc.
 $(OLDEST_CUDA)/bin/nvcc: | $(INSTALLED)
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(OLDEST_CUDA)" -c conda-forge \
 		cuda-version=12.0 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-static cuda-nvrtc \
 		libnvjitlink=12.0
+
+# Python 3.11, as later ones ask Windows for its version in a way that ends Wine 8.
+# Unlike pip, uv picks dependencies for the system that it is told.
+$(WINDOWS)/installed: $(INSTALLED)
+	{ command -v wine && command -v $(MINGW); } >/dev/null || { apt-get update -qq && \
+		apt-get install -qq --yes --no-install-recommends \
+			wine wine64 gcc-mingw-w64-x86-64-win32; } >/dev/null
+	test -f $(WINDOWS)/python/python.exe || { rm -rf $(WINDOWS)/python && \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/$(WINDOWS)/python" \
+			--platform win-64 -c conda-forge python=3.11; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-version 3.11 \
+		--python-platform x86_64-pc-windows-msvc --only-binary :all: \
+		--target $(WINDOWS)/python/Lib/site-packages -r pyproject.toml --extra cu13 \
+		'black>=26.1,<27' 'cuda-toolkit==13.0.*' 'nvidia-nvjitlink==13.0.*' distlib \
+		hatchling hypothesis ipython ml-dtypes numpy psutil pyelftools pyinstaller \
+		pytest pytest-xdist
+	echo 'Z:$(CURDIR)' > $(WINDOWS)/python/Lib/site-packages/cudagen.pth
+	touch $@
+
+$(FAST)/_native.pyd: $(WINDOWS)/installed
+	$(MINGW) -shared -O2 -std=c11 -Wall -Werror -DMS_WIN64 -I$(WINDOWS)/python/include \
+		$(FAST)/_native.c $(WINDOWS)/python/python311.dll -o $@

@@ -736,3 +736,19 @@ declare_package(
         ),
     },
 )
+
+def __modules__() -> None:
+    """Never called. It tells PyInstaller and its like what to bundle."""
+    from . import basics
+
+    from . import binary
+
+    from . import blas
+
+    from . import compare
+
+    from . import reduce
+
+    from . import rows
+
+    from . import unary

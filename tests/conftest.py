@@ -27,6 +27,8 @@ settings.load_profile("seeded")
 # Or JAX would take most of the GPU's memory from the tests beside it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+pytest_plugins = ["windows.skips"] * (sys.platform == "win32")
+
 has_gpu = cache(lambda: bool(installed_gpus()))
 
 

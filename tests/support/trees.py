@@ -21,7 +21,8 @@ CASES = REPOSITORY / "tests/cases"
 IS_WINDOWS = sys.platform == "win32"
 # The tests on Windows have no MSVC, which nvcc needs there.
 COMPILER = "nvrtc" if IS_WINDOWS else "nvcc"
-PATHS = "kernels", "-o", "generated", *("--compiler", COMPILER) * IS_WINDOWS
+CHOICE = ("--compiler", COMPILER) * IS_WINDOWS
+PATHS = "kernels", "-o", "generated", *CHOICE
 
 compilers = pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
 
@@ -76,6 +77,8 @@ class Tree:
 
     def command(self, *words, **variables):
         text = io.StringIO()
+        if not {"inspect", "sanitize", "--compiler"} & set(words):
+            words += CHOICE
         with (
             mock.patch.dict(os.environ, self.environment | variables),
             chdir(self.root),

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from support.fake_driver import CONTEXT
-from support.trees import kernel
+from support.trees import IS_WINDOWS, kernel
 from support.waiting import wait_for
 
 import cudagen
@@ -32,7 +32,10 @@ def live(tree, cuda, monkeypatch):
     tree.write(files).generate("-DFROM_FLAG=1")
     monkeypatch.setenv("CUDAGEN_CACHE_DIR", str(tree.cache))
     monkeypatch.syspath_prepend(tree.root)
-    (tree.root / "live").symlink_to(tree.output)
+    if IS_WINDOWS:
+        tree.output = tree.output.rename(tree.root / "live")
+    else:
+        (tree.root / "live").symlink_to(tree.output)
     package, reloads = importlib.import_module("live"), queue.Queue()
     cuda.contexts.append(CONTEXT)
 

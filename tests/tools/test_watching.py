@@ -3,7 +3,7 @@
 import shutil
 from contextlib import contextmanager
 
-from support.trees import kernel
+from support.trees import CHOICE, kernel
 from support.waiting import wait_for
 
 WATCH = """
@@ -21,7 +21,7 @@ def watching(tree, recheck=NEVER, variables=()):
     """Gives a function that waits until the log has a text so many times."""
     log = tree.root.parent / "log"
     log.touch()
-    paths = tree.kernels, "-o", tree.output, "--log", log
+    paths = tree.kernels, "-o", tree.output, "--log", log, *CHOICE
     program = f"import os; os.chdir('kernels')\n{WATCH}"
     process = tree.start(
         "-c", program, str(recheck), *paths, "--watch", "-q", variables=dict(variables)

@@ -39,11 +39,11 @@ class Report:
 
 
 def shown(path: Path) -> str:
-    """A path as someone in the working folder would type it."""
+    """A path as someone in the working folder would type it, with forward slashes."""
     with suppress(FileNotFoundError):  # A checkout may delete the working folder.
         if path.is_relative_to(Path.cwd()):
-            return os.path.relpath(path)
-    return str(path)
+            return os.path.relpath(path).replace(os.sep, "/")
+    return path.as_posix()
 
 
 def counted(number: int, noun: str) -> str:

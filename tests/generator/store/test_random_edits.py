@@ -9,7 +9,7 @@ import random
 import shutil
 
 import pytest
-from support.trees import PATHS, Tree, kernel
+from support.trees import IS_WINDOWS, PATHS, Tree, kernel
 from support.waiting import wait_for
 
 STEPS = int(os.environ.get("CUDAGEN_TEST_EDITS", "12"))
@@ -148,7 +148,8 @@ def test_a_watcher_rebuilds_whatever_is_stale(tree, seed):
     try:
         for _ in range(STEPS):
             wait_for(lambda: tree.run("--check").status == 0)
-            editor.edit(editor.recreate, editor.recreate, editor.delete_output)
+            # Windows lets no folder go while a compiler works in it.
+            editor.edit(*[editor.recreate] * 2 * (not IS_WINDOWS), editor.delete_output)
             woken += tree.run("--check").status != 0
         wait_for(lambda: tree.run("--check").status == 0)
     finally:

@@ -9,6 +9,7 @@ import pytest
 from cuda.bindings import driver, runtime
 from support.fake_arrays import CupyArray, DLPack, Interface, Tensor, address_on
 from support.fake_driver import CONTEXT, MAPPED
+from support.trees import IS_WINDOWS
 from support.waiting import wait_for
 
 import cudagen
@@ -30,7 +31,8 @@ HERE = struct.pack("Q", address_on(0))
 
 @pytest.fixture
 def module(build):
-    return build({"a.cu": SOURCE}).load().a
+    source = SOURCE.replace("data[0]", "data[]") if IS_WINDOWS else SOURCE
+    return build({"a.cu": source}).load().a
 
 
 @pytest.mark.parametrize("make", [Interface, CupyArray])

@@ -13,7 +13,8 @@ from support.paths import paths
 KERNELS, CALLS = 60, 60
 SIZES = "a", "b", "c"
 PARAMS = (
-    "long a, long b, long c, long s, long v, const float* x, const float* w, float* y"
+    "long long a, long long b, long long c, long long s, long long v, "
+    "const float* x, const float* w, float* y"
 )
 FORMS = {
     "({} + {})": lambda p, q: p + q,

@@ -4,7 +4,7 @@ from support.fake_arrays import Interface, Tensor
 from support.trees import compilers
 
 from cudagen import stdlib
-from cudagen.runtime.description.spelling import canonical
+from cudagen.runtime.description.spelling import INT64, canonical
 
 
 @pytest.mark.parametrize(
@@ -62,11 +62,11 @@ def test_instances_by_their_template_arguments(build):
     fill = package.fill.fill
     assert [member.name for member in fill.members] == [
         "fill<float, 4>",
-        "fill<unsigned long, 4>",
+        f"fill<unsigned {INT64}, 4>",
     ]
     wide = fill.members[1]
-    assert fill.of("size_t", 4) is fill.of("unsigned long", 4) is wide
-    for name in "fill<size_t, 4>", "fill<unsigned long,4>", wide.symbol:
+    assert fill.of("size_t", 4) is fill.of(f"unsigned {INT64}", 4) is wide
+    for name in "fill<size_t, 4>", f"fill<unsigned {INT64},4>", wide.symbol:
         assert stdlib.kernel(f"{package.__name__}.fill.{name}") is wide
     with pytest.raises(KeyError, match=r"did you mean fill<float, 4>.*`instantiate`"):
         fill.of("float", 8)
@@ -92,7 +92,7 @@ def test_an_instance_by_the_users_own_typedef(tree):
     ],
 )
 def test_spellings_that_agree(one, other):
-    assert canonical(one) == canonical(other)
+    assert canonical(one, "long") == canonical(other, "long")
 
 
 def test_spellings_that_differ():

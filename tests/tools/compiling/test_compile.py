@@ -5,9 +5,7 @@ import codecs
 import gc
 import inspect
 import json
-import os
 import pickle
-import signal
 import struct
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -237,7 +235,7 @@ def test_a_target_that_is_too_low_names_the_keyword():
         (b"", {}, TypeError, "text or a Path but got a bytes"),
         ("kernels/a.cu", {}, ValueError, r"pass Path\('kernels/a.cu'\)"),
         (Path("gone.cu"), {}, FileNotFoundError, "gone.cu"),
-        (Path("kernels"), {}, IsADirectoryError, "kernels"),
+        (Path("kernels"), {}, (IsADirectoryError, PermissionError), "kernels"),
         ("", {"defines": []}, TypeError, "no keyword defines; did you mean define"),
         ("", {"output": "x"}, TypeError, "no keyword output"),
         ("", {"math": "quick"}, ValueError, "math: expected fused or"),
@@ -271,7 +269,7 @@ def test_a_compiler_that_has_ended_is_replaced():
     cudagen.compile(kernel("a"))
     kept = [each for idle in workers._idle.values() for each in idle]  # noqa: SLF001
     for worker in kept:
-        os.kill(worker.process.pid, signal.SIGKILL)
+        worker.process.kill()
     assert kept and cudagen.compile(kernel("b")).FUNCTIONS == ("b",)
 
 
