@@ -14,6 +14,7 @@ from ..reporting.errors import BuildError
 
 _END = {"format": 1}
 _CURE = "Restore the file, or delete it and tune again"
+_FAMILIES = "bool", "int", "uint", "float", "bfloat", "complex", "void"  # of dtypes
 _FIELDS = {"kernel": str, "gpu": str, "dtypes": dict, "sizes": dict, "best": dict}
 
 
@@ -48,7 +49,7 @@ def read(data: bytes, where: str) -> list[Record]:
         rows = json.loads(data)
     except (ValueError, RecursionError) as error:
         place = f"{where}:{error.lineno}" if hasattr(error, "lineno") else where
-        why = getattr(error, "msg", error)
+        why = str(getattr(error, "msg", error)).removesuffix(" starting at")
         raise BuildError(f"{place}: error: it is no JSON ({why}). {_CURE}") from None
     if not isinstance(rows, list):
         raise BuildError(f"{where}: error: it is no list of records. {_CURE}")
@@ -73,6 +74,9 @@ def _fault(row: Any) -> str | None:
             return f'has the stray key "{name}"'
     if not all(isinstance(dtype, str) for dtype in row["dtypes"].values()):
         return "has a dtype that is no string"
+    for dtype in row["dtypes"].values():
+        if dtype.isidentifier() and not dtype.startswith(_FAMILIES):
+            return f'has "{dtype}", which is no dtype'
     if not all(type(n) is int and 0 <= n < 2**63 for n in row["sizes"].values()):
         return "has a size that is no whole number"
     return None

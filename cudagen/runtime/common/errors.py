@@ -41,6 +41,10 @@ def with_article(noun: str) -> str:
     return f"{'an' if vowel else 'a'} {noun}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def describe(value: object) -> str:
     """The kind of a value, for the "but got" of a message."""
     return "None" if value is None else with_article(type(value).__name__)

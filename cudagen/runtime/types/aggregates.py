@@ -26,6 +26,8 @@ class Opaque(CType):
         return self._copy(value, "")
 
     def _copy(self, value: Any, or_else: str) -> bytes:
+        if self.name.endswith("CUtensorMap"):
+            or_else = "cudagen.tensor_map(...) or "
         way_out = f"pass {or_else}a buffer of {self.size} bytes"
         if type(value).__name__ in ("CUtensorMap", "CUtensorMap_st"):
             value = ctypes.string_at(value.getPtr(), 128)  # It has no buffer protocol.

@@ -49,7 +49,7 @@ class Pointer(CType):
         elif info.stride:
             yield Check("record_size", {info.stride, None}, self._wrong_records)
         if info.order not in (STRIDED, "F"):  # Such a view checks its own strides.
-            yield Check("contiguous", YES, _has_gaps)
+            yield Check("contiguous", YES, self._has_gaps)
         if not info.const:
             yield Check("writable", YES, _locked)
         yield Check("address", range(0, 2**64, info.align), self._misaligned)
@@ -105,6 +105,13 @@ class Pointer(CType):
             "and padding, or reinterpret it with cudagen.raw()",
         )
 
+    def _has_gaps(self, array: Array) -> Refusal:
+        way_out = "pass a contiguous copy"
+        if not self._info.order:  # A view that cannot follow strides has one.
+            way_out += ", or cudagen.strided() if the kernel takes strides"
+        got = "an array that is not contiguous in C order"
+        return Refusal(ValueError, got, way_out)
+
     def _misaligned(self, array: Array) -> Refusal:
         got = f"the misaligned address {array.address:#x}"
         way_out = f"it must be a multiple of {self._info.align} bytes, so pass a copy"
@@ -114,11 +121,6 @@ class Pointer(CType):
 def _negated(array: Array) -> Refusal:
     got = "a view that is negated or conjugated, unlike its memory"
     return Refusal(ValueError, got, "call .resolve_conj().resolve_neg() on it")
-
-
-def _has_gaps(array: Array) -> Refusal:
-    way_out = "pass a contiguous copy, or cudagen.strided() if the kernel takes strides"
-    return Refusal(ValueError, "an array that is not contiguous in C order", way_out)
 
 
 def _locked(array: Array) -> Refusal:

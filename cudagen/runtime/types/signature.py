@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..arrays.array import Array
-from ..common.errors import Refusal, suggest
+from ..common.errors import Refusal, counted, suggest
 from ..common.frozen import frozen
 from ..common.tuples import NamedTuple
 from .base import Field
@@ -55,15 +55,16 @@ class Signature:
         spelled = {self._renamed.get(name, name): v for name, v in kwargs.items()}
         kwargs = spelled if len(spelled) == len(kwargs) else kwargs
         given, rest = names[: len(args)], names[len(args) :]
+        takes = f"takes {counted(len(names), 'argument')}"
         if len(args) > len(names):
-            problem = f"takes {len(names)} arguments but got {len(args)}"
+            problem = f"{takes} but got {len(args)}"
         elif unknown := [name for name in kwargs if name not in names]:
             problem = f"has no parameter {unknown[0]}{suggest(unknown[0], names)}"
         elif twice := [name for name in kwargs if name in given]:
             problem = f"got {twice[0]} both by position and by name"
         elif missing := [name for name in rest if name not in kwargs]:
             problem = (
-                f"takes {len(names)} arguments but got {len(args) + len(kwargs)}; "
+                f"{takes} but got {len(args) + len(kwargs)}; "
                 f"missing {', '.join(missing)}"
             )
         else:

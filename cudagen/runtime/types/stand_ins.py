@@ -114,6 +114,9 @@ class ArrayView(StandIn):
         elif not strides and not array.contiguous:
             got = "an array whose strides are no whole elements"
             raise Refusal(ValueError, got, "pass a copy")
+        elif self._order == FLAT and array.dtype:  # Only `raw` waives this.
+            got = "an array that is not contiguous in C order"
+            raise Refusal(ValueError, got, "it cannot follow strides, so pass a copy")
         numbers = self.measure(array.shape, strides, array.dtype or own_dtype(value))
         for (_, ctype, offset), number in zip(self.sizes, numbers, strict=True):
             data[offset : offset + ctype.size] = ctype.encode(number, [])

@@ -28,6 +28,18 @@ def test_every_form_refuses_an_array_that_is_too_short(case, cuda, array, extens
     assert saxpy.__cudagen_launcher__.plans.made
 
 
+@paths
+def test_none_is_refused_for_an_array_that_is_needed(case, cuda, array, extension):
+    cuda.contexts.append(CONTEXT)
+    launch = case.ops.saxpy.configure(1, 32)
+    for _ in range(2):
+        launch(0, 2.0, None, array(8))
+        launch(8, 2.0, cudagen.raw(None), array(8))
+        with pytest.raises(ValueError, match=r"x is None, but x\[\*n\] needs 8"):
+            launch(8, 2.0, None, array(8))
+    assert len(cuda.launches) == 4
+
+
 def test_raw_and_addresses_waive_it(case, cuda, array):
     x, launch = array(8), case.ops.saxpy[1, 32]
     launch(9, 2.0, cudagen.raw(x), cudagen.raw(x))

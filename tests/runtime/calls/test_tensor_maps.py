@@ -108,6 +108,11 @@ def test_a_broken_rule_is_named(cuda, libraries, like, box, options, rule):
         cudagen.tensor_map(CupyArray(like), box, **options)
 
 
+def test_an_array_is_no_map(maps, tensor):
+    with pytest.raises(TypeError, match=r"pass cudagen\.tensor_map"):
+        maps.take.pack(tensor(4))
+
+
 def test_arrays_that_have_no_map(tensor):
     for kind, message, array in [
         (ValueError, "address must be a multiple of 16", tensor(8, offset=4)),

@@ -175,6 +175,10 @@ def test_a_view_in_c_order_never_gets_an_array_with_gaps(a, cuda, tensor):
     assert struct.unpack_from("<Q2i", cuda.launches[-1].data) == (HERE + FRESH, 4, 3)
     with pytest.raises(ValueError, match="pass one in C order"):
         a.rows.pack(cudagen.strided(Interface(GRID.T)))
+    with pytest.raises(ValueError, match="cannot follow strides"):
+        a.three.pack(cudagen.strided(Interface(GRID[0, ::2])))
+    with pytest.raises(ValueError, match=r"pass a contiguous copy$"):
+        a.three.pack(Interface(GRID[0, ::2]))
 
 
 def test_a_launch_is_checked_against_a_views_own_sizes(a, cuda, tensor):

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import subprocess
 
 import numpy as np
@@ -132,6 +133,7 @@ ONE = records.write([record(8, 8, TILE=2)])
         (f"[\n<<<<<<< HEAD\n{ONE}", ":2: error: it has a merge conflict"),
         (ONE.replace('"format": 1', '"format": 2'), "Upgrade cudagen"),
         (ONE.replace('"gpu"', '"cpu"'), 'record 1 lacks "gpu"'),
+        (re.sub(r'"dtypes": {.*?}', '"dtypes": {"a": "flaot32"}', ONE), "no dtype"),
         (ONE.replace('"m": 8', '"m": -8'), "size that is no whole number"),
         (
             ONE.replace('{"TILE"', '{"TILES"'),

@@ -19,6 +19,8 @@ from .expressions import Scope
 from .member import Leaf, Member
 from .tracing import Program, Traced, apply
 
+_NULL = Array.abstract(None, (0,))  # given for an array that may not be left out
+
 
 class Bounds:
     def __init__(self, prototype: Prototype) -> None:
@@ -47,9 +49,8 @@ class Bounds:
         for leaf, array, needed in zip(self._pointers, arrays, needs, strict=True):
             if array and needed > (size := _extent(array)):
                 operand, scope = leaf.operands[0], self._scope(numbers, dtypes)
-                problem = (
-                    f"{operand.name} has {size} elements, but {operand} needs {needed}"
-                )
+                has = "is None" if array is _NULL else f"has {size} elements"
+                problem = f"{operand.name} {has}, but {operand} needs {needed}"
                 error = scope.error(
                     ValueError, problem, ["and", *(operand.shape or ())]
                 )
@@ -73,7 +74,9 @@ class Bounds:
         for (path, *_), array, needed in zip(
             self._pointers, arrays, needs, strict=True
         ):
-            if array:
+            if array is _NULL:
+                bool(needed > 0)
+            elif array:
                 size = Traced(program, sizes[tuple(path)], _extent(array))
                 bool(needed > size)  # A guard
 
@@ -111,9 +114,13 @@ class Bounds:
             step, ctype, _ = ctype.part(index)
             if hasattr(value, "__cudagen_type__"):
                 value = vars(value)[step.removeprefix(".")]
+            elif isinstance(value, (tuple, list)):
+                value = value[index]
             else:  # Bytes hold only addresses.
-                value = value[index] if isinstance(value, (tuple, list)) else None
-        waived = value is None or (is_view(type(value)) and value.raw)
+                return None
+        if value is None:
+            return None if None in leaf.operands[0].default else _NULL
+        waived = is_view(type(value)) and value.raw
         return None if waived else readers[type(value)](value)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...arrays.array import Array
-from ...common.errors import Refusal, describe, suggest
+from ...common.errors import Refusal, counted, describe, suggest
 from ...description.contracts import (
     DEVICE_NAMES,
     INPUT,
@@ -136,7 +136,8 @@ class Member:
 
     def bind(self, args: Args, kwargs: Kwargs) -> Given:
         if len(args) > len(self.inputs):
-            problem = f"{len(self.inputs)} arguments by position but got {len(args)}"
+            most = counted(len(self.inputs), "argument")
+            problem = f"{most} by position but got {len(args)}"
             raise self._unbound(f"takes {problem}")
         given = {o.name: value for o, value in zip(self.inputs, args, strict=False)}
         for keyword, value in kwargs.items():
