@@ -19,7 +19,7 @@ REASONS = {
         a_header_that_shadows_one_of_the_system every_failure_is_reported
         a_package_lists_its_modules stdlib\.py::test_(lookup|unknown_names|wrong_reg)
         nvrtc_reflects_what_nvcc_does random_signatures_pack
-        the_extension_of_the_manual_becomes
+        the_extension_of_the_manual_becomes test_wrong_usage.*cannot.run.absent
     """,
     "runs kernels that g++ compiled for the host": r"""
         runtime/frameworks/ tuning/test_tune\.py
@@ -46,9 +46,11 @@ REASONS = {
         a_path_that_the_shell_would_read an_include_path_that_nvcc_would_split
         an_unsafe_temporary_folder a_folder_that_was_made_anew test_accepted\[i128
         a_tilde_that_names_no_user two_files_with_one_module_name
+        a_module_that_windows_cannot_hold
     """,
     "expects the words of a message on POSIX": r"""
         test_wheels\.py a_missing_header_names_its_package a_cubin_that_ptxas_could_not
+        quiet_verbose_log
     """,
 }
 

@@ -1,5 +1,7 @@
 """The two ways in which a run fails."""
 
+import os
+
 # Stands for the source root in a diagnostic, which other checkouts may replay.
 SOURCE_ROOT = "{source}/"
 
@@ -14,5 +16,5 @@ class BuildError(Exception):
 
 def message_of(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
+        return f"{str(error.filename).replace(os.sep, '/')}: {error.strerror}"
     return str(error)

@@ -31,7 +31,7 @@ HERE = struct.pack("Q", address_on(0))
 
 @pytest.fixture
 def module(build):
-    source = SOURCE.replace("data[0]", "data[]") if IS_WINDOWS else SOURCE
+    source = SOURCE.replace("data[0]", "data[2]") if IS_WINDOWS else SOURCE
     return build({"a.cu": source}).load().a
 
 

@@ -64,7 +64,7 @@ __global__ void dense(cs::mdspan<const float, Plane> x, cs::mdspan<float, Plane>
 template <int RANK, bool FAST>
 __global__ void ranked(cs::mdspan<float, cs::dextents<int, RANK>> x, std::bool_constant<FAST> fast) {}
 #ifdef __CUDACC_RTC__
-#define RANKED(R, F) template __global__ void ranked(cs::mdspan<float, cs::dextents<int, R>>, std::bool_constant<F>);
+#define RANKED(R, F) template __global__ void ranked<R, F>(cs::mdspan<float, cs::dextents<int, R>>, std::bool_constant<F>);
 RANKED(1, false) RANKED(2, false) RANKED(2, true)
 #else
 void host() { ranked<1, false><<<1, 1>>>({}, {}); ranked<2, false><<<1, 1>>>({}, {}); ranked<2, true><<<1, 1>>>({}, {}); }
