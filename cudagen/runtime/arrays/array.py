@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -69,7 +69,7 @@ class Array:
         return int(size) if found else None
 
 
-class Library(ABC):
+class Library:
     """One that cudagen knows well. It works on its own current stream."""
 
     name: ClassVar[str]

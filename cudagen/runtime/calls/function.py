@@ -14,8 +14,8 @@ from .choosing import Chooser
 class Function:
     def __init__(self, module: Module, key: Key) -> None:
         build, (kind, name) = module.build(), key
-        if kind == "symbol" and key in build.index:
-            name = build.index[key][0].name
+        if kind == "symbol" and (found := build.find(key)):
+            name = found[0].name
         self.module, self.key, self.title = module, key, f"{module.title}.{name}"
         self.dispatcher = Dispatcher(self.title, key, lambda: build)
         self.chooser = Chooser(self.dispatcher)

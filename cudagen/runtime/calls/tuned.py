@@ -51,7 +51,7 @@ class Tuned:
         if record.winner == record.member:
             return Member(member.prototype, record.lets)
         loaded = self._build.load(ordinal, member.title)
-        for prototype in self._build.index["name", record.winner]:
+        for prototype in self._build.find(("name", record.winner)):
             if loaded.holds(prototype.info.usage):
                 return Member(prototype, record.lets)
         return member

@@ -6,8 +6,8 @@ A key may be added freely. One that no runtime may ignore needs a higher `FORMAT
 from __future__ import annotations
 
 import json
-from functools import lru_cache
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 from .schema import (
     Description,
@@ -51,13 +51,43 @@ def read(text: str) -> Description:
     )
 
 
+def read_lazily(text: str) -> Description:
+    """Of text as `write` lays it out. A kernel's line is read when it is asked for."""
+    lines, middle, rest = text.partition('],\n"variables":')
+    others = read('{"kernels": [' + middle + rest)
+    return others._replace(kernels=cast(Any, _Lines(lines.split("\n")[1:-1])))
+
+
+class _Lines:
+    """A sequence of `KernelInfo`."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, index: int) -> KernelInfo:
+        return _read_kernel(json.loads(self._lines[index].removesuffix(",")))
+
+    def families(self) -> list[str]:
+        start = len('  {"name": "')
+        names = (line[start : line.index('"', start)] for line in self._lines)
+        quoted = ",".join([f'"{name.partition("<")[0]}"' for name in names])
+        return list(json.loads(f"[{quoted}]"))
+
+
+def families_of(kernels: Sequence[KernelInfo]) -> list[str]:
+    """The name of each, without its template arguments."""
+    if isinstance(kernels, _Lines):
+        return kernels.families()
+    return [info.name.partition("<")[0] for info in kernels]
+
+
 def _contracts() -> Any:
     from . import contracts  # Only format 2 has them.
 
     return contracts
-
-
-_usage = lru_cache(256)(Usage)  # Most kernels of a module have one of a few.
 
 
 def _read_type(row: dict[str, Any]) -> TypeInfo:
@@ -80,7 +110,7 @@ def _read_kernel(row: dict[str, Any]) -> KernelInfo:
         # Format 1 may omit it. Only `__block_size__` gives a block and a cluster.
         row.get("grid_of_clusters", bool(block and cluster)),
     )
-    name, usage = row["name"], {t: _usage(**use) for t, use in row["targets"].items()}
+    name, usage = row["name"], {t: Usage(**use) for t, use in row["targets"].items()}
     symbol, aliases = row.get("symbol", name), row.get("aliases", ())
     function = row.get("contract"), row.get("constants", {}), row.get("rank", 0)
     info = KernelInfo(name, symbol, aliases, row["params"], needs, usage, *function)

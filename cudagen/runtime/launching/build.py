@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..description.formats import families_of
 from ..description.images import Image
 from ..description.schema import Description, KernelInfo
 from ..description.targets import Target
@@ -72,6 +73,7 @@ class Build:
         self._describe, self.classes, self.bounds_of = describe, classes, bounds_of
         self.after_load: Sequence[Callable[[Build, int], None]] = ()
         self._loaded: dict[int, LoadedBuild] = {}
+        self._found: dict[Key, tuple[Prototype, ...]] = {}
         self._lock = threading.RLock()
 
     @cached_property
@@ -89,21 +91,41 @@ class Build:
     def types(self) -> TypeTable:
         return TypeTable(self.description.types, self.classes, self.back_end.reach)
 
-    @cached_property
-    def index(self) -> dict[Key, tuple[Prototype, ...]]:
+    def find(self, key: Key) -> tuple[Prototype, ...]:
         """A family is in source order; all else has its lowest target first."""
-        index = defaultdict(list)
+        kind, name = key
+        if key not in self._found:
+            # Only the kernels that a program asks for are read.
+            every = kind == "symbol"
+            with self._lock:
+                for family in list(self._unread) if every else [name.partition("<")[0]]:
+                    self._read(family)
+        return self._found.get(key, ())
+
+    @cached_property
+    def _unread(self) -> dict[str, list[int]]:
+        """By family, the numbers of the kernels, and then of the winners."""
         members, winners = self.description.kernels, self.description.winners
-        for number, info in enumerate([*members, *winners]):
+        numbers = defaultdict(list)
+        for number, family in enumerate(families_of(members) + families_of(winners)):
+            numbers[family].append(number)
+        return numbers
+
+    def _read(self, family: str) -> None:
+        found = defaultdict(list)
+        members, winners = self.description.kernels, self.description.winners
+        for number in self._unread.pop(family, ()):
+            is_member = number < len(members)
+            info = members[number] if is_member else winners[number - len(members)]
             prototype = Prototype(self, info)
-            if number < len(members):
-                index["family", prototype.family].append(prototype)
-            index["name", info.name].append(prototype)
-            index["symbol", info.symbol].append(prototype)
-        for (kind, _), prototypes in index.items():
-            if len(prototypes) > 1 and kind != "family":
+            if is_member:
+                found["family", family].append(prototype)
+            found["name", info.name].append(prototype)
+            found["symbol", info.symbol].append(prototype)
+        for key, prototypes in found.items():
+            if len(prototypes) > 1 and key[0] != "family":
                 prototypes.sort(key=Prototype.lowest_rank)
-        return {key: tuple(prototypes) for key, prototypes in index.items()}
+            self._found[key] = tuple(prototypes)
 
     def load(self, device: int, title: str) -> LoadedBuild:
         with self._lock:

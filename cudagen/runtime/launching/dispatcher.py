@@ -27,12 +27,9 @@ class Dispatcher:
         self.choices: dict[Hashable, Prototype] = {}
 
     def prototypes(self) -> Prototypes:
-        try:
-            return self.build().index[self.key]
-        except KeyError:
-            raise CudaError(
-                f"{self.title} is no longer in its module, which was reloaded"
-            ) from None
+        if found := self.build().find(self.key):
+            return found
+        raise CudaError(f"{self.title} is no longer in its module, which was reloaded")
 
     def prototypes_on(self, device: int, among: Prototypes) -> Prototypes:
         """Those in the image that this device runs; all, if it has none of them."""

@@ -171,7 +171,7 @@ class Declarations(Declaring):
             module.title,
             back_end,
             images,
-            lambda _: formats.read(description),
+            lambda _: formats.read_lazily(description),
             _Names(module) if has_unlisted else namespace,
             bounds_of,
         )

@@ -131,7 +131,7 @@ def member_of(module: Module, prototype: Prototype) -> Kernel[Any]:
     # A name survives a change of signature in a reload; a symbol may not.
     name, symbol = prototype.name, prototype.info.symbol
     targets = [
-        t for each in module.build().index["name", name] for t in each.info.usage
+        t for each in module.build().find(("name", name)) for t in each.info.usage
     ]
     overloaded = len(targets) > len(set(targets))
     key = ("symbol", symbol) if overloaded else ("name", name)
@@ -151,7 +151,7 @@ def instances_named(module: Module, name: str) -> list[Kernel[Any]]:
     wanted, key = spell(name), ("family", name.partition("<")[0])
     found = {
         member_of(module, each): None
-        for each in build.index.get(key, ())
+        for each in build.find(key)
         if wanted in map(spell, [each.name, *each.info.aliases])
     }
     return list(found)

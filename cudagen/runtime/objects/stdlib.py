@@ -69,7 +69,7 @@ def _find(module: Module, name: str) -> Any:
     if not bracket and any(found is each for each in list(kernels.values())):
         return found
     listed = module.generated or name in module.public.functions
-    if listed and (prototypes := module.build().index.get(("symbol", name))):
+    if listed and (prototypes := module.build().find(("symbol", name))):
         return member_of(module, prototypes[0])
     names = [kernel.name for kernel in kernels.values()] or module.public.functions
     nearest = suggest(name, names) or f"; it has {', '.join(sorted(names)[:10])}"

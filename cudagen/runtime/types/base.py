@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -36,7 +36,7 @@ class Field(NamedTuple):
     offset: int
 
 
-class CType(ABC):
+class CType:
     holds_pointers = False
     checks: Sequence[Check] = ()  # of a value that has been read as a number or array
     dtype: str | None = None  # of a number, or of what a pointer points to

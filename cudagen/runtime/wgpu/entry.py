@@ -34,7 +34,7 @@ class Entry(_OwnDoc[Call]):
         module.after_install.append(self._forget)
 
     def _prototype(self) -> Prototype:
-        if found := self._module.build().index.get(self._key):
+        if found := self._module.build().find(self._key):
             return found[0]
         raise RuntimeError(
             f"{self._title} is no longer in its module, which was reloaded"

@@ -183,7 +183,7 @@ class _Tuning:
         contract, arrays = self._contract, self.binding.arrays
         inputs = (each.name for each in self.binding.member.inputs)
         prototype = self.binding.member.prototype
-        alike = prototype.build.index["name", prototype.name]
+        alike = prototype.build.find(("name", prototype.name))
         symbols = {each.info.symbol for each in alike}
         return Record(
             instances.pattern_of(self._member, contract),
