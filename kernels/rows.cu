@@ -84,7 +84,7 @@ __device__ auto rms_norm_of(const T* in, const T* weight, W eps) {
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
 /// @let blocks = 1 if shares <= 2 else
-///     min(next_pow2(shares) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
+///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
 /// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(1024, 1)
 /// @block lanes, THREADS / lanes
 /// @backward softmax_backward
 template <class T, int N>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(256)
     softmax(int64_t rows, int64_t cols, const T* x, T* out) {
   short_rows<N>(rows, cols, out, softmax_of(x));
 }
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(1024)
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
 /// @let blocks = 1 if shares <= 2 else
-///     min(next_pow2(shares) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
+///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
 /// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(1024, 1)
 /// @block lanes, THREADS / lanes
 /// @backward layer_norm_backward
 template <class T, int N>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(256)
     layer_norm(int64_t rows, int64_t cols, const T* x, const T* weight, const T* bias,
                Wide<T> eps, T* out) {
   short_rows<N>(rows, cols, out, layer_norm_of(x, weight, bias, eps));
@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(1024)
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
 /// @let blocks = 1 if shares <= 2 else
-///     min(next_pow2(shares) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
+///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
 /// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(1024, 1)
 /// @block lanes, THREADS / lanes
 /// @backward rms_norm_backward
 template <class T, int N>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(256)
     rms_norm(int64_t rows, int64_t cols, const T* x, const T* weight, Wide<T> eps,
              T* out) {
   short_rows<N>(rows, cols, out, rms_norm_of(x, weight, eps));

@@ -90,7 +90,7 @@ def test_empty(gpu, check, name, size):
     check(name, gpu.empty(0, "float32").view(size))
 
 
-def test_every_member_takes_the_largest_block(gpu):
+def test_a_launch_by_name_takes_the_largest_block(gpu):
     assert all(getattr(rows, name).max_active_blocks(1024) for name in NAMES)
 
 

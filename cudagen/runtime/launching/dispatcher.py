@@ -86,7 +86,7 @@ class Dispatcher:
         else:
             checked = self._choose_present(args, kwargs, config)
         if bounds := checked.prototype.bounds:
-            bounds.check(checked.args, checked.values)
+            bounds.check(checked.args, checked.values, will_run=config is not None)
         return checked
 
     def _choose_present(

@@ -113,9 +113,11 @@ class Launchable(Generic[Call]):
         config = configuring.from_options(self._title, 1, block, shared, device=device)
         dispatcher = self._dispatcher
         ordinal = dispatcher.build().back_end.place((), config)
+        present = dispatcher.prototypes_on(ordinal, dispatcher.prototypes())
+        # A launch takes these before a member that has a @require.
+        general = [p for p in present if not getattr(p.contract, "requires", ())]
         return min(
-            each.load(ordinal).max_active_blocks(config)
-            for each in dispatcher.prototypes_on(ordinal, dispatcher.prototypes())
+            p.load(ordinal).max_active_blocks(config) for p in general or present
         )
 
     def pack(self, /, *args: object, **kwargs: object) -> bytes:

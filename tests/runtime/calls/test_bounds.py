@@ -37,6 +37,7 @@ def test_none_is_refused_for_an_array_that_is_needed(case, cuda, array, extensio
         launch(8, 2.0, cudagen.raw(None), array(8))
         with pytest.raises(ValueError, match=r"x is None, but x\[\*n\] needs 8"):
             launch(8, 2.0, None, array(8))
+    assert case.ops.saxpy.pack(8, 2.0, None, None).endswith(bytes(16))
     assert len(cuda.launches) == 4
 
 

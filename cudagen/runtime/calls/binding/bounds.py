@@ -42,8 +42,10 @@ class Bounds:
         ]
         self._remembered = lru_cache(16)(self._needs)
 
-    def check(self, args: Args, values: list[Any]) -> None:
+    def check(self, args: Args, values: list[Any], will_run: bool) -> None:
         numbers, arrays = self._read(args, values)
+        if not will_run:  # To `pack`, None may be a place to fill in later.
+            arrays = [None if array is _NULL else array for array in arrays]
         dtypes = tuple([array and array.dtype for array in arrays])
         needs = self._remembered(numbers, dtypes)
         for leaf, array, needed in zip(self._pointers, arrays, needs, strict=True):
