@@ -79,7 +79,7 @@ $(OLDEST_CUDA)/bin/nvcc: | $(INSTALLED)
 $(WINDOWS)/installed: $(INSTALLED)
 	{ command -v wine && command -v $(MINGW); } >/dev/null || { apt-get update -qq && \
 		apt-get install -qq --yes --no-install-recommends \
-			wine wine64 gcc-mingw-w64-x86-64-win32; } >/dev/null
+			wine wine64 wine64-preloader gcc-mingw-w64-x86-64-win32; } >/dev/null
 	test -f $(WINDOWS)/python/python.exe || { rm -rf $(WINDOWS)/python && \
 		micromamba create --quiet --yes --prefix "$(CURDIR)/$(WINDOWS)/python" \
 			--platform win-64 -c conda-forge python=3.11; }

@@ -31,7 +31,7 @@ def test_every_format_is_kept():
 
 
 def test_it_is_still_fresh_and_readable(earlier):
-    assert earlier.command("--check").status == 0
+    assert earlier.command("--check", "--compiler", "nvcc").status == 0
     assert "geo::fill<int>" in earlier.command("inspect", "generated").text
 
 

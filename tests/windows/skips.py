@@ -46,7 +46,7 @@ REASONS = {
         a_path_that_the_shell_would_read an_include_path_that_nvcc_would_split
         an_unsafe_temporary_folder a_folder_that_was_made_anew test_accepted\[i128
         a_tilde_that_names_no_user two_files_with_one_module_name
-        a_module_that_windows_cannot_hold
+        a_module_that_windows_cannot_hold the_letter_case_of_a_suffix
     """,
     "expects the words of a message on POSIX": r"""
         test_wheels\.py a_missing_header_names_its_package a_cubin_that_ptxas_could_not

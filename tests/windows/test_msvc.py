@@ -156,8 +156,8 @@ def test_a_module_is_built_from_its_output(machine, tmp_path, folder, cuda, tens
 
     ops = tree.load().Ops
     assert ops.scale(ops.Shape(w=1), tensor(3)).shape == (3,)
-    assert ops.scale.pack(1, ops.Shape(w=2), None, None) == struct.pack(
-        "iiQQ", 1, 2, 0, 0
+    assert ops.scale.pack(0, ops.Shape(w=2), None, None) == struct.pack(
+        "iiQQ", 0, 2, 0, 0
     )
     assert '"Ops.cu"' in ops.PTX and str(list(b"Ops.cu"))[1:-1] in ops.PTX
     assert "pytest" not in ops.PTX.lower()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.fake_arrays import FRESH, Interface, Tensor, address_on, shaped
 from support.paths import needs_extension
+from support.trees import IS_WINDOWS
 
 import cudagen
 from cudagen import stdlib
@@ -209,7 +210,9 @@ def test_every_class_is_imported_with_a_star_and_hides_no_builtin(a):
 def test_classes_have_short_names_and_keep_their_long_ones(views, a, toolkit):
     if toolkit.version < (13, 0):
         pytest.skip("CUDA 12 spells the long names otherwise")
-    released = views.span_const_float_18446744073709551615UL_
+    released = getattr(
+        views, f"span_const_float_18446744073709551615UL{'L' * IS_WINDOWS}_"
+    )
     assert released is views.span
     fields = [each.name for each in views.pick.params]
     span = released(__data_=None, __size_=5)

@@ -40,7 +40,10 @@ class Msvc(NamedTuple):
         # macros are to mean what they do to GCC, whatever the system's code page.
         as_gcc = "-utf-8,-Zc:preprocessor,-Zc:__cplusplus"
         program = for_compiler(self.program.as_posix())
-        return ["-ccbin", program, "--use-local-env", "-Xcompiler", as_gcc]
+        return [
+            *("-ccbin", program, "--use-local-env", "-Xcompiler", as_gcc),
+            *("-Xcudafe", "--unicode_source_kind=UTF-8"),
+        ]
 
     def variables(self, has_headers: bool = True) -> Mapping[str, str]:
         # Even with -ccbin, nvcc needs it to be the first on PATH.
