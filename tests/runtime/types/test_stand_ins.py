@@ -208,16 +208,15 @@ def test_every_class_is_imported_with_a_star_and_hides_no_builtin(a):
 
 
 def test_classes_have_short_names_and_keep_their_long_ones(views, a, toolkit):
+    size_t = "ULL" if IS_WINDOWS else "UL"
     if toolkit.version < (13, 0):
         pytest.skip("CUDA 12 spells the long names otherwise")
-    released = getattr(
-        views, f"span_const_float_18446744073709551615UL{'L' * IS_WINDOWS}_"
-    )
+    released = getattr(views, f"span_const_float_18446744073709551615{size_t}_")
     assert released is views.span
     fields = [each.name for each in views.pick.params]
     span = released(__data_=None, __size_=5)
     assert pickle.loads(pickle.dumps(span)) == span
-    at = views.array_int_3UL_(__elems_=[1, 2, 3])
+    at = getattr(views, f"array_int_3{size_t}_")(__elems_=[1, 2, 3])
     packed = views.pick.pack(**dict(zip(fields, [span, at, None], strict=True)))
     assert packed == struct.pack("<QQ3i4xQ", 0, 5, 1, 2, 3, 0)
     assert a.pair.pack(a.Pair_float_(a=1, b=2)) == struct.pack("<2f", 1, 2)
