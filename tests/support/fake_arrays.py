@@ -241,7 +241,6 @@ vars(torch).update(
     is_grad_enabled=lambda: True,
     contiguous_format=None,
     empty=lambda shape, dtype, device: Tensor(shaped(shape, dtype), device, FRESH),
-    compiler=SimpleNamespace(is_dynamo_compiling=lambda: False),
     autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
     _C=SimpleNamespace(
         _cuda_getCurrentRawStream=lambda _: current_streams["torch"],

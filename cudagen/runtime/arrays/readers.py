@@ -50,9 +50,16 @@ def is_array(value: object) -> bool:
 
 
 def is_dynamo_tracing() -> bool:
-    """True only in the code that torch.compile is reading."""
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+    """True only in the code that torch.compile is reading, as Dynamo then calls it.
+
+    To find torch, it would walk `sys.modules`, and fail if a thread then imports.
+    """
+    caller: str = sys._getframe(1).f_globals.get("__name__", "")
+    return caller.startswith("torch._dynamo")
+
+
+# All that `torch.compiler.assume_constant_result` does
+is_dynamo_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _read_view(view: Any) -> Array | None:

@@ -137,7 +137,7 @@ class Dispatcher:
             values: list[Any] = [0 if each else b"" for each in self._takes_array]
             for index, (_, ctype, _) in self._values:
                 (values[index],) = struct.unpack_from(f"<{ctype.code}", slots[index])
-            bounds.check(arrays, values)
+            bounds.check(arrays, values, will_run=True)
 
         return plan, check_sizes
 

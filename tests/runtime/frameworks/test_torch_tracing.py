@@ -1,6 +1,9 @@
 """Functions under torch.compile and torch.export, and on tensors with no memory."""
 
 import importlib
+import itertools
+import sys
+import threading
 
 import pytest
 
@@ -53,6 +56,27 @@ def test_a_function_itself_compiles(ops, torch, random):
     torch.testing.assert_close(
         torch.compile(ops.cube, fullgraph=True, backend="aot_eager")(x), x**3
     )
+
+
+def test_another_thread_may_import_meanwhile(ops, torch, random):
+    done, x = threading.Event(), random(4)
+
+    def churn():
+        names = (f"imported_meanwhile_{number}" for number in itertools.count())
+        added = []
+        while not done.wait(0.001):
+            added.append(next(names))
+            sys.modules[added[-1]] = itertools
+        for name in added:
+            del sys.modules[name]
+
+    (thread := threading.Thread(target=churn)).start()
+    try:
+        y = torch.compile(lambda x: ops.cube(x), fullgraph=True, backend="eager")(x)
+    finally:
+        done.set()
+        thread.join()
+    torch.testing.assert_close(y, x**3)
 
 
 def test_optional_inputs_and_several_outputs(ops, torch, random, compiled):
