@@ -20,11 +20,9 @@ if TYPE_CHECKING:
 class Launcher:
     """Makes and runs the launches of one kernel or family, and learns their plans."""
 
-    def __init__(
-        self, kernel: Any, dispatcher: Dispatcher, made: list[Any], names: list[str]
-    ) -> None:
+    def __init__(self, kernel: Any, dispatcher: Dispatcher, made: list[Any]) -> None:
         self.kernel, self.dispatcher = kernel, dispatcher
-        self.plans = plans.Plans(Launch, made, names)
+        self.plans = plans.Plans(Launch, made)
 
     def in_python(self, config: Config, stream: object = None) -> Any:
         kind = self.plans.launch_class if config.is_plain else Launch
@@ -55,9 +53,11 @@ class Launcher:
         # Only CUDA has plans, and they neither time a launch nor hold a lease.
         if timer or not (checked.repeatable and isinstance(loaded, CudaKernel)):
             return
+        for array in checked.arrays:
+            if array.lease is not None or not (array.library and array.library.facts):
+                return
         config = config.covering(loaded.needs) if config.items else config
-        is_new = self.plans.is_new(loaded, checked.args, config)
-        if is_new and all(array.lease is None for array in checked.arrays):
+        if self.plans.is_new(loaded, checked.args, config):
             with lock:  # A reload or a profile may have begun since the launch.
                 is_current = checked.prototype.build is self.dispatcher.build()
                 if is_current and not plans.profiler:

@@ -24,19 +24,19 @@ class Launchable(Generic[Call]):
 
     def __init__(self, module: Module, key: Key, name: str) -> None:
         self.name, self._module, self._title = name, module, f"{module.title}.{name}"
-        self._plans: list[Any] = []  # These three are for C too.
-        self._names: list[str] = []
+        self._plans: list[Any] = []  # These two are for C too.
         self._forall_threads = 0
         self._home = module.name, key  # as Dynamo can read it
-        self._forget_function()
-        module.after_install.append(self._forget)
 
     @cached_property
     def _launcher(self) -> Launcher:
         """Most kernels of a module are never launched."""
         dispatcher = Dispatcher(self._title, self._home[1], self._module.build)
-        made = Launcher(self, dispatcher, self._plans, self._names)
+        made = Launcher(self, dispatcher, self._plans)
         first: Launcher = vars(self).setdefault("_launcher", made)  # among threads
+        if first is made:
+            self._names = made.plans.names
+            self._module.after_install.append(self._forget)
         return first
 
     # The runtime's way in. A dunder, so that users see only their own names.
@@ -47,17 +47,11 @@ class Launchable(Generic[Call]):
         return self._launcher.dispatcher
 
     def _forget(self) -> None:
-        if "_launcher" not in vars(self):
-            return
         self._launcher.plans.forget()
         self._dispatcher.choices.clear()
         self._forall_threads = 0
-        self._forget_function()
-
-    def _forget_function(self) -> None:
-        # A call tries the plans in `_calls`, and then `_call`.
         self._calls: list[Any] = []
-        self._call: Callable[..., Any] = self._first_call
+        vars(self).pop("_call", None)
 
     def __getitem__(
         self, shape: tuple[Extent, Extent] | tuple[Extent, Extent, SupportsIndex]
@@ -135,13 +129,14 @@ class Launchable(Generic[Call]):
 
             return function_of(self._module, self._dispatcher.key)
 
-    def _first_call(self, /, *args: object, **kwargs: object) -> Any:
+    def _call(self, /, *args: object, **kwargs: object) -> Any:
+        """The first. Later calls try the plans in `_calls`, and then their router."""
         with lock:
             function = self._as_function()
             from ..frameworks.routing import router_of
 
             router = router_of(function)
-            self._calls, self._call = function.call.plans, router.route
+            self._calls, vars(self)["_call"] = function.call.plans, router.route
         return router(*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

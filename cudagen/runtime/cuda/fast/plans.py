@@ -40,12 +40,11 @@ def forget_all() -> None:
 class Plans:
     """Those of one kernel or family."""
 
-    def __init__(self, launch_base: type, made: list[Any], names: list[str]) -> None:
-        """The extension reads these very lists.
-
-        `names` is for the parameters' names, if they are the same for every plan.
-        """
-        self._launch_base, self.made, self.names = launch_base, made, names
+    def __init__(self, launch_base: type, made: list[Any]) -> None:
+        self._launch_base = launch_base
+        self.made = made  # The extension reads this very list.
+        # And this. It has the parameters' names, if they are the same for every plan.
+        self.names: list[str] = []
         self._tries: dict[Hashable, int] = {}  # those that each kind of launch has left
 
     @cached_property
