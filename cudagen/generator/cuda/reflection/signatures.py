@@ -1,5 +1,6 @@
 """What the signature compiles of one target say, checked against its release PTX."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ class Signatures:
         self.problems: list[str] = []
         self._functions: dict[str, Node] = {}
         self._variables: dict[str, Node] = {}
+        self._by_source: list[dict[str, Node]] = []  # the same variables
         self._entries: dict[str, PtxEntry] = {}
         self._initialisers: list[dict[str, str]] = []
         for translation in translations:
@@ -45,12 +47,13 @@ class Signatures:
             raise UnreadableError(
                 f"the signature compile failed:\n{translation.signature_log}"
             )
+        self._by_source.append(own := {})
         for node in read_declarations(ptx):
             symbol = node.get("symbol") or node.get("name")
             if node.tag == Tag.FUNCTION and not node.attributes.get("declaration"):
                 self._functions[symbol] = node
             elif node.tag == Tag.VARIABLE:
-                self._variables[symbol] = node
+                self._variables[symbol] = own[symbol] = node
             elif node.tag == Tag.ENUM and _is_own(node):
                 self.types.offer(node)
         code = ptx.partition("\t.section\t.debug_")[0]
@@ -87,18 +90,28 @@ class Signatures:
 
     def variables(self, release_ptx: str) -> Iterator[tuple[Position, Variable]]:
         """The project's own, where the release compile kept them."""
-        for symbol in read_variables(release_ptx):
-            node = self._variables.get(symbol)
-            if node is None or symbol.startswith("_ZZ"):  # Static, in a function.
-                continue
-            if not _is_own(node):
+        for symbol, declared, node in self._declarations(release_ptx):
+            if symbol.startswith("_ZZ") or not _is_own(node):  # Static, in a function.
                 continue
             try:
                 type_ = self.types.read(node.get("type"))
             except UnreadableError:
                 continue
             const = unwrapped(node.get("type"))[1]
-            yield node.position, Variable(demangle(symbol), symbol, type_, const)
+            yield node.position, Variable(demangle(declared), symbol, type_, const)
+
+    def _declarations(self, release_ptx: str) -> Iterator[tuple[str, str, Node]]:
+        """NVRTC gives linked `static` variables one symbol; the linker adds `$2`."""
+        copies = defaultdict(list)
+        for symbol in read_variables(release_ptx):
+            declared = (
+                symbol if symbol in self._variables else symbol.rpartition("$")[0]
+            )
+            copies[declared].append(symbol)
+        for declared, symbols in copies.items():
+            nodes = [own[declared] for own in self._by_source if declared in own]
+            for symbol, node in zip(symbols, nodes[-len(symbols) :], strict=False):
+                yield symbol, declared, node
 
     def instance(self, index: int) -> str | None:
         """The symbol that an item of `instantiate` names."""

@@ -165,11 +165,12 @@ def test_math_flags_reach_the_linker(tree, flag, expected):
     assert expected in tree.load().m.PTX
 
 
-def test_a_static_variable_is_set_in_every_linked_file(tree, cuda):
+@compilers
+def test_a_static_variable_is_set_in_every_linked_file(tree, cuda, compiler):
     settings = '[tool.cudagen.modules.m]\nsources = ["*.cu"]'
     files = {
         f"{n}.cu": "static __constant__ float v;" + kernel(n, "*y = v;") for n in "ab"
     }
-    tree.write(files | {"pyproject.toml": settings}).generate()
+    tree.write(files | {"pyproject.toml": settings}).generate("--compiler", compiler)
     tree.load().m.v.set(2)
     assert list(cuda.memory.values()) == [b"\0\0\0\x40"] * 2
