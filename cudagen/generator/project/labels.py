@@ -77,10 +77,15 @@ class Labels(NamedTuple):
     def path(self, label: str) -> Path:
         return _joined(self.root, self.argument(label))
 
+    def root_prefix(self) -> str:
+        """What makes a label of the project's an absolute path."""
+        # A bare slash would also match the system's headers, and the source's strings.
+        return f"{self.root.as_posix().rstrip('/') or '/.'}/"
+
     def prefixes(self) -> list[tuple[str, str]]:
         """What to replace with what to turn a path into a label; innermost first."""
         pairs = [(f"{folder}/", f"{marker}/") for marker, folder in self.marked.items()]
-        pairs.append((f"{self.root.as_posix().rstrip('/')}/", ""))
+        pairs.append((self.root_prefix(), ""))
         if IS_WINDOWS:  # A compiler may have been given the short spelling.
             pairs = list(dict(pairs + [(shortened(p), m) for p, m in pairs]).items())
         return sorted(pairs, key=lambda pair: -len(pair[0]))

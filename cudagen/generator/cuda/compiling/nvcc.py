@@ -66,7 +66,7 @@ def _command(unit: Unit, lto: bool = False) -> list[object]:
 
 
 def _wrapper(unit: Unit) -> bytes:
-    source = for_compiler((unit.job.labels.root / unit.source).as_posix())
+    source = for_compiler(unit.job.labels.root_prefix() + unit.source)
     lines = [
         f'#include "{source}"',
         # Private symbols are named after the first global one; now there always is one.
