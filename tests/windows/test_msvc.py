@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 from distlib.scripts import ScriptMaker
-from support.trees import Tree, kernel
+from support.trees import PATHS, Tree, kernel
 
 from cudagen.generator.cuda.toolchain import finding
 from cudagen.generator.project.settings import Settings
 from cudagen.generator.reporting.errors import UsageError
+from cudagen.generator.system.paths import TEMPORARY_VARIABLES
 
 NVCC = "--compiler", "nvcc"
 VCVARSALL = """\
@@ -186,3 +187,24 @@ def test_a_batch_file_that_fails_is_quoted(machine, tree):
     (cl.parents[6] / "Auxiliary/Build/vcvarsall.bat").write_text("@echo no SDK here")
     status, text = tree.write({"a.cu": kernel("k")}).run(*NVCC)
     assert status == 2 and "Native Tools Command Prompt" in text and "no SDK" in text
+
+
+def run_with_temporary_folder(tree, folder):
+    folder.mkdir()
+    tree.write({"a.cu": kernel("k")})
+    variables = dict.fromkeys(TEMPORARY_VARIABLES, str(folder))
+    # In a new process, as Python asks for its temporary folder only once.
+    return tree.python("-m", "cudagen", *PATHS, *NVCC, **variables)
+
+
+@pytest.mark.parametrize("name", ["Ann Lee", "a;b=c"])
+def test_a_temporary_folder_of_several_words_works(machine, tree, tmp_path, name):
+    machine.install("2022", "14.44.35207")
+    status, text = run_with_temporary_folder(tree, tmp_path / name)
+    assert status == 0, text
+
+
+def test_a_temporary_folder_with_syntax_is_refused(machine, tree, tmp_path):
+    machine.install("2022", "14.44.35207")
+    status, text = run_with_temporary_folder(tree, tmp_path / "R&D")
+    assert status == 2 and "has '&' in it" in text and "Set TMP" in text

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from ..reporting.errors import UsageError
@@ -29,18 +30,31 @@ def is_device(name: str) -> bool:
     return len(name) < 5 and re.fullmatch(_DEVICE, name) is not None
 
 
-def shortened(path: str, base: Path = Path()) -> str:
-    """On Windows, with the 8.3 name of each part that is not ASCII, if it has one."""
-    if sys.platform == "win32" and not path.isascii():
+def shortened(
+    path: str, base: Path = Path(), is_plain: Callable[[str], bool] = str.isascii
+) -> str:
+    """On Windows, with the 8.3 name of each part that is not plain, if it has one."""
+    if sys.platform == "win32" and not is_plain(path):
         from .kernel32 import short_path
 
         parts = path.split("/")
         for index, part in enumerate(parts):
-            if not part.isascii():
+            if not is_plain(part):
                 so_far = base / "/".join(parts[: index + 1])
                 parts[index] = Path(short_path(str(so_far))).name
         return "/".join(parts)
     return path
+
+
+def temporary_variables(folder: Path) -> dict[str, str]:
+    """Those that make it a compiler's temporary folder."""
+    path = Path(shortened(folder.as_posix(), is_plain=_is_one_word))
+    return dict.fromkeys(TEMPORARY_VARIABLES, str(path))
+
+
+def _is_one_word(path: str) -> bool:
+    """To cmd.exe, which nvcc gives its temporary folder as if with no quotes."""
+    return path.isascii() and not re.search("[ ;=]", path)
 
 
 def for_compiler(path: str, base: Path = Path()) -> str:

@@ -12,7 +12,7 @@ from ...building.processes import Outcome, Runner
 from ...model.constants import name_and_expression
 from ...project.fingerprints import Files, digest
 from ...project.settings import Settings
-from ...system.paths import TEMPORARY_VARIABLES, for_compiler
+from ...system.paths import for_compiler, temporary_variables
 from ..toolchain.toolkit import CudaJob
 
 OWN_FILES = "<cudagen>/"  # the label of the files that are written here
@@ -124,10 +124,10 @@ class Unit(NamedTuple):
         worker: Sequence[str] = (),
     ) -> Outcome:
         variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH") or "0"}
+        variables |= self.job.compiler.host_compiler.variables()
         # A launcher may start a server, which would outlive the scratch folder.
         if command[0] != self.job.recipe.settings.launcher:
-            variables |= dict.fromkeys(TEMPORARY_VARIABLES, str(self.scratch))
-        variables |= self.job.compiler.host_compiler.variables()
+            variables |= temporary_variables(self.scratch)
         outcome = await self.runner.run(command, cwd or self.scratch, variables, worker)
         if outcome.failed:
             disk.check_log(outcome.log)

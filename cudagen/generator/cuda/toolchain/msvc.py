@@ -4,13 +4,14 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ...reporting.errors import UsageError
-from ...system.paths import bytes_of, for_compiler, text_of
+from ...system.paths import bytes_of, for_compiler, temporary_variables, text_of
 
 _CURE = (
     'Install the workload "Desktop development with C++" of a Visual Studio or its '
@@ -49,6 +50,7 @@ class Msvc(NamedTuple):
         # Even with -ccbin, nvcc needs it to be the first on PATH.
         folder = for_compiler(self.program.parent.as_posix())
         found = {"PATH": f"{Path(folder)}{os.pathsep}{os.environ.get('PATH', '')}"}
+        found |= temporary_variables(_temporary_folder())
         is_prepared = "INCLUDE" in os.environ and self.program == _on_path()
         if has_headers and not is_prepared:
             found["INCLUDE"] = _include_folders(self.program)
@@ -94,6 +96,16 @@ def find_msvc(ccbin: str | None, host_config: Path) -> Msvc:
     if not unfit:
         raise _lacking("there is no cl.exe on PATH, and vswhere knows of none")
     raise _lacking("none that is installed suits it", "".join(dict.fromkeys(unfit)))
+
+
+def _temporary_folder() -> Path:
+    folder = Path(tempfile.gettempdir()).resolve()
+    if found := re.search("[&^]", str(folder)):  # An 8.3 name may keep these.
+        raise UsageError(
+            f"the temporary folder {folder} has {found[0]!r} in it, which nvcc would "
+            "take for syntax. Set TMP to another, or use --compiler nvrtc"
+        )
+    return folder
 
 
 def _lacking(cause: str, details: str = "") -> UsageError:
