@@ -1,10 +1,12 @@
 """Files that are held open, and processes that must end."""
 
 import asyncio
+import os
 import sys
 import tempfile
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -15,7 +17,7 @@ from support.waiting import wait_for
 from cudagen.generator.building.processes import Runner
 from cudagen.generator.building.scratch import run_folder
 from cudagen.generator.reporting.report import Report
-from cudagen.generator.system import files
+from cudagen.generator.system import files, loops
 from cudagen.runtime.common.errors import CudaError
 from cudagen.tools.tuning.bench import bench
 
@@ -133,3 +135,16 @@ def test_the_tuners_process_answers_hangs_and_ends(tmp_path, monkeypatch):
         with pytest.raises(error, match=r"within 0\.2 s|ended with 7"):
             process.call(method, argument, seconds=0.2 if method == "wait" else None)
         process.stop()
+
+
+def test_a_pipe_is_read_even_if_no_thread_wakes_the_loop():
+    ours, theirs = os.pipe()
+    threading.Timer(0.2, os.write, [theirs, b"end"]).start()
+    with closing(loops.new_loop()) as loop:
+        loop._write_to_self = lambda: None  # noqa: SLF001
+        started = time.monotonic()
+        reading = asyncio.wait_for(loops.read(ours, lambda data: data == b"end"), 20)
+        assert loop.run_until_complete(reading) == b"end"
+    assert time.monotonic() - started < 10
+    os.close(ours)
+    os.close(theirs)

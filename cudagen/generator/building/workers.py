@@ -19,6 +19,10 @@ DONE = b"\0done "
 _MOST_COMMANDS = 200  # for one worker, which bounds what a compiler can leak
 
 
+def _is_answer(output: bytearray) -> bool:
+    return output.endswith(b"\n") and DONE in output[-32:]
+
+
 class _Worker:
     def __init__(self, program: Sequence[str]) -> None:
         self.process = subprocess.Popen(
@@ -39,12 +43,10 @@ class _Worker:
         with suppress(children.ENDED):
             while request:
                 request = request[self.process.stdin.write(request) :]
-        output = bytearray()
-        while chunk := await loops.read(self.process.stdout.fileno()):
-            output += chunk
-            if output.endswith(b"\n") and DONE in output[-32:]:
-                log, _, status = output.rpartition(DONE)
-                return int(status), bytes(log)
+        output = await loops.read(self.process.stdout.fileno(), _is_answer)
+        if _is_answer(output):
+            log, _, status = output.rpartition(DONE)
+            return int(status), bytes(log)
         return None, bytes(output)
 
     def stop(self) -> int:
