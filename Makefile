@@ -35,10 +35,8 @@ test-free-threaded: $(FREE_THREADED)/installed
 
 test-windows: WINDOWS_TESTS = tests
 test-windows-quick: WINDOWS_TESTS = tests/windows tests/runtime/cuda
-# Under Wine, the test of Ctrl-C sometimes hangs.
-test-windows-quick: CHOSEN = -k 'not ctrl_c'
 test-windows test-windows-quick: $(FAST)/_native.pyd
-	$(WITH_WINE) $(BIN)/python -m pytest -n auto tests/windows $(CHOSEN)
+	$(WITH_WINE) $(BIN)/python -m pytest -n auto tests/windows
 	$(WITH_WINE) wine $(WINDOWS)/python/python.exe -m pytest -n $$(nproc) -rfE \
 		-p no:cacheprovider --dist loadfile $(WINDOWS_TESTS)
 

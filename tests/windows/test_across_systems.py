@@ -18,6 +18,8 @@ NVRTC = "--compiler", "nvrtc"
 CASES = "functions gradients link names signatures targets templates values views"
 # On Linux it takes no host code, and no name outside ASCII.
 NOT_FOR_NVRTC = re.compile(r"(?ms)^void host_code.*?^}|^__global__ void greek[^\n]*")
+# Wine fails one of two sends that meet, as a signal's and asyncio's may.
+WINES_FAULT = re.compile(r"(?s)Exception ignored [^\n]*wakeup fd.*?10035[^\n]*\n")
 FILES = {
     "Zeta.cu": '#include "parts/h.cuh"\n/// Two\n/// lines.\n' + kernel("k", "*y = V;"),
     "nn/sizes.cu": """
@@ -163,13 +165,13 @@ def test_ctrl_c_stops_the_compilers_and_leaves_nothing(tree, tmp_path):
         f"import runpy, tempfile; tempfile.tempdir = 'Z:{scratch}'; "
         "runpy.run_module('cudagen', run_name='__main__')"
     )
-    process = start_on_windows(tree, "-c", program, *PATHS, *NVRTC)
-    wait_for(lambda: any(scratch.rglob("release.cu")) and compilers_of(tree))
-    process.send_signal(signal.SIGINT)
-    text = process.communicate()[0]
-    assert (process.returncode, text.splitlines()[1:]) == (
-        130,
-        ["cudagen: interrupted"],
-    )
+    with start_on_windows(tree, "-c", program, *PATHS, *NVRTC) as process:
+        wait_for(lambda: any(scratch.rglob("release.cu")) and compilers_of(tree))
+        process.send_signal(signal.SIGINT)
+        status = process.wait(timeout=120)
+        # Wine may leave a compiler's console behind, which keeps the pipe open.
+        text = os.read(process.stdout.fileno(), 1 << 16).decode()
+    said = WINES_FAULT.sub("", text).splitlines()[1:]
+    assert (status, said) == (130, ["cudagen: interrupted"])
     assert (list(scratch.iterdir()), tree.snapshot()) == ([], {})
     wait_for(lambda: not compilers_of(tree))

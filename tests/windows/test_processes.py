@@ -1,12 +1,10 @@
 """Files that are held open, and processes that must end."""
 
 import asyncio
-import os
 import sys
 import tempfile
 import threading
 import time
-from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -14,10 +12,11 @@ import pytest
 from support.trees import PATHS, kernel
 from support.waiting import wait_for
 
+from cudagen.generator.building import workers
 from cudagen.generator.building.processes import Runner
 from cudagen.generator.building.scratch import run_folder
 from cudagen.generator.reporting.report import Report
-from cudagen.generator.system import files, loops
+from cudagen.generator.system import files
 from cudagen.runtime.common.errors import CudaError
 from cudagen.tools.tuning.bench import bench
 
@@ -137,14 +136,23 @@ def test_the_tuners_process_answers_hangs_and_ends(tmp_path, monkeypatch):
         process.stop()
 
 
-def test_a_pipe_is_read_even_if_no_thread_wakes_the_loop():
-    ours, theirs = os.pipe()
-    threading.Timer(0.2, os.write, [theirs, b"end"]).start()
-    with closing(loops.new_loop()) as loop:
-        loop._write_to_self = lambda: None  # noqa: SLF001
-        started = time.monotonic()
-        reading = asyncio.wait_for(loops.read(ours, lambda data: data == b"end"), 20)
-        assert loop.run_until_complete(reading) == b"end"
-    assert time.monotonic() - started < 10
-    os.close(ours)
-    os.close(theirs)
+def test_a_cancelled_worker_is_stopped_though_another_holds_its_pipe(tmp_path):
+    """As its console does under Wine, if it is killed as it starts."""
+    holder = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(60)"
+    worker = (
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {holder!r}], "
+        f"stdout=sys.stdout, cwd={str(tmp_path)!r})"
+    )
+    noted = tmp_path / "pid"
+
+    async def cancel():
+        program = sys.executable, "-c", worker
+        task = asyncio.create_task(workers.run(program, [], tmp_path, {}))
+        await asyncio.to_thread(wait_for, lambda: noted.exists() and noted.read_text())
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(cancel())
+    survivor = psutil.Process(int(noted.read_text()))
+    assert survivor.is_running()
+    survivor.kill()

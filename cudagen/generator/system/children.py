@@ -30,7 +30,7 @@ if sys.platform == "win32":
     def becomes_readable(pipe: int, seconds: float | None) -> bool:
         started = time.monotonic()
         while kernel32.would_block(msvcrt.get_osfhandle(pipe)):
-            if seconds is not None and time.monotonic() - started > seconds:
+            if seconds is not None and time.monotonic() - started >= seconds:
                 return False
             time.sleep(0.001)
         return True

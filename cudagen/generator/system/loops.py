@@ -8,40 +8,33 @@ from collections.abc import Callable
 _CHUNK = 1 << 16
 
 if sys.platform == "win32":
+    from .children import becomes_readable
+
     new_loop = asyncio.ProactorEventLoop  # Jupyter makes another kind the default.
 
-    async def read(descriptor: int, is_whole: Callable[[bytearray], bool]) -> bytearray:
-        """Until what was read is whole, or the pipe ends."""
-
-        def gather() -> bytearray:
-            data = bytearray()
-            while not is_whole(data) and (chunk := os.read(descriptor, _CHUNK)):
-                data += chunk
-            return data
-
-        reading = asyncio.get_running_loop().run_in_executor(None, gather)
-        try:
-            while not reading.done():  # Under Wine, a thread may fail to wake the loop.
-                await asyncio.wait([reading], timeout=0.1)
-            return reading.result()
-        finally:
-            reading.cancel()
+    async def _readable(descriptor: int) -> None:
+        # A thread that waited in `read` would keep the pipe from being closed.
+        while not becomes_readable(descriptor, 0):
+            await asyncio.sleep(0.001)
 
 else:
     new_loop = asyncio.new_event_loop
 
-    async def read(descriptor: int, is_whole: Callable[[bytearray], bool]) -> bytearray:
-        """Until what was read is whole, or the pipe ends."""
-        data = bytearray()
-        while not is_whole(data) and (chunk := await _chunk(descriptor)):
-            data += chunk
-        return data
-
-    async def _chunk(descriptor: int) -> bytes:
+    async def _readable(descriptor: int) -> None:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(descriptor, ready.set)
         try:
             await ready.wait()
         finally:
             loop.remove_reader(descriptor)
-        return os.read(descriptor, _CHUNK)
+
+
+async def read(descriptor: int, is_whole: Callable[[bytearray], bool]) -> bytearray:
+    """Until what was read is whole, or the pipe ends."""
+    data = bytearray()
+    while not is_whole(data):
+        await _readable(descriptor)
+        if not (chunk := os.read(descriptor, _CHUNK)):
+            break
+        data += chunk
+    return data
