@@ -14,6 +14,7 @@ from support.trees import COMPILER, REPOSITORY, Tree
 from cudagen.generator.cuda.toolchain.finding import find_toolkit
 from cudagen.generator.project.settings import Settings
 from cudagen.generator.project.target_choice import installed_gpus
+from cudagen.runtime.cuda.fast import plans
 
 settings.register_profile(
     "seeded",
@@ -57,6 +58,14 @@ def chosen_toolkit(tmp_path_factory):
             patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
             found = find_toolkit(Settings(compiler="nvrtc")).root
             assert found == home, f"{chosen} is no CUDA toolkit with NVRTC"
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plans_at_once():
+    """So that the launch after any good one meets a plan."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plans, "LAUNCHES_WITHOUT", 0)
         yield
 
 

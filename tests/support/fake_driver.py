@@ -343,7 +343,7 @@ class Hopper(FakeDriver):
 
 
 def _forget():
-    for cached in driver.api, driver.address_of, device.get:
+    for cached in driver.api, driver.address_of, driver.version, device.get:
         cached.cache_clear()
 
 

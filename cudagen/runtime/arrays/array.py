@@ -154,6 +154,11 @@ def not_on_gpu(place: str, way_out: str = "copy it to the GPU") -> Refusal:
     return Refusal(TypeError, f"an array in {place} memory", way_out)
 
 
+def is_view(kind: type) -> bool:
+    # By name, so that a standalone package accepts another copy's views.
+    return kind.__name__ == "View" and kind.__module__.endswith(".arrays.views")
+
+
 def is_tracer(kind: type) -> bool:
     bases = kind.__mro__
     return any(b.__name__ == "Tracer" and b.__module__.startswith("jax") for b in bases)

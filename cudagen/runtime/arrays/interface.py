@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from ..common.errors import Refusal
@@ -10,25 +11,32 @@ from .array import READ_ONLY, Array, in_elements, is_contiguous, records
 _KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 
 
+@lru_cache(maxsize=256)
 def _width(typestr: str) -> int:
     return int(typestr[2:].partition("[")[0] or 8)
 
 
-def dtype_name(typestr: str, dtype: object) -> str:
-    """`dtype` is the array's own, for types that the interface cannot spell."""
+@lru_cache(maxsize=256)
+def _spelled(typestr: str) -> str | None:
+    """None if only the array's own dtype can tell."""
     order, kind, width = typestr[0], typestr[1], _width(typestr)
-    own: str = getattr(dtype, "name", "")
-    if kind == "b":
-        return "bool"
-    if kind == "f" and width == 1:  # As ml_dtypes spells e5m2, and only that.
-        return own or "float8_e5m2"
+    if kind == "V" or (kind == "f" and width == 1):
+        return None
     if kind in _KINDS and (order != ">" or width == 1):
         return f"{_KINDS[kind]}{8 * width}"
-    if kind != "V":
-        return typestr
+    return "bool" if kind == "b" else typestr
+
+
+def dtype_name(typestr: str, dtype: object) -> str:
+    """`dtype` is the array's own, for types that the interface cannot spell."""
+    if name := _spelled(typestr):
+        return name
+    own: str = getattr(dtype, "name", "")
+    if typestr[1] == "f":  # As ml_dtypes spells e5m2, and only that.
+        return own or "float8_e5m2"
     if own and not own.startswith(("void", "record")):
         return own
-    return records(width) if order == "|" else typestr
+    return records(_width(typestr)) if typestr[0] == "|" else typestr
 
 
 def read_interface(interface: dict[str, Any], dtype: object) -> Array:

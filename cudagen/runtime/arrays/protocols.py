@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from .array import HOST, Array, refuse_tracer
+from .array import HOST, Array
 from .dlpack import read_dlpack
 from .interface import read_interface
 
@@ -21,7 +21,6 @@ def _read_numpy(value: Any) -> Array:
 
 
 def read_any(value: Any) -> Array | None:
-    refuse_tracer(value)
     interface = getattr(value, "__cuda_array_interface__", None)
     has_dlpack = hasattr(value, "__dlpack__")
     if interface is not None and ("stream" in interface or not has_dlpack):

@@ -8,8 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from .array import Array, Library
-from .views import is_view
+from .array import Array, Library, is_tracer, is_view, refuse_tracer
 
 Reader = Callable[[Any], Array | None]
 
@@ -86,6 +85,8 @@ class _Readers(dict[type, Reader]):
             reader = _as_it_is
         elif is_view(kind):
             reader = _read_view
+        elif is_tracer(kind):
+            reader = refuse_tracer
         else:
             from .protocols import read_any, read_jax
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..common.tuples import NamedTuple
+from .array import is_view
 
 _new = tuple.__new__  # Views are made at each launch, and this takes no Python frame.
 
@@ -26,8 +27,3 @@ def raw(array: object) -> View:
 
 def unwrapped(value: Any) -> Any:
     return unwrapped(value.array) if is_view(type(value)) else value
-
-
-def is_view(kind: type) -> bool:
-    # By name, so that a standalone package accepts another copy's views.
-    return kind.__name__ == "View" and kind.__module__.endswith(".arrays.views")

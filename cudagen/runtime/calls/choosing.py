@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from ..arrays.array import Array
+from ..arrays.array import Array, is_view
 from ..arrays.dtypes import name_of
 from ..arrays.readers import is_array, readers
-from ..arrays.views import is_view
 from ..common.errors import Refusal
 from ..description.parameters import parameters_of
-from ..launching.build import Prototype
-from ..launching.choice import Args, Kwargs, type_decides
+from ..launching.build import Args, Kwargs, Prototype
+from ..launching.choice import type_decides
 from ..launching.config import NOTHING, Config
 from ..launching.dispatcher import Dispatcher
 from .binding.member import Given, Member

@@ -10,8 +10,7 @@ from ..common.errors import Refusal
 from ..cuda.limits import Shape, enforce_shape, shape_checks
 from ..description.contracts import Operand
 from ..description.schema import Dimensions
-from ..launching.build import Prototype
-from ..launching.choice import Args, Kwargs
+from ..launching.build import Args, Kwargs, Prototype
 from ..types.checks import enforce
 from ..types.pointer import Pointer
 from .binding.binding import Binding

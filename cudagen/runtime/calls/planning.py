@@ -11,10 +11,10 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from ..arrays.array import HOST, Array, contiguous_strides
-from ..cuda.fast import native
+from ..arrays.array import HOST, Array
+from ..cuda.fast import native, native_plan
 from ..cuda.fast.slots import FLOAT, INTEGER, SAME, WHOLE, Slot, slots_for
-from ..launching.choice import Args, Kwargs
+from ..launching.build import Args, Kwargs
 from ..launching.config import NOTHING
 from ..types.checks import NO, YES
 from ..types.numbers import plain_number
@@ -94,10 +94,10 @@ class Planner:
         shared = -1 if value_of(config.shared) is None else config.shared
         numbers = *config.grid, *config.block, *(config.cluster or NOTHING), shared
         shape = tuple(map(self._program.register_of, numbers))
-        launch = native.plan(loaded, slots, Program().packed(), self._ran.config)
+        launch = native_plan.plan(loaded, slots, Program().packed(), self._ran.config)
         return launch and native.extension.call_plan(
             self._keywords,
-            tuple(map(native.row_of, self._inputs)),
+            tuple(map(native_plan.row_of, self._inputs)),
             self._program.packed(),
             tuple(self._steps),
             first_effect,
@@ -125,9 +125,8 @@ class Planner:
     def _input(self, value: Any) -> Any:
         """Adds the reader of the next argument, and gives what stands for it."""
         sample, program = self._samples[len(self._inputs)], self._program
-        slot = Slot(
-            WHOLE, sample, first=len(program.registers)
-        )  # Its parameter reads it.
+        first = len(program.registers)
+        slot = Slot(WHOLE, sample, first=first)  # Its parameter reads it.
         if type(value) is Array:
             value, library = copy.copy(value), self._library
             here = range(value.device, value.device + 1)
@@ -137,10 +136,7 @@ class Planner:
             slot = slot._replace(
                 kind=library.name, ranges=ranges, library=library, rank=rank
             )
-            strides = value.strides or contiguous_strides(value.shape)
-            value.address = program.input(value.address)
-            value.shape = tuple(map(program.input, value.shape))
-            value.strides = tuple(map(program.input, strides))
+            value.address, value.shape, value.strides = program.array(value)
         elif (number := plain_number(value)) is not None:
             slot = slot._replace(kind=FLOAT if isinstance(number, float) else INTEGER)
             value = program.input(number)

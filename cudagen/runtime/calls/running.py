@@ -7,7 +7,6 @@ from ..arrays.readers import readers
 from ..arrays.views import unwrapped
 from ..description.contracts import OUTPUT, Operand
 from ..launching.back_end import LoadedKernel, Timer
-from ..launching.choice import check_against
 from ..launching.config import NOTHING, Config
 from ..launching.dispatcher import submit
 from . import driver_memory
@@ -30,7 +29,7 @@ def run(binding: Binding, timer: Timer | None) -> Ran:
         arrays[name] = _copy(member.title, name, arrays[name])
     for name, (shape, dtype) in binding.made.items():
         arrays[name] = _allocate(owner(binding, member.operands[name]), shape, dtype)
-    checked = check_against(member.flat, binding.arguments(arrays), {})
+    checked = member.flat.check(binding.arguments(arrays), {})
     for index, mapped in binding.maps.items():
         checked.values[index] = mapped.argument(arrays)
 

@@ -36,7 +36,8 @@ class _Tuple(tuple[Any, ...], metaclass=_Fields):
 
     @classmethod
     def _make(cls: Any, values: Any) -> Any:
-        return cls(*values)
+        made = _new(cls, values)
+        return made if len(made) == len(cls._fields) else cls(*made)
 
     def _replace(self: Any, /, **changes: Any) -> Any:
         made = _new(type(self), map(changes.pop, self._fields, self))

@@ -43,6 +43,13 @@ class Device:
         result = self.cuda.cuDeviceGetAttribute(key, self.handle)
         return int(check(result, f"asking the GPU for {name}"))
 
+    def blocks(self, function: Any, doing: str, threads: int, shared: int) -> int:
+        """How many of a function's it can run at once."""
+        with self.current() as cuda:
+            ask = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor
+            each = int(check(ask(function, threads, shared), doing))
+        return each * self.attribute("MULTIPROCESSOR_COUNT")
+
     @cached_property
     def context(self) -> int:
         """The primary context, which torch, CuPy and JAX use too. Never released."""

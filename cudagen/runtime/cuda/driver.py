@@ -102,6 +102,7 @@ def call_directly(name: str, doing: str, *args: object) -> None:
         raise failure(bindings().CUresult(status), doing)
 
 
+@cache
 def version() -> Version:
     """The newest CUDA that the driver supports."""
     number = check(api().cuDriverGetVersion(), "asking the driver's version")

@@ -37,11 +37,8 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, config: Config, needs: Needs, device: int) -> Shape:
         """`device` is where the arrays are."""
-        grid, block, cluster = (
-            config.grid,
-            config.block,
-            config.cluster or needs.cluster,
-        )
+        grid, block = config.grid, config.block
+        cluster = config.cluster or needs.cluster
         shared = -1 if config.shared is None else config.shared
         asked = device if config.device is None else config.device
         uneven = any(map(mod, grid, cluster or ()))
@@ -49,6 +46,9 @@ class Shape(NamedTuple):
         return cls(
             *grid, *block, prod(block), shared, asked, *cluster, prod(cluster), uneven
         )
+
+    def axes(self, of: str) -> tuple[int, ...]:
+        return tuple(getattr(self, f"{of}_{axis}") for axis in "xyz")
 
 
 CLUSTER_FACTS = Shape._fields[Shape._fields.index("cluster_x") :]
@@ -92,9 +92,8 @@ def _shape_checks(
 ) -> Iterator[Check]:
     def within(fact: str, low: int, high: int, complaint: str = "") -> Check:
         def refusal(s: Shape) -> ValueError:
-            why = _COMPLAINTS[complaint or fact].format(
-                s=s, grid=s[:3], block=s[3:6], cluster=s[9:12], high=high, **known
-            )
+            axes = {of: s.axes(of) for of in ("grid", "block", "cluster")}
+            why = _COMPLAINTS[complaint or fact].format(s=s, high=high, **axes, **known)
             return ValueError(why)
 
         return Check(fact, range(low, high + 1), refusal)

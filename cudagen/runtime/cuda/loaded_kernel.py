@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cached_property, lru_cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +53,8 @@ class CudaKernel:
         # A function's signature has a field for each piece of a parameter.
         self.offsets = tuple(offset for _, _, offset in info.params)
         self._arguments = ArgumentBuffer(signature.layout.size, self.offsets)
-        self._accepted: set[Config] = set()
-        self._occupancy: dict[tuple[int, int], int] = {}  # the last that was asked
+        # With each, its numbers for cuLaunchKernel; none if it needs attributes.
+        self._accepted: dict[Config, tuple[int, ...]] = {}
         with device.current() as cuda:
             result = cuda.cuModuleGetFunction(module, info.symbol.encode())
             self.handle = check(result, f"loading {self._title}")
@@ -75,12 +77,13 @@ class CudaKernel:
         check(result, f"loading {self._title}")
 
     def check(self, config: Config) -> None:
-        if config in self._accepted:
-            return
-        enforce_shape(
-            self._title, self.checks, Shape.of(config, self.needs, self.device.ordinal)
-        )
-        if self.is_cooperative(config):
+        if config not in self._accepted:
+            self._accept(config)
+
+    def _accept(self, config: Config) -> tuple[int, ...]:
+        shape = Shape.of(config, self.needs, self.device.ordinal)
+        enforce_shape(self._title, self.checks, shape)
+        if is_cooperative := self.is_cooperative(config):
             limit = self.max_active_blocks(config)
             if prod(config.grid) > limit:
                 raise ValueError(
@@ -90,7 +93,10 @@ class CudaKernel:
                 )
         if len(self._accepted) >= _MOST_ACCEPTED:
             self._accepted.clear()
-        self._accepted.add(config)
+        numbers: tuple[int, ...] = ()
+        if not (config.cluster or is_cooperative or config.has_hints):
+            numbers = *config.grid, *config.block, config.shared or 0
+        return self._accepted.setdefault(config, numbers)
 
     def is_cooperative(self, config: Config) -> bool:
         wanted = config.cooperative
@@ -119,20 +125,15 @@ class CudaKernel:
         config = config._replace(grid=grid, shared=config.shared or 0)
         shape = Shape.of(config, self.needs, self.device.ordinal)
         enforce_shape(self._title, self.checks, shape)
-        key = shape.threads, shape.shared
-        if not (known := self._occupancy).get(key):
-            with self.device.current() as cuda:
-                ask = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor
-                result = ask(self.handle, *key)
-            known = self._occupancy = {
-                key: int(check(result, f"asking the occupancy of {self._title}"))
-            }
         unit = self.needs.cluster if self.needs.grid_of_clusters else None
-        return (
-            known[key]
-            * self.device.attribute("MULTIPROCESSOR_COUNT")
-            // prod(unit or ())
-        )
+        return self._resident(shape.threads, shape.shared) // prod(unit or ())
+
+    @cached_property
+    def _resident(self) -> Callable[[int, int], int]:
+        """How many blocks fit the device, by their threads and shared bytes."""
+        doing = f"asking the occupancy of {self._title}"
+        ask = partial(self.device.blocks, self.handle, doing)
+        return lru_cache(_MOST_ACCEPTED)(ask)
 
     def submit(
         self,
@@ -142,8 +143,9 @@ class CudaKernel:
         timer: Timer | None,
     ) -> None:
         config = config.covering(self.needs) if config.items else config
-        device = self.device
-        self.check(config)
+        device, numbers = self.device, self._accepted.get(config)
+        if numbers is None:
+            numbers = self._accept(config)
         if config.stream is None:
             stream, *others = streams_of(arrays, device.ordinal)
         else:
@@ -152,12 +154,12 @@ class CudaKernel:
         entered = device.enter_to_launch()
         try:
             if not (others or leases or timer):
-                return self._start(config, stream, values)
+                return self._start(config, numbers, stream, values)
             from .ordering import ordered
 
             timing = timer(self._title, device, stream) if timer else nullcontext()
             with ordered(device, stream, others), timing:
-                self._start(config, stream, values)
+                self._start(config, numbers, stream, values)
             if leases:
                 from .leases import hold
 
@@ -166,15 +168,16 @@ class CudaKernel:
             if entered:
                 device.leave()
 
-    def _start(self, config: Config, stream: int, values: list[Any]) -> None:
+    def _start(
+        self, config: Config, numbers: tuple[int, ...], stream: int, values: list[Any]
+    ) -> None:
         buffer, params = self._arguments.for_bindings
         self.signature.layout.pack_into(buffer, 0, *values)
-        if config.cluster or self.is_cooperative(config) or config.has_hints:
+        if numbers:
+            result = self._cuda.cuLaunchKernel(self.handle, *numbers, stream, params, 0)
+        else:
             extended = self._extended(config, stream)
             result = self._cuda.cuLaunchKernelEx(extended, self.handle, params, 0)
-        else:
-            shape = *config.grid, *config.block, config.shared or 0
-            result = self._cuda.cuLaunchKernel(self.handle, *shape, stream, params, 0)
         if result[0]:
             raise failure(result[0], f"launching {self._title}")
 

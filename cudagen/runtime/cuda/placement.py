@@ -53,6 +53,5 @@ def streams_of(arrays: Sequence[Array], device: int) -> list[int]:
         elif array.library and array.library.raw_stream and array.library is not asked:
             asked = array.library
             current.append(array.library.raw_stream(device) or DEFAULT_STREAM)
-    if len(current) == 1 and not fixed:
-        return current
-    return list(dict.fromkeys(current + fixed)) or [DEFAULT_STREAM]
+    streams = current + fixed or [DEFAULT_STREAM]
+    return streams if len(streams) == 1 else list(dict.fromkeys(streams))

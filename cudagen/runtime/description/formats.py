@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 from .schema import (
@@ -36,10 +37,17 @@ _ALWAYS = {
 }
 
 
+_NO_TYPE, _NO_USAGE = TypeInfo(""), Usage()
+
+
 def read(text: str) -> Description:
     document = json.loads(text)
+    return _read(list(map(_read_kernel, document["kernels"])), document)
+
+
+def _read(kernels: Sequence[KernelInfo], document: dict[str, Any]) -> Description:
     return Description(
-        list(map(_read_kernel, document["kernels"])),
+        kernels,
         list(map(_read_variable, document["variables"])),
         {key: _read_type(row) for key, row in document["types"].items()},
         document.get("renamed", {}),
@@ -53,9 +61,15 @@ def read(text: str) -> Description:
 
 def read_lazily(text: str) -> Description:
     """Of text as `write` lays it out. A kernel's line is read when it is asked for."""
-    lines, middle, rest = text.partition('],\n"variables":')
-    others = read('{"kernels": [' + middle + rest)
-    return others._replace(kernels=cast(Any, _Lines(lines.split("\n")[1:-1])))
+    lines, _, rest = text.partition('],\n"variables":')
+    kernels = cast(Any, _Lines(lines.split("\n")[1:-1]))
+    return Description._make((kernels, *_beside_kernels(rest)))
+
+
+@lru_cache(maxsize=8)
+def _beside_kernels(rest: str) -> tuple[Any, ...]:
+    """The variants of a source, and many small modules, have the same."""
+    return _read((), json.loads('{"variables":' + rest))[1:]
 
 
 class _Lines:
@@ -72,9 +86,9 @@ class _Lines:
 
     def families(self) -> list[str]:
         start = len('  {"name": "')
-        names = (line[start : line.index('"', start)] for line in self._lines)
-        quoted = ",".join([f'"{name.partition("<")[0]}"' for name in names])
-        return list(json.loads(f"[{quoted}]"))
+        names = [line[start : line.index('"', start)] for line in self._lines]
+        bare = [name.partition("<")[0] for name in names]
+        return [json.loads(f'"{name}"') if "\\" in name else name for name in bare]
 
 
 def families_of(kernels: Sequence[KernelInfo]) -> list[str]:
@@ -91,7 +105,11 @@ def _contracts() -> Any:
 
 
 def _read_type(row: dict[str, Any]) -> TypeInfo:
-    return TypeInfo._make(map(row.get, _TYPE_KEYS, TypeInfo("")))
+    return TypeInfo._make(map(row.get, _TYPE_KEYS, _NO_TYPE))
+
+
+def _read_usage(row: dict[str, int]) -> Usage:
+    return Usage._make(map(row.get, Usage._fields, _NO_USAGE))
 
 
 def _read_variable(row: dict[str, Any]) -> VariableInfo:
@@ -110,11 +128,11 @@ def _read_kernel(row: dict[str, Any]) -> KernelInfo:
         # Format 1 may omit it. Only `__block_size__` gives a block and a cluster.
         row.get("grid_of_clusters", bool(block and cluster)),
     )
-    name, usage = row["name"], {t: Usage(**use) for t, use in row["targets"].items()}
+    name, usage = row["name"], {t: _read_usage(u) for t, u in row["targets"].items()}
     symbol, aliases = row.get("symbol", name), row.get("aliases", ())
     function = row.get("contract"), row.get("constants", {}), row.get("rank", 0)
-    info = KernelInfo(name, symbol, aliases, row["params"], needs, usage, *function)
-    return info._replace(shader=row["shader"]) if "shader" in row else info
+    params, shader = row["params"], row.get("shader", {})
+    return KernelInfo(name, symbol, aliases, params, needs, usage, *function, shader)
 
 
 def write(description: Description) -> str:

@@ -7,8 +7,9 @@ traces `flatten`, so that stays plain Python.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..arrays.views import View, is_view
-from ..launching.choice import Args, Kwargs
+from ..arrays.array import is_view
+from ..arrays.views import View
+from ..launching.build import Args, Kwargs
 from ..launching.module import registry
 from ..types.numbers import plain_number
 

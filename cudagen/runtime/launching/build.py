@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..arrays.array import Array
+from ..common.tuples import NamedTuple
 from ..description.formats import families_of
 from ..description.images import Image
 from ..description.schema import Description, KernelInfo
@@ -20,6 +22,16 @@ if TYPE_CHECKING:
 
 # How a kernel object finds its prototypes: by "family", "name" or "symbol".
 Key = tuple[str, str]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class Checked(NamedTuple):
+    prototype: Prototype
+    args: Args  # in the order of the parameters
+    values: list[Any]  # for the signature's layout
+    arrays: list[Array]
+    repeatable: bool  # Arguments of the same types and dtypes pick the same prototype.
 
 
 class Prototype:
@@ -46,6 +58,17 @@ class Prototype:
     def bounds(self) -> Any:
         """What checks the sizes of a raw launch, if it has a contract."""
         return self.contract and self.build.bounds_of(self)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it has no @require, which only a function's call can judge."""
+        return not getattr(self.contract, "requires", ())
+
+    def check(self, args: Args, kwargs: Kwargs) -> Checked:
+        signature = self.signature
+        args = signature.bind(args, kwargs)
+        arrays: list[Array] = []
+        return Checked(self, args, signature.check(args, arrays), arrays, not kwargs)
 
     def lowest_rank(self) -> tuple[int, int]:
         return min((Target.parse(t).rank() for t in self.info.usage), default=(0, 0))

@@ -6,35 +6,15 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..arrays.array import Array
+from ..arrays.array import is_view
 from ..arrays.readers import library_of
-from ..arrays.views import is_view
 from ..common.errors import Refusal
-from ..common.tuples import NamedTuple
 from ..types.base import CType
 from ..types.pointer import Pointer
-from .build import Prototype
-
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
+from .build import Args, Checked, Kwargs, Prototype
 
 _MOST_REMEMBERED, _MOST_ITEMS = 256, 256
 _NUMBERS = int, float
-
-
-class Checked(NamedTuple):
-    prototype: Prototype
-    args: Args  # in the order of the parameters
-    values: list[Any]  # for the signature's layout
-    arrays: list[Array]
-    repeatable: bool  # Arguments of the same types and dtypes pick the same prototype.
-
-
-def check_against(prototype: Prototype, args: Args, kwargs: Kwargs) -> Checked:
-    signature = prototype.signature
-    args = signature.bind(args, kwargs)
-    arrays: list[Array] = []
-    return Checked(prototype, args, signature.check(args, arrays), arrays, not kwargs)
 
 
 def kinds_of(values: Iterable[Any]) -> tuple[Any, ...]:
@@ -92,7 +72,7 @@ def choose(
     key = prototypes, kinds_of(args)
     if not kwargs and (prototype := remembered.get(key)):
         try:
-            return check_against(prototype, args, kwargs)
+            return prototype.check(args, kwargs)
         except (ValueError, OverflowError):
             pass  # Another member may hold this value.
 
@@ -101,7 +81,7 @@ def choose(
     by_value: list[tuple[int, Exception]] = []
     for prototype in prototypes:
         try:
-            fitting.append(check_against(prototype, args, kwargs))
+            fitting.append(prototype.check(args, kwargs))
         except TypeError as refusal:
             refusals.append(refusal)
         except (ValueError, OverflowError) as refusal:
@@ -120,8 +100,8 @@ def choose(
 
     scores = [_closeness(checked.prototype, args, kwargs, CType) for checked in fitting]
     best = [c for c, score in zip(fitting, scores, strict=True) if score == max(scores)]
-    if len(best) > 1:  # Only a call can tell whether a member's @require lines hold.
-        general = [c for c in best if not getattr(c.prototype.contract, "requires", ())]
+    if len(best) > 1:
+        general = [checked for checked in best if checked.prototype.is_general]
         best = general if len(general) == 1 else best
     if len(best) > 1:
         problem = f"{title}: several members fit; pick one with .of() or .members"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, cast
 
 from ..arrays.array import COPIED, DEVICE, Array
 from ..arrays.readers import readers
 from ..common.errors import CudaError, Refusal
-from .build import Build, Key, Prototype
-from .choice import Args, Checked, Kwargs, check_against, choose
+from .build import Args, Build, Checked, Key, Kwargs, Prototype
 from .config import Config
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Dispatcher:
     def _check(self, args: Args, kwargs: Kwargs, config: Config | None) -> Checked:
         every = self.prototypes()
         if len(every) == 1 and self.key[0] != "family":
-            checked = check_against(every[0], args, kwargs)
+            checked = every[0].check(args, kwargs)
         else:
             checked = self._choose_present(args, kwargs, config)
         if bounds := checked.prototype.bounds:
@@ -109,8 +109,15 @@ class Dispatcher:
 
     def _choose(self, among: Prototypes, args: Args, kwargs: Kwargs) -> Checked:
         if len(among) == 1 and self.key[0] != "family":
-            return check_against(among[0], args, kwargs)
-        return choose(self.title, among, args, kwargs, self.choices)
+            return among[0].check(args, kwargs)
+        return _chooser()(self.title, among, args, kwargs, self.choices)
+
+
+@cache
+def _chooser() -> Callable[..., Checked]:
+    from .choice import choose  # Only families need it.
+
+    return choose
 
 
 def submit(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ..common.frozen import frozen
 from ..cuda.fast import native, plans
 from ..cuda.loaded_kernel import CudaKernel
-from ..launching.choice import Args, Kwargs
+from ..launching.build import Args, Checked, Kwargs
 from ..launching.config import Config
 from ..launching.dispatcher import Dispatcher
 from ..launching.module import lock
@@ -50,19 +51,35 @@ class Launcher:
         """`timer` times this launch, in the place of any profile."""
         timer = timer or plans.profiler
         checked, loaded = self.dispatcher.launch(config, args, kwargs, timer)
+        if self.plans.launches_without > 0:
+            self.plans.launches_without -= 1
+            return
         # Only CUDA has plans, and they neither time a launch nor hold a lease.
         if timer or not (checked.repeatable and isinstance(loaded, CudaKernel)):
             return
         for array in checked.arrays:
             if array.lease is not None or not (array.library and array.library.facts):
                 return
+        self._learn(loaded, checked, config)
+
+    def _learn(self, loaded: CudaKernel, checked: Checked, config: Config) -> None:
+        learning, own = _learning(), self.plans
         config = config.covering(loaded.needs) if config.items else config
-        if self.plans.is_new(loaded, checked.args, config):
+        if learning.is_new(own, loaded, checked.args, config):
             with lock:  # A reload or a profile may have begun since the launch.
                 is_current = checked.prototype.build is self.dispatcher.build()
                 if is_current and not plans.profiler:
                     is_family = len(self.dispatcher.prototypes()) > 1
-                    self.plans.learn(loaded, checked, config, is_family, _program_for)
+                    learning.learn(
+                        own, loaded, checked, config, is_family, _program_for
+                    )
+
+
+@cache
+def _learning() -> Any:
+    from ..cuda.fast import learning
+
+    return learning
 
 
 def _program_for(slots: Any, checked: Any) -> object:

@@ -108,11 +108,8 @@ class Launchable(Generic[Call]):
         dispatcher = self._dispatcher
         ordinal = dispatcher.build().back_end.place((), config)
         present = dispatcher.prototypes_on(ordinal, dispatcher.prototypes())
-        # A launch takes these before a member that has a @require.
-        general = [p for p in present if not getattr(p.contract, "requires", ())]
-        return min(
-            p.load(ordinal).max_active_blocks(config) for p in general or present
-        )
+        taken = [each for each in present if each.is_general] or present  # by a launch
+        return min(each.load(ordinal).max_active_blocks(config) for each in taken)
 
     def pack(self, /, *args: object, **kwargs: object) -> bytes:
         """The checked arguments, laid out as the kernel declares them."""

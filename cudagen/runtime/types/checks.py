@@ -21,6 +21,6 @@ class Check(NamedTuple):
 
 
 def enforce(checks: Iterable[Check], subject: object) -> None:
-    for fact, allowed, refusal in checks:
-        if getattr(subject, fact) not in allowed:
-            raise refusal(subject)
+    for check in checks:
+        if getattr(subject, check.fact) not in check.allowed:
+            raise check.refusal(subject)

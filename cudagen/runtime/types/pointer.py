@@ -6,9 +6,8 @@ import ctypes
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from ..arrays.array import COPIED, HOST, TRACKED, Array, records
+from ..arrays.array import COPIED, HOST, TRACKED, Array, is_view, records
 from ..arrays.readers import readers
-from ..arrays.views import is_view
 from ..common.errors import Refusal, describe, with_article
 from ..description.schema import STRIDED, TypeInfo
 from .base import ACCEPTED, EXACT, CType, fitting_dtypes

@@ -9,8 +9,7 @@ from ..calls.explanation import Explanation, explanation_of
 from ..common.errors import Refusal
 from ..description.contracts import OUTPUT
 from ..description.parameters import returned
-from ..launching.build import Prototype
-from ..launching.choice import Args, Kwargs
+from ..launching.build import Args, Kwargs, Prototype
 from .dispatching import abstract, is_raw, passed_on, refusing
 from .layouts import has_tail, padded
 from .libraries import np, wgpu

@@ -6,15 +6,13 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
-from ..arrays.array import Array, records
+from ..arrays.array import Array, is_view, records
 from ..arrays.dtypes import item_size
-from ..arrays.views import is_view
 from ..calls.binding.member import Member
 from ..common.errors import Refusal, describe, suggest
 from ..description.schema import Dimensions
 from ..description.shaders import read_entry
-from ..launching.build import Prototype
-from ..launching.choice import Args, Kwargs
+from ..launching.build import Args, Kwargs, Prototype
 from ..types.base import CType
 from .devices import checked_device
 from .libraries import wgpu

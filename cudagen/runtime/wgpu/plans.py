@@ -6,7 +6,8 @@ from itertools import combinations
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from ..arrays.views import is_view, unwrapped
+from ..arrays.array import is_view
+from ..arrays.views import unwrapped
 from ..description.schema import Dimensions
 from .arrays import Array, allocate, as_words, download, on_host, upload
 from .devices import device_of, facts_of_buffer

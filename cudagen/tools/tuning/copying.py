@@ -14,7 +14,7 @@ from ...runtime.cuda.device import Device
 from ...runtime.cuda.driver import check
 from ...runtime.frameworks.arguments import Tree, constant, flatten, unflatten
 from ...runtime.frameworks.form import Form
-from ...runtime.launching.choice import Args, Kwargs
+from ...runtime.launching.build import Args, Kwargs
 from ...runtime.types.pointer import is_address
 from .bench.case import ALIGNMENT, Case, Placed, Region, extent, poison
 

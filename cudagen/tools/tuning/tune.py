@@ -15,8 +15,7 @@ from ...runtime.common.errors import CudaError, describe
 from ...runtime.cuda import back_end
 from ...runtime.cuda import device as devices
 from ...runtime.description import formats
-from ...runtime.launching.build import Build
-from ...runtime.launching.choice import Args, Kwargs
+from ...runtime.launching.build import Args, Build, Kwargs
 from ...runtime.launching.module import Module
 from . import candidates, space
 from .bench.bench import Bench

@@ -6,13 +6,11 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-from ...arrays.array import Array
+from ...arrays.array import Array, is_view
 from ...arrays.dtypes import item_size
 from ...arrays.readers import readers
-from ...arrays.views import is_view
 from ...description.contracts import Operand, starred
-from ...launching.build import Prototype
-from ...launching.choice import Args
+from ...launching.build import Args, Prototype
 from ...types.numbers import Integer
 from ...types.pointer import Pointer
 from .expressions import Scope

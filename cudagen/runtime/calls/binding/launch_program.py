@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ...arrays.array import contiguous_strides
 from ...arrays.readers import readers
 from ...cuda.fast.slots import ANY_RANK, Slots
-from ...launching.choice import Checked
+from ...launching.build import Checked
 from .arithmetic import LEAST, MOST
 from .tracing import Program
 
@@ -32,9 +31,7 @@ def program_for(slots: Slots, checked: Checked) -> tuple[Any, ...]:
 def _measure(program: Program, value: object, view: Any, offset: int) -> None:
     array = readers[type(value)](value)
     assert array
-    program.input(array.address)
-    shape = list(map(program.input, array.shape))
-    strides = list(map(program.input, array.strides or contiguous_strides(array.shape)))
+    _, shape, strides = program.array(array)
     numbers = view.measure(shape, strides, array.dtype) if view else ()
     for (_, index, at), number in zip(view.sizes if view else (), numbers, strict=True):
         bool(max(index.low, LEAST) <= number <= min(index.high, MOST))  # Guards

@@ -20,8 +20,7 @@ from ...description.contracts import (
 )
 from ...description.parameters import show_parameters
 from ...description.schema import TypeInfo
-from ...launching.build import Prototype
-from ...launching.choice import Args, Kwargs
+from ...launching.build import Args, Kwargs, Prototype
 from ...types.base import EXACT, Field
 from ...types.checks import enforce
 from ...types.numbers import Floating

@@ -1,7 +1,6 @@
 """Whether an array can reach a kernel as it is."""
 
-from ...arrays.array import Array
-from ...arrays.views import is_view
+from ...arrays.array import Array, is_view
 from ...description.contracts import Operand
 from .member import Member
 

@@ -12,6 +12,7 @@ from itertools import chain
 from math import prod
 from typing import Any
 
+from ...arrays.array import Array, contiguous_strides
 from .arithmetic import compute
 
 
@@ -25,6 +26,12 @@ class Program:
     def input(self, value: float) -> "Traced":
         self.registers.append(0)
         return Traced(self, len(self.registers) - 1, value)
+
+    def array(self, array: Array) -> tuple[Any, tuple[Any, ...], tuple[Any, ...]]:
+        """Inputs for its address, shape and strides, in the extension's order."""
+        strides = array.strides or contiguous_strides(array.shape)
+        address, shape = self.input(array.address), tuple(map(self.input, array.shape))
+        return address, shape, tuple(map(self.input, strides))
 
     def register_of(self, value: Any) -> int:
         if type(value) is Traced:

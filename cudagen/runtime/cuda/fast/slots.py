@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...arrays.array import Array, Library
+from ...arrays.array import Array, Library, is_view
 from ...arrays.readers import library_of
-from ...arrays.views import is_view
 from ...common.tuples import NamedTuple
 from ...launching.choice import type_decides
 from ...types.base import Field

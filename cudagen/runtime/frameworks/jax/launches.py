@@ -6,7 +6,6 @@ from typing import Any
 
 from ...arrays.array import Array
 from ...calls.binding.binding import Binding
-from ...launching.choice import check_against
 from ..form import Form
 from . import targets
 from .packing import PackedLaunch
@@ -82,7 +81,7 @@ def _packed(
     def pack(marked: bool) -> bytes:
         for index, array in buffers.items():
             array.address = (index << 8 | _ALIGNMENT) * marked
-        values = check_against(prototype, arguments, {}).values
+        values = prototype.check(arguments, {}).values
         return prototype.signature.layout.pack(*values)
 
     marked, data, patches = pack(True), pack(False), list[tuple[int, int]]()

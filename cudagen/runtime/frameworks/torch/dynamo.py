@@ -6,8 +6,7 @@ from typing import Any
 from ...arrays.readers import library_of
 from ...arrays.torch import DISPATCHER
 from ...calls.function import function_of
-from ...launching.build import Key
-from ...launching.choice import Args, Kwargs
+from ...launching.build import Args, Key, Kwargs
 from ...launching.module import registry
 from ..arguments import Layout, flatten, unflatten
 from ..routing import router_of

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...arrays.readers import library_of
 from ...calls.binding.tracing import Program
-from ...cuda.fast import native
+from ...cuda.fast import native, native_plan
 from ...cuda.fast.slots import SAME, WHOLE, Slot
 from ...types.checks import NO, YES
 from ..gradients import Backward
@@ -45,7 +45,7 @@ def tracked_plan(backward: Backward, leaves: Sequence[Any]) -> Any:
     else:
         steps += [("tuple", None, every), ("call", form.result, (first + 1, first))]
     program, last = Program().packed(), len(leaves) + len(steps) - 1
-    rows = tuple(map(native.row_of, filter(None, inputs)))
+    rows = tuple(map(native_plan.row_of, filter(None, inputs)))
     return native.extension.call_plan(
         keywords, rows, program, tuple(steps), len(guards), last
     )

@@ -92,7 +92,7 @@ static bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
 
 /* ---- Making one ---- */
 
-/* plan(...): see native.py. None if this file cannot follow it. */
+/* plan(...): see native_plan.py. None if this file cannot follow it. */
 static PyObject* make_plan(PyObject* module, PyObject* args) {
   Plan* self = (Plan*)PyType_GenericAlloc(&PlanType, 0);
   if (!self) return NULL;

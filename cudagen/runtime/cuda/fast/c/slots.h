@@ -88,7 +88,7 @@ static inline bool pack_slot(const Slot* slot, PyObject* value, char* buffer, Re
 
 /* ---- Making them ---- */
 
-/* `row` is as native.py's `row_of` gives it. */
+/* `row` is as native_plan.py's `row_of` gives it. */
 static bool read_slot(PyObject* row, Slot* slot) {
   static const char* const kinds[] = {"integer",  "float", "encoded", "same", "whole",
                                       "sequence", "bytes", "torch",   "cupy", NULL};
