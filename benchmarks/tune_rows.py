@@ -1,0 +1,42 @@
+"""Tunes the library's row functions for this GPU, and adds to kernels/rows.tuned.json.
+
+    python benchmarks/tune_rows.py && make generate
+
+Needs a GPU, nvcc and torch.
+"""
+
+from itertools import product
+from pathlib import Path
+
+import torch
+
+import cudagen
+
+SOURCE = Path(__file__).resolve().parents[1] / "kernels/rows.cu"
+TYPES = {"float": torch.float32, "bf16": torch.bfloat16}
+LENGTHS = 16, 128, 512, 32_768, 50_257, 131_072, 262_144
+SHAPES = [*((2**26 // n, n) for n in LENGTHS), (8, 16_384), (8, 131_072)]
+
+
+def members(name: str, ctype: str) -> list[str]:
+    """Only these, since each record has the module compiled again."""
+    pack = 16 // TYPES[ctype].itemsize
+    backward = "" if name == "softmax" else ", 1, 0"
+    forward = [f"{name}<{ctype}, {pack}>", f"{name}<{ctype}>"]
+    return [*forward, f"{name}_backward<{ctype}{backward}>"]
+
+
+def main() -> None:
+    for name, ctype in product(("softmax", "layer_norm", "rms_norm"), TYPES):
+        rows = cudagen.compile(
+            SOURCE, instantiate=members(name, ctype), compiler="nvcc"
+        )
+        for shape in SHAPES:
+            x = torch.randn(shape, dtype=TYPES[ctype], device="cuda")
+            weights = [x[0].clone()] * {"softmax": 0, "rms_norm": 1}.get(name, 2)
+            report = cudagen.tune(getattr(rows, name), x, *weights)
+            print(name, ctype, shape, report.best, report.verdict)
+
+
+if __name__ == "__main__":
+    main()
