@@ -115,17 +115,33 @@ static PyObject* launch_reduce(PyObject* self, PyObject* unused) {
   return python ? PyObject_CallMethod(python, "__reduce__", NULL) : NULL;
 }
 
+/* `k[grid, block](...)` makes a launch and drops it. The GIL guards the one that is kept. */
+static Launch* spare;
+
 static void launch_free(PyObject* object) {
   Launch* self = (Launch*)object;
   Py_DECREF(self->kernel);
   Py_DECREF(self->plans);
   Py_XDECREF(self->python);
+#ifndef Py_GIL_DISABLED
+  if (!spare) {
+    spare = self;
+    return;
+  }
+#endif
   PyObject_Free(self);
+}
+
+static inline Launch* allocate_launch(void) {
+  Launch* self = spare;
+  if (!self) return PyObject_New(Launch, &LaunchType);
+  spare = NULL;
+  return (Launch*)PyObject_Init((PyObject*)self, &LaunchType);
 }
 
 /* ---- Giving a launch its shape ---- */
 
-static bool read_count(PyObject* value, int least, unsigned* out) {
+static inline bool read_count(PyObject* value, int least, unsigned* out) {
   if (!PyLong_CheckExact(value)) return false;
   int overflow;
   long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
@@ -133,7 +149,7 @@ static bool read_count(PyObject* value, int least, unsigned* out) {
   return !overflow && least <= number && number <= INT32_MAX;
 }
 
-static bool read_dimensions(PyObject* value, unsigned out[3]) {
+STEP bool read_dimensions(PyObject* value, unsigned out[3]) {
   out[1] = out[2] = 1;
   if (!PyTuple_CheckExact(value)) return read_count(value, 1, out);
   Py_ssize_t rank = PyTuple_GET_SIZE(value);
@@ -144,9 +160,9 @@ static bool read_dimensions(PyObject* value, unsigned out[3]) {
 }
 
 /* NULL, with no exception, if only Python can take or refuse this shape. */
-static Launch* new_launch(PyObject* kernel, PyObject* grid, PyObject* block, PyObject* shared) {
+STEP Launch* new_launch(PyObject* kernel, PyObject* grid, PyObject* block, PyObject* shared) {
   PyObject* plans = ((NativeBase*)kernel)->plans;
-  Launch* self = plans && PyList_CheckExact(plans) ? PyObject_New(Launch, &LaunchType) : NULL;
+  Launch* self = plans && PyList_CheckExact(plans) ? allocate_launch() : NULL;
   if (!self) return NULL;
   self->call = launch_call;
   self->kernel = Py_NewRef(kernel);

@@ -95,8 +95,8 @@ static bool tensor_reader(Reader* reader, PyObject* sample, PyObject* helpers) {
   return true;
 }
 
-static inline bool view_tensor(const Reader* reader, PyObject* value, long long* facts, Layout* layout,
-                               bool wants_axes) {
+STEP bool view_tensor(const Reader* reader, PyObject* value, long long* facts, Layout* layout,
+                      bool wants_axes) {
   DLTensor tensor;
   if (reader->exchange->view(value, &tensor) || tensor.dtype != reader->tensor_dtype ||
       tensor.device_type != DL_CUDA || !tensor.data ||
@@ -134,8 +134,8 @@ static bool ask_tensor(const Reader* reader, PyObject* value, long long* facts, 
 #undef ASK
 }
 
-static inline bool read_tensor(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
-                               Layout* layout) {
+STEP bool read_tensor(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
+                      Layout* layout) {
   bool wants_axes = layout->rank >= 0;
   if (!(reader->exchange ? view_tensor(reader, value, facts, layout, wants_axes)
                          : ask_tensor(reader, value, facts, layout, wants_axes)))
@@ -177,8 +177,8 @@ static bool read_cupy_layout(PyObject* value, bool is_contiguous, Layout* layout
                                                      layout->rank, unit, layout->axes + layout->rank));
 }
 
-static inline bool read_cupy(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
-                             Layout* layout) {
+STEP bool read_cupy(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
+                    Layout* layout) {
   PyObject* dtype = get(&reader->dtype_of, value);
   bool fits = dtype == reader->dtype || (dtype && PyObject_RichCompareBool(dtype, reader->dtype, Py_EQ) == 1);
   Py_XDECREF(dtype);
@@ -198,8 +198,8 @@ static inline bool read_cupy(const Reader* reader, PyObject* value, unsigned ask
 /* ---- Either ---- */
 
 /* With a `rank` of -1 it takes any, and leaves `axes` alone. Its `size` counts any gaps. */
-static inline bool read_array(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
-                              int rank, long long* axes) {
+STEP bool read_array(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
+                     int rank, long long* axes) {
   long long unwanted[2 * MOST_AXES];
   Layout layout = {rank, rank < 0 ? unwanted : axes};
   facts[FACT_size] = 0;
@@ -211,7 +211,7 @@ static inline bool read_array(const Reader* reader, PyObject* value, unsigned as
   return true;
 }
 
-static bool current_stream(const Reader* reader, int device, void** stream) {
+STEP bool current_stream(const Reader* reader, int device, void** stream) {
   if (reader->exchange) {
     if (reader->exchange->current_stream(DL_CUDA, device, stream)) return false;
   } else {

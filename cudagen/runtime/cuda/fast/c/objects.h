@@ -5,6 +5,9 @@
 #define Py_END_CRITICAL_SECTION() }
 #endif
 
+/* For the steps of a plain launch, where a call would cost as much as the step. */
+#define STEP static inline Py_ALWAYS_INLINE
+
 /* A new reference, since another thread or a reload may empty the list. NULL past its end. */
 static inline PyObject* item_of(PyObject* list, Py_ssize_t index) {
   PyObject* item;

@@ -28,38 +28,49 @@ typedef struct {
 
 static PyTypeObject PlanType;
 
-static bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
-  for (Py_ssize_t i = 0; i < plan->count; i++)
-    if (!Py_IS_TYPE(args[i], plan->slots[i].type)) return false;
+STEP bool pack_arguments(const Plan* plan, PyObject* const* args, char* buffer, Register* registers) {
+  const Slot* slot = plan->slots;
+  for (Py_ssize_t i = 0, count = plan->count; i < count; i++, slot++)
+    if (!Py_IS_TYPE(args[i], slot->type) || !pack_slot(slot, args[i], buffer, registers, &registers[i]))
+      return false;
+  return true;
+}
+
+/* Apart from `pack`, as only a plan with parts or a program needs so much of the stack. */
+static bool pack_with_parts(const Plan* plan, PyObject* const* args, char* buffer) {
   Register registers[MOST_REGISTERS];
   start_program(&plan->sizes, registers);
-  memset(packed->buffer, 0, plan->size);
-  for (Py_ssize_t i = 0; i < plan->count; i++)
-    if (!pack_slot(&plan->slots[i], args[i], packed->buffer, registers, &registers[i])) return false;
-
   PyObject* parts[MOST_SLOTS];
   Py_ssize_t done = plan->count;
-  bool fits = true;
+  bool fits = pack_arguments(plan, args, buffer, registers);
   for (; fits && done < plan->slot_count; done++) {
     const Slot* slot = &plan->slots[done];
     PyObject* whole = slot->parent < plan->count ? args[slot->parent] : parts[slot->parent];
     PyObject* part = parts[done] = part_of(whole, slot);
-    fits = part && Py_IS_TYPE(part, slot->type) &&
-           pack_slot(slot, part, packed->buffer, registers, &registers[done]);
+    fits = part && Py_IS_TYPE(part, slot->type) && pack_slot(slot, part, buffer, registers, &registers[done]);
   }
   while (done-- > plan->count) Py_XDECREF(parts[done]);
-
-  for (int i = 0; i < plan->param_count; i++) packed->params[i] = packed->buffer + plan->offsets[i];
-  return fits && run_program(&plan->sizes, registers, packed->buffer);
+  return fits && run_program(&plan->sizes, registers, buffer);
 }
 
-static bool within_limits(const Shape* shape, const Plan* plan) {
+STEP bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
+  memset(packed->buffer, 0, plan->size);
+  for (int i = 0; i < plan->param_count; i++) packed->params[i] = packed->buffer + plan->offsets[i];
+  if (plan->slot_count > plan->count || plan->sizes.registers) return pack_with_parts(plan, args, packed->buffer);
+  Register sizes[MOST_PARAMS];
+  return pack_arguments(plan, args, packed->buffer, sizes);
+}
+
+STEP bool within_limits(const Shape* shape, const Plan* plan) {
   long long facts[FACT_COUNT];
   plain_facts(shape, plan->device, facts);
-  return pass(&plan->plain, facts) && (!special_facts(shape, &plan->traits, facts) || pass(&plan->special, facts));
+  const Checks* checks = &plan->plain;
+  if (!(PLAIN_FACTS(HOLDS) HOLDS(device) true)) return false;
+  checks = &plan->special;
+  return !special_facts(shape, &plan->traits, facts) || (PLAIN_FACTS(HOLDS) SPECIAL_FACTS(HOLDS) true);
 }
 
-static int start(const Shape* shape, const Plan* plan, void* stream, void** params) {
+STEP int start(const Shape* shape, const Plan* plan, void* stream, void** params) {
   const unsigned *grid = shape->grid, *block = shape->block;
   CuAttribute attributes[MOST_ATTRIBUTES];
   CuLaunch config = {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shape->shared, stream, attributes};
@@ -69,7 +80,7 @@ static int start(const Shape* shape, const Plan* plan, void* stream, void** para
                       shape->shared, stream, params, NULL);
 }
 
-static bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
+STEP bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
   void *stream = shape->stream, *context;
   const Slot* array = plan->first_array;
   if (array && !shape->has_stream && !current_stream(&array->reader, plan->device, &stream)) return false;
@@ -113,7 +124,7 @@ static PyObject* make_plan(PyObject* module, PyObject* args) {
   self->param_count = read_numbers(offsets, self->offsets, MOST_PARAMS);
   if (self->param_count >= 0 && self->count <= MOST_PARAMS && self->size <= MOST_BYTES &&
       read_checks(plain, FACT_device, FACT_shared, &self->plain) &&
-      read_checks(special, FACT_device, FACT_COUNT - 1, &self->special) && read_program(sizes, &self->sizes) &&
+      read_checks(special, FACT_grid_x, FACT_COUNT - 1, &self->special) && read_program(sizes, &self->sizes) &&
       read_slots(rows, &self->slots, &self->keep)) {
     for (Slot* slot = self->slots + self->slot_count; slot-- > self->slots;) {
       if (slot->kind == TENSOR || slot->kind == CUPY) self->first_array = slot;

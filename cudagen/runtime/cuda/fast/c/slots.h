@@ -23,15 +23,14 @@ static PyObject* part_of(PyObject* whole, const Slot* slot) {
   return PyList_Check(whole) ? item_of(whole, slot->index) : Py_NewRef(PyTuple_GET_ITEM(whole, slot->index));
 }
 
-static inline bool pack_integer(const Slot* slot, PyObject* value, char* out) {
+STEP bool pack_integer(const Slot* slot, PyObject* value, char* out) {
   int overflow;
   long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
   store_integer(out, slot->size, number);
-  long long facts[] = {[FACT_real] = number};
-  return !overflow && pass(&slot->checks, facts);
+  return !overflow && holds(&slot->checks, FACT_real, number);
 }
 
-static inline bool pack_float(const Slot* slot, PyObject* value, char* out) {
+STEP bool pack_float(const Slot* slot, PyObject* value, char* out) {
   double wide = PyFloat_AsDouble(value);
   if (wide == -1 && PyErr_Occurred()) return false;
   float narrow = (float)wide;
@@ -58,16 +57,17 @@ static bool pack_bytes(const Slot* slot, PyObject* value, char* out, const Regis
   return true;
 }
 
-static inline bool check_array(const Slot* slot, PyObject* value, long long* facts, Register* registers) {
+STEP bool check_array(const Slot* slot, PyObject* value, long long* facts, Register* registers) {
   Register* own = registers + slot->first;
   if (!read_array(&slot->reader, value, slot->checks.asked, facts, slot->rank, &own[1].i)) return false;
   if (slot->rank >= 0) own->i = facts[FACT_address];
-  return pass(&slot->checks, facts);
+  const Checks* checks = &slot->checks;
+  return ARRAY_FACTS(HOLDS) HOLDS(device) !(facts[FACT_address] & checks->misaligned);
 }
 
 /* An array's size goes to `size`. The buffer starts as zeros. */
-static inline bool pack_slot(const Slot* slot, PyObject* value, char* buffer, Register* registers,
-                             Register* size) {
+STEP bool pack_slot(const Slot* slot, PyObject* value, char* buffer, Register* registers,
+                    Register* size) {
   long long facts[FACT_COUNT];
   char* out = buffer + slot->offset;
   switch (slot->kind) {
