@@ -11,5 +11,5 @@ def here(tree, monkeypatch):
         monkeypatch.setenv(name, value)
     modules.keep.cache_clear()
     modules.by_call.clear()
-    modules._living.clear()  # noqa: SLF001
+    modules.registry.unlisted.clear()
     return tree.root

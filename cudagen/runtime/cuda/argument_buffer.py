@@ -18,7 +18,7 @@ class ArgumentBuffer(threading.local):
         buffer = bytearray(size or 1)  # Quicker to pack into than ctypes' own.
         first = ctypes.c_char.from_buffer(buffer)
         start = ctypes.addressof(first)
-        self._pointers = (ctypes.c_void_p * len(offsets))(*(start + o for o in offsets))
+        self._pointers = (ctypes.c_void_p * len(offsets))(*[start + o for o in offsets])
         # One attribute each, as every lookup here must find the thread first.
         self.for_bindings = buffer, ctypes.addressof(self._pointers) if offsets else 0
         self.for_ctypes = buffer, ctypes.byref(first), ctypes.byref(self._pointers)

@@ -45,7 +45,7 @@ class CudaBuild:
                     self.image.data() + b"\0", len(options), options, [log, len(log)]
                 )
                 # Tegra GPUs take no cubin but their own, yet may take the PTX.
-                if status.name != "CUDA_ERROR_NO_BINARY_FOR_GPU":
+                if not status or status.name != "CUDA_ERROR_NO_BINARY_FOR_GPU":
                     break
         if status:
             text = log.rstrip(b"\0").decode(errors="replace")

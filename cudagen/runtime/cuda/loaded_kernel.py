@@ -51,7 +51,7 @@ class CudaKernel:
         self.needs, self.signature, self.device = info.needs, signature, device
         self._cuda, self._title = device.cuda, signature.title
         # A function's signature has a field for each piece of a parameter.
-        self.offsets = tuple(offset for _, _, offset in info.params)
+        self.offsets = tuple([offset for _, _, offset in info.params])
         self._arguments = ArgumentBuffer(signature.layout.size, self.offsets)
         # With each, its numbers for cuLaunchKernel; none if it needs attributes.
         self._accepted: dict[Config, tuple[int, ...]] = {}

@@ -37,6 +37,7 @@ _ALWAYS = {
 }
 
 
+_decode, _INDENT = json.JSONDecoder().raw_decode, "  "
 _NO_TYPE, _NO_USAGE = TypeInfo(""), Usage()
 
 
@@ -82,10 +83,10 @@ class _Lines:
         return len(self._lines)
 
     def __getitem__(self, index: int) -> KernelInfo:
-        return _read_kernel(json.loads(self._lines[index].removesuffix(",")))
+        return _read_kernel(_decode(self._lines[index], len(_INDENT))[0])
 
     def families(self) -> list[str]:
-        start = len('  {"name": "')
+        start = len(_INDENT + '{"name": "')
         names = [line[start : line.index('"', start)] for line in self._lines]
         bare = [name.partition("<")[0] for name in names]
         return [json.loads(f'"{name}"') if "\\" in name else name for name in bare]
@@ -139,7 +140,7 @@ def write(description: Description) -> str:
     """One line for each kernel, variable and type, so that a diff stays small."""
 
     def section(name: str, brackets: str, lines: list[str]) -> str:
-        body = "\n  " + ",\n  ".join(lines) + "\n" if lines else ""
+        body = f"\n{_INDENT}" + f",\n{_INDENT}".join(lines) + "\n" if lines else ""
         return f'"{name}": {brackets[0]}{body}{brackets[1]}'
 
     kernels, variables, types, renamed, contracts, winners, tuned, unlisted, int64 = (

@@ -26,8 +26,9 @@ class Launcher:
         self.plans = plans.Plans(Launch, made)
 
     def in_python(self, config: Config, stream: object = None) -> Any:
-        kind = self.plans.launch_class if config.is_plain else Launch
-        return kind(self, config, stream)
+        if native.extension or not config.is_plain:  # No plan in Python is for it.
+            return Launch(self, config, stream)
+        return self.plans.launch_class(self, config, stream)
 
     def fastest(self, config: Config, stream: object = None) -> Any:
         launch = self.in_python(config, stream)

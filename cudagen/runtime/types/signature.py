@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from ..arrays.array import Array
@@ -36,13 +37,16 @@ class Signature:
         self._renamed = renamed
         self.title = title  # how messages name the kernel
         self.fields = fields
-        self.params = tuple(Param(field.name, field.ctype.name) for field in fields)
         self._converters = [field.ctype.convert for field in fields]
         layout, end = "<", 0
         for _, ctype, offset in fields:
             layout += f"{offset - end}x{ctype.code}"
             end = offset + ctype.size
         self.layout = struct.Struct(f"{layout}{max(size - end, 0)}x")
+
+    @cached_property
+    def params(self) -> tuple[Param, ...]:
+        return tuple(Param(field.name, field.ctype.name) for field in self.fields)
 
     def __str__(self) -> str:
         return f"({', '.join(f'{ctype} {name}' for name, ctype in self.params)})"

@@ -10,8 +10,6 @@ from .building import build_one
 from .modules import by_call, keep, module_for
 from .requests import request_for
 
-_PATHS = frozenset({"ccbin", "cuda_home", "launcher"})  # They may be relative.
-
 
 def compile(source: str | os.PathLike[str], **settings: Any) -> ModuleType:
     """A module of the kernels in some CUDA text, or in the file at a `Path`.
@@ -25,9 +23,12 @@ def compile(source: str | os.PathLike[str], **settings: Any) -> ModuleType:
 def compile_as(title: str, source: Any, settings: Mapping[str, Any]) -> ModuleType:
     """`title` is how messages name a text."""
     spelled = repr(settings) if settings else ""
-    given = source if isinstance(source, str) else _as_key(source)
-    call = title, given, spelled, os.environ.get("CUDA_ARCH")
-    compiled = by_call.get(call) or by_call.get(_from_here(call))
+    is_text = isinstance(source, str)
+    given = source if is_text else _as_key(source)
+    may_name_files = settings or not is_text or "include" in source
+    here = may_name_files and os.getcwd()  # noqa: PTH109 (a Path is slow)
+    call = title, given, spelled, os.environ.get("CUDA_ARCH"), here
+    compiled = by_call.get(call)
     if compiled and compiled.is_fresh():
         keep(compiled)
         return compiled.public
@@ -39,15 +40,10 @@ def compile_as(title: str, source: Any, settings: Mapping[str, Any]) -> ModuleTy
     if compiled.built.tuned != built.tuned:
         compiled.follow_tuned_file()
     if " at 0x" not in spelled:  # Another object may come to have that address.
-        has_paths = request.has_folders or not _PATHS.isdisjoint(settings)
-        by_call[_from_here(call) if has_paths else call] = compiled
+        by_call[call] = compiled
     return compiled.public
 
 
 def _as_key(source: object) -> object:
     """Unequal to any text."""
     return (os.fspath(source),) if isinstance(source, os.PathLike) else None
-
-
-def _from_here(call: object) -> object:
-    return call, os.getcwd()  # noqa: PTH109 (a Path is slow)

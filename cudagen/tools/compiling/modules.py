@@ -18,7 +18,6 @@ from .requests import Request
 
 MOST_KEPT = 128  # of those that the program itself no longer holds
 
-_living: "WeakValueDictionary[str, Compiled]" = WeakValueDictionary()
 # Spares a repeated call the reading of its settings, and the cache.
 by_call: "WeakValueDictionary[object, Compiled]" = WeakValueDictionary()
 _making = threading.Lock()
@@ -31,9 +30,10 @@ def keep(compiled: "Compiled") -> None:
 
 def module_for(request: Request, built: Built) -> "Compiled":
     with _making:
-        compiled = _living.get(built.identity)
-        if compiled is None:
-            compiled = _living[built.identity] = Compiled(request, built)
+        if module := registry.unlisted.get(_name_of(request, built)):
+            compiled: Compiled = module.compiled
+        else:
+            compiled = Compiled(request, built)
             kinds = {offer.kind for offer in built.offers}
             freeing.on_new_module(has_classes=bool(kinds & {"enum", "struct"}))
     keep(compiled)
@@ -45,10 +45,8 @@ class Compiled:
 
     def __init__(self, request: Request, built: Built) -> None:
         self.request, self.built = request, built
-        title = request.title
-        name = f"{title}_{built.identity}"
+        title, name = request.title, _name_of(request, built)
         self.module = Module(name, title, built.functions)
-        registry.unlisted[name] = self.module
         self.module.compiled = self
         self.module.after_load.append(self._loaded)
         self.public = namespaces.CompiledModule(title)
@@ -58,6 +56,7 @@ class Compiled:
         self._reads_files = bool(self._inputs.machine) or request.has_folders
         self._may_be_tuned = self._reads_files or request.may_be_tuned
         namespaces.fill(self.public, self.module, built)
+        registry.unlisted[name] = self.module
 
     @cached_property
     def _instances(self) -> "WeakValueDictionary[str, Any]":
@@ -132,7 +131,7 @@ class Compiled:
         for device, variable, data in values:
             self.module.build().load(device, title).write(variable, data, title)
         self.request, self.built = request, built
-        _living[built.identity] = self
+        registry.unlisted[_name_of(request, built)] = self.module
 
     def _loaded(self, build: Build, device: int) -> None:
         self._devices.add(device)
@@ -145,6 +144,10 @@ class Compiled:
     def __reduce__(self) -> tuple[Any, ...]:
         """With its code, so that a worker needs neither the cache nor a compiler."""
         return module_for, (self.request, self.built)
+
+
+def _name_of(request: Request, built: Built) -> str:
+    return f"{request.title}_{built.identity}"
 
 
 def _own_inputs(built: Built) -> Inputs:

@@ -35,7 +35,7 @@ KEYWORDS = [n for n, each in DECLARED.items() if each.scope != PACKAGE and n != 
 # The settings that choose a job's compiler and targets.
 OF_MACHINE = *_LANGUAGE.COMPILER_SETTINGS, "arch", "min_arch"
 _NOWHERE = Path(os.devnull, "text")  # the root of a text; no file can be below it
-_DEFAULTS = Settings(compiler="nvrtc")
+DEFAULTS = Settings(compiler="nvrtc")
 _FILE_NAME = re.compile(r"[^\n;{}#]{1,4096}\.cuh?", re.IGNORECASE)
 _QUOTED_INCLUDE = re.compile(rb'#\s*include\s*[^\s<]|__has_include\s*\(\s*"')
 
@@ -43,14 +43,11 @@ _QUOTED_INCLUDE = re.compile(rb'#\s*include\s*[^\s<]|__has_include\s*\(\s*"')
 class Request(NamedTuple):
     """It means the same in any working folder."""
 
+    title: str
     path: Path
     text: bytes | None  # what stands for the file, if there is none
     settings: Settings
     is_tuned: bool = True  # whether its build follows its tuned file
-
-    @property
-    def title(self) -> str:
-        return _title_of(self.path)
 
     @property
     def has_folders(self) -> bool:
@@ -60,9 +57,9 @@ class Request(NamedTuple):
     @property
     def may_be_tuned(self) -> bool:
         """As far as it can tell without its headers."""
-        contracts = self.settings.contracts.values()
-        is_in_settings = any("tune" in each for each in contracts)
-        return self.text is None or b"tune" in self.text or is_in_settings
+        if self.text is None or b"tune" in self.text:
+            return True
+        return "tune" in "".join(self.settings.contracts.values())
 
     def files(self) -> Files:
         """The file system as it is now, and the text."""
@@ -114,13 +111,8 @@ class Request(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _title_of(path: Path) -> str:
-    return identifier(path.stem)
-
-
-@lru_cache(maxsize=16)
-def _path_of_text(title: str) -> Path:
-    return _NOWHERE / f"{title}{_LANGUAGE.SUFFIX}"
+def _names_of_text(title: str) -> tuple[str, Path]:
+    return identifier(title), _NOWHERE / f"{title}{_LANGUAGE.SUFFIX}"
 
 
 @lru_cache(maxsize=16)
@@ -132,7 +124,7 @@ def _compiler(choice: tuple[tuple[str, Any], ...], variables: object) -> Compile
 def request_for(
     source: object, keywords: Mapping[str, Any], title: str = "compiled"
 ) -> Request:
-    settings = _settings(keywords) if keywords else _DEFAULTS
+    settings = _settings(keywords) if keywords else DEFAULTS
     if isinstance(source, os.PathLike):
         path = resolved(Path.cwd() / source)
         if has_suffix(path.name, ".wgsl"):
@@ -140,7 +132,7 @@ def request_for(
                 f"cudagen.compile takes only CUDA; generate {path.name} with --wgsl"
             )
         with path.open("rb"):  # Its error names the file and the cause.
-            return Request(path, None, settings)
+            return Request(identifier(path.stem), path, None, settings)
     if not isinstance(source, str):
         raise TypeError(
             f"cudagen.compile takes CUDA text or a Path but got {describe(source)}"
@@ -155,7 +147,7 @@ def request_for(
     beside = [Folder(".", Path.cwd())] if is_quoted else []
     if folders := [*beside, *settings.include]:
         settings = settings._replace(include=tuple(map(_absolute, folders)))
-    return Request(_path_of_text(title), text, settings)
+    return Request(*_names_of_text(title), text, settings)
 
 
 def _settings(keywords: Mapping[str, Any]) -> Settings:
@@ -165,7 +157,7 @@ def _settings(keywords: Mapping[str, Any]) -> Settings:
         for name, value in keywords.items()
         if value is not None or name not in KEYWORDS
     }
-    return _DEFAULTS.overlaid(layer)
+    return DEFAULTS.overlaid(layer)
 
 
 def _absolute(folder: Folder) -> Folder:

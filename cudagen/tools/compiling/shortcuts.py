@@ -15,27 +15,27 @@ from ...generator.project.fingerprints import Inputs
 from ...runtime.description.images import Image
 from ...runtime.description.targets import Target
 from .built import Built, Offer
-from .environment import cache_folder
 
 _MOST_BYTES = 100_000  # Beside the loading of more code, a shortcut saves little.
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-def find(key: str) -> Built | None:
-    path = _path(key)
+def path_of(cache: str, key: str) -> str:
+    return f"{cache}/modules/{key}/shortcut-{marshal.version}"
+
+
+def find(path: str) -> Built | None:
     try:
         descriptor = os.open(path, _READING)
         try:
             data = os.read(descriptor, _MOST_BYTES)
         finally:
             os.close(descriptor)
+        os.utime(path)  # The least recently used go first.
     except OSError:
         return None
-    if data[:4] != _checksum(body := data[4:]) or not body:
-        return None
-    with suppress(OSError):
-        os.utime(path)  # The least recently used go first.
-    return _decoded(body)
+    body = data[4:]
+    return _decoded(body) if body and data[:4] == _checksum(body) else None
 
 
 def _decoded(body: bytes) -> Built:
@@ -67,14 +67,14 @@ def _encoded(built: Built) -> bytes:
     return marshal.dumps(plain)
 
 
-def store(key: str, built: Built) -> None:
+def store(shortcut: str, built: Built) -> None:
     """Unless it is large, or its text has a header."""
     if built.inputs.machine or built.inputs.unread or len(built.inputs.tracked) > 1:
         return
     body = _encoded(built)
     if len(data := _checksum(body) + body) > _MOST_BYTES:
         return
-    path = Path(_path(key))
+    path = Path(shortcut)
     partial = path.with_name(f"{os.urandom(8).hex()}.partial")
     try:
         path.parent.mkdir(exist_ok=True)
@@ -83,10 +83,6 @@ def store(key: str, built: Built) -> None:
     except OSError:
         with suppress(OSError):
             partial.unlink()
-
-
-def _path(key: str) -> str:
-    return f"{cache_folder()}/modules/{key}/shortcut-{marshal.version}"
 
 
 def _checksum(body: bytes) -> bytes:

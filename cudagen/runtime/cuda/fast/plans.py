@@ -12,8 +12,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from . import native
-
 if TYPE_CHECKING:
     from ...launching.back_end import Timer
 
@@ -46,13 +44,10 @@ class Plans:
     def launch_class(self) -> Any:
         """A class for this kernel's launches alone. A Python plan is its `__call__`."""
         base = self._launch_base
-        if native.extension:  # Its plans are data, and a class is slow to make.
-            return base
         return type(base.__name__, (base,), {"__slots__": (), "__doc__": base.__doc__})
 
     def forget(self) -> None:
-        has_own_class = self.tries and self.launch_class is not self._launch_base
-        if has_own_class and "__call__" in vars(self.launch_class):
+        if "launch_class" in vars(self) and "__call__" in vars(self.launch_class):
             del self.launch_class.__call__
         self.made.clear()
         self.names.clear()
