@@ -49,14 +49,18 @@ class Observer:
         if not all(self._outputs.values()):
             return
         code: Answers = {("stamp", p): answer(("stamp", p)) for p in _imported()}
-        stamps = self._stamps | code
-        read = [("content", question[1]) for question in self._stamps]
+        stamps = code | self._stamps
+        if not all(map(self._is_old, stamps.values())):
+            return
+        # A checkout or a stash stamps the project's files anew, and changes nothing.
+        here = f"{os.getcwd()}/"  # noqa: PTH109
+        own = {q: stamps.pop(q) for q in self._stamps if _is_within(here, q[1])}
+        read = [("content", question[1]) for question in own]
         contents = self._items | {question: answer(question) for question in read}
         # A hash that is taken now is of what the run saw only if nothing has changed.
-        is_settled = all(map(self._is_old, stamps.values()))
-        if is_settled and last_run.holds(stamps | self._statuses):
+        if last_run.holds(own | self._statuses):
             used = [question[1] for question in self._items]
-            record = said, self._statuses | code, contents, self._outputs, used
+            record = said, self._statuses | stamps, contents, self._outputs, used
             last_run.store(self._words, record)
 
     def _is_old(self, stamp: object) -> bool:
@@ -154,6 +158,12 @@ def _is_an_import() -> bool:
     """Whether the event is from Python's loading of modules, as `_imported` covers."""
     caller = sys._getframe(1).f_back  # noqa: SLF001 (None as a traceback is printed)
     return bool(caller and caller.f_code.co_filename.startswith("<frozen importlib"))
+
+
+def _is_within(project: str, path: str) -> bool:
+    """Not counting a virtual environment, which has hundreds of headers."""
+    is_installed = "/site-packages/" in path
+    return (path.startswith(project) or not path.startswith("/")) and not is_installed
 
 
 def _imported() -> list[str]:

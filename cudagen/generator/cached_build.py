@@ -16,7 +16,7 @@ from .reporting.report import ERROR, WARNING, Report, shown
 from .store.cache import Cache, Rendered, cache_key
 from .store.last_run import WILL_WRITE
 from .store.listing import Functions
-from .store.own_files import RUNTIME, code_digest, generator_digest
+from .store.own_files import RUNTIME, code_digest
 
 
 def key_of_job(job: Job[Compiler], source_digests: Sequence[str | None]) -> str:
@@ -34,21 +34,20 @@ def _title(job: Job[Compiler]) -> str:
 
 
 class CachedBuilder:
-    def __init__(self, files: Files, cache: Cache, report: Report) -> None:
-        self._files, self._cache, self._report = files, cache, report
+    def __init__(self, files: Files, report: Report) -> None:
+        self._files, self.cache, self._report = files, Cache(report), report
 
     def work_ahead(self, expects_to_compile: bool) -> None:
         """For a run that must write: finding the compiler is mostly waiting."""
         sys.audit(WILL_WRITE)  # Only one thread can be observed.
 
         def work() -> None:
-            generator_digest()
-            if expects_to_compile:
-                # If the run ends first, Python refuses to import its pools of threads.
-                with suppress(RuntimeError):
-                    from .building import builder  # noqa: F401
+            # If the run ends first, Python refuses to import its pools of threads.
+            with suppress(RuntimeError):
+                from .building import builder  # noqa: F401
 
-        Thread(target=work).start()
+        if expects_to_compile:
+            Thread(target=work).start()
 
     def modules(
         self,
@@ -81,7 +80,7 @@ class CachedBuilder:
             rendered = render_module(described, inputs, job.recipe.language.dialect())
             results[job.recipe.name] = rendered
             sources = list(map(rendered.inputs.tracked.get, job.recipe.sources))
-            self._cache.store(key_of_job(job, sources), rendered)
+            self.cache.store(key_of_job(job, sources), rendered)
             self._show(WARNING, job, rendered.warnings)
 
         def prepare() -> None:
@@ -114,20 +113,20 @@ class CachedBuilder:
         """The files that are no module. They are cached as jinja2 is slow to import."""
         copy = runtime and [runtime, sorted(needed), code_digest(RUNTIME)]
         key = cache_key("support", functions, format_, copy)
-        rendered = self._cache.find(key, lambda inputs: True)
+        rendered = self.cache.find(key, lambda inputs: True)
         if rendered is None:
             from .rendering.package import render_support
 
             files = render_support(functions, format_, runtime, needed)
             rendered = Rendered(json.dumps(files))
-            self._cache.store(key, rendered)
+            self.cache.store(key, rendered)
         return dict(json.loads(rendered.text))
 
     def _cached(self, job: Job[Compiler]) -> Rendered | None:
         files, labels = self._files, job.labels
         sources = [files.digest(labels.path(each)) for each in job.recipe.sources]
         key = key_of_job(job, sources)
-        return self._cache.find(key, lambda inputs: not files.changed(inputs, labels))
+        return self.cache.find(key, lambda inputs: not files.changed(inputs, labels))
 
     def _show(self, level: int, job: Job[Compiler], text: str) -> None:
         if text:

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from .cached_build import CachedBuilder
 from .cuda import language as cuda
 from .project.fingerprints import Files, digest
 from .project.jobs import Job, Targets
@@ -15,15 +14,15 @@ from .project.target_choice import Chooser
 from .reporting.report import DETAIL, NOTE, Report, counted, shown
 from .store import history, output, recorded_flags, staleness
 from .store import manifest as manifests
-from .store.cache import Cache, Rendered
 from .store.history import History
 from .store.listing import INIT, digest_around_listing
 from .store.manifest import Manifest, Receipt
 from .store.output import Changes
-from .store.style import in_existing_style
 
 if TYPE_CHECKING:
+    from .cached_build import CachedBuilder
     from .model.describing import Described
+    from .store.cache import Rendered
 
 
 def languages_of(settings: Settings) -> tuple[Language, ...]:
@@ -90,8 +89,7 @@ class _Run:
         self.package, self.past, self.report = package, past, report
         self.recipes = find_recipes(package, languages_of(package.settings), report)
         self.previous = past.merged()
-        self.files, self.cache = files, Cache(report)
-        self.builder = CachedBuilder(self.files, self.cache, report)
+        self.files = files
         recorded = self.previous.targets_by_module() if self.previous else {}
         self.chooser = Chooser(package, recorded, follow_machine, report)
         self._compilers: dict[object, Compiler] = {}
@@ -145,7 +143,11 @@ class _Run:
 
     def write(self, wanted: list[Recipe], options: Options) -> Changes:
         """Produce the `wanted` modules, keep the others as they are, and write."""
+        from .cached_build import CachedBuilder  # A check needs neither.
+        from .store.style import in_existing_style
+
         package, force = self.package, options.force
+        builder = CachedBuilder(self.files, self.report)
         if self.previous and not force:
             output.refuse_other_source(package, self.previous, self.files)
         output.refuse_foreign(package.output, [INIT, manifests.NAME], self.past.listed)
@@ -153,11 +155,11 @@ class _Run:
             # Before the thread, which would slow it.
             from .cuda.toolchain import finding  # noqa: F401
 
-            self.builder.work_ahead(is_edited)
+            builder.work_ahead(is_edited)
         jobs = list(map(self.job, wanted))
         to_exclude = partial(exclusions, package, self.recipes)
         try:
-            built = self.builder.modules(
+            built = builder.modules(
                 jobs, options.processes, force, self._explain, to_exclude
             )
             texts: dict[str, str] = {}
@@ -174,18 +176,23 @@ class _Run:
                     texts |= {
                         p: output.read(package.output / p) for p in receipt.output
                     }
-            return self._finish(texts, dict(sorted(receipts.items())))
+            return self._finish(builder, texts, dict(sorted(receipts.items())))
         finally:
-            self.cache.trim()
+            builder.cache.trim()
 
-    def _finish(self, texts: dict[str, str], receipts: dict[str, Receipt]) -> Changes:
+    def _finish(
+        self,
+        builder: "CachedBuilder",
+        texts: dict[str, str],
+        receipts: dict[str, Receipt],
+    ) -> Changes:
         package, previous = self.package, self.previous
         functions = {name: receipt.listed for name, receipt in receipts.items()}
         needed = {folder for each in self.recipes for folder in each.language.RUNTIME}
         format_ = manifests.format_of(receipts)
         needed |= {"calls", "frameworks"} if format_ >= 2 else set()
         runtime = self.recipes[0].runtime
-        support = self.builder.support(functions, format_, runtime, needed)
+        support = builder.support(functions, format_, runtime, needed)
         support = {path: text for path, text in support.items() if path not in texts}
         # A link in the source's place may be on this machine alone.
         same_source = previous and previous.is_of(package) and previous.source
@@ -223,7 +230,7 @@ class _Run:
             self.report.say(DETAIL, f"cudagen: compiling {recipe.name}: {reason}")
 
 
-def _receipt_of(job: Job[Compiler], built: Rendered) -> Receipt:
+def _receipt_of(job: Job[Compiler], built: "Rendered") -> Receipt:
     tuned = {label: digest(data) for label, data in filter(None, [job.recipe.tuned])}
     return Receipt(
         sources=list(job.recipe.sources),

@@ -128,8 +128,9 @@ def write(output: Path, files: Mapping[str, str], listed: Collection[str]) -> Ch
     """Make the folder hold these files, in their order, and no other generated one."""
     found = survey(output, listed)
     wanted = {path: text.encode() for path, text in files.items()}
-    changed = [path for path, data in wanted.items() if not _holds(output / path, data)]
-    refuse_foreign(output, changed, listed)
+    is_new = not output.exists()  # Then only what is above it can be in the way.
+    changed = [p for p in wanted if is_new or not _holds(output / p, wanted[p])]
+    refuse_foreign(output, changed[:1] if is_new else changed, listed)
     orphans = [path for path in found.generated if path not in files]
     for leftover in found.partial:
         remove(leftover)
@@ -151,6 +152,7 @@ def write(output: Path, files: Mapping[str, str], listed: Collection[str]) -> Ch
             _drop_bytecode(output / path)
         for path in changed:
             _replace(staged[path], output / path, wanted[path])
+            del staged[path]
             _drop_bytecode(output / path)
     finally:
         for partial in staged.values():

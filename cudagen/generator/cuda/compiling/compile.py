@@ -24,7 +24,7 @@ from ...reporting.errors import SOURCE_ROOT, BuildError
 from ..instances import parts
 from ..toolchain.safe_paths import refuse_unsafe
 from ..toolchain.toolkit import CudaJob
-from . import linking, lowest_target, nvcc, ptxas
+from . import nvcc, ptxas
 from .diagnostics import NeedsDeviceRuntimeError, NeedsNewerDriverError, diagnostics_in
 from .relabelling import drop_columns, relabel_strings
 from .unit import Translation, Unit
@@ -70,6 +70,8 @@ async def _compile_target(
     except NeedsNewerDriverError:
         raise
     except BuildError as error:
+        from . import lowest_target
+
         attempt = partial(_errors_for, job, runner, scratch.with_name("attempts"))
         source = job.recipe.sources[0]
         in_tables = None if job.recipe.is_open else source
@@ -122,6 +124,8 @@ async def _compile(first: Unit) -> Compiled:
     translations = await together(map(_translate_in_parts, units))
     code = translations[0].code
     if linked:
+        from . import linking
+
         code = await linking.link_ptx(units[0], [each.code for each in translations])
         code = relabel_strings(code, job.labels)
     ptx = _tidy(drop_columns(code) if settings.debug else code)

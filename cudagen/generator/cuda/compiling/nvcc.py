@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ...building.processes import Outcome, together
 from ...project.fingerprints import digest
@@ -26,8 +27,8 @@ _DEBUG = ["-ptx", "--device-debug", "-w", "-Xcudafe", "--no_remove_unneeded_enti
 
 
 async def translate(unit: Unit) -> Translation:
-    text, read, preprocessor_log = await _preprocess(unit)
-    settings = unit.job.recipe.settings
+    labelled, preprocessor_log = await _preprocess(unit)
+    text, settings = root_line_markers(labelled), unit.job.recipe.settings
     # A fat binary is the one form of LTO-IR that every release can write.
     release = [
         "-fatbin" if unit.relocatable else "-ptx",
@@ -35,11 +36,14 @@ async def translate(unit: Unit) -> Translation:
     ]
     # With it, an unused parameter would vanish from the debug information.
     grid_constant = unit.job.compiler.host_compiler.grid_constant
-    (outcome, code), (signature_outcome, signatures) = await together(
-        [
-            _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release),
-            _compile_signatures(unit, text.replace(grid_constant, b"")),
-        ]
+
+    async def beside_release() -> tuple[Any, ...]:
+        result = await _compile_signatures(unit, text.replace(grid_constant, b""))
+        return *result, _files_read(unit, labelled)
+
+    releasing = _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release)
+    (outcome, code), (signature_outcome, signatures, read) = await together(
+        [releasing, beside_release()]
     )
     if outcome.failed:
         raise failure(unit, outcome.log)
@@ -78,7 +82,7 @@ def _wrapper(unit: Unit) -> bytes:
     return bytes_of("\n".join([*lines, _SIGNATURES_ONLY.decode(), unit.questions()]))
 
 
-async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:
+async def _preprocess(unit: Unit) -> tuple[bytes, str]:
     scratch, labels = unit.scratch, unit.job.labels
     # Alone in their folder, which is searched for headers, and so has none.
     wrapper, defines = scratch / "unit.cu", scratch / "cudagen_defines.h"
@@ -99,10 +103,15 @@ async def _preprocess(unit: Unit) -> tuple[bytes, frozenset[str], str]:
     # Line markers and __FILE__ alike.
     for prefix, marker in labels.prefixes():
         text = text.replace(bytes_of(f'"{prefix}'), f'"{marker}'.encode())
+    return text, outcome.log
+
+
+def _files_read(unit: Unit, text: bytes) -> frozenset[str]:
+    labels, host = unit.job.labels, unit.job.compiler.host_compiler
     # One that only a #line names may not be there.
     entered = map(labels.tidy, host.entered(text))
     read = {label for label in entered if not IS_WINDOWS or labels.path(label).exists()}
-    return root_line_markers(text), frozenset({unit.source, *read}), outcome.log
+    return frozenset({unit.source, *read})
 
 
 async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:

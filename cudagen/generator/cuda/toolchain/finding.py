@@ -18,6 +18,7 @@ from .toolkit import (
     find_library,
     find_program,
     find_ptxas,
+    folders_of_path,
     version_of,
 )
 
@@ -48,7 +49,7 @@ def _homes() -> Iterator[tuple[str, Path]]:
         if value := os.environ.get(variable):
             yield variable, Path(value).absolute()
             yield variable, Path(value, "Library").absolute()
-    if on_path := find_program("nvcc", *_folders_of_path()):
+    if on_path := find_program("nvcc", *folders_of_path()):
         yield "PATH", on_path
     # The installer for Windows sets one for each release, as CUDA_PATH_V12_4.
     versioned = (name for name in os.environ if name.startswith("CUDA_PATH_V"))
@@ -57,10 +58,6 @@ def _homes() -> Iterator[tuple[str, Path]]:
     for pattern in map(Path, map(os.path.expandvars, USUAL_FOLDERS)):
         for name in _newest_first(map(str, pattern.parent.glob(pattern.name))):
             yield "a usual folder", Path(name)
-
-
-def _folders_of_path() -> list[Path]:
-    return [Path(folder).absolute() for folder in os.get_exec_path()]
 
 
 def _newest_first(names: Iterable[str]) -> list[str]:
@@ -132,7 +129,7 @@ def find_sanitizer(cuda_home: Path | None) -> str | None:
         for home in homes
         for folder in ("bin", "compute-sanitizer")
     )
-    program = find_program("compute-sanitizer", *folders, *_folders_of_path())
+    program = find_program("compute-sanitizer", *folders, *folders_of_path())
     return str(program) if program else None
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from ...project.fingerprints import digest
 from ...project.jobs import Job
 from ...project.labels import CUDA
 from ...reporting.errors import UsageError
+from ...store.own_files import generator_digest
 from ...system.paths import IS_WINDOWS, for_compiler
 from .hosts import Gcc, Host
 from .safe_paths import refuse_unsafe
@@ -133,9 +133,12 @@ def find_library(root: Path, *patterns: str) -> Path | None:
 
 
 def find_program(name: str, *folders: Path) -> Path | None:
-    """`which` is given whole paths, or on Windows it tries the working folder."""
-    found = (shutil.which(f"{folder / name}{_PROGRAM_SUFFIX}") for folder in folders)
-    return next((Path(path) for path in found if path), None)
+    paths = (folder / f"{name}{_PROGRAM_SUFFIX}" for folder in folders)
+    return next((p for p in paths if os.access(p, os.X_OK) and p.is_file()), None)
+
+
+def folders_of_path() -> list[Path]:
+    return [Path(folder).absolute() for folder in os.get_exec_path()]
 
 
 def worker_command(script: str) -> list[str]:
@@ -179,6 +182,12 @@ def _supported_version(compiler: str, program: Path, text: str) -> Version:
     return version
 
 
+def _release_in(dry_run: str) -> str:
+    """As `--version` words it, which would take one more process."""
+    parts = dict(re.findall(r"__CUDACC_VER_(MAJOR|MINOR|BUILD)__=(\d+)", dry_run))
+    return "release {MAJOR}.{MINOR}.{BUILD}".format(**parts) if len(parts) == 3 else ""
+
+
 def version_of(compiler: str, program: Path) -> Version:
     ask = (program, "--version") if compiler == "nvcc" else _describing(program)
     return _version(program, _start(*ask).communicate()[0])
@@ -219,10 +228,12 @@ def describe_nvcc(nvcc: Path, ccbin: str | None) -> Toolkit:
     # It finds its own folders by the path that started it.
     nvcc, chosen = Path(for_compiler(nvcc.as_posix())), _host_for(nvcc, ccbin)
     # An nvcc on PATH may be a script, so only a dry run says where the toolkit is.
-    asked = ["--dryrun", "-E", "probe.cu", *chosen.flags()], ["--version"], ["--help"]
+    asked = ["--dryrun", "-E", "probe.cu", *chosen.flags()], ["--help"]
     needed = chosen.variables(has_headers=False)
     started = [_start(nvcc, *arguments, **needed) for arguments in asked]
-    dry_run, about, usage = (process.communicate()[0] for process in started)
+    generator_digest()  # The cache will want it next, and nvcc takes as long to answer.
+    dry_run, usage = (process.communicate()[0] for process in started)
+    about = _release_in(dry_run) or _start(nvcc, "--version").communicate()[0]
     version = _supported_version("nvcc", nvcc, about)
     variables = dict(re.findall(r"^#\$ (\w+)=(.*)$", dry_run, re.MULTILINE))
     if started[0].returncode or not (asking := chosen.asking_name(dry_run)):
@@ -234,25 +245,25 @@ def describe_nvcc(nvcc: Path, ccbin: str | None) -> Toolkit:
             f"{chosen.cure}; or use --compiler nvrtc, which needs none. nvcc said:\n"
             f"{re.sub(r'(?m)^#.*.', '', dry_run).strip()}"
         )
-    host = _start(*asking).communicate()[0].partition("\n")[0]
+    root = Path(variables.get("_HERE_", nvcc.parent)).resolve().parent
+    ptxas = _ptxas(root, nvcc.parents[1])
 
-    here = Path(variables.get("_HERE_", nvcc.parent))
-    root = here.resolve().parent
+    naming = _start(*asking)
     folders = marked_folders(root)
     # Spelled as the preprocessor will, whichever layout the toolkit has.
     if include := re.search(r'"-I([^"]+)"', variables.get("INCLUDES", "")):
         folders[f"{CUDA}/include"] = include[1].replace(os.sep, "/")
-    ptxas = _ptxas(root, nvcc.parents[1])
     cicc = (
         Path(variables.get("CICC_PATH", root / "nvvm/bin")) / f"cicc{_PROGRAM_SUFFIX}"
     )
     linker = find_library(root, *linker_names(version))
-    host_path = Path(shutil.which(asking[0]) or asking[0])
+    host_path = find_program(asking[0], *folders_of_path()) or Path(asking[0])
     programs = nvcc, cicc, ptxas, linker, host_path
     environment = [os.environ.get(name) for name in _VARIABLES]
-    identity = repr([about, host, environment, *map(_mark, programs)])
-    targets = _targets(usage)
+    marks, targets = list(map(_mark, programs)), _targets(usage)
     options = frozenset(re.findall(r"\((-[\w-]+)\)", usage))
+    host = naming.communicate()[0].partition("\n")[0]
+    identity = repr([about, host, environment, *marks])
     found = Toolkit("nvcc", nvcc, root, ptxas, version, targets, identity, folders)
     return found._replace(options=options, host=host, host_compiler=chosen)
 
