@@ -14,7 +14,7 @@ import cudagen
 
 SOURCE = Path(__file__).resolve().parents[1] / "kernels/rows.cu"
 TYPES = {"float": torch.float32, "bf16": torch.bfloat16}
-LENGTHS = 16, 128, 512, 32_768, 50_257, 131_072, 262_144
+LENGTHS = 128, 32_768, 50_257, 131_072, 262_144
 SHAPES = [*((2**26 // n, n) for n in LENGTHS), (8, 16_384), (8, 131_072)]
 
 

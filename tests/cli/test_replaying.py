@@ -99,6 +99,12 @@ def test_a_project_in_a_folder_that_is_named_like_bytecode(tree):
     assert run(tree, "--check")[1].status == 1
 
 
+def test_a_source_that_is_saved_unchanged_keeps_the_record(tree):
+    recorded(tree)
+    (tree.kernels / "a.cu").touch()
+    assert run(tree)[0] == "replayed"
+
+
 def test_an_early_error_is_all_that_is_shown(tree):
     """The run ends while its other thread is still importing."""
     CHANGES["source"](tree)

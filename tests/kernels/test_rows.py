@@ -147,3 +147,11 @@ def test_layer_norm_far_from_zero(gpu, check):
 @pytest.mark.parametrize("cols", [100, 768, 1000, 3584])
 def test_layer_norm_of_a_constant_row_is_zero(gpu, cols):
     assert not rows.layer_norm(gpu.empty(cols, "float32").fill_(1000)).any()
+
+
+def test_a_tuned_record_spreads_a_long_row_over_more_blocks(torch):
+    if torch.cuda.get_device_name() != "NVIDIA H200":
+        pytest.skip("the library has no records for this GPU")
+    x = torch.empty(1000, 50_257, device="cuda")
+    assert rows.softmax.explain(x).cluster == (7, 1, 1)
+    assert rows.softmax.of("float").explain(x).cluster == (4, 1, 1)

@@ -1,9 +1,10 @@
-"""`explain`, with no driver."""
+"""`explain`, which runs nothing."""
 
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.fake_arrays import Interface
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +36,19 @@ def test_a_family_tells_its_member(case):
     told = case.ops.reverse.explain(zeros(2, 65))
     assert told.kernel is case.ops.reverse.of("float", 1024)
     assert (told.block, told.shared) == ((1024, 1, 1), 260)
+
+
+def test_it_tells_of_the_code_that_the_arrays_gpu_runs(build, install_driver):
+    source = """
+    #define THREADS (__CUDA_ARCH__ / 10)
+    /// @call x[n] -> y[n]
+    /// @grid 1
+    /// @block THREADS
+    __global__ void k(int n, const float* x, float* y) {}"""
+    k = build({"a.cu": source}, arch="80,90").load().a.k
+    install_driver([80, 90])
+    arrays = zeros(4), Interface(zeros(4), device=0), Interface(zeros(4), device=1)
+    assert [k.explain(x).block[0] for x in arrays] == [80, 80, 90]
 
 
 def test_strides_are_the_arrays_own(case):

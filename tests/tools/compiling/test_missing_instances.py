@@ -85,3 +85,13 @@ def test_an_instance_is_never_of_another_source(here):
     path.write_text(FILL.replace("int a, b", "double a"))
     with pytest.raises(cudagen.CompileError, match="has changed since"):
         ops.fill.of("int", 1)
+
+
+def test_a_misspelt_argument_is_told_once():
+    module = cudagen.compile("template <class T> __global__ void f(T* y) {}")
+    with pytest.raises(cudagen.CompileError) as caught:
+        module.f.of("flaot")
+    assert str(caught.value).splitlines()[1:3] == [
+        '<instantiate>: error: identifier "flaot" is undefined',
+        "<string>: note: the instance f<flaot> does not build",
+    ]

@@ -55,6 +55,11 @@ _UNDECLARED = re.compile(
 )
 # Where nvcc and NVRTC place the items of `instantiate`.
 _WRONG_INSTANCE = re.compile(r"(?:<instantiate>|__nv_name_map)\(\d+\): error")
+# NVRTC says it twice, and quotes a pragma of its own.
+_IN_NAME_MAP = re.compile(
+    r"^\S*__nv_name_map\(\d+\)(?:: error: Error in parsing name.*|(.*))(?:\n .*)*",
+    re.MULTILINE,
+)
 # A diagnostic's first line, after its location.
 _MESSAGE = re.compile(r"(?:\): |\d: |; )((?:\w+ )?(?:error|warning)\b.*)")
 
@@ -111,6 +116,13 @@ def _without_repeats(log: str) -> str:
         re.sub(r"(?m)$", f" ({counts[key]} times)" * (counts[key] > 1), text, count=1)
         for key, text in first.items()
     )
+
+
+def _without_name_map(log: str) -> str:
+    log = _IN_NAME_MAP.sub(
+        lambda found: f"<instantiate>{found[1]}" * bool(found[1]), log
+    )
+    return "\n".join(filter(None, log.split("\n")))
 
 
 def _where_to_find(header: str, toolkit: Toolkit) -> Iterator[str]:
@@ -203,7 +215,7 @@ def failure(unit: Unit, log: str, notes: Sequence[str] = ()) -> Exception:
     listed, settings_file = unit.own.instantiate, unit.job.recipe.settings_file
     lines = [
         f"{where}: error: it does not build for target {unit.target}",
-        _without_repeats(log),
+        _without_repeats(_without_name_map(log)),
         *blame.in_diagnostics(diagnostics_in(log), listed, where, settings_file),
         *notes,
     ]

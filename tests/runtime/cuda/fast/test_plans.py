@@ -16,6 +16,7 @@ from support.paths import mostly, needs_extension, outcome, paths
 from cudagen.runtime.arrays.array import Array
 from cudagen.runtime.common.errors import Refusal
 from cudagen.runtime.cuda import configuring
+from cudagen.runtime.cuda.fast import plans
 from cudagen.runtime.launching.module import registry
 from cudagen.runtime.objects.launch import Launch
 from cudagen.runtime.types.checks import Check
@@ -190,3 +191,12 @@ def test_no_plan_rounds_an_integer_twice(kinds, cuda, extension, sign):
     for number in 1.0, 1, sign * (2**60 + 2**36 + 1):
         kinds.f32.configure(1, 1)(number)
     assert cuda.launches[-1].data == np.float32(sign * (2**60 + 2**37)).tobytes()
+
+
+def test_a_kernel_that_is_launched_once_gets_no_plan(kinds, cuda, monkeypatch):
+    monkeypatch.setattr(plans, "LAUNCHES_WITHOUT", 1)
+    kernel, counts = kinds.i32, []
+    for _ in range(3):
+        kernel[1, 1](5)
+        counts.append(len(kernel.__cudagen_launcher__.plans.made))
+    assert counts == [0, 1, 1]
