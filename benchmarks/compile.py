@@ -101,7 +101,8 @@ def one_small_kernel(has_gpu: bool) -> None:
         for _ in range(SOURCES)
         for name in contenders
     ]
-    for case in "A new source", "Again, in this process", "From the cache on disk":
+    # A kernel's second launch makes its plan.
+    for case in "A new source", "A second time", "A third", "From the cache on disk":
         samples: dict[str, list[float]] = {name: [] for name in contenders}
         if "disk" in case:
             forget()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support import cudagen_command, small_kernels, toolkit
 
-KERNELS, SAMPLES = 120, 5
+KERNELS, SAMPLES = 120, 9
 
 HARNESS = """
 import ctypes, time
@@ -29,6 +29,10 @@ result = y.get()[0]
 print(time.perf_counter() - start)
 assert result == 9
 """
+OURS = """
+from package import many
+many.k7[1, 32](32, 2.0, x, y)
+"""
 CUPY = """
 kernel = cupy.RawModule(code=source).get_function("k7")
 kernel((1,), (32,), (np.int32(32), np.float32(2), x, y))
@@ -41,10 +45,8 @@ types = ctypes.c_int, ctypes.c_float, ctypes.c_void_p, ctypes.c_void_p
 args = (32, 2.0, x.data.ptr, y.data.ptr), types
 driver.cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, 0, args, 0)
 """,
-    "cudagen": """
-from package import many
-many.k7[1, 32](32, 2.0, x, y)
-""",
+    "cudagen": OURS,
+    "cudagen, launching twice": OURS + "many.k7[1, 32](32, 2.0, x, y)",
     "CuPy, its cache warm": CUPY,
     "CuPy, its cache cold": CUPY.replace("code=source", 'code=f"{source}//{start}"'),
     "cuda.core": """
@@ -83,7 +85,7 @@ def main() -> None:
         ]
     medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
     for name, median in zip(CONTENDERS, medians, strict=True):
-        print(f"{name:24}{median:8.1f} ms{median - medians[0]:+9.1f} ms")
+        print(f"{name:26}{median:8.1f} ms{median - medians[0]:+9.1f} ms")
 
 
 if __name__ == "__main__":
