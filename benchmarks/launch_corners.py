@@ -98,7 +98,8 @@ def plan_as_for_older_releases(kernel: Any, *arrays: Any) -> None:
     with mock.patch.object(
         library, "native_helpers", lambda _: (dtype, stream, None, last)
     ):
-        kernel[GRID, BLOCK](N, 2.0, *arrays)
+        for _ in range(2):  # A kernel's first launch makes no plan.
+            kernel[GRID, BLOCK](N, 2.0, *arrays)
 
 
 def main(folder: Path) -> None:
