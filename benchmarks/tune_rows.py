@@ -14,8 +14,9 @@ import cudagen
 
 SOURCE = Path(__file__).resolve().parents[1] / "kernels/rows.cu"
 TYPES = {"float": torch.float32, "bf16": torch.bfloat16}
-LENGTHS = 128, 32_768, 50_257, 131_072, 262_144
-SHAPES = [*((2**26 // n, n) for n in LENGTHS), (8, 16_384), (8, 131_072)]
+# With as many rows at each length, the length decides which record is nearest.
+LENGTHS = 32_768, 50_257, 65_536, 131_072, 262_144
+SHAPES = [*((2048, n) for n in LENGTHS), (8, 50_257), (2**19, 128)]
 
 
 def members(name: str, ctype: str) -> list[str]:

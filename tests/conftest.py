@@ -63,10 +63,11 @@ def chosen_toolkit(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def plans_at_once():
-    """So that the launch after any good one meets a plan."""
+    """So that the launch after any good one meets a plan. Gives the usual number."""
     with pytest.MonkeyPatch.context() as patch:
+        usual = plans.LAUNCHES_WITHOUT
         patch.setattr(plans, "LAUNCHES_WITHOUT", 0)
-        yield
+        yield usual
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ def starting() -> Iterator[None]:
         gc.set_threshold(100_000)
         # Or the next compiler would wait while another thread renders.
         sys.setswitchinterval(0.0005)
-        # asyncio does without it, and is imported a fifth sooner.
+        # So that `import ssl` fails: asyncio does without it, and nothing else asks.
         sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.platform == "win32":
             sys.stdout.reconfigure(errors="backslashreplace")  # A code page is small.

@@ -152,6 +152,11 @@ def test_layer_norm_of_a_constant_row_is_zero(gpu, cols):
 def test_a_tuned_record_spreads_a_long_row_over_more_blocks(torch):
     if torch.cuda.get_device_name() != "NVIDIA H200":
         pytest.skip("the library has no records for this GPU")
-    x = torch.empty(1000, 50_257, device="cuda")
-    assert rows.softmax.explain(x).cluster == (7, 1, 1)
-    assert rows.softmax.of("float").explain(x).cluster == (4, 1, 1)
+    for shape, tuned, untuned in [
+        ((1000, 50_257), (7, 1, 1), (4, 1, 1)),
+        ((8192, 50_257), (7, 1, 1), (4, 1, 1)),
+        ((1000, 32_000), None, None),
+    ]:
+        x = torch.empty(shape, device="cuda")
+        assert rows.softmax.explain(x).cluster == tuned
+        assert rows.softmax.of("float").explain(x).cluster == untuned

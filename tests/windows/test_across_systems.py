@@ -166,9 +166,12 @@ def test_ctrl_c_stops_the_compilers_and_leaves_nothing(tree, tmp_path):
         "runpy.run_module('cudagen', run_name='__main__')"
     )
     with start_on_windows(tree, "-c", program, *PATHS, *NVRTC) as process:
-        wait_for(lambda: any(scratch.rglob("release.cu")) and compilers_of(tree))
-        process.send_signal(signal.SIGINT)
-        status = process.wait(timeout=120)
+        try:
+            wait_for(lambda: any(scratch.rglob("release.cu")) and compilers_of(tree))
+            process.send_signal(signal.SIGINT)
+            status = process.wait(timeout=120)
+        finally:
+            process.kill()
         # Wine may leave a compiler's console behind, which keeps the pipe open.
         text = os.read(process.stdout.fileno(), 1 << 16).decode()
     said = WINES_FAULT.sub("", text).splitlines()[1:]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from ..arrays.array import Array, is_view
+from ..arrays.array import HOST, Array, is_view
 from ..arrays.dtypes import name_of
 from ..arrays.readers import is_array, readers
 from ..common.errors import Refusal
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     candidates: Sequence[Member]  # in the order to try them
     repeatable: bool  # Arguments of the same types and dtypes have the same candidates.
     device: Callable[[], int]
-    tuned: Any = None  # the function's records, if it has any
+    tuned: Any = None  # the function's records, which give a `Binding`, if it has a GPU
 
     def bindings(self, bind: Callable[..., _Bound]) -> Iterator[_Bound]:
         """One for each candidate that `bind` accepts. Raises if there is none."""
@@ -45,7 +45,7 @@ class Request(NamedTuple):
             try:
                 given = member.bind(self.args, self.kwargs)
                 call = member, given, self.dtype, self.device
-                bound = (self.tuned and self.tuned.bind(bind, *call)) or bind(*call)
+                bound = (self.tuned and self.tuned.bind(*call)) or bind(*call)
             except (TypeError, ValueError, OverflowError) as refusal:
                 refusals[member] = type(refusal), str(refusal)
             else:
@@ -87,8 +87,9 @@ class Chooser:
         return list(map(self._members, self._functions))
 
     def read(
-        self, args: Args, kwargs: Kwargs, reader: Reader, has_driver: bool
+        self, args: Args, kwargs: Kwargs, reader: Reader, has_driver: bool | None
     ) -> Request:
+        """With None, the driver is asked only if an array is on a GPU."""
         title, dtype, count = self._title, None, len(args)
         if "dtype" in kwargs and self.takes_dtype:
             kwargs = dict(kwargs)
@@ -100,6 +101,10 @@ class Chooser:
         def device() -> int:
             return self._place(arrays, _ANYWHERE)
 
+        if has_driver is None:
+            has_driver = any(
+                each.address and each.memory is not HOST for each in arrays
+            )
         present = self._dispatcher.present(device if has_driver else None)
         args, kwargs = tuple(values[:count]), dict(
             zip(kwargs, values[count:], strict=True)
@@ -112,8 +117,9 @@ class Chooser:
             if repeatable and len(self._candidates) < _MOST_REMEMBERED:
                 self._candidates[key] = candidates
         repeatable = repeatable or len(present) == 1
+        tuned = self._tuned if has_driver else None  # Records are for one GPU.
         return Request(
-            title, args, kwargs, dtype, candidates, repeatable, device, self._tuned
+            title, args, kwargs, dtype, candidates, repeatable, device, tuned
         )
 
     def _read(self, reader: Reader, name: int | str, value: Any) -> Any:

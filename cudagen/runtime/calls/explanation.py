@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..arrays.array import DEVICE, Array
+from ..arrays.array import Array
 from ..arrays.dtypes import name_of
 from ..common.errors import Refusal
 from ..cuda.limits import Shape, enforce_shape, shape_checks
@@ -52,9 +52,7 @@ class Explanation(NamedTuple):
 def explain(
     chooser: Chooser, args: Args, kwargs: Kwargs, kernel_of: Callable[[Prototype], Any]
 ) -> Explanation:
-    arrays = filter(None, map(_read_any, (*args, *kwargs.values())))
-    is_on_gpu = any(array.address and array.memory is DEVICE for array in arrays)
-    binding = chooser.read(args, kwargs, _read_any, is_on_gpu).choose(Binding)
+    binding = chooser.read(args, kwargs, _read_any, has_driver=None).choose(Binding)
     check_without_device(binding)
     return explanation_of(binding, kernel_of(binding.member.prototype))
 

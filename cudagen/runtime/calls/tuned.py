@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from math import prod, sqrt
-from typing import Any, TypeVar
+from typing import Any
 
 from ..common.errors import CudaError
 from ..cuda import device as devices
@@ -15,8 +15,6 @@ from .binding.binding import Binding
 from .binding.member import Given, Member
 from .binding.sizes import Sizes
 from .binding.tracing import nearest, pinned
-
-_Bound = TypeVar("_Bound", bound=Sizes)
 
 
 def sizes_of(sizes: Sizes) -> dict[str, Any]:
@@ -58,12 +56,11 @@ class Tuned:
 
     def bind(
         self,
-        bind: Callable[..., _Bound],
         member: Member,
         given: Given,
         dtype: str | None,
         device: Callable[[], int],
-    ) -> _Bound | None:
+    ) -> Binding | None:
         """None if the call is left to the untuned member."""
         try:
             variants = self._on_device(member, device())
@@ -78,21 +75,17 @@ class Tuned:
         ]
         call = member, given, dtype, device
         if suited and member.contract.requires:  # No record widens what it takes.
-            (Sizes.required if bind is Binding else bind)(*call)
-        sizes = partial(Sizes, *call)
-        # A framework only asks for shapes, which every variant gives alike.
-        for variant in _nearest_first(suited, sizes if bind is Binding else None):
+            Sizes.required(*call)
+        for variant in _nearest_first(suited, partial(Sizes, *call)):
             with suppress(TypeError, ValueError, OverflowError):
-                bound = bind(variant, given, dtype, device)
-                if not isinstance(bound, Binding) or _can_start(
-                    bound, member, device()
-                ):
+                bound = Binding(variant, given, dtype, device)
+                if _can_start(bound, member, device()):
                     return bound
         return None
 
 
 def _nearest_first(
-    suited: list[tuple[TunedRecord, Member]], bind: Callable[[], Sizes] | None
+    suited: list[tuple[TunedRecord, Member]], bind: Callable[[], Sizes]
 ) -> Iterator[Member]:
     """Two sizes are as far apart as their ratio, and those of a call multiply.
 
@@ -100,7 +93,7 @@ def _nearest_first(
     record. What is left is what `nearest` compares.
     """
     variants = list(dict.fromkeys(variant for _, variant in suited))
-    if len(variants) < 2 or not bind:
+    if len(variants) < 2:
         yield from variants
         return
     sizes = {

@@ -53,7 +53,7 @@ class CudaKernel:
         # A function's signature has a field for each piece of a parameter.
         self.offsets = tuple([offset for _, _, offset in info.params])
         self._arguments = ArgumentBuffer(signature.layout.size, self.offsets)
-        # With each, its numbers for cuLaunchKernel; none if it needs attributes.
+        # With each, its shape for cuLaunchKernel; empty if it needs attributes.
         self._accepted: dict[Config, tuple[int, ...]] = {}
         with device.current() as cuda:
             result = cuda.cuModuleGetFunction(module, info.symbol.encode())
@@ -93,10 +93,10 @@ class CudaKernel:
                 )
         if len(self._accepted) >= _MOST_ACCEPTED:
             self._accepted.clear()
-        numbers: tuple[int, ...] = ()
+        plain_shape: tuple[int, ...] = ()
         if not (config.cluster or is_cooperative or config.has_hints):
-            numbers = *config.grid, *config.block, config.shared or 0
-        return self._accepted.setdefault(config, numbers)
+            plain_shape = *config.grid, *config.block, config.shared or 0
+        return self._accepted.setdefault(config, plain_shape)
 
     def is_cooperative(self, config: Config) -> bool:
         wanted = config.cooperative
@@ -143,9 +143,9 @@ class CudaKernel:
         timer: Timer | None,
     ) -> None:
         config = config.covering(self.needs) if config.items else config
-        device, numbers = self.device, self._accepted.get(config)
-        if numbers is None:
-            numbers = self._accept(config)
+        device, plain_shape = self.device, self._accepted.get(config)
+        if plain_shape is None:
+            plain_shape = self._accept(config)
         if config.stream is None:
             stream, *others = streams_of(arrays, device.ordinal)
         else:
@@ -154,12 +154,12 @@ class CudaKernel:
         entered = device.enter_to_launch()
         try:
             if not (others or leases or timer):
-                return self._start(config, numbers, stream, values)
+                return self._start(config, plain_shape, stream, values)
             from .ordering import ordered
 
             timing = timer(self._title, device, stream) if timer else nullcontext()
             with ordered(device, stream, others), timing:
-                self._start(config, numbers, stream, values)
+                self._start(config, plain_shape, stream, values)
             if leases:
                 from .leases import hold
 
@@ -169,12 +169,18 @@ class CudaKernel:
                 device.leave()
 
     def _start(
-        self, config: Config, numbers: tuple[int, ...], stream: int, values: list[Any]
+        self,
+        config: Config,
+        plain_shape: tuple[int, ...],
+        stream: int,
+        values: list[Any],
     ) -> None:
         buffer, params = self._arguments.for_bindings
         self.signature.layout.pack_into(buffer, 0, *values)
-        if numbers:
-            result = self._cuda.cuLaunchKernel(self.handle, *numbers, stream, params, 0)
+        if plain_shape:
+            result = self._cuda.cuLaunchKernel(
+                self.handle, *plain_shape, stream, params, 0
+            )
         else:
             extended = self._extended(config, stream)
             result = self._cuda.cuLaunchKernelEx(extended, self.handle, params, 0)

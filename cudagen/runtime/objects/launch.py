@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ..common.frozen import frozen
@@ -15,6 +14,7 @@ from ..launching.dispatcher import Dispatcher
 from ..launching.module import lock
 
 if TYPE_CHECKING:
+    from ..cuda.fast.learning import Learner
     from ..launching.back_end import Timer
 
 
@@ -24,6 +24,7 @@ class Launcher:
     def __init__(self, kernel: Any, dispatcher: Dispatcher, made: list[Any]) -> None:
         self.kernel, self.dispatcher = kernel, dispatcher
         self.plans = plans.Plans(Launch, made)
+        self._learner: Learner | None = None
 
     def in_python(self, config: Config, stream: object = None) -> Any:
         if native.extension or not config.is_plain:  # No plan in Python is for it.
@@ -64,23 +65,21 @@ class Launcher:
         self._learn(loaded, checked, config)
 
     def _learn(self, loaded: CudaKernel, checked: Checked, config: Config) -> None:
-        learning, own = _learning(), self.plans
         config = config.covering(loaded.needs) if config.items else config
-        if learning.is_new(own, loaded, checked.args, config):
-            with lock:  # A reload or a profile may have begun since the launch.
-                is_current = checked.prototype.build is self.dispatcher.build()
-                if is_current and not plans.profiler:
-                    is_family = len(self.dispatcher.prototypes()) > 1
-                    learning.learn(
-                        own, loaded, checked, config, is_family, _program_for
-                    )
+        if self._learner and not self._learner.is_new(loaded, checked.args, config):
+            return
+        from ..cuda.fast.learning import Learner
 
+        with lock:  # A reload or a profile may have begun since the launch.
+            is_current = checked.prototype.build is self.dispatcher.build()
+            if is_current and not plans.profiler:
+                self._learner = self._learner or Learner(self.plans, _program_for)
+                is_family = len(self.dispatcher.prototypes()) > 1
+                self._learner.learn(loaded, checked, config, is_family)
 
-@cache
-def _learning() -> Any:
-    from ..cuda.fast import learning
-
-    return learning
+    def forget(self) -> None:
+        (self._learner or self.plans).forget()
+        self.dispatcher.choices.clear()
 
 
 def _program_for(slots: Any, checked: Any) -> object:

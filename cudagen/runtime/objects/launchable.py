@@ -47,8 +47,7 @@ class Launchable(Generic[Call]):
         return self._launcher.dispatcher
 
     def _forget(self) -> None:
-        self._launcher.plans.forget()
-        self._dispatcher.choices.clear()
+        self._launcher.forget()
         self._forall_threads = 0
         self._calls: list[Any] = []
         vars(self).pop("_call", None)

@@ -31,9 +31,10 @@ def find(path: str) -> Built | None:
             data = os.read(descriptor, _MOST_BYTES)
         finally:
             os.close(descriptor)
-        os.utime(path)  # The least recently used go first.
     except OSError:
         return None
+    with suppress(OSError):
+        os.utime(path)  # The least recently used go first.
     body = data[4:]
     return _decoded(body) if body and data[:4] == _checksum(body) else None
 

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from support.fake_arrays import Interface
 
+from cudagen.runtime.cuda import driver
+from generated import basics, rows
+
 
 @pytest.fixture(autouse=True)
 def no_gpu(install_driver):
@@ -28,8 +31,8 @@ def test_its_fields_and_its_table(case):
         {"out": ((2, 3, 40), "float32"), "total": ((), "float64")},
         (),
     )
-    rows = [line.split(None, 1) for line in str(told).splitlines()]
-    assert ["grid", "(6, 1, 1)"] in rows and ["cols", "40"] in rows
+    lines = [line.split(None, 1) for line in str(told).splitlines()]
+    assert ["grid", "(6, 1, 1)"] in lines and ["cols", "40"] in lines
 
 
 def test_a_family_tells_its_member(case):
@@ -49,6 +52,16 @@ def test_it_tells_of_the_code_that_the_arrays_gpu_runs(build, install_driver):
     install_driver([80, 90])
     arrays = zeros(4), Interface(zeros(4), device=0), Interface(zeros(4), device=1)
     assert [k.explain(x).block[0] for x in arrays] == [80, 80, 90]
+
+
+def test_a_scalar_type_is_no_array():
+    told = basics.cast.explain(zeros(4), dtype=np.float64)
+    assert told.outputs == {"out": ((4,), "float64")}
+
+
+def test_host_arrays_leave_the_driver_alone_though_there_are_records(monkeypatch):
+    monkeypatch.setattr(driver, "api", lambda: pytest.fail("CUDA was started"))
+    assert rows.softmax.explain(zeros(2, 50_257)).values["SHARE"] == 16384
 
 
 def test_strides_are_the_arrays_own(case):

@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from support.fake_arrays import Interface
 
 import cudagen
 from cudagen.generator.tuning import records
@@ -97,10 +98,9 @@ def test_only_calls_of_the_family_see_records(ops, cuda, tensor):
 
 def test_records_are_for_one_gpu(ops, install_driver):
     a = np.zeros((8, 4096), "float32")
-    install_driver([])
-    assert ops.copy.explain(a).kernel.name == "copy<float, 1>"
     install_driver([80]).name = b"Another"
-    assert ops.copy.explain(a).kernel.name == "copy<float, 2>"
+    assert ops.copy.explain(a).kernel.name == "copy<float, 1>"  # It is on the host.
+    assert ops.copy.explain(Interface(a)).kernel.name == "copy<float, 2>"
 
 
 def test_check_notices_the_file(tree):

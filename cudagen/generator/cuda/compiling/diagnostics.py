@@ -119,9 +119,7 @@ def _without_repeats(log: str) -> str:
 
 
 def _without_name_map(log: str) -> str:
-    log = _IN_NAME_MAP.sub(
-        lambda found: f"<instantiate>{found[1]}" * bool(found[1]), log
-    )
+    log = _IN_NAME_MAP.sub(lambda it: f"<instantiate>{it[1]}" if it[1] else "", log)
     return "\n".join(filter(None, log.split("\n")))
 
 

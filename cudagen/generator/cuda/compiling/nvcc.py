@@ -37,14 +37,13 @@ async def translate(unit: Unit) -> Translation:
     # With it, an unused parameter would vanish from the debug information.
     grid_constant = unit.job.compiler.host_compiler.grid_constant
 
-    async def beside_release() -> tuple[Any, ...]:
+    async def beside_release() -> tuple[Outcome, bytes, frozenset[str]]:
         result = await _compile_signatures(unit, text.replace(grid_constant, b""))
         return *result, _files_read(unit, labelled)
 
     releasing = _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release)
-    (outcome, code), (signature_outcome, signatures, read) = await together(
-        [releasing, beside_release()]
-    )
+    both: list[Any] = await together([releasing, beside_release()])
+    (outcome, code), (signature_outcome, signatures, read) = both
     if outcome.failed:
         raise failure(unit, outcome.log)
     return Translation(

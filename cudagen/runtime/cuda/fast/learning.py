@@ -16,41 +16,46 @@ _MOST_PLANS, _MOST_KINDS = 32, 256
 _MOST_TRACES = 4
 
 
-def is_new(plans: Plans, loaded: CudaKernel, args: Args, config: Config) -> bool:
-    room = len(plans.made) < _MOST_PLANS and len(plans.tries) < _MOST_KINDS
-    return room and plans.tries.get(_key(loaded, args, config), 1) > 0
+class Learner:
+    def __init__(
+        self, plans: Plans, program_for: Callable[[Slots, Checked], object]
+    ) -> None:
+        self._plans, self._program_for = plans, program_for
+        self._tries: dict[Hashable, int] = {}  # those that each kind of launch has left
 
+    def forget(self) -> None:
+        self._plans.forget()
+        self._tries.clear()
 
-def learn(
-    plans: Plans,
-    loaded: CudaKernel,
-    checked: Checked,
-    config: Config,
-    is_family: bool,
-    program_for: Callable[[Slots, Checked], object],
-) -> None:
-    key = _key(loaded, checked.args, config)
-    tries_left, plans.tries[key] = plans.tries.get(key, _MOST_TRACES) - 1, 0
-    learners.add(plans)
-    slots = slots_for(loaded, checked.args, with_parts=bool(native.extension))
-    if slots is None or (is_family and slots.hide_kinds()):
-        return
-    program: Any = (), ()
-    if checked.prototype.bounds or any(slot.rank != ANY_RANK for slot in slots):
-        try:
-            program = program_for(slots, checked)
-        except LookupError:
+    def is_new(self, loaded: CudaKernel, args: Args, config: Config) -> bool:
+        room = len(self._plans.made) < _MOST_PLANS and len(self._tries) < _MOST_KINDS
+        return room and self._tries.get(_key(loaded, args, config), 1) > 0
+
+    def learn(
+        self, loaded: CudaKernel, checked: Checked, config: Config, is_family: bool
+    ) -> None:
+        plans, key = self._plans, _key(loaded, checked.args, config)
+        tries_left, self._tries[key] = self._tries.get(key, _MOST_TRACES) - 1, 0
+        learners.add(self)
+        slots = slots_for(loaded, checked.args, with_parts=bool(native.extension))
+        if slots is None or (is_family and slots.hide_kinds()):
             return
-        plans.tries[key] = tries_left
-    if native.extension:
-        plan = native_plan.plan(loaded, slots, program, config)
-    else:
-        from .python_plan import plan as python_plan
+        program: Any = (), ()
+        if checked.prototype.bounds or any(slot.rank != ANY_RANK for slot in slots):
+            try:
+                program = self._program_for(slots, checked)
+            except LookupError:
+                return
+            self._tries[key] = tries_left
+        if native.extension:
+            plan = native_plan.plan(loaded, slots, program, config)
+        else:
+            from .python_plan import plan as python_plan
 
-        if plan := python_plan(loaded, slots, program, plans.launch_class.__call__):
-            plans.launch_class.__call__ = plan
-    if plan:
-        plans.made.append(plan)
+            if plan := python_plan(loaded, slots, program, plans.launch_class.__call__):
+                plans.launch_class.__call__ = plan
+        if plan:
+            plans.made.append(plan)
 
 
 def _key(loaded: CudaKernel, args: Args, config: Config) -> Hashable:

@@ -7,7 +7,6 @@ recognise or accept takes the full path, which raises if it must.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -25,8 +24,8 @@ learners: WeakSet[Any] = WeakSet()  # Each has plans to `forget`.
 
 
 def forget_all() -> None:
-    for plans in list(learners):
-        plans.forget()
+    for learner in list(learners):
+        learner.forget()
 
 
 class Plans:
@@ -38,7 +37,6 @@ class Plans:
         self.made = made  # The extension reads this very list.
         # And this. It has the parameters' names, if they are the same for every plan.
         self.names: list[str] = []
-        self.tries: dict[Hashable, int] = {}  # those that each kind of launch has left
 
     @cached_property
     def launch_class(self) -> Any:
@@ -51,4 +49,3 @@ class Plans:
             del self.launch_class.__call__
         self.made.clear()
         self.names.clear()
-        self.tries.clear()

@@ -193,8 +193,10 @@ def test_no_plan_rounds_an_integer_twice(kinds, cuda, extension, sign):
     assert cuda.launches[-1].data == np.float32(sign * (2**60 + 2**37)).tobytes()
 
 
-def test_a_kernel_that_is_launched_once_gets_no_plan(kinds, cuda, monkeypatch):
-    monkeypatch.setattr(plans, "LAUNCHES_WITHOUT", 1)
+def test_a_kernel_that_is_launched_once_gets_no_plan(
+    kinds, cuda, monkeypatch, plans_at_once
+):
+    monkeypatch.setattr(plans, "LAUNCHES_WITHOUT", plans_at_once)
     kernel, counts = kinds.i32, []
     for _ in range(3):
         kernel[1, 1](5)

@@ -6,6 +6,7 @@ typedef struct {
   Slot* slots;    /* the arguments', and then those of their parts */
   Py_ssize_t count, slot_count;
   const Slot* first_array;
+  bool is_flat; /* It has no parts, and no registers but its arrays' sizes. */
   int (*launch)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                 unsigned, void*, void**, void**);
   int (*launch_extended)(const CuLaunch*, void*, void**, void**);
@@ -36,7 +37,7 @@ STEP bool pack_arguments(const Plan* plan, PyObject* const* args, char* buffer, 
   return true;
 }
 
-/* Apart from `pack`, as only a plan with parts or a program needs so much of the stack. */
+/* Apart from `pack`, as a flat plan is quicker without so much of the stack. */
 static bool pack_with_parts(const Plan* plan, PyObject* const* args, char* buffer) {
   Register registers[MOST_REGISTERS];
   start_program(&plan->sizes, registers);
@@ -56,7 +57,7 @@ static bool pack_with_parts(const Plan* plan, PyObject* const* args, char* buffe
 STEP bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
   memset(packed->buffer, 0, plan->size);
   for (int i = 0; i < plan->param_count; i++) packed->params[i] = packed->buffer + plan->offsets[i];
-  if (plan->slot_count > plan->count || plan->sizes.registers) return pack_with_parts(plan, args, packed->buffer);
+  if (!plan->is_flat) return pack_with_parts(plan, args, packed->buffer);
   Register sizes[MOST_PARAMS];
   return pack_arguments(plan, args, packed->buffer, sizes);
 }
@@ -126,8 +127,10 @@ static PyObject* make_plan(PyObject* module, PyObject* args) {
       read_checks(plain, FACT_device, FACT_shared, &self->plain) &&
       read_checks(special, FACT_grid_x, FACT_COUNT - 1, &self->special) && read_program(sizes, &self->sizes) &&
       read_slots(rows, &self->slots, &self->keep)) {
+    self->is_flat = self->slot_count == self->count && !self->sizes.registers;
     for (Slot* slot = self->slots + self->slot_count; slot-- > self->slots;) {
       if (slot->kind == TENSOR || slot->kind == CUPY) self->first_array = slot;
+      if (slot->rank >= 0) self->is_flat = false;
       if (self->sizes.count) slot->checks.asked |= 1u << FACT_size;
     }
     return (PyObject*)self;
