@@ -62,8 +62,9 @@ def owner(binding: Binding, operand: Operand) -> Array:
     if operand.role != OUTPUT and others:
         return next((array for array in others if array.library), others[0])
     for name, array in arrays.items():
-        if not inputs and array.library:  # It is on the host.
-            problem = f"{name} is an array in host memory; {array.library.way_to_gpu}"
+        if not inputs and array.memory is HOST:
+            way_out = (array.library or Library).way_to_gpu
+            problem = f"{name} is an array in host memory; {way_out}"
             raise TypeError(f"{member.title}: {problem}")
     why = "no input is an array on a GPU"
     if inputs:

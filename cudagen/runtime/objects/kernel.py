@@ -113,7 +113,7 @@ class Family(NativeBase, _Presented[Call]):
         raise KeyError(
             f"{self._title} has no instance {name}"
             f"{suggest(name, (each.name for each in prototypes)) or '.'} "
-            "The `instantiate` setting adds instances."
+            "In a package of your own, the `instantiate` setting adds instances."
         )
 
     def __repr__(self) -> str:

@@ -64,6 +64,11 @@ def test_host_arrays_leave_the_driver_alone_though_there_are_records(monkeypatch
     assert rows.softmax.explain(zeros(2, 50_257)).values["SHARE"] == 16384
 
 
+def test_a_call_on_host_arrays_says_to_move_them():
+    with pytest.raises(TypeError, match="x is an array in host memory; copy it to"):
+        basics.transpose(zeros(2, 2))
+
+
 def test_strides_are_the_arrays_own(case):
     told = case.ops.matmul.explain(zeros(33, 64)[:, :20], zeros(20, 17))
     assert told.values == {"m": 33, "k": 20, "n": 17, "lda": 64}
