@@ -31,7 +31,7 @@ class Snapshot:
         unread = sorted(set(fresh.reachable(present, labels)).difference(tracked))
         others = [label for label in read if not is_tracked(label)]
         watched = [*others, *(c for c in self._shadows_of(others) if c not in tracked)]
-        machine = {label: shared.digest(labels.path(label)) or "" for label in watched}
+        machine = shared.of_machine(watched, labels)
         return Inputs(tracked, tuple(filter(is_tracked, unread)), machine)
 
     def _shadows_of(self, others: list[str]) -> list[str]:

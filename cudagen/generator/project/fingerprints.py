@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,12 +99,13 @@ class Files:
         return self._verdicts[key] or next(new, None)
 
     def _machine_change(self, machine: Mapping[str, str], labels: Labels) -> str | None:
-        root = str(labels.root)
-        for label, expected in machine.items():
-            path = os.path.join(root, labels.argument(label))  # noqa: PTH118
-            if (self.digest(path) or "") != expected:
-                return label
-        return None
+        now = self.of_machine(machine, labels)
+        return next((label for label in machine if now[label] != machine[label]), None)
+
+    def of_machine(self, watched: Iterable[str], labels: Labels) -> dict[str, str]:
+        """The hash of each label's file, or an empty one. There are hundreds."""
+        in_root = partial(os.path.join, str(labels.root))
+        return {it: self.digest(in_root(labels.argument(it))) or "" for it in watched}
 
     def reachable(self, tracked: Iterable[str], labels: Labels) -> Iterator[str]:
         """Where each #include line of these files leads today, within the project.

@@ -19,6 +19,7 @@ from ..system.files import replace
 from .own_files import generator_digest
 
 MOST_BYTES = 1 << 30
+_TRIMS_PER_FILL = 64  # A trim visits every item, so it must be rare.
 _MOST_VARIANTS = 32  # under one key, so that a lookup stays quick
 
 
@@ -48,7 +49,7 @@ class Cache:
     def __init__(self, report: Report) -> None:
         self._folder = folder() / "modules"
         self._report = report
-        self._grew = self._failed = False
+        self._is_trim_due = self._failed = False
 
     def find(self, key: str, fits: Callable[[Inputs], bool]) -> Rendered | None:
         for _, _, path in sorted(_items(self._folder / key), reverse=True):
@@ -64,13 +65,15 @@ class Cache:
         inputs = f"{json.dumps(read[:2])}\n{json.dumps(read.machine)}".encode()
         facts = json.dumps([functions, *rest])
         body = b"\n".join([inputs, facts.encode(), text.encode()])
-        path = self._folder / key / digest(inputs)
+        path, checksum = self._folder / key / digest(inputs), digest(body)
         partial = path.with_name(f"{os.urandom(8).hex()}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(digest(body).encode() + b"\n" + body)
+            partial.write_bytes(checksum.encode() + b"\n" + body)
             replace(partial, path)
-            self._grew = True
+            # A lottery with a ticket for each byte, so that no run keeps a count.
+            drawn = int(checksum, 16) % (MOST_BYTES // _TRIMS_PER_FILL)
+            self._is_trim_due |= drawn < len(body)
         except OSError as error:
             with suppress(OSError):
                 partial.unlink()
@@ -84,7 +87,7 @@ class Cache:
         _delete(sorted(_items(path.parent), reverse=True)[_MOST_VARIANTS:])
 
     def trim(self) -> None:
-        if not self._grew:
+        if not self._is_trim_due:
             return
         items = [item for key in _entries(self._folder) for item in _items(key)]
         excess = sum(size for _, size, _ in items) - MOST_BYTES

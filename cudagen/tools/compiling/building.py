@@ -146,9 +146,8 @@ def _compile(
         key = task.key()
         store.store(key, stored)
         results[task] = task.built(stored, key)
-        if key.startswith("00"):  # One in 256, as it visits the whole cache.
-            store.trim()
 
     with report.compiling(len(tasks)):
         build_all([task.job for task in tasks], None, Files(), report, finished)
+    store.trim()
     return results

@@ -1,12 +1,15 @@
 import json
 import os
 import shutil
+from unittest import mock
 
 import black
 import pytest
 from support.trees import PATHS, Tree, kernel
 
+from cudagen.generator.project import fingerprints
 from cudagen.generator.rendering import formatting
+from cudagen.generator.reporting.report import Report
 from cudagen.generator.store import cache
 
 FILES = {
@@ -242,6 +245,29 @@ def test_the_cache_drops_the_least_recently_used(tree, monkeypatch):
     assert size() <= limit
     assert tree.generate().compiled == []
     assert tree.write(FILES).generate().compiled == ["b"]
+
+
+def test_few_runs_visit_the_whole_cache_and_yet_it_stays_near_its_limit(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDAGEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_BYTES", 400_000)
+    with mock.patch("os.scandir", wraps=os.scandir) as listing:
+        for run in range(1000):
+            store = cache.Cache(Report())
+            store.store(str(run), cache.Rendered(f"{run:600}"))
+            store.trim()
+    assert 50 < listing.call_args_list.count(mock.call(tmp_path / "modules")) < 200
+    assert 390_000 < sum(p.stat().st_size for p in tmp_path.glob("*/*/*")) < 440_000
+
+
+def test_a_run_reads_each_header_of_the_toolkit_once(tree):
+    tree.write({"b.cu": kernel("k")})
+    read_bytes = fingerprints.read_bytes
+    with mock.patch.object(fingerprints, "read_bytes", wraps=read_bytes) as reading:
+        assert tree.generate().compiled == ["b"]
+    paths = filter(os.path.exists, (call.args[0] for call in reading.call_args_list))
+    assert sum(path.endswith("cuda_runtime.h") for path in paths) == 1
 
 
 def test_a_cache_that_cannot_be_written(tree):
