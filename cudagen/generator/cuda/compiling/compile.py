@@ -1,59 +1,31 @@
-"""Compiles a module for one target, to PTX that is known to assemble."""
+"""Compiles a module for each of its targets."""
 
 import codecs
-import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from ....runtime.description.images import Image
-from ....runtime.description.ptx import read_header
-from ....runtime.description.schema import Usage
-from ....runtime.description.targets import (
-    Target,
-    driver_for_ptx,
-    parse_version,
-    ptx_version_of,
-)
+from ....runtime.description.targets import Target
 from ...building.processes import Runner, together
 from ...project.labels import Labels, is_tracked
 from ...reporting.errors import SOURCE_ROOT, BuildError
 from ..instances import parts
 from ..toolchain.safe_paths import refuse_unsafe
 from ..toolchain.toolkit import CudaJob
-from . import nvcc, ptxas
+from . import nvcc
 from .diagnostics import NeedsDeviceRuntimeError, NeedsNewerDriverError, diagnostics_in
-from .relabelling import drop_columns, relabel_strings
 from .unit import Translation, Unit
 
-
-class Compiled(NamedTuple):
-    target: Target
-    ptx: str
-    images: tuple[Image, ...]
-    usage: Mapping[str, Usage]
-    translations: tuple[Translation, ...]  # one for each source
-    logs: tuple[str, ...]
-
-    @property
-    def read(self) -> frozenset[str]:
-        return frozenset().union(*(each.read for each in self.translations))
-
-    def source_of(self, symbol: str) -> int:
-        """The index of the source that defines a kernel."""
-        texts = [each.signatures or "" for each in self.translations]
-        return next(
-            (i for i, text in enumerate(texts[:-1]) if f".entry {symbol}(" in text),
-            len(texts) - 1,
-        )
+if TYPE_CHECKING:  # The first compiler does not wait for this import.
+    from .images import Compiled
 
 
 async def compile_targets(
     job: CudaJob, runner: Runner, scratch: Path
-) -> list[Compiled]:
+) -> list["Compiled"]:
     if job.compiler.compiler == "nvcc":
         refuse_unsafe(tempfile.gettempdir(), "the temporary folder", is_listed=True)
     return await together(
@@ -64,7 +36,7 @@ async def compile_targets(
 
 async def _compile_target(
     job: CudaJob, target: Target, runner: Runner, scratch: Path
-) -> Compiled:
+) -> "Compiled":
     try:
         return await _compile_or_link(job, target, runner, scratch, reflected=True)
     except NeedsNewerDriverError:
@@ -103,7 +75,7 @@ async def _errors_for(
 
 async def _compile_or_link(
     job: CudaJob, target: Target, runner: Runner, scratch: Path, reflected: bool
-) -> Compiled:
+) -> "Compiled":
     first = Unit(job, job.recipe.sources[0], target, False, reflected, runner, scratch)
     if len(job.recipe.sources) == 1:
         with suppress(NeedsDeviceRuntimeError):
@@ -111,41 +83,18 @@ async def _compile_or_link(
     return await _compile(first._replace(relocatable=True, scratch=scratch / "linked"))
 
 
-async def _compile(first: Unit) -> Compiled:
+async def _compile(first: Unit) -> "Compiled":
     """Every source of the module, in the way that `first` describes."""
-    job, target, linked = first.job, first.target, first.relocatable
-    settings = job.recipe.settings
     units = [
         first._replace(source=source, scratch=first.scratch / str(index))
-        for index, source in enumerate(job.recipe.sources)
+        for index, source in enumerate(first.job.recipe.sources)
     ]
     for unit in units:
         unit.scratch.mkdir(parents=True)
     translations = await together(map(_translate_in_parts, units))
-    code = translations[0].code
-    if linked:
-        from . import linking
+    from .images import with_images
 
-        code = await linking.link_ptx(units[0], [each.code for each in translations])
-        code = relabel_strings(code, job.labels)
-    ptx = _tidy(drop_columns(code) if settings.debug else code)
-
-    if linked and linking.calls_device_runtime(ptx):
-        _check_cubin_suits_min_driver(job)
-        ptx, cubin, usage, log = await linking.link_device_runtime(units[0], ptx)
-        ships_ptx, ships_cubin = False, True
-    else:
-        ships_ptx, ships_cubin = _ships_ptx(job, target), settings.cubin
-        if ships_ptx and settings.min_driver:
-            newest = ptx_version_of(parse_version(settings.min_driver))
-            ptx = ptxas.declared_as(ptx, min(read_header(ptx)[0], newest))
-        ptx, cubin, usage, log = await ptxas.assemble(units[0], ptx, translations)
-    images = [
-        *[Image("cubin", target, (job.compiler.version[0], 0), cubin)] * ships_cubin,
-        *[Image("ptx", target, driver_for_ptx(read_header(ptx)[0]), ptx)] * ships_ptx,
-    ]
-    logs = *(each.log for each in translations), log
-    return Compiled(target, ptx, tuple(images), usage, tuple(translations), logs)
+    return await with_images(units[0], translations)
 
 
 async def _translate_in_parts(unit: Unit) -> Translation:
@@ -204,24 +153,3 @@ def _refuse_utf16(read: Iterable[str], labels: Labels) -> None:
         if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\0" in start:
             where = label if label.startswith("{") else SOURCE_ROOT + label
             raise BuildError(f"{where}: error: it is UTF-16; save it as UTF-8")
-
-
-def _tidy(code: bytes) -> str:
-    """With no white space at the end of a line, and no runs of empty lines."""
-    lines = (line.rstrip() for line in code.decode(errors="replace").split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
-
-
-def _ships_ptx(job: CudaJob, target: Target) -> bool:
-    plain = [each for each in job.targets if not each.suffix]
-    return not job.recipe.settings.cubin or target in (job.targets[0], *plain[-1:])
-
-
-def _check_cubin_suits_min_driver(job: CudaJob) -> None:
-    wanted = job.recipe.settings.min_driver
-    if wanted and parse_version(wanted)[0] < job.compiler.version[0]:
-        raise BuildError(
-            f"{SOURCE_ROOT}{job.recipe.sources[0]}: error: kernels that launch kernels "
-            f"ship only as cubins, and a driver for CUDA {wanted} cannot load those of "
-            f"{job.compiler}. Raise `min-driver`, or use an older toolkit"
-        )

@@ -1,6 +1,7 @@
 """Turns a compiler's text into what the user is shown.
 
-What only a failure needs is imported then, as the first compile waits for this file.
+The first compiler waits for this file, so what only a failure needs, be it an import or
+a pattern, is made ready then.
 """
 
 import os
@@ -28,40 +29,39 @@ _OWN_LINES = re.compile(
 _LOCATION = re.compile(
     r"^(?=[^\s/<{].*?(?:\(\d+\): |:\d+:\d+: ))(?!In file |ptxas|\w:/)", re.MULTILINE
 )
-_FILE_OF_LINE = re.compile(r"^(?!ptxas)\S.*?(?=\(\d+\) ?: )", re.MULTILINE)
+_FILE_OF_LINE = r"(?m)^(?!ptxas)\S.*?(?=\(\d+\) ?: )"
 _UNRESOLVED = re.compile(r"(?:Unresolved extern \w+|Undefined reference to) '([^']+)'")
-_WRONG_FLAG = re.compile(
+_WRONG_FLAG = (
     r"(?:nvcc|ptxas) fatal +: (?:Unknown option|Value |Unsupported|A single input)"
     r"|Command-line error|nvrtc: error: (?:unrecognized|invalid)"
 )
-_WRONG_HOST = re.compile(
+_WRONG_HOST = (
     "unsupported (?:GNU|clang|Microsoft Visual Studio) version|cannot execute .cc1plus"
     "|cannot find a supported version of Microsoft|Host compiler targets unsupported"
 )
-_DEVICE_RUNTIME = re.compile(
+_DEVICE_RUNTIME = (
     r"requires separate compilation mode|required runtime APIs are not declared"
     r"|Unresolved extern function '(?:__)?cuda[A-Z]"
 )
-_NEWER_PTX = re.compile(r"requires PTX ISA|PTX \.version \S+ does not support")
-_UNKNOWN_PTX = re.compile("Parsing error|any known instruction|Unknown modifier")
-_MISSING_HEADER = re.compile(
+_NEWER_PTX = r"requires PTX ISA|PTX \.version \S+ does not support"
+_UNKNOWN_PTX = "Parsing error|any known instruction|Unknown modifier"
+_MISSING_HEADER = (
     r'(?:cannot|could not) open source file "(.+?)"'
     r"|fatal error: (.+): No such file or directory"
     r"|C1083: Cannot open include file: '(.+?)'"
 )
-_OF_TORCH = re.compile(r"(?:torch|ATen|c10|THC|pybind11)/|Python\.h")
-_UNDECLARED = re.compile(
+_OF_TORCH = r"(?:torch|ATen|c10|THC|pybind11)/|Python\.h"
+_UNDECLARED = (
     r"is undefined|is not a t\w+|has no member|must be a class or namespace|#error"
 )
 # Where nvcc and NVRTC place the items of `instantiate`.
-_WRONG_INSTANCE = re.compile(r"(?:<instantiate>|__nv_name_map)\(\d+\): error")
+_WRONG_INSTANCE = r"(?:<instantiate>|__nv_name_map)\(\d+\): error"
 # NVRTC says it twice, and quotes a pragma of its own.
-_IN_NAME_MAP = re.compile(
-    r"^\S*__nv_name_map\(\d+\)(?:: error: Error in parsing name.*|(.*))(?:\n .*)*",
-    re.MULTILINE,
+_IN_NAME_MAP = (
+    r"(?m)^\S*__nv_name_map\(\d+\)(?:: error: Error in parsing name.*|(.*))(?:\n .*)*"
 )
 # A diagnostic's first line, after its location.
-_MESSAGE = re.compile(r"(?:\): |\d: |; )((?:\w+ )?(?:error|warning)\b.*)")
+_MESSAGE = r"(?:\): |\d: |; )((?:\w+ )?(?:error|warning)\b.*)"
 
 
 class NeedsDeviceRuntimeError(BuildError):
@@ -76,7 +76,7 @@ def tidy_log(unit: Unit, log: str) -> str:
     """With labels for paths, so that another checkout can replay it."""
     log = re.sub(r"\n{2,}", "\n", _OWN_LINES.sub("", log)).strip("\n")
     if IS_WINDOWS:
-        log = _FILE_OF_LINE.sub(lambda file: _respelled(unit, file[0]), log)
+        log = re.sub(_FILE_OF_LINE, lambda file: _respelled(unit, file[0]), log)
     log = log.replace(f"{unit.scratch.as_posix()}/", OWN_FILES)
     log = log.replace(f"{ROOTED}{{", "{").replace(ROOTED, SOURCE_ROOT)
     log = _LOCATION.sub(SOURCE_ROOT, log)
@@ -108,7 +108,7 @@ def _without_repeats(log: str) -> str:
     first: dict[object, str] = {}
     counts: Counter[object] = Counter()
     for index, diagnostic in enumerate(diagnostics_in(log)):
-        message = _MESSAGE.search(diagnostic.partition("\n")[0])
+        message = re.search(_MESSAGE, diagnostic.partition("\n")[0])
         key = message[1] if message else index
         first.setdefault(key, diagnostic)
         counts[key] += 1
@@ -119,7 +119,7 @@ def _without_repeats(log: str) -> str:
 
 
 def _without_name_map(log: str) -> str:
-    log = _IN_NAME_MAP.sub(lambda it: f"<instantiate>{it[1]}" if it[1] else "", log)
+    log = re.sub(_IN_NAME_MAP, lambda it: f"<instantiate>{it[1]}" if it[1] else "", log)
     return "\n".join(filter(None, log.split("\n")))
 
 
@@ -139,8 +139,8 @@ def _where_to_find(header: str, toolkit: Toolkit) -> Iterator[str]:
 
 
 def _how_to_instantiate(unit: Unit) -> str:
+    from ..instances.templates import example_instances
     from ..toolchain.symbols import unqualified
-    from .templates import example_instances
 
     examples: dict[str, str] = {}
     for _, label in unit.included():
@@ -158,9 +158,9 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
     from ..toolchain import wheels
 
     toolkit = unit.job.compiler
-    if missing := _MISSING_HEADER.search(log):
+    if missing := re.search(_MISSING_HEADER, log):
         header = missing[1] or missing[2] or missing[3]
-        if not unit.job.torch and _OF_TORCH.match(header):
+        if not unit.job.torch and re.match(_OF_TORCH, header):
             yield (
                 f'{header} comes with torch. Set include = ["{TORCH}"] under '
                 f"[tool.cudagen], or pass -I '{TORCH}'"
@@ -169,7 +169,7 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
             yield "torch needs Python's headers; install them, as python3-dev does"
         else:
             yield from _where_to_find(header, toolkit)
-    elif is_header(unit.source) and _UNDECLARED.search(log):
+    elif is_header(unit.source) and re.search(_UNDECLARED, log):
         yield (
             "a header must compile alone. If it relies on one that comes before it, "
             f'set flags = ["-include", "other.h"] under '
@@ -179,14 +179,14 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
         is_tried = "-default-device" in unit.own.flags
         other = "" if is_tried else ", or --flag=-default-device"
         yield f"NVRTC compiles no host code; use nvcc{other}"
-    if _WRONG_INSTANCE.search(log):
+    if re.search(_WRONG_INSTANCE, log):
         yield _how_to_instantiate(unit)
     if names := unresolved(log):
         yield (
             f"no source of this module defines {', '.join(names)}. To link several "
             "files, list them as `sources` under [tool.cudagen.modules.NAME]"
         )
-    linker_is_suspect = unit.relocatable and _UNKNOWN_PTX.search(log)
+    linker_is_suspect = unit.relocatable and re.search(_UNKNOWN_PTX, log)
     if mismatch := wheels.mismatch(toolkit.root, not linker_is_suspect):
         yield mismatch
 
@@ -194,19 +194,19 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
 def failure(unit: Unit, log: str, notes: Sequence[str] = ()) -> Exception:
     from ..instances import blame
 
-    if _WRONG_FLAG.search(log):
+    if re.search(_WRONG_FLAG, log):
         return UsageError(
             f"the compiler refused its flags for {unit.source}; see `flags` and "
             f"`std`:\n{log}"
         )
-    if _WRONG_HOST.search(log):
+    if re.search(_WRONG_HOST, log):
         return UsageError(
             "nvcc cannot use this host compiler. "
             f"{unit.job.compiler.host_compiler.cure}:\n{log}"
         )
     hints = list(_hints(unit, log))
-    kind = NeedsDeviceRuntimeError if _DEVICE_RUNTIME.search(log) else BuildError
-    if unit.job.recipe.settings.min_driver and _NEWER_PTX.search(log):
+    kind = NeedsDeviceRuntimeError if re.search(_DEVICE_RUNTIME, log) else BuildError
+    if unit.job.recipe.settings.min_driver and re.search(_NEWER_PTX, log):
         hints.append("this needs a newer driver than `min-driver`; raise that setting")
         kind = NeedsNewerDriverError
     where, log = f"{SOURCE_ROOT}{unit.source}", tidy_log(unit, log)

@@ -16,7 +16,6 @@ from typing import Any
 from ...building.processes import Outcome, together
 from ...project.fingerprints import digest
 from ...system.paths import IS_WINDOWS, bytes_of, for_compiler
-from . import prelude
 from .diagnostics import failure, tidy_log
 from .relabelling import relabel_file_directives, root_line_markers
 from .unit import OWN_FILES, Translation, Unit
@@ -38,6 +37,7 @@ async def translate(unit: Unit) -> Translation:
     grid_constant = unit.job.compiler.host_compiler.grid_constant
 
     async def beside_release() -> tuple[Outcome, bytes, frozenset[str]]:
+        await asyncio.sleep(0)  # The release compile takes longer, so it starts first.
         result = await _compile_signatures(unit, text.replace(grid_constant, b""))
         return *result, _files_read(unit, labelled)
 
@@ -114,8 +114,9 @@ def _files_read(unit: Unit, text: bytes) -> frozenset[str]:
 
 
 async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
-    # On a thread, so that the release compile starts first.
-    if unit.reflected and (short := await asyncio.to_thread(prelude.shortened, text)):
+    from . import prelude
+
+    if unit.reflected and (short := prelude.shortened(text)):
         outcome, code = await _compile(unit, short, _DEBUG)
         if not outcome.failed:
             return outcome, code

@@ -19,10 +19,10 @@ from ...contracts.places import documented
 from ...contracts.reading import Draft, read
 from ...model.module import Kernel, ModuleModel, by_family, is_family
 from ...tuning.lines import check_tuned_names, with_tuned_names
-from ..compiling.compile import Compiled
+from ..compiling.images import Compiled
 from ..compiling.linking import calls_device_runtime
-from ..compiling.templates import template_names
 from ..compiling.unit import Unit
+from ..instances.templates import template_names
 from ..toolchain.toolkit import CudaJob
 from .asking import Answers, Question, ask
 from .comments import Texts

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from itertools import accumulate
 
-from ..compiling.templates import ATTRIBUTE, without_comments
+from ..instances.templates import ATTRIBUTE, without_comments
 from ..reflection.comments import declaration_start
 
 _CONDITIONAL = re.compile(r"\s*#\s*(if|elif|else|endif)(\w*)(.*)")

@@ -9,7 +9,7 @@ from ...contracts.mistakes import Line
 from ...contracts.places import CALL, LIKE_CALL, unmarked
 from ...contracts.slips import EXAMPLE_MARK
 from ...model.module import Position
-from ..compiling.templates import without_comments
+from ..instances.templates import without_comments
 from .code import File, kernel_name, parameters_of
 
 _COMMENT = r"[ \t]*(?://[^\n]*|/\*(?:[^*]|\*(?!/))*+\*/)"

@@ -11,7 +11,7 @@ from ...contracts.mistakes import Line, Mistakes
 from ...contracts.places import NO_CONTRACT, placed
 from ...model.module import Fields, Kernel, Position
 from ...project.recipes import MAY_BE_ABSENT, Recipe
-from ..compiling.templates import template_header
+from ..instances.templates import template_header
 from ..toolchain.symbols import unqualified
 from .code import parameters_of
 from .comments import Comment, Texts

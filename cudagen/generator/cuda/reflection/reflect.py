@@ -21,8 +21,8 @@ from ...model.unlisted import is_incidental
 from ...project.fingerprints import Files
 from ...project.labels import is_tracked
 from ...reporting.errors import SOURCE_ROOT, BuildError
-from ..compiling.compile import Compiled
-from ..compiling.templates import example_instances
+from ..compiling.images import Compiled
+from ..instances.templates import example_instances
 from ..toolchain.symbols import kernel_name, unqualified
 from ..toolchain.toolkit import CudaJob
 from .comments import comment_above

@@ -9,7 +9,7 @@ import pytest
 from support.checks import assert_formatted
 from support.trees import compilers, kernel
 
-from cudagen.generator.cuda.compiling.templates import example_instances
+from cudagen.generator.cuda.instances.templates import example_instances
 from cudagen.generator.cuda.reflection.nesting import DEEPEST
 
 
