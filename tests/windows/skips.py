@@ -20,6 +20,7 @@ REASONS = {
         a_package_lists_its_modules stdlib\.py::test_(lookup|unknown_names|wrong_reg)
         nvrtc_reflects_what_nvcc_does random_signatures_pack
         the_extension_of_the_manual_becomes test_wrong_usage.*cannot.run.absent
+        a_run_reads_each_header_of_the_toolkit
     """,
     "runs kernels that g++ compiled for the host": r"""
         runtime/frameworks/ tuning/test_tune\.py

@@ -103,7 +103,7 @@ class Files:
         return next((label for label in machine if now[label] != machine[label]), None)
 
     def of_machine(self, watched: Iterable[str], labels: Labels) -> dict[str, str]:
-        """The hash of each label's file, or an empty one. There are hundreds."""
+        """Each label's hash, or "" for no file. Hundreds of Paths would be slow."""
         in_root = partial(os.path.join, str(labels.root))
         return {it: self.digest(in_root(labels.argument(it))) or "" for it in watched}
 

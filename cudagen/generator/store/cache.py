@@ -19,7 +19,7 @@ from ..system.files import replace
 from .own_files import generator_digest
 
 MOST_BYTES = 1 << 30
-_TRIMS_PER_FILL = 64  # A trim visits every item, so it must be rare.
+_TRIMS = 64  # while that many are stored. Each visits every item, so they are few.
 _MOST_VARIANTS = 32  # under one key, so that a lookup stays quick
 
 
@@ -71,9 +71,9 @@ class Cache:
             path.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(checksum.encode() + b"\n" + body)
             replace(partial, path)
-            # A lottery with a ticket for each byte, so that no run keeps a count.
-            drawn = int(checksum, 16) % (MOST_BYTES // _TRIMS_PER_FILL)
-            self._is_trim_due |= drawn < len(body)
+            # By chance, with the checksum as a random number: runs share no count.
+            bytes_between_trims = MOST_BYTES // _TRIMS
+            self._is_trim_due |= int(checksum, 16) % bytes_between_trims < len(body)
         except OSError as error:
             with suppress(OSError):
                 partial.unlink()

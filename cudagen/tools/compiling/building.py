@@ -147,7 +147,9 @@ def _compile(
         store.store(key, stored)
         results[task] = task.built(stored, key)
 
-    with report.compiling(len(tasks)):
-        build_all([task.job for task in tasks], None, Files(), report, finished)
-    store.trim()
+    try:
+        with report.compiling(len(tasks)):
+            build_all([task.job for task in tasks], None, Files(), report, finished)
+    finally:
+        store.trim()
     return results

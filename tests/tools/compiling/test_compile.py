@@ -16,6 +16,7 @@ from support.trees import kernel
 
 import cudagen
 from cudagen.generator.building import workers
+from cudagen.generator.store import cache
 from cudagen.runtime.launching.module import registry
 from cudagen.tools.compiling import freeing, modules
 from cudagen.tools.compiling.building import build_each, build_one
@@ -246,6 +247,14 @@ def test_a_target_that_is_too_low_names_the_keyword():
 def test_bad_input(source, settings, error, message):
     with pytest.raises(error, match=message):
         cudagen.compile(source, **settings)
+
+
+def test_the_cache_is_trimmed(tree, monkeypatch):
+    cudagen.compile(kernel("a"))
+    first = list(tree.cache.glob("modules/*/*"))
+    monkeypatch.setattr(cache, "MOST_BYTES", max(p.stat().st_size for p in first))
+    cudagen.compile(kernel("b"))
+    assert not any(path.exists() for path in first)
 
 
 def test_it_works_without_a_cache(tree):

@@ -1,4 +1,5 @@
 """Runs nvcc, NVRTC, nvJitLink and ptxas.
 
-It imports `toolchain`, `building` and all below that, and the runtime's `description`.
+It imports `instances`, `toolchain`, `building` and all below that, and the runtime's
+`description`.
 """

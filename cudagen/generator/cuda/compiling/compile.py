@@ -19,8 +19,8 @@ from . import nvcc
 from .diagnostics import NeedsDeviceRuntimeError, NeedsNewerDriverError, diagnostics_in
 from .unit import Translation, Unit
 
-if TYPE_CHECKING:  # The first compiler does not wait for this import.
-    from .images import Compiled
+if TYPE_CHECKING:  # The first compiler does not wait for this module.
+    from .assembling import Compiled
 
 
 async def compile_targets(
@@ -92,9 +92,9 @@ async def _compile(first: Unit) -> "Compiled":
     for unit in units:
         unit.scratch.mkdir(parents=True)
     translations = await together(map(_translate_in_parts, units))
-    from .images import with_images
+    from .assembling import assemble
 
-    return await with_images(units[0], translations)
+    return await assemble(units[0], translations)
 
 
 async def _translate_in_parts(unit: Unit) -> Translation:

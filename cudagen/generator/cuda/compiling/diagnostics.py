@@ -30,7 +30,7 @@ _LOCATION = re.compile(
     r"^(?=[^\s/<{].*?(?:\(\d+\): |:\d+:\d+: ))(?!In file |ptxas|\w:/)", re.MULTILINE
 )
 _FILE_OF_LINE = r"(?m)^(?!ptxas)\S.*?(?=\(\d+\) ?: )"
-_UNRESOLVED = re.compile(r"(?:Unresolved extern \w+|Undefined reference to) '([^']+)'")
+_UNRESOLVED = r"(?:Unresolved extern \w+|Undefined reference to) '([^']+)'"
 _WRONG_FLAG = (
     r"(?:nvcc|ptxas) fatal +: (?:Unknown option|Value |Unsupported|A single input)"
     r"|Command-line error|nvrtc: error: (?:unrecognized|invalid)"
@@ -95,7 +95,7 @@ def _respelled(unit: Unit, file: str) -> str:
 def unresolved(log: str) -> list[str]:
     from ..toolchain.symbols import demangle
 
-    return sorted(set(map(demangle, _UNRESOLVED.findall(log))))
+    return sorted(set(map(demangle, re.findall(_UNRESOLVED, log))))
 
 
 def diagnostics_in(log: str) -> list[str]:

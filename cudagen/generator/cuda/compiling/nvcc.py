@@ -114,9 +114,9 @@ def _files_read(unit: Unit, text: bytes) -> frozenset[str]:
 
 
 async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
-    from . import prelude
+    from . import prelude  # The first compiler does not wait for this import.
 
-    if unit.reflected and (short := prelude.shortened(text)):
+    if unit.reflected and (short := await asyncio.to_thread(prelude.shortened, text)):
         outcome, code = await _compile(unit, short, _DEBUG)
         if not outcome.failed:
             return outcome, code

@@ -19,7 +19,7 @@ from ...contracts.places import documented
 from ...contracts.reading import Draft, read
 from ...model.module import Kernel, ModuleModel, by_family, is_family
 from ...tuning.lines import check_tuned_names, with_tuned_names
-from ..compiling.images import Compiled
+from ..compiling.assembling import Compiled
 from ..compiling.linking import calls_device_runtime
 from ..compiling.unit import Unit
 from ..instances.templates import template_names

@@ -1,4 +1,4 @@
-"""Many instances or kernels: working in parts, and naming the one that failed.
+"""Templates and their instances: finding them, working in parts, naming a failure.
 
 It only reads and writes text, and imports `toolchain` and all below that.
 """

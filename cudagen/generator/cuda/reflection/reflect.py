@@ -21,7 +21,7 @@ from ...model.unlisted import is_incidental
 from ...project.fingerprints import Files
 from ...project.labels import is_tracked
 from ...reporting.errors import SOURCE_ROOT, BuildError
-from ..compiling.images import Compiled
+from ..compiling.assembling import Compiled
 from ..instances.templates import example_instances
 from ..toolchain.symbols import kernel_name, unqualified
 from ..toolchain.toolkit import CudaJob

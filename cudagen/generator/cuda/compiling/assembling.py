@@ -41,7 +41,8 @@ class Compiled(NamedTuple):
         )
 
 
-async def with_images(first: Unit, translations: Sequence[Translation]) -> Compiled:
+async def assemble(first: Unit, translations: Sequence[Translation]) -> Compiled:
+    """`first` is the unit of the module's first source."""
     job, target, linked = first.job, first.target, first.relocatable
     settings = job.recipe.settings
     code = translations[0].code
