@@ -15,10 +15,12 @@ unset PYTHONDONTWRITEBYTECODE
 # Wine's services keep the output of the program that starts them, so start them apart.
 mkdir -p "$WINEPREFIX"
 wineserver --persistent </dev/null >/dev/null 2>&1 || true
-trap 'wineserver --kill' EXIT
+stop() { wineserver --kill || true; }
+trap stop EXIT
 wine winecfg -v win10 </dev/null >/dev/null 2>&1
 mkdir -p "$home/drive_d"
 ln -sfn "$home/drive_d" "$WINEPREFIX/dosdevices/d:"
 
 # Python under Wine can write to a pipe, but not to a file that a shell opened.
-"$@" </dev/null 2>&1 | cat
+# A process whose parent was killed while starting it would hold that pipe for ever.
+(trap stop EXIT && "$@") </dev/null 2>&1 | cat
