@@ -23,9 +23,9 @@ from support import small_kernels
 import cudagen
 from cudagen.generator.cuda.instances import parts
 from cudagen.runtime.cuda.fast import plans
-from cudagen.tools.compiling import modules
+from cudagen.tools.compiling import modules, variants
 
-SOURCES = 40
+SOURCES, ROUNDS_FROM_DISK = 40, 9
 GEMM = """
 template <int BM, int BN, int BK, int TM>
 __global__ void gemm(int m, int n, int k, const float* a, const float* b, float* c) {
@@ -58,7 +58,7 @@ TILES = {
     "TM": [2, 4, 8],
 }
 
-Compile = Callable[[str], object]
+Compile = Callable[[str, str], object]  # of a text, and its kernel's name
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -73,45 +73,61 @@ def on_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
 
     x, y = cupy.zeros(1, "float32"), cupy.zeros(1, "float32")
     n, a = cupy.int32(1), cupy.float32(1)  # CuPy cannot tell a parameter's type.
-    return {
-        "cudagen": lambda text: cudagen.compile(text).k0[1, 1](1, 1.0, x, y),
-        "CuPy": lambda text: cupy.RawModule(code=text).get_function("k0")(
-            (1,), (1,), (n, a, x, y)
-        ),
-    }, cupy.clear_memo
+
+    def ours(text: str, kernel: str) -> None:
+        getattr(cudagen.compile(text), kernel)[1, 1](1, 1.0, x, y)
+
+    def theirs(text: str, kernel: str) -> None:
+        cupy.RawModule(code=text).get_function(kernel)((1,), (1,), (n, a, x, y))
+
+    return {"cudagen": ours, "CuPy": theirs}, cupy.clear_memo
 
 
 def without_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
     from cuda.bindings import nvrtc
 
-    def bare(text: str) -> None:
+    def bare(text: str, kernel: str) -> None:
         _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"a.cu", 0, [], [])
         assert not nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])[0]
         nvrtc.nvrtcDestroyProgram(program)
 
-    ours = partial(cudagen.compile, arch=90)
+    def ours(text: str, kernel: str) -> None:
+        cudagen.compile(text, arch=90)
+
     return {"cudagen": ours, "NVRTC": bare}, lambda: None
 
 
-def one_small_kernel(has_gpu: bool) -> None:
+def forget_ours() -> None:
+    modules.keep.cache_clear()
+    variants.model_of.cache_clear()
+    plans.forget_all()
+    gc.collect()
+    assert not any(isinstance(each, modules.Compiled) for each in gc.get_objects())
+
+
+def new_source(prefix: str) -> tuple[str, str]:
+    """Code that no cache has seen, the driver's included; and its kernel's name."""
+    text = small_kernels(1, prefix).replace("+ 0;", f"+ {random.random()}f;")
+    return text, f"{prefix}0"
+
+
+def one_small_kernel(has_gpu: bool, are_variants: bool) -> None:
+    print("Variants of one kernel" if are_variants else "Kernels of different names")
     contenders, forget = on_a_gpu() if has_gpu else without_a_gpu()
-    # Code that no cache has seen, the driver's included; and each contender's own.
     sources = [
-        (name, small_kernels(1).replace("+ 0;", f"+ {random.random()}f;"))
-        for _ in range(SOURCES)
+        (name, new_source("k" if are_variants else f"k{index}_"))
+        for index in range(SOURCES)
         for name in contenders
     ]
     # A kernel's second launch makes its plan.
     for case in "A new source", "A second time", "A third", "From the cache on disk":
         samples: dict[str, list[float]] = {name: [] for name in contenders}
-        if "disk" in case:
-            forget()
-            modules.keep.cache_clear()
-            plans.forget_all()
-            gc.collect()
-            assert not any(isinstance(o, modules.Compiled) for o in gc.get_objects())
-        for name, text in sources:
-            samples[name].append(seconds(partial(contenders[name], text)))
+        for _ in range(ROUNDS_FROM_DISK if "disk" in case else 1):
+            if "disk" in case:
+                forget()
+                forget_ours()
+            for name, source in sources:
+                samples[name].append(seconds(partial(contenders[name], *source)))
         (_, ours), (peer, theirs) = (
             (name, statistics.median(times) * 1e3) for name, times in samples.items()
         )
@@ -145,7 +161,8 @@ def main() -> None:
         if arguments.instances:
             many_instances(Path(folder))
         else:
-            one_small_kernel(not arguments.no_gpu)
+            for are_variants in True, False:
+                one_small_kernel(not arguments.no_gpu, are_variants)
 
 
 if __name__ == "__main__":

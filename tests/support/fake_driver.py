@@ -155,11 +155,13 @@ class FakeDriver:
         known = 0 <= ordinal < len(self.gpus)
         return OK if known else Status.CUDA_ERROR_INVALID_VALUE, ordinal
 
-    def cuModuleLoadDataEx(self, image, count, options, values):
+    def cuModuleLoadData(self, image):
         self.loads.append((self.contexts[-1] - CONTEXT, image))
-        if status := self._status("cuModuleLoadDataEx"):
-            values[0][:9] = b"a JIT log"
-        return status, len(self.loads) - 1
+        return self._status("cuModuleLoadData"), len(self.loads) - 1
+
+    def cuModuleLoadDataEx(self, image, count, options, values):
+        values[0][:9] = b"a JIT log"
+        return self.cuModuleLoadData(image)
 
     def cuModuleUnload(self, module):
         self.calls.append(("unload", module))

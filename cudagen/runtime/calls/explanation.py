@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..arrays.array import Array
 from ..arrays.dtypes import name_of
 from ..common.errors import Refusal
-from ..cuda.limits import Shape, enforce_shape, shape_checks
+from ..cuda.limits import limits_of
 from ..description.contracts import Operand
 from ..description.schema import Dimensions
 from ..launching.build import Args, Kwargs, Prototype
@@ -90,10 +90,9 @@ def check_without_device(binding: Binding) -> None:
         except Refusal as refusal:
             raise refusal.within(name, ctype.name).error(member.title) from None
     if all(config.grid):
-        needs, gpu = member.prototype.info.needs, _ANY_GPU
-        threads = needs.max_threads or 1024
-        checks = shape_checks(needs, gpu, threads, 0)
-        enforce_shape(member.title, checks, Shape.of(config, needs, 0))
+        needs = member.prototype.info.needs
+        limits = limits_of(needs, _ANY_GPU, needs.max_threads or 1024, 0)
+        limits.admit(member.title, config)
 
 
 def _read_any(value: Any) -> Array | None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Sequence
+from functools import lru_cache
 
 
-class ArgumentBuffer(threading.local):
-    """A buffer for each thread, and a pointer to each value in it.
+class ArgumentBuffer:
+    """A buffer, and a pointer to each value in it.
 
     Given pointers, the driver places each value itself. Only it knows where in the
     constant bank a tensor map is aligned.
@@ -19,6 +19,12 @@ class ArgumentBuffer(threading.local):
         first = ctypes.c_char.from_buffer(buffer)
         start = ctypes.addressof(first)
         self._pointers = (ctypes.c_void_p * len(offsets))(*[start + o for o in offsets])
-        # One attribute each, as every lookup here must find the thread first.
+        # One attribute each, as a plan's lookup must find the thread first.
         self.for_bindings = buffer, ctypes.addressof(self._pointers) if offsets else 0
         self.for_ctypes = buffer, ctypes.byref(first), ctypes.byref(self._pointers)
+
+
+@lru_cache(maxsize=256)
+def idle_buffers(size: int, offsets: tuple[int, ...]) -> list[ArgumentBuffer]:
+    """Those of one layout. A launch of any kernel takes one, and puts it back."""
+    return []

@@ -26,6 +26,19 @@ def load(images: Sequence[Image], device: int, title: str) -> CudaBuild:
     return CudaBuild(images, devices.get(device), title)
 
 
+def _log_of_loading(cuda: Any, code: bytes) -> str:
+    """Of code that has just failed to load. Asking for a log would slow every load."""
+    options = [
+        cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+        cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ]
+    log = bytearray(_LOG_BYTES)
+    status, handle = cuda.cuModuleLoadDataEx(code, 2, options, [log, len(log)])
+    if not status:
+        cuda.cuModuleUnload(handle)
+    return log.rstrip(b"\0").decode(errors="replace")
+
+
 class CudaBuild:
     def __init__(self, images: Sequence[Image], device: Device, title: str) -> None:
         self._images, self.device = images, device
@@ -35,21 +48,15 @@ class CudaBuild:
             way_out = cure(images, gpu, version)
             raise self._cannot_run(title, "none of its code fits", way_out)
         with device.current() as cuda:
-            options = [
-                cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-                cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-            ]
             for self.image in candidates:
-                log = bytearray(_LOG_BYTES)
-                status, self.handle = cuda.cuModuleLoadDataEx(
-                    self.image.data() + b"\0", len(options), options, [log, len(log)]
-                )
+                code = self.image.data() + b"\0"
+                status, self.handle = cuda.cuModuleLoadData(code)
                 # Tegra GPUs take no cubin but their own, yet may take the PTX.
                 if not status or status.name != "CUDA_ERROR_NO_BINARY_FOR_GPU":
                     break
-        if status:
-            text = log.rstrip(b"\0").decode(errors="replace")
-            raise driver.failure(status, f"loading {title} on {device}", text)
+            if status:
+                doing = f"loading {title} on {device}"
+                raise driver.failure(status, doing, _log_of_loading(cuda, code))
 
     def holds(self, targets: Collection[str]) -> bool:
         return not targets or str(self.image.target) in targets

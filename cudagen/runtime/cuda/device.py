@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -84,14 +82,23 @@ class Device:
     def leave(self) -> None:
         self.cuda.cuCtxPopCurrent()
 
-    @contextmanager
-    def current(self) -> Iterator[Any]:
-        entered = self.enter()
-        try:
-            yield self.cuda
-        finally:
-            if entered:
-                self.leave()
+    def current(self) -> _Current:
+        return _Current(self)
+
+
+class _Current:
+    """Gives the driver, within a device's context. A generator is far slower."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def __enter__(self) -> Any:
+        self._entered = self._device.enter()
+        return self._device.cuda
+
+    def __exit__(self, *exception: object) -> None:
+        if self._entered:
+            self._device.leave()
 
 
 def count() -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
 from operator import mod
@@ -72,19 +72,30 @@ _COMPLAINTS = {
 }
 
 
-@lru_cache(maxsize=64)
-def shape_checks(
-    needs: Needs, device: Device, max_threads: int, static_shared: int
-) -> tuple[Check, ...]:
-    """Most kernels have the same. `enforce_shape` adds the title to a refusal."""
-    return tuple(_shape_checks(needs, device, max_threads, static_shared))
+class Limits:
+    """Those of a kernel's shape on one device."""
+
+    def __init__(
+        self, needs: Needs, device: Device, max_threads: int, static_shared: int
+    ) -> None:
+        self.checks = tuple(_shape_checks(needs, device, max_threads, static_shared))
+        self._needs, self._ordinal = needs, device.ordinal
+        self._passed = lru_cache(maxsize=32)(self._pass)
+
+    def admit(self, title: str, config: Config) -> Shape:
+        """Its shape, unless that is beyond them."""
+        try:
+            return self._passed(config)
+        except ValueError as error:
+            raise ValueError(f"{title}: {error}") from None
+
+    def _pass(self, config: Config) -> Shape:
+        shape = Shape.of(config, self._needs, self._ordinal)
+        enforce(self.checks, shape)
+        return shape
 
 
-def enforce_shape(title: str, checks: Iterable[Check], shape: Shape) -> None:
-    try:
-        enforce(checks, shape)
-    except ValueError as error:
-        raise ValueError(f"{title}: {error}") from None
+limits_of = lru_cache(maxsize=64)(Limits)  # Most kernels have the same.
 
 
 def _shape_checks(

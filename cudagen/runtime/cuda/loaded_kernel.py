@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +14,10 @@ from ..description.targets import Target
 from ..launching.config import Config
 from ..types.checks import NO
 from ..types.signature import Signature
-from .argument_buffer import ArgumentBuffer
+from .argument_buffer import ArgumentBuffer, idle_buffers
 from .device import Device
-from .driver import check, failure, version
-from .limits import (
-    CLUSTER_FACTS,
-    FIRST_WITH_CLUSTERS,
-    Shape,
-    enforce_shape,
-    shape_checks,
-)
+from .driver import bindings, check, failure, version
+from .limits import CLUSTER_FACTS, FIRST_WITH_CLUSTERS, limits_of
 from .placement import streams_of
 
 if TYPE_CHECKING:
@@ -35,6 +29,11 @@ _FIRST_WITH_CARVEOUT = 12, 5
 
 def has_carveout() -> bool:
     return version() >= _FIRST_WITH_CARVEOUT
+
+
+@cache
+def _attribute(name: str) -> Any:
+    return getattr(bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
 class CudaKernel:
@@ -52,37 +51,29 @@ class CudaKernel:
         self._cuda, self._title = device.cuda, signature.title
         # A function's signature has a field for each piece of a parameter.
         self.offsets = tuple([offset for _, _, offset in info.params])
-        self._arguments = ArgumentBuffer(signature.layout.size, self.offsets)
+        self._buffers = idle_buffers(signature.layout.size, self.offsets)
         # With each, its shape for cuLaunchKernel; empty if it needs attributes.
         self._accepted: dict[Config, tuple[int, ...]] = {}
+        doing, key = f"loading {self._title}", _attribute
         with device.current() as cuda:
             result = cuda.cuModuleGetFunction(module, info.symbol.encode())
-            self.handle = check(result, f"loading {self._title}")
-            threads = self._get("MAX_THREADS_PER_BLOCK")
-            static = self._get("SHARED_SIZE_BYTES")
+            self.handle = handle = check(result, doing)
+            ask, tell = cuda.cuFuncGetAttribute, cuda.cuFuncSetAttribute
+            threads = check(ask(key("MAX_THREADS_PER_BLOCK"), handle), doing)
+            static = check(ask(key("SHARED_SIZE_BYTES"), handle), doing)
             # Only a ceiling: each launch is given what it asks for.
-            self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", device.max_shared - static)
+            dynamic = device.max_shared - static
+            check(tell(handle, key("MAX_DYNAMIC_SHARED_SIZE_BYTES"), dynamic), doing)
             if device.capability >= FIRST_WITH_CLUSTERS:
-                self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
-        self.checks = shape_checks(self.needs, device, threads, static)
-
-    def _get(self, name: str) -> int:
-        key = getattr(self._cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        result = self._cuda.cuFuncGetAttribute(key, self.handle)
-        return int(check(result, f"loading {self._title}"))
-
-    def _set(self, name: str, value: int) -> None:
-        key = getattr(self._cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        result = self._cuda.cuFuncSetAttribute(self.handle, key, value)
-        check(result, f"loading {self._title}")
+                check(tell(handle, key("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"), 1), doing)
+        self._limits = limits_of(self.needs, device, threads, static)
 
     def check(self, config: Config) -> None:
         if config not in self._accepted:
             self._accept(config)
 
     def _accept(self, config: Config) -> tuple[int, ...]:
-        shape = Shape.of(config, self.needs, self.device.ordinal)
-        enforce_shape(self._title, self.checks, shape)
+        self._limits.admit(self._title, config)
         if is_cooperative := self.is_cooperative(config):
             limit = self.max_active_blocks(config)
             if prod(config.grid) > limit:
@@ -108,11 +99,11 @@ class CudaKernel:
         A cooperative plan is for these blocks alone.
         """
         plain, special = list[Any](), list[Any]()
-        for fact, allowed, _ in self.checks:
+        for fact, allowed, _ in self._limits.checks:
             (special if fact in CLUSTER_FACTS else plain).append((fact, allowed))
         if not self.is_cooperative(config):
             return plain, [*special, ("cooperative", NO)]
-        shape = Shape.of(config, self.needs, self.device.ordinal)
+        shape = self._limits.admit(self._title, config)
         return plain, [
             *special,
             ("threads", range(shape.threads, shape.threads + 1)),
@@ -123,8 +114,7 @@ class CudaKernel:
     def max_active_blocks(self, config: Config) -> int:
         grid = config.cluster or self.needs.cluster or (1, 1, 1)
         config = config._replace(grid=grid, shared=config.shared or 0)
-        shape = Shape.of(config, self.needs, self.device.ordinal)
-        enforce_shape(self._title, self.checks, shape)
+        shape = self._limits.admit(self._title, config)
         unit = self.needs.cluster if self.needs.grid_of_clusters else None
         return self._resident(shape.threads, shape.shared) // prod(unit or ())
 
@@ -175,7 +165,11 @@ class CudaKernel:
         stream: int,
         values: list[Any],
     ) -> None:
-        buffer, params = self._arguments.for_bindings
+        try:
+            arguments = self._buffers.pop()
+        except IndexError:
+            arguments = ArgumentBuffer(self.signature.layout.size, self.offsets)
+        buffer, params = arguments.for_bindings
         self.signature.layout.pack_into(buffer, 0, *values)
         if plain_shape:
             result = self._cuda.cuLaunchKernel(
@@ -184,6 +178,7 @@ class CudaKernel:
         else:
             extended = self._extended(config, stream)
             result = self._cuda.cuLaunchKernelEx(extended, self.handle, params, 0)
+        self._buffers.append(arguments)
         if result[0]:
             raise failure(result[0], f"launching {self._title}")
 

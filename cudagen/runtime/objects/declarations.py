@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -13,6 +13,7 @@ from ..cuda import back_end
 from ..description import formats
 from ..description.formats import FORMAT
 from ..description.images import Image, unpack
+from ..description.schema import Description
 from ..launching.build import Build, Key, Prototype
 from ..launching.module import Module, registry
 from .kernel import Family, Kernel, kernel_of
@@ -167,15 +168,20 @@ class Declarations(Declaring):
             namespace.pop("PTX", None)  # An earlier build's.
         namespace["__getattr__"] = missing
         module.symbols, module.read_ptx = functions, ptx
-        build = Build(
-            module.title,
-            back_end,
-            images,
-            lambda _: formats.read_lazily(description),
-            _Names(module) if has_unlisted else namespace,
-            bounds_of,
-        )
-        module.install(build)
+        names = _Names(module) if has_unlisted else namespace
+        module.install(self._build(description, images, names))
+
+    def _build(self, text: str, images: Sequence[Image], names: Namespace) -> Build:
+        return lazy_build(self.module.title, text, images, names)
+
+
+def lazy_build(
+    title: str, description: str, images: Sequence[Image], names: Namespace
+) -> Build:
+    def describe(_: Build) -> Description:
+        return formats.read_lazily(description)
+
+    return Build(title, back_end, images, describe, names, bounds_of)
 
 
 class _Names(dict[str, Any]):

@@ -4,7 +4,6 @@ The latter needs an idle GPU, and waiting for one would spoil a graph capture. S
 never done by the garbage collector, and only once many modules have been dropped.
 """
 
-import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +17,14 @@ _dropped: list[tuple[Any, Any]] = []  # a device, and the driver's module
 _any_had_classes = False
 
 
-def unload_after(owner: object, loaded: Any) -> None:
-    weakref.finalize(owner, _dropped.append, (loaded.device, loaded.handle))
+class LoadedCode(list[tuple[Any, Any]]):
+    """That of one module. It is unloaded some time after the module is freed."""
+
+    def __init__(self) -> None:
+        self._drop = _dropped.extend  # At exit, the global may be gone first.
+
+    def __del__(self) -> None:
+        self._drop(self)
 
 
 def on_new_module(has_classes: bool) -> None:

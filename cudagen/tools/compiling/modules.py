@@ -50,7 +50,7 @@ class Compiled:
         self.module.compiled = self
         self.module.after_load.append(self._loaded)
         self.public = namespaces.CompiledModule(title)
-        self._devices: set[int] = set()
+        self._code = freeing.LoadedCode()
         self._growing = threading.Lock()
         self._inputs = _own_inputs(built)
         self._reads_files = bool(self._inputs.machine) or request.has_folders
@@ -122,7 +122,7 @@ class Compiled:
         ]
         values = [
             (device, each, loaded.read(each, before.types[each.type].size, title))
-            for device in list(self._devices)
+            for device in {gpu.ordinal for gpu, _ in list(self._code)}
             for loaded in [before.load(device, title)]
             for each in plain
             if loaded.holds(each.targets)
@@ -134,8 +134,8 @@ class Compiled:
         registry.unlisted[_name_of(request, built)] = self.module
 
     def _loaded(self, build: Build, device: int) -> None:
-        self._devices.add(device)
-        freeing.unload_after(self, build.load(device, build.title))
+        loaded: Any = build.load(device, build.title)
+        self._code.append((loaded.device, loaded.handle))
 
     def pickled(self, key: Key, name: str) -> tuple[Any, ...]:
         """What `__reduce__` gives for one of its kernels."""

@@ -125,18 +125,8 @@ def request_for(
     source: object, keywords: Mapping[str, Any], title: str = "compiled"
 ) -> Request:
     settings = _settings(keywords) if keywords else DEFAULTS
-    if isinstance(source, os.PathLike):
-        path = resolved(Path.cwd() / source)
-        if has_suffix(path.name, ".wgsl"):
-            raise ValueError(
-                f"cudagen.compile takes only CUDA; generate {path.name} with --wgsl"
-            )
-        with path.open("rb"):  # Its error names the file and the cause.
-            return Request(identifier(path.stem), path, None, settings)
     if not isinstance(source, str):
-        raise TypeError(
-            f"cudagen.compile takes CUDA text or a Path but got {describe(source)}"
-        )
+        return _request_for_file(source, settings)
     if _FILE_NAME.fullmatch(source):
         raise ValueError(
             f"cudagen.compile takes a str as CUDA text; pass Path({source!r})"
@@ -148,6 +138,20 @@ def request_for(
     if folders := [*beside, *settings.include]:
         settings = settings._replace(include=tuple(map(_absolute, folders)))
     return Request(*_names_of_text(title), text, settings)
+
+
+def _request_for_file(source: object, settings: Settings) -> Request:
+    if not isinstance(source, os.PathLike):
+        raise TypeError(
+            f"cudagen.compile takes CUDA text or a Path but got {describe(source)}"
+        )
+    path = resolved(Path.cwd() / source)
+    if has_suffix(path.name, ".wgsl"):
+        raise ValueError(
+            f"cudagen.compile takes only CUDA; generate {path.name} with --wgsl"
+        )
+    with path.open("rb"):  # Its error names the file and the cause.
+        return Request(identifier(path.stem), path, None, settings)
 
 
 def _settings(keywords: Mapping[str, Any]) -> Settings:

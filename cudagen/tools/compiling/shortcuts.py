@@ -25,16 +25,16 @@ def path_of(cache: str, key: str) -> str:
 
 
 def find(path: str) -> Built | None:
+    data = b""
     try:
         descriptor = os.open(path, _READING)
         try:
             data = os.read(descriptor, _MOST_BYTES)
         finally:
             os.close(descriptor)
-    except OSError:
-        return None
-    with suppress(OSError):
         os.utime(path)  # The least recently used go first.
+    except OSError:
+        pass  # In a cache that is read-only, it has been read.
     body = data[4:]
     return _decoded(body) if body and data[:4] == _checksum(body) else None
 

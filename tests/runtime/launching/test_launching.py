@@ -239,7 +239,7 @@ def test_clusters(kinds, install_driver):
     [
         ("cuInit", "STUB_LIBRARY", "starting CUDA .* the toolkit's stub"),
         ("cuInit", "NOT_INITIALIZED", "does not survive a fork"),
-        ("cuModuleLoadDataEx", "INVALID_PTX", "(?s)loading kinds.i32 on .*a JIT log"),
+        ("cuModuleLoadData", "INVALID_PTX", "(?s)loading kinds.i32 on .*a JIT log"),
         (
             "cuLaunchKernel",
             "ILLEGAL_ADDRESS",
@@ -325,3 +325,17 @@ def test_arrays_are_still_let_go_after_an_unforeseen_error(typed, cuda, capsys):
     cuda.cuEventDestroy = destroy
     typed.tail[1, 1](DLPack("int32"), 0)
     wait_for(lambda: cuda.events == 0)
+
+
+def test_a_launch_within_a_launch_leaves_its_arguments_alone(kinds, cuda, monkeypatch):
+    """As from a signal handler or a finalizer, between the packing and the driver."""
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(cuda, "cuLaunchKernel", launch)
+        kinds.i32[1, 1](2)
+        return launch(*arguments)
+
+    launch = cuda.cuLaunchKernel
+    monkeypatch.setattr(cuda, "cuLaunchKernel", interrupted)
+    kinds.i32[1, 1](1)
+    assert [each.data[0] for each in cuda.launches] == [2, 1]

@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import cudagen
+from cudagen.runtime.cuda import device
 from cudagen.tools.compiling import freeing, modules
 
 pytestmark = pytest.mark.gpu
@@ -55,15 +56,19 @@ def test_unloading_gives_memory_back_and_spares_what_is_held(torch, monkeypatch)
     x = torch.zeros(8, device="cuda")
     held = cudagen.compile(ADD).add.of(1)
     held(x)
-    large = "__device__ char big[1 << 30]; __global__ void k() { big[0] = 1; }"
-    cudagen.compile(large).k[1, 1]()
-    torch.cuda.synchronize()
-    free = torch.cuda.mem_get_info()[0]
+    found = torch.zeros(1, dtype=torch.int64, device="cuda")
+    cudagen.compile("""
+        __device__ char big[1 << 28];
+        __global__ void k(long long* found) { *found = (long long)big; }
+        """).k[1, 1](found)
+    # The GPU's free memory would also follow what other processes do.
+    middle = found.item() + (1 << 27)
+    assert device.ordinal_of_address(middle) == 0
     modules.keep.cache_clear()
     cudagen.compile("__global__ void one() {}")
     gc.collect()
     cudagen.compile("__global__ void other() {}")
-    assert torch.cuda.mem_get_info()[0] > free + (1 << 29)
+    assert device.ordinal_of_address(middle) is None
     assert held(x).equal(x + 1)
 
 

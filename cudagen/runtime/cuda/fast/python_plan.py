@@ -6,6 +6,7 @@ a kernel or a caller is passed to it as a value.
 
 import ctypes
 import struct
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -59,6 +60,10 @@ class _Absent:
     """The default of each parameter, and of a type that no argument has."""
 
 
+class _PerThread(ArgumentBuffer, threading.local):
+    """Quicker than to take an idle one."""
+
+
 def plan(
     loaded: CudaKernel, slots: list[Slot], program: Any, otherwise: Call
 ) -> Call | None:
@@ -77,7 +82,7 @@ def plan(
         "prepare": prepare,
         "otherwise": otherwise,
         "place": place,
-        "arguments": ArgumentBuffer(first + loaded.signature.layout.size, offsets),
+        "arguments": _PerThread(first + loaded.signature.layout.size, offsets),
         "ABSENT": _Absent(),
         "NO_ARRAYS": NO_ARRAYS,
         # Only its address is used. ctypes passes a `byref` fastest.

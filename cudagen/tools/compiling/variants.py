@@ -1,0 +1,47 @@
+"""Variants of a source differ in their code, and seldom in their description.
+
+Reading a description takes longer than loading small code, so they share that work.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ...runtime.description.images import Image
+from ...runtime.launching.build import Build, Key, Prototype
+from ...runtime.objects.declarations import Declarations, Namespace, lazy_build
+
+_MOST_CHARACTERS = 10_000  # A long one is better read only where it is asked for.
+
+
+class SharingDeclarations(Declarations):
+    def _build(self, text: str, images: Sequence[Image], names: Namespace) -> Build:
+        model = len(text) <= _MOST_CHARACTERS and model_of(self.module.title, text)
+        return _Variant(model, images) if model else super()._build(text, images, names)
+
+
+@lru_cache(maxsize=16)
+def model_of(title: str, description: str) -> Build | None:
+    """A build with no code. None if it names classes, as each module has its own."""
+    model = lazy_build(title, description, (), {})
+    types, unlisted = model.description.types, model.description.unlisted
+    return None if unlisted or any(each.class_ for each in types.values()) else model
+
+
+class _Variant(Build):
+    def __init__(self, model: Build, images: Sequence[Image]) -> None:
+        title, back_end, bounds_of = model.title, model.back_end, model.bounds_of
+        super().__init__(
+            title, back_end, images, lambda _: model.description, {}, bounds_of
+        )
+        self._model = model
+        self._twins: dict[Prototype, Prototype] = {}
+
+    def find(self, key: Key) -> tuple[Prototype, ...]:
+        if key not in self._found and (found := self._model.find(key)):
+            self._found[key] = tuple(map(self._twin_of, found))
+        return self._found.get(key, ())
+
+    def _twin_of(self, prototype: Prototype) -> Prototype:
+        twin = Prototype(self, prototype.info)
+        twin.signature = prototype.signature
+        return self._twins.setdefault(prototype, twin)
