@@ -76,6 +76,8 @@ class Runner:
         log = text_of(output).replace(os.linesep, "\n").strip()
         if status and not log:
             log = f"{words[0]} said nothing, and ended with status {status}"
+        elif status < 0:  # A signal, which what it had said by then does not explain.
+            log += f"\nthe compiler was killed by signal {-status}"
         return Outcome(status != 0, log)
 
 
