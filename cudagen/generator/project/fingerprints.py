@@ -25,10 +25,10 @@ def read_bytes(path: str) -> bytes:
 
 
 def normalised(data: bytes) -> bytes:
-    """Without what editors and checkouts add: a BOM, and CR before LF."""
+    """Without what editors and checkouts add: a BOM, and other line ends than LF."""
     data = data.removeprefix(codecs.BOM_UTF8)
     # Looking for one byte is far faster than a replace that finds nothing.
-    return data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def digest(data: bytes) -> str:

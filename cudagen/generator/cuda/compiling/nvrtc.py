@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 
 from ...building.processes import Outcome, together
 from ...project.fingerprints import normalised
@@ -75,13 +76,14 @@ def _from_memory(unit: Unit) -> dict[str, str]:
     headers = {}
     for name, label in unit.included():
         data, path = unit.job.labels.path(label).read_bytes(), unit.path_of(label)
-        has_bom = data.startswith(codecs.BOM_UTF8)
+        # It refuses a BOM, and takes a lone CR for a space.
+        misreads = data.startswith(codecs.BOM_UTF8) or re.search(rb"\r(?!\n)", data)
         # Windows's would open such a file, but list it with `?` for some letters.
-        if has_bom or (IS_WINDOWS and path.isascii() and not name.isascii()):
+        if misreads or (IS_WINDOWS and path.isascii() and not name.isascii()):
             # It takes a name in a file for UTF-8, and one in memory for the code page.
             # Under its path, so that its own #include lines start from its folder.
             headers[name] = headers[_as_named(name)] = f'#include "{_as_given(path)}"\n'
-        if has_bom:
+        if misreads:
             headers[path] = text_of(normalised(data))
     return headers
 

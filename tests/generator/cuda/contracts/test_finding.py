@@ -39,6 +39,20 @@ def test_every_style_of_comment(build, place, saved):
     assert getattr(build(files).load().a, place).explain(X).block == (7, 1, 1)
 
 
+@pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
+def test_lines_that_end_in_a_lone_cr_give_the_same_package(tree, compiler):
+    files = {
+        "a.cu": '// Its kernel is elsewhere.\n#include "b.cuh"\n',
+        "b.cuh": '#pragma once\n#include "c.cuh"\n',
+        "c.cuh": SOURCE,
+    }
+    tree.write(files).generate("--compiler", compiler)
+    clean = (tree.output / "a.py").read_bytes()
+    tree.write({name: text.replace("\n", "\r") for name, text in files.items()})
+    tree.generate("--compiler", compiler, "--force")
+    assert (tree.output / "a.py").read_bytes() == clean
+
+
 def test_other_comments_make_no_contract_and_keep_the_first_format(tree):
     comments = "/// @callgraph\n/// See @call x\n/// @threads many\n"
     tree.write({"a.cu": comments + HEAD.format("k") + "{}"}).generate()
