@@ -11,6 +11,8 @@ import gc
 import os
 import random
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -56,6 +58,19 @@ TILES = {
     "BN": [32, 64, 128],
     "BK": [4, 8, 16, 32],
     "TM": [2, 4, 8],
+}
+
+IN_A_NEW_PROCESS = """
+import time, cupy
+text = 'extern "C" __global__ void k(float* y) {{ *y = 1; }}'
+y = cupy.empty(1, "float32")
+start = time.perf_counter()
+{}
+print(time.perf_counter() - start)
+"""
+FIRST_USES = {
+    "cudagen": "import cudagen; cudagen.compile(text).k[1, 1](y)",
+    "CuPy": 'cupy.RawModule(code=text).get_function("k")((1,), (1,), (y,))',
 }
 
 Compile = Callable[[str, str], object]  # of a text, and its kernel's name
@@ -128,13 +143,29 @@ def one_small_kernel(has_gpu: bool, are_variants: bool) -> None:
                 forget_ours()
             for name, source in sources:
                 samples[name].append(seconds(partial(contenders[name], *source)))
-        (_, ours), (peer, theirs) = (
-            (name, statistics.median(times) * 1e3) for name, times in samples.items()
-        )
-        print(
-            f"{case:24} cudagen {ours:8.3f} ms   {peer} {theirs:8.3f} ms   "
-            f"{ours / theirs:.2f} times"
-        )
+        show(case, samples)
+
+
+def in_new_processes() -> None:
+    """With the import of cudagen. The first round fills both caches."""
+    samples: dict[str, list[float]] = {name: [] for name in FIRST_USES}
+    with_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    for _ in range(1 + ROUNDS_FROM_DISK):
+        for name, use in FIRST_USES.items():
+            command = [sys.executable, "-c", IN_A_NEW_PROCESS.format(use)]
+            printed = subprocess.check_output(command, env=with_bytecode)
+            samples[name].append(float(printed))
+    show("Cached, in a new process", {name: s[1:] for name, s in samples.items()})
+
+
+def show(case: str, samples: dict[str, list[float]]) -> None:
+    (_, ours), (peer, theirs) = (
+        (name, statistics.median(times) * 1e3) for name, times in samples.items()
+    )
+    print(
+        f"{case:24} cudagen {ours:8.3f} ms   {peer} {theirs:8.3f} ms   "
+        f"{ours / theirs:.2f} times"
+    )
 
 
 def many_instances(folder: Path) -> None:
@@ -163,6 +194,8 @@ def main() -> None:
         else:
             for are_variants in True, False:
                 one_small_kernel(not arguments.no_gpu, are_variants)
+            if not arguments.no_gpu:
+                in_new_processes()
 
 
 if __name__ == "__main__":

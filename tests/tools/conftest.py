@@ -1,6 +1,6 @@
 import pytest
 
-from cudagen.tools.compiling import modules
+from cudagen.tools.compiling import modules, variants
 
 
 @pytest.fixture
@@ -11,5 +11,6 @@ def here(tree, monkeypatch):
         monkeypatch.setenv(name, value)
     modules.keep.cache_clear()
     modules.by_call.clear()
+    variants.model_of.cache_clear()
     modules.registry.unlisted.clear()
     return tree.root

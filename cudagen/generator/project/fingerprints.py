@@ -28,7 +28,14 @@ def normalised(data: bytes) -> bytes:
     """Without what editors and checkouts add: a BOM, and other line ends than LF."""
     data = data.removeprefix(codecs.BOM_UTF8)
     # Looking for one byte is far faster than a replace that finds nothing.
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    if b"\r" not in data:
+        return data
+    return data.replace(b"\r" if ends_lines_in_cr(data) else b"\r\n", b"\n")
+
+
+def ends_lines_in_cr(data: bytes) -> bool:
+    """Among lines that end in LF, a lone CR is rather a stray character."""
+    return b"\r" in data and b"\n" not in data
 
 
 def digest(data: bytes) -> str:

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
+
+# The bytes and, as ctypes passes them, their start and a pointer to each value. Last
+# is the address of those pointers, for the bindings.
+ArgumentBuffer = tuple[bytearray, Any, Any, int]
 
 
-class ArgumentBuffer:
-    """A buffer, and a pointer to each value in it.
+class Buffers:
+    """Those of one layout. A launch takes an idle one, and puts it back when done.
 
-    Given pointers, the driver places each value itself. Only it knows where in the
-    constant bank a tensor map is aligned.
+    So no other thread can overwrite its arguments, and no signal handler. Given
+    pointers, the driver places each value itself. Only it knows where in the constant
+    bank a tensor map is aligned.
     """
 
-    def __init__(self, size: int, offsets: Sequence[int]) -> None:
-        buffer = bytearray(size or 1)  # Quicker to pack into than ctypes' own.
+    def __init__(self, size: int, offsets: tuple[int, ...]) -> None:
+        self._size, self._offsets = size, offsets
+        self.idle: list[ArgumentBuffer] = []
+
+    def new(self) -> ArgumentBuffer:
+        buffer = bytearray(self._size or 1)  # Quicker to pack into than ctypes' own.
         first = ctypes.c_char.from_buffer(buffer)
-        start = ctypes.addressof(first)
-        self._pointers = (ctypes.c_void_p * len(offsets))(*[start + o for o in offsets])
-        # One attribute each, as a plan's lookup must find the thread first.
-        self.for_bindings = buffer, ctypes.addressof(self._pointers) if offsets else 0
-        self.for_ctypes = buffer, ctypes.byref(first), ctypes.byref(self._pointers)
+        places = [ctypes.addressof(first) + offset for offset in self._offsets]
+        pointers = (ctypes.c_void_p * len(places))(*places)
+        address = ctypes.addressof(pointers) if places else 0
+        return buffer, ctypes.byref(first), ctypes.byref(pointers), address
 
 
-@lru_cache(maxsize=256)
-def idle_buffers(size: int, offsets: tuple[int, ...]) -> list[ArgumentBuffer]:
-    """Those of one layout. A launch of any kernel takes one, and puts it back."""
-    return []
+buffers_for = lru_cache(maxsize=256)(Buffers)  # Many kernels have the same layout.

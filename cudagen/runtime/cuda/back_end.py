@@ -26,17 +26,20 @@ def load(images: Sequence[Image], device: int, title: str) -> CudaBuild:
     return CudaBuild(images, devices.get(device), title)
 
 
-def _log_of_loading(cuda: Any, code: bytes) -> str:
-    """Of code that has just failed to load. Asking for a log would slow every load."""
+def _load_image(cuda: Any, image: Image) -> tuple[Any, Any, str]:
+    """The status, the driver's module, and the JIT's log."""
+    code = image.data() + b"\0"
+    status, handle = cuda.cuModuleLoadData(code)
+    if not status:
+        return status, handle, ""
+    # Asking for the log slows a load, so only a second try does.
     options = [
         cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
         cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
     ]
     log = bytearray(_LOG_BYTES)
     status, handle = cuda.cuModuleLoadDataEx(code, 2, options, [log, len(log)])
-    if not status:
-        cuda.cuModuleUnload(handle)
-    return log.rstrip(b"\0").decode(errors="replace")
+    return status, handle, log.rstrip(b"\0").decode(errors="replace")
 
 
 class CudaBuild:
@@ -49,14 +52,12 @@ class CudaBuild:
             raise self._cannot_run(title, "none of its code fits", way_out)
         with device.current() as cuda:
             for self.image in candidates:
-                code = self.image.data() + b"\0"
-                status, self.handle = cuda.cuModuleLoadData(code)
+                status, self.handle, log = _load_image(cuda, self.image)
                 # Tegra GPUs take no cubin but their own, yet may take the PTX.
                 if not status or status.name != "CUDA_ERROR_NO_BINARY_FOR_GPU":
                     break
-            if status:
-                doing = f"loading {title} on {device}"
-                raise driver.failure(status, doing, _log_of_loading(cuda, code))
+        if status:
+            raise driver.failure(status, f"loading {title} on {device}", log)
 
     def holds(self, targets: Collection[str]) -> bool:
         return not targets or str(self.image.target) in targets

@@ -87,7 +87,7 @@ class Device:
 
 
 class _Current:
-    """Gives the driver, within a device's context. A generator is far slower."""
+    """Gives the driver, within a device's context. Every load of code pays for it."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

@@ -80,16 +80,16 @@ class Limits:
     ) -> None:
         self.checks = tuple(_shape_checks(needs, device, max_threads, static_shared))
         self._needs, self._ordinal = needs, device.ordinal
-        self._passed = lru_cache(maxsize=32)(self._pass)
+        self._remembered = lru_cache(maxsize=32)(self._checked_shape)
 
     def admit(self, title: str, config: Config) -> Shape:
-        """Its shape, unless that is beyond them."""
+        """The launch's shape. Raises if it breaks a limit."""
         try:
-            return self._passed(config)
+            return self._remembered(config)
         except ValueError as error:
             raise ValueError(f"{title}: {error}") from None
 
-    def _pass(self, config: Config) -> Shape:
+    def _checked_shape(self, config: Config) -> Shape:
         shape = Shape.of(config, self._needs, self._ordinal)
         enforce(self.checks, shape)
         return shape

@@ -14,7 +14,7 @@ from ..description.targets import Target
 from ..launching.config import Config
 from ..types.checks import NO
 from ..types.signature import Signature
-from .argument_buffer import ArgumentBuffer, idle_buffers
+from .argument_buffer import buffers_for
 from .device import Device
 from .driver import bindings, check, failure, version
 from .limits import CLUSTER_FACTS, FIRST_WITH_CLUSTERS, limits_of
@@ -32,7 +32,7 @@ def has_carveout() -> bool:
 
 
 @cache
-def _attribute(name: str) -> Any:
+def _key(name: str) -> Any:
     return getattr(bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
@@ -51,22 +51,27 @@ class CudaKernel:
         self._cuda, self._title = device.cuda, signature.title
         # A function's signature has a field for each piece of a parameter.
         self.offsets = tuple([offset for _, _, offset in info.params])
-        self._buffers = idle_buffers(signature.layout.size, self.offsets)
+        self._buffers = buffers_for(signature.layout.size, self.offsets)
         # With each, its shape for cuLaunchKernel; empty if it needs attributes.
         self._accepted: dict[Config, tuple[int, ...]] = {}
-        doing, key = f"loading {self._title}", _attribute
+        doing = f"loading {self._title}"
         with device.current() as cuda:
             result = cuda.cuModuleGetFunction(module, info.symbol.encode())
-            self.handle = handle = check(result, doing)
-            ask, tell = cuda.cuFuncGetAttribute, cuda.cuFuncSetAttribute
-            threads = check(ask(key("MAX_THREADS_PER_BLOCK"), handle), doing)
-            static = check(ask(key("SHARED_SIZE_BYTES"), handle), doing)
+            self.handle = check(result, doing)
+            threads = self._get("MAX_THREADS_PER_BLOCK", doing)
+            static = self._get("SHARED_SIZE_BYTES", doing)
             # Only a ceiling: each launch is given what it asks for.
             dynamic = device.max_shared - static
-            check(tell(handle, key("MAX_DYNAMIC_SHARED_SIZE_BYTES"), dynamic), doing)
+            self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic, doing)
             if device.capability >= FIRST_WITH_CLUSTERS:
-                check(tell(handle, key("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"), 1), doing)
+                self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1, doing)
         self._limits = limits_of(self.needs, device, threads, static)
+
+    def _get(self, name: str, doing: str) -> Any:
+        return check(self._cuda.cuFuncGetAttribute(_key(name), self.handle), doing)
+
+    def _set(self, name: str, value: int, doing: str) -> None:
+        check(self._cuda.cuFuncSetAttribute(self.handle, _key(name), value), doing)
 
     def check(self, config: Config) -> None:
         if config not in self._accepted:
@@ -166,10 +171,10 @@ class CudaKernel:
         values: list[Any],
     ) -> None:
         try:
-            arguments = self._buffers.pop()
+            arguments = self._buffers.idle.pop()
         except IndexError:
-            arguments = ArgumentBuffer(self.signature.layout.size, self.offsets)
-        buffer, params = arguments.for_bindings
+            arguments = self._buffers.new()
+        buffer, _, _, params = arguments
         self.signature.layout.pack_into(buffer, 0, *values)
         if plain_shape:
             result = self._cuda.cuLaunchKernel(
@@ -178,7 +183,7 @@ class CudaKernel:
         else:
             extended = self._extended(config, stream)
             result = self._cuda.cuLaunchKernelEx(extended, self.handle, params, 0)
-        self._buffers.append(arguments)
+        self._buffers.idle.append(arguments)
         if result[0]:
             raise failure(result[0], f"launching {self._title}")
 

@@ -135,9 +135,9 @@ class Build:
         return numbers
 
     def _read(self, family: str) -> None:
-        found = defaultdict(list)
+        found: defaultdict[Key, Any] = defaultdict(list)
         members, winners = self.description.kernels, self.description.winners
-        for number in self._unread.pop(family, ()):
+        for number in self._unread.get(family, ()):
             is_member = number < len(members)
             info = members[number] if is_member else winners[number - len(members)]
             prototype = Prototype(self, info)
@@ -148,7 +148,10 @@ class Build:
         for key, prototypes in found.items():
             if len(prototypes) > 1 and key[0] != "family":
                 prototypes.sort(key=Prototype.lowest_rank)
-            self._found[key] = tuple(prototypes)
+            found[key] = tuple(prototypes)
+        # Last, so that an interrupt leaves the family to be read again.
+        self._found.update(found)
+        self._unread.pop(family, None)
 
     def load(self, device: int, title: str) -> LoadedBuild:
         with self._lock:

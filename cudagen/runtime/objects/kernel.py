@@ -108,8 +108,8 @@ class Family(NativeBase, _Presented[Call]):
             return found[0]
         if found:
             raise KeyError(f"{name} is overloaded; pick from {self._title}.members")
-        if self._module.compiled:
-            return cast(Kernel[Call], self._module.compiled.instance(name))
+        if compiled := self._module.compiled:
+            return cast(Kernel[Call], compiled.instance(self.name, arguments))
         raise KeyError(
             f"{self._title} has no instance {name}"
             f"{suggest(name, (each.name for each in prototypes)) or '.'} "

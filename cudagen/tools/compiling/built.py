@@ -22,6 +22,7 @@ class Offer(NamedTuple):
     doc: str = ""
     value: Any = None  # of a constant; or an enum's names and values
     is_listed: bool = True  # in `__all__`, which is what a cell binds
+    spelled: str = ""  # a class's name in C++
 
 
 class Built(NamedTuple):
@@ -87,7 +88,8 @@ def _offers(described: "Described") -> Iterator[Offer]:
         kind = "enum" if type_.kind == "enum" else "struct"
         if name not in naming.unlisted:
             names = [name, *naming.class_aliases[type_]]
-            yield Offer(kind, name, names, model.definitions[type_], pairs)
+            doc = model.definitions[type_]
+            yield Offer(kind, name, names, doc, pairs, spelled=type_.spelled)
     settable = {variable.name for variable in model.variables if not variable.const}
     families = by_family(model.kernels)
     for (kind, name), names in naming.objects.items():

@@ -2,17 +2,36 @@
 
 import re
 from collections.abc import Iterable
+from numbers import Number
 from pathlib import Path
+from typing import Any
 
 from ...generator.project.recipes import MAY_BE_ABSENT
 from ...generator.project.settings import Settings, parse_value
 from ...runtime.description.schema import Description
+from ...runtime.objects.kernel import instance_name
 from .building import build_one
 from .built import Built
 from .errors import CompileError
 from .requests import Request
 
 _NO_BACKWARD = re.compile(r"this module has no kernel (?:\w+::)*(\w+)")
+
+
+def spelled(family: str, arguments: Iterable[Any]) -> str:
+    """An instance's name, as C++ takes it."""
+    return instance_name(family, tuple(map(_in_cpp, arguments)))
+
+
+def _in_cpp(argument: Any) -> Any:
+    if enum := getattr(argument, "__cudagen_enum__", None):
+        return f"({enum}){argument.value}"
+    if not isinstance(argument, (str, Number)):
+        raise TypeError(
+            '.of takes numbers, and types as C++ spells them, as in .of("float", 4), '
+            f"but got {argument!r}"
+        )
+    return argument
 
 
 def has_state(description: Description) -> bool:

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from ...generator.project.fingerprints import Files, Inputs
 from ...generator.project.labels import INSTALLED
+from ...runtime.description.spelling import canonical
 from ...runtime.launching.build import Build, Key
 from ...runtime.launching.module import Module, registry
 from ...runtime.objects.kernel import instances_named, kernel_of
@@ -80,20 +81,24 @@ class Compiled:
                 self._require_same_files(built, "its winners")
                 self._swap(request, built)
 
-    def instance(self, name: str) -> Any:
-        """The kernel of this C++ name, which the module's own build lacked."""
-        if (kernel := self._instances.get(name)) is None:
-            if instances.has_state(self.module.build().description):
+    def instance(self, family: str, arguments: tuple[object, ...]) -> Any:
+        """That of a template, which the module's own build lacked."""
+        description = self.module.build().description
+        name = instances.spelled(family, arguments)
+        key = canonical(name, description.int64)
+        if (kernel := self._instances.get(key)) is None:
+            if instances.has_state(description):
                 with self._growing:
                     if not instances_named(self.module, name):
                         self._swap(*self._build_with(name))
                 home = self
             else:
                 home = module_for(*self._build_with(name))
+                namespaces.adopt_classes(self.public, home.public, home.built)
             found = instances_named(home.module, name)
             if len(found) != 1:
                 raise KeyError(f"{name} names no single kernel of {self.module.title}")
-            kernel = self._instances[name] = found[0]
+            kernel = self._instances[key] = found[0]
         return kernel
 
     def _build_with(self, name: str) -> tuple[Request, Built]:

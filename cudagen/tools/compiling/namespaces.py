@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from ...runtime.launching.module import Module
 from ...runtime.objects.declarations import Declarations
-from ...runtime.objects.kernel import instance_name, kernel_of
+from ...runtime.objects.kernel import kernel_of
 from ...runtime.objects.structs import Struct
 from .built import Built, Offer
 from .variants import SharingDeclarations
@@ -35,7 +35,7 @@ class Template:
 
     def of(self, *arguments: str | int) -> Any:
         """The instance with these template arguments, as in `fill.of("float", 4)`."""
-        return self._module.compiled.instance(instance_name(self.name, arguments))
+        return self._module.compiled.instance(self.name, arguments)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(
@@ -44,7 +44,7 @@ class Template:
             "`instantiate`"
         )
 
-    __getitem__ = configure = forall = explain = __call__
+    __getitem__ = configure = forall = explain = pack = __call__
 
     def __repr__(self) -> str:
         return f"<family {self._module.title}.{self.name} of 0>"
@@ -73,6 +73,14 @@ def fill(public: CompiledModule, module: Module, built: Built) -> None:
         "PTX": built.ptx,
     }
     declarations.define(built.functions, built.description, *built.images)
+
+
+def adopt_classes(public: CompiledModule, other: CompiledModule, built: Built) -> None:
+    """Those of `other`, whose build this is, under the names that are free."""
+    for offer in built.offers:
+        if offer.kind in ("enum", "struct"):
+            for name in offer.python_names:
+                vars(public).setdefault(name, getattr(other, name))
 
 
 def _object(public: CompiledModule, declarations: Declarations, offer: Offer) -> object:
@@ -106,6 +114,8 @@ def _class(public: CompiledModule, module: Module, offer: Offer) -> type:
     )
     class_.__module__, class_.__doc__ = public.__name__, offer.doc or None
     class_.__reduce_ex__ = reduce
+    if offer.kind == "enum":
+        class_.__cudagen_enum__ = offer.spelled
     return class_  # type: ignore[no-any-return]
 
 

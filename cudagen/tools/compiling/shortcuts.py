@@ -34,7 +34,7 @@ def find(path: str) -> Built | None:
             os.close(descriptor)
         os.utime(path)  # The least recently used go first.
     except OSError:
-        pass  # In a cache that is read-only, it has been read.
+        pass  # It is missing; or it has been read, from a cache that is read-only.
     body = data[4:]
     return _decoded(body) if body and data[:4] == _checksum(body) else None
 

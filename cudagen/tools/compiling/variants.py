@@ -34,6 +34,7 @@ class _Variant(Build):
             title, back_end, images, lambda _: model.description, {}, bounds_of
         )
         self._model = model
+        # By the model's. Every key must lead to the same one, as it holds the kernel.
         self._twins: dict[Prototype, Prototype] = {}
 
     def find(self, key: Key) -> tuple[Prototype, ...]:

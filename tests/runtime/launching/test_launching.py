@@ -327,15 +327,30 @@ def test_arrays_are_still_let_go_after_an_unforeseen_error(typed, cuda, capsys):
     wait_for(lambda: cuda.events == 0)
 
 
-def test_a_launch_within_a_launch_leaves_its_arguments_alone(kinds, cuda, monkeypatch):
+@pytest.mark.parametrize("earlier", [0, 4])  # Enough of them make a plan.
+def test_a_launch_within_a_launch_leaves_its_arguments_alone(
+    kinds, cuda, monkeypatch, earlier
+):
     """As from a signal handler or a finalizer, between the packing and the driver."""
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **recorded):
         monkeypatch.setattr(cuda, "cuLaunchKernel", launch)
         kinds.i32[1, 1](2)
-        return launch(*arguments)
+        return launch(*arguments, **recorded)
 
+    cuda.contexts.append(CONTEXT)
+    for _ in range(earlier):
+        kinds.i32[1, 1](0)
     launch = cuda.cuLaunchKernel
     monkeypatch.setattr(cuda, "cuLaunchKernel", interrupted)
     kinds.i32[1, 1](1)
-    assert [each.data[0] for each in cuda.launches] == [2, 1]
+    assert [each.data[0] for each in cuda.launches[earlier:]] == [2, 1]
+
+
+def test_a_load_that_succeeds_at_the_second_try_is_used(kinds, cuda, monkeypatch):
+    load = cuda.cuModuleLoadData
+    full = Status.CUDA_ERROR_OUT_OF_MEMORY, None
+    monkeypatch.setattr(cuda, "cuModuleLoadData", lambda image: full)
+    monkeypatch.setattr(cuda, "cuModuleLoadDataEx", lambda image, *_: load(image))
+    kinds.i32[1, 1](0)
+    assert len(cuda.launches) == len(cuda.loads) == 1

@@ -225,6 +225,23 @@ def test_mistakes_in_contracts_and_warnings_have_their_lines():
     assert caught[0].filename == __file__
 
 
+@pytest.mark.parametrize(
+    ("source", "cure"),
+    [
+        ("#include <vector>", "nvcc has all"),
+        ("void f() {}", "add -default-device to `flags`"),
+        ("__device__ void f(); __global__ void k() { f(); }", "#include the file"),
+    ],
+)
+def test_a_hint_names_a_cure_that_needs_no_project(source, cure):
+    with pytest.raises(cudagen.CompileError, match=cure):
+        cudagen.compile(source)
+
+
+def test_a_stray_cr_ends_no_line():
+    assert cudagen.compile("// \rho is the density\n" + kernel("a")).FUNCTIONS == ("a",)
+
+
 def test_a_target_that_is_too_low_names_the_keyword():
     with pytest.raises(cudagen.CompileError, match=r'is 80\. Pass arch="80"'):
         cudagen.compile(kernel("a", "*y = __reduce_add_sync(~0, 1);"), arch=75)

@@ -95,3 +95,37 @@ def test_a_misspelt_argument_is_told_once():
         '<instantiate>: error: identifier "flaot" is undefined',
         "<string>: note: the instance f<flaot> does not build",
     ]
+
+
+def test_two_spellings_give_one_instance():
+    k = cudagen.compile("template <class T> __global__ void k(T* y) {}").k
+    assert k.of("unsigned") is k.of("unsigned int") is k.of("uint32_t")
+
+
+def test_a_struct_that_only_a_new_instance_takes_gets_a_class():
+    ops = cudagen.compile(
+        "struct Pair { short a, b; }; template <int N> __global__ void k(Pair p) {}"
+    )
+    assert ops.k.of(1).pack(ops.Pair(a=1, b=2)) == bytes([1, 0, 2, 0])
+    first = ops.Pair
+    assert ops.k.of(2).pack(first(a=3, b=4)) == bytes([3, 0, 4, 0])
+    assert ops.Pair is first
+
+
+def test_a_member_of_an_enum_is_an_argument():
+    ops = cudagen.compile(
+        """namespace geo {
+        enum class Mode { Add, Mul = -3 };
+        template <Mode M> __global__ void k(Mode m) {}
+        }""",
+        instantiate="geo::k<geo::Mode::Add>",
+    )
+    add, mul = map(ops.k.of, ops.Mode)
+    assert add is ops.k.members[0]
+    assert mul.symbol == ops.k.of("geo::Mode::Mul").symbol != add.symbol
+
+
+@pytest.mark.parametrize("argument", [int, None, ["float"]])
+def test_an_argument_that_cpp_cannot_spell(argument):
+    with pytest.raises(TypeError, match=r"types as C\+\+ spells them"):
+        cudagen.compile(FILL).fill.of(argument, 4)

@@ -7,6 +7,7 @@ import weakref
 import pytest
 
 import cudagen
+from cudagen.runtime.description import formats
 from cudagen.tools.compiling import modules
 
 ADD = """
@@ -41,6 +42,22 @@ def test_each_runs_its_own_code_by_every_way_in(adders, cuda, tensor):
         ops.add.of("float")[1, 8](8, x, x)
         assert {each.image for each in cuda.launches[-3:]} == {cuda.loads[index][1]}
     assert len({image for _, image in cuda.loads}) == len(cuda.loads) == 2
+
+
+def test_a_kernel_is_loaded_once_whatever_leads_to_it(adders):
+    build = adders[1].__cudagen_module__.build()
+    (by_name,) = build.find(("name", "add<int>"))
+    assert by_name in build.find(("family", "add"))
+
+
+def test_an_interrupted_reading_spoils_no_variant(adders, monkeypatch):
+    def interrupt(row):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(formats, "_read_kernel", interrupt)
+        adders[0].add.of("int")
+    assert [len(ops.add.members) for ops in adders] == [2, 2]
 
 
 def test_a_signature_is_read_once_for_both(adders):

@@ -148,9 +148,10 @@ def _how_to_instantiate(unit: Unit) -> str:
         examples |= example_instances(text)
     asked = {unqualified(each).partition("<")[0] for each in unit.own.instantiate}
     meant = [examples[name] for name in examples if name in asked] or examples.values()
+    or_call = ", or a call of .of," * unit.job.recipe.is_open
     return (
-        "an item of the setting `instantiate` names no instance. Give the namespace "
-        "and every template argument"
+        f"an item of the setting `instantiate`{or_call} names no instance. Give the "
+        "namespace and every template argument"
     ) + f", as in {' or '.join(meant)}" * bool(meant)
 
 
@@ -169,6 +170,8 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
             yield "torch needs Python's headers; install them, as python3-dev does"
         else:
             yield from _where_to_find(header, toolkit)
+            if toolkit.compiler == "nvrtc" and header.isidentifier():
+                yield "NVRTC has few of the standard library's headers; nvcc has all"
     elif is_header(unit.source) and re.search(_UNDECLARED, log):
         yield (
             "a header must compile alone. If it relies on one that comes before it, "
@@ -177,15 +180,18 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
         )
     if "not allowed in JIT mode" in log:
         is_tried = "-default-device" in unit.own.flags
-        other = "" if is_tried else ", or --flag=-default-device"
+        other = "" if is_tried else ", or add -default-device to `flags`"
         yield f"NVRTC compiles no host code; use nvcc{other}"
     if re.search(_WRONG_INSTANCE, log):
         yield _how_to_instantiate(unit)
     if names := unresolved(log):
-        yield (
-            f"no source of this module defines {', '.join(names)}. To link several "
-            "files, list them as `sources` under [tool.cudagen.modules.NAME]"
+        cure = (
+            "Define it, or #include the file that does"
+            if unit.job.recipe.is_open
+            else "To link several files, list them as `sources` under "
+            "[tool.cudagen.modules.NAME]"
         )
+        yield f"no source of this module defines {', '.join(names)}. {cure}"
     linker_is_suspect = unit.relocatable and re.search(_UNKNOWN_PTX, log)
     if mismatch := wheels.mismatch(toolkit.root, not linker_is_suspect):
         yield mismatch

@@ -3,10 +3,9 @@
 import codecs
 import json
 import os
-import re
 
 from ...building.processes import Outcome, together
-from ...project.fingerprints import normalised
+from ...project.fingerprints import ends_lines_in_cr, normalised
 from ...system.paths import CODE_PAGE, IS_WINDOWS, bytes_of, for_compiler, text_of
 from ..toolchain.nvrtc_worker import LOG_FOLLOWS
 from ..toolchain.toolkit import include_folders, worker_command
@@ -77,7 +76,7 @@ def _from_memory(unit: Unit) -> dict[str, str]:
     for name, label in unit.included():
         data, path = unit.job.labels.path(label).read_bytes(), unit.path_of(label)
         # It refuses a BOM, and takes a lone CR for a space.
-        misreads = data.startswith(codecs.BOM_UTF8) or re.search(rb"\r(?!\n)", data)
+        misreads = data.startswith(codecs.BOM_UTF8) or ends_lines_in_cr(data)
         # Windows's would open such a file, but list it with `?` for some letters.
         if misreads or (IS_WINDOWS and path.isascii() and not name.isascii()):
             # It takes a name in a file for UTF-8, and one in memory for the code page.

@@ -6,7 +6,6 @@ a kernel or a caller is passed to it as a value.
 
 import ctypes
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from ...arrays.array import DEFAULT_STREAM
 from ...launching.config import Config
 from ...types.checks import NO, YES
 from .. import driver
-from ..argument_buffer import ArgumentBuffer
+from ..argument_buffer import buffers_for
 from ..loaded_kernel import CudaKernel
 from ..placement import place
 from .slots import ENCODED, FLOAT, INTEGER, NO_ARRAYS, Slot
@@ -34,11 +33,14 @@ def follow(self, {parameters} /, *more, **kwargs):
             checked, shape, stream = self._prepared
             if checked is not loaded:
                 self._prepared = _, shape, stream = prepare(self._config)
-            buffer, config, params = arguments.for_ctypes
+            arguments = idle.pop() if idle else buffers.new()
+            buffer, config, params, _ = arguments
             if stream is None:
                 stream = {stream}
             pack_into(buffer, 0, shape, stream, {values})
-            if not start(config, handle, params, None):
+            status = start(config, handle, params, None)
+            idle.append(arguments)
+            if not status:
                 return
     except Exception:
         pass
@@ -60,10 +62,6 @@ class _Absent:
     """The default of each parameter, and of a type that no argument has."""
 
 
-class _PerThread(ArgumentBuffer, threading.local):
-    """Quicker than to take an idle one."""
-
-
 def plan(
     loaded: CudaKernel, slots: list[Slot], program: Any, otherwise: Call
 ) -> Call | None:
@@ -77,12 +75,14 @@ def plan(
 
     first, ordinal = struct.calcsize(_CONFIG), loaded.device.ordinal
     offsets = [first + slot.offset for slot in slots]
+    buffers = buffers_for(first + loaded.signature.layout.size, tuple(offsets))
     names: dict[str, Any] = {
         "loaded": loaded,
         "prepare": prepare,
         "otherwise": otherwise,
         "place": place,
-        "arguments": _PerThread(first + loaded.signature.layout.size, offsets),
+        "buffers": buffers,
+        "idle": buffers.idle,
         "ABSENT": _Absent(),
         "NO_ARRAYS": NO_ARRAYS,
         # Only its address is used. ctypes passes a `byref` fastest.
