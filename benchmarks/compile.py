@@ -114,7 +114,7 @@ def without_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
 
 def forget_ours() -> None:
     modules.keep.cache_clear()
-    variants.model_of.cache_clear()
+    variants.group_of.cache_clear()
     plans.forget_all()
     gc.collect()
     assert not any(isinstance(each, modules.Compiled) for each in gc.get_objects())

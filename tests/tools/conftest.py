@@ -11,6 +11,6 @@ def here(tree, monkeypatch):
         monkeypatch.setenv(name, value)
     modules.keep.cache_clear()
     modules.by_call.clear()
-    variants.model_of.cache_clear()
+    variants.group_of.cache_clear()
     modules.registry.unlisted.clear()
     return tree.root

@@ -4,7 +4,7 @@ Reading a description takes longer than loading small code, so they share that w
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from ...runtime.description.images import Image
 from ...runtime.launching.build import Build, Key, Prototype
@@ -15,16 +15,31 @@ _MOST_CHARACTERS = 10_000  # A long one is better read only where it is asked fo
 
 class SharingDeclarations(Declarations):
     def _build(self, text: str, images: Sequence[Image], names: Namespace) -> Build:
-        model = len(text) <= _MOST_CHARACTERS and model_of(self.module.title, text)
-        return _Variant(model, images) if model else super()._build(text, images, names)
+        if len(text) <= _MOST_CHARACTERS:
+            group = group_of(self.module.title, text)
+            # Sharing costs time too, and many a source has no variants.
+            is_first, group.is_empty = group.is_empty, False
+            if not is_first and group.model:
+                return _Variant(group.model, images)
+        return super()._build(text, images, names)
 
 
-@lru_cache(maxsize=16)
-def model_of(title: str, description: str) -> Build | None:
-    """A build with no code. None if it names classes, as each module has its own."""
-    model = lazy_build(title, description, (), {})
-    types, unlisted = model.description.types, model.description.unlisted
-    return None if unlisted or any(each.class_ for each in types.values()) else model
+class _Group:
+    """The modules that have one title and description."""
+
+    def __init__(self, title: str, description: str) -> None:
+        self._title, self._description, self.is_empty = title, description, True
+
+    @cached_property
+    def model(self) -> Build | None:
+        """A build with no code. None if it names classes, which are a module's own."""
+        model = lazy_build(self._title, self._description, (), {})
+        types, unlisted = model.description.types, model.description.unlisted
+        has_classes = unlisted or any(each.class_ for each in types.values())
+        return None if has_classes else model
+
+
+group_of = lru_cache(maxsize=16)(_Group)
 
 
 class _Variant(Build):

@@ -113,9 +113,10 @@ def test_managed_memory_through_dlpack(on_gpu, cupy):
 
 def test_a_torch_stream_of_no_particular_device(on_gpu, torch, y):
     stream, x = torch.Stream("cuda"), torch.ones(1).cuda()
+    on_gpu.saxpy[1, 1](0, 1.0, x, y)  # Loading its code may wait for the stream.
     torch.cuda.synchronize()
     with stream:
-        torch.cuda._sleep(400_000_000)
+        torch.cuda._sleep(2_000_000_000)
     on_gpu.saxpy.configure(1, 1, stream=stream)(1, 1.0, x, y)
     assert y.item() == 0
     stream.synchronize()
@@ -159,17 +160,32 @@ def test_a_jax_tracer(on_gpu, y):
         jax.grad(lambda a: on_gpu.saxpy[1, 1](1, a, y, y))(1.0)
 
 
-def test_a_lease_beside_a_graph_capture(on_gpu, torch, y):
-    x = pytest.importorskip("jax.numpy").ones(1)
-    graph, other = torch.cuda.CUDAGraph(), torch.ones(1).cuda()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(20):
-            torch.cuda._sleep(20_000_000)
-            on_gpu.saxpy.configure(1, 1, stream=torch.cuda.current_stream())(1, 1, x, y)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        time.sleep(0.5)
-        on_gpu.saxpy[1, 1](1, 1.0, other, other)
-        graph.capture_end()
-    graph.replay()
-    assert (y.item(), other.item()) == (20, 2)
+LEASE_BESIDE_CAPTURE = """
+import time, torch, cudagen
+source = "__global__ void add(const float* x, float* y) { *y += *x; }"
+add = cudagen.compile(source, arch="native").add
+x, y, other = (torch.full([1], n, device="cuda") for n in (1.0, 0.0, 1.0))
+
+class Leased:
+    __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+graph = torch.cuda.CUDAGraph()
+torch.cuda.synchronize()
+with torch.cuda.stream(torch.cuda.Stream()):
+    for _ in range(20):
+        torch.cuda._sleep(20_000_000)
+        add.configure(1, 1, stream=torch.cuda.current_stream())(Leased(), y)
+with torch.cuda.stream(torch.cuda.Stream()):
+    graph.capture_begin()
+    time.sleep(0.5)
+    add[1, 1](other, other)
+    graph.capture_end()
+graph.replay()
+torch.cuda.synchronize()
+print(y.item(), other.item())
+"""
+
+
+def test_a_lease_beside_a_graph_capture(tree, torch):
+    """In a process with no JAX, whose own polling of streams would spoil a capture."""
+    assert tree.python("-c", LEASE_BESIDE_CAPTURE).text == "20.0 2.0\n"

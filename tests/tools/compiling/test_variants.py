@@ -23,6 +23,7 @@ __global__ void move(Shift s, float* y) { *y = s.by + STEP; }
 
 
 def variants_of(source, **settings):
+    cudagen.compile(source, define="STEP=7", **settings)  # The first shares nothing.
     both = [cudagen.compile(source, define={"STEP": n}, **settings) for n in (11, 13)]
     one, other = (ops.__cudagen_module__.compiled.built for ops in both)
     assert one.description == other.description and one.images != other.images
