@@ -1,7 +1,6 @@
 """`cudagen.compile`, against the fake driver."""
 
 import asyncio
-import codecs
 import gc
 import inspect
 import json
@@ -12,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.sources import ALL_KINDS
 from support.trees import kernel
 
 import cudagen
 from cudagen.generator.building import workers
-from cudagen.generator.store import cache
 from cudagen.runtime.launching.module import registry
 from cudagen.tools.compiling import freeing, modules
-from cudagen.tools.compiling.building import build_each, build_one
+from cudagen.tools.compiling.building import build_each
 from cudagen.tools.compiling.requests import request_for
 
 SCALE = """\
@@ -28,18 +27,6 @@ SCALE = """\
 /// @threads n
 /// @block TILE
 __global__ void scale(int n, const float* x, float by, float* y) {}
-"""
-ALL_KINDS = """\
-namespace geo {
-/// How to mix.
-enum class Mode { Add, name = 5 };
-struct Shift { float by; Mode mode; };
-__constant__ Shift shift;
-constexpr double BIG = 1e300;
-__global__ void move(Shift s, float* y) { y[0] = s.by + shift.by; }
-}
-template <class T> __global__ void fill(T* y) {}
-template <class T> __global__ void idle(T* y) {}
 """
 
 
@@ -78,85 +65,6 @@ def test_it_offers_what_a_generated_module_does(tree, compiler):
     assert ops.move.pack(shift, None) == struct.pack("fiQ", 1, 5, 0)
 
 
-def test_the_same_input_compiles_nothing(compiles, here):
-    source = kernel("a")
-    ops = cudagen.compile(source)
-    assert len(compiles) == 2  # for the code, and for the signatures
-    saved = "\ufeff" + source.replace("\n", "\r\n")
-    assert cudagen.compile(source) is cudagen.compile(saved, std="c++17") is ops
-    assert len(compiles) == 2
-    assert cudagen.compile(source, arch=90) is not ops
-    assert [path.name for path in here.rglob("*")] == ["kernels"]
-
-
-def test_another_process_compiles_nothing_and_renders_nothing(tree):
-    program = f"""
-import cudagen, sys
-print(cudagen.compile({kernel("a")!r}).a.name)
-print([m for m in ("asyncio", "black", "jinja2") if m in sys.modules])
-"""
-    assert tree.python("-c", program).text == "a\n['asyncio']\n"
-    assert tree.python("-c", program).text == "a\n[]\n"
-
-
-def build_of(source, **settings):
-    return build_one(request_for(source, settings))
-
-
-def test_a_shortcut_gives_the_build_that_the_cache_has(tree, compiles):
-    source = ALL_KINDS + kernel("a", "int idle;")
-    settings = {
-        "instantiate": "fill<int>",
-        "constants": "geo::BIG",
-        "arch": [80, "90a"],
-    }
-    whole = build_of(source, **settings)
-    (shortcut,) = tree.cache.rglob("shortcut*")
-    for item in set(tree.cache.glob("modules/*/*")) - {shortcut}:
-        item.unlink()
-    compiles.clear()
-    assert build_of(source, **settings) == whole
-    assert whole.warnings and not compiles
-
-
-@pytest.mark.parametrize("kept", [0, 4, 100, -1])
-def test_a_damaged_shortcut_is_made_again(tree, compiles, kept):
-    whole = build_of(kernel("a"))
-    (shortcut,) = tree.cache.rglob("shortcut*")
-    shortcut.write_bytes(damaged := shortcut.read_bytes()[:kept])
-    compiles.clear()
-    assert build_of(kernel("a")) == whole
-    assert shortcut.read_bytes() != damaged and not compiles
-
-
-def test_a_shortcut_is_for_one_target_and_one_set_of_settings(monkeypatch):
-    source = f"constexpr int M = N;\n{kernel('a')}"
-    for arch, n in (80, 1), (90, 1), (90, 2), (80, 1):
-        monkeypatch.setenv("CUDA_ARCH", str(arch))
-        ops = cudagen.compile(source, define={"N": n}, constants="M")
-        assert (ops.M, f".target sm_{arch}" in ops.PTX) == (n, True)
-
-
-def test_a_define_is_known_by_its_text_and_not_by_its_address():
-    class Width:
-        def __str__(self):
-            return str(self.value)
-
-    width, source = Width(), f"constexpr int M = N;\n{kernel('a')}"
-    for width.value in 1, 2:
-        assert (
-            width.value == cudagen.compile(source, define={"N": width}, constants="M").M
-        )
-
-
-def test_a_quoted_header_is_that_of_the_working_folder(here, monkeypatch):
-    source = f'#include "n.h"\n{kernel("a")}'
-    for value, folder in enumerate([here / "kernels", here]):
-        (folder / "n.h").write_text(f"#define N {value}")
-        monkeypatch.chdir(folder)
-        assert value == cudagen.compile(source, constants="N").N
-
-
 @pytest.mark.parametrize("place", ["text", "contracts", "header"])
 def test_a_tuned_file_is_followed_as_it_comes_and_goes(here, cuda, tensor, place):
     lines = "@call y[n]", "@tune B in (32, 64)", "@threads n", "@block B"
@@ -181,32 +89,6 @@ def test_a_tuned_file_is_followed_as_it_comes_and_goes(here, cuda, tensor, place
     assert block() == 64
     path.unlink()
     assert block() == 32
-
-
-@pytest.mark.parametrize("place", ["beside", "include", "absolute", "file"])
-def test_an_edited_header_is_noticed(here, place):
-    folder = here / "it's, here" if place == "include" else here
-    folder.mkdir(exist_ok=True)
-    named = {"include": "<n.h>", "absolute": f'"{here}/n.h"'}.get(place, '"n.h"')
-    source = f"#include {named}\n{kernel('a')}"
-    if place == "file":
-        (here / "a.cu").write_bytes(codecs.BOM_UTF8 + source.encode())
-        source = here / "a.cu"
-    include = [folder] * (place == "include")
-    seen = []
-    for value in 1, 2, 1:
-        start = codecs.BOM_UTF8 * (place != "absolute")
-        (folder / "n.h").write_bytes(start + b"#define N %d\r\n" % value)
-        seen.append(cudagen.compile(source, include=include, constants="N"))
-    assert [ops.N for ops in seen] == [1, 2, 1]
-    assert seen[0] is seen[2]
-
-
-def test_a_header_that_comes_to_shadow_another_is_noticed(here):
-    source = f'#include "n.h"\n{kernel("a")}'
-    for value, folder in enumerate([here / "kernels", here]):
-        (folder / "n.h").write_text(f"#define N {value}")
-        assert value == cudagen.compile(source, include="kernels", constants="N").N
 
 
 @pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
@@ -264,20 +146,6 @@ def test_a_target_that_is_too_low_names_the_keyword():
 def test_bad_input(source, settings, error, message):
     with pytest.raises(error, match=message):
         cudagen.compile(source, **settings)
-
-
-def test_the_cache_is_trimmed(tree, monkeypatch):
-    cudagen.compile(kernel("a"))
-    first = list(tree.cache.glob("modules/*/*"))
-    monkeypatch.setattr(cache, "MOST_BYTES", max(p.stat().st_size for p in first))
-    cudagen.compile(kernel("b"))
-    assert not any(path.exists() for path in first)
-
-
-def test_it_works_without_a_cache(tree):
-    tree.cache.write_text("a file in the folder's place")
-    with pytest.warns(UserWarning, match="cannot write the cache"):
-        assert cudagen.compile(kernel("a")).FUNCTIONS == ("a",)
 
 
 def test_threads_and_a_running_loop():
