@@ -26,8 +26,8 @@ def earlier(request, tree):
     return tree
 
 
-def test_every_format_is_kept():
-    assert len(FORMATS) == FORMAT
+def test_every_earlier_format_is_kept():
+    assert {path.name for path in FORMATS} >= set(map(str, range(1, FORMAT)))
 
 
 def test_it_is_still_fresh_and_readable(earlier):

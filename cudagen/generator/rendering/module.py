@@ -52,7 +52,7 @@ def _format_of(described: Described, dialect: Dialect) -> int:
     """The earliest that can hold it, so that a runtime refuses only what it must."""
     description = described.description
     has_stand_ins = any(info.like for info in description.types.values())
-    return 2 if description.contracts or has_stand_ins else dialect.least_format
+    return 3 if description.contracts or has_stand_ins else dialect.least_format
 
 
 def _unformatted(described: Described, dialect: Dialect) -> str:

@@ -38,7 +38,7 @@ DIALECT = Dialect(
     _code,
     "declare_shader",
     _Annotator,
-    least_format=2,
+    least_format=3,
     needs_kernels=False,
     is_plain=False,
 )

@@ -59,6 +59,8 @@ class Contract(NamedTuple):
     tunes: Mapping[str, Sequence[Value]] = {}  # Those of no template are `lets` too.
     template: Sequence[str] = ()  # the names of its parameters, if it has `tunes`
     source: int = 0  # the one of a linked module that defines it, if it has `tunes`
+    # From `@inplace`: an input, and a written array that may be the very same elements.
+    inplace: Sequence[tuple[str, str]] = ()
 
     def each(self, role: str) -> list[Operand]:
         return [operand for operand in self.operands if operand.role == role]

@@ -20,9 +20,9 @@ from .schema import (
     VariableInfo,
 )
 
-# The latest format of generated code and manifests. Code needs 2 only for contracts,
-# shaders, and structs that stand for simpler types.
-FORMAT = 2
+# The latest format of generated code and manifests. Code with no contract, shader or
+# struct that stands for a simpler type is still of format 1.
+FORMAT = 3
 
 _TYPE_KEYS = [
     {"class_": "class", "length": "count"}.get(name, name) for name in TypeInfo._fields
