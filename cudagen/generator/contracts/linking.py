@@ -21,6 +21,7 @@ from ...runtime.types.base import fitting_dtypes
 from ..model.module import Kernel, Type
 from .doubts import warn_of_doubts
 from .expressions import names_in, walk
+from .inplace import inplace_pairs
 from .kinds import ARRAY, MAP, NONE, NUMBER, TUPLE, Kinds
 from .launch import check_block_size, check_launch_lines
 from .mistakes import MistakeError, Mistakes
@@ -41,9 +42,13 @@ Fill = tuple[tuple[int, ...], Expression]
 
 
 def link(
-    draft: Draft, kernel: Kernel, in_family: bool, mistakes: Mistakes
+    draft: Draft,
+    kernel: Kernel,
+    in_family: bool,
+    mistakes: Mistakes,
+    from_macro: bool = False,
 ) -> Contract | None:
-    """None if it has mistakes."""
+    """Return the kernel's contract, or None if the draft does not fit the kernel."""
     before = mistakes.count
     check_names(draft, kernel, mistakes)
     check_launch_lines(draft, kernel.needs, mistakes)
@@ -62,8 +67,10 @@ def link(
     contract = Contract(operands, lets, draft.requires, draft.launch, fills)
     contract = contract._replace(tunes=draft.tunes, template=draft.template)
     check_block_size(draft, kernel, mistakes)
-    warn_of_doubts(draft, replace(kernel, contract=contract), leaves, mistakes)
-    return contract
+    kernel = replace(kernel, contract=contract)
+    warn_of_doubts(draft, kernel, leaves, mistakes)
+    pairs = inplace_pairs(draft, kernel, in_family or from_macro, mistakes)
+    return contract._replace(inplace=pairs)
 
 
 class _Placer:

@@ -21,7 +21,7 @@ LONGEST_LINE, MOST_LINES = 4000, 200
 
 # The most values of each line of a launch.
 _LAUNCH = {"threads": 3, "grid": 3, "block": 3, "cluster": 3, "shared": 1}
-_TAGS = ("call", *_LAUNCH, "let", "require", "scratch", "backward", "tune")
+_TAGS = ("call", *_LAUNCH, "let", "require", "scratch", "backward", "tune", "inplace")
 _TAG = re.compile(r"([@\\])(\w+)")
 _OPERAND = re.compile(r"(const\s+)?(?!\d)(\w+)\s*(?:\[(.*)\])?")
 _TUNED = re.compile(r"(?!\d)(\w+)\s+in\s*[(\[](.*)[)\]]")
@@ -37,6 +37,7 @@ class Draft:
     launch: dict[str, list[Expression]] = field(default_factory=dict)
     backward: list[str] = field(default_factory=list)
     tunes: dict[str, list[Value]] = field(default_factory=dict)
+    inplace: dict[tuple[str, str], Line] = field(default_factory=dict)
     template: Sequence[str] = ()  # the names of its parameters, once `tunes` need them
     lines: dict[str, Line] = field(default_factory=dict)  # by name, and by `@tag`
     uses: list[tuple[Line, Expression]] = field(default_factory=list)  # in order
@@ -126,6 +127,8 @@ class _LineReader:
             self._backward(text)
         elif tag == "tune":
             self._tune(text)
+        elif tag == "inplace":
+            self._inplace(text)
         else:
             self._launch(tag, text)
 
@@ -199,6 +202,15 @@ class _LineReader:
                 raise _unreadable(text, "write it as `@tune NAME in (a, b), ...`")
             self._define(match[1])
             self._draft.tunes[match[1]] = list(dict.fromkeys(map(_value, values)))
+
+    def _inplace(self, text: str) -> None:
+        for item in split(text, ","):
+            names = split(item, "->")
+            if len(names) != 2 or not all(map(str.isidentifier, names)):
+                raise _unreadable(
+                    text, "write it as `@inplace x -> out`, with commas between pairs"
+                )
+            self._draft.inplace[names[0], names[1]] = self._line
 
     def _launch(self, tag: str, text: str) -> None:
         self._define(f"@{tag}")

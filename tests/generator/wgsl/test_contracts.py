@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from support.contracts import contracts_in
 from support.shaders import SHADERS, entry, shader
 
 pytestmark = pytest.mark.naga
@@ -137,3 +138,11 @@ override WIDTH = 4u; override DOUBLE = WIDTH * 2; override ON = false;
     for wrong in "1.5", "-1", "four":
         result = tree.run("-D", f"WIDTH={wrong}")
         assert "the setting `define`: WIDTH is `u32` but got" in result.text
+
+
+def test_inplace_is_read_from_a_shader(tree):
+    contract = "@call x[n] -> y[n]\n@inplace x -> y\n@threads n"
+    source = shader(commented(contract) + entry(body="y[0] = x[0];"))
+    source += "@group(0) @binding(1) var<storage, read> x: array<f32>;\n"
+    tree.write({**SHADERS, "a.wgsl": source}).generate()
+    assert contracts_in(tree.output / "a.py")["main"].inplace == [["x", "y"]]

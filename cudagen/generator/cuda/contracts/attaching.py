@@ -141,7 +141,13 @@ class _Attacher:
             kernel = replace(kernel, doc=doc)
             for each in self._by_constants(kernel, draft, questions, answers):
                 named = replace(each, params=found.params)
-                contract = link(draft, named, in_family[each.family], self._mistakes)
+                contract = link(
+                    draft,
+                    named,
+                    in_family[each.family],
+                    self._mistakes,
+                    found.from_macro,
+                )
                 kernels.append(replace(each, contract=contract))
                 drafts[len(kernels) - 1] = draft
         self._mistakes.raise_any()  # A faulty contract would look like a missing one.

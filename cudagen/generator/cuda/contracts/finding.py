@@ -25,6 +25,7 @@ class Found(NamedTuple):
     header: str  # its template's parameters, as the source has them
     params: Fields  # the kernel's, under the names that the contract knows
     is_setting: bool = False
+    from_macro: bool = False
 
 
 def find_contracts(
@@ -113,7 +114,7 @@ class _Finder:
             return found
         for name in self._texts.macros_in(code):
             if comment := self._by_macro.get(name):
-                return self.beside(kernel, comment.lines)
+                return self.beside(kernel, comment.lines)._replace(from_macro=True)
         return None
 
     def _namesakes(self, kernel: Kernel) -> list[Comment]:
