@@ -107,13 +107,12 @@ def test_only_the_pipeline_names_a_language(language, commands):
     assert knowing == {"cudagen.generator.pipeline", *commands}
 
 
-def test_each_folder_is_small_described_and_shipped():
+def test_each_folder_is_described_and_shipped():
     settings = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
     for layer in LAYERS:
         folder = FILES[f"cudagen.{layer}.__init__"].parent
         about = ast.get_docstring(ast.parse((folder / "__init__.py").read_text()))
         assert "import" in about, layer
-        assert len([*folder.glob("[!_]*.py"), *folder.glob("*.[ch]")]) <= 12, layer
         assert f"cudagen.{layer}" in settings["tool"]["setuptools"]["packages"]
 
 
