@@ -165,7 +165,6 @@ class Race:
         if "unchanged" not in rows:
             return
         for row, flags in {"nothing changed": [], "--check": ["--check"]}.items():
-            self.beside_python(f"{row}, first run", *flags)
             for _ in range(QUICK_REPEATS):
                 self.beside_python(row, *flags)
         for _ in range(QUICK_REPEATS):

@@ -18,12 +18,10 @@ from .arguments import generate_parser, settings_from
 from .console import Console
 from .version import __version__
 
-Listener = Callable[[list[str]], None]
 
-
-def run(words: Sequence[str], succeeded: Listener | None = None) -> int:
-    """`succeeded` is told what a plain run or a check has shown, if it ends well."""
-    return _guarded(Report(), partial(_dispatch, list(words), succeeded))
+def run(words: Sequence[str]) -> int:
+    """Run the command that these arguments name, and return its exit status."""
+    return _guarded(Report(), partial(_dispatch, list(words)))
 
 
 def _guarded(report: Report, action: Callable[[], int]) -> int:
@@ -48,7 +46,7 @@ def _is_broken_pipe(error: OSError) -> bool:
     return isinstance(error, BrokenPipeError)
 
 
-def _dispatch(words: list[str], succeeded: Listener | None) -> int:
+def _dispatch(words: list[str]) -> int:
     if words[:1] == ["inspect"]:
         from .inspect import inspect
 
@@ -68,8 +66,6 @@ def _dispatch(words: list[str], succeeded: Listener | None) -> int:
     visible = DETAIL if arguments.verbose else WARNING if arguments.quiet else NOTE
     with closing(Console(visible, arguments.log)) as report:
         status = _guarded(report, partial(_run, arguments, report))
-    if succeeded and not (status or arguments.watch or arguments.hook):
-        succeeded(report.shown)
     return 2 if report.log_failed else status
 
 

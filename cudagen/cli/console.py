@@ -18,7 +18,6 @@ class Console(Report):
         self._visible, self.log_failed = visible, False
         self._log = log and log.open("w", encoding="utf-8", errors="backslashreplace")
         self._bar: Progress | None = None
-        self.shown: list[str] = []
 
     def close(self) -> None:
         if self._log:
@@ -38,7 +37,6 @@ class Console(Report):
             self._bar.console.out(text, highlight=False)
         else:
             self.show(text)
-            self.shown.append(text)
 
     @contextmanager
     def compiling(self, total: int) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Gets rendered text: from the cache where it is there, and else by building it."""
 
 import json
-import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from threading import Thread
@@ -14,7 +13,6 @@ from .project.recipes import Recipe
 from .reporting.errors import BuildError
 from .reporting.report import ERROR, WARNING, Report, shown
 from .store.cache import Cache, Rendered, cache_key
-from .store.last_run import WILL_WRITE
 from .store.listing import Functions
 from .store.own_files import RUNTIME, code_digest
 
@@ -39,7 +37,6 @@ class CachedBuilder:
 
     def work_ahead(self, expects_to_compile: bool) -> None:
         """For a run that must write: finding the compiler is mostly waiting."""
-        sys.audit(WILL_WRITE)  # Only one thread can be observed.
 
         def work() -> None:
             # If the run ends first, Python refuses to import its pools of threads.
