@@ -69,8 +69,8 @@ def read_entries(ptx: str) -> list[PtxEntry]:
     These are the `.entry` directives. The `// .globl` comments would miss static
     kernels, and list device functions.
     """
-    code = _code_of(ptx)
-    functions = list(_functions(code))
+    code = code_of(ptx)
+    functions = list(functions_of(code))
     shared = _users_of(set(_DYNAMIC_SHARED.findall(code)), functions)
     syncing = _users_of({name for name in _GRID_BARRIER if name in code}, functions)
     entries = []
@@ -87,27 +87,30 @@ def read_entries(ptx: str) -> list[PtxEntry]:
             grid_sync=symbol in syncing,
             grid_of_clusters=".blocksareclusters" in directives,
         )
-        entries.append(PtxEntry(symbol, tuple(_params(header["params"] or "")), needs))
+        entries.append(
+            PtxEntry(symbol, tuple(params_of(header["params"] or "")), needs)
+        )
     return entries
 
 
 def read_variables(ptx: str) -> dict[str, str]:
     """The initialiser of each global and constant variable; empty means zero."""
-    return dict(_VARIABLE.findall(_code_of(ptx)))
+    return dict(_VARIABLE.findall(code_of(ptx)))
 
 
 def read_header(ptx: str) -> tuple[Version, Target]:
-    header = re.match(r"\s*\.version\s+(\d+\.\d+)\s*\.target\s+(\w+)", _code_of(ptx))
+    header = re.match(r"\s*\.version\s+(\d+\.\d+)\s*\.target\s+(\w+)", code_of(ptx))
     if not header:
         raise ValueError("PTX must begin with a .version and a .target directive")
     return parse_version(header[1]), Target.parse(header[2])
 
 
-def _code_of(ptx: str) -> str:
+def code_of(ptx: str) -> str:
+    """Return the text without its comments, strings and pragmas."""
     return _PRAGMA.sub(" ", _NOT_CODE.sub(" ", ptx))
 
 
-def _functions(code: str) -> Iterator[tuple[re.Match[str], str]]:
+def functions_of(code: str) -> Iterator[tuple[re.Match[str], str]]:
     """The header and body of each definition; a declaration has no body."""
     position = 0
     while header := _FUNCTION.search(code, position):
@@ -140,7 +143,7 @@ def _users_of(names: set[str], functions: list[tuple[re.Match[str], str]]) -> se
     return users
 
 
-def _params(text: str) -> Iterator[PtxParam]:
+def params_of(text: str) -> Iterator[PtxParam]:
     end = 0
     for declared_align, kind, bits, count in _PARAM.findall(text):
         width = int(bits) // 8

@@ -18,6 +18,7 @@ from ..types.signature import Signature
 from ..types.table import TypeTable
 
 if TYPE_CHECKING:
+    from ..description.effects import Effects, ModuleEffects
     from .back_end import BackEnd, LoadedBuild, LoadedKernel
 
 # How a kernel object finds its prototypes: by "family", "name" or "symbol".
@@ -58,6 +59,11 @@ class Prototype:
     def bounds(self) -> Any:
         """What checks the sizes of a raw launch, if it has a contract."""
         return self.contract and self.build.bounds_of(self)
+
+    @cached_property
+    def effects(self) -> Effects:
+        """What the kernel may do to memory, as its PTX shows."""
+        return self.build.effects.of(self.info.symbol)
 
     @property
     def is_general(self) -> bool:
@@ -109,6 +115,17 @@ class Build:
         from hashlib import sha256
 
         return sha256(repr(self.images).encode()).digest()
+
+    @cached_property
+    def effects(self) -> ModuleEffects:
+        from ..description.effects import ModuleEffects
+
+        variables = self.description.variables
+        return ModuleEffects(
+            [image.data().decode() for image in self.images if image.kind == "ptx"],
+            {v.symbol for v in variables if self.types[v.type].holds_pointers},
+            has_variables=any(not variable.const for variable in variables),
+        )
 
     @cached_property
     def types(self) -> TypeTable:
