@@ -125,8 +125,16 @@ class Form:
         return [family.dispatcher.functions()[0] for family in families]
 
     @cached_property
+    def is_ordered(self) -> bool:
+        """Whether a variable of the module ties a call to its place among the others."""
+        return any(member.prototype.effects.is_ordered for member in self.members)
+
+    @cached_property
     def digest(self) -> str:
-        """Of what a traced call relies on: its writes, results and backward."""
+        """A hash of the call's writes, results and backward.
+
+        Saved graphs hold it, so its text must stay as it is.
+        """
         rules = {
             repr((m.contract.each(OUTPUT), m.contract.lets, m.constants))
             + repr([m.operands[name] for name in (*self.arguments, *self.made)])
