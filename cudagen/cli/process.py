@@ -1,6 +1,5 @@
-"""Signals and garbage collection, in a process that is cudagen's alone."""
+"""Handles the signals that stop the command line's process."""
 
-import gc
 import io
 import signal
 import sys
@@ -41,22 +40,15 @@ def starting() -> Iterator[None]:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _interrupt)
     with _held_back():
-        # A short run would spend its time collecting, in imports and at exit.
-        gc.set_threshold(100_000)
-        # Or the next compiler would wait while another thread renders.
-        sys.setswitchinterval(0.0005)
-        # So that `import ssl` fails: asyncio does without it, and nothing else asks.
-        sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.platform == "win32":
             sys.stdout.reconfigure(errors="backslashreplace")  # A code page is small.
         yield
 
 
 def finish() -> None:
-    """Nothing is left to interrupt but Python's own exit."""
+    """Ignore further signals, which could only interrupt Python's own exit."""
     for number in _STOPS:
         signal.signal(number, signal.SIG_IGN)
-    gc.freeze()
 
 
 def _interrupt(number: int, frame: object) -> None:

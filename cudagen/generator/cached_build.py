@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from threading import Thread
 from typing import Any
 
 from .project.fingerprints import Files, digest
@@ -34,17 +32,6 @@ def _title(job: Job[Compiler]) -> str:
 class CachedBuilder:
     def __init__(self, files: Files, report: Report) -> None:
         self._files, self.cache, self._report = files, Cache(report), report
-
-    def work_ahead(self, expects_to_compile: bool) -> None:
-        """For a run that must write: finding the compiler is mostly waiting."""
-
-        def work() -> None:
-            # If the run ends first, Python refuses to import its pools of threads.
-            with suppress(RuntimeError):
-                from .building import builder  # noqa: F401
-
-        if expects_to_compile:
-            Thread(target=work).start()
 
     def modules(
         self,
@@ -80,20 +67,11 @@ class CachedBuilder:
             self.cache.store(key_of_job(job, sources), rendered)
             self._show(WARNING, job, rendered.warnings)
 
-        def prepare() -> None:
-            from .rendering.module import warm_up
-
-            language = missing[0].recipe.language
-            language.warm_up()
-            has_instances = any(job.recipe.settings.instantiate for job in missing)
-            warm_up(language.dialect(), has_instances)
-
         if missing:
             from .building.builder import build_all
 
             with self._report.compiling(len(missing)):
-                files, report = self._files, self._report
-                build_all(missing, processes, files, report, finished, prepare)
+                build_all(missing, processes, self._files, self._report, finished)
         if failed:
             from .reporting.failures import summary
 

@@ -110,13 +110,6 @@ class _Run:
     def _targets(self, recipe: Recipe) -> Targets:
         return self.chooser.for_module(recipe, lambda: self._compiler(recipe))
 
-    def _is_edited(self, recipe: Recipe) -> bool:
-        receipt = self._receipt(recipe)
-        return any(
-            self.files.digest(recipe.labels.path(label)) != expected
-            for label, expected in (receipt.inputs.items() if receipt else ())
-        )
-
     def _why_stale(self, recipe: Recipe) -> str | None:
         receipt = self._receipt(recipe)
         if receipt and not receipt.settings:
@@ -151,11 +144,6 @@ class _Run:
         if self.previous and not force:
             output.refuse_other_source(package, self.previous, self.files)
         output.refuse_foreign(package.output, [INIT, manifests.NAME], self.past.listed)
-        if (is_edited := any(map(self._is_edited, wanted))) or not self.past.intact:
-            # Before the thread, which would slow it.
-            from .cuda.toolchain import finding  # noqa: F401
-
-            builder.work_ahead(is_edited)
         jobs = list(map(self.job, wanted))
         to_exclude = partial(exclusions, package, self.recipes)
         try:

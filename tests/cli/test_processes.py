@@ -69,7 +69,12 @@ runpy.run_module("cudagen", run_name="__main__")
         ("-m", "cudagen.cli.main"),
         *product(
             ["-m", "script"],
-            ["gc", "argparse", "cudagen.generator.project.packages", "asyncio"],
+            [
+                "cudagen.cli.process",
+                "argparse",
+                "cudagen.generator.project.packages",
+                "asyncio",
+            ],
         ),
     ],
 )

@@ -6,8 +6,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..model.describing import Described, describe
+from ..model.module import ModuleModel
 from ..project.fingerprints import Files, Inputs
 from ..project.jobs import Job
 from ..project.language import Compiler
@@ -19,18 +21,14 @@ from .processes import Runner, together
 from .scratch import folder_in, run_folder
 from .snapshot import Snapshot
 
-if TYPE_CHECKING:  # The first compiler does not wait for these imports.
-    from ..model.describing import Described
-    from ..model.module import ModuleModel
-
 _ATTEMPTS = 3
 
-Result = tuple["Described", Inputs] | BuildError
+Result = tuple[Described, Inputs] | BuildError
 
 
 def build_or_raise(
     jobs: Sequence[Job[Compiler]], report: Report
-) -> dict[str, "Described"]:
+) -> dict[str, Described]:
     """By the names of their modules. One BuildError tells of every failure."""
     built, errors = {}, []
 
@@ -52,9 +50,11 @@ def build_all(
     files: Files,
     report: Report,
     finished: Callable[[Job[Compiler], Result], None],
-    prepare: Callable[[], object] = lambda: None,
 ) -> None:
-    """`prepare` and then `finished` run on one thread, while compilers are at work."""
+    """Build the jobs, and pass each result to `finished` as soon as it is ready.
+
+    `finished` runs on one separate thread, so that it holds up no compiler.
+    """
     processes = processes or _cores()
 
     async def build_each() -> None:
@@ -70,13 +70,7 @@ def build_all(
                     result = error
                 await loop.run_in_executor(user, finished, job, result)
 
-        # Any sooner, it would take turns with the work that starts the first one.
-        waiting = asyncio.ensure_future(runner.is_at_work.wait())
-        waiting.add_done_callback(lambda it: it.cancelled() or user.submit(prepare))
-        try:
-            await together(map(build, jobs))
-        finally:
-            waiting.cancel()
+        await together(map(build, jobs))
 
     with named_if_full(), run_folder() as parent, ThreadPoolExecutor(1) as user:
         _run(build_each())
@@ -108,15 +102,15 @@ def _cores() -> int:
 
 async def _compile(
     job: Job[Compiler], runner: Runner, scratch: Path
-) -> tuple[Sequence[Any], "ModuleModel"]:
+) -> tuple[Sequence[Any], ModuleModel]:
     language = job.recipe.language
     compiled = await language.compile(job, runner, scratch)
     return compiled, await language.reflect(job, compiled, runner, scratch)
 
 
 async def _with_winners(
-    job: Job[Compiler], model: "ModuleModel", runner: Runner, scratch: Path
-) -> "ModuleModel":
+    job: Job[Compiler], model: ModuleModel, runner: Runner, scratch: Path
+) -> ModuleModel:
     from ..tuning.winners import Winners
 
     winners = Winners(job.recipe, model)
@@ -151,8 +145,6 @@ async def _build(
         inputs = snapshot.inputs(read, files)
         unsettled = snapshot.unsettled(inputs)
         if not unsettled:
-            from ..model.describing import describe
-
             return describe(model), inputs
         known |= {*inputs.tracked, *inputs.unread}
     raise BuildError(

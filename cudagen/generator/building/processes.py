@@ -41,7 +41,6 @@ class Runner:
     def __init__(self, processes: int, report: Report) -> None:
         self._slots, self._report = asyncio.Semaphore(processes), report
         self._started: dict[Path, asyncio.Future[str]] = {}
-        self.is_at_work = asyncio.Event()  # from its first process on
 
     async def once(self, folder: Path, work: Callable[[], Awaitable[str]]) -> str:
         """All who want the work of one folder get the same result."""
@@ -61,7 +60,6 @@ class Runner:
         words = [*worker, *arguments]
         async with self._slots:
             self._report.say(DETAIL, f"$ {shlex.join(words)}")
-            self.is_at_work.set()
             try:
                 status, output = await (
                     workers.run(worker, arguments, cwd, variables)

@@ -37,10 +37,6 @@ def dialect() -> Any:
     return DIALECT
 
 
-def warm_up() -> None:
-    from .reflection import reflect  # noqa: F401
-
-
 def check_paths(sources: Sequence[str], labels: Labels) -> None:
     for source in sources:
         refuse_unsafe(labels.root / source, "the source")

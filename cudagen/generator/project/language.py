@@ -53,9 +53,6 @@ class Language(Protocol):
     def dialect(self) -> Any:
         """The `Dialect` in which its modules are rendered."""
 
-    def warm_up(self) -> None:
-        """Import what `reflect` needs. It is called while a compiler is at work."""
-
     async def compile(
         self, job: Any, runner: Any, scratch: Path
     ) -> Sequence[Compiled]: ...

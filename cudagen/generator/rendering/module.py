@@ -11,7 +11,7 @@ from ..model.naming import Naming, enumerator_names, field_names
 from ..project.fingerprints import Inputs, digest
 from ..store.cache import Rendered
 from . import literals
-from .formatting import by_black, formatted, render, template
+from .formatting import formatted, render
 from .imports import Imports
 from .stubs import Annotator
 
@@ -25,15 +25,6 @@ class Dialect(NamedTuple):
     annotator: type[Annotator] = Annotator
     least_format: int = 1
     needs_kernels: bool = True  # Without any, a source makes no module.
-    is_plain: bool = True  # whether its modules can do without black
-
-
-def warm_up(dialect: Dialect, has_instances: bool) -> None:
-    """What can be done while the first source is still being compiled."""
-    template(dialect.template)
-    template("module.py.jinja")
-    if has_instances or not dialect.is_plain:  # Instances make long annotations.
-        by_black("")
 
 
 def render_module(described: Described, inputs: Inputs, dialect: Dialect) -> Rendered:

@@ -40,5 +40,4 @@ DIALECT = Dialect(
     _Annotator,
     least_format=3,
     needs_kernels=False,
-    is_plain=False,
 )

@@ -31,10 +31,6 @@ def dialect() -> Any:
     return DIALECT
 
 
-def warm_up() -> None:
-    from . import attaching, reflection  # noqa: F401
-
-
 def check_paths(sources: Sequence[str], labels: Labels) -> None:
     if len(sources) > 1:
         raise UsageError(

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ....runtime.description.targets import Target
 from ...building.processes import Runner, together
@@ -15,17 +14,15 @@ from ...reporting.errors import SOURCE_ROOT, BuildError
 from ..instances import parts
 from ..toolchain.safe_paths import refuse_unsafe
 from ..toolchain.toolkit import CudaJob
-from . import nvcc
+from . import lowest_target, nvcc, nvrtc
+from .assembling import Compiled, assemble
 from .diagnostics import NeedsDeviceRuntimeError, NeedsNewerDriverError, diagnostics_in
 from .unit import Translation, Unit
-
-if TYPE_CHECKING:  # The first compiler does not wait for this module.
-    from .assembling import Compiled
 
 
 async def compile_targets(
     job: CudaJob, runner: Runner, scratch: Path
-) -> list["Compiled"]:
+) -> list[Compiled]:
     if job.compiler.compiler == "nvcc":
         refuse_unsafe(tempfile.gettempdir(), "the temporary folder", is_listed=True)
     return await together(
@@ -36,14 +33,12 @@ async def compile_targets(
 
 async def _compile_target(
     job: CudaJob, target: Target, runner: Runner, scratch: Path
-) -> "Compiled":
+) -> Compiled:
     try:
         return await _compile_or_link(job, target, runner, scratch, reflected=True)
     except NeedsNewerDriverError:
         raise
     except BuildError as error:
-        from . import lowest_target
-
         attempt = partial(_errors_for, job, runner, scratch.with_name("attempts"))
         source = job.recipe.sources[0]
         in_tables = None if job.recipe.is_open else source
@@ -75,7 +70,7 @@ async def _errors_for(
 
 async def _compile_or_link(
     job: CudaJob, target: Target, runner: Runner, scratch: Path, reflected: bool
-) -> "Compiled":
+) -> Compiled:
     first = Unit(job, job.recipe.sources[0], target, False, reflected, runner, scratch)
     if len(job.recipe.sources) == 1:
         with suppress(NeedsDeviceRuntimeError):
@@ -83,7 +78,7 @@ async def _compile_or_link(
     return await _compile(first._replace(relocatable=True, scratch=scratch / "linked"))
 
 
-async def _compile(first: Unit) -> "Compiled":
+async def _compile(first: Unit) -> Compiled:
     """Every source of the module, in the way that `first` describes."""
     units = [
         first._replace(source=source, scratch=first.scratch / str(index))
@@ -92,8 +87,6 @@ async def _compile(first: Unit) -> "Compiled":
     for unit in units:
         unit.scratch.mkdir(parents=True)
     translations = await together(map(_translate_in_parts, units))
-    from .assembling import assemble
-
     return await assemble(units[0], translations)
 
 
@@ -129,14 +122,9 @@ async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | N
 
 async def translate(unit: Unit) -> Translation:
     labels = unit.job.labels
-    if unit.job.recipe.settings.compiler == "nvcc":
-        translating = nvcc.translate(unit)
-    else:
-        from . import nvrtc
-
-        translating = nvrtc.translate(unit)
+    is_nvcc = unit.job.recipe.settings.compiler == "nvcc"
     try:
-        translation = await translating
+        translation = await (nvcc.translate if is_nvcc else nvrtc.translate)(unit)
     except BuildError:
         _refuse_utf16({label for _, label in unit.included()}, labels)
         raise

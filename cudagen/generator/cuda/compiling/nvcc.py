@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ...building.processes import Outcome, together
 from ...project.fingerprints import digest
 from ...system.paths import IS_WINDOWS, bytes_of, for_compiler
+from . import prelude
 from .diagnostics import failure, tidy_log
 from .relabelling import relabel_file_directives, root_line_markers
 from .unit import OWN_FILES, Translation, Unit
@@ -35,22 +35,19 @@ async def translate(unit: Unit) -> Translation:
     ]
     # With it, an unused parameter would vanish from the debug information.
     grid_constant = unit.job.compiler.host_compiler.grid_constant
-
-    async def beside_release() -> tuple[Outcome, bytes, frozenset[str]]:
-        await asyncio.sleep(0)  # The release compile takes longer, so it starts first.
-        result = await _compile_signatures(unit, text.replace(grid_constant, b""))
-        return *result, _files_read(unit, labelled)
-
-    releasing = _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release)
-    both: list[Any] = await together([releasing, beside_release()])
-    (outcome, code), (signature_outcome, signatures, read) = both
+    (outcome, code), (signature_outcome, signatures) = await together(
+        [
+            _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release),
+            _compile_signatures(unit, text.replace(grid_constant, b"")),
+        ]
+    )
     if outcome.failed:
         raise failure(unit, outcome.log)
     return Translation(
         code,
         None if signature_outcome.failed else signatures.decode(errors="replace"),
         tidy_log(unit, signature_outcome.log),
-        read,
+        _files_read(unit, labelled),
         tidy_log(unit, f"{preprocessor_log}\n{outcome.log}"),
     )
 
@@ -114,8 +111,6 @@ def _files_read(unit: Unit, text: bytes) -> frozenset[str]:
 
 
 async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
-    from . import prelude  # The first compiler does not wait for this import.
-
     if unit.reflected and (short := await asyncio.to_thread(prelude.shortened, text)):
         outcome, code = await _compile(unit, short, _DEBUG)
         if not outcome.failed:

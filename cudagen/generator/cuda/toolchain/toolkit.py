@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....runtime.description.targets import Target, Version, show_version
+from ...building import disk
 from ...project.fingerprints import digest
 from ...project.jobs import Job
 from ...project.labels import CUDA
 from ...reporting.errors import UsageError
-from ...store.own_files import generator_digest
 from ...system.paths import IS_WINDOWS, for_compiler
 from .hosts import Gcc, Host
 from .safe_paths import refuse_unsafe
@@ -231,14 +231,11 @@ def describe_nvcc(nvcc: Path, ccbin: str | None) -> Toolkit:
     asked = ["--dryrun", "-E", "probe.cu", *chosen.flags()], ["--help"]
     needed = chosen.variables(has_headers=False)
     started = [_start(nvcc, *arguments, **needed) for arguments in asked]
-    generator_digest()  # The cache will want it next, and nvcc takes as long to answer.
     dry_run, usage = (process.communicate()[0] for process in started)
     about = _release_in(dry_run) or _start(nvcc, "--version").communicate()[0]
     version = _supported_version("nvcc", nvcc, about)
     variables = dict(re.findall(r"^#\$ (\w+)=(.*)$", dry_run, re.MULTILINE))
     if started[0].returncode or not (asking := chosen.asking_name(dry_run)):
-        from ...building import disk  # It would slow a run that compiles nothing.
-
         disk.check_log(dry_run)
         raise UsageError(
             f"nvcc needs a host C++ compiler, and could not use {chosen.sought}. "
