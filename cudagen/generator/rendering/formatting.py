@@ -1,12 +1,13 @@
-"""From a template to formatted source."""
+"""Fills in templates, and formats the result with black."""
 
 from functools import cache
 
+import black
 import jinja2
+from black.mode import TargetVersion
 
 from ..store.output import HEADER
 from ..store.own_files import template_folder
-from .layout import laid_out
 
 # Where a template lets a long file be formatted in parts, two empty lines apart.
 # black's time and memory grow faster than its input. No literal holds this character.
@@ -25,22 +26,13 @@ def _environment() -> jinja2.Environment:
     )
 
 
-def template(name: str) -> jinja2.Template:
-    return _environment().get_template(name)
-
-
 def render(name: str, /, **values: object) -> str:
-    """The text as the template lays it out. A module's must then be `formatted`."""
-    return template(name).render(header=HEADER, cut=_CUT, **values)
+    """Fill in a template. Pass the text of a module through `formatted` next."""
+    template = _environment().get_template(name)
+    return template.render(header=HEADER, cut=_CUT, **values)
 
 
 def formatted(text: str) -> str:
-    return "\n\n".join(laid_out(part) or by_black(part) for part in text.split(_CUT))
-
-
-def by_black(text: str) -> str:
-    import black  # Slow to import, and few modules need it.
-    from black.mode import TargetVersion
-
+    """Format a rendered module with black, one part at a time."""
     mode = black.Mode(target_versions={TargetVersion.PY311})
-    return black.format_str(text, mode=mode)
+    return "\n\n".join(black.format_str(part, mode=mode) for part in text.split(_CUT))

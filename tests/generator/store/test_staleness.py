@@ -8,7 +8,6 @@ import pytest
 from support.trees import PATHS, Tree, kernel
 
 from cudagen.generator.project import fingerprints
-from cudagen.generator.rendering import formatting
 from cudagen.generator.reporting.report import Report
 from cudagen.generator.store import cache
 
@@ -191,7 +190,6 @@ def test_a_damaged_manifest_is_rebuilt(tree, damage):
 
 def test_another_style_of_black_changes_only_what_changed(tree, monkeypatch):
     before, format_str = tree.snapshot(), black.format_str
-    monkeypatch.setattr(formatting, "laid_out", lambda text: None)
     monkeypatch.setattr(
         black,
         "format_str",
