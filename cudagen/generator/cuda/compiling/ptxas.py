@@ -8,15 +8,14 @@ from typing import NamedTuple
 from ....runtime.description.schema import Usage
 from ....runtime.description.targets import Version, parse_version, show_version
 from ...building import disk
-from ...building.processes import Outcome, together
+from ...building.processes import Outcome
 from ...reporting.errors import SOURCE_ROOT
-from ..instances import batches, parts
+from ..instances import blame, parts
 from .diagnostics import failure, tidy_log, unresolved
 from .unit import Translation, Unit, split_flags
 
 _CHATTER = re.compile(r"^(?:ptxas info|\s+\d+ bytes stack frame).*\n?", re.MULTILINE)
 _TOO_NEW = re.compile(r"Unsupported \.version .* current version is '([\d.]+)'")
-_WITH_USAGE, _SILENT = "-v", "-w"
 _FIRST_WITH_THREADS = 12, 4
 # Where the two tables that end an ELF file start; then each one's row size and rows.
 _ELF_TABLES = struct.Struct("<32xQQ6xHHHH")
@@ -38,9 +37,7 @@ def declared_as(ptx: str, version: Version) -> str:
 async def assemble(
     unit: Unit, ptx: str, translations: Sequence[Translation]
 ) -> Assembled:
-    if assembled := await _with_usage_in_batches(unit, ptx):
-        return assembled
-    outcome = await _run(unit, ptx, "unit", _WITH_USAGE)
+    outcome = await _run(unit, ptx)
     # Installers let nvJitLink run ahead of ptxas, and its PTX bears its own version.
     if newest := _TOO_NEW.search(outcome.log):
         redeclared = declared_as(ptx, parse_version(newest[1]))
@@ -49,54 +46,33 @@ async def assemble(
     log = _with_instructions(_CHATTER.sub("", outcome.log), ptx)
     # For an undefined variable ptxas only warns, and makes one up.
     if outcome.failed or unresolved(log):
-        from ..instances import blame
-
         signatures = next(filter(None, (each.signatures for each in translations)), "")
         source = SOURCE_ROOT + unit.source
         raise failure(unit, log, blame.in_assembler_log(log, ptx, signatures, source))
-    cubin = _whole_cubin(unit, "unit")
+    cubin = _whole_cubin(unit)
     return Assembled(ptx, cubin, read_usage(outcome.log), tidy_log(unit, log))
 
 
-async def _run(unit: Unit, ptx: str, name: str, mode: str) -> Outcome:
+async def _run(unit: Unit, ptx: str) -> Outcome:
     settings = unit.job.recipe.settings
     is_large = len(settings.instantiate) > parts.MOST_IN_ONE_COMPILE
     has_threads = unit.job.compiler.version >= _FIRST_WITH_THREADS
-    (unit.scratch / f"{name}.ptx").write_bytes(ptx.encode())
+    (unit.scratch / "unit.ptx").write_bytes(ptx.encode())
     return await unit.run(
         [
-            *(unit.job.compiler.ptxas, f"-arch=sm_{unit.target}", mode),
+            *(unit.job.compiler.ptxas, f"-arch=sm_{unit.target}", "-v"),
             *["-lineinfo"] * settings.debug,
             # The cubin records this flag, so it must not name the number of cores.
             *["--split-compile=0"] * (is_large and has_threads),
             *split_flags(settings.flags)[1],
-            *(f"{name}.ptx", "-o", f"{name}.cubin"),
+            *("unit.ptx", "-o", "unit.cubin"),
         ]
     )
 
 
-async def _with_usage_in_batches(unit: Unit, ptx: str) -> Assembled | None:
-    """None if there are few kernels, or if ptxas has anything else to say of them."""
-    settings = unit.job.recipe.settings
-    is_plain = not (settings.debug or split_flags(settings.flags)[1])
-    if not (texts := batches.split(ptx) if is_plain else []):
-        return None
-    outcomes = await together(
-        [
-            _run(unit, ptx, "unit", _SILENT),
-            *(_run(unit, text, f"{n}", _WITH_USAGE) for n, text in enumerate(texts)),
-        ]
-    )
-    log = "\n".join(each.log for each in outcomes)
-    if any(each.failed for each in outcomes) or _CHATTER.sub("", log).strip():
-        return None
-    cubin = batches.with_flags_of(_whole_cubin(unit, "0"), _whole_cubin(unit, "unit"))
-    return Assembled(ptx, cubin, read_usage(log)) if cubin else None
-
-
-def _whole_cubin(unit: Unit, name: str) -> bytes:
-    """ptxas reports success even if it could not write all of it."""
-    cubin = (unit.scratch / f"{name}.cubin").read_bytes()
+def _whole_cubin(unit: Unit) -> bytes:
+    """Read the cubin. ptxas reports success even if a full disk cut it short."""
+    cubin = (unit.scratch / "unit.cubin").read_bytes()
     header = cubin.ljust(_ELF_TABLES.size, b"\xff")
     segments, sections, *rows = _ELF_TABLES.unpack_from(header)
     ends = segments + rows[0] * rows[1], sections + rows[2] * rows[3]
