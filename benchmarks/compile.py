@@ -25,7 +25,7 @@ from support import small_kernels
 import cudagen
 from cudagen.generator.cuda.instances import parts
 from cudagen.runtime.cuda.fast import plans
-from cudagen.tools.compiling import modules, variants
+from cudagen.tools.compiling import modules
 
 SOURCES, ROUNDS_FROM_DISK = 40, 9
 GEMM = """
@@ -114,7 +114,6 @@ def without_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
 
 def forget_ours() -> None:
     modules.keep.cache_clear()
-    variants.group_of.cache_clear()
     plans.forget_all()
     gc.collect()
     assert not any(isinstance(each, modules.Compiled) for each in gc.get_objects())
@@ -126,11 +125,10 @@ def new_source(prefix: str) -> tuple[str, str]:
     return text, f"{prefix}0"
 
 
-def one_small_kernel(has_gpu: bool, are_variants: bool) -> None:
-    print("Variants of one kernel" if are_variants else "Kernels of different names")
+def one_small_kernel(has_gpu: bool) -> None:
     contenders, forget = on_a_gpu() if has_gpu else without_a_gpu()
     sources = [
-        (name, new_source("k" if are_variants else f"k{index}_"))
+        (name, new_source(f"k{index}_"))
         for index in range(SOURCES)
         for name in contenders
     ]
@@ -192,8 +190,7 @@ def main() -> None:
         if arguments.instances:
             many_instances(Path(folder))
         else:
-            for are_variants in True, False:
-                one_small_kernel(not arguments.no_gpu, are_variants)
+            one_small_kernel(not arguments.no_gpu)
             if not arguments.no_gpu:
                 in_new_processes()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cudagen.tools.compiling import modules, variants
+from cudagen.tools.compiling import modules
 
 
 @pytest.fixture
@@ -11,6 +11,5 @@ def here(tree, monkeypatch):
         monkeypatch.setenv(name, value)
     modules.keep.cache_clear()
     modules.by_call.clear()
-    variants.group_of.cache_clear()
     modules.registry.unlisted.clear()
     return tree.root

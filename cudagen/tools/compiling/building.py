@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from operator import attrgetter
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,14 +13,11 @@ from ...generator.project.labels import Labels
 from ...generator.project.language import Compiler
 from ...generator.reporting.errors import BuildError, UsageError
 from ...generator.reporting.report import WARNING, Report
-from ...generator.store.cache import Cache, Rendered, cache_key, folder
+from ...generator.store.cache import Cache, Rendered, cache_key
 from ...generator.store.own_files import code_digest
-from . import environment, shortcuts
 from .built import Built, for_cache, from_cache
 from .errors import CompileError
-from .requests import DEFAULTS, OF_MACHINE, Request, request_for
-
-_choice_of_machine = attrgetter(*OF_MACHINE)
+from .requests import Request
 
 
 class Buildable(Protocol):
@@ -73,38 +69,11 @@ class _Task:
 
 
 def build_one(request: Request) -> Built:
-    shortcut = _shortcut_of(request)
-    if shortcut and (built := shortcuts.find(shortcut)):
-        return built
+    """Return the build of one request, or raise `CompileError`."""
     (result,) = build_each([request])
     if isinstance(result, CompileError):
         raise result
-    if shortcut:
-        shortcuts.store(shortcut, result)
     return result
-
-
-def _shortcut_of(request: Request) -> str | None:
-    """None if a file may have a say. It needs no job, which is slow to make."""
-    title, _, text, settings, _ = request
-    if text is None or request.has_folders or request.may_be_tuned:
-        return None
-    home, machine = _machine(_choice_of_machine(settings), environment.state())
-    spelled = "" if settings is DEFAULTS else repr(settings)
-    key = digest(f"{machine}{title}\0{spelled}\0".encode() + text)
-    return shortcuts.path_of(home, key)
-
-
-@lru_cache(maxsize=16)
-def _machine(choice: tuple[Any, ...], variables: object) -> tuple[str, str]:
-    """The cache's folder, and the hash of what a job adds to its request."""
-    empty = request_for("", {})
-    settings = empty.settings._replace(**dict(zip(OF_MACHINE, choice, strict=True)))
-    try:
-        task = _Task(empty._replace(settings=settings), _Warnings(WARNING))
-    except UsageError as error:
-        raise CompileError(str(error)) from None
-    return str(folder()), cache_key(task.key(is_tuned=False), task.job.labels.marked)
 
 
 def build_each(

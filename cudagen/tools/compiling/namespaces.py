@@ -9,7 +9,6 @@ from ...runtime.objects.declarations import Declarations
 from ...runtime.objects.kernel import kernel_of
 from ...runtime.objects.structs import Struct
 from .built import Built, Offer
-from .variants import SharingDeclarations
 
 
 class CompiledModule(ModuleType):
@@ -60,7 +59,7 @@ class Template:
 def fill(public: CompiledModule, module: Module, built: Built) -> None:
     """With a later build, the objects that it has already stay."""
     namespace = module.namespace = vars(public)
-    declarations = SharingDeclarations(module)
+    declarations = Declarations(module)
     for offer in built.offers:
         names = offer.python_names
         if names and isinstance(namespace.get(names[0]), (Template, type(None))):

@@ -26,16 +26,13 @@ from ...generator.project.sources import has_suffix
 from ...generator.project.target_choice import Chooser
 from ...generator.reporting.errors import SOURCE_ROOT
 from ...generator.reporting.report import Report
+from ...generator.store import cache
 from ...runtime.common.errors import describe, suggest
-from . import environment
 
 KEYWORDS = [n for n, each in DECLARED.items() if each.scope != PACKAGE and n != "naga"]
 
 (_LANGUAGE,) = languages_of(Settings())
-# The settings that choose a job's compiler and targets.
-OF_MACHINE = *_LANGUAGE.COMPILER_SETTINGS, "arch", "min_arch"
 _NOWHERE = Path(os.devnull, "text")  # the root of a text; no file can be below it
-DEFAULTS = Settings(compiler="nvrtc")
 _FILE_NAME = re.compile(r"[^\n;{}#]{1,4096}\.cuh?", re.IGNORECASE)
 _QUOTED_INCLUDE = re.compile(rb'#\s*include\s*[^\s<]|__has_include\s*\(\s*"')
 
@@ -80,7 +77,8 @@ class Request(NamedTuple):
         )
         folders = [folder.text for folder in self.settings.include]
         known = repr((self.text, others, folders, *self.settings.contracts.values()))
-        return f"{environment.cache_folder()}/tuned/{digest(known.encode())}.tuned.json"
+        name = f"{digest(known.encode())}.tuned.json"
+        return f"{cache.folder().absolute()}/tuned/{name}"
 
     def job(self, report: Report) -> Job[Compiler]:
         settings, sources, labels = self.settings, (self.path.name,), self.labels()
@@ -94,7 +92,7 @@ class Request(NamedTuple):
             self.title, sources, settings, (settings,), labels, _LANGUAGE, None
         )._replace(text=self.text, is_open=True, tuned=tuned)
         choice = {name: getattr(settings, name) for name in _LANGUAGE.COMPILER_SETTINGS}
-        compiler = _compiler(tuple(choice.items()), environment.state())
+        compiler = _compiler(tuple(choice.items()), frozenset(os.environ.items()))
         chooser = Chooser(self._package(), {}, True, report)
         return Job.of(recipe, chooser.for_module(recipe, lambda: compiler), compiler)
 
@@ -111,20 +109,15 @@ class Request(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _names_of_text(title: str) -> tuple[str, Path]:
-    return identifier(title), _NOWHERE / f"{title}{_LANGUAGE.SUFFIX}"
-
-
-@lru_cache(maxsize=16)
 def _compiler(choice: tuple[tuple[str, Any], ...], variables: object) -> Compiler:
-    """Finding one takes longer than a small compile. The environment has a say."""
+    """Find a compiler once for each environment, as that outlasts a small compile."""
     return _LANGUAGE.find_compiler(Settings(**dict(choice)))
 
 
 def request_for(
     source: object, keywords: Mapping[str, Any], title: str = "compiled"
 ) -> Request:
-    settings = _settings(keywords) if keywords else DEFAULTS
+    settings = _settings(keywords)
     if not isinstance(source, str):
         return _request_for_file(source, settings)
     if _FILE_NAME.fullmatch(source):
@@ -137,7 +130,8 @@ def request_for(
     beside = [Folder(".", Path.cwd())] if is_quoted else []
     if folders := [*beside, *settings.include]:
         settings = settings._replace(include=tuple(map(_absolute, folders)))
-    return Request(*_names_of_text(title), text, settings)
+    path = _NOWHERE / f"{title}{_LANGUAGE.SUFFIX}"
+    return Request(identifier(title), path, text, settings)
 
 
 def _request_for_file(source: object, settings: Settings) -> Request:
@@ -161,7 +155,7 @@ def _settings(keywords: Mapping[str, Any]) -> Settings:
         for name, value in keywords.items()
         if value is not None or name not in KEYWORDS
     }
-    return DEFAULTS.overlaid(layer)
+    return Settings(compiler="nvrtc").overlaid(layer)
 
 
 def _absolute(folder: Folder) -> Folder:

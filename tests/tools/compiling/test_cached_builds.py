@@ -37,7 +37,7 @@ def build_of(source, **settings):
     return build_one(request_for(source, settings))
 
 
-def test_a_shortcut_gives_the_build_that_the_cache_has(tree, compiles):
+def test_the_cache_gives_the_build_that_was_compiled(compiles):
     source = ALL_KINDS + kernel("a", "int idle;")
     settings = {
         "instantiate": "fill<int>",
@@ -45,25 +45,21 @@ def test_a_shortcut_gives_the_build_that_the_cache_has(tree, compiles):
         "arch": [80, "90a"],
     }
     whole = build_of(source, **settings)
-    (shortcut,) = tree.cache.rglob("shortcut*")
-    for item in set(tree.cache.glob("modules/*/*")) - {shortcut}:
-        item.unlink()
     compiles.clear()
     assert build_of(source, **settings) == whole
     assert whole.warnings and not compiles
 
 
 @pytest.mark.parametrize("kept", [0, 4, 100, -1])
-def test_a_damaged_shortcut_is_made_again(tree, compiles, kept):
+def test_a_damaged_item_is_made_again(tree, kept):
     whole = build_of(kernel("a"))
-    (shortcut,) = tree.cache.rglob("shortcut*")
-    shortcut.write_bytes(damaged := shortcut.read_bytes()[:kept])
-    compiles.clear()
+    (item,) = tree.cache.glob("modules/*/*")
+    item.write_bytes(damaged := item.read_bytes()[:kept])
     assert build_of(kernel("a")) == whole
-    assert shortcut.read_bytes() != damaged and not compiles
+    assert item.read_bytes() != damaged
 
 
-def test_a_shortcut_is_for_one_target_and_one_set_of_settings(monkeypatch):
+def test_a_build_is_for_one_target_and_one_set_of_settings(monkeypatch):
     source = f"constexpr int M = N;\n{kernel('a')}"
     for arch, n in (80, 1), (90, 1), (90, 2), (80, 1):
         monkeypatch.setenv("CUDA_ARCH", str(arch))

@@ -23,7 +23,6 @@ __global__ void move(Shift s, float* y) { *y = s.by + STEP; }
 
 
 def variants_of(source, **settings):
-    cudagen.compile(source, define="STEP=7", **settings)  # The first shares nothing.
     both = [cudagen.compile(source, define={"STEP": n}, **settings) for n in (11, 13)]
     one, other = (ops.__cudagen_module__.compiled.built for ops in both)
     assert one.description == other.description and one.images != other.images
@@ -59,11 +58,6 @@ def test_an_interrupted_reading_spoils_no_variant(adders, monkeypatch):
         patch.setattr(formats, "_read_kernel", interrupt)
         adders[0].add.of("int")
     assert [len(ops.add.members) for ops in adders] == [2, 2]
-
-
-def test_a_signature_is_read_once_for_both(adders):
-    one, other = (ops.add.of("int").params for ops in adders)
-    assert one is other
 
 
 def test_the_later_one_checks_as_the_first(adders, tensor):
