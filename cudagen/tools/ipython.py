@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -53,6 +54,11 @@ def _words(line: str) -> list[str]:
 
 
 def _expanded(shell: Any, line: str) -> str:
-    """With variables' values, as in any magic; but `{torch}` is no variable."""
+    """Replace `{name}` and `$name` with the notebook's values, but not `{torch}`."""
+    # `shell.var_expand` would also look among its caller's locals, which are ours.
+    formatter = import_module("IPython.utils.text").DollarFormatter()
     parts = re.split(f"({'|'.join(map(re.escape, INSTALLED))})", line)
-    return "".join(p if p in INSTALLED else shell.var_expand(p) for p in parts)
+    for index in range(0, len(parts), 2):
+        with suppress(Exception):  # As in any magic, text that has no value stays.
+            parts[index] = formatter.vformat(parts[index], [], dict(shell.user_ns))
+    return "".join(parts)

@@ -31,6 +31,20 @@ template <class T, int N> __global__ void fill(T* y, Pair pair) {}
     assert "PTX" not in notebook.user_ns and notebook.user_ns["tile"] == 64
 
 
+def test_only_the_notebooks_variables_are_expanded(notebook):
+    names = "p", "line", "shell", "parts", "cell", "index", "formatter", "parser"
+    notebook.user_ns.update({name: value for value, name in enumerate(names)})
+    flags = " ".join(f"-D {n.upper()}={{{n}}} --constants {n.upper()}" for n in names)
+    notebook.run_cell(f"%%cudagen {flags}\n__global__ void k() {{}}").raise_error()
+    assert [notebook.user_ns[name.upper()] for name in names] == list(range(8))
+
+
+def test_braces_that_name_no_variable_stay(notebook):
+    cell = "%%cudagen -D ONE={p} --constants N\nconstexpr int p = 5, N ONE;"
+    notebook.run_cell(f"{cell}\n__global__ void k() {{}}").raise_error()
+    assert notebook.user_ns["N"] == 5
+
+
 def test_a_marker_is_no_variable(notebook):
     notebook.user_ns["cuda"] = "two words"
     cell = "%%cudagen -I {cuda}/include\n__global__ void k() {}"
