@@ -31,6 +31,7 @@ _NOTING_STATUS = (
 )
 _OPTIONS = (
     *("--error-exitcode", "1"),
+    *("--launch-timeout", "0"),  # Wait for ever: a program may come to CUDA late.
     *("--report-api-errors", "no"),  # Libraries probe the driver, and expect errors.
     *("--require-cuda-init", "no"),
     *("--show-backtrace", "device"),

@@ -53,6 +53,10 @@ def test_pools_are_off_and_the_status_is_the_commands(sanitize, tree):
         assert sanitize("", REPORT=races).status == errors
 
 
+def test_it_waits_however_late_the_command_first_uses_cuda(sanitize):
+    assert "--launch-timeout 0" in sanitize("").text.splitlines()
+
+
 @pytest.mark.parametrize("line", ["", " in a.cu:3"])
 def test_a_report_with_no_line_points_to_debug(sanitize, line):
     report = f"========= Invalid __global__ write\n=========     at fill(int, float *)+0x90{line}\n"
