@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import fake_arrays
 from support.fake_arrays import Interface, shaped
 from support.trees import kernel
 
@@ -16,6 +17,7 @@ import cudagen
 from cudagen import stdlib
 from cudagen.runtime.common.frozen import PATHS
 from cudagen.runtime.description.formats import FORMAT
+from cudagen.runtime.launching.module import registry
 
 FORMATS = sorted(Path(__file__).parent.glob("[0-9]*"))
 
@@ -93,10 +95,10 @@ def test_its_pickled_kernels_launches_and_structs_still_run(unpickle, install_dr
 def test_its_functions_still_run(unpickle, install_driver):
     cuda, reverse = install_driver([80]), unpickle("function")
     ops, forms = sys.modules["generated"].ops, sys.modules["generated"].forms
-    x, y, z = (Interface(shaped([3, 65]), offset=at) for at in (0, 16, 32))
+    x, y, z = (Interface(shaped([3, 65]), offset=at) for at in (0, 1024, 32768))
     reverse(x, out=y)
-    ops.matmul(x, Interface(shaped([65, 65]), offset=16), c=z)
-    forms.derived(Interface(), y=Interface())
+    ops.matmul(x, Interface(shaped([65, 65]), offset=1024), c=z)
+    forms.derived(Interface(), y=Interface(offset=64))
     assert [launched[2:5] for launched in cuda.launches] == [
         ((3, 1, 1), (1024, 1, 1), 260),
         ((5, 1, 1), (16, 16, 1), 0),
@@ -108,6 +110,51 @@ def test_its_functions_still_run(unpickle, install_driver):
     assert forms.convert.explain(x, dtype="int32").outputs["out"][1] == "int32"
     with pytest.raises(ValueError, match="needs 999"):
         ops.saxpy[1, 1](999, 1.0, x, y)
+
+
+format_2 = pytest.mark.parametrize("earlier", FORMATS[1:2], indirect=True, ids=["2"])
+
+
+def tuned_launches(copy, cuda, tensor):
+    for length in 8, 4096:
+        copy(tensor(length))
+    return [(each.grid[0], each.block[0]) for each in cuda.launches[-2:]]
+
+
+@format_2
+def test_its_tuned_records_still_count(unpickle, cuda, tensor):
+    assert tuned_launches(unpickle("tuned"), cuda, tensor) == [(1, 64), (64, 128)]
+
+
+@format_2
+def test_its_project_is_built_again_with_its_tuned_file(earlier, cuda, tensor):
+    tuned = earlier.kernels / "tuned.tuned.json"
+    before = tuned.read_bytes()
+    earlier.generate()
+    copy = earlier.load().tuned.copy
+    assert tuned_launches(copy, cuda, tensor) == [(1, 64), (64, 128)]
+    assert tuned.read_bytes() == before
+
+
+@format_2
+def test_it_is_protected_as_new_code_is(earlier, cuda, tensor, monkeypatch):
+    tuned, x, y = earlier.load().tuned, tensor(8), tensor(8, offset=64)
+    assert tuned.copy.explain(x, y=x).copied == ("x",)
+    tuned.move[1, 1](x, y)
+    assert (x.version, y.version) == (0, 1)
+    points, ids = tensor(8, 3), tensor(8, dtype="int32")
+    tuned.gather(points, ids)
+    with pytest.raises(TypeError, match="a float16 array; convert it to float32"):
+        tuned.gather(tensor(8, 3, dtype="float16"), ids)
+    with pytest.raises(TypeError, match="a uint32 array; convert it to int32"):
+        tuned.gather(points, tensor(8, dtype="uint32"))
+    monkeypatch.setattr(fake_arrays.torch, "is_deterministic", True)
+    tuned.copy(x)
+    with pytest.raises(RuntimeError, match="gather adds floats atomically"):
+        tuned.gather(points, ids)
+    effects = registry[tuned.__name__].build().effects
+    assert effects.of(tuned.gather.symbol).is_ordered
+    assert not effects.of("move").is_ordered
 
 
 def test_its_pickled_results_still_open(unpickle):

@@ -40,5 +40,21 @@ declare_package(
             "_Z7reverseIfLi64EEviPKT_PS0_",
             "saxpy",
         ),
+
+        "tuned": (
+            "_Z4copyILi64EEviPKfPf",
+            "_Z6gatheriPK5PointN4cuda3std3__44spanIKiLm18446744073709551615EEEPf",
+            "move",
+        ),
     },
 )
+
+def __modules__() -> None:
+    """Never called. It tells PyInstaller and its like what to bundle."""
+    from . import forms
+
+    from .nn import all
+
+    from . import ops
+
+    from . import tuned
