@@ -15,6 +15,8 @@ enum Sign { Minus = -1, Plus = 1 };
 union Either { int i; float f; };
 struct Bits { int low : 3, high : 5; };
 struct Node { Node* next; double weight; };
+struct Pair { float re, im; };
+typedef struct { Pair xy; float z[1]; } Point;
 struct Span { const float* data; int size; };
 
 #define TAKE(name, ...) extern "C" __global__ void name(__VA_ARGS__ v) {}
@@ -26,6 +28,7 @@ TAKE(vec, float2) TAKE(cplx, cuComplex) TAKE(either, Either) TAKE(bits, Bits)
 TAKE(span, Span) TAKE(map, const __grid_constant__ CUtensorMap)
 TAKE(to_f32, float*) TAKE(to_const, const float*) TAKE(to_bf16, __nv_bfloat16*)
 TAKE(to_e4m3, __nv_fp8_e4m3*) TAKE(to_i32, int*) TAKE(to_sign, Sign*)
+TAKE(to_u32, unsigned*) TAKE(to_point, const Point*) TAKE(to_pair, Pair*)
 TAKE(to_bool, bool*) TAKE(to_vec, float4*) TAKE(to_cplx, cuComplex*)
 TAKE(to_void, void*) TAKE(to_char, char*) TAKE(to_node, Node*) TAKE(to_ptr, float**)
 

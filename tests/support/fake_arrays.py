@@ -137,6 +137,7 @@ class Tensor(DLPack):
         ctypes.addressof(_exchange), b"dlpack_exchange_api", None
     )
     is_cuda, is_meta, negated, version = True, False, False, 0
+    has_memory = True
     dtype = property(lambda self: getattr(torch, self.like.dtype.name))
     device = property(lambda self: self.ordinal)
     shape = property(lambda self: self.like.shape)
@@ -144,6 +145,12 @@ class Tensor(DLPack):
 
     def data_ptr(self):
         return self.address
+
+    def storage_offset(self):
+        return 0 if self.has_memory else self.address // self.like.itemsize
+
+    def element_size(self):
+        return self.like.itemsize
 
     def get_device(self):
         return self.ordinal
@@ -239,6 +246,8 @@ vars(torch).update(
     Tensor=Tensor,
     nn=SimpleNamespace(Parameter=None),
     is_grad_enabled=lambda: True,
+    is_deterministic=False,
+    is_deterministic_algorithms_warn_only_enabled=lambda: False,
     contiguous_format=None,
     empty=lambda shape, dtype, device: Tensor(shaped(shape, dtype), device, FRESH),
     autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
@@ -250,6 +259,7 @@ vars(torch).update(
         _len_torch_dispatch_stack=lambda: 0,
         _dispatch_tls_is_dispatch_key_included=lambda key: False,
         DispatchKey=SimpleNamespace(PreDispatch=None),
+        _get_deterministic_algorithms=lambda: torch.is_deterministic,
         _is_tracing=lambda: False,
         _are_functorch_transforms_active=lambda: False,
         _any_requires_grad=lambda *values: False,  # The real torch's tests cover that.

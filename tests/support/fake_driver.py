@@ -9,6 +9,7 @@ import itertools
 import re
 import struct
 import threading
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from cuda import bindings
@@ -22,6 +23,7 @@ Status = real.CUresult
 OK = Status.CUDA_SUCCESS
 CONTEXT = 0x1000  # of device 0; the others follow
 GREEN = 0x100  # added to a primary context, gives a green one
+GREEN_STREAM, GREEN_MULTIPROCESSORS = 777, 3  # a stream of that, and its share
 MAPPED = 1 << 56  # how far from the host's address the GPUs see pinned memory
 
 _ATTRIBUTES = {
@@ -146,7 +148,16 @@ class FakeDriver:
 
     def cuStreamGetGreenCtx(self, stream):
         assert self.version >= (12, 4)
-        return OK, self.contexts[-1] & GREEN
+        return OK, GREEN if stream == GREEN_STREAM else self.contexts[-1] & GREEN
+
+    def cuGreenCtxGetDevResource(self, green, kind):
+        return OK, SimpleNamespace(sm=SimpleNamespace(smCount=GREEN_MULTIPROCESSORS))
+
+    def _multiprocessors(self, stream):
+        is_green = self.version >= (12, 4) and self.cuStreamGetGreenCtx(stream)[1]
+        return (
+            GREEN_MULTIPROCESSORS if is_green else _ATTRIBUTES["MULTIPROCESSOR_COUNT"]
+        )
 
     def cuPointerGetAttribute(self, key, address):
         if address in self.pinned:
@@ -189,6 +200,15 @@ class FakeDriver:
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
         return OK, 2048 // threads
 
+    def cuOccupancyMaxPotentialClusterSize(self, function, config):
+        """Each block of a cluster needs a multiprocessor of its own."""
+        return OK, self._multiprocessors(int(config.hStream))
+
+    def cuOccupancyMaxActiveClusters(self, function, config):
+        size = config.gridDimX * config.gridDimY * config.gridDimZ
+        groups = self._multiprocessors(int(config.hStream)) // size
+        return OK, groups * (2048 // config.blockDimX)
+
     def cuModuleGetGlobal(self, module, symbol):
         return OK, (module, symbol), 0
 
@@ -202,6 +222,10 @@ class FakeDriver:
 
     def cuMemsetD2D8Async(self, address, pitch, byte, width, height, stream):
         self.calls.append(("set", address, pitch, byte, height))
+        return (OK,)
+
+    def cuMemcpyAsync(self, to, source, size, stream):
+        self.calls.append(("copy", to, source, size, stream))
         return (OK,)
 
     def cuMemcpyHtoD(self, address, data, size):
@@ -283,6 +307,10 @@ class FakeDriver:
             b"cuStreamGetCtx": (
                 [ctypes.c_size_t, out],
                 lambda stream, to: write(self.cuStreamGetCtx(stream), to),
+            ),
+            b"cuStreamIsCapturing": (
+                [ctypes.c_size_t, ctypes.POINTER(ctypes.c_int)],
+                lambda stream, to: write(self.cuStreamIsCapturing(stream), to),
             ),
             b"cuCtxSynchronize": ([], lambda: self.cuCtxSynchronize()[0]),
             b"cuCtxGetCurrent": ([out], lambda to: write(self.cuCtxGetCurrent(), to)),

@@ -104,6 +104,8 @@ class _Types:
             info = info._replace(dtype=t.dtype, const=t.const, vector=t.vector)
         if t.kind == "pointer":
             info = info._replace(align=t.align, stores=t.stores, stride=t.stride)
+            pointee = t.origin and self._naming.classes_by_origin.get(t.origin)
+            info = info._replace(pointee=pointee or "")
         if t.element:
             element = self.key(t.element)
             info = info._replace(element=element, length=t.count, stride=t.stride)

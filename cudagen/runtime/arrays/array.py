@@ -26,6 +26,9 @@ class Array:
     """Its attributes are the facts that checks name."""
 
     memory = DEVICE
+    is_abstract = (
+        False  # It has no memory yet, so its address tells only its alignment.
+    )
     # In elements. None if it is contiguous, and empty if they are no whole numbers.
     strides: Sequence[int] | None = None
     source: Any = None  # what it was read from; only a function's call notes this
@@ -53,7 +56,9 @@ class Array:
     @staticmethod
     def abstract(dtype: str | None, shape: Sequence[Any]) -> Array:
         """One that has no memory yet, and will be contiguous and aligned."""
-        return Array(0, dtype, shape, None, True, None, None)
+        array = Array(0, dtype, shape, None, True, None, None)
+        array.is_abstract = True
+        return array
 
     def of(self, source: object) -> Array:
         self.source = source
@@ -97,10 +102,21 @@ class Library:
     address_of: Callable[[Any], int] | None = None
     # Called with an array and a number. Without it, the driver fills.
     fill: Callable[[Any, float], object] | None = None
-    # Called with a sequence of the arrays that a function is about to change.
+    # Called with a sequence of the arrays that a kernel is about to change.
     note_write: Callable[[Any], object] | None = None
     # Given a call's arguments, it tells who in its framework must see the call, if any.
     audience: Callable[[Sequence[Any]], str | None] | None = None
+
+    def read_layout(self, array: Any) -> Array | None:
+        """Describe an array that has a layout but no memory, for `explain`."""
+        return None
+
+    def wants_determinism(self) -> bool:
+        """Return whether its user has asked for the same bits in every run."""
+        return False
+
+    def report_nondeterminism(self, problem: str) -> None:
+        """Raise or warn, as the library's own operations would."""
 
     def allocation(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         """For plans: a function that does `allocate` quickly, and its arguments."""

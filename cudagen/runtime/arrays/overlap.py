@@ -17,7 +17,7 @@ _MOST_STEPS = 10_000
 
 
 def overlap(a: Array, b: Array) -> bool:
-    """Return whether some byte is in an element of both. Interleaved views have none."""
+    """Return whether some byte is in both. Views that only interleave share none."""
     if not (all(a.shape) and all(b.shape)):
         return False
     (a_start, a_end), (b_start, b_end) = span_of(a), span_of(b)
@@ -56,14 +56,14 @@ def _item_size(array: Array) -> int:
 
 
 def _axes(array: Array) -> list[tuple[int, int]]:
-    """Return the length, and the stride in bytes, of each axis that is longer than 1."""
+    """Return the length, and the stride in bytes, of each axis longer than 1."""
     size, strides = _item_size(array), array.strides or contiguous_strides(array.shape)
     pairs = zip(array.shape, strides, strict=True)
     return [(length, stride * size) for length, stride in pairs if length != 1]
 
 
 def _counts(array: Array) -> Counter[int]:
-    """Return how often each stride may be taken. An element's bytes are one more axis."""
+    """Return how often each stride may be taken. An element's bytes are an axis too."""
     counts = Counter({1: _item_size(array) - 1})
     for length, stride in _axes(array):
         if stride:

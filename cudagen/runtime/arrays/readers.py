@@ -98,6 +98,13 @@ class _Readers(dict[type, Reader]):
 readers = _Readers()
 
 
+def read(value: Any) -> Array:
+    """Read what is known to be an array, and note it as the `source`."""
+    array = readers[type(value)](value)
+    assert array
+    return array.of(value)
+
+
 def forget_types() -> None:
     """A struct's class that has been asked about would keep its module alive."""
     _libraries.cache_clear()

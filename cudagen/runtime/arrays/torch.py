@@ -6,6 +6,7 @@ raises under `requires_grad`.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from operator import methodcaller
@@ -17,9 +18,16 @@ from .array import HOST, TRACKED, Array, Library, contiguous_strides
 # Who must see a function's call: torch.func or forward AD; a tracer, mode or subclass.
 TRANSFORM, DISPATCHER, AUTOGRAD = "transform", "dispatcher", "autograd"
 
+# A tensor with no memory gives its offset for its address. None is as large as this.
+_PAST_ANY_OFFSET = 2**40
+_ADDRESS = (
+    f"(at if (at := {{a}}.data_ptr()) >= {_PAST_ANY_OFFSET} "
+    "or at != {a}.storage_offset() * {a}.element_size() else 0)"
+)
+
 _FACTS = {
     "size": "{a}.numel()",
-    "address": "{a}.data_ptr()",
+    "address": _ADDRESS,
     "device": "{a}.get_device()",  # -1 on the host; torch has one kind of accelerator.
     "contiguous": "{a}.is_contiguous()",
     "negated": "{a}.is_neg()",
@@ -36,6 +44,8 @@ class Adapter(Library):
         self.note_write, self.audience = torch._C._increment_version, self._audience
         is_on = torch._C._dispatch_tls_is_dispatch_key_included
         self._is_pre_dispatch = partial(is_on, torch._C.DispatchKey.PreDispatch)
+        # From torch 2.16 on there is no `torch.jit.trace`, and `bool()` is False.
+        self._is_tracing = getattr(torch._C, "_is_tracing", bool)
         self._plain = torch.Tensor, torch.nn.Parameter  # A subclass may do anything.
         self._dtypes = {
             dtype: str(dtype).removeprefix("torch.")
@@ -55,20 +65,45 @@ class Adapter(Library):
             raise kind(TypeError, f"an array in {place} memory", self.way_to_gpu)
         try:
             address, contiguous = tensor.data_ptr(), tensor.is_contiguous()
-        except RuntimeError:
+            shape, offset = tensor.shape, _offset_of(tensor)
+        except RuntimeError:  # It is sparse, nested, or wraps another tensor.
             raise _no_storage(tensor) from None
-        if not address and tensor.numel():
+        if address == offset and tensor.numel():
             raise _no_storage(tensor)
         dtype, device = self._dtypes[tensor.dtype], tensor.get_device()
         tracked = tensor.requires_grad and self.torch.is_grad_enabled()
         locked = TRACKED if tracked else None
-        array = Array(address, dtype, tensor.shape, device, contiguous, locked, self)
+        array = Array(address, dtype, shape, device, contiguous, locked, self)
         array.negated = tensor.is_neg() or (dtype[0] == "c" and tensor.is_conj())
         if not contiguous:
             array.strides = tensor.stride()
         if not on_gpu:  # torch reuses pinned memory as soon as it is freed.
             array.memory, array.device, array.lease = HOST, None, tensor
         return array
+
+    def read_layout(self, tensor: Any) -> Array | None:
+        if tensor.layout != self.torch.strided or tensor.is_nested:
+            return None
+        # Views of one storage get addresses that overlap as theirs would.
+        start = id(tensor.untyped_storage()) % 2**22 * _PAST_ANY_OFFSET
+        array = Array.abstract(self._dtypes[tensor.dtype], tensor.shape)
+        array.address, array.is_abstract = start + _offset_of(tensor), False
+        array.memory, array.negated = HOST, tensor.is_neg() or tensor.is_conj()
+        if not tensor.is_contiguous():
+            array.contiguous, array.strides = False, tensor.stride()
+        return array
+
+    def wants_determinism(self) -> bool:
+        return bool(self.torch._C._get_deterministic_algorithms())
+
+    def report_nondeterminism(self, problem: str) -> None:
+        message = (
+            f"{problem}, but you set torch.use_deterministic_algorithms(True). Turn "
+            "that off for this call, or give it warn_only=True"
+        )
+        if not self.torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(f"{problem}, so it is not deterministic", stacklevel=1)
 
     def allocate(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         return like.new_empty(shape, dtype=getattr(self.torch, dtype))
@@ -88,6 +123,8 @@ class Adapter(Library):
 
     def guards(self, like: Any, is_outermost: bool) -> list[tuple[Any, object]]:
         guards = self.unwatched() if is_outermost else []
+        is_deterministic = self.torch._C._get_deterministic_algorithms
+        guards.append((is_deterministic, is_deterministic()))
         if self._is_on_current_device(like):
             guards.append((self.torch._C._cuda_getDevice, like.get_device()))
         return guards
@@ -96,7 +133,7 @@ class Adapter(Library):
         """Guards that no mode, tracer or forward-mode derivative is active."""
         torch = self.torch
         dual_level = partial(vars(torch.autograd.forward_ad).get, "_current_level")
-        tracers = (torch._C._len_torch_dispatch_stack, 0), (torch._C._is_tracing, False)
+        tracers = (torch._C._len_torch_dispatch_stack, 0), (self._is_tracing, False)
         return [*tracers, (self._is_pre_dispatch, False), (dual_level, -1)]
 
     def _audience(self, values: Sequence[Any]) -> str | None:
@@ -117,7 +154,7 @@ class Adapter(Library):
             ):
                 return True
         has_mode = torch._C._len_torch_dispatch_stack() or self._is_pre_dispatch()
-        return bool(has_mode or torch._C._is_tracing())
+        return bool(has_mode or self._is_tracing())
 
     def plannable(self, array: Any) -> bool:
         # A complex tensor may be a conjugate.
@@ -126,6 +163,11 @@ class Adapter(Library):
     def native_helpers(self, array: Any) -> tuple[object, ...]:
         exchange = getattr(type(array), "__dlpack_c_exchange_api__", None)
         return array.dtype, self.raw_stream, exchange, self.torch.is_grad_enabled
+
+
+def _offset_of(tensor: Any) -> int:
+    """Return how many bytes into its storage the tensor starts."""
+    return int(tensor.storage_offset() * tensor.element_size())
 
 
 def _no_storage(tensor: Any) -> Refusal:

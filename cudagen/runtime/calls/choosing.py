@@ -1,16 +1,16 @@
 """Reads the arguments of a call, and chooses the member of the family that takes it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from ..arrays.array import HOST, Array, is_view
 from ..arrays.dtypes import name_of
 from ..arrays.readers import is_array, readers
-from ..common.errors import Refusal
+from ..common.errors import Refusal, counted
 from ..description.parameters import parameters_of
 from ..launching.build import Args, Kwargs, Prototype
-from ..launching.choice import type_decides
+from ..launching.choice import Distance, distance, type_decides
 from ..launching.config import NOTHING, Config
 from ..launching.dispatcher import Dispatcher
 from .binding.member import Given, Member
@@ -146,7 +146,10 @@ class Chooser:
         if not fitting:
             bare = [f"{p.name}{p.signature}" for p in present if p not in runnable]
             note = f"\nThese have no contract: {', '.join(bare)}" if bare else ""
-            raise TypeError(f"{_none_fits(self._title, refusals)}{note}")
+            distances = {
+                each: distance(each.misfits(args, kwargs)) for each in refusals
+            }
+            raise TypeError(f"{_none_fits(self._title, refusals, distances)}{note}")
         fitting.sort(key=lambda each: each[0], reverse=True)
         best, _ = fitting[0][0]
         return [
@@ -194,20 +197,28 @@ def _tuned_records(dispatcher: Dispatcher) -> Any:
     return Tuned(build, records)
 
 
-def _none_fits(title: str, refusals: _Refusals) -> Exception:
-    """One reason, if it is the same for all. Its kind is that of the first."""
-    groups: dict[str, list[Prototype]] = {}
-    for member, (_, text) in refusals.items():
-        groups.setdefault(text.removeprefix(member.title), []).append(member.prototype)
+def _none_fits(
+    title: str, refusals: _Refusals, distances: Mapping[Member, Distance] = {}
+) -> Exception:
+    """Return one error for all: their shared reason, or each, the nearest first."""
+    groups: dict[str, list[Member]] = {}
+    for member in sorted(refusals, key=lambda each: distances.get(each, ())):
+        _, text = refusals[member]
+        groups.setdefault(text.removeprefix(member.title), []).append(member)
     kind, _ = next(iter(refusals.values()))
     if len(groups) == 1:
         return kind(title + next(iter(groups)))
+
+    def nearness(reason: str) -> tuple[Any, ...]:
+        # The further a member got, the fewer share its reason.
+        return distances.get(groups[reason][0], ()), len(groups[reason])
+
     lines = [f"{title}: no member fits. The candidates:"]
-    # The further a member got, the fewer share its reason.
-    for reason in sorted(groups, key=lambda each: len(groups[each]))[:_MOST_REASONS]:
-        first, *alike = groups[reason]
+    for reason in sorted(groups, key=nearness)[:_MOST_REASONS]:
+        first, *alike = (member.prototype for member in groups[reason])
         more = f", and {len(alike)} more" if alike else ""
         lines += f"  {first.name}{first.signature}{more}", f"    {reason.lstrip(': ')}"
     if len(groups) > _MOST_REASONS:
-        lines.append(f"  and others, for {len(groups) - _MOST_REASONS} more reasons")
+        rest = counted(len(groups) - _MOST_REASONS, "more reason")
+        lines.append(f"  and others, for {rest}")
     return kind("\n".join(lines))

@@ -1,4 +1,4 @@
-"""Scratch memory and filling by the driver, where an array's library has neither."""
+"""Allocates, copies and fills with the driver, where an array's library cannot."""
 
 import weakref
 from collections.abc import Sequence
@@ -23,6 +23,18 @@ def allocate(like: Array, shape: Sequence[int], dtype: str) -> Array:
     array.stream, array.lease = DEFAULT_STREAM, _Allocation()
     weakref.finalize(array.lease, _free, device, address)
     return array
+
+
+def copy(array: Array) -> Array:
+    """Copy a contiguous array, on its own stream."""
+    made, device = allocate(array, array.shape, str(array.dtype)), _device_of(array)
+    size = prod(array.shape) * item_size(str(array.dtype))
+    (made.stream,) = streams_of([array], device.ordinal)
+    made.lease = made.lease, array.lease
+    with device.current() as cuda:
+        result = cuda.cuMemcpyAsync(made.address, array.address, size, made.stream)
+    check(result, "copying an array that the kernel also writes")
+    return made
 
 
 def fill(array: Array, value: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..arrays.array import Array
 from ..arrays.dtypes import name_of
+from ..arrays.readers import library_of
 from ..common.errors import Refusal
 from ..cuda.limits import limits_of
 from ..description.contracts import Operand
@@ -36,7 +37,9 @@ class Explanation(NamedTuple):
     shared: int
     values: dict[str, Any]  # sizes and `@let` names
     outputs: dict[str, tuple[tuple[int, ...], str | None]]  # a shape and a dtype
-    copied: tuple[str, ...]  # the inputs that are not laid out as the kernel needs
+    copied: tuple[
+        str, ...
+    ]  # inputs with the wrong layout, or that overlap a written array
 
     def __repr__(self) -> str:
         params = ", ".join(f"{ctype} {name}" for name, ctype in self.kernel.params)
@@ -100,6 +103,9 @@ def _read_any(value: Any) -> Array | None:
     with suppress(Refusal, BufferError):
         if array := read_array(value):
             return array
+    library = library_of(type(value))
+    if library and (array := library.read_layout(value)):
+        return array
     is_scalar = type(value).__module__ == "numpy"  # Its arrays were read above.
     if is_scalar or not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return None

@@ -22,7 +22,7 @@ from .binding.arithmetic import LEAST, MOST
 from .binding.binding import Binding
 from .binding.tracing import Program, Traced, value_of
 from .choosing import Request
-from .running import Ran, owner, written
+from .running import Ran, objector, owner, written
 
 
 def is_plannable(request: Request, binding: Binding, ran: Ran) -> bool:
@@ -30,6 +30,8 @@ def is_plannable(request: Request, binding: Binding, ran: Ran) -> bool:
     arrays = ran.arrays.values()
     library = next(iter(arrays)).library if arrays else None
     if not (ran.loaded and library and request.repeatable) or binding.copied:
+        return False
+    if objector(binding) or binding.is_for_green_context:
         return False
     computed_with = set[str]().union(*(m.computed_with for m in request.candidates))
     return all(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ..common.errors import CudaError
@@ -43,6 +43,9 @@ def _load_image(cuda: Any, image: Image) -> tuple[Any, Any, str]:
 
 
 class CudaBuild:
+    # Called if a graph captures one of its kernels. Whoever may unload it sets this.
+    when_captured: Callable[[], object] | None = None
+
     def __init__(self, images: Sequence[Image], device: Device, title: str) -> None:
         self._images, self.device = images, device
         gpu, version = device.capability, driver.version()
@@ -64,7 +67,9 @@ class CudaBuild:
 
     def kernel(self, info: KernelInfo, signature: Signature) -> CudaKernel:
         handle = self._handle_for(info.usage, signature.title)
-        return CudaKernel(info, signature, self.device, handle, self.image.target)
+        return CudaKernel(
+            info, signature, self.device, handle, self.image.target, self.when_captured
+        )
 
     def read(self, variable: VariableInfo, size: int, title: str) -> bytes:
         data, doing = bytearray(size), f"reading {title}"

@@ -41,13 +41,6 @@ class Device:
         result = self.cuda.cuDeviceGetAttribute(key, self.handle)
         return int(check(result, f"asking the GPU for {name}"))
 
-    def blocks(self, function: Any, doing: str, threads: int, shared: int) -> int:
-        """How many of a function's it can run at once."""
-        with self.current() as cuda:
-            ask = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor
-            each = int(check(ask(function, threads, shared), doing))
-        return each * self.attribute("MULTIPROCESSOR_COUNT")
-
     @cached_property
     def context(self) -> int:
         """The primary context, which torch, CuPy and JAX use too. Never released."""
@@ -75,9 +68,13 @@ class Device:
         return self.enter()
 
     def _is_in_green_context(self) -> bool:
-        if current_ordinal() != self.ordinal or driver.version() < (12, 4):
-            return False
-        return bool(int(self.cuda.cuStreamGetGreenCtx(0)[1] or 0))
+        return current_ordinal() == self.ordinal and bool(self.green_context(0))
+
+    def green_context(self, stream: int) -> int:
+        """Return that of a stream, or 0. A default stream is the current context's."""
+        if driver.version() < (12, 4):
+            return 0
+        return int(self.cuda.cuStreamGetGreenCtx(stream)[1] or 0)
 
     def leave(self) -> None:
         self.cuda.cuCtxPopCurrent()

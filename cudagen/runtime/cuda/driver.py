@@ -37,7 +37,7 @@ _CURES = {
     "INVALID_CLUSTER_SIZE": "The GPU cannot place this cluster. Use a smaller one, or "
     "less shared memory.",
     "COOPERATIVE_LAUNCH_TOO_LARGE": "The grid does not fit the multiprocessors that "
-    "the stream has. In a green context, use fewer blocks than max_active_blocks().",
+    "the stream has. Ask max_active_blocks() while its green context is current.",
     "LAUNCH_TIMEOUT": "A kernel outlasted the display's watchdog. Split the work.",
     "ILLEGAL_ADDRESS": _FAULT.format("read or wrote outside its memory"),
     "MISALIGNED_ADDRESS": _FAULT.format("used a misaligned address"),
@@ -87,6 +87,12 @@ def failure(status: Any, doing: str, log: str = "") -> CudaError:
         _, text = bindings().cuGetErrorString(status)
         cure = f"The driver says: {(text or b'nothing more').decode()}."
     return CudaError(f"{doing} failed with {status.name}. {cure}\n{log}".rstrip())
+
+
+def is_capturing(cuda: Any, stream: int) -> bool:
+    status, state = cuda.cuStreamIsCapturing(stream)
+    # The default stream reports an error while a blocking stream is captured.
+    return bool(status or state)
 
 
 @cache

@@ -15,8 +15,8 @@ from typing import Any
 
 from ..common.errors import CudaError
 from .device import Device
-from .driver import call_directly
-from .ordering import beside_capture, is_capturing, record
+from .driver import call_directly, is_capturing
+from .ordering import beside_capture, record
 
 _DOING = "holding the arrays until the kernel is done"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ..arrays.array import Array
+from ..arrays.array import DEFAULT_STREAM, Array
 from ..description.schema import KernelInfo
 from ..description.targets import Target
 from ..launching.config import Config
@@ -16,12 +16,13 @@ from ..types.checks import NO
 from ..types.signature import Signature
 from .argument_buffer import buffers_for
 from .device import Device
-from .driver import bindings, check, failure, version
+from .driver import bindings, check, failure, is_capturing, version
 from .limits import CLUSTER_FACTS, FIRST_WITH_CLUSTERS, limits_of
 from .placement import streams_of
 
 if TYPE_CHECKING:
     from ..launching.back_end import Timer
+    from .occupancy import Occupancy
 
 _MOST_ACCEPTED = 32
 _FIRST_WITH_CARVEOUT = 12, 5
@@ -44,7 +45,10 @@ class CudaKernel:
         device: Device,
         module: Any,
         target: Target | None,
+        when_captured: Callable[[], object] | None,
     ) -> None:
+        """`when_captured` is called if a graph captures a launch."""
+        self.when_captured = when_captured
         # Whether it can wait for the kernel ahead of it.
         self.can_wait = bool(target and target.number >= 90)
         self.needs, self.signature, self.device = info.needs, signature, device
@@ -65,6 +69,7 @@ class CudaKernel:
             self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic, doing)
             if device.capability >= FIRST_WITH_CLUSTERS:
                 self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1, doing)
+        self._largest_block = threads, dynamic
         self._limits = limits_of(self.needs, device, threads, static)
 
     def _get(self, name: str, doing: str) -> Any:
@@ -120,15 +125,25 @@ class CudaKernel:
         grid = config.cluster or self.needs.cluster or (1, 1, 1)
         config = config._replace(grid=grid, shared=config.shared or 0)
         shape = self._limits.admit(self._title, config)
-        unit = self.needs.cluster if self.needs.grid_of_clusters else None
-        return self._resident(shape.threads, shape.shared) // prod(unit or ())
+        cluster = config.cluster or self.needs.cluster
+        stream = config.stream or DEFAULT_STREAM
+        blocks = self._occupancy.blocks(shape.threads, shape.shared, cluster, stream)
+        if not blocks:  # As a grid, 0 would launch nothing in silence.
+            raise ValueError(
+                f"{self._title}: {self.device} cannot place a cluster {cluster} of "
+                "such blocks; use a smaller cluster, or less shared memory"
+            )
+        return blocks // prod(cluster or ()) if self.needs.grid_of_clusters else blocks
+
+    def largest_cluster(self, stream: int) -> int:
+        """Return the most blocks that a cluster can have, whatever their size."""
+        return self._occupancy.largest_cluster(*self._largest_block, stream)
 
     @cached_property
-    def _resident(self) -> Callable[[int, int], int]:
-        """How many blocks fit the device, by their threads and shared bytes."""
-        doing = f"asking the occupancy of {self._title}"
-        ask = partial(self.device.blocks, self.handle, doing)
-        return lru_cache(_MOST_ACCEPTED)(ask)
+    def _occupancy(self) -> Occupancy:
+        from .occupancy import Occupancy
+
+        return Occupancy(self.device, self.handle, self._title)
 
     def submit(
         self,
@@ -148,6 +163,8 @@ class CudaKernel:
         leases = [array.lease for array in arrays if array.lease is not None]
         entered = device.enter_to_launch()
         try:
+            if self.when_captured and self.is_captured(stream):
+                self.when_captured()
             if not (others or leases or timer):
                 return self._start(config, plain_shape, stream, values)
             from .ordering import ordered
@@ -162,6 +179,10 @@ class CudaKernel:
         finally:
             if entered:
                 device.leave()
+
+    def is_captured(self, stream: int) -> bool:
+        """Return whether a launch on `stream` would go into a graph."""
+        return is_capturing(self._cuda, stream)
 
     def _start(
         self,

@@ -5,15 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from .device import Device
-from .driver import check
+from .driver import check, is_capturing
 
 _DOING = "ordering the arrays' streams"
-
-
-def is_capturing(cuda: Any, stream: int) -> bool:
-    status, state = cuda.cuStreamIsCapturing(stream)
-    # The default stream reports an error while a blocking stream is captured.
-    return bool(status or state)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ..common.frozen import frozen
 from .device import Device
-from .driver import call_directly, check
-from .ordering import beside_capture, is_capturing
+from .driver import call_directly, check, is_capturing
+from .ordering import beside_capture
 
 _DOING = "timing a launch"
 _BATCH = 256  # launches between two looks for finished ones

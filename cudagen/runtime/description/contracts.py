@@ -13,7 +13,7 @@ Expression = Any
 Value = bool | int | float | str  # of a tuned name; text is a template's argument
 
 INPUT, OUTPUT, SCRATCH = "input", "output", "scratch"
-DEVICE_NAMES = "SMS", "MAX_BLOCKS"
+DEVICE_NAMES = "SMS", "MAX_BLOCKS", "MAX_CLUSTER_BLOCKS"
 TENSOR_MAP_BYTES = 128
 
 

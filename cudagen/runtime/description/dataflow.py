@@ -138,7 +138,7 @@ class Dataflow:
         split = _FIRST_OPERAND.match(operands).end()  # type: ignore[union-attr]
         targets, sources = self._nodes(operands[:split]), self._nodes(operands[split:])
         if opcode.startswith("and.") and _SMALL_MASK.search(operands):
-            return  # The low bits of an address, which tell its alignment, are no address.
+            return  # The low bits of an address only tell its alignment.
         if opcode.startswith("cvta.param"):  # Any load may now read the parameter.
             self._sinks += sources
         elif opcode.startswith("mov.") and sources and sources[0] in self._params:

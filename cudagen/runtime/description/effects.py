@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from .dataflow import NAME, Dataflow, Function
 from .ptx import code_of, functions_of, read_variables
 
-# The compiler's own constants: strings, the name in an assert, the math library's tables.
+# The compiler's own constants: strings, an assert's name, the math library's tables.
 _CONSTANTS = "$str", "__unnamed_", "__cudart_"
 
 
@@ -33,7 +33,7 @@ class Effects:
         return any(flow.adds_floats_atomically() for flow in flows)
 
     def may_write_through(self, offset: int) -> bool:
-        """Return whether it may write through the pointer at `offset` of its parameters."""
+        """Return whether it may write through the pointer at this parameter offset."""
         return not self._texts or any(
             each.start < offset + 8 and offset < each.stop for each in self._written
         )

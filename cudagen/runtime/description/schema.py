@@ -43,6 +43,7 @@ class TypeInfo(NamedTuple):
     # open extents and its strides.
     order: str = ""
     extents: Sequence[int | None] = ()
+    pointee: str = ""  # the class of the struct or enum that is pointed to
 
 
 class Needs(NamedTuple):

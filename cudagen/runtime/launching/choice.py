@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,8 @@ from .build import Args, Checked, Kwargs, Prototype
 
 _MOST_REMEMBERED, _MOST_ITEMS = 256, 256
 _NUMBERS = int, float
+
+Distance = tuple[int, list[bool]]
 
 
 def kinds_of(values: Iterable[Any]) -> tuple[Any, ...]:
@@ -94,9 +96,10 @@ def choose(
         ):
             raise complaint
     if not fitting:
-        raise TypeError(
-            _with_candidates(f"{title}: no member fits", prototypes, refusals)
-        )
+        why = dict(zip(prototypes, refusals, strict=True))
+        nearest = sorted(why, key=lambda each: distance(_misfits(each, args, kwargs)))
+        problem = f"{title}: no member fits"
+        raise TypeError(_with_candidates(problem, nearest, [why[p] for p in nearest]))
 
     scores = [_closeness(checked.prototype, args, kwargs, CType) for checked in fitting]
     best = [c for c, score in zip(fitting, scores, strict=True) if score == max(scores)]
@@ -114,6 +117,25 @@ def choose(
     return best[0]._replace(repeatable=repeatable)
 
 
+def distance(misfits: list[bool]) -> Distance:
+    """Rank a member that refused a call: by how many arguments, then how early."""
+    return sum(misfits), misfits
+
+
+def _misfits(prototype: Prototype, args: Args, kwargs: Kwargs) -> list[bool]:
+    """Return, for each argument of a launch, whether the prototype refuses it."""
+    try:
+        values = prototype.signature.bind(args, kwargs)
+    except TypeError:
+        return [True] * (len(args) + len(kwargs) + 1)
+    refused = [True] * len(values)
+    for index, (_, ctype, _) in enumerate(prototype.signature.fields):
+        with suppress(Refusal):
+            ctype.convert(values[index], [])
+            refused[index] = False
+    return refused
+
+
 def _closeness(prototype: Prototype, args: Args, kwargs: Kwargs, of: Any) -> int:
     """How closely a call matches the prototype's parameters of one class."""
     signature = prototype.signature
@@ -127,7 +149,7 @@ def _closeness(prototype: Prototype, args: Args, kwargs: Kwargs, of: Any) -> int
 
 
 def _with_candidates(
-    problem: str, prototypes: tuple[Prototype, ...], why: list[Exception]
+    problem: str, prototypes: Sequence[Prototype], why: list[Exception]
 ) -> str:
     lines = [f"{problem}. The candidates:"]
     for index, prototype in enumerate(prototypes):

@@ -59,7 +59,13 @@ class Dispatcher:
         self, config: Config, args: Args, kwargs: Kwargs, timer: Timer | None = None
     ) -> tuple[Checked, LoadedKernel | None]:
         checked = self._check(args, kwargs, config if config.grid[0] else None)
-        return checked, submit(checked, config, timer)
+        loaded = submit(checked, config, timer)
+        if loaded and any(a.library and a.library.note_write for a in checked.arrays):
+            from .writes import note_write, written_by
+
+            for held in written_by(checked):
+                note_write(held.value)
+        return checked, loaded
 
     def pack(self, args: Args, kwargs: Kwargs) -> bytes:
         prototype, args, values, arrays, _ = self._check(args, kwargs, None)

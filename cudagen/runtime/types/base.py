@@ -16,13 +16,21 @@ WIDENED, ACCEPTED, SAME_KIND, EXACT = range(-1, 3)
 
 
 def fitting_dtypes(dtype: str) -> frozenset[str]:
-    """Those whose memory can be read as `dtype`."""
+    """Return the dtypes that a contract may state for a pointer to `dtype`."""
     if dtype == "bool":
         return frozenset({"bool", "int8", "uint8"})
     if dtype.startswith(("int", "uint")):
         signed = dtype.removeprefix("u")
         return frozenset({signed, f"u{signed}"})
     return frozenset({dtype})
+
+
+def launch_dtypes(dtype: str) -> frozenset[str]:
+    """Return the dtypes that a launch takes for a pointer to `dtype`.
+
+    torch has few unsigned operations, so a signed array may stand for an unsigned one.
+    """
+    return frozenset({dtype}) if dtype.startswith("int") else fitting_dtypes(dtype)
 
 
 class Numbers(NamedTuple):

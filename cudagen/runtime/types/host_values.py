@@ -6,7 +6,7 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 from ..common.errors import Refusal, describe
-from .base import Numbers, fitting_dtypes
+from .base import Numbers
 
 # By the letters of the struct module, which buffers use too.
 _KINDS = {
@@ -37,7 +37,7 @@ class HostValues(NamedTuple):
     def is_made_of(self, numbers: Numbers) -> bool:
         dtype = numbers.each.dtype or ""
         pairs = dtype in ("float32", "float64") and f"complex{16 * numbers.each.size}"
-        return self.dtype in fitting_dtypes(dtype) or self.dtype == pairs
+        return self.dtype in (dtype, pairs)
 
 
 def read(value: Any) -> HostValues | None:

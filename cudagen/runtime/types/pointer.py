@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from ..arrays.array import COPIED, HOST, TRACKED, Array, is_view, records
+from ..arrays.dtypes import item_size
 from ..arrays.readers import readers
 from ..common.errors import Refusal, describe, with_article
 from ..description.schema import STRIDED, TypeInfo
-from .base import ACCEPTED, EXACT, CType, fitting_dtypes
+from .base import ACCEPTED, EXACT, CType, fitting_dtypes, launch_dtypes
 from .checks import NO, YES, Check, enforce
 
 # A back end's way to make a host array fit for a kernel, or to refuse it.
 Reach = Callable[[Array], None]
 
+DTYPE_FACTS = "dtype", "record_size"  # those that an array's dtype settles
+
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_COMPLEX = {"float32": "complex64", "float64": "complex128"}
 _WAYS_TO_WRITE = {
     TRACKED: "launch under torch.no_grad(), pass .detach()",
     COPIED: "pass an array that its library can share",
@@ -37,14 +42,13 @@ class Pointer(CType):
         self.checks = list(self._checks())
 
     def _checks(self) -> Iterator[Check]:
-        """A raw view has no dtype, and so fits all."""
         info = self._info
         yield Check("negated", NO, _negated)
         if info.dtype:
-            yield Check("dtype", {*fitting_dtypes(info.dtype), None}, self._wrong_dtype)
+            fitting = fitting_dtypes if info.signed is None else launch_dtypes
+            yield self._dtype_check(*fitting(info.dtype))
         elif info.stores:
-            fits = {info.stores, *_INTEGERS, records(info.stride), None}
-            yield Check("dtype", fits, self._wrong_dtype)
+            yield self._dtype_check(info.stores, *_INTEGERS)
         elif info.stride:
             yield Check("record_size", {info.stride, None}, self._wrong_records)
         if info.order not in (STRIDED, "F"):  # Such a view checks its own strides.
@@ -52,6 +56,49 @@ class Pointer(CType):
         if not info.const:
             yield Check("writable", YES, _locked)
         yield Check("address", range(0, 2**64, info.align), self._misaligned)
+
+    @property
+    def dtype_checks(self) -> list[Check]:
+        return [check for check in self.checks if check.fact in DTYPE_FACTS]
+
+    def _dtype_check(self, *dtypes: str) -> Check:
+        """Check for these dtypes, or for whole structs as records or complex numbers.
+
+        A raw view has no dtype, and so fits all.
+        """
+        info, fits = self._info, {*dtypes, None}
+        if info.stride:
+            fits.add(records(info.stride))
+            pair = _COMPLEX.get(str(info.dtype))
+            if pair and info.stride % item_size(pair) == 0:
+                fits.add(pair)
+        return Check("dtype", fits, self._wrong_dtype)
+
+    def in_function(self, has_stated_dtype: bool) -> Pointer:
+        """Return this pointer with the dtypes that a function takes for it.
+
+        A shape counts elements, so only the contract may choose another dtype.
+        """
+        info = self._info
+        if has_stated_dtype and info.dtype and info.stride:
+            check = Check("record_size", {info.stride, None}, self._wrong_records)
+        elif has_stated_dtype and info.dtype:
+            check = self._dtype_check(*fitting_dtypes(info.dtype))
+        elif has_stated_dtype or info.dtype == "bool" or info.signed is None:
+            return self
+        elif info.dtype:
+            check = self._dtype_check(info.dtype)
+        elif info.stores:
+            wide = (n for n in _INTEGERS if item_size(n) >= item_size(info.stores))
+            check = self._dtype_check(info.stores, *wide)
+        elif info.stride:
+            check = Check("dtype", {records(info.stride), None}, self._no_records)
+        else:
+            return self
+        pointer = copy.copy(self)
+        others = (each for each in self.checks if each.fact not in DTYPE_FACTS)
+        pointer.checks = [check, *others]
+        return pointer
 
     def convert(self, value: Any, arrays: list[Array]) -> int:
         array = readers[type(value)](value)
@@ -89,12 +136,27 @@ class Pointer(CType):
 
     @property
     def identity(self) -> Hashable:
-        return "*", self.dtype, self._info.align, self.const
+        dtype = (
+            None if self._info.stride else self.dtype
+        )  # Old modules may not tell it.
+        return "*", dtype, self._info.align, self.const
 
     def _wrong_dtype(self, array: Array) -> Refusal:
+        if array.record_size and self._info.stride and self.dtype:
+            return self._wrong_records(array)
         wanted = self.dtype or self.stores
         way_out = f"convert it to {wanted}, or reinterpret it with cudagen.raw()"
         return Refusal(TypeError, with_article(f"{array.dtype} array"), way_out)
+
+    def _no_records(self, array: Array) -> Refusal:
+        if array.record_size:
+            return self._wrong_records(array)
+        return Refusal(
+            TypeError,
+            with_article(f"{array.dtype} array"),
+            f"the struct has no one dtype, so pass records of {self._info.stride} "
+            f"bytes, or state the dtype in @call, as in `x[n, k]: {array.dtype}`",
+        )
 
     def _wrong_records(self, array: Array) -> Refusal:
         return Refusal(

@@ -15,6 +15,8 @@ from .pointer import Pointer, Reach
 _integer, _floating = lru_cache(256)(Integer), lru_cache(256)(Floating)
 _pointer = lru_cache(256)(Pointer)
 
+_QUALIFIERS = "const", "volatile", "__restrict__"
+
 
 class TypeTable(dict[str, CType]):
     def __init__(
@@ -55,6 +57,7 @@ class TypeTable(dict[str, CType]):
             case "float":
                 return _floating(name, str(info.dtype))
             case "pointer":
+                info = self._with_pointee(name, info)
                 is_hashable = not (info.fields or info.extents)
                 return (_pointer if is_hashable else Pointer)(name, info, self._reach)
             case "sized":
@@ -62,6 +65,32 @@ class TypeTable(dict[str, CType]):
 
                 return Sized(name, info, self._reach)
         return self._aggregate(name, info, class_)
+
+    def _with_pointee(self, name: str, pointer: TypeInfo) -> TypeInfo:
+        """Add to a pointer what its enum's sign, or its struct's fields, tell."""
+        key = self._keys_of_classes.get(pointer.pointee) if pointer.pointee else None
+        if not key:  # Before format 3, only its spelling tells what it points to.
+            words = name.replace("*", " ").replace("&", " ").split()
+            key = " ".join(word for word in words if word not in _QUALIFIERS)
+        pointee = self._infos.get(key) if f"{key}#2" not in self._infos else None
+        if pointee and pointee.kind == "enum" and pointer.dtype:
+            return pointer._replace(signed=pointee.signed)
+        is_struct = pointee and pointee.kind == "struct" and not pointer.stores
+        if is_struct and pointer.stride and len(dtypes := self._dtypes_in(key)) == 1:
+            return pointer._replace(dtype=dtypes.pop(), vector=True)
+        return pointer
+
+    def _dtypes_in(self, key: str) -> set[str | None]:
+        """Return the dtype of each number in a type, and None for anything else."""
+        info = self._infos[key]
+        if info.kind in ("struct", "array"):
+            inner = info.like or info.element
+            parts = {inner} if inner else {each for _, each, _ in info.fields}
+            return set[str | None]().union(*map(self._dtypes_in, parts))
+        is_number = info.kind in ("float", "bool") or (
+            info.kind == "int" and key != "char"  # Plain `char` is any byte.
+        )
+        return {self[key].dtype if is_number else None}
 
     def _aggregate(self, name: str, info: TypeInfo, class_: Any) -> CType:
         from .aggregates import FixedArray, Opaque, StructType

@@ -29,7 +29,7 @@ class Copier:
         self._layout, self._leaves = flatten(args, kwargs)
         read = list(map(self._read, self._leaves))
         self._form = form = Form(function, self._layout, read)
-        for name in binding.copied:  # As the call would.
+        for name in form.arguments.keys() & binding.copied:  # As the call would.
             leaf = form.arguments[name].leaves[0]
             read[leaf] = self._contiguous(read[leaf], name)
         self._read_leaves = read

@@ -9,6 +9,7 @@ import pytest
 from cuda.bindings import driver, runtime
 from support.fake_arrays import CupyArray, DLPack, Interface, Tensor, address_on
 from support.fake_driver import CONTEXT, MAPPED
+from support.paths import paths
 from support.trees import IS_WINDOWS
 from support.waiting import wait_for
 
@@ -156,9 +157,24 @@ def test_a_copy_can_be_read_but_not_written(kinds, cuda):
     assert len(cuda.launches) == 1
 
 
-def test_a_negated_view_is_refused_by_a_plan_too(kinds, cuda, libraries):
+@paths
+def test_a_view_of_no_memory_is_refused_by_a_plan_too(
+    extension, kinds, cuda, libraries
+):
     cuda.contexts.append(CONTEXT)
-    view = Tensor(np.zeros(1, "float32"))
+    view = Tensor()
+    for _ in range(2):
+        kinds.to_const[1, 1](view)
+    assert cuda.launches[-1].native == extension
+    view.has_memory = False
+    with pytest.raises(TypeError, match="no memory of its own"):
+        kinds.to_const[1, 1](view)
+
+
+@pytest.mark.parametrize("length", [1, 8])
+def test_a_negated_view_is_refused_by_a_plan_too(kinds, cuda, libraries, length):
+    cuda.contexts.append(CONTEXT)
+    view = Tensor(np.zeros(length, "float32"))
     kinds.to_const[1, 1](view)
     view.negated = True
     with pytest.raises(ValueError, match=r"negated .* call \.resolve_conj"):

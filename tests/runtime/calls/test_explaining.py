@@ -96,3 +96,16 @@ def test_only_a_contract_that_asks_about_the_device_needs_one(forms, install_dri
     cuda = install_driver([80])
     assert forms.derived.explain(zeros(5)).grid == (10, 1, 1)
     assert not cuda.launches
+
+
+def test_the_nearest_member_comes_first():
+    x, weight, bias = zeros(2, 4), zeros(4, dtype="float16"), zeros(4, dtype="float64")
+    with pytest.raises(TypeError) as error:
+        rows.layer_norm.explain(x, weight, bias)
+    _, member, reason, *_ = str(error.value).splitlines()
+    assert member.startswith("  layer_norm<float") and "weight is" in reason
+    with pytest.raises(TypeError) as error:
+        rows.layer_norm.pack(
+            2, 4, Interface(x), Interface(weight), None, 0.1, Interface(x)
+        )
+    assert str(error.value).splitlines()[1].startswith("  layer_norm<float")

@@ -86,7 +86,7 @@ def test_a_map_has_the_drivers_order_and_follows_its_array(maps, cuda, libraries
         (shaped(()), (), {}, "1 to 5 axes, but has 0"),
         (shaped((1,) * 6), (1,) * 6, {}, "1 to 5 axes, but has 6"),
         (shaped((0, 4)), (1, 4), {}, "no axis may be empty"),
-        (shaped((2**32 + 1,)), 4, {}, r"at most 2\*\*32"),
+        (shaped((2**31 + 1,)), 4, {}, r"at most 2\*\*31"),
         (shaped((4,), "complex128"), 4, {}, "1, 2, 4 or 8 bytes"),
         (shaped((8, 8)).T, (4, 4), {}, "last axis must be contiguous"),
         (shaped((8, 6)), (4, 4), {}, r"axis 0 of shape \(8, 6\) has 24"),

@@ -22,6 +22,7 @@ int cuGetProcAddress_v2(const char* name, void** to, int version, long flags, in
 # Each is called only after the driver has said that it is for 12.4 or later.
 LATER = {
     "cuStreamGetGreenCtx",
+    "cuGreenCtxGetDevResource",
     "cuFuncGetName",
     "cuFuncGetParamInfo",
     "cuFuncLoad",

@@ -76,12 +76,14 @@ def test_one_number_is_no_pair(module):
 def test_fields_and_variables(module, values, cuda):
     given = module.Filter(
         taps=np.arange(4, dtype="int32").reshape(2, 2),
-        mask=np.uint16([65535, 1]),  # Either sign fits, as it does for a pointer.
+        mask=np.int32([-1, 1]),
         poles=np.float64([5, 6]),
         low=np.float16([1, 2]),
     )
     expected = struct.pack("4f2h4x4f2H4x", 0, 1, 2, 3, -1, 1, 5, 0, 6, 0, 16256, 16384)
     assert bytes(given) == expected
+    with pytest.raises(OverflowError, match=r"mask\[0\] is `short` but got 65535"):
+        given.mask = np.uint16([65535, 1])
     values.taps.set(np.int32([1, 2, 3, 4]))
     assert values.taps.get() == [1, 2, 3, 4]
 

@@ -20,8 +20,11 @@ ANY = ["bool", "int8", "float64", "complex64"]
 FITS = {
     "to_f32": ["float32"],
     "to_bf16": ["bfloat16"],
-    "to_i32": ["int32", "uint32"],
-    "to_sign": ["int32", "uint32"],
+    "to_i32": ["int32"],
+    "to_u32": ["int32", "uint32"],
+    "to_point": ["float32"],
+    "to_pair": ["float32", "complex64"],
+    "to_sign": ["int32"],
     "to_bool": ["bool", "int8", "uint8"],
     "to_vec": ["float32"],
     "to_cplx": ["complex64"],

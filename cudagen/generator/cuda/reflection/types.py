@@ -170,6 +170,7 @@ class TypeReader:
             align=pointee.align,
             vector=pointee.vector,
             stores=pointee.stores,
+            origin=pointee.origin if pointee.kind == "enum" else None,
             stride=0 if pointee.dtype else pointer.stride,
             width=pointee.size if pointee.dtype else 0,
         )

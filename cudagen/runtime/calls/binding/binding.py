@@ -6,9 +6,11 @@ from typing import Any
 
 from ...arrays.array import Array
 from ...arrays.dtypes import integer_limits
+from ...arrays.readers import read
 from ...common.errors import Refusal
 from ...description.contracts import INPUT, TENSOR_MAP_BYTES, Expression, Operand
 from ...launching.config import Config
+from ...types.checks import enforce
 from ...types.numbers import Integer
 from ...types.stand_ins import ArrayView, Tag, own_dtype
 from .arithmetic import LEAST, MOST
@@ -26,6 +28,7 @@ class Binding(Sizes):
         """Raises if the call breaks the contract."""
         super().__init__(member, given, dtype, device)
         self.copied  # noqa: B018 (it raises for a written array with gaps)
+        self._check_dtypes_within()
         self.require()
         self.lets = {name: self.lookup(name) for name in member.contract.lets}
         self.made = {
@@ -44,6 +47,19 @@ class Binding(Sizes):
         if question == "tensor_map":
             return self._tensor_map(self.member.operands[array], *argument)
         return super().ask(question, array, argument)
+
+    def _check_dtypes_within(self) -> None:
+        """A struct took its arrays as a launch would, which allows another sign."""
+        for name, held in self.within.items():
+            if held.pointer and held.pointer.dtype:
+                try:
+                    enforce(
+                        held.pointer.in_function(False).dtype_checks, read(held.value)
+                    )
+                except Refusal as refusal:
+                    raise refusal.within(name, held.pointer.name).error(
+                        self.title
+                    ) from None
 
     def _tensor_map(self, operand: Operand, *options: Expression) -> Any:
         from ...cuda.tensor_maps.argument import tiling_of

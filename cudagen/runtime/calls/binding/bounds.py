@@ -38,6 +38,12 @@ class Bounds:
             and leaf.path
             and not isinstance(lets.get(leaf.expression), list)  # It may be either.
         ]
+        # Of the pointers that the contract calls `const`, among the parameters.
+        self.const_offsets = {
+            leaf.field.offset
+            for leaf in leaves
+            if leaf.operands and all(operand.const for operand in leaf.operands)
+        }
         self._remembered = lru_cache(16)(self._needs)
 
     def check(self, args: Args, values: list[Any], will_run: bool) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...arrays.readers import readers
+from ...arrays.readers import read
 from ...cuda.fast.slots import ANY_RANK, Slots
 from ...launching.build import Checked
 from .arithmetic import LEAST, MOST
@@ -29,8 +29,7 @@ def program_for(slots: Slots, checked: Checked) -> tuple[Any, ...]:
 
 
 def _measure(program: Program, value: object, view: Any, offset: int) -> None:
-    array = readers[type(value)](value)
-    assert array
+    array = read(value)
     _, shape, strides = program.array(array)
     numbers = view.measure(shape, strides, array.dtype) if view else ()
     for (_, index, at), number in zip(view.sizes if view else (), numbers, strict=True):

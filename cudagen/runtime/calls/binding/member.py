@@ -21,8 +21,10 @@ from ...description.contracts import (
 from ...description.parameters import show_parameters
 from ...description.schema import TypeInfo
 from ...launching.build import Args, Kwargs, Prototype
+from ...types.aggregates import Opaque
 from ...types.base import EXACT, Field
 from ...types.checks import enforce
+from ...types.held import Held, arrays_in
 from ...types.numbers import Floating
 from ...types.pointer import Pointer, is_address
 from ...types.signature import Signature
@@ -73,6 +75,8 @@ class Member:
             name, is_pointer = expression, isinstance(ctype, Pointer)
             names = passed_on(name, self.contract.lets) if is_pointer else [name]
         operands = [self.operands[each] for each in names if each in self.operands]
+        if isinstance(ctype, Pointer) and operands:
+            ctype = ctype.in_function(all(each.dtype is not None for each in operands))
         leaves = [Leaf(path, Field(name, ctype, offset), expression, operands)]
         if isinstance(view, ArrayView):
             for _, index_type, at in view.sizes:
@@ -116,9 +120,41 @@ class Member:
             expressions += [*(operand.shape or ()), *operand.default]
         return {t for each in expressions for t in terms_of(each) if isinstance(t, str)}
 
+    def names_behind(self, expressions: Sequence[Expression]) -> set[str]:
+        """Return the names that these use, also through `@let` lines and defaults."""
+        found, pending = set[str](), list(expressions)
+        for expression in pending:
+            names = {t for t in terms_of(expression) if isinstance(t, str)} - found
+            found |= names
+            for name in names:
+                operand = self.operands.get(name)
+                pending += (
+                    operand.default if operand else [self.contract.lets.get(name)]
+                )
+        return found
+
     def writes(self, operand: Operand) -> bool:
         pointers = self.ctypes[operand.name] if operand.is_array else ()
         return not (operand.const or all(pointer.const for pointer in pointers))
+
+    def arrays_within(self, given: Given) -> dict[str, Held]:
+        """Return the arrays inside the structs, tuples and maps that were passed."""
+        return {
+            held.name: held
+            for leaf in self._leaves_with_parts
+            if leaf.expression in given
+            for held in arrays_in(leaf.field, given[leaf.expression])
+        }
+
+    @cached_property
+    def _leaves_with_parts(self) -> list[Leaf]:
+        return [
+            leaf
+            for leaf in self.leaves
+            if leaf.operands
+            and isinstance(leaf.field.ctype, Opaque)
+            and not leaf.field.ctype.numbers
+        ]
 
     def is_floating(self, operand: Operand) -> bool:
         return any(isinstance(ctype, Floating) for ctype in self.ctypes[operand.name])
@@ -176,6 +212,21 @@ class Member:
                 of_others += max(scores, default=0)
         return of_arrays, of_others
 
+    def misfits(self, args: Args, kwargs: Kwargs) -> list[bool]:
+        """Return, for each argument of a call, whether its type is wrong."""
+        try:
+            given = self.bind(args, kwargs)
+        except TypeError:
+            return [True] * (len(args) + len(kwargs) + 1)
+        return [not self._fits(name, value) for name, value in given.items()]
+
+    def _fits(self, name: str, value: Any) -> bool:
+        try:
+            self.closeness({name: value})
+        except TypeError:
+            return False
+        return True
+
     def _require_kind(self, operand: Operand, value: object) -> None:
         may_be_none = list(operand.default) == [None]
         if operand.is_array:
@@ -201,8 +252,7 @@ class Member:
                 value = value.source if is_array else value
                 ctype.convert(value, [])
             elif is_array:
-                checks = (c for c in ctype.checks if not isinstance(c.allowed, range))
-                enforce(checks, value)
+                enforce(ctype.dtype_checks, value)
         except Refusal as refusal:
             if refusal.kind is TypeError:
                 raise refusal.within(name, ctype.name).error(self.title) from None

@@ -8,9 +8,19 @@ from typing import Any, Self
 from ...arrays.array import Array, contiguous_strides
 from ...cuda import device as devices
 from ...cuda.configuring import forall_block
-from ...description.contracts import INPUT, Expression, Operand, starred, text_of
+from ...cuda.placement import streams_of
+from ...description.contracts import (
+    DEVICE_NAMES,
+    INPUT,
+    Expression,
+    Operand,
+    starred,
+    text_of,
+)
 from ...launching.config import Config
+from ...types.held import Held
 from ...types.numbers import plain_number
+from .aliasing import overlapping_reads
 from .expressions import Scope
 from .member import Given, Member
 from .strides import needs_copy
@@ -22,6 +32,9 @@ _LEAST = {"grid": 0, "threads": 0, "block": 0, "cluster": 1, "shared": 0}
 
 class Sizes(Scope):
     """Its numbers may be `Traced`, or a framework's symbols."""
+
+    # Whether it has used a number that holds only for a share of the GPU.
+    is_for_green_context = False
 
     def __init__(
         self, member: Member, given: Given, dtype: str | None, device: Callable[[], int]
@@ -107,10 +120,18 @@ class Sizes(Scope):
 
     @cached_property
     def copied(self) -> list[str]:
-        member, arrays = self.member, self.arrays.items()
-        return [
-            n for n, array in arrays if needs_copy(member, member.operands[n], array)
+        """The arrays that the kernel gets copies of: for their layout, or overlap."""
+        member, arrays = self.member, dict(self.arrays)
+        found = [
+            n for n, a in arrays.items() if needs_copy(member, member.operands[n], a)
         ]
+        others = {name: array for name, array in arrays.items() if name not in found}
+        return found + overlapping_reads(member, others, self.within)
+
+    @cached_property
+    def within(self) -> dict[str, Held]:
+        """The arrays inside the structs, tuples and maps that were passed."""
+        return self.member.arrays_within(self.given)
 
     @classmethod
     def required(cls, *call: Any) -> Self:
@@ -141,18 +162,33 @@ class Sizes(Scope):
             return self.evaluate(member.contract.lets[name])
         if name in member.constants:
             return member.constants[name]
-        if name == "SMS":
-            return devices.get(self._device()).attribute("MULTIPROCESSOR_COUNT")
-        if name == "MAX_BLOCKS":
-            x, y, z = map(pinned, self.block())
-            config = Config((1, 1, 1), (x, y, z), pinned(self.shared()))
-            loaded: Any = member.flat.load(self._device())
-            return loaded.max_active_blocks(config)
+        if name in DEVICE_NAMES:
+            return self._ask_driver(name)
         binder = next(o for o in member.contract.operands if name in o.axis_names())
         raise TypeError(
             f"{self.title}: nothing gives the size {name}; pass {binder.keyword}. Only "
             "a name that stands alone in the shape of a passed array is bound"
         )
+
+    def _ask_driver(self, name: str) -> int:
+        """Return the value of a device's name, for the stream that the call runs on."""
+        from ...cuda import occupancy
+
+        gpu = devices.get(self._device())
+        stream = streams_of(list(self.arrays.values()), gpu.ordinal)[0]
+        self.is_for_green_context = bool(occupancy.green_context_of(gpu, stream))
+        if name == "SMS":
+            return occupancy.multiprocessors(gpu, stream)
+        loaded: Any = self.member.flat.load(gpu.ordinal)
+        if name == "MAX_CLUSTER_BLOCKS":
+            return int(loaded.largest_cluster(stream))
+        x, y, z = map(pinned, self.block())
+        config = Config((1, 1, 1), (x, y, z), pinned(self.shared()), stream)
+        lines = self.member.contract.launch.get("cluster", ())
+        if lines and name not in self.member.names_behind(lines):
+            x, y, z = map(pinned, self.line("cluster"))
+            config = config._replace(cluster=(x, y, z) if x * y * z > 1 else None)
+        return int(loaded.max_active_blocks(config))
 
     def _argument(self, operand: Operand) -> Any:
         """An array is stood for by its operand."""

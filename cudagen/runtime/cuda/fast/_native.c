@@ -118,8 +118,18 @@ static PyObject* launch_reduce(PyObject* self, PyObject* unused) {
 /* `k[grid, block](...)` makes a launch and drops it. The GIL guards the one that is kept. */
 static Launch* spare;
 
+/* A module that holds a launch of its own kernel makes a cycle. */
+static int launch_visit(PyObject* object, visitproc visit, void* arg) {
+  Launch* self = (Launch*)object;
+  Py_VISIT(self->kernel);
+  Py_VISIT(self->plans);
+  Py_VISIT(self->python);
+  return 0;
+}
+
 static void launch_free(PyObject* object) {
   Launch* self = (Launch*)object;
+  PyObject_GC_UnTrack(object);
   Py_DECREF(self->kernel);
   Py_DECREF(self->plans);
   Py_XDECREF(self->python);
@@ -129,12 +139,12 @@ static void launch_free(PyObject* object) {
     return;
   }
 #endif
-  PyObject_Free(self);
+  PyObject_GC_Del(self);
 }
 
 static inline Launch* allocate_launch(void) {
   Launch* self = spare;
-  if (!self) return PyObject_New(Launch, &LaunchType);
+  if (!self) return PyObject_GC_New(Launch, &LaunchType);
   spare = NULL;
   return (Launch*)PyObject_Init((PyObject*)self, &LaunchType);
 }
@@ -168,6 +178,7 @@ STEP Launch* new_launch(PyObject* kernel, PyObject* grid, PyObject* block, PyObj
   self->kernel = Py_NewRef(kernel);
   self->plans = Py_NewRef(plans);
   self->python = NULL;
+  PyObject_GC_Track(self);
   self->shape = NO_SHAPE;
   self->shape.has_shared = shared != Py_None;
   if (!read_dimensions(grid, self->shape.grid) || !read_dimensions(block, self->shape.block) ||
@@ -302,7 +313,8 @@ static PyTypeObject LaunchType = {
     .tp_name = "cudagen.runtime.cuda.fast._native.Launch",
     .tp_doc = "A kernel with its grid and block. It can be kept, and called from any thread.",
     .tp_basicsize = sizeof(Launch),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = launch_visit,
     .tp_vectorcall_offset = offsetof(Launch, call),
     .tp_call = PyVectorcall_Call,
     .tp_repr = launch_repr,

@@ -6,6 +6,7 @@ from typing import Any
 from ...launching.build import Args, Checked
 from ...launching.choice import kinds_of
 from ...launching.config import Config
+from ...launching.writes import written_by
 from ..loaded_kernel import CudaKernel
 from . import native, native_plan
 from .plans import Plans, learners
@@ -40,6 +41,7 @@ class Learner:
         slots = slots_for(loaded, checked.args, with_parts=bool(native.extension))
         if slots is None or (is_family and slots.hide_kinds()):
             return
+        slots.mark_written({held.offset for held in written_by(checked)})
         program: Any = (), ()
         if checked.prototype.bounds or any(slot.rank != ANY_RANK for slot in slots):
             try:

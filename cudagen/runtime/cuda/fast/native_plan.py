@@ -22,6 +22,7 @@ def plan(loaded: CudaKernel, slots: list[Slot], program: Any, config: Config) ->
     `program` is from launch_program.py, and `config` a launch that was accepted.
     """
     needs, signature = loaded.needs, loaded.signature
+    written: dict[int, Any] = {i: s for i, s in enumerate(slots) if s.is_written}
     return native.extension.plan(
         tuple(map(row_of, slots)),
         len(signature.fields),
@@ -34,12 +35,15 @@ def plan(loaded: CudaKernel, slots: list[Slot], program: Any, config: Config) ->
         int(loaded.handle),
         loaded.device.context,
         loaded.device.ordinal,
+        driver.address_of("cuStreamIsCapturing") if loaded.when_captured else 0,
+        tuple(written),
+        next((slot.library.note_write for slot in written.values()), None),
     )
 
 
 def row_of(slot: Slot) -> tuple[Any, ...]:
     """As the extension takes it."""
-    kind, sample, rules, offset, ranges, library, rank, first, _, parent, key = slot
+    kind, sample, rules, offset, ranges, library, rank, first, _, parent, key, _ = slot
     size = len(sample) if kind == SEQUENCE else rules.size if rules else 0
     helpers: tuple[object, ...] = ()
     if library:

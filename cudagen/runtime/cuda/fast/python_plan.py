@@ -38,9 +38,10 @@ def follow(self, {parameters} /, *more, **kwargs):
             if stream is None:
                 stream = {stream}
             pack_into(buffer, 0, shape, stream, {values})
-            status = start(config, handle, params, None)
+            status = {is_captured}start(config, handle, params, None)
             idle.append(arguments)
             if not status:
+                {note_writes}
                 return
     except Exception:
         pass
@@ -124,12 +125,15 @@ def plan(
         guards.append(f"place((), self._config) == {ordinal}")
 
     names["pack_into"] = struct.Struct(layout).pack_into
+    written = "".join(f"a{i}, " for i, slot in enumerate(slots) if slot.is_written)
     source = _TEMPLATE.format(
         parameters="".join(f"a{i}=ABSENT, " for i in range(len(slots))),
         args="".join(f"a{i}, " for i in range(len(slots))),
         guards=" and ".join([*types, *guards]),
         values=", ".join(values),
         stream=stream,
+        is_captured="loaded.is_captured(stream) or " * bool(loaded.when_captured),
+        note_writes=written and f"library.note_write(({written}))",
     )
     exec(source, names)
     follow: Call = names["follow"]

@@ -5,7 +5,7 @@ An argument that has parts, such as a struct or a view, has a slot for each too.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ...arrays.array import Array, Library, is_view
@@ -15,7 +15,7 @@ from ...launching.choice import type_decides
 from ...types.base import Field
 from ...types.checks import YES
 from ...types.numbers import Floating, Integer
-from ...types.pointer import Pointer, is_address
+from ...types.pointer import DTYPE_FACTS, Pointer, is_address
 from ..loaded_kernel import CudaKernel
 
 INTEGER, FLOAT, ENCODED = "integer", "float", "encoded"  # The last is checked in full.
@@ -25,7 +25,6 @@ WHOLE, SAME, SEQUENCE = "whole", "same", "sequence"
 
 ANY_RANK = -1
 _MOST_SLOTS, _MOST_ITEMS = 256, 32  # A longer list of numbers is packed by Python.
-_SETTLED = "dtype", "record_size"
 _WAIVED = {
     False: ("contiguous",),
     True: ("contiguous", "writable"),
@@ -55,6 +54,7 @@ class Slot(NamedTuple):
     array: int = -1  # of a tensor map: the slot of its array
     parent: int = -1  # the slot that it is a part of
     key: str | int = 0  # its name or index there
+    is_written: bool = False  # A launch tells its library so.
 
 
 class Place(NamedTuple):
@@ -90,6 +90,12 @@ class Slots(list[Slot]):
             self.append(slot)
             if len(self._places) > _MOST_SLOTS:
                 raise LookupError("too many parts")
+
+    def mark_written(self, offsets: Collection[int]) -> None:
+        """Mark the arrays whose pointers or tensor maps are at these offsets."""
+        for index, slot in enumerate(self):
+            if slot.library and slot.offset in offsets:
+                self[index] = slot._replace(is_written=True)
 
     def hide_kinds(self) -> bool:
         """Whether they take values that would make a family choose another member."""
@@ -163,7 +169,9 @@ class Slots(list[Slot]):
     def _tensor_map(self, place: Place) -> Slot:
         """It is packed as it last was, if its array is where and as it was then."""
         array, latest = place.value.array, place.value.__cudagen_latest__
-        slot = self._array(Place(array), None)._replace(rank=len(array.shape))
+        slot = self._array(Place(array, offset=place.offset), None)._replace(
+            rank=len(array.shape)
+        )
         slot = slot._replace(
             ranges=[*slot.ranges, *[("writable", YES)] * latest.written]
         )
@@ -213,4 +221,4 @@ def slots_for(
 
 def ranges_of(subject: Any) -> list[tuple[str, range]]:
     """Its checks, but for those that an array's dtype has settled."""
-    return [(c.fact, c.allowed) for c in subject.checks if c.fact not in _SETTLED]
+    return [(c.fact, c.allowed) for c in subject.checks if c.fact not in DTYPE_FACTS]

@@ -44,8 +44,8 @@ class Tiling(NamedTuple):
             return f"an element has 1, 2, 4 or 8 bytes, but {dtype} has {size}"
         if not 1 <= rank <= 5:
             return f"the array must have 1 to 5 axes, but has {rank}"
-        if any(length > 2**32 for length in shape):
-            return f"an axis has at most 2**32 elements, but the shape is {shape}"
+        if any(length > 2**31 for length in shape):
+            return f"an axis has at most 2**31 elements, but the shape is {shape}"
         if address % ALIGNMENT:
             return "the array's address must be a multiple of 16 bytes; pass a copy"
         if len(strides) != rank or (strides[-1] != 1 and shape[-1] != 1):

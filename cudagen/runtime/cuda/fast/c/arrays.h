@@ -32,6 +32,7 @@ typedef struct {
   uint32_t tensor_dtype;
   PyObject* is_grad_enabled;
   Attribute requires_grad;
+  Method is_neg;
   /* CuPy; it has `cupy_stream` from 14 on */
   intptr_t (*cupy_stream)(int device);
   Attribute data, ptr, device_id, is_contiguous, size;
@@ -45,7 +46,8 @@ typedef struct {
 
 #define NAMES(X) \
   X(requires_grad) X(is_neg) X(dtype) X(shape) X(strides) X(size) X(itemsize) X(_c_contiguous) \
-  X(data) X(ptr) X(device_id) X(data_ptr) X(get_device) X(is_contiguous) X(numel) X(stride)
+  X(data) X(ptr) X(device_id) X(data_ptr) X(get_device) X(is_contiguous) X(numel) X(stride) \
+  X(storage_offset) X(element_size)
 #define AS_MEMBER(name) PyObject* name;
 #define AS_INTERNED(name) (names.name = PyUnicode_InternFromString(#name)) &&
 
@@ -85,6 +87,7 @@ static bool tensor_reader(Reader* reader, PyObject* sample, PyObject* helpers) {
     return false;
   reader->dtype_of = attribute_of(Py_TYPE(sample), names.dtype);
   reader->requires_grad = attribute_of(Py_TYPE(sample), names.requires_grad);
+  reader->is_neg = method_of(Py_TYPE(sample), names.is_neg);
   if (!PyCapsule_IsValid(capsule, "dlpack_exchange_api")) return true;
   const DLExchange* exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
   if (exchange->major != 1 || !exchange->view) return true;
@@ -134,16 +137,23 @@ static bool ask_tensor(const Reader* reader, PyObject* value, long long* facts, 
 #undef ASK
 }
 
+/* A view of no storage gives its offset for its address. No offset is as large as this. */
+#define PAST_ANY_OFFSET (1LL << 40)
+
+static bool has_memory(PyObject* tensor, long long address) {
+  long long offset = taken_number(PyObject_CallMethodNoArgs(tensor, names.storage_offset));
+  long long size = offset < 0 ? -1 : taken_number(PyObject_CallMethodNoArgs(tensor, names.element_size));
+  return size > 0 && address != offset * size;
+}
+
 STEP bool read_tensor(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
                       Layout* layout) {
   bool wants_axes = layout->rank >= 0;
   if (!(reader->exchange ? view_tensor(reader, value, facts, layout, wants_axes)
                          : ask_tensor(reader, value, facts, layout, wants_axes)))
     return false;
-  /* A negated view, as `z.conj().imag` is, has gaps unless it has one element. */
-  facts[FACT_negated] = (facts[FACT_size] == 1 || !facts[FACT_contiguous]) &&
-                        !taken_is(PyObject_CallMethodNoArgs(value, names.is_neg), Py_False);
-  if (facts[FACT_negated]) return false;
+  if (facts[FACT_address] < PAST_ANY_OFFSET && !has_memory(value, facts[FACT_address])) return false;
+  if ((facts[FACT_negated] = !taken_is(call_method(&reader->is_neg, value), Py_False))) return false;
   facts[FACT_writable] =
       asked & 1u << FACT_writable &&
       (taken_is(get(&reader->requires_grad, value), Py_False) ||

@@ -74,6 +74,29 @@ static inline PyObject* get(const Attribute* attribute, PyObject* object) {
   return attribute->getter->get(object, attribute->getter->closure);
 }
 
+/* The same for a method that takes no arguments. */
+typedef struct {
+  PyObject* name;
+  PyTypeObject* type; /* that has `function`; its holder keeps it alive */
+  PyCFunction function;
+} Method;
+
+static Method method_of(PyTypeObject* type, PyObject* name) {
+  Method method = {name};
+  PyObject* found = PyObject_GetAttr((PyObject*)type, name);
+  if (found && Py_IS_TYPE(found, &PyMethodDescr_Type) && PyType_IsSubtype(type, PyDescr_TYPE(found)) &&
+      ((PyMethodDescrObject*)found)->d_method->ml_flags == METH_NOARGS)
+    method.type = type, method.function = ((PyMethodDescrObject*)found)->d_method->ml_meth;
+  Py_XDECREF(found);
+  PyErr_Clear();
+  return method;
+}
+
+static inline PyObject* call_method(const Method* method, PyObject* object) {
+  if (!Py_IS_TYPE(object, method->type)) return PyObject_CallMethodNoArgs(object, method->name);
+  return method->function(object, NULL);
+}
+
 /* NULL ends `names`. -1 if it is none of them. */
 static int index_of(const char* name, const char* const* names) {
   for (int i = 0; names[i]; i++)

@@ -14,12 +14,16 @@ typedef struct {
   int (*get_device)(int*);
   int (*push_context)(void*);
   int (*pop_context)(void**);
+  /* Set for code that may be unloaded, which Python must keep once a graph has it. */
+  int (*is_capturing)(void*, int*);
   void *function, *context;
   int device;
   Traits traits;
   Program sizes; /* its first registers are the sizes of the arrays, by their slots */
   int size, param_count, offsets[MOST_PARAMS];
   Checks plain, special; /* of a shape */
+  int written_count, written[MOST_SLOTS]; /* the slots of the arrays that a launch changes */
+  PyObject* note_write;                   /* tells their library, given a tuple of them */
 } Plan;
 
 typedef struct {
@@ -37,6 +41,21 @@ STEP bool pack_arguments(const Plan* plan, PyObject* const* args, char* buffer, 
   return true;
 }
 
+/* `parts` has the objects of the slots that are no arguments. */
+STEP bool note_writes(const Plan* plan, PyObject* const* args, PyObject* const* parts) {
+  if (!plan->written_count) return true;
+  PyObject* arrays = PyTuple_New(plan->written_count);
+  if (!arrays) return false;
+  for (int i = 0; i < plan->written_count; i++) {
+    int slot = plan->written[i];
+    PyTuple_SET_ITEM(arrays, i, Py_NewRef((slot < plan->count ? args : parts)[slot]));
+  }
+  PyObject* result = PyObject_CallOneArg(plan->note_write, arrays);
+  Py_DECREF(arrays);
+  Py_XDECREF(result);
+  return result != NULL;
+}
+
 /* Apart from `pack`, as a flat plan is quicker without so much of the stack. */
 static bool pack_with_parts(const Plan* plan, PyObject* const* args, char* buffer) {
   Register registers[MOST_REGISTERS];
@@ -50,8 +69,9 @@ static bool pack_with_parts(const Plan* plan, PyObject* const* args, char* buffe
     PyObject* part = parts[done] = part_of(whole, slot);
     fits = part && Py_IS_TYPE(part, slot->type) && pack_slot(slot, part, buffer, registers, &registers[done]);
   }
+  fits = fits && run_program(&plan->sizes, registers, buffer) && note_writes(plan, args, parts);
   while (done-- > plan->count) Py_XDECREF(parts[done]);
-  return fits && run_program(&plan->sizes, registers, buffer);
+  return fits;
 }
 
 STEP bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
@@ -59,7 +79,7 @@ STEP bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
   for (int i = 0; i < plan->param_count; i++) packed->params[i] = packed->buffer + plan->offsets[i];
   if (!plan->is_flat) return pack_with_parts(plan, args, packed->buffer);
   Register sizes[MOST_PARAMS];
-  return pack_arguments(plan, args, packed->buffer, sizes);
+  return pack_arguments(plan, args, packed->buffer, sizes) && note_writes(plan, args, args);
 }
 
 STEP bool within_limits(const Shape* shape, const Plan* plan) {
@@ -94,10 +114,12 @@ STEP bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
   if (entering && context && (plan->get_device(&device) || device == plan->device)) return false;
   if (entering && plan->push_context(plan->context)) return false;
 
-  int status;
-  Py_BEGIN_ALLOW_THREADS /* it blocks while the stream's queue is full */
-  status = start(shape, plan, stream, packed->params);
-  Py_END_ALLOW_THREADS
+  int capture = 0, status = plan->is_capturing && (plan->is_capturing(stream, &capture) || capture);
+  if (!status) {
+    Py_BEGIN_ALLOW_THREADS /* it blocks while the stream's queue is full */
+    status = start(shape, plan, stream, packed->params);
+    Py_END_ALLOW_THREADS
+  }
   if (entering) plan->pop_context(&context);
   return !status;
 }
@@ -108,22 +130,25 @@ STEP bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
 static PyObject* make_plan(PyObject* module, PyObject* args) {
   Plan* self = (Plan*)PyType_GenericAlloc(&PlanType, 0);
   if (!self) return NULL;
-  PyObject *rows, *offsets, *sizes, *plain, *special;
+  PyObject *rows, *offsets, *sizes, *plain, *special, *written, *note_write;
   Traits* traits = &self->traits;
-  if (!PyArg_ParseTuple(args, "O!niOO(OO)((III)ppp)(O&O&O&O&O&O&)O&O&i", &PyTuple_Type, &rows, &self->count,
+  if (!PyArg_ParseTuple(args, "O!niOO(OO)((III)ppp)(O&O&O&O&O&O&)O&O&iO&OO", &PyTuple_Type, &rows, &self->count,
                         &self->size, &offsets, &sizes, &plain, &special,
                         &traits->cluster[0], &traits->cluster[1],
                         &traits->cluster[2], &traits->grid_sync, &traits->can_wait, &traits->has_carveout,
                         read_address, &self->launch, read_address, &self->launch_extended,
                         read_address, &self->get_context, read_address, &self->get_device,
                         read_address, &self->push_context, read_address, &self->pop_context,
-                        read_address, &self->function, read_address, &self->context, &self->device)) {
+                        read_address, &self->function, read_address, &self->context, &self->device,
+                        read_address, &self->is_capturing, &written, &note_write)) {
     Py_DECREF(self);
     return NULL;
   }
   self->slot_count = PyTuple_GET_SIZE(rows);
   self->param_count = read_numbers(offsets, self->offsets, MOST_PARAMS);
-  if (self->param_count >= 0 && self->count <= MOST_PARAMS && self->size <= MOST_BYTES &&
+  self->written_count = read_numbers(written, self->written, MOST_SLOTS);
+  self->note_write = Py_NewRef(note_write);
+  if (self->param_count >= 0 && self->written_count >= 0 && self->count <= MOST_PARAMS && self->size <= MOST_BYTES &&
       read_checks(plain, FACT_device, FACT_shared, &self->plain) &&
       read_checks(special, FACT_grid_x, FACT_COUNT - 1, &self->special) && read_program(sizes, &self->sizes) &&
       read_slots(rows, &self->slots, &self->keep)) {
@@ -143,6 +168,7 @@ static PyObject* make_plan(PyObject* module, PyObject* args) {
 /* What a plan keeps leads back to its module, which holds the plan. */
 static int plan_visit(PyObject* object, visitproc visit, void* arg) {
   Py_VISIT(((Plan*)object)->keep);
+  Py_VISIT(((Plan*)object)->note_write);
   return 0;
 }
 
@@ -150,6 +176,7 @@ static void plan_free(PyObject* object) {
   Plan* self = (Plan*)object;
   PyObject_GC_UnTrack(object);
   Py_XDECREF(self->keep);
+  Py_XDECREF(self->note_write);
   PyMem_Free(self->slots);
   free_program(&self->sizes);
   PyObject_GC_Del(self);

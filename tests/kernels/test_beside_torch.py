@@ -1,0 +1,142 @@
+"""The library where arrays overlap, and under torch's own settings."""
+
+import pytest
+
+import cudagen
+from generated import basics, binary, blas, reduce, rows, unary
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("turn", range(2))  # The second meets the plans of the first.
+def test_overlapping_arrays(torch, turn):
+    m = torch.randn(4096, 4096, device="cuda")
+    basics.transpose(m, out=torch.empty_like(m))
+    expected = m.t().clone()
+    assert basics.transpose(m, out=m).equal(expected)
+
+    x = torch.randn(1 << 24, device="cuda")
+    binary.add(x[:-1], x[1:], out=torch.empty_like(x[1:]))
+    expected = x[:-1] + x[1:]
+    assert binary.add(x[:-1], x[1:], out=x[1:]).equal(expected)
+
+    t = torch.tensor(5.0, device="cuda")
+    reduce.sum(t, out=torch.empty_like(t))
+    assert reduce.sum(t, out=t) == 5
+
+
+def test_what_is_in_place_is_not_copied(torch):
+    x = torch.randn(64, 4096, device="cuda")
+    for told in (
+        unary.gelu.explain(x, out=x),
+        binary.mul.explain(x, x, out=x),
+        binary.sub.explain(1, x, out=x),
+        blas.axpy.explain(2, x, x),
+        blas.saxpy.explain(2, x, x),
+        basics.cast.explain(x, out=x.view(torch.int32)),
+        *(
+            f.explain(y, out=y)
+            for f in (rows.softmax, rows.layer_norm, rows.rms_norm)
+            for y in (x, x.view(-1, 32))
+        ),
+    ):
+        assert not told.copied
+
+
+def test_arrays_of_other_libraries_are_copied_too(cupy):
+    class Foreign:
+        def __init__(self, array):
+            self.__cuda_array_interface__ = array.__cuda_array_interface__
+
+    m = cupy.random.rand(4096, 4096, dtype="float32")
+    expected = m.T.copy()
+    basics.transpose(Foreign(m), out=Foreign(m))
+    assert (m == expected).all()
+
+
+def test_unsigned_integers_are_not_read_as_signed(cupy):
+    with pytest.raises(TypeError, match="uint32"):
+        reduce.max(cupy.array([1, 3_000_000_000, 7], "uint32"))
+
+
+@pytest.fixture
+def deterministic(torch):
+    yield torch.use_deterministic_algorithms
+    torch.use_deterministic_algorithms(False)
+
+
+def test_deterministic_mode(torch, deterministic):
+    x = torch.randn(64, 128, device="cuda")
+    for _ in range(3):
+        reduce.sum(x), reduce.sum(x.long()), rows.softmax(x)
+    deterministic(True)
+    for _ in range(3):
+        reduce.sum(x.long()), reduce.max(x), rows.softmax(x)
+        with pytest.raises(
+            RuntimeError, match=r"reduce\.sum<float> adds floats atomically"
+        ):
+            reduce.sum(x)
+    with pytest.raises(RuntimeError, match="rms_norm_backward"):
+        rows.rms_norm(x, x[0].requires_grad_()).sum().backward()
+    deterministic(True, warn_only=True)
+    for _ in range(3):
+        with pytest.warns(UserWarning, match="not deterministic"):
+            torch.testing.assert_close(reduce.sum(x), x.sum(), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("view", [lambda y: y, cudagen.strided])
+def test_a_launch_that_spoils_a_saved_tensor_is_noticed(torch, view):
+    weight = torch.ones(8, device="cuda", requires_grad=True)
+    for _ in range(4):  # The later ones follow a plan.
+        x, y = torch.ones(8, device="cuda"), torch.ones(8, device="cuda")
+        read, written = (weight * x).sum(), (weight * y).sum()
+        blas.saxpy[1, 8](8, 2.0, x, view(y))
+        read.backward()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            written.backward()
+
+
+def test_a_launch_on_inference_tensors(torch):
+    with torch.inference_mode():
+        x, y = torch.ones(2, 8, device="cuda")
+    for _ in range(3):
+        blas.saxpy[1, 8](8, 2.0, x, y)
+    assert y.tolist() == [7] * 8
+
+
+@pytest.fixture
+def green_stream(torch, hopper):
+    """A stream whose context has too few multiprocessors for a cluster of eight."""
+    from cuda.bindings import driver
+
+    torch.zeros(1, device="cuda")
+    _, whole = driver.cuDeviceGetDevResource(0, driver.CUdevResourceType(1))
+    ignore_coscheduling = 1
+    _, (part, *_), *_ = driver.cuDevSmResourceSplitByCount(
+        1, whole, ignore_coscheduling, 4
+    )
+    description = driver.cuDevResourceGenerateDesc([part], 1)[1]
+    _, green = driver.cuGreenCtxCreate(description, 0, 1)
+    return torch.cuda.ExternalStream(int(driver.cuGreenCtxStreamCreate(green, 1, 0)[1]))
+
+
+@pytest.mark.parametrize("cols", [16384, 65536, 262144])
+def test_long_rows_in_a_small_green_context(torch, green_stream, cols):
+    x = torch.randn(4, cols, device="cuda", requires_grad=True)
+
+    def results(softmax, rms_norm):
+        ys = softmax(x), rms_norm(x)
+        return [*ys, *(torch.autograd.grad(y, x, x.detach().flip(0))[0] for y in ys)]
+
+    expected = results(
+        lambda x: x.softmax(-1), lambda x: torch.rms_norm(x, [cols], None, 1e-5)
+    )
+    whole = rows.softmax.explain(x).cluster
+    for stream in [torch.cuda.current_stream(), green_stream] * 2:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            got = results(rows.softmax, rows.rms_norm)
+            cluster = rows.softmax.explain(x).cluster or (1, 1, 1)
+            stream.synchronize()
+        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5)
+    assert cluster < whole or whole[0] <= 4
