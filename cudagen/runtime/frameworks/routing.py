@@ -1,5 +1,6 @@
 """Decides whether a call that no plan accepted needs a framework."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
@@ -34,6 +35,10 @@ class Router(NativeBase):
             framework, audience, _ = _route(*map(type, leaves))
         if framework and (who := audience(leaves)):
             return _entry(framework)(self._function, layout, leaves, who)
+        if not framework and sys.modules.get("jax"):
+            state = import_module(".jax.state", __package__)
+            if state.claims(self._function, leaves):
+                return _entry("jax")(self._function, layout, leaves, True)
         return self._function.call.in_python(*args, **kwargs)
 
     _call = route

@@ -1,4 +1,4 @@
-"""Functions within jax.jit, jax.grad and jax.vmap, on XLA's own stream.
+"""Runs functions within jax.jit, jax.grad and jax.vmap, on XLA's own stream.
 
-It imports `frameworks` and all below that, and JAX.
+This folder imports `frameworks` and all below that, and JAX.
 """

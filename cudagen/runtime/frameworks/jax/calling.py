@@ -1,4 +1,4 @@
-"""A call with JAX's arrays. All else in it is static, as XLA compiles a launch."""
+"""Makes a call with JAX's arrays. Every other argument is static."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -7,14 +7,15 @@ from typing import Any
 
 from ...arrays.array import is_tracer
 from ...arrays.readers import is_array
-from ...calls.function import Function
+from ...calls.function import Function, function_of
 from ...description.parameters import returned
-from ...launching.module import registry
 from ..arguments import Layout, constant, unflatten
 from ..form import form_of
+from . import sharding, state
 from .differentiation import differentiable
 from .launches import abstract
 from .refusals import explaining, refuse_kinds, refuse_writes
+from .versions import require_supported
 
 jax: Any = import_module("jax")
 
@@ -28,6 +29,8 @@ def call(function: Function, layout: Layout, leaves: Sequence[Any], _: object) -
             args, kwargs = unflatten(layout, leaves)
             return function.call.in_python(*args, **kwargs)
         refuse_kinds(function, layout, leaves)
+    # A reload may have cleared JAX's caches before the kernel forgot its old function.
+    function = function_of(function.module, function.key)
     statics = tuple(map(_static, leaves))
     # Equal values may differ, as 1, True and 1.0 do, and 0.0 and -0.0.
     return _jitted(function, layout, statics, repr(statics))(*arrays)
@@ -53,9 +56,11 @@ def _jitted(
             refuse_kinds(function, layout, leaves)
             form = form_of(function, layout, leaves, abstract)
         refuse_writes(form, leaves)
-        results = differentiable(form, leaves_with)(*arrays)[: len(form.outputs)]
-        return returned(results)
+        whole = sharding.conform(arrays, per_device=form.is_ordered)
+        outputs = differentiable(form, leaves_with)(*whole)[: len(form.outputs)]
+        return returned(tuple(sharding.shard_like_inputs(form, leaves, outputs)))
 
-    registry.keep(function.module)  # XLA holds only the driver's handles.
+    require_supported(function.title)
+    state.follow(function.module)
     traced.__name__ = function.key[1]
     return jax.jit(traced)  # type: ignore[no-any-return]

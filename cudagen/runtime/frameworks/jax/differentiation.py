@@ -8,6 +8,7 @@ from typing import Any
 from ...arrays.dtypes import is_inexact
 from ..form import Form
 from ..gradients import Backward, Kept
+from . import sharding
 from .launches import bind, launch
 
 jax: Any = import_module("jax")
@@ -16,7 +17,7 @@ jax: Any = import_module("jax")
 def differentiable(
     form: Form, leaves_with: Callable[[Sequence[Any]], list[Any]]
 ) -> Any:
-    """From JAX's arrays among the leaves, to what `launch` gives."""
+    """Return a function from JAX's arrays among the leaves to what `launch` gives."""
 
     def primal(*arrays: Any) -> Any:
         return launch(form, leaves_with(arrays))
@@ -32,7 +33,9 @@ def differentiable(
         kept = {place: values[place] for place in backward.others}
         kept |= backward.compute(partial(bind, form, leaves))
         shapes = [leaves[leaf].shape for leaf in backward.wanted]
-        rule = partial(_pull_back, backward, kept, shapes, places)
+        mesh, axes = sharding.explicit_mesh(arrays), sharding.varying_axes(*arrays)
+        retype = partial(sharding.retype, mesh=mesh, axes=axes)
+        rule = partial(_pull_back, backward, kept, shapes, places, retype)
         return results, jax.tree_util.Partial(
             rule, [values[p] for p in backward.arrays]
         )
@@ -47,6 +50,7 @@ def _pull_back(
     kept: Kept,
     shapes: Sequence[Any],
     places: Sequence[int],
+    retype: Callable[[Any], Any],
     saved: Sequence[Any],
     cotangents: Sequence[Any],
 ) -> tuple[Any, ...]:
@@ -60,7 +64,9 @@ def _pull_back(
     kept = kept | dict(zip(backward.arrays, saved, strict=True))
     found = backward.run(kept, gradients, shapes, zeros, jax.numpy.copy)
     dtypes = backward.form.dtypes
-    return tuple(found[i].astype(dtypes[i]) if i in found else None for i in places)
+    return tuple(
+        retype(found[i].astype(dtypes[i])) if i in found else None for i in places
+    )
 
 
 def _is_zero(cotangent: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from ...arrays.array import Array
 from ...calls.binding.binding import Binding
 from ..form import Form
-from . import targets
+from . import primitive, sharding, targets
 from .packing import PackedLaunch
 
 jax: Any = import_module("jax")
@@ -35,7 +35,7 @@ def _bound(form: Form, read: Sequence[Any]) -> Binding:
 
 
 def launch(form: Form, leaves: Sequence[Any]) -> tuple[Any, ...]:
-    """Gives all outputs, and then the scratch arrays that are kept."""
+    """Trace a call. Return all outputs, and then the scratch arrays that are kept."""
     read = list(map(abstract, leaves))
     binding = _bound(form, read)
     arrays = binding.arrays | {
@@ -48,34 +48,50 @@ def launch(form: Form, leaves: Sequence[Any]) -> tuple[Any, ...]:
         names.index(name): jax.numpy.full(arrays[name].shape, value, arrays[name].dtype)
         for name, value in binding.fills.items()
     }
+    places = [i for i in form.dtypes if isinstance(leaves[i], jax.Array)]
+    inputs, ordered = [leaves[i] for i in places], form.is_ordered
     if all(binding.config.grid):
-        places = [i for i in form.dtypes if isinstance(leaves[i], jax.Array)]
-        operands = [*(leaves[i] for i in places), *fills.values()]
+        operands = [*inputs, *fills.values()]
+        first_result = len(operands) + ordered  # A token follows the operands.
         buffers = {i: read[place] for i, place in enumerate(places)}
-        buffers |= {i: arrays[name] for i, name in enumerate(names, len(operands))}
+        buffers |= {i: arrays[name] for i, name in enumerate(names, first_result)}
         aliases = dict(enumerate(fills, len(places)))
-        packed = _packed(form.function.module.name, binding, arrays, buffers)
-        results = targets.call(packed, operands, types, aliases)
+        packed = PackedLaunch(
+            module=form.function.module.name,
+            prototype=binding.member.flat,
+            config=binding.config,
+            alignment=max(binding.alignments.values(), default=1),
+            **_arguments(binding, arrays, buffers),
+            results=types,
+            aliases=aliases,
+            is_ordered=ordered,
+        )
+        targets.load(packed)
+        results = primitive.bind(packed, operands)
     else:
-        zeros = (jax.numpy.zeros(each.shape, each.dtype) for each in types)
+        zeros = (jax.numpy.zeros(*each) for each in types)
         results = [fills.get(index, each) for index, each in enumerate(zeros)]
+        results = sharding.conform(results, inputs, ordered)
     return tuple(results[names.index(name)] for name in (*form.outputs, *form.kept))
 
 
-def _type_of(title: str, name: str, array: Array) -> Any:
+def _type_of(title: str, name: str, array: Array) -> tuple[tuple[int, ...], Any]:
     dtype = jax.numpy.dtype(array.dtype)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:  # It would be half the size.
         raise TypeError(
             f"{title}: {name} is {dtype}, which JAX has only after "
             'jax.config.update("jax_enable_x64", True)'
         )
-    return jax.ShapeDtypeStruct(array.shape, dtype)
+    return tuple(array.shape), dtype
 
 
-def _packed(
-    module: str, binding: Binding, arrays: dict[str, Array], buffers: dict[int, Array]
-) -> PackedLaunch:
-    """Pointers may lie within structs, so they are found as the bytes that vary."""
+def _arguments(
+    binding: Binding, arrays: dict[str, Array], buffers: dict[int, Array]
+) -> dict[str, Any]:
+    """Return the `data`, `patches` and `maps` of a `PackedLaunch`.
+
+    Pointers may lie within structs, so they are found as the bytes that vary.
+    """
     prototype, arguments = binding.member.flat, binding.arguments(arrays)
 
     def pack(marked: bool) -> bytes:
@@ -90,8 +106,7 @@ def _packed(
         if marked[offset] != data[offset] and not is_within:
             index = int.from_bytes(marked[offset + 1 : offset + 8], "little")
             patches.append((offset, index))
-    alignment = max(binding.alignments.values(), default=1)
-    fields, config = prototype.signature.fields, binding.config
+    fields = prototype.signature.fields
     last = {name: offset for name, _, offset in fields}  # Those behind maps come last.
     maps = [(fields[i].offset, last[m.array], m) for i, m in binding.maps.items()]
-    return PackedLaunch(module, prototype, config, alignment, patches, data, maps)
+    return {"data": data, "patches": patches, "maps": maps}

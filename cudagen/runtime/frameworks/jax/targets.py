@@ -20,7 +20,7 @@ _DRIVER_CALLS = "LaunchKernelEx StreamGetCtx CtxPushCurrent CtxPopCurrent GetErr
 
 
 def devices(title: str) -> list[int]:
-    """The ordinals of this process's GPUs, the default one first."""
+    """Return the ordinals of this process's GPUs, the default one first."""
     try:
         found = [each.local_hardware_id for each in jax.local_devices(backend="cuda")]
     except RuntimeError as error:
@@ -32,28 +32,36 @@ def devices(title: str) -> list[int]:
     return sorted(found, key=lambda ordinal: ordinal != default)
 
 
-def call(
-    launch: PackedLaunch,
-    operands: Sequence[Any],
-    types: Sequence[Any],
-    aliases: dict[int, int],
-) -> Sequence[Any]:
-    title = launch.prototype.signature.title
-    first, *others = devices(title)
+def load(launch: PackedLaunch) -> None:
+    """Load the kernel on every GPU that XLA may run it on."""
+    first, *others = devices(launch.prototype.signature.title)
     _load(launch, first)
     for ordinal in others:
         with suppress(CudaError, ValueError):  # Another kind of GPU may never run it.
             _load(launch, ordinal)
+
+
+def call(launch: PackedLaunch, *operands: Any) -> Sequence[Any]:
+    """Trace the custom call that a launch is lowered to."""
+    types = [jax.ShapeDtypeStruct(*each) for each in launch.results]
+    token = [jax.typeof(operands[-1])] if launch.is_ordered else []
     options = {
-        "has_side_effect": not types,
-        "vmap_method": "sequential",
-        "input_output_aliases": aliases,
+        "has_side_effect": launch.has_effect,
+        "input_output_aliases": launch.aliases,
     }
-    if native.extension and not launch.maps:
-        target = jax.ffi.ffi_call(_registered(), types, **options)
-        return list(target(*operands, launch=bytes(launch), title=title))
-    callback = import_module("jax.experimental.buffer_callback").buffer_callback
-    return list(callback(partial(_start, launch), types, **options)(*operands))
+    if native.extension and not launch.maps and (name := handler_name()):
+        target = jax.ffi.ffi_call(name, [*types, *token], **options)
+        return list(target(*operands, launch=bytes(launch), title=repr(launch)))
+    buffer_callback = import_module("jax.experimental.buffer_callback").buffer_callback
+    start = partial(start_in_python, launch)
+    if not token:
+        return list(buffer_callback(start, types, **options)(*operands))
+    # `buffer_callback` makes only arrays, but its primitive can also make a token.
+    target = buffer_callback(start, [*types, jax.ShapeDtypeStruct((), bool)], **options)
+    (equation,) = jax.make_jaxpr(target)(*operands).eqns
+    results = *equation.params["result_avals"][:-1], *token
+    params = {**equation.params, "result_avals": results}
+    return list(equation.primitive.bind(*operands, **params))
 
 
 def _load(launch: PackedLaunch, ordinal: int) -> None:
@@ -71,14 +79,24 @@ def _offer(kernel: int, loaded: Any) -> None:
 
 
 @cache
-def _registered() -> str:
+def handler_name() -> str | None:
+    """Return the name of the extension's handler, or None if XLA refuses it.
+
+    XLA checks the handler's version of the FFI at once, as its back end has started.
+    """
     name = f"{NAMESPACE}_launch"
-    for platform in "CUDA", "cpu":  # The latter only says what is wrong.
-        jax.ffi.register_ffi_target(name, native.extension.xla_handler, platform)
+    try:
+        for platform in "CUDA", "cpu":  # The latter only says what is wrong.
+            jax.ffi.register_ffi_target(name, native.extension.xla_handler, platform)
+    except RuntimeError:
+        return None
     return name
 
 
-def _start(launch: PackedLaunch, context: Any, results: Any, *operands: Any) -> None:
+def start_in_python(
+    launch: PackedLaunch, context: Any, results: Any, *operands: Any
+) -> None:
+    """Launch from XLA's callback, as `xla.h` does from its handler."""
     buffers, data = [*operands, *results], bytearray(launch.data)
     for offset, index in launch.patches:
         address = read_dlpack(buffers[index], read_only=False).address
