@@ -32,10 +32,26 @@ var<immediate> sizes: Sizes;
 @group(0) @binding(1) var<storage, read> query: array<f32>;
 @group(0) @binding(2) var<storage, read_write> scores: array<f32>;
 
+fn four(row: u32, c: u32) -> f32 {
+  let at = row * sizes.cols + c;
+  let m = vec4(matrix[at], matrix[at + 1], matrix[at + 2], matrix[at + 3]);
+  return dot(m, vec4(query[c], query[c + 1], query[c + 2], query[c + 3]));
+}
+
 /// @call matrix[rows, cols], query[cols], scale = 1 -> scores[rows]
+/// @require cols == 16
 /// @threads rows
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+  if id.x >= sizes.rows { return; }
+  let sum = four(id.x, 0) + four(id.x, 4) + four(id.x, 8) + four(id.x, 12);
+  scores[id.x] = sum * sizes.scale;
+}
+
+/// @call matrix[rows, cols], query[cols], scale = 1 -> scores[rows]
+/// @threads rows
+@compute @workgroup_size(64)
+fn looping(@builtin(global_invocation_id) id: vec3<u32>) {
   if id.x >= sizes.rows { return; }
   var sum = 0.0;
   for (var c = 0u; c < sizes.cols; c++) {
@@ -61,7 +77,10 @@ class ByHand:
             layout=device.create_pipeline_layout(
                 bind_group_layouts=[self.layout], immediate_size=12
             ),
-            compute={"module": device.create_shader_module(code=SHADER)},
+            compute={
+                "module": device.create_shader_module(code=SHADER),
+                "entry_point": "main",
+            },
         )
 
     def bind(self, *buffers: Any) -> Any:
@@ -129,10 +148,12 @@ def tables(module: Any, rows: int) -> list[Contenders]:
             "By hand, new output": lambda: hand.returning(*buffers[:2]),
             "Function, device arrays": lambda: entry(m, q),
             "Function, a new scalar each call": lambda: entry(m, q, next(scales)),
+            "Function, a loop": lambda: module.looping(m, q),
         },
         {
             "By hand, NumPy": lambda: hand.with_numpy(matrix, query),
             "Function, NumPy": lambda: entry(matrix, query),
+            "Function, NumPy, a loop": lambda: module.looping(matrix, query),
             "compute_with_buffers": lambda: compute_with_buffers(
                 {0: matrix, 1: query}, {2: (rows, "f")}, constants, n=groups
             )[2],

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from functools import cache
 
+import cudagen
 from cudagen.generator.project.settings import Settings
 from cudagen.generator.reporting.errors import UsageError
 
@@ -38,6 +39,26 @@ def entry(name="main", body="y[0] = 1.0;"):
 def shader(*entries):
     buffer = "@group(0) @binding(0) var<storage, read_write> y: array<f32>;\n"
     return buffer + "".join(entries or [entry()])
+
+
+def assert_right_or_refused(call, expected):
+    """Require the right result, or the error for loops that llvmpipe cut short."""
+    try:
+        assert call() == expected
+    except RuntimeError as error:
+        assert "llvmpipe" in cudagen.wgpu.default_device().adapter.info["device"]
+        assert "65,535 turns in all, where llvmpipe ends them" in str(error)
+
+
+def texture(device, format, values):
+    """Return a texture of one row."""
+    size = len(values), 1, 1
+    made = device.create_texture(
+        size=size, format=format, usage="TEXTURE_BINDING|COPY_DST"
+    )
+    layout = {"bytes_per_row": values.nbytes}
+    device.queue.write_texture({"texture": made}, values, layout, size)
+    return made
 
 
 def assert_valid(spirv):

@@ -89,15 +89,20 @@ class _Reflector:
         for _, type_, name in bound:
             params.append((name, type_, offset))
             offset += type_.size
-        shared = (
-            self._types[g["ty"]] for g in used.values() if g["space"] == "WorkGroup"
-        )
+        shared = {
+            row["name"]: self._types[row["ty"]]
+            for row in used.values()
+            if row["space"] == "WorkGroup"
+        }
         info = EntryInfo(
             [resource for resource, _, _ in bound],
-            self._shader.overrides,
+            # naga adds an override with no name for each size that it must compute.
+            {name: each for name, each in self._shader.overrides.items() if name},
             list(map(self._override, entry["workgroup_size_overrides"] or [None] * 3)),
-            sum(-(-type_.size // 16) * 16 for type_ in shared),  # as WebGPU counts
+            # WebGPU rounds each variable up to 16 bytes.
+            sum(-(-type_.size // 16) * 16 for type_ in shared.values()),
             self._features,
+            {name: type_.stride for name, type_ in shared.items() if not type_.size},
         )
         name = entry["name"]
         needs = Needs(block=self._sizes[name])

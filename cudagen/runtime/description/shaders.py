@@ -25,6 +25,8 @@ class EntryInfo(NamedTuple):
     sized_by: Sequence[str | None]  # the override that is its workgroup size, by axis
     workgroup_bytes: int  # of the variables whose size no override gives
     features: Sequence[str]  # that the whole shader needs
+    # The stride of each workgroup array whose length an override gives, from format 3.
+    workgroup_arrays: Mapping[str, int] = {}
 
 
 def entry_row(info: EntryInfo) -> dict[str, Any]:
@@ -32,8 +34,8 @@ def entry_row(info: EntryInfo) -> dict[str, Any]:
 
 
 def read_entry(row: Mapping[str, Any]) -> EntryInfo:
-    """It ignores what a later cudagen may have added."""
-    info = EntryInfo._make(row[name] for name in EntryInfo._fields)
+    """Read an entry's row, ignoring what a later cudagen may have added."""
+    info = EntryInfo(**{name: row[name] for name in EntryInfo._fields if name in row})
     return info._replace(
         resources=[Resource(*each[:4]) for each in info.resources],
         overrides={name: Override(*each[:3]) for name, each in info.overrides.items()},

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, NoReturn
 
 from ..common.errors import Refusal, describe
-from .devices import checked_device, default_device, enforce_limit
+from .devices import can_bind, checked_device, default_device, enforce_limit
 from .layouts import Dtype, Shape
 from .libraries import np, wgpu
 
@@ -105,6 +105,32 @@ def upload(device: Any, values: Any) -> Any:
     if not values.nbytes:
         return allocate(device, 0)
     return device.create_buffer_with_data(data=as_words(values), usage=_ANY_USE)
+
+
+def require_copyable(title: str, name: str, array: Any) -> None:
+    """Raise ValueError for a destroyed buffer, whose copy would end the process."""
+    buffer, layout = array.__cudagen_buffer__, {"buffer": {"type": "storage"}}
+    if array.__cudagen_lent__ and not (
+        buffer.usage & _USE.COPY_SRC and can_bind(array.device, buffer, layout)
+    ):
+        raise ValueError(
+            f"{title}: {name} must be copied, but its buffer is destroyed, or lacks "
+            "the usage STORAGE or COPY_SRC; pass an array from cudagen.wgpu.array()"
+        )
+
+
+def copy_bytes(device: Any, source: Any, target: Any) -> None:
+    """Copy as much of one buffer as another has room for, after the work so far."""
+    encoder = device.create_command_encoder()
+    encoder.copy_buffer_to_buffer(source, 0, target, 0, min(source.size, target.size))
+    device.queue.submit([encoder.finish()])
+
+
+def duplicate(array: Any) -> Array:
+    """Return a copy of a device array, on the same device."""
+    device, source = array.device, array.__cudagen_buffer__
+    copy_bytes(device, source, target := allocate(device, source.size))
+    return Array(target, array.shape, array.dtype, device)
 
 
 def download(device: Any, buffer: Any, shape: Shape, dtype: Dtype) -> Any:

@@ -10,9 +10,11 @@ from ..common.errors import Refusal
 from ..description.contracts import OUTPUT
 from ..description.parameters import returned
 from ..launching.build import Args, Kwargs, Prototype
+from .arrays import duplicate, require_copyable
 from .dispatching import abstract, is_raw, passed_on, refusing
-from .layouts import has_tail, padded
+from .layouts import Signs, has_tail, padded
 from .libraries import np, wgpu
+from .overlaps import Overlaps
 from .planning import Planner
 from .plans import QUICK_KEYS, Plan, Plans, is_on_device, key_of_value, read
 from .types import Buffer, Handle
@@ -27,6 +29,7 @@ class Caller:
                 "entry[groups](...), or give it a contract"
             )
         self._member, self._plans = Member(prototype), Plans[Plan]()
+        self._overlaps = Overlaps(self._member)
         self._arrays = {o.name for o in prototype.contract.operands if o.is_array}
         self._outputs = [each.name for each in self._member.outputs]
         self._only_output = self._outputs[0] if len(self._outputs) == 1 else ""
@@ -59,6 +62,11 @@ class Caller:
                     raise refusal.within(name, ctype.name).error(self._title) from None
                 old = slots[index]
                 slots[index] = old[:at] + data + old[at + ctype.size :]
+        for name in self._overlaps.to_copy(objects):
+            # A host array is copied to the device before anything is written.
+            if is_on_device(objects[name]):
+                require_copyable(self._title, name, objects[name])
+                objects[name] = duplicate(objects[name])
         plan.run(objects, slots)
         if name := self._only_output:
             return given[name] if name in given else objects[name]
@@ -66,7 +74,10 @@ class Caller:
 
     def explain(self, entry: Any, args: Args, kwargs: Kwargs) -> Explanation:
         given = self._member.bind(args, kwargs)
-        return explanation_of(self._check(given, self._read(given)[0])[0], entry)
+        objects, _ = self._read(given)
+        told = explanation_of(self._check(given, objects)[0], entry)
+        copied = self._overlaps.to_copy(objects)
+        return told._replace(copied=tuple(n for n in self._inputs if n in copied))
 
     def _read(self, given: Given) -> tuple[Given, object]:
         objects = given.copy()
@@ -160,4 +171,5 @@ class Caller:
                 f"{value.dtype} numbers, where {operand} counts structs",
                 "give it cudagen.wgpu.dtype(), or state its dtype in the contract",
             )
-        planner.array(index, name, value, self._member.writes(operand), raw)
+        signs = Signs.EITHER if operand.dtype else Signs.OWN
+        planner.array(index, name, value, self._member.writes(operand), raw, signs)

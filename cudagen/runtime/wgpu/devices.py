@@ -1,6 +1,7 @@
 """The device to use where nothing names one, and its limits."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from operator import attrgetter
@@ -56,6 +57,19 @@ facts_of_buffer = attrgetter("_size", "_usage", "_map_state", "_device")
 
 def device_of(resource: Any) -> Any:
     return resource._device  # wgpu has no public name for it.
+
+
+def can_bind(device: Any, resource: Any, layout: Mapping[str, Any]) -> bool:
+    """Try whether a resource suits a layout, to learn what wgpu does not show of it."""
+    entry = {"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, **layout}
+    try:
+        device.create_bind_group(
+            layout=device.create_bind_group_layout(entries=[entry]),
+            entries=[{"binding": 0, "resource": resource}],
+        )
+    except wgpu.GPUValidationError:
+        return False
+    return True
 
 
 def enforce_limit(title: str, device: Any, limit: str, what: str, amount: int) -> None:

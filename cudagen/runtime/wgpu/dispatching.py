@@ -15,6 +15,7 @@ from ..description.shaders import read_entry
 from ..launching.build import Args, Kwargs, Prototype
 from ..types.base import CType
 from .devices import checked_device
+from .layouts import Signs
 from .libraries import wgpu
 from .planning import Planner
 from .plans import QUICK_KEYS, Plan, Plans, is_on_device, key_of_value, read
@@ -185,7 +186,7 @@ def _plan_buffer(
         dtype = buffer.dtype or "uint8"
         seen = Array.abstract(dtype, (value.size // item_size(dtype),))
     else:
-        planner.array(index, index, value, not buffer.const, raw)
+        planner.array(index, index, value, not buffer.const, raw, Signs.SIGNED_TOO)
         seen = abstract(value, buffer)
     return None if raw else seen
 

@@ -1,6 +1,7 @@
 """A shader's layouts as NumPy's dtypes, and arrays checked and packed to them."""
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from ..common.errors import Refusal, with_article
 from ..objects.structs import Struct
 from ..types.aggregates import StructType
-from ..types.base import CType, fitting_dtypes
+from ..types.base import CType, fitting_dtypes, launch_dtypes
 from .libraries import np
 from .types import Buffer, Strided
 
@@ -43,6 +44,20 @@ def padded(ctype: CType, length: int = 1) -> Dtype:
     return np.dtype(ctype.dtype)
 
 
+class Signs(Enum):
+    """Which integers a buffer takes, beside those of its own sign."""
+
+    OWN = auto()  # No others: a function's rule.
+    SIGNED_TOO = auto()  # Signed ones for unsigned: a plain dispatch's rule.
+    EITHER = auto()  # The contract has stated the dtype.
+
+    def admits(self, given: Dtype, scalar: str) -> bool:
+        """Tell whether numbers of a dtype may stand for the shader's `scalar`."""
+        fitting = fitting_dtypes if self is Signs.EITHER else launch_dtypes
+        names = {scalar} if self is Signs.OWN else fitting(scalar)
+        return given.isnative and given.name in names
+
+
 class Fit(NamedTuple):
     """How an array goes into a buffer."""
 
@@ -51,14 +66,15 @@ class Fit(NamedTuple):
 
 
 @lru_cache(256)
-def fit(buffer: Buffer, shape: Shape, given: Dtype) -> Fit:
+def fit(buffer: Buffer, shape: Shape, given: Dtype, signs: Signs) -> Fit:
     """Raises a Refusal. How many elements it has is left to the caller."""
     each, layout = padded(buffer.each), None
     if given.names and each.base.names:
         wanted = padded(buffer.each, _tail_length(buffer.each, given)).base
-        layout = None if _match(given, wanted, buffer.each, "") else (shape, wanted)
+        is_alike = _match(given, wanted, buffer.each, "", signs)
+        layout = None if is_alike else (shape, wanted)
     else:
-        _require_numbers(given, each)
+        _require_numbers(given, each, signs)
         # The lanes of a vector, or the columns and rows of a matrix.
         axes = getattr(buffer.each, "shape", ())
         has_gaps = prod(axes) * each.base.itemsize < buffer.stride
@@ -81,6 +97,14 @@ def has_tail(ctype: CType) -> bool:
     return isinstance(ctype, StructType) and not ctype.fields[-1].ctype.size
 
 
+def open_length(buffer: Buffer, given: Dtype, size: int) -> int:
+    """Return the length that `size` bytes of a dtype give to a buffer's open array."""
+    if given.names and has_tail(buffer.each):
+        return _tail_length(buffer.each, given)
+    offset, stride = buffer.open_end or (0, buffer.stride)
+    return (size - offset) // stride
+
+
 def _tail_length(ctype: CType, given: Dtype) -> int:
     shape = given[given.names[-1]].shape if given.names and has_tail(ctype) else ()
     return shape[0] if shape else 1
@@ -92,13 +116,9 @@ def _scalars(dtype: Dtype) -> set[str]:
     return {name for field in dtype.base.names for name in _scalars(dtype.base[field])}
 
 
-def _is_like(given: Dtype, scalar: str) -> bool:
-    return given.isnative and given.name in fitting_dtypes(scalar)
-
-
-def _require_numbers(given: Dtype, wanted: Dtype) -> None:
+def _require_numbers(given: Dtype, wanted: Dtype, signs: Signs) -> None:
     """Plain numbers can also stand for structs that have only their kind."""
-    if not all(_is_like(given, scalar) for scalar in _scalars(wanted)):
+    if not all(signs.admits(given, scalar) for scalar in _scalars(wanted)):
         cure = "give it the dtype of cudagen.wgpu.dtype()"
         if not wanted.base.names:
             cure = f"convert it to {wanted.base}"
@@ -109,7 +129,7 @@ def _require_numbers(given: Dtype, wanted: Dtype) -> None:
         )
 
 
-def _match(given: Dtype, wanted: Dtype, ctype: Any, path: str) -> bool:
+def _match(given: Dtype, wanted: Dtype, ctype: Any, path: str, signs: Signs) -> bool:
     """Whether they are laid out alike. Raises if they do not hold the same."""
     alike = given.itemsize == wanted.itemsize
     axes: Shape = getattr(ctype, "shape", ())
@@ -117,7 +137,7 @@ def _match(given: Dtype, wanted: Dtype, ctype: Any, path: str) -> bool:
     while isinstance(ctype, Strided):
         ctype = ctype.element
     got, own = given.base, wanted.base
-    same_kind = got.names == own.names if own.names else _is_like(got, own.name)
+    same_kind = got.names == own.names if own.names else signs.admits(got, own.name)
     if not same_kind or given.shape not in (wanted.shape, tight):
         raise Refusal(
             TypeError,
@@ -125,7 +145,7 @@ def _match(given: Dtype, wanted: Dtype, ctype: Any, path: str) -> bool:
             f"the shader has {_shown(wanted)}; see cudagen.wgpu.dtype()",
         )
     for name, field, _ in ctype.fields if own.names else ():
-        alike &= _match(got[name], own[name], field, f"{path}.{name}")
+        alike &= _match(got[name], own[name], field, f"{path}.{name}", signs)
         alike &= _offset(got, name) == _offset(own, name)
     return alike
 

@@ -10,3 +10,12 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = ["np", "wgpu"]
+
+# `devices.py` and `pipelines.py` use wgpu's private parts, which may change.
+SERIES = "0.33"
+
+if not wgpu.__version__.startswith(f"{SERIES}."):
+    raise ImportError(
+        f"shaders need wgpu {SERIES} to run, but {wgpu.__version__} is installed; run "
+        f"`pip install 'wgpu=={SERIES}.*'`"
+    )

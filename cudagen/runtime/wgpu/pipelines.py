@@ -1,10 +1,11 @@
 """A shader on one device: its pipelines, their bind groups, and the submit."""
 
+import re
 import threading
+import unicodedata
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from math import prod
 from typing import Any
 
 from ..description.schema import Dimensions, KernelInfo
@@ -13,31 +14,80 @@ from ..types.signature import Signature
 from .arrays import allocate
 from .devices import enforce_limit
 from .libraries import wgpu
+from .loops import LoopGuard, cuts_loops, is_llvmpipe
+from .sampling import FILTERING, Layout
+from .source import Source
+from .workgroups import enforce_workgroup
+from .zeroing import with_zeroing
 
 _MOST_BINDINGS = 16  # that a pipeline keeps
 _Entry = wgpu.structs.BindGroupEntry
 _blank = object.__new__
+# How naga words the lack of a feature, and wgpu a sampler that must not filter.
+_LACKS_FEATURE = re.compile(r"(?i)capabilit|in the current environment")
+_CANNOT_FILTER = "can't be sampled with a filtering sampler"
 
 
 class Shader:
     def __init__(self, text: str, device: Any) -> None:
-        self._text, self.device = text, device
+        self.text, self.device = text, device
+        self._modules: dict[str, Any] = {}
 
     @cached_property
-    def module(self) -> Any:
-        return self.device.create_shader_module(code=self._text)
+    def source(self) -> Source:
+        return Source(self.text)
+
+    def module(self, text: str) -> Any:
+        """Return wgpu's module for the shader's text, or for a variant of that."""
+        if text not in self._modules:
+            self._modules[text] = self.device.create_shader_module(code=text)
+        return self._modules[text]
+
+    def enforce_accepted(self, title: str) -> None:
+        """Raise RuntimeError, naming who refuses it, if wgpu cannot compile it."""
+        try:
+            self.module(self.text)
+        except wgpu.GPUValidationError as error:
+            if _LACKS_FEATURE.search(str(error)):
+                problem = "needs a feature that this device lacks"
+            else:
+                problem = (
+                    f"cannot be compiled by the naga within wgpu {wgpu.__version__}, "
+                    "which is not the release of naga that generated it. Rewrite what "
+                    "its message points to"
+                )
+            raise RuntimeError(f"{title} {problem}: {error}") from None
 
     def kernel(self, info: KernelInfo, signature: Signature) -> "LoadedEntry":
         return LoadedEntry(self, info, signature)
 
 
+def _may_be_called(spelled: str, in_python: str) -> bool:
+    """Tell whether a parameter's name may be what Python makes of a name of WGSL."""
+    stem = re.escape(unicodedata.normalize("NFKC", spelled))
+    return bool(re.fullmatch(rf"{stem}_?(_\d+)?", in_python))
+
+
 class LoadedEntry:
-    def __init__(self, shader: Shader, info: KernelInfo, signature: Signature) -> None:
-        """Raises if the device cannot run it."""
+    """An entry on one device, with one layout for each of its bindings."""
+
+    def __init__(
+        self,
+        shader: Shader,
+        info: KernelInfo,
+        signature: Signature,
+        layouts: Mapping[int, Layout] = {},
+    ) -> None:
+        """Raise if the device cannot run it. `layouts` replace some parameters' own."""
+        self._signature = signature
         self._shader, self._info, self._entry = shader, info, read_entry(info.shader)
         self._device, self.title = shader.device, signature.title
         self._queue = self._device.queue
-        self._fields, self._resources = signature.fields, self._entry.resources
+        self._fields = signature.fields
+        self._resources = [
+            resource._replace(layout=layouts.get(index, resource.layout))
+            for index, resource in enumerate(self._entry.resources)
+        ]
         self.enforce = partial(enforce_limit, self.title, self._device)
         sizes = [field.ctype.size + -field.ctype.size % 4 for field in self._fields]
         spaces = [resource.space for resource in self._resources]
@@ -47,10 +97,13 @@ class LoadedEntry:
             if space != IMMEDIATE:
                 self._groups.setdefault(group, []).append((binding, index))
         self._check_device(spaces)
+        shader.enforce_accepted(self.title)
+        self._guard = self._loop_guard(spaces)
         self._group_layouts = [
-            self._group_layout(self._groups.get(group, []))
+            self._group_layout(group)
             for group in range(max(self._groups, default=-1) + 1)
         ]
+        self._siblings: dict[str, LoadedEntry] = {}
         self._pipelines: dict[object, Any] = {}
         self._bindings: dict[object, tuple[list[tuple[int, Any]], object]] = {}
         # A value in a buffer is written to the same one for each dispatch.
@@ -78,47 +131,94 @@ class LoadedEntry:
         for space in STORAGE, UNIFORM:
             limit = f"max-{space}-buffers-per-shader-stage"
             enforce(limit, f"it has {{}} {space} buffers", spaces.count(space))
-        limit, what = "max-compute-workgroup-storage-size", "a workgroup has {} bytes"
-        enforce(limit, what, self._entry.workgroup_bytes)
 
-    def _group_layout(self, members: list[tuple[int, int]]) -> Any:
+    def _loop_guard(self, spaces: list[str]) -> LoopGuard | None:
+        """Return a guard if the entry has a loop that the device may cut short."""
+        device, shader = self._device, self._shader
+        if not (is_llvmpipe(device) and shader.source.has_loop(self._info.name)):
+            return None
+        if not cuts_loops(device):
+            return None
+        what = "it has {} storage buffers, with one that checks its loops on llvmpipe"
+        limit = "max-storage-buffers-per-shader-stage"
+        self.enforce(limit, what, spaces.count(STORAGE) + 1)
+        return LoopGuard(device, dict(self._groups.setdefault(0, [])))
+
+    def _group_layout(self, group: int) -> Any:
+        layouts = {b: self._resources[i].layout for b, i in self._groups.get(group, ())}
+        if self._guard and not group:
+            layouts[self._guard.binding] = {"buffer": {"type": STORAGE}}
         seen = {"visibility": wgpu.ShaderStage.COMPUTE}
-        entries = [
-            {"binding": b, **seen, **self._resources[i].layout} for b, i in members
-        ]
+        entries = [{"binding": b, **seen, **layout} for b, layout in layouts.items()]
         return self._device.create_bind_group_layout(entries=entries)
 
-    def pipeline(self, overrides: Mapping[str, float]) -> Any:
+    def with_layouts(self, layouts: Mapping[int, Layout]) -> "LoadedEntry":
+        """Return the same entry with other layouts for some parameters, by index."""
+        if (key := repr(layouts)) not in self._siblings:
+            sibling = LoadedEntry(self._shader, self._info, self._signature, layouts)
+            self._siblings.setdefault(key, sibling)
+        return self._siblings[key]
+
+    def pipeline(
+        self, overrides: Mapping[str, float], excess: Mapping[int, int]
+    ) -> Any:
+        """Return the pipeline for these overrides, making it the first time.
+
+        `excess` has, by parameter, the items of padding that `arrayLength` must omit.
+        """
+        lengths = self._measured(excess) if excess else {}
         with self._lock:
-            key = tuple(overrides.items())
+            key = tuple(overrides.items()), tuple(lengths.items())
             if key not in self._pipelines:
                 try:
-                    self._pipelines[key] = self._make_pipeline(overrides)
+                    self._pipelines[key] = self._make_pipeline(overrides, lengths)
                 except wgpu.GPUValidationError as error:
-                    problem = f"cannot run on this device: {error}"
-                    raise RuntimeError(f"{self.title} {problem}") from None
+                    raise self._pipeline_error(str(error)) from None
             return self._pipelines[key]
 
-    def _make_pipeline(self, given: Mapping[str, float]) -> Any:
-        known = self._entry.overrides
-        values = {name: o.value for name, o in known.items() if o.value is not None}
-        values |= given
-        axes = zip(self._entry.sized_by, self._info.needs.block or (), strict=True)
-        size = [int(values.get(name or "", built)) for name, built in axes]
-        for axis, count in zip("xyz", size, strict=True):
-            limit = f"max-compute-workgroup-size-{axis}"
-            self.enforce(limit, f"a workgroup has {{}} threads along {axis}", count)
-        limit = "max-compute-invocations-per-workgroup"
-        self.enforce(limit, "a workgroup has {} threads", prod(size))
+    def _measured(self, excess: Mapping[int, int]) -> dict[str, int]:
+        """Keep the buffers that `arrayLength` measures, by their names in WGSL."""
+        source = self._shader.source
+        names = source.globals_of(self._info.name)
+        renamed = names - {field.name for field in self._fields}
+        found = {}
+        for index, count in excess.items():
+            name = self._fields[index].name
+            if name not in names:
+                name = next((n for n in renamed if _may_be_called(n, name)), name)
+            if name in source.measured:
+                found[name] = count
+        return found
+
+    def _make_pipeline(
+        self, given: Mapping[str, float], excess: Mapping[str, int]
+    ) -> Any:
+        shader, name, known = self._shader, self._info.name, self._entry.overrides
+        constants = {o.key: o.value for o in known.values() if o.value is not None}
+        constants |= {known[each].key: value for each, value in given.items()}
+        enforce_workgroup(self.title, shader, self._info, given, constants)
+        source = shader.source
+        if excess:
+            source = Source(source.with_lengths_reduced(excess))
+        text = with_zeroing(source, name)
+        module = shader.module(
+            self._guard.added_to(text, name) if self._guard else text
+        )
         layout = self._device.create_pipeline_layout(
             bind_group_layouts=self._group_layouts, immediate_size=self._immediate_size
         )
-        stage = {
-            "module": self._shader.module,
-            "entry_point": self._info.name,
-            "constants": {known[name].key: value for name, value in values.items()},
-        }
+        stage = {"module": module, "entry_point": name, "constants": constants}
         return self._device.create_compute_pipeline(layout=layout, compute=stage)
+
+    def _pipeline_error(self, message: str) -> Exception:
+        if _CANNOT_FILTER not in message:
+            return RuntimeError(f"{self.title} cannot run on this device: {message}")
+        pairs = zip(self._fields, self._resources, strict=True)
+        names = " or ".join(field.name for field, r in pairs if r.layout == FILTERING)
+        return ValueError(
+            f"{self.title}: {names} filters, but its texture cannot be filtered; pass "
+            f"a sampler whose filters are all 'nearest': {message}"
+        )
 
     def kept_groups(self, values: Sequence[Any]) -> list[tuple[int, Any]]:
         """To submit one of these after a buffer of it is destroyed ends the process."""
@@ -146,6 +246,8 @@ class LoadedEntry:
                 entry = _blank(_Entry)  # Its `__init__` is slow.
                 entry.binding, entry.resource = binding, value
                 entries.append(entry)
+            if (guard := self._guard) and not group:
+                entries.append(_Entry(binding=guard.binding, resource=guard.buffer))
             layout = self._group_layouts[group]
             try:
                 made = self._device.create_bind_group(layout=layout, entries=entries)
@@ -184,7 +286,9 @@ class LoadedEntry:
         values: Sequence[Any],
         bound: list[tuple[int, Any]],
     ) -> None:
-        encoder = self._device.create_command_encoder()
+        encoder, guard = self._device.create_command_encoder(), self._guard
+        if guard:
+            guard.reset(encoder)
         work = encoder.begin_compute_pass()
         work.set_pipeline(pipeline)
         for group, bind_group in bound:
@@ -194,7 +298,7 @@ class LoadedEntry:
         work.dispatch_workgroups(*groups)
         work.end()
         commands = [encoder.finish()]
-        if not self._value_buffers:
+        if not (self._value_buffers or guard):
             self._queue.submit(commands)
             return
         with self._lock:
@@ -204,3 +308,5 @@ class LoadedEntry:
                     self._queue.write_buffer(buffer, 0, value)
                     self._written[index] = value
             self._queue.submit(commands)
+            if guard:
+                guard.enforce(self.title)

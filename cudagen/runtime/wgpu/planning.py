@@ -10,9 +10,10 @@ from ..description.schema import Dimensions
 from ..description.shaders import HANDLE, IMMEDIATE, Resource, read_entry
 from ..launching.build import Prototype
 from .devices import default_device, device_of
-from .layouts import Fit, fit, has_tail
+from .layouts import Dtype, Fit, Signs, fit, has_tail, open_length
 from .libraries import np, wgpu
 from .plans import Layout, Name, Plan, Staged, is_on_device
+from .sampling import layout_for
 from .types import Buffer
 
 _HANDLES = {
@@ -37,18 +38,29 @@ class Planner:
         self._devices: dict[Any, str] = {}  # with the first parameter on each
         self._coming_back: dict[Name, str] = {}
         self._fills: list[tuple[Name, Layout, float]] = []
+        self._layouts: dict[int, Any] = {}  # of handles that need other than their own
+        self._excess: dict[int, int] = {}  # the items of padding in each open array
+        self._cramped: list[tuple[int, str, int, bool]] = []
 
     def value(self, index: int, data: bytes) -> None:
         self._slots[index], self._sizes[index] = data + bytes(-len(data) % 4), len(data)
 
     def absent(self, index: int) -> None:
-        """WebGPU has no null and no empty buffer, so one item of zeros stands in."""
+        """WebGPU has no null and no empty buffer, so zeros of no length stand in."""
         buffer = self._fields[index].ctype
         assert isinstance(buffer, Buffer)
-        size = max(buffer.stride, buffer.held.size)
+        size = buffer.least
         layout = (size,), _BYTE
         self._slots[index], self._sizes[index] = ~index, size
         self._staged[~index] = Staged(layout, layout, size)
+        self._note_length(index, buffer, size, 0)
+
+    def _note_length(self, index: int, buffer: Buffer, size: int, length: int) -> None:
+        """Record by how much a buffer of `size` bytes overstates its array's length."""
+        if buffer.open_end:
+            offset, stride = buffer.open_end
+            if excess := (size + -size % 4 - offset) // stride - length:
+                self._excess[index] = excess
 
     def handle(self, index: int, name: Name, value: Any) -> None:
         wanted = _HANDLES.get(next(iter(self.resources[index].layout), ""), ())
@@ -57,17 +69,16 @@ class Planner:
             cure = f"pass a {names}" if names else "wgpu for Python cannot bind that"
             raise Refusal(TypeError, describe(value), cure)
         self._place(index, name, device_of(value), self._direct)
+        declared = self.resources[index].layout
+        if (layout := layout_for(value, declared)) != declared:
+            self._layouts[index] = layout
 
     def whole(self, index: int, name: Name, value: Any) -> None:
         """A buffer, or an `Array`, of which only the size is checked."""
         ctype, space = self._fields[index].ctype, self.resources[index].space
         if space == IMMEDIATE:
             raise Refusal(TypeError, describe(value), "an immediate takes its value")
-        least = (
-            max(ctype.stride, ctype.held.size)
-            if isinstance(ctype, Buffer)
-            else ctype.size
-        )
+        least = ctype.least if isinstance(ctype, Buffer) else ctype.size
         if isinstance(value, wgpu.GPUBuffer):
             if not value.usage & getattr(wgpu.BufferUsage, space.upper()):
                 got = f"a buffer without the usage {space.upper()}"
@@ -84,11 +95,11 @@ class Planner:
         self._sizes[index] = size
 
     def array(
-        self, index: int, name: Name, value: Any, writes: bool, raw: bool
+        self, index: int, name: Name, value: Any, writes: bool, raw: bool, signs: Signs
     ) -> None:
-        """A host array or an `Array`. `raw` waives its dtype, and its count."""
+        """Take a host array or an `Array`. `raw` waives its dtype, and its count."""
         layout, on_device = (value.shape, value.dtype), is_on_device(value)
-        size, packed = self._fit(index, layout, raw, on_device)
+        size, packed = self._fit(index, layout, raw, on_device, signs)
         if on_device:
             self._place(index, name, value.device, self._resident)
         elif writes and not value.flags.writeable and not raw:
@@ -99,16 +110,18 @@ class Planner:
             self._stage(name, Staged(layout, packed or layout, size, True, comes_back))
             if comes_back:
                 self._coming_back[name] = self._fields[index].name
-        self._assign(index, name, size)
+        self._assign(index, name, size, _BYTE if raw else value.dtype, writes)
 
     def made(
         self, index: int, name: Name, layout: Layout, is_returned: bool, on_device: bool
     ) -> None:
         """An output, or scratch."""
-        size, packed = self._fit(index, layout, False, on_device and is_returned)
+        size, packed = self._fit(
+            index, layout, False, on_device and is_returned, Signs.EITHER
+        )
         comes_back = is_returned and not on_device
         self._stage(name, Staged(layout, packed or layout, size, False, comes_back))
-        self._assign(index, name, size)
+        self._assign(index, name, size, layout[1], True)
 
     def fill(self, name: Name, array: Any, value: float) -> None:
         """An output that it has been told of. `array` is the caller's, if any."""
@@ -118,17 +131,34 @@ class Planner:
             layout = staged.packed if staged else (array.shape, array.dtype)
             self._fills += [(name, layout, value)] * all(layout[0])
 
-    def _assign(self, index: int, name: Name, size: int) -> None:
-        self._slots[index], self._sizes[index] = name, size
+    def _assign(
+        self, index: int, name: Name, size: int, dtype: Dtype, writes: bool
+    ) -> None:
+        """Bind an array of `size` bytes, padding it to what WebGPU will bind."""
         if not size:
-            self.absent(index)
+            return self.absent(index)
+        buffer = self._fields[index].ctype
+        assert isinstance(buffer, Buffer)
+        padded = max(size, buffer.least)
+        self._slots[index], self._sizes[index] = name, padded
+        if size + -size % 4 < buffer.least:
+            self._cramped.append(
+                (index, self._fields[index].name, buffer.least, writes)
+            )
+        self._note_length(index, buffer, padded, open_length(buffer, dtype, size))
 
-    def _fit(self, index: int, layout: Layout, raw: bool, on_device: bool) -> Fit:
+    def _fit(
+        self, index: int, layout: Layout, raw: bool, on_device: bool, signs: Signs
+    ) -> Fit:
         buffer, (shape, dtype) = self._fields[index].ctype, layout
         assert isinstance(buffer, Buffer)
         if dtype.hasobject:
             raise Refusal(TypeError, "an array of objects", "pass an array of numbers")
-        found = Fit(prod(shape) * dtype.itemsize) if raw else fit(buffer, shape, dtype)
+        found = (
+            Fit(prod(shape) * dtype.itemsize)
+            if raw
+            else fit(buffer, shape, dtype, signs)
+        )
         if found.layout and on_device:
             raise Refusal(
                 ValueError,
@@ -177,6 +207,8 @@ class Planner:
             )
         device = next(iter(devices), None) or default_device()
         entry: Any = self._prototype.load(device)
+        if self._layouts:
+            entry = entry.with_layouts(self._layouts)
         limit = "max-compute-workgroups-per-dimension"
         for axis, count in zip("xyz", groups, strict=True):
             entry.enforce(
@@ -191,7 +223,7 @@ class Planner:
         return Plan(
             device,
             entry,
-            entry.pipeline(dict(overrides)),
+            entry.pipeline(dict(overrides), self._excess),
             groups,
             self._slots,
             self._staged,
@@ -200,6 +232,7 @@ class Planner:
             self._parameters_of(self._direct),
             self._fills,
             self._coming_back if len(self._coming_back) > 1 else {},
+            self._cramped,
         )
 
     def _parameters_of(self, names: Container[Name]) -> list[tuple[int, Name]]:

@@ -9,10 +9,20 @@ from typing import Any, TypeVar
 from ..arrays.array import is_view
 from ..arrays.views import unwrapped
 from ..description.schema import Dimensions
-from .arrays import Array, allocate, as_words, download, on_host, upload
+from .arrays import (
+    Array,
+    allocate,
+    as_words,
+    copy_bytes,
+    download,
+    on_host,
+    require_copyable,
+    upload,
+)
 from .devices import device_of, facts_of_buffer
 from .layouts import Dtype, Shape, counterparts
 from .libraries import np, wgpu
+from .sampling import kind_of
 
 Layout = tuple[Shape, Dtype]
 Name = str | int  # of an operand, or the index of a parameter
@@ -47,6 +57,9 @@ class Plan:
     direct: list[tuple[int, Name]]  # or one of wgpu's objects.
     fills: list[tuple[Name, Layout, float]]
     rivals: dict[Name, str]  # the labels of host arrays that come back, if several do
+    # The parameters whose arrays are smaller than WebGPU will bind, as where a struct
+    # ends in padding: the index, the label, the least size, and whether it is written.
+    cramped: list[tuple[int, str, int, bool]]
 
     def run(self, objects: Any, values: list[Any]) -> None:
         """It adds the arrays that it makes to `objects`, which `read` gave.
@@ -54,7 +67,7 @@ class Plan:
         `values` is a copy of its slots, which it fills.
         """
         device, entry, staged = self.device, self.entry, self.staged
-        may_keep = not (self.direct or staged)
+        may_keep = not (self.direct or staged or self.cramped)
         for index, name in self.direct:
             values[index] = objects[name]
         for index, name in self.resident:
@@ -74,12 +87,18 @@ class Plan:
                     made[name] = upload(device, _packed(objects[name], each))
             for index, name in self.of_staged:
                 values[index] = made[name]
+        moved = self._enlarge(objects, values) if self.cramped else ()
         bound = entry.kept_groups(values) if may_keep else entry.new_groups(values)
         for name, (shape, dtype), value in self.fills:
             buffer = made.get(name) or objects[name].__cudagen_buffer__
             device.queue.write_buffer(buffer, 0, as_words(np.full(shape, value, dtype)))
         if 0 not in self.groups:
+            for own, larger, _ in moved:
+                copy_bytes(device, own, larger)
             entry.submit(self.pipeline, self.groups, values, bound)
+            for own, larger, is_written in moved:
+                if is_written:
+                    copy_bytes(device, larger, own)
         for name in made:
             each = staged[name]
             if each.comes_back:
@@ -89,6 +108,20 @@ class Plan:
             elif not each.is_given:
                 shape, dtype = each.plain
                 objects[name] = Array(made[name], shape, dtype, device, False)
+
+    def _enlarge(self, objects: Any, values: list[Any]) -> list[tuple[Any, Any, bool]]:
+        """Give the cramped parameters larger buffers, and return the old and new."""
+        larger: dict[tuple[Any, int], Any] = {}
+        moved = []
+        for index, label, size, is_written in self.cramped:
+            if (name := self.slots[index]) not in self.staged:
+                require_copyable(self.entry.title, label, objects[name])
+            own = values[index]
+            if (own, size) not in larger:
+                larger[own, size] = allocate(self.device, size)
+            values[index] = larger[own, size]
+            moved.append((own, values[index], is_written))
+        return moved
 
     def _twins(self, objects: Any) -> dict[Name, Name]:
         """An array that is passed twice gets one buffer, or a result would be lost."""
@@ -173,7 +206,7 @@ def key_of_value(value: Any) -> object:
     if kind is np.ndarray or isinstance(value, np.generic):
         return kind, value.shape, value.dtype, value.tobytes()
     if isinstance(value, (wgpu.GPUTexture, wgpu.GPUTextureView, wgpu.GPUSampler)):
-        return kind, device_of(value)
+        return kind, device_of(value), kind_of(value)
     if is_on_device(value):
         return kind, read(value)[1]
     return object()

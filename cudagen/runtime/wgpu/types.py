@@ -75,7 +75,8 @@ class NumberStruct(StructType):
 class Buffer(Pointer):
     """A storage buffer. A contract sees a pointer; `layouts.py` checks what it gets."""
 
-    def __init__(self, name: str, info: TypeInfo, held: CType) -> None:
+    def __init__(self, name: str, info: TypeInfo, held: CType, declared: int) -> None:
+        """`declared` is the size of the struct that the shader names, or 0."""
         CType.__init__(self, name, "Q")
         self.dtype, self.const, self.held, self.checks = (
             info.dtype,
@@ -87,6 +88,21 @@ class Buffer(Pointer):
         if isinstance(held, Strided) and held.name.startswith("array<"):
             self.each, self.stride = held.element, held.stride
         self.stores = None if self.dtype else records(self.stride)
+        self.least = max(self.stride, held.size, declared)  # that WebGPU will bind
+
+    def in_function(self, has_stated_dtype: bool) -> "Buffer":
+        """Return it unchanged, as `layouts.py` also checks the dtypes of a function."""
+        return self
+
+    @property
+    def open_end(self) -> tuple[int, int] | None:
+        """The offset and stride of its array with no fixed length, if it has one."""
+        last, offset = self.held, 0
+        if isinstance(last, StructType):
+            _, last, offset = last.fields[-1]
+        if isinstance(last, Strided) and not last.count:
+            return offset, last.stride
+        return None
 
 
 class Handle(Opaque):
@@ -102,7 +118,7 @@ class ShaderTypes(TypeTable):
             case "array":
                 return Strided(name, self[info.element], info.length, info.stride)
             case "pointer":
-                return Buffer(name, info, self[info.element])
+                return Buffer(name, info, self[info.element], self._struct_size(name))
             case "handle":
                 return Handle(name, 0)
             case "struct" if all(self[key].code in _KINDS for _, key, _ in info.fields):
@@ -111,6 +127,11 @@ class ShaderTypes(TypeTable):
                     name, info, fields, lambda: self._classes[info.class_]
                 )
         return super()._build(name, info)
+
+    def _struct_size(self, name: str) -> int:
+        """Return the size of the struct of this name, with any `@size`; else 0."""
+        structs = (each for each in self._infos.values() if each.kind == "struct")
+        return next((each.size for each in structs if each.tag == name), 0)
 
 
 def override_value(dtype: str, value: Any) -> float:

@@ -81,8 +81,14 @@ def test_device_arrays_are_never_copied_and_pipelines_are_made_once(
     matrix, query = on_device(MATRIX), on_device(QUERY)
     search.halve[1](search.dot_rows(matrix, query))
     with monkeypatch.context() as patch:
-        for name in "write_buffer", "read_buffer":
-            patch.setattr(matrix.device.queue, name, None)
+        queue, read = matrix.device.queue, matrix.device.queue.read_buffer
+
+        def read_flag(buffer, offset, size):  # that of llvmpipe's loops
+            assert size == 4
+            return read(buffer, offset, size)
+
+        patch.setattr(queue, "write_buffer", None)
+        patch.setattr(queue, "read_buffer", read_flag)
         for name in "create_compute_pipeline", "create_shader_module":
             patch.setattr(matrix.device, name, None)
         scores = search.dot_rows(matrix, query)

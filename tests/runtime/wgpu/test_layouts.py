@@ -70,13 +70,14 @@ def test_three_lanes_do_not_stand_for_four(a):
         a.touch[1](np.zeros(1, [("rows", "f4", (2, 3))]))
 
 
-def test_a_host_array_passed_twice_is_one_buffer(a):
-    v = np.arange(5, dtype="float32")
-    a.scale(v[:4], y=np.empty(4, "float32"))  # The plan is then known.
-    a.scale(v[:4], y=v[:4])
+def test_a_host_array_dispatched_twice_is_one_buffer(a):
+    v, dispatch = np.arange(5, dtype="float32"), a.scale[4]
+    sizes = a.Sizes(n=4, gain=2)
+    dispatch(sizes, np.empty(4, "float32"), v[:4])  # The plan is then known.
+    dispatch(sizes, v[:4], v[:4])
     assert v.tolist() == [0, 2, 4, 6, 4]
     with pytest.raises(ValueError, match="y and x overlap"):
-        a.scale(v[:4], y=v[1:])
+        dispatch(sizes, v[1:], v[:4])
 
 
 def test_an_output_with_an_open_end_must_be_passed(a):
