@@ -6,7 +6,7 @@ from cudagen.runtime.declare import declare_package
 # fmt: off
 declare_package(
     globals(),
-    format=2,
+    format=3,
     modules={
         "basics": (
             "_Z4castI13__nv_bfloat166__halfEvlPKT_PT0_",

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         uint8,
     )
 
-_module = declare_module(globals(), "basics", format=2)
+_module = declare_module(globals(), "basics", format=3)
 
 
 def _fill_call(
@@ -78,6 +78,7 @@ def cast(
     rounds towards zero, and the result is unspecified where it does not fit.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     """
 
@@ -103,7 +104,7 @@ def transpose(
         float16 | bfloat16 | float32 | float64 | int32 | int64 | int8 | uint8 | bool_
     ],
 ) -> None:
-    """out = the transpose of x. They must not overlap.
+    """out = the transpose of x. In a launch, they must not overlap.
 
     @call x[rows, cols] -> out[cols, rows]
     @grid cdiv(rows, TILE) * cdiv(cols, TILE)
@@ -347,7 +348,7 @@ _DESCRIPTION = """\
 },
 "contracts": [
   {"operands": [{"name": "out", "is_array": true, "shape": [["star", "n"]]}, {"name": "value"}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "value"], [[2], "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "takes_dtype": true},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "takes_dtype": true, "inplace": [["x", "out"]]},
   {"operands": [{"name": "x", "is_array": true, "shape": ["rows", "cols"]}, {"name": "out", "role": "output", "is_array": true, "shape": ["cols", "rows"]}], "launch": {"grid": [["quoted", "cdiv(rows, TILE) * cdiv(cols, TILE)", ["*", ["cdiv", "rows", "TILE"], ["cdiv", "cols", "TILE"]]]], "block": [256]}, "fills": [[[0], "rows"], [[1], "cols"], [[2], "x"], [[3], "out"]]}
 ]}
 """

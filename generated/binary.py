@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         int64,
     )
 
-_module = declare_module(globals(), "binary", format=2)
+_module = declare_module(globals(), "binary", format=3)
 
 
 @overload
@@ -66,6 +66,7 @@ def add(
     """out = x + y. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @inplace x -> out, y -> out
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -148,6 +149,7 @@ def sub(
     """out = x - y. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @inplace x -> out, y -> out
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -230,6 +232,7 @@ def mul(
     """out = x * y. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @inplace x -> out, y -> out
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -336,6 +339,7 @@ def div(
     """out = x / y. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @inplace x -> out, y -> out
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -442,6 +446,7 @@ def pow(
     """out = x ** y. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @inplace x -> out, y -> out
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -556,6 +561,7 @@ def min(
     """out = the lesser of x and y, or NaN if either is NaN. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @inplace x -> out, y -> out
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -670,6 +676,7 @@ def max(
     """out = the greater of x and y, or NaN if either is NaN. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @inplace x -> out, y -> out
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -1190,33 +1197,33 @@ _DESCRIPTION = """\
   "Wide<int64_t>": {"kind": "int", "size": 8, "signed": true}
 },
 "contracts": [
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["x", "out"], ["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["y", "out"]]},
   {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "dx"]]},
   {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "dy"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["x", "out"], ["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["x", "out"], ["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["y", "out"]]},
   {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dx"]]},
   {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dx"]]},
   {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dy"]]},
   {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dy"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"]}
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["x", "out"], ["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["x", "out"], ["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["x", "out"], ["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["x", "out"], ["y", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["y", "out"]]}
 ]}
 """
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         float64,
     )
 
-_module = declare_module(globals(), "blas", format=2)
+_module = declare_module(globals(), "blas", format=3)
 
 
 def _saxpy_call(a: Float, x: ConstPointer[float32], y: Pointer[float32]) -> None:
@@ -29,6 +29,7 @@ def saxpy(n: Int, a: Float, x: ConstPointer[float32], y: Pointer[float32]) -> No
     """y += a * x, in float32.
 
     @call a, x[*n], y[*n]
+    @inplace x -> y
     @threads n
     """
 
@@ -51,6 +52,7 @@ def axpy(
     """y += a * x, in any floating type.
 
     @call a, x[*n], y[*n]
+    @inplace x -> y
     @threads cdiv(n, 16)
     """
 
@@ -90,8 +92,8 @@ _DESCRIPTION = """\
   "double*": {"kind": "pointer", "dtype": "float64", "align": 8}
 },
 "contracts": [
-  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": ["n"]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]]},
-  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]]}
+  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": ["n"]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]], "inplace": [["x", "y"]]},
+  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]], "inplace": [["x", "y"]]}
 ]}
 """
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         int64,
     )
 
-_module = declare_module(globals(), "compare", format=2)
+_module = declare_module(globals(), "compare", format=3)
 
 
 @overload

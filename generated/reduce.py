@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         int64,
     )
 
-_module = declare_module(globals(), "reduce", format=2)
+_module = declare_module(globals(), "reduce", format=3)
 
 
 def _sum_call(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         int64,
     )
 
-_module = declare_module(globals(), "unary", format=2)
+_module = declare_module(globals(), "unary", format=3)
 
 
 def _abs_call(
@@ -39,6 +39,7 @@ def abs(
     """out = |x|.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -82,6 +83,7 @@ def neg(
     """out = -x.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -125,6 +127,7 @@ def sign(
     """out = -1, 0 or 1, as x is negative, zero or positive. NaN stays NaN.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -166,6 +169,7 @@ def ceil(
     """out = x, rounded up.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -207,6 +211,7 @@ def floor(
     """out = x, rounded down.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -250,6 +255,7 @@ def square(
     """out = x * x.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -293,6 +299,7 @@ def cube(
     """out = x * x * x.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -334,6 +341,7 @@ def sqrt(
     """out = sqrt(x).
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -375,6 +383,7 @@ def rsqrt(
     """out = 1 / sqrt(x).
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -416,6 +425,7 @@ def reciprocal(
     """out = 1 / x.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -457,6 +467,7 @@ def exp(
     """out = exp(x).
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -498,6 +509,7 @@ def expm1(
     """out = exp(x) - 1, accurate near 0.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -539,6 +551,7 @@ def log(
     """out = the natural logarithm of x.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -580,6 +593,7 @@ def log2(
     """out = log2(x).
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -621,6 +635,7 @@ def log1p(
     """out = log(1 + x), accurate near 0.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -662,6 +677,7 @@ def sin(
     """out = sin(x), of radians.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -703,6 +719,7 @@ def cos(
     """out = cos(x), of radians.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -744,6 +761,7 @@ def tanh(
     """out = tanh(x).
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -785,6 +803,7 @@ def sigmoid(
     """out = 1 / (1 + exp(-x)).
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -826,6 +845,7 @@ def softplus(
     """out = log(1 + exp(x)), without overflow.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -869,6 +889,7 @@ def relu(
     """out = max(x, 0). NaN stays NaN.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -910,6 +931,7 @@ def gelu(
     """out = x / 2 * (1 + erf(x / sqrt(2))), the exact GELU.
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -951,6 +973,7 @@ def silu(
     """out = x * sigmoid(x).
 
     @call x[*n] -> out[*n]
+    @inplace x -> out
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -1392,30 +1415,30 @@ _DESCRIPTION = """\
   "int64_t*": {"kind": "pointer", "dtype": "int64", "align": 8}
 },
 "contracts": [
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["abs_backward"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["abs_backward"], "inplace": [["x", "out"]]},
   {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "dx"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["neg_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sign_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["ceil_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["floor_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["square_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cube_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sqrt_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["rsqrt_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["reciprocal_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["exp_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["expm1_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log2_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log1p_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sin_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cos_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["tanh_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sigmoid_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["softplus_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["relu_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["gelu_backward"]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["silu_backward"]}
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["neg_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sign_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["ceil_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["floor_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["square_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cube_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sqrt_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["rsqrt_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["reciprocal_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["exp_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["expm1_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log2_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log1p_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sin_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cos_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["tanh_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sigmoid_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["softplus_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["relu_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["gelu_backward"], "inplace": [["x", "out"]]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["silu_backward"], "inplace": [["x", "out"]]}
 ]}
 """
 

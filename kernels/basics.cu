@@ -16,6 +16,7 @@ __global__ void fill(int64_t n, T value, T* out) {
 /// rounds towards zero, and the result is unspecified where it does not fit.
 ///
 /// @call x[*n] -> out[*n]
+/// @inplace x -> out
 /// @threads cdiv(n, 16)
 template <class From, class To>
 __global__ void cast(int64_t n, const From* x, To* out) {
@@ -56,7 +57,7 @@ __device__ void transpose_tiles(int64_t rows, int64_t cols, const T* x, T* out,
   }
 }
 
-/// out = the transpose of x. They must not overlap.
+/// out = the transpose of x. In a launch, they must not overlap.
 ///
 /// @call x[rows, cols] -> out[cols, rows]
 /// @grid cdiv(rows, TILE) * cdiv(cols, TILE)

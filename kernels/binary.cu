@@ -1,4 +1,4 @@
-// Arithmetic on two arrays, or on an array and a scalar. `out` may be x or y.
+// Arithmetic on two arrays, or on an array and a scalar.
 #include "map.cuh"
 
 // Beside half or bf16 a scalar stays a float, so that only the result is rounded.
@@ -10,6 +10,7 @@
 /// In `expression`, x and y are one element each, as Wide<T>.
 ///
 /// @call x[*n], y[*n] -> out[*n]
+/// @inplace x -> out, y -> out
 /// @threads cdiv(n, 16)
 /// @backward *_dx, *_dy
 #define BINARY(name, TYPES, expression)                                 \

@@ -4,6 +4,7 @@
 /// y += a * x, in float32.
 ///
 /// @call a, x[*n], y[*n]
+/// @inplace x -> y
 /// @threads n
 extern "C" __global__ void saxpy(int n, float a, const float* x, float* y) {
   for (int64_t i = grid_thread(); i < n; i += grid_threads()) y[i] += a * x[i];
@@ -12,6 +13,7 @@ extern "C" __global__ void saxpy(int n, float a, const float* x, float* y) {
 /// y += a * x, in any floating type.
 ///
 /// @call a, x[*n], y[*n]
+/// @inplace x -> y
 /// @threads cdiv(n, 16)
 template <class T>
 __global__ void axpy(int64_t n, Wide<T> a, const T* x, T* y) {

@@ -10,7 +10,8 @@ constexpr int held_of_two = sizeof(T) == 8 ? 8 : 16;
 
 /// @call dout[*rows, cols], out[*rows, cols] -> dx[*rows, cols]
 /// @let size = cdiv(cols, cpp("held_of_two<T>"))
-/// @let blocks = min(next_pow2(cdiv(size, 1024)), MOST_BLOCKS)
+/// @let blocks = 1 if size <= 1024 or not HAS_CLUSTERS else
+///     min(next_pow2(cdiv(size, 1024)), 8, MAX_CLUSTER_BLOCKS)
 /// @let width = next_pow2(size) if size <= WARP else
 ///     min(cdiv(size, WARP * blocks), 32) * WARP
 /// @let teams = 128 / width if size <= WARP else 1
@@ -128,12 +129,12 @@ __device__ void norm_gradients(int64_t rows, int64_t cols, const T* dout, const 
 
 /// @call dout[*rows, cols], x[*rows, cols], weight[cols] = None, eps = 1e-5
 ///     -> dx[*rows, cols], dweight[cols] = 0, dbias[cols] = 0
-/// @require cols <= 512 * HELD * MOST_BLOCKS or HELD == 0
 /// @let bytes = N * sizeof(T)
 /// @require cols % N == 0 and aligned(dout, bytes) and aligned(x, bytes)
 ///     and aligned(weight, bytes) and aligned(dx, bytes)
 /// @let size = cdiv(cols, HELD) if HELD else 512
 /// @let blocks = next_pow2(cdiv(size, 512))
+/// @require blocks == 1 or HAS_CLUSTERS and blocks <= min(8, MAX_CLUSTER_BLOCKS)
 /// @let width = next_pow2(size) if size <= WARP else cdiv(size, WARP * blocks) * WARP
 /// @let teams = 256 / width if size <= WARP else 1
 /// @let sms = SMS if blocks < 4 else SMS * 7 / 8
@@ -152,12 +153,12 @@ __global__ void __launch_bounds__(512, N > 1 ? 1 : 2)
 
 /// @call dout[*rows, cols], x[*rows, cols], weight[cols] = None, eps = 1e-5
 ///     -> dx[*rows, cols], dweight[cols] = 0
-/// @require cols <= 512 * HELD * MOST_BLOCKS or HELD == 0
 /// @let bytes = N * sizeof(T)
 /// @require cols % N == 0 and aligned(dout, bytes) and aligned(x, bytes)
 ///     and aligned(weight, bytes) and aligned(dx, bytes)
 /// @let size = cdiv(cols, HELD) if HELD else 512
 /// @let blocks = next_pow2(cdiv(size, 512))
+/// @require blocks == 1 or HAS_CLUSTERS and blocks <= min(8, MAX_CLUSTER_BLOCKS)
 /// @let width = next_pow2(size) if size <= WARP else cdiv(size, WARP * blocks) * WARP
 /// @let teams = 256 / width if size <= WARP else 1
 /// @let sms = SMS if blocks < 4 else SMS * 7 / 8

@@ -1,4 +1,4 @@
-// Kernels that normalise each row of a matrix. `out` may be x.
+// Kernels that normalise each row of a matrix.
 //
 // Each has a member <T> for any row, which gives it a block or a cluster. Its members
 // <T, N> give a short row some lanes of a warp, in packs of N; N = 1 is for rows that
@@ -81,10 +81,11 @@ __device__ auto rms_norm_of(const T* in, const T* weight, W eps) {
 /// Each row of out = exp(x) / sum(exp(x)), without overflow.
 ///
 /// @call x[*rows, cols] -> out[*rows, cols]
+/// @inplace x -> out
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
-/// @let blocks = 1 if shares <= 2 else
-///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
+/// @let blocks = 1 if shares <= 2 or not HAS_CLUSTERS else
+///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), 8, MAX_CLUSTER_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
 /// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
@@ -96,6 +97,7 @@ __global__ void __launch_bounds__(1024, 1)
 }
 
 /// @call x[*rows, cols] -> out[*rows, cols]
+/// @inplace x -> out
 /// @tune THREADS in (128, 64, 256)
 /// @require cols <= 512 if N > 1 else cols < 16 and cols != 8
 /// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
@@ -113,10 +115,11 @@ __global__ void __launch_bounds__(256)
 ///
 /// @call x[*rows, cols], weight[cols] = None, bias[cols] = None, eps = 1e-5
 ///     -> out[*rows, cols]
+/// @inplace x -> out
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
-/// @let blocks = 1 if shares <= 2 else
-///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
+/// @let blocks = 1 if shares <= 2 or not HAS_CLUSTERS else
+///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), 8, MAX_CLUSTER_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
 /// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
@@ -130,6 +133,7 @@ __global__ void __launch_bounds__(1024, 1)
 
 /// @call x[*rows, cols], weight[cols] = None, bias[cols] = None, eps = 1e-5
 ///     -> out[*rows, cols]
+/// @inplace x -> out
 /// @tune THREADS in (128, 64, 256)
 /// @require cols <= 512
 /// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
@@ -147,10 +151,11 @@ __global__ void __launch_bounds__(256)
 /// Each row of out = x / sqrt(mean(x * x) + eps) * weight.
 ///
 /// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
+/// @inplace x -> out
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
-/// @let blocks = 1 if shares <= 2 else
-///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), MOST_BLOCKS)
+/// @let blocks = 1 if shares <= 2 or not HAS_CLUSTERS else
+///     min(max(shares, 4) if shares <= 8 else cdiv(shares, 2), 8, MAX_CLUSTER_BLOCKS)
 /// @grid min(rows, 1 << 27) * blocks
 /// @block min(cdiv(cols, WARP * blocks * cpp("held_in_block<T>")), 32) * WARP
 /// @cluster blocks
@@ -163,6 +168,7 @@ __global__ void __launch_bounds__(1024, 1)
 }
 
 /// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
+/// @inplace x -> out
 /// @tune THREADS in (128, 64, 256)
 /// @require cols <= 512
 /// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)

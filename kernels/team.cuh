@@ -4,11 +4,11 @@
 #include "block.cuh"
 #include "pack.cuh"
 
-// The most blocks that contracts give a team. Every GPU with clusters can run this many.
+// Contracts ask this first, so that `explain` needs no driver for the lowest target.
 #if __CUDA_ARCH__ >= 900
-#define MOST_BLOCKS 8
+#define HAS_CLUSTERS 1
 #else
-#define MOST_BLOCKS 1
+#define HAS_CLUSTERS 0
 #endif
 
 // Each of `lanes` neighbours, a power of two, gets op over them all.
@@ -81,7 +81,7 @@ class Team {
       __syncthreads();
       value = butterfly(lane < threads / WARP ? of_warp[turn][lane] : identity, WARP, op);
     }
-#if MOST_BLOCKS > 1
+#if HAS_CLUSTERS
     if (blocks > 1) value = across_blocks(value, op);
 #endif
     return value;
@@ -90,7 +90,7 @@ class Team {
  private:
   __device__ explicit Team(bool is_within_warp) : is_within_warp(is_within_warp) {
     threads = is_within_warp ? blockDim.x : max(int(blockDim.x) & -WARP, 1);
-#if MOST_BLOCKS > 1
+#if HAS_CLUSTERS
     if (is_within_warp) return;
     blocks = __clusterDim().x, block = __clusterRelativeBlockIdx().x;
     cluster = __clusterIdx().x, clusters = __clusterGridDimInClusters().x;
@@ -105,7 +105,7 @@ class Team {
   __device__ int within_block() const { return is_within_warp ? threadIdx.y : 0; }
   __device__ int64_t first_of_block() const { return int64_t(cluster) * per_block(); }
 
-#if MOST_BLOCKS > 1
+#if HAS_CLUSTERS
   // Each block writes its value into all the others, so none is read after it has ended.
   template <class T, class Op>
   __device__ T across_blocks(T value, Op op) const {

@@ -1,4 +1,4 @@
-// Functions of one array. `out` may be x.
+// Functions of one array.
 #include "map.cuh"
 
 #define INSTANCE(T, name) template __global__ void name(int64_t, const T*, T*);
@@ -6,6 +6,7 @@
 /// In `expression`, x is one element, as a Wide<T>.
 ///
 /// @call x[*n] -> out[*n]
+/// @inplace x -> out
 /// @threads cdiv(n, 16)
 /// @backward *_backward
 #define UNARY(name, TYPES, expression)                    \
