@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 if not TYPE_CHECKING:
     from . import config, declare, errors, launch, profiling, signature, structs
+    from . import torch_operators
     from .arrays import cupy, numba, torch
     from .cuda.fast import _native
     from .frameworks.jax import calling

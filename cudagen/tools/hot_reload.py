@@ -17,6 +17,7 @@ from ..generator.project.packages import Package
 from ..generator.reporting.errors import UsageError
 from ..generator.reporting.report import WARNING, Report
 from ..generator.store import history, manifest, recorded_flags
+from ..runtime.objects.generated_module import has_changed
 from .watching import Watcher
 
 
@@ -73,6 +74,7 @@ class Watch:
         self._output = Path(getattr(package, "__file__", None) or "").resolve().parent
         self._recorded = last_build(self._output)
         self._running = self._recorded.files()
+        self._outdated = self._changed_since_import()
         self._watcher = Watcher(
             partial(package_of, self._output, self._recorded),
             refresh,
@@ -99,17 +101,25 @@ class Watch:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    def _changed_since_import(self) -> set[str]:
+        """Return the names of the modules that are older than their files."""
+        package = self._package.__name__
+        names = package, *(f"{package}.{name}" for name in self._recorded.modules)
+        return {n for n in names if n in sys.modules and has_changed(sys.modules[n])}
+
     def _swap(self) -> None:
         recorded = manifest.read(self._output)
-        if recorded is None or recorded.files() == self._running:
+        if not recorded or (recorded.files() == self._running and not self._outdated):
             return
         before, self._running = self._running, recorded.files()
+        outdated, self._outdated = self._outdated, set()
         try:
             importlib.invalidate_caches()
             importlib.reload(self._package)
             for name, receipt in recorded.modules.items():
                 module = sys.modules.get(f"{self._package.__name__}.{name}")
-                if module and not receipt.output.items() <= before.items():
+                is_new = not receipt.output.items() <= before.items()
+                if module and (is_new or module.__name__ in outdated):
                     importlib.reload(module)
             if self._on_reload:
                 self._on_reload()

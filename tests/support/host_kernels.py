@@ -4,6 +4,8 @@ import ctypes
 import re
 import subprocess
 
+from .fake_driver import OK
+
 _PRELUDE = """
 #include <dlfcn.h>
 #include <cmath>
@@ -72,3 +74,22 @@ def loaded(library):
         run(symbol.encode(), grid[0], block[0], ctypes.c_void_p(params))
 
     return execute
+
+
+def share_variables(driver, library):
+    """Make the fake driver's copies reach the variables that the host's kernels use."""
+    host = ctypes.PyDLL(library)
+
+    def bytes_of(address, size):
+        _, symbol = address
+        return (ctypes.c_char * size).in_dll(host, symbol.decode())
+
+    def write(address, data, size):
+        bytes_of(address, size).raw = data
+        return (OK,)
+
+    def read(data, address, size):
+        data[:] = bytes_of(address, size).raw
+        return (OK,)
+
+    driver.cuMemcpyHtoD, driver.cuMemcpyDtoH = write, read

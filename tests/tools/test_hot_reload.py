@@ -127,6 +127,20 @@ def test_a_damaged_manifest_gives_its_flags_or_a_refusal(tree, monkeypatch):
         wait_for(lambda: path.read_text() == whole)
 
 
+def test_a_regeneration_before_the_watch_is_noticed(tree, monkeypatch):
+    tree.write({"a.cu": kernel("k"), "b.cu": kernel("k")}).generate()
+    monkeypatch.setenv("CUDAGEN_CACHE_DIR", str(tree.cache))
+    monkeypatch.syspath_prepend(tree.root)
+    tree.output = tree.output.rename(tree.root / "early")
+    package, reloads = importlib.import_module("early"), queue.Queue()
+    changed, same = package.a, package.b.FUNCTIONS
+    tree.write({"a.cu": kernel("renamed")})
+    assert tree.command("kernels", "-o", "early").status == 0
+    with cudagen.watch(package, on_reload=lambda: reloads.put(None)):
+        reloads.get(timeout=90)
+    assert changed.FUNCTIONS == ("renamed",) and package.b.FUNCTIONS is same
+
+
 def test_only_a_generated_package_can_be_watched():
     with pytest.raises(ValueError, match="it is no generated package"):
         cudagen.watch(importlib)

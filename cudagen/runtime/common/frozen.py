@@ -16,6 +16,7 @@ PATHS = {
     "profiling": ("Timing", "Timings"),
     "signature": ("Param",),
     "stdlib": ("restore",),
+    "torch_operators": ("_restore", "_restore_function"),
     # The runtime of a standalone package knows another's views by this name.
     "arrays.views": ("View",),
 }

@@ -5,6 +5,7 @@ traces `flatten`, so that stays plain Python.
 """
 
 from collections.abc import Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 from ..arrays.array import is_view
@@ -20,7 +21,8 @@ Layout = tuple[tuple[str, ...], tuple[Tree, ...]]
 
 
 def is_container(kind: type) -> bool:
-    if issubclass(kind, (int, float)):  # Dynamo cannot ask more of an enum's class.
+    # Dynamo cannot ask more of an enum's class, nor in torch 2.8 of None's.
+    if issubclass(kind, (int, float, NoneType)):
         return False
     return issubclass(kind, (tuple, list)) or hasattr(kind, "__cudagen_module__")
 

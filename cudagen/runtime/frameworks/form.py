@@ -126,7 +126,7 @@ class Form:
 
     @cached_property
     def is_ordered(self) -> bool:
-        """Whether a variable of the module ties a call to its place among the others."""
+        """Whether a module's variable ties a call to its place among the others."""
         return any(member.prototype.effects.is_ordered for member in self.members)
 
     @cached_property
@@ -143,6 +143,19 @@ class Form:
         backward = [(each.family, each.contract.operands) for each in self.backward]
         text = repr((sorted(rules), self.written, self.made, backward))
         return sha256(text.encode()).hexdigest()[:12]
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """The hashes of all that a traced graph relies on, `digest` first.
+
+        A traced backward holds the values of the defaults, and a compiler may have
+        merged or dropped calls that were not ordered.
+        """
+        inputs = (each for member in self.members for each in member.inputs)
+        absent = (each for each in inputs if each.name not in self.arguments)
+        defaults = sorted({repr((each.name, *each.default)) for each in absent})
+        text = repr((defaults, self.is_ordered))
+        return [self.digest, sha256(text.encode()).hexdigest()[:12]]
 
     def name_of(self, leaf: int) -> str:
         arguments = self.arguments.items()

@@ -14,6 +14,8 @@ from .build import Build, Key
 # Held to add a plan, and to change anything that makes plans wrong.
 lock = threading.RLock()
 
+FIRST_REVISION = "0"
+
 
 class Module:
     """Private to the runtime; users see its `public` face."""
@@ -23,6 +25,8 @@ class Module:
         self.title = title  # its name within its package
         self.symbols = symbols  # None until its build is asked
         self.generated, self.installed = True, False
+        # Counts reloads. It is text, since Dynamo would make a symbol of a number.
+        self.revision = FIRST_REVISION
         self.compiled: Any = None  # its source, if `cudagen.compile` made it
         self.namespace: dict[str, Any] = {}
         self.read_ptx: Callable[[], str] = str
@@ -46,8 +50,9 @@ class Module:
     def install(self, build: Build) -> None:
         with lock:
             build.after_load = self.after_load
-            self._build, self.installed = build, True
+            is_reload, self._build, self.installed = self.installed, build, True
             self.functions.clear()
+            self.revision = str(int(self.revision) + is_reload)
             for callback in list(self.after_install):
                 callback()
 

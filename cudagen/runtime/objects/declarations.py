@@ -16,6 +16,7 @@ from ..description.images import Image, unpack
 from ..description.schema import Description
 from ..launching.build import Build, Key, Prototype
 from ..launching.module import Module, registry
+from .generated_module import adopt
 from .kernel import Family, Kernel, kernel_of
 from .launchable import Call
 
@@ -61,6 +62,7 @@ def declare_package(
 
 
 def declare_folder(namespace: Namespace) -> None:
+    adopt(namespace)
     namespace["__getattr__"] = partial(submodule, namespace)
 
 
@@ -88,6 +90,7 @@ def module_of(namespace: Namespace, title: str, format: int) -> Module:
     if module is None or (module.installed and module.namespace is not namespace):
         module = registry[name] = Module(name, title, ())
     module.namespace = namespace
+    adopt(namespace)
     return module
 
 

@@ -139,5 +139,5 @@ class Launchable(Generic[Call]):
         if is_dynamo_tracing():
             from ..frameworks.torch.dynamo import trace
 
-            return trace(*self._home, args, kwargs)
+            return trace(*self._home, self._module.revision, args, kwargs)
         return self._call(*args, **kwargs)

@@ -1,10 +1,12 @@
 """A `__device__` or `__constant__` variable."""
 
+import sys
 import warnings
 from collections.abc import Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..arrays.array import Array
+from ..arrays.readers import is_dynamo_tracing
 from ..common.errors import CudaError, Refusal
 from ..cuda.configuring import device_ordinal
 from ..description.schema import VariableInfo
@@ -35,7 +37,19 @@ class Variable(Generic[Value]):
     def __repr__(self) -> str:
         return f"<variable {self._title}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle it as an attribute of its module. Its value stays on the device."""
+        module = self._module
+        name = next(key for key, value in module.namespace.items() if value is self)
+        home = module.compiled.public if module.compiled else sys.modules[module.name]
+        return getattr, (home, name)
+
     def get(self, device: object = None) -> Any:
+        if is_dynamo_tracing():
+            from ..frameworks.torch.dynamo import between_graphs
+
+            return between_graphs(Variable.get, self, device)
+        self._refuse_recording("get")
         build, ordinal = self._module.build(), self._device([], device)
         info = self._copies_on(build, ordinal)[0]
         ctype, loaded = build.types[info.type], build.load(ordinal, self._title)
@@ -43,6 +57,12 @@ class Variable(Generic[Value]):
 
     def set(self, value: Value, device: object = None) -> None:
         """Takes what a parameter of this type takes."""
+        if is_dynamo_tracing():
+            from ..frameworks.torch.dynamo import between_graphs
+
+            between_graphs(Variable.set, self, value, device)
+            return
+        self._refuse_recording("set")
         build = self._module.build()
         arrays: list[Array] = []
         copies, refusals = self._copies(build), []
@@ -54,6 +74,17 @@ class Variable(Generic[Value]):
         if len(refusals) == len(copies):
             raise refusals[0]
         self._assign(build, self._device(arrays, device), value, None)
+
+    def _refuse_recording(self, method: str) -> None:
+        """Raise while torch records a graph, which would leave the access out."""
+        tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
+        get_mode = getattr(tracing, "get_proxy_mode", None)
+        is_tracing = getattr(sys.modules.get("torch._C"), "_is_tracing", None)
+        if (get_mode and get_mode()) or (is_tracing and is_tracing()):
+            raise RuntimeError(
+                f"{self._title}.{method}() cannot be part of a graph that torch "
+                "exports or traces; call it outside that function"
+            )
 
     def _device(self, arrays: list[Array], device: object) -> int:
         given = device_ordinal(self._title, device)

@@ -2,6 +2,7 @@
 
 import ctypes
 from contextlib import contextmanager
+from functools import cache
 
 import pytest
 from support import fake_arrays, host_kernels
@@ -45,6 +46,67 @@ def package(built):
 @pytest.fixture
 def ops(package):
     return package.wiring
+
+
+@pytest.fixture(scope="session")
+def host_library(tmp_path_factory):
+    @cache
+    def host_library(source, instances):
+        return host_kernels.compiled(source, tmp_path_factory.mktemp("host"), instances)
+
+    return host_library
+
+
+@pytest.fixture
+def running(request, device, host_library):
+    """Give a function that lets a source's kernels run, also where there is no GPU."""
+
+    def running(source, *instances):
+        if device == "cpu":
+            cuda, library = request.getfixturevalue("cuda"), host_library(
+                source, instances
+            )
+            cuda.execute = host_kernels.loaded(library)
+            host_kernels.share_variables(cuda, library)
+
+    return running
+
+
+@pytest.fixture
+def built_from(build, running):
+    """Give a function that generates the module `a` of a source, and lets it run."""
+
+    def built_from(source, *instances):
+        running(source, *instances)
+        return build({"a.cu": source}, "--no-cubin", arch="80")
+
+    return built_from
+
+
+@pytest.fixture
+def compiled(torch, device):
+    """Inductor's C++ for the CPU is slow to build, so there a test must ask for it."""
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    def compiled(function, backend=None, **options):
+        usual = "inductor" if device == "cuda" else "aot_eager"
+        counter = CompileCounterWithBackend(backend or usual)
+        options = {"fullgraph": True} | options
+        result = torch.compile(function, backend=counter, **options)
+        result.counter = counter
+        return result
+
+    return compiled
+
+
+@pytest.fixture
+def random(torch, device):
+    def random(*shape, grad=False):
+        return torch.randn(
+            shape, dtype=torch.float64, device=device, requires_grad=grad
+        )
+
+    return random
 
 
 @pytest.fixture

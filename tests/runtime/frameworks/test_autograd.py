@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,13 +12,8 @@ import cudagen
 
 
 @pytest.fixture
-def tracked(torch, device):
-    def tracked(*shape, grad=True):
-        return torch.randn(
-            shape, dtype=torch.float64, device=device, requires_grad=grad
-        )
-
-    return tracked
+def tracked(random):
+    return partial(random, grad=True)
 
 
 def plain_norm(x, weight):
@@ -247,11 +243,71 @@ def test_torch_func(package, ops, torch, tracked):
     torch.testing.assert_close(y, 2 * x[0].expand_as(y))
 
 
+def test_vjp(package, ops, torch, tracked):
+    x, weight, given = tracked(3, 5, grad=False), tracked(5), tracked(3, 5, grad=False)
+
+    def results(f):
+        y, pullback = torch.func.vjp(f, x, weight)
+        with torch.no_grad():
+            untracked = pullback(given)
+        return (
+            y,
+            untracked,
+            pullback(given),
+            torch.vmap(pullback)(given.expand(2, 3, 5)),
+        )
+
+    torch.testing.assert_close(results(package.layers.norm), results(plain_norm))
+
+    def slope(x):
+        return torch.func.vjp(ops.cube, x)[1](given)[0]
+
+    torch.testing.assert_close(torch.func.vjp(slope, x)[1](given)[0], 6 * x * given**2)
+    (second,) = torch.autograd.grad(slope(x.requires_grad_()).sum(), x)
+    torch.testing.assert_close(second, 6 * x * given)
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(1, None)])
+def test_a_zero_tensor_is_a_gradient_of_zeros(ops, torch, tracked, part):
+    """The second derivative of `abs` is one."""
+    x, grad = tracked(4), torch.autograd.grad
+
+    def results(cube):
+        def loss(x):
+            y = torch.cat([x[: part.start or 0], cube(x[part])])
+            return torch.nn.functional.l1_loss(y, torch.zeros_like(y))
+
+        (first,) = grad(loss(x), x, create_graph=True)
+        nested = torch.func.grad(lambda x: torch.func.grad(loss)(x).sum())(x)
+        return grad(first.sum(), x), nested
+
+    for _ in range(2):
+        torch.testing.assert_close(results(ops.cube), results(lambda x: x**3))
+    make = torch._efficientzerotensor  # noqa: SLF001
+    zeros = make(4, dtype=x.dtype, device=x.device)
+    assert not grad(ops.cube(x[part]), x, zeros[part])[0].any()
+    assert not torch.func.vjp(ops.cube, x[part])[1](zeros[part])[0].any()
+
+
+def test_a_sparse_gradient_works_as_a_dense_one(ops, torch, tracked, device):
+    x, index = tracked(4, 2), torch.tensor([[3, 0], [3, 1]], device=device)
+    for take in (
+        lambda y: torch.nn.functional.embedding(index, y, sparse=True),
+        lambda y: torch.gather(y, 0, index, sparse_grad=True),
+    ):
+        (ours,) = torch.autograd.grad(take(ops.cube(x)).sum(), x)
+        (theirs,) = torch.autograd.grad(take(x**3).sum(), x)
+        torch.testing.assert_close(ours, theirs.to_dense())
+
+
 def test_the_limits_of_transforms_are_named(ops, torch, tracked, device):
     x, forward_ad = tracked(2, 3, grad=False), torch.autograd.forward_ad
     ops.cube(x), ops.cube(x)
     with pytest.raises(NotImplementedError, match="cube has no forward-mode"):
         torch.func.jvp(ops.cube, (x,), (x,))
+    for transform in torch.func.jacfwd, torch.func.hessian:
+        with pytest.raises(NotImplementedError, match="cube has no forward-mode"):
+            transform(lambda x: ops.cube(x).sum())(x)
     with (
         forward_ad.dual_level(),
         pytest.raises(NotImplementedError, match="forward-mode"),
@@ -264,3 +320,11 @@ def test_the_limits_of_transforms_are_named(ops, torch, tracked, device):
     calls = torch.zeros((), dtype=torch.int32, device=device)
     with pytest.raises(ValueError, match="all items would write calls"):
         torch.vmap(lambda y: ops.axpy(1.0, y, y, calls) or y)(x)
+    with pytest.raises(ValueError, match="all items would write calls"):
+        torch.vmap(lambda y, calls: ops.axpy(1.0, y, y, calls) or y)(x, calls.expand(2))
+
+
+def test_vmap_launches_once_for_each_item(ops, torch, tracked):
+    with cudagen.profile() as timings:
+        torch.vmap(ops.cube)(tracked(5, 3, grad=False))
+    assert timings["wiring.cube"].count == 5

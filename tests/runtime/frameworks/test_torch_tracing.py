@@ -1,6 +1,8 @@
 """Functions under torch.compile and torch.export, and on tensors with no memory."""
 
+import copy
 import importlib
+import io
 import itertools
 import sys
 import threading
@@ -8,31 +10,6 @@ import threading
 import pytest
 
 import cudagen
-
-
-@pytest.fixture
-def random(torch, device):
-    def random(*shape, grad=False):
-        return torch.randn(
-            shape, dtype=torch.float64, device=device, requires_grad=grad
-        )
-
-    return random
-
-
-@pytest.fixture
-def compiled(torch, device):
-    """Inductor's C++ for the CPU is slow to build, so there it has one test."""
-    from torch._dynamo.testing import CompileCounterWithBackend
-
-    def compiled(function, backend=None, **options):
-        usual = "inductor" if device == "cuda" else "aot_eager"
-        counter = CompileCounterWithBackend(backend or usual)
-        result = torch.compile(function, backend=counter, fullgraph=True, **options)
-        result.counter = counter
-        return result
-
-    return compiled
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
@@ -214,8 +191,10 @@ def test_tracers_see_a_call_that_has_a_plan(ops, torch, random):
     def cube(x):
         return ops.cube(x)
 
-    early = make_fx(cube, pre_dispatch=True)
-    for graph in make_fx(cube)(x), early(x), torch.jit.trace(cube, x):
+    graphs = [make_fx(cube)(x), make_fx(cube, pre_dispatch=True)(x)]
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has none.
+        graphs.append(torch.jit.trace(cube, x))
+    for graph in graphs:
         torch.testing.assert_close(graph(other), other**3)
 
 
@@ -270,6 +249,119 @@ def test_an_exported_program_loads_in_a_new_process(built, model, torch, random)
     for order in ("torch", "exported"), ("exported", "torch"):
         result = built.python("-c", LOAD.format(*order))
         assert result.status == 0 and "torch.Size([3, 5])" in result.text, result.text
+
+
+def test_a_graph_of_cudagen_0_2_runs(package, torch, random):
+    """Its operators' names and first arguments are those that that release wrote."""
+
+    def call(name, module, layout, digest, *operands):
+        key = "name", name.partition("__")[0].partition("_")[2]
+        literal = repr((module.__name__, key, layout, {}, digest))
+        return getattr(torch.ops.cudagen, name).default(literal, *operands)
+
+    x, weight, three = random(2, 3, grad=True), random(3), (None, None, None)
+    layers, ops = package.layers, package.wiring
+    y, _ = call(
+        "layers_norm__ttf_2", layers, (("eps",), three), "1102ad075f22", x, weight, 0.5
+    )
+    z, *_ = call("wiring_step__t_4", ops, ((), (None,)), "e403e6fc41ae", y)
+    call("wiring_axpy__ftw_0", ops, ((), three), "ab92b923a7d9", 2.0, y, z)
+    expected = 2.5 * layers.norm(x, weight, eps=0.5)
+    torch.testing.assert_close(z, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(v.sum(), x) for v in (z, expected))
+    )
+
+
+def test_a_model_that_holds_modules_is_copied_and_saved(package, torch):
+    layer = torch.nn.Linear(2, 2)
+    layer.package, layer.ops = package, package.wiring
+    layer.kernel, layer.launch = package.wiring.cube, package.wiring.cube[1, 32]
+    torch.save(layer, file := io.BytesIO())
+    file.seek(0)
+    for other in copy.deepcopy(layer), torch.load(file, weights_only=False):
+        assert other.weight is not layer.weight and repr(other.launch) == repr(
+            layer.launch
+        )
+        assert other.package is package and other.ops is package.wiring
+        assert other.kernel is layer.kernel
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("backend", ["eager", None])
+def test_zeros_keep_their_signs(ops, torch, random, compiled, backend, dynamic):
+    def model(x, dt, by):
+        line = ops.Line(by=by, mode=ops.Mode.Multiply)
+        return ops.apply(x, line), ops.step(x, x * -0.0, -dt)[0]
+
+    fast, x = compiled(model, backend, dynamic=dynamic), random(3).abs()
+    for dt, by in (0.0, 0.0), (-0.0, 0.0), (0.0, -0.0), (0.0, 0.0):
+        ours, plain = (torch.stack(f(x, dt, (1.0, by))) for f in (fast, model))
+        assert ours.signbit().equal(plain.signbit())
+    compiles = fast.counter.frame_count
+    fast(x, -0.0, (1.0, 0.0))
+    assert fast.counter.frame_count == compiles
+
+
+def test_calls_that_differ_in_the_sign_of_a_zero_are_not_merged(ops, random, compiled):
+    def model(x, bias):
+        return ops.step(x, bias, 0.0)[0], ops.step(x, bias, -0.0)[0]
+
+    x = random(1).abs().requires_grad_()
+    found = compiled(model)(x, x.detach() * -0.0)
+    assert [each.signbit().item() for each in found] == [False, True]
+
+
+def test_a_varying_float_compiles_again_and_an_integer_does_not(
+    ops, torch, random, compiled, device
+):
+    x, y = random(3), torch.empty(2, dtype=torch.int32, device=device)
+    scaled = compiled(lambda dt: ops.step(x, dt=dt)[0], dynamic=True)
+    counted = compiled(lambda start: ops.count(start, y=y), dynamic=True)
+    for number in 2, 3, 4:
+        assert scaled(float(number)).equal(x * number)
+        assert counted(number).tolist() == [number, number + 1]
+    assert scaled.counter.frame_count >= 3 and counted.counter.frame_count == 1
+
+
+def test_recomputing_within_a_compiled_function(ops, torch, random, compiled):
+    from torch.utils.checkpoint import checkpoint
+
+    def twice(x):
+        return ops.cube(ops.cube(x))
+
+    x = random(3, grad=True)
+    y = compiled(lambda x: checkpoint(twice, x, use_reentrant=False))(x)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 9 * x**8)
+
+
+def test_a_plain_launch_breaks_the_graph(ops, torch, random, compiled):
+    def model(x):
+        y = torch.empty_like(x)
+        ops.halve[1, 32](len(x), x + 1, y)
+        ops.halve.forall(len(x))(len(x), y + 1, y)
+        return y * 4
+
+    x = random(3)
+    torch.testing.assert_close(compiled(model, fullgraph=False)(x), x + 3)
+
+
+def test_tracers_that_cannot_follow_a_call_raise(ops, torch, random):
+    x = random(2, 3)
+    ops.cube(x), ops.cube(x), ops.cube(x[1])
+    for tensor in x, x[1]:
+        with pytest.raises(RuntimeError, match="Functionalize"):
+            torch.func.functionalize(lambda x: ops.cube(x[1:]))(tensor)
+    with pytest.raises((TypeError, torch.fx.proxy.TraceError)):
+        torch.fx.symbolic_trace(lambda x: ops.cube(x))
+
+
+def test_an_old_torch_is_refused(torch):
+    from cudagen.runtime.frameworks.torch.release import require_supported
+
+    require_supported("2.10.0a0+git1234")
+    with pytest.raises(ImportError, match=r"2.8 or later.*this is torch 2.7.1\+cu126"):
+        require_supported("2.7.1+cu126")
 
 
 CHANGING = "".join(

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from ..form import Form, if_only_read
 from ..gradients import Backward
+from .aliasing import require_writes_apart, with_reads_apart
 from .missing_gradients import is_tracing, raise_when_run
+from .release import torch
 from .shapes import sizes_of
 
-torch: Any = import_module("torch")
-
 Run = Callable[..., Sequence[Any]]  # from the leaves to the arrays that are made
-_is_batched = torch._C._functorch.is_legacy_batchedtensor
+_functorch = torch._C._functorch
+_is_batched = _functorch.is_legacy_batchedtensor
 _OWN = 2  # the arguments of a node that are no leaves
 
 
@@ -30,27 +30,7 @@ class CudagenCall(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        backward, kept, shapes = ctx.state
-        if any(each is not None and _is_batched(each) for each in gradients):
-            raise NotImplementedError(
-                f"{backward.form.title} takes no batched gradients, as "
-                "vectorize=True and is_grads_batched=True make. Use torch.func.jacrev"
-            )
-        problems = backward.problems(gradients)
-        if problems and not is_tracing():
-            raise NotImplementedError(problems[0].message)
-
-        def zeros(result: int) -> Any:
-            shape, dtype, device = ctx.layouts[result]
-            return torch.zeros(shape, dtype=dtype, device=device)
-
-        saved = dict(zip(backward.arrays, ctx.saved_tensors, strict=True))
-        found = backward.run(kept | saved, gradients, shapes, zeros, _copy)
-        for problem in problems:
-            raise_when_run(
-                problem, found, dict(zip(backward.wanted, shapes, strict=True))
-            )
-        return None, None, *map(found.get, range(backward.form.leaf_count))
+        return _differentiate(ctx, ctx.saved_tensors, gradients)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
@@ -73,11 +53,18 @@ class Transformable(CudagenCall):
         _keep(ctx, backward, inputs[_OWN:], results)
 
     @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        saved = list(map(_alive, ctx.saved_tensors))
+        return _differentiate(ctx, saved, list(map(_alive, gradients)))
+
+    @staticmethod
     def vmap(info: Any, axes: Any, form: Form, run: Run, *leaves: Any) -> Any:
         """One launch for each item, as a kernel may mix the rows that it gets."""
         axes, batch = axes[_OWN:], range(info.batch_size)
         shared = [
-            i for i in form.written if axes[i] is None and i not in form.rewritten
+            i
+            for i in form.written
+            if i not in form.rewritten and _is_shared(leaves[i], axes[i])
         ]
         if shared or not batch:
             why = f"all items would write {form.name_of(shared[0])}" if batch else ""
@@ -93,10 +80,17 @@ apply_eagerly = super(torch.autograd.Function, CudagenCall).apply
 
 
 def track(backward: Backward, run: Run, leaves: Sequence[Any]) -> Any:
-    return _written_back(backward.form, leaves, apply_eagerly(backward, run, *leaves))
+    form = backward.form
+    if form.written:
+        require_writes_apart(form, leaves)
+        leaves = with_reads_apart(form, leaves, backward.arrays)
+    return _written_back(form, leaves, apply_eagerly(backward, run, *leaves))
 
 
 def transform(form: Form, run: Run, leaves: Sequence[Any]) -> Any:
+    if form.written:
+        require_writes_apart(form, leaves)
+        leaves = with_reads_apart(form, leaves, form.dtypes)
     return _written_back(form, leaves, Transformable.apply(form, run, *leaves))
 
 
@@ -113,6 +107,59 @@ def _backward_of(form: Form, needs: tuple[bool, ...]) -> Backward:
         names = [*form.made, *map(form.name_of, form.rewritten)]
         backward = form.backwards[needs] = Backward(form, names, wanted)
     return backward
+
+
+def _differentiate(ctx: Any, saved: Sequence[Any], gradients: Sequence[Any]) -> Any:
+    """Return the gradient of each argument of a node."""
+    backward, kept, shapes = ctx.state
+    gradients = [_dense(backward.form, each) for each in gradients]
+    problems = backward.problems(gradients)
+    if problems and not is_tracing():
+        raise NotImplementedError(problems[0].message)
+
+    def zeros(result: int) -> Any:
+        shape, dtype, device = ctx.layouts[result]
+        return torch.zeros(shape, dtype=dtype, device=device)
+
+    kept = kept | dict(zip(backward.arrays, saved, strict=True))
+    found = backward.run(kept, gradients, shapes, zeros, _copy)
+    for problem in problems:
+        raise_when_run(problem, found, dict(zip(backward.wanted, shapes, strict=True)))
+    return None, None, *map(found.get, range(backward.form.leaf_count))
+
+
+def _dense(form: Form, gradient: Any) -> Any:
+    """Return a gradient in a form that a kernel can read."""
+    if gradient is None:
+        return None
+    if _is_batched(gradient):
+        raise NotImplementedError(
+            f"{form.title} takes no batched gradients, as vectorize=True and "
+            "is_grads_batched=True make. Use torch.func.jacrev"
+        )
+    if gradient.layout is not torch.strided:
+        return gradient.to_dense()
+    return in_memory(gradient)
+
+
+def in_memory(tensor: Any) -> Any:
+    """Return a tensor as it is, or real zeros for a ZeroTensor, which has no memory."""
+    return _copy(tensor) if tensor._is_zerotensor() else tensor
+
+
+def _alive(tensor: Any) -> Any:
+    """Return a tensor without the wrappers of transforms that have ended.
+
+    `torch.func.vjp` returns before its pullback runs.
+    """
+    while tensor is not None and _functorch.is_dead_tensor_wrapper(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def _is_shared(tensor: Any, axis: int | None) -> bool:
+    """Return whether all items of a batch are the same memory."""
+    return axis is None or (tensor.stride(axis) == 0 and tensor.shape[axis] > 1)
 
 
 def _keep(ctx: Any, backward: Backward, leaves: Any, results: Any) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from ...arrays.readers import library_of
@@ -12,9 +11,9 @@ from ..arguments import Layout
 from ..form import Form, form_of
 from . import autograd, operators
 from .plans import tracked_plan
+from .release import torch
 from .shapes import abstract
 
-torch: Any = import_module("torch")
 _library: Any = library_of(torch.Tensor)
 
 
@@ -38,6 +37,7 @@ def _runner(form: Form) -> Any:
     def run(*leaves: Any) -> Any:
         if _library.is_intercepted(leaves):
             return operators.dispatch(form, *leaves)
-        return form.run(*leaves)
+        is_tensor = torch.is_tensor  # A wrapper may have hidden a ZeroTensor.
+        return form.run(*(autograd.in_memory(v) if is_tensor(v) else v for v in leaves))
 
     return run

@@ -1,6 +1,11 @@
-"""What Dynamo traces in the place of a call, which it could not follow into C."""
+"""What Dynamo traces in the place of a call, which it could not follow into C.
 
-from importlib import import_module
+It reads the module's revision on the way, and so compiles again after a reload. Its
+disk cache keeps no graph that has a function from `allow_in_graph`; Inductor's is keyed
+by the operators and their arguments.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 from ...arrays.readers import library_of
@@ -9,26 +14,67 @@ from ...calls.function import function_of
 from ...launching.build import Args, Key, Kwargs
 from ...launching.module import registry
 from ..arguments import Layout, flatten, unflatten
+from ..form import form_of
 from ..routing import router_of
+from . import guards
 from .calling import call
+from .release import torch
+from .shapes import abstract, concrete
 
-torch: Any = import_module("torch")
 _library: Any = library_of(torch.Tensor)
 
+# What `torch_op` has made, by name. A graph can hold only the name.
+plain_operators: dict[str, Any] = {}
 
-def trace(module: str, key: Key, args: Args, kwargs: Kwargs) -> Any:
+
+def trace(module: str, key: Key, revision: str, args: Args, kwargs: Kwargs) -> Any:
     layout, leaves = flatten(args, kwargs)
-    return _in_graph(module, key, layout, *leaves)
+    return _call_in_graph(module, key, revision, layout, *leaves)
 
 
-def cudagen_call(module: str, key: Key, layout: Layout, *leaves: Any) -> Any:
+def trace_launch(name: str, revision: str, args: Args, kwargs: Kwargs) -> None:
+    layout, leaves = flatten(args, kwargs)
+    _launch_in_graph(name, revision, layout, *leaves)
+
+
+def cudagen_call(
+    module: str, key: Key, revision: str, layout: Layout, *leaves: Any
+) -> Any:
     """Dynamo puts this into its graph. The back end runs it, or traces through it."""
     function = function_of(registry[module], key)
     # A router would overlook a call with no tensor.
-    if _library.is_intercepted(leaves):
-        return call(function, layout, leaves, _library.audience(leaves) or DISPATCHER)
-    args, kwargs = unflatten(layout, leaves)
-    return router_of(function)(*args, **kwargs)
+    if not _library.is_intercepted(leaves):
+        args, kwargs = unflatten(layout, leaves)
+        return router_of(function)(*args, **kwargs)
+    if guards.is_compiling():
+        guards.allow_for_reload(function.module)
+        guards.guard_signs_of_zeros(leaves)
+        written = form_of(function, layout, leaves, abstract).written
+        if len(written) > 1:
+            guards.guard_apart([leaves[leaf] for leaf in written])
+    return call(function, layout, leaves, _library.audience(leaves) or DISPATCHER)
 
 
-_in_graph = torch.compiler.allow_in_graph(cudagen_call)
+def cudagen_launch(name: str, revision: str, layout: Layout, *leaves: Any) -> None:
+    """Dynamo puts this into its graph for an operator from `torch_op`."""
+    operator = plain_operators[name]
+    if guards.is_compiling():
+        guards.allow_for_reload(operator.module)
+        guards.guard_signs_of_zeros(leaves)
+    args, kwargs = unflatten(layout, list(map(concrete, leaves)))
+    operator(*args, **kwargs)
+
+
+_call_in_graph = torch.compiler.allow_in_graph(cudagen_call)
+_launch_in_graph = torch.compiler.allow_in_graph(cudagen_launch)
+
+
+def _run(method: Callable[..., Any], *args: Any) -> Any:
+    return method(*args)
+
+
+between_graphs = torch.compiler.disable(
+    _run,
+    reason="a cudagen variable is set and read by the host, between graphs. With "
+    "fullgraph=True, do that outside the compiled function",
+)

@@ -11,7 +11,15 @@ from typing import Any
 
 from .. import NAMESPACE
 
-NAME = r"__([twif]*)_(\d+)$"
+NAME = r"__(o?)([twif]*)_(\d+)$"
+# The operators that stand for no call, and the files that define them.
+HELPERS = {
+    "begin_ordered": ".ordering",
+    "end_ordered": ".ordering",
+    "require_apart": ".aliasing",
+    "opaque_copy": ".inductor",
+    "no_gradient": ".missing_gradients",
+}
 _AFTER_OPERATORS = "torch.export"  # When torch imports this, `torch.ops` exists.
 
 
@@ -38,9 +46,11 @@ def _define_when_asked() -> None:
         try:
             return base.__getattr__(self, name)
         except AttributeError:
-            if not re.search(NAME, name):
+            if not (name in HELPERS or re.search(NAME, name)):
                 raise
-        import_module(".operators", __package__).define(name)
+        home = import_module(HELPERS.get(name, ".operators"), __package__)
+        if name not in HELPERS:
+            home.define(name)
         return base.__getattr__(self, name)
 
     # torch names an operator after the module of its namespace's class.

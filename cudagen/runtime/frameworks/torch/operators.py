@@ -1,15 +1,16 @@
 """Calls as operators, for whatever traces or intercepts torch's dispatcher.
 
 An operator's name says all of its schema, as in `ops_swiglu__tt_1`: a letter for each
-operand, and the number of results. Its first argument is a literal that says the rest
-of the call. So another process can run a saved graph, knowing only the graph.
+operand, and the number of results. An `o` before the letters marks a call that must
+keep its order. The first argument is a literal that says the rest of the call. So
+another process can run a saved graph, knowing only the graph.
 """
 
 import re
 from ast import literal_eval
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
-from importlib import import_module
+from math import copysign
 from typing import Any
 
 from ...calls.binding.arithmetic import LEAST, MOST
@@ -17,13 +18,15 @@ from ...calls.function import function_of
 from ...description.parameters import returned
 from ...launching.module import lock, registry
 from .. import NAMESPACE
-from ..arguments import constant
+from ..arguments import constant, count_leaves
 from ..form import Form, form_of
 from . import autograd
+from .aliasing import require_writes_apart
+from .inductor import keep_offsets
 from .loading import NAME
+from .ordering import TOKEN, in_order, register_effect
+from .release import torch
 from .shapes import abstract, concrete, empty_results
-
-torch: Any = import_module("torch")
 
 _TYPES = {"t": "Tensor", "w": "Tensor(a{}!)", "i": "SymInt", "f": "float"}
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
@@ -31,7 +34,9 @@ _defined: dict[str, Any] = {}
 
 
 def dispatch(form: Form, *leaves: Any) -> Sequence[Any]:
-    """Gives the arrays that the call makes."""
+    """Call the operator of a form, and return the arrays that it makes."""
+    require_writes_apart(form, leaves)
+    keep_offsets(leaves[leaf] for leaf in form.written)
     letters, operands, constants = "", list[Any](), {}
     for index, leaf in enumerate(leaves):
         if isinstance(leaf, torch.Tensor):
@@ -43,12 +48,13 @@ def dispatch(form: Form, *leaves: Any) -> Sequence[Any]:
             letters, operands = letters + letter, [*operands, leaf]
         else:
             constants[index] = leaf
-    function = form.function
-    call = repr(
-        (function.module.name, function.key, form.layout, constants, form.digest)
-    )
-    name = f"{_stem(form.title)}__{letters}_{len(form.made)}"
-    return _unpacked(define(name)(call, *operands))
+    home = form.function.module.name, form.function.key
+    call = repr((*home, form.layout, constants, *form.digests))
+    order = "o" * form.is_ordered
+    operator = define(f"{_stem(form.title)}__{order}{letters}_{len(form.made)}")
+    if order and "w" in letters:
+        return _unpacked(in_order(partial(operator, call, *operands), operands))
+    return _unpacked(operator(call, *operands))
 
 
 def _letter(number: Any) -> str:
@@ -56,7 +62,8 @@ def _letter(number: Any) -> str:
         type(number) is int and LEAST <= number <= MOST
     ):
         return "i"
-    return "f" if type(number) is float else ""
+    # As an operand, -0.0 would let a compiler merge this call with one that has 0.0.
+    return "f" if type(number) is float and (number or copysign(1, number) > 0) else ""
 
 
 @cache
@@ -78,8 +85,10 @@ def define(name: str) -> Any:
 
 
 def _define(name: str) -> Any:
-    letters, count = re.findall(NAME, name)[0]
-    operands = (f"{_TYPES[c].format(i)} operand{i}" for i, c in enumerate(letters))
+    order, letters, count = re.findall(NAME, name)[0]
+    operands = [f"{_TYPES[c].format(i)} operand{i}" for i, c in enumerate(letters)]
+    if order and "w" in letters:
+        operands.append(TOKEN)
     results = ", ".join(["Tensor"] * int(count))
     schema = f"{name}({', '.join(['str call', *operands])}) -> ({results})"
     _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
@@ -87,28 +96,35 @@ def _define(name: str) -> Any:
     _library.impl(name, _run, "CompositeExplicitAutograd")
     _library.impl(name, partial(_differentiate, operator), "Autograd")
     torch.library.register_fake(operator, _fake, lib=_library)
-    if not (results or "w" in letters):  # It would be dropped as dead code.
-        effects = import_module("torch._higher_order_ops.effects")
-        effects._register_effectful_op(operator, effects._EffectType.ORDERED)
+    # A call that neither makes nor writes an array would be dropped as dead code.
+    if "w" not in letters and (order or not results):
+        register_effect(operator)
     return operator
 
 
 _parsed = lru_cache(1024)(literal_eval)
 
 
+@lru_cache(1024)
+def _leaf_count(call: str) -> int:
+    _, trees = _parsed(call)[2]
+    return sum(map(count_leaves, trees))
+
+
 def _opened(call: str, operands: Sequence[Any]) -> tuple[Form, list[Any]]:
-    module, key, layout, constants, digest = _parsed(call)
+    """Return the form and the leaves of a call. A token is no leaf."""
+    module, key, layout, constants, *digests = _parsed(call)
     if module not in registry:
         raise ImportError(f"this graph calls {module}.{key[1]}; import that first")
-    leaves = list(operands)
+    leaves = list(operands[: _leaf_count(call) - len(constants)])
     for index, value in constants.items():
         leaves.insert(index, value)
     function = function_of(registry[module].imported(), key)
     form = form_of(function, layout, leaves, abstract)
-    if form.digest != digest:
+    if form.digests[: len(digests)] != digests:  # A graph may have only the first.
         raise RuntimeError(
-            f"{form.title} has another contract than this graph was traced with; "
-            "compile or export the graph again"
+            f"{form.title} has another contract, or another use of variables, than "
+            "this graph was traced with; compile or export the graph again"
         )
     return form, leaves
 

@@ -6,7 +6,6 @@ that it makes then follows the plan of an untracked call.
 
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from operator import itemgetter
 from typing import Any
 
@@ -17,8 +16,8 @@ from ...cuda.fast.slots import SAME, WHOLE, Slot
 from ...types.checks import NO, YES
 from ..gradients import Backward
 from .autograd import apply_eagerly
+from .release import torch
 
-torch: Any = import_module("torch")
 _library: Any = library_of(torch.Tensor)
 
 _SETTLED_BY_TYPE = int, float, bool, type(None)
@@ -33,7 +32,9 @@ def tracked_plan(backward: Backward, leaves: Sequence[Any]) -> Any:
         _input(leaf, names[index], index in backward.wanted)
         for index, leaf in enumerate(leaves)
     ]
-    if any(trees) or form.rewritten or not all(inputs):
+    # Only Python copies an input that the backward takes and a write may reach.
+    kept = {*backward.arrays} & form.dtypes.keys() - {*form.written}
+    if any(trees) or form.rewritten or (form.written and kept) or not all(inputs):
         return None
 
     guards = [*_library.unwatched(), (torch._C._are_functorch_transforms_active, False)]

@@ -1,15 +1,13 @@
 """What a call would return, for tensors that have no memory and symbolic sizes."""
 
 from collections.abc import Collection, Sequence
-from importlib import import_module
 from typing import Any
 
 from ...arrays.array import Array
 from ...calls.binding.arithmetic import OPERATIONS, compute
 from ...calls.binding.sizes import Sizes
 from ..form import Form
-
-torch: Any = import_module("torch")
+from .release import torch
 
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 # These would ask for a symbol's value, and so tie a compiled graph to it.
@@ -66,7 +64,9 @@ def concrete(leaf: Any) -> Any:
     """A compiled graph is tied to the value of a float or a bool."""
     if isinstance(leaf, torch.SymBool):
         return bool(leaf)
-    return float(leaf) if isinstance(leaf, torch.SymFloat) else leaf
+    if isinstance(leaf, torch.SymFloat):
+        return float(leaf) or leaf.node.hint  # sympy has no -0.0.
+    return leaf
 
 
 def sizes_of(
