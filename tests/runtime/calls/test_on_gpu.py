@@ -67,7 +67,17 @@ def test_written_inputs_and_raw_launches(case, move):
     assert_equal(y, 8 * random(8))
 
 
+def skip_unless_numba_can_copy(view):
+    """Numba compiles a kernel to copy a view, which 0.30 cannot do beside NumPy 2.5."""
+    if hasattr(view, "setitem"):
+        try:
+            view.setitem(slice(None), view)
+        except AttributeError as error:
+            pytest.skip(f"Numba cannot compile a kernel: {error}")
+
+
 def test_strides_and_copies(case, forms, move):
+    skip_unless_numba_can_copy(move(random(2, 4))[:, :2])
     a, b = random(33, 64), random(20, 17)
     for cols in [slice(20), slice(3, 23), slice(20)]:
         view = move(a)[:, cols]
