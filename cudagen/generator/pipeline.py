@@ -231,6 +231,8 @@ def _receipt_of(job: Job[Compiler], built: "Rendered") -> Receipt:
         unformatted=built.unformatted,
         format=built.format,
         unlisted=built.unlisted,
+        probed=list(built.inputs.probed),
+        searched=list(built.inputs.searched),
     )
 
 

@@ -5,13 +5,16 @@ import os
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from ..model.describing import Described, describe
 from ..model.module import ModuleModel
 from ..project.fingerprints import Files, Inputs
+from ..project.includes import Search
 from ..project.jobs import Job
+from ..project.labels import is_tracked
 from ..project.language import Compiler
 from ..reporting.errors import SOURCE_ROOT, BuildError
 from ..reporting.report import Report
@@ -132,7 +135,8 @@ async def _build(
         with folder_in(parent) as folder:
             Path(folder, job.recipe.sources[0]).write_bytes(job.recipe.text)
             labels = job.labels._replace(root=Path(folder))
-            job = job._replace(recipe=job.recipe._replace(text=None), labels=labels)
+            recipe = job.recipe._replace(text=None, was_text=True)
+            job = job._replace(recipe=recipe, labels=labels)
             return await _build(job, runner, files, parent)
     known = set(job.recipe.sources)
     for _ in range(_ATTEMPTS):
@@ -142,12 +146,13 @@ async def _build(
             if job.recipe.tuned:
                 model = await _with_winners(job, model, runner, Path(folder, "tuned"))
         read = {label for each in compiled for label in each.read}
-        inputs = snapshot.inputs(read, files)
-        unsettled = snapshot.unsettled(inputs)
+        search = reduce(Search.joined, (each.search for each in compiled))
+        inputs = snapshot.inputs(read, search, files)
+        unsettled = snapshot.unsettled()
         if not unsettled:
             return describe(model), inputs
-        known |= {*inputs.tracked, *inputs.unread}
+        known.update(snapshot.own)
     raise BuildError(
-        f"{SOURCE_ROOT}{unsettled[0]}: error: it kept changing while it was compiled; "
-        "run again"
+        f"{SOURCE_ROOT * is_tracked(unsettled[0])}{unsettled[0]}: error: it kept "
+        "changing while it was compiled; run again"
     )

@@ -1,10 +1,20 @@
 """Hashes what a compile read, and notices a file that was saved meanwhile."""
 
-from collections.abc import Iterable
+import os
+import posixpath
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..project.fingerprints import Files, Inputs, stamp
-from ..project.labels import Labels, is_tracked
+from ..project.fingerprints import (
+    Files,
+    Inputs,
+    folder_of,
+    names_under,
+    own_folders,
+    stamp,
+)
+from ..project.includes import Lookup, Search, probes_by_macro
+from ..project.labels import INSTALLED, Labels, is_tracked
 
 
 class Snapshot:
@@ -18,36 +28,40 @@ class Snapshot:
         self._labels = labels
         self._before = {label: stamp(labels.path(label)) for label in known}
         self._started = scratch.stat().st_ctime_ns  # by the file system's own clock
+        self.own: list[str] = []  # the user's files among the inputs
 
-    def inputs(self, read: Iterable[str], shared: Files) -> Inputs:
-        """`shared` is trusted for the toolkit's headers, but not for the user's."""
-        labels, fresh, read = self._labels, Files(), sorted(read)
+    def inputs(self, read: Iterable[str], search: Search, shared: Files) -> Inputs:
+        """Return all that a compile depended on.
+
+        `shared` is trusted for the toolkit's headers, but not for the user's.
+        """
+        labels, fresh = self._labels, Files()
+        read = sorted({*read, *map(labels.label, search.options_files)})
         tracked = {
             label: fresh.digest(labels.path(label)) or ""
-            for label in read
-            if is_tracked(label)
+            for label in sorted(filter(is_tracked, map(labels.in_project, read)))
         }
+        folders = map(labels.folder_label, search.named | search.all_folders)
+        added = set(filter(is_tracked, map(labels.in_project, folders)))
+        searched = tuple(sorted(added.difference(labels.includes)))
         present = [label for label, found in tracked.items() if found]
-        unread = sorted(set(fresh.reachable(present, labels)).difference(tracked))
-        others = [label for label in read if not is_tracked(label)]
-        watched = [*others, *(c for c in self._shadows_of(others) if c not in tracked)]
-        machine = shared.of_machine(watched, labels)
-        return Inputs(tracked, tuple(filter(is_tracked, unread)), machine)
+        unread = set(fresh.reachable(present, labels, searched)).difference(tracked)
+        unread = set(filter(is_tracked, unread))
+        probed = fresh.probed(present, labels, searched)
 
-    def _shadows_of(self, others: list[str]) -> list[str]:
-        """Where a new file would stand in for one of the toolkit or the system."""
-        names = {label.rpartition("/")[2] for label in others}
-        names |= {label.rpartition("/include/")[2] for label in others}
-        return [
-            self._labels.tidy(f"{folder}/{name}")
-            for folder in filter(is_tracked, self._labels.includes)
-            for name in sorted(filter(is_tracked, names))
-        ]
+        outside = _Outside(read, search, labels, fresh, shared)
+        self.own = [*tracked, *sorted(unread), *outside.users_files]
+        places = sorted(set(outside.places()).difference(tracked))
+        machine = shared.of_machine(outside.installed_files, labels)
+        machine |= fresh.of_machine([*outside.users_files, *places], labels)
+        return Inputs(
+            tracked, tuple(sorted(unread)), machine, tuple(sorted(probed)), searched
+        )
 
-    def unsettled(self, inputs: Inputs) -> list[str]:
-        """The files that may have changed since the snapshot."""
+    def unsettled(self) -> list[str]:
+        """Return the user's files that may have changed since the snapshot."""
         found = []
-        for label in *inputs.tracked, *inputs.unread:
+        for label in self.own:
             now = stamp(self._labels.path(label))
             if label in self._before:
                 settled = now and now == self._before[label]
@@ -56,3 +70,84 @@ class Snapshot:
             if not settled:
                 found.append(label)
         return found
+
+
+class _Outside:
+    """The part of a compile that a check cannot repeat from the repository alone."""
+
+    def __init__(
+        self,
+        read: list[str],
+        search: Search,
+        labels: Labels,
+        fresh: Files,
+        shared: Files,
+    ) -> None:
+        self._read, self._labels = read, labels
+        self._fresh, self._shared = fresh, shared
+        # An absolute path stays so, since another checkout shares the cache's item.
+        self._options_files = [p for p in search.options_files if not is_tracked(p)]
+        self._users = own_folders(labels, sorted(search.named))
+        users = set(map(labels.folder_label, map(labels.argument, self._users)))
+        others = set(map(labels.folder_label, search.all_folders)) - users
+        self._standard = sorted(f for f in others if not is_tracked(f))
+        self._folders = users | others
+        prefixes = *INSTALLED, *(f"{folder}/" for folder in self._standard)
+        outside = [label for label in read if not is_tracked(label)]
+        self.installed_files = [f for f in outside if f.startswith(prefixes)]
+        self.users_files = [f for f in outside if not f.startswith(prefixes)]
+
+    def places(self) -> Iterator[str]:
+        """Yield the labels where a header that comes or goes would change the code.
+
+        1. Whatever a file outside the project looks for, in each of the user's folders.
+        2. Whatever any file looks for, in those of them that have absolute paths.
+        3. Whatever the user's files look for and do not find in the user's folders,
+           in the toolkit's and the system's.
+        4. Any header in a folder outside the project, if a macro names what is probed.
+        """
+        yield from self._options_files
+        own = [*filter(is_tracked, self._read), *self.users_files]
+        own_names = self._names(own, self._fresh)
+        if self._users:
+            outside = [*self.installed_files, *self.users_files]
+            names = self._names(self.installed_files, self._shared)
+            names |= self._names(self.users_files, self._fresh)
+            names.update(names_under(self._folders, outside))
+            every = {*names, *own_names, *names_under(self._folders, self._read)}
+            for folder in self._users:
+                yield from self._within(folder, names if is_tracked(folder) else every)
+        for label in self.users_files:
+            yield from self._within(folder_of(label), self._names([label], self._fresh))
+        files = {
+            label: self._fresh.directives(self._labels.path(label)) for label in own
+        }
+        for label, directives in files.items():
+            for lookup in *directives.includes, *directives.probes:
+                yield from self._standard_places(lookup, label)
+            if probes_by_macro(directives, files.values()):
+                folders = folder_of(label), *self._users, *self._standard
+                yield from (f"{each}/" for each in folders if not is_tracked(each))
+
+    def _standard_places(self, lookup: Lookup, asker: str) -> list[str]:
+        """Return where a lookup goes on to if none of the user's folders has it."""
+        if not lookup.name:
+            return []
+        if (path := Path(lookup.name)).is_absolute():
+            is_device = stamp(path) and not os.path.isfile(path)  # noqa: PTH113
+            return [] if is_device else [lookup.name]  # Reading one may never end.
+        earlier = [folder_of(asker)] * lookup.is_quoted + self._users
+        paths = (self._labels.path(folder) / lookup.name for folder in earlier)
+        if any(map(stamp, paths)) and not lookup.is_next:
+            return []
+        return [f"{folder}/{lookup.name}" for folder in self._standard]
+
+    def _names(self, files: Iterable[str], reader: Files) -> set[str]:
+        """Return the names that these files include or probe for."""
+        found = (reader.directives(self._labels.path(label)) for label in files)
+        lookups = (it for each in found for it in (*each.includes, *each.probes))
+        return {lookup.name for lookup in lookups if lookup.name}
+
+    def _within(self, folder: str, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            yield self._labels.tidy(posixpath.join(folder, name))

@@ -3,19 +3,15 @@
 import codecs
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..system.paths import IS_WINDOWS, text_of
+from ..system.paths import IS_WINDOWS
+from . import sources as source_files
+from .includes import Directives, Lookup, directives_of, probes_by_macro
 from .labels import INSTALLED, Labels
-
-_INCLUDE = re.compile(
-    rb'^[ \t]*#[ \t]*include(?:_next)?[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w))',
-    re.MULTILINE,
-)
 
 
 def read_bytes(path: str) -> bytes:
@@ -60,6 +56,8 @@ class Inputs(NamedTuple):
     tracked: Mapping[str, str]  # the project's files, with their hashes
     unread: tuple[str, ...]  # headers that an #include names, in a branch not taken
     machine: Mapping[str, str]  # the toolkit's and the system's; never in a manifest
+    probed: tuple[str, ...] = ()  # unread headers that `__has_include` may have found
+    searched: tuple[str, ...] = ()  # the project's folders that flags or variables add
 
 
 class Files:
@@ -67,18 +65,19 @@ class Files:
 
     def __init__(self) -> None:
         self._digests: dict[str, str | None] = {}
-        self._includes: dict[str, list[tuple[bytes, bytes, bytes]]] = {}
+        self._directives: dict[str, Directives] = {}
         self._verdicts: dict[object, str | None] = {}
-        self._absent: set[str] = set()
+        self._is_file: dict[str, bool] = {}
 
     def seen(self) -> dict[str, str | None]:
         """The hash of every file that was read, and None for those sought in vain."""
-        return dict.fromkeys(self._absent) | self._digests
+        absent = (path for path, found in self._is_file.items() if not found)
+        return dict.fromkeys(absent) | self._digests
 
     def assume(self, path: Path, data: bytes) -> None:
         """Take `data` for the content of a file that does not exist."""
         self._digests[str(path)] = digest(normalised(data))
-        self._includes[str(path)] = _INCLUDE.findall(normalised(data))
+        self._directives[str(path)] = directives_of(normalised(data))
 
     def digest(self, path: Path | str) -> str | None:
         """None if there is no such file."""
@@ -91,7 +90,7 @@ class Files:
         return self._digests[key]
 
     def changed(self, inputs: Inputs, labels: Labels) -> str | None:
-        """The label of a file that has changed, gone, or come to shadow another."""
+        """Return the label of a file that is changed, gone, or new and sought."""
         for label, expected in inputs.tracked.items():
             if self.digest(labels.path(label)) != expected:
                 return label
@@ -101,28 +100,68 @@ class Files:
         if key not in self._verdicts:
             self._verdicts[key] = self._machine_change(machine, labels)
         known = {*inputs.tracked, *inputs.unread}
-        reachable = self.reachable(inputs.tracked, labels)
+        reachable = self.reachable(inputs.tracked, labels, inputs.searched)
         new = (header for header in reachable if header not in known)
-        return self._verdicts[key] or next(new, None)
+        probed = self.probed(inputs.tracked, labels, inputs.searched)
+        differing = sorted(probed.symmetric_difference(inputs.probed))
+        return self._verdicts[key] or next(new, None) or next(iter(differing), None)
 
     def _machine_change(self, machine: Mapping[str, str], labels: Labels) -> str | None:
         now = self.of_machine(machine, labels)
         return next((label for label in machine if now[label] != machine[label]), None)
 
     def of_machine(self, watched: Iterable[str], labels: Labels) -> dict[str, str]:
-        """Each label's hash, or "" for no file. Hundreds of Paths would be slow."""
-        in_root = partial(os.path.join, str(labels.root))
-        return {it: self.digest(in_root(labels.argument(it))) or "" for it in watched}
+        """Return each label's hash, or "" for no file.
 
-    def reachable(self, tracked: Iterable[str], labels: Labels) -> Iterator[str]:
-        """Where each #include line of these files leads today, within the project.
-
-        A compiler lists what it read, but not where it looked first. Looking again is
-        the only way to notice a new header that shadows an old one.
+        A label that ends in a slash stands for the names of a folder's headers.
         """
-        read = list(tracked)
+        hashes = {}
+        for label in watched:  # Hundreds of Paths would be slow.
+            path = os.path.join(labels.root, labels.argument(label))  # noqa: PTH118
+            if label.endswith("/"):
+                hashes[label] = digest(ascii(sorted(headers_in([Path(path)]))).encode())
+            else:
+                hashes[label] = self.digest(path) or ""
+        return hashes
+
+    def reachable(
+        self, tracked: Iterable[str], labels: Labels, searched: Sequence[str]
+    ) -> Iterator[str]:
+        """Yield where each #include of these files leads today, within the project.
+
+        Looking again is the only way to notice a new header that shadows an old one.
+        The place of `searched` in the compiler's order is unknown, so with any such
+        folder every match counts.
+        """
+        read, folders = list(tracked), own_folders(labels, searched)
+        if not searched:
+            for label in read:
+                yield from (found for _, found in self.includes(label, labels, read))
+            return
+        # A flag or a macro may have named any of the files.
+        any_file = [Lookup(name, False) for name in names_under(folders, read)]
+        for lookup in any_file:
+            yield from self._matches(lookup, ".", folders, labels)
         for label in read:
-            yield from (found for _, found in self.includes(label, labels, read))
+            for lookup in self.directives(labels.path(label)).includes:
+                yield from self._matches(lookup, label, folders, labels)
+
+    def probed(
+        self, tracked: Iterable[str], labels: Labels, searched: Sequence[str]
+    ) -> set[str]:
+        """Return the other files that a `__has_include` in these would find today."""
+        folders, found = own_folders(labels, searched), set[str]()
+        files = {label: self.directives(labels.path(label)) for label in tracked}
+        for label, directives in files.items():
+            lookups = directives.probes
+            if probes_by_macro(directives, files.values()):
+                places = map(labels.path, [folder_of(label), *folders])
+                lookups = [*lookups, *map(Lookup, headers_in(places))]
+            for lookup in lookups:
+                # A macro is expanded where it is used, which may be in any of them.
+                for user in files if directives.wrappers else [label]:
+                    found.update(self._matches(lookup, user, folders, labels))
+        return found.difference(files)
 
     def included(
         self, sources: Iterable[str], labels: Labels
@@ -141,36 +180,55 @@ class Files:
     def includes(
         self, label: str, labels: Labels, read: Sequence[str] = ()
     ) -> Iterator[tuple[str, str]]:
-        """Each name that a file includes, and its label. A macro may be any `read`."""
-        folders = [each for each in labels.includes if not each.startswith(INSTALLED)]
-        beside = label.rpartition("/")[0] or "."
-        for quoted, angled, macro in self._include_lines(labels.path(label)):
-            names = (
-                _names_under(folders, read) if macro else [text_of(quoted or angled)]
-            )
-            search = folders if angled else [beside, *folders]
-            for name in names:
-                candidates = (f"{folder}/{name}" for folder in search)
-                hit = next(
-                    (c for c in candidates if self._exists(labels.path(c))), None
-                )
-                if hit and not Path(name).is_absolute():
-                    yield name, labels.label(labels.argument(hit))
+        """Yield each name that a file includes, and its label.
 
-    def _exists(self, path: Path) -> bool:
-        if not (found := path.is_file()):
-            self._absent.add(str(path))
-        return found
+        A macro is taken to name each of the files in `read`.
+        """
+        folders = own_folders(labels)
+        for lookup in self.directives(labels.path(label)).includes:
+            for name in [lookup.name] if lookup.name else names_under(folders, read):
+                named = lookup._replace(name=name)
+                for match in self._matches(named, label, folders, labels):
+                    yield name, match
+                    if not lookup.is_next:
+                        break
 
-    def _include_lines(self, path: Path) -> list[tuple[bytes, bytes, bytes]]:
+    def directives(self, path: Path) -> Directives:
+        """Return the lookups of a file. One that cannot be read has none."""
         key = str(path)
-        if key not in self._includes:
-            self._includes[key] = _INCLUDE.findall(normalised(path.read_bytes()))
-        return self._includes[key]
+        if key not in self._directives:
+            text = b""
+            with suppress(OSError):
+                text = normalised(path.read_bytes())
+            self._directives[key] = directives_of(text)
+        return self._directives[key]
+
+    def _matches(
+        self, lookup: Lookup, asker: str, folders: Sequence[str], labels: Labels
+    ) -> Iterator[str]:
+        """Yield the label of each file that fits a lookup, in the order of search."""
+        if not lookup.name or Path(lookup.name).is_absolute():
+            return
+        for folder in [folder_of(asker)] * lookup.is_quoted + list(folders):
+            place = f"{folder}/{lookup.name}"
+            path = str(labels.path(place))
+            if path not in self._is_file:
+                self._is_file[path] = os.path.isfile(path)  # noqa: PTH113
+            if self._is_file[path]:
+                yield labels.label(labels.argument(place))
 
 
-def _names_under(folders: list[str], labels: Sequence[str]) -> list[str]:
-    """What `#include MACRO` may have spelled."""
+def folder_of(label: str) -> str:
+    return label.rpartition("/")[0] or "."
+
+
+def own_folders(labels: Labels, searched: Sequence[str] = ()) -> list[str]:
+    """Return the labels of the include folders that need no toolkit to be found."""
+    return [*(f for f in labels.includes if not f.startswith(INSTALLED)), *searched]
+
+
+def names_under(folders: Iterable[str], labels: Sequence[str]) -> list[str]:
+    """Return each name by which one of these files is found in one of these folders."""
     prefixes = ["" if folder == "." else f"{folder}/" for folder in folders]
     return [
         label.removeprefix(prefix)
@@ -178,3 +236,12 @@ def _names_under(folders: list[str], labels: Sequence[str]) -> list[str]:
         for label in labels
         if label.startswith(prefix)
     ]
+
+
+def headers_in(folders: Iterable[Path]) -> set[str]:
+    """Return the name of every header in or below these folders."""
+    names: set[str] = set()
+    for folder in folders:
+        with suppress(OSError):
+            names.update(filter(source_files.is_header, source_files.walk(folder)))
+    return names

@@ -38,10 +38,17 @@ def _is_elsewhere(path: Path, root: Path) -> bool:
     return bool(root.drive) and normcase(path.drive) != normcase(root.drive)
 
 
+def _is_local(folder: Path) -> bool:
+    """Say whether a folder is hidden, or is an environment of Python or conda."""
+    marks = folder / "pyvenv.cfg", folder / "conda-meta"
+    return folder.name.startswith(".") or any(map(os.path.exists, marks))
+
+
 class Labels(NamedTuple):
     root: Path
     includes: tuple[str, ...]  # labels, in search order
     marked: Mapping[str, str]  # the folder that each marker stands for
+    project: Path | None = None  # the folder that travels with the sources
 
     @classmethod
     def of(cls, package: Package, folders: Iterable[Folder]) -> "Labels":
@@ -61,7 +68,7 @@ class Labels(NamedTuple):
             else:
                 relative = os.path.relpath(base.resolve() / written, root)
                 includes.append(Path(relative).as_posix())
-        return cls(root, tuple(includes), marked)
+        return cls(root, tuple(includes), marked, package.project_folder)
 
     def with_toolkit(self, folders: Mapping[str, str]) -> "Labels":
         return self._replace(marked={**self.marked, **folders})
@@ -109,6 +116,27 @@ class Labels(NamedTuple):
             marker = label[: label.find("/") + 1] * label.startswith("{")
             return marker + as_stored(self.path(marker), label[len(marker) :])
         return label
+
+    def folder_label(self, path: str) -> str:
+        """Return the label of a folder that a compiler searches."""
+        return self.label(f"{path}/_").rpartition("/")[0] or "."
+
+    def in_project(self, label: str) -> str:
+        """Return the relative label for an absolute one that leads into the project.
+
+        Any other stays as it is, and so does one within a hidden folder or a virtual
+        environment, which does not travel with the sources.
+        """
+        project = self.project
+        if not (project and project.name and Path(label).is_absolute()):
+            return label
+        path = Path(os.path.realpath(label))
+        if not path.is_relative_to(project):
+            return label
+        above = [path, *path.parents][: len(path.relative_to(project).parts)]
+        if any(map(_is_local, above)):
+            return label
+        return Path(os.path.relpath(path, self.root)).as_posix()
 
     def tidy(self, label: str) -> str:
         """Without `.` and `..`, unless a link makes that another file."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ...runtime.description.targets import Target
+from .includes import Search
 from .labels import Labels
 from .settings import Settings
 
@@ -32,6 +33,8 @@ class TargetCompiler(Compiler, Protocol):
 class Compiled(Protocol):
     @property
     def read(self) -> frozenset[str]: ...  # the labels of the files that went into it
+    @property
+    def search(self) -> Search: ...
 
 
 class Language(Protocol):

@@ -39,6 +39,7 @@ class Recipe(NamedTuple):
     submodules: tuple[str, ...] = ()  # as when `nn.cu` lies beside `nn/`
     runtime: str | None = None  # the subpackage that a standalone output carries
     text: bytes | None = None  # of its one source, if that is no file
+    was_text: bool = False  # whether its source is a temporary copy of such a text
     is_open: bool = False  # from `compile`: in no package, and open to more instances
     tuned: tuple[str, bytes] | None = None  # its tuned file, if any: a label, the text
 

@@ -150,9 +150,7 @@ class Settings(NamedTuple):
     ] = False
     flags: Annotated[
         tuple[str, ...],
-        Setting(
-            COMPILE, _text, "Passed to the compiler as given.", "FLAG", "--flag", True
-        ),
+        Setting(COMPILE, _text, "A flag for the compiler.", "FLAG", "--flag", True),
     ] = ()
     exclude: Annotated[
         tuple[str, ...],

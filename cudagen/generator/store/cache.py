@@ -62,7 +62,8 @@ class Cache:
 
     def store(self, key: str, rendered: Rendered) -> None:
         text, functions, read, *rest = rendered
-        inputs = f"{json.dumps(read[:2])}\n{json.dumps(read.machine)}".encode()
+        own = read.tracked, read.unread, read.probed, read.searched
+        inputs = f"{json.dumps(own)}\n{json.dumps(read.machine)}".encode()
         facts = json.dumps([functions, *rest])
         body = b"\n".join([inputs, facts.encode(), text.encode()])
         path, checksum = self._folder / key / digest(inputs), digest(body)
@@ -104,8 +105,9 @@ _shared = lru_cache(maxsize=8)(json.loads)  # Most modules read the same headers
 def _read(path: Path, fits: Callable[[Inputs], bool]) -> Rendered | None:
     with path.open("rb") as file:
         checksum, own, machine = file.readline(), file.readline(), file.readline()
-        tracked, unread = json.loads(own)
-        inputs = Inputs(tracked, tuple(unread), _shared(machine))
+        tracked, *lists = json.loads(own)
+        unread, probed, searched = map(tuple, lists)
+        inputs = Inputs(tracked, unread, _shared(machine), probed, searched)
         if not fits(inputs):
             return None
         rest = file.read()

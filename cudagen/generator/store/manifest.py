@@ -33,6 +33,9 @@ class Receipt(NamedTuple):
     unformatted: str = ""  # the hash of the output before black saw it
     format: int = 1  # of the output; written only if it is later
     unlisted: int = 0  # how many of `functions` have no stub; written only if any
+    # These are as in `Inputs`, and are written only if they are not empty.
+    probed: list[str] = []  # noqa: RUF012
+    searched: list[str] = []  # noqa: RUF012
 
     @property
     def listed(self) -> list[str] | None:
@@ -61,8 +64,9 @@ class Manifest(NamedTuple):
             modules[name] = receipt._asdict() | {"folders": folders}
             if receipt.format == 1:
                 del modules[name]["format"]
-            if not receipt.unlisted:
-                del modules[name]["unlisted"]
+            for key in "unlisted", "probed", "searched":
+                if not modules[name][key]:
+                    del modules[name][key]
         body = self._asdict() | {"modules": modules, "support": support}
         format_ = max(_LEAST_FORMAT, format_of(self.modules))
         document = {"generator": "cudagen", "format": format_, **body}

@@ -32,11 +32,12 @@ def why_stale(
     tuned = tuned_label(recipe.sources[0])
     if files.digest(recipe.labels.path(tuned)) and tuned not in receipt.inputs:
         return f"{shown(recipe.labels.path(tuned))} is new"
-    inputs = Inputs(receipt.inputs, tuple(receipt.unread), {})
+    probed, searched = tuple(receipt.probed), tuple(receipt.searched)
+    inputs = Inputs(receipt.inputs, tuple(receipt.unread), {}, probed, searched)
     if label := files.changed(inputs, recipe.labels):
         path = recipe.labels.path(label)
-        if label not in receipt.inputs:
-            change = "is new, and an #include would now find it"
+        if label not in (*receipt.inputs, *probed):
+            change = "is new, and an #include or __has_include would now find it"
         else:
             change = "changed" if path.exists() else "is gone"
         return f"{shown(Path(os.path.normpath(path)))} {change}"

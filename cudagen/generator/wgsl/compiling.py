@@ -10,6 +10,7 @@ from ...runtime.description.shaders import Override
 from ...runtime.wgpu.types import override_value
 from ..building.processes import Runner
 from ..model.module import Constant
+from ..project.includes import Search
 from ..project.jobs import Job
 from ..reporting.errors import SOURCE_ROOT, BuildError
 from . import spirv
@@ -38,6 +39,7 @@ class Shader:
         self._job, self._runner, self._scratch = job, runner, scratch
         self.label = job.recipe.sources[0]
         self.read = frozenset([self.label])
+        self.search = Search()  # A shader includes nothing.
         self._values: dict[str, Constant | None] = {}
         self.text = _as_naga_takes_it(job.labels.path(self.label).read_bytes())
 

@@ -65,6 +65,7 @@ class _Task:
         tuned = self.job.recipe.tuned
         origin = self.key(False) if tuned else key, str(labels.root), labels.marked
         built = from_cache(stored._replace(warnings=said), origin)
+        built = built._replace(marked=labels.marked)
         return built._replace(tuned=digest(tuned[1])) if tuned else built
 
 

@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...generator.project.fingerprints import Inputs, digest
@@ -35,6 +35,7 @@ class Built(NamedTuple):
     inputs: Inputs
     warnings: str
     tuned: str | None = None  # the hash of its tuned file
+    marked: Mapping[str, str] = {}  # the folder of each marker in its inputs' labels
 
 
 def for_cache(described: "Described", inputs: Inputs) -> Rendered:

@@ -27,7 +27,10 @@ def compile_as(title: str, source: Any, settings: Mapping[str, Any]) -> ModuleTy
     given = source if is_text else _as_key(source)
     may_name_files = settings or not is_text or "include" in source
     here = may_name_files and os.getcwd()  # noqa: PTH109 (a Path is slow)
-    call = title, given, spelled, os.environ.get("CUDA_ARCH"), here
+    # nvcc and its preprocessor take flags and folders from many variables.
+    is_nvcc = settings.get("compiler") == "nvcc"
+    variables = tuple(os.environ.items()) if is_nvcc else os.environ.get("CUDA_ARCH")
+    call = title, given, spelled, variables, here
     compiled = by_call.get(call)
     if compiled and compiled.is_fresh():
         keep(compiled)

@@ -88,7 +88,7 @@ def test_a_header_that_only_one_target_reads(tree):
     ]
 
 
-def test_force_cures_what_nothing_can_notice(tree):
+def test_a_forced_build_replaces_the_caches(tree):
     source = '#if __has_include("maybe.h")\n' + kernel("extra") + "#endif\n"
     tree.write({"b.cu": source + kernel("k")}).generate()
     tree.write({"maybe.h": ""}).generate("--force")

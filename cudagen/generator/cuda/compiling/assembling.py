@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from ....runtime.description.images import Image
@@ -13,6 +14,7 @@ from ....runtime.description.targets import (
     parse_version,
     ptx_version_of,
 )
+from ...project.includes import Search
 from ...reporting.errors import SOURCE_ROOT, BuildError
 from ..toolchain.toolkit import CudaJob
 from . import ptxas
@@ -31,6 +33,10 @@ class Compiled(NamedTuple):
     @property
     def read(self) -> frozenset[str]:
         return frozenset().union(*(each.read for each in self.translations))
+
+    @property
+    def search(self) -> Search:
+        return reduce(Search.joined, (each.search for each in self.translations))
 
     def source_of(self, symbol: str) -> int:
         """The index of the source that defines a kernel."""

@@ -8,7 +8,7 @@ from ..toolchain.toolkit import linker_names, worker_command
 from .diagnostics import failure
 from .ptxas import Assembled, read_usage
 from .relabelling import relabel_file_directives
-from .unit import Unit, split_flags
+from .unit import Unit
 
 _DEVICE_RUNTIME_CALL = re.compile(r"^\.extern \.func.*\s(?:__)?cuda[A-Z]", re.MULTILINE)
 _MATH_FLAG = re.compile(r"(?<!\S)--?(fmad|ftz|prec-div|prec-sqrt)[= ](true|false)")
@@ -33,7 +33,7 @@ async def link_ptx(first: Unit, codes: Sequence[bytes]) -> bytes:
 
 def _math_options(unit: Unit) -> list[str]:
     """Code is generated at link time, so the compiler's math flags are needed again."""
-    flags = " ".join([*unit.flags(), *unit.job.recipe.settings.flags])
+    flags = " ".join([*unit.flags(), *unit.module_flags().compiler])
     fast = {"ftz": "true", "prec-div": "false", "prec-sqrt": "false"}
     chosen = fast if _FAST_MATH.search(flags) else {}
     chosen |= dict(_MATH_FLAG.findall(flags))
@@ -50,7 +50,7 @@ async def link_device_runtime(unit: Unit, ptx: str) -> Assembled:
     )
     settings = unit.job.recipe.settings
     (unit.scratch / "unit.ptx").write_bytes(ptx.encode())
-    options = [f"-Xptxas={flag}" for flag in split_flags(settings.flags)[1]]
+    options = [f"-Xptxas={flag}" for flag in unit.module_flags().ptxas]
     options += ["-verbose", *["-lineinfo"] * settings.debug]
     try:
         cubin, log = await _link(unit, [*options, "unit.ptx", str(archive)])

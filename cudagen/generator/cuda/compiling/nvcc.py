@@ -26,7 +26,7 @@ _DEBUG = ["-ptx", "--device-debug", "-w", "-Xcudafe", "--no_remove_unneeded_enti
 
 
 async def translate(unit: Unit) -> Translation:
-    labelled, preprocessor_log = await _preprocess(unit)
+    labelled, folders, preprocessor_log = await _preprocess(unit)
     text, settings = root_line_markers(labelled), unit.job.recipe.settings
     # A fat binary is the one form of LTO-IR that every release can write.
     release = [
@@ -49,6 +49,7 @@ async def translate(unit: Unit) -> Translation:
         tidy_log(unit, signature_outcome.log),
         _files_read(unit, labelled),
         tidy_log(unit, f"{preprocessor_log}\n{outcome.log}"),
+        unit.search(folders),
     )
 
 
@@ -78,7 +79,8 @@ def _wrapper(unit: Unit) -> bytes:
     return bytes_of("\n".join([*lines, _SIGNATURES_ONLY.decode(), unit.questions()]))
 
 
-async def _preprocess(unit: Unit) -> tuple[bytes, str]:
+async def _preprocess(unit: Unit) -> tuple[bytes, list[str], str]:
+    """Return the preprocessed text, the folders that were searched, and the log."""
     scratch, labels = unit.scratch, unit.job.labels
     # Alone in their folder, which is searched for headers, and so has none.
     wrapper, defines = scratch / "unit.cu", scratch / "cudagen_defines.h"
@@ -88,18 +90,19 @@ async def _preprocess(unit: Unit) -> tuple[bytes, str]:
     defines.write_bytes(bytes_of("".join(lines)))
     # nvcc's own -include would come after cuda_runtime.h, too late for NDEBUG.
     host = unit.job.compiler.host_compiler
-    early = host.including(defines)
+    early = *host.including(defines), *host.listing_folders()
     command = [*_command(unit), "-E", *unit.include_flags(), *early, wrapper]
     outcome = await unit.run([*command, "-o", scratch / "unit.ii"], labels.root)
+    folders, log = host.listed_folders(outcome.log)
     if outcome.failed:
-        raise failure(unit, outcome.log)
+        raise failure(unit, log)
 
     text = host.respelled((scratch / "unit.ii").read_bytes(), partial(_spelled, unit))
     text = text.replace(bytes_of(f'"{scratch.as_posix()}/'), f'"{OWN_FILES}'.encode())
     # Line markers and __FILE__ alike.
     for prefix, marker in labels.prefixes():
         text = text.replace(bytes_of(f'"{prefix}'), f'"{marker}'.encode())
-    return text, outcome.log
+    return text, folders, log
 
 
 def _files_read(unit: Unit, text: bytes) -> frozenset[str]:

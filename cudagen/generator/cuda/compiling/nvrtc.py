@@ -57,6 +57,7 @@ async def translate(unit: Unit) -> Translation:
         tidy_log(unit, signature_outcome.log.replace(LOG_FOLLOWS, "")),
         frozenset(read),
         tidy_log(unit, log),
+        unit.search(map(str, include_folders(unit.job.compiler.root))),
     )
 
 

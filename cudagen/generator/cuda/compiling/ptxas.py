@@ -12,7 +12,7 @@ from ...building.processes import Outcome
 from ...reporting.errors import SOURCE_ROOT
 from ..instances import blame, parts
 from .diagnostics import failure, tidy_log, unresolved
-from .unit import Translation, Unit, split_flags
+from .unit import Translation, Unit
 
 _CHATTER = re.compile(r"^(?:ptxas info|\s+\d+ bytes stack frame).*\n?", re.MULTILINE)
 _TOO_NEW = re.compile(r"Unsupported \.version .* current version is '([\d.]+)'")
@@ -64,7 +64,7 @@ async def _run(unit: Unit, ptx: str) -> Outcome:
             *["-lineinfo"] * settings.debug,
             # The cubin records this flag, so it must not name the number of cores.
             *["--split-compile=0"] * (is_large and has_threads),
-            *split_flags(settings.flags)[1],
+            *unit.module_flags().ptxas,
             *("unit.ptx", "-o", "unit.cubin"),
         ]
     )

@@ -1,8 +1,7 @@
 """One source file for one target, and what both compilers are told about it."""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +10,11 @@ from ...building import disk
 from ...building.processes import Outcome, Runner
 from ...model.constants import name_and_expression
 from ...project.fingerprints import Files, digest
+from ...project.includes import Search
 from ...project.settings import Settings
 from ...system.paths import for_compiler, temporary_variables
+from ..toolchain.flags import Flags, flags_of_environment
+from ..toolchain.safe_paths import refuse_unsafe
 from ..toolchain.toolkit import CudaJob
 
 OWN_FILES = "<cudagen>/"  # the label of the files that are written here
@@ -25,8 +27,6 @@ _MATH = {
     "precise": ["-fmad=false", "-ftz=false", "-prec-div=true", "-prec-sqrt=true"],
     "fast": ["--use_fast_math"],
 }
-_FOR_PTXAS = re.compile(r"(?:-Xptxas|--ptxas-options)(?:[= ](.+))?")
-_REGISTER_CAP = re.compile(r"--?maxrregcount(?:=(\d+))?")
 
 
 class Translation(NamedTuple):
@@ -35,6 +35,7 @@ class Translation(NamedTuple):
     signature_log: str
     read: frozenset[str]  # labels
     log: str
+    search: Search
 
 
 class Unit(NamedTuple):
@@ -72,13 +73,40 @@ class Unit(NamedTuple):
             of_torch = [f"-D{d}" for d in torch.defines if d.split("=")[0] not in own]
             if self.job.compiler.compiler == "nvcc":
                 of_torch.append("--expt-relaxed-constexpr")
-        return [f"-std={std}", *math, *of_torch, *split_flags(self.own.flags)[0]]
+        return [f"-std={std}", *math, *of_torch, *self._read(self.own).compiler]
+
+    def module_flags(self) -> Flags:
+        """Return the user's flags for all sources of the module together."""
+        return self._read(self.job.recipe.settings)
+
+    def _read(self, settings: Settings) -> Flags:
+        is_nvcc = self.job.compiler.compiler == "nvcc"
+        root = None if self.job.recipe.was_text else self.job.labels.root
+        return Flags(settings.flags, root, is_nvcc)
+
+    def search(self, standard: Iterable[str]) -> Search:
+        """Return where the compiler looks, given the folders that it adds by itself."""
+        given = [self._read(self.own)]
+        if self.job.compiler.compiler == "nvcc":
+            given.append(flags_of_environment(self.job.labels.root))
+        named = {folder for flags in given for folder in flags.folders}
+        if any(flags.includes_a_header for flags in given):
+            named.add(".")  # Such a header is first sought in the working folder.
+        files = (name for flags in given for name in flags.files)
+        folders = *standard, *self._include_paths()
+        return Search(*map(_with_slashes, (named, folders, files)))
 
     def include_flags(self) -> list[str]:
+        paths = self._include_paths()
+        for path in paths if self.job.compiler.compiler == "nvcc" else ():
+            refuse_unsafe(path, "the include path", is_listed=True)
+        return [f"-I{path}" for path in paths]
+
+    def _include_paths(self) -> list[str]:
         labels, torch = self.job.labels, self.job.torch
         of_torch = torch.includes if torch else ()
         folders = *labels.includes, *of_torch, *self.job.compiler.libraries
-        return [f"-I{self.path_of(label)}" for label in folders]
+        return list(map(self.path_of, folders))
 
     def path_of(self, label: str) -> str:
         """For a compiler that runs in the source root."""
@@ -91,7 +119,7 @@ class Unit(NamedTuple):
     def defines(self) -> list[tuple[str, str]]:
         """Each macro and its value. A later define replaces one of the same name."""
         latest = {}
-        for define in self.own.define:
+        for define in *self._read(self.own).defines, *self.own.define:
             head, equals, value = define.partition("=")
             latest[head.partition("(")[0]] = head, value if equals else "1"
         return list(latest.values())
@@ -136,18 +164,5 @@ class Unit(NamedTuple):
         return outcome
 
 
-def split_flags(flags: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The user's flags for the compiler, and those that nvcc would hand to ptxas."""
-    compiler: list[str] = []
-    ptxas: list[str] = []
-    remaining = iter(flags)
-    for flag in remaining:
-        if match := _FOR_PTXAS.fullmatch(flag):
-            ptxas += (match[1] or next(remaining, "")).split(",")
-        elif match := _REGISTER_CAP.fullmatch(flag):
-            cap = f"-maxrregcount={match[1] or next(remaining, '')}"
-            compiler.append(cap)
-            ptxas.append(cap)
-        else:
-            compiler.append(flag)
-    return compiler, ptxas
+def _with_slashes(paths: Iterable[str]) -> frozenset[str]:
+    return frozenset(path.replace(os.sep, "/") for path in paths)

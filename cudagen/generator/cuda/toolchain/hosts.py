@@ -10,6 +10,16 @@ from typing import NamedTuple, Protocol
 from ...system.paths import text_of
 
 _ENTERED_FILE = rb'\n# \d+ "([^"<][^"]*)" 1'
+# What `-v` makes the preprocessor print. Only Clang starts with its own version.
+_LEFT_OUT = re.compile(
+    r'^(?:ignoring (?:nonexistent directory "(.*)"|duplicate directory .*)'
+    r"|  as it is a non-system directory .*|clang -cc1 version .*)\n",
+    re.MULTILINE,
+)
+_SEARCH_LIST = re.compile(
+    r'^#include "\.\.\." search starts here:\n(.*?)^End of search list\.\n?',
+    re.MULTILINE | re.DOTALL,
+)
 
 
 class Host(Protocol):
@@ -37,6 +47,12 @@ class Host(Protocol):
     def including(self, path: Path) -> list[str]:
         """nvcc's flags for a header that comes before cuda_runtime.h."""
 
+    def listing_folders(self) -> list[str]:
+        """Return nvcc's flags for a log that lists the folders of the header search."""
+
+    def listed_folders(self, log: str) -> tuple[list[str], str]:
+        """Return the folders that were searched, and the log without their list."""
+
     def passing_through(self) -> list[str] | None:
         """Those with which it leaves preprocessed text as it is, if it can."""
 
@@ -63,7 +79,7 @@ class Gcc(NamedTuple):
         return ["-ccbin", self.ccbin] if self.ccbin else []
 
     def variables(self, has_headers: bool = True) -> Mapping[str, str]:
-        return {}
+        return {"LANGUAGE": "en"}  # Its messages are parsed.
 
     def asking_name(self, dry_run: str) -> list[str]:
         preprocessor = re.search(r"^#\$ (.+?) -.*probe\.cu", dry_run, re.MULTILINE)
@@ -71,6 +87,14 @@ class Gcc(NamedTuple):
 
     def including(self, path: Path) -> list[str]:
         return ["-Xcompiler", f"-include,{shlex.quote(str(path))}"]
+
+    def listing_folders(self) -> list[str]:
+        return ["-Xcompiler", "-Xpreprocessor,-v"]
+
+    def listed_folders(self, log: str) -> tuple[list[str], str]:
+        missing = filter(None, _LEFT_OUT.findall(log))  # They may be made later.
+        listed = re.findall(r"(?m)^ (.+)", "".join(_SEARCH_LIST.findall(log)))
+        return [*listed, *missing], _SEARCH_LIST.sub("", _LEFT_OUT.sub("", log))
 
     def passing_through(self) -> list[str] | None:
         return ["-Xcompiler", "-fpreprocessed"]

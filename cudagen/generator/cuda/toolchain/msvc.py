@@ -62,6 +62,13 @@ class Msvc(NamedTuple):
     def including(self, path: Path) -> list[str]:
         return ["-Xcompiler", f'-FI,"{path.as_posix()}"']
 
+    def listing_folders(self) -> list[str]:
+        return []
+
+    def listed_folders(self, log: str) -> tuple[list[str], str]:
+        folders = self.variables().get("INCLUDE") or os.environ["INCLUDE"]
+        return list(filter(None, folders.split(os.pathsep))), log
+
     def passing_through(self) -> list[str] | None:
         return None
 

@@ -16,8 +16,9 @@ from ...project.jobs import Job
 from ...project.labels import CUDA
 from ...reporting.errors import UsageError
 from ...system.paths import IS_WINDOWS, for_compiler
+from .flags import flags_of_environment
 from .hosts import Gcc, Host
-from .safe_paths import refuse_unsafe
+from .safe_paths import refuse_syntax, refuse_unsafe, survives_shell
 
 # What nvcc, and the preprocessor that it starts, read from the environment.
 _VARIABLES = (
@@ -224,7 +225,11 @@ def _host_for(nvcc: Path, ccbin: str | None) -> Host:
 
 def describe_nvcc(nvcc: Path, ccbin: str | None) -> Toolkit:
     refuse_unsafe(nvcc, "the compiler")
-    refuse_unsafe(ccbin or "", "the host compiler")
+    host_name = ccbin or os.environ.get("NVCC_CCBIN", "")
+    refuse_unsafe(host_name, "the host compiler")
+    if not survives_shell(Path(host_name).name):  # nvcc quotes only its folder.
+        refuse_syntax(Path(host_name).name, "the host compiler")
+    flags_of_environment(Path())  # Even a dry run starts the host compiler.
     # It finds its own folders by the path that started it.
     nvcc, chosen = Path(for_compiler(nvcc.as_posix())), _host_for(nvcc, ccbin)
     # An nvcc on PATH may be a script, so only a dry run says where the toolkit is.
