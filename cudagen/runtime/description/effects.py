@@ -32,6 +32,14 @@ class Effects:
         flows = (text.flow(self._symbol) for text in self._texts)
         return any(flow.adds_floats_atomically() for flow in flows)
 
+    def used_variables(self) -> set[str]:
+        """Return the symbols of the variables that its PTX leads to."""
+        return {name for it in self._texts for name in it.variables_of(self._symbol)}
+
+    def written_variables(self) -> set[str]:
+        """Return the symbols of those that its PTX may write."""
+        return {name for it in self._texts for name in it.written_by(self._symbol)}
+
     def may_write_through(self, offset: int) -> bool:
         """Return whether it may write through the pointer at this parameter offset."""
         return not self._texts or any(
@@ -79,22 +87,22 @@ class _Ptx:
             if not name.startswith(_CONSTANTS)
         }
         self._named_by = cache(self._find_named_by)
-        self._written_by = cache(self._find_written_by)
+        self.written_by = cache(self._find_written_by)
 
     def flow(self, kernel: str) -> Dataflow:
         named = self._named_by(kernel)
         called = (name for name in self._functions if name in named)
         functions = {name: self._functions[name] for name in called}
-        return Dataflow(kernel, functions, self._variables_of(kernel))
+        return Dataflow(kernel, functions, self.variables_of(kernel))
 
     def uses_written_variable(self, kernel: str) -> bool:
-        used = self._variables_of(kernel)
+        used = self.variables_of(kernel)
         return bool(used) and any(
-            used & self._variables_of(other) and used & self._written_by(other)
+            used & self.variables_of(other) and used & self.written_by(other)
             for other in self.kernels
         )
 
-    def _variables_of(self, symbol: str) -> set[str]:
+    def variables_of(self, symbol: str) -> set[str]:
         return self._named_by(symbol) & self._initialisers.keys()
 
     def _find_named_by(self, symbol: str) -> set[str]:
@@ -118,4 +126,4 @@ class _Ptx:
     def _find_written_by(self, kernel: str) -> set[str]:
         """Return the variables that it may write, with those that they point to."""
         written = self.flow(kernel).written_variables(self._holding_pointers)
-        return {each for name in written for each in self._variables_of(name)}
+        return {each for name in written for each in self.variables_of(name)}

@@ -1,7 +1,7 @@
 """This process's compiled modules: one for each build, while it is in use."""
 
 import threading
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,7 +11,7 @@ from ...runtime.description.spelling import canonical
 from ...runtime.launching.build import Build, Key
 from ...runtime.launching.module import Module, registry
 from ...runtime.objects.kernel import instances_named, kernel_of
-from . import freeing, instances, namespaces
+from . import freeing, instances, namespaces, sharing
 from .building import build_one
 from .built import Built
 from .errors import CompileError
@@ -53,6 +53,7 @@ class Compiled:
         self.public = namespaces.CompiledModule(title)
         self._code = freeing.LoadedCode()
         self._growing = threading.Lock()
+        self._statics: dict[str, sharing.Statics] = {}  # by separately built instance
         self._inputs = _own_inputs(built)
         self._reads_files = bool(self._inputs.machine) or request.has_folders
         self._may_be_tuned = self._reads_files or request.may_be_tuned
@@ -70,7 +71,9 @@ class Compiled:
         request = self.request
         if not self._reads_files:
             return Files().digest(request.tuned_label()) == self.built.tuned
-        files, labels = request.files(), request.labels()
+        files, labels = request.files(), request.labels().with_toolkit(
+            self.built.marked
+        )
         tuned = files.digest(labels.path(request.tuned_label()))
         return tuned == self.built.tuned and not files.changed(self._inputs, labels)
 
@@ -90,16 +93,35 @@ class Compiled:
             if instances.has_state(description):
                 with self._growing:
                     if not instances_named(self.module, name):
+                        if self._code:
+                            loaded = self.module.build()
+                            sharing.refuse_lost_values(name, self.built, loaded)
                         self._swap(*self._build_with(name))
                 home = self
             else:
                 home = module_for(*self._build_with(name))
+                self._claim_statics(name, key, home)
                 namespaces.adopt_classes(self.public, home.public, home.built)
             found = instances_named(home.module, name)
             if len(found) != 1:
                 raise KeyError(f"{name} names no single kernel of {self.module.title}")
             kernel = self._instances[key] = found[0]
         return kernel
+
+    def _claim_statics(self, name: str, key: str, home: "Compiled") -> None:
+        """Note the statics that a new instance uses, unless another image has them."""
+        symbols = [
+            prototype.info.symbol
+            for kernel in instances_named(home.module, name)
+            for prototype in home.module.build().find(("name", kernel.name))
+        ]
+        new = sharing.statics_of(home.built, symbols)
+        if new.used:
+            own = sharing.statics_of(self.built, self.built.functions)
+            with self._growing:
+                others = (each for k, each in self._statics.items() if k != key)
+                sharing.refuse_split_statics(name, new, [own, *others])
+                self._statics[key] = new
 
     def _build_with(self, name: str) -> tuple[Request, Built]:
         description = self.module.build().description
@@ -141,6 +163,8 @@ class Compiled:
     def _loaded(self, build: Build, device: int) -> None:
         loaded: Any = build.load(device, build.title)
         self._code.append((loaded.device, loaded.handle))
+        # Nothing tells when a graph is destroyed, so its code is kept for good.
+        loaded.when_captured = partial(registry.keep, self.module)
 
     def pickled(self, key: Key, name: str) -> tuple[Any, ...]:
         """What `__reduce__` gives for one of its kernels."""
@@ -156,11 +180,15 @@ def _name_of(request: Request, built: Built) -> str:
 
 
 def _own_inputs(built: Built) -> Inputs:
-    """The toolkit's and the system's headers are too many to read at every call."""
-    machine, others = built.inputs.machine, (*INSTALLED, "/usr/")
-    if not machine:
-        return built.inputs
-    own = {name: machine[name] for name in machine if not name.startswith(others)}
+    """Leave out the toolkit's and system's headers, too many to read at every call.
+
+    The places where the user's files sought a header in vain stay.
+    """
+    own = {
+        label: digest
+        for label, digest in built.inputs.machine.items()
+        if not (digest and label.startswith((*INSTALLED, "/usr/")))
+    }
     return built.inputs._replace(machine=own)
 
 

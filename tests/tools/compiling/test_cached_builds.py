@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 from support.sources import ALL_KINDS
-from support.trees import kernel
+from support.trees import compilers, kernel
 
 import cudagen
 from cudagen.generator.store import cache
@@ -111,6 +111,62 @@ def test_a_header_that_comes_to_shadow_another_is_noticed(here):
     for value, folder in enumerate([here / "kernels", here]):
         (folder / "n.h").write_text(f"#define N {value}")
         assert value == cudagen.compile(source, include="kernels", constants="N").N
+
+
+@compilers
+@pytest.mark.parametrize("place", ["beside", "include", "flags", "file"])
+def test_a_header_that_satisfies_has_include_is_noticed(here, compiler, place):
+    name = '"n.h"' if place in ("beside", "file") else "<n.h>"
+    source = f"#if __has_include({name})\n{kernel('extra')}#endif\n{kernel('a')}"
+    if place == "file":
+        (here / "a.cu").write_text(source)
+        source = here / "a.cu"
+    settings = {
+        "include": [here] * (place == "include"),
+        "flags": [f"-I{here.as_posix()}"] * (place == "flags"),
+    }
+    counts = []
+    for change in tuple, (here / "n.h").touch, (here / "n.h").unlink:
+        change()
+        ops = cudagen.compile(source, compiler=compiler, **settings)
+        assert ops is cudagen.compile(source, compiler=compiler, **settings)
+        counts.append(len(ops.FUNCTIONS))
+    assert counts == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "way"), [("nvrtc", "flags"), ("nvcc", "flags"), ("nvcc", "CPATH")]
+)
+def test_a_shadow_in_a_flags_folder_is_noticed(here, monkeypatch, compiler, way):
+    folders = [here, here / "kernels"]
+    flags = [f"-I{folder.as_posix()}" for folder in folders if way == "flags"]
+    monkeypatch.setenv("CPATH", ":".join(map(str, folders)) * (way == "CPATH"))
+    source = f"#include <n.h>\n{kernel('a')}"
+    for value, folder in enumerate(reversed(folders)):
+        (folder / "n.h").write_text(f"#define N {value}")
+        ops = cudagen.compile(source, compiler=compiler, flags=flags, constants="N")
+        assert value == ops.N
+
+
+@compilers
+def test_an_edited_options_file_is_noticed(here, compiler):
+    settings = {"flags": f"-optf={here.as_posix()}/flags.txt", "constants": "N"}
+    for value in 1, 2:
+        (here / "flags.txt").write_text(f"-DN={value}")
+        assert value == cudagen.compile(kernel("a"), compiler=compiler, **settings).N
+
+
+@pytest.mark.parametrize("compiler", ["nvcc"])
+def test_a_changed_variable_of_nvcc_is_noticed(monkeypatch, compiler):
+    for value in 1, 2:
+        monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DN={value}")
+        assert value == cudagen.compile(kernel("a"), compiler=compiler, constants="N").N
+
+
+@pytest.mark.parametrize("flag", ["-Ikernels", "-optf=flags.txt"])
+def test_a_relative_path_in_the_flags_of_a_text_is_refused(flag):
+    with pytest.raises(cudagen.CompileError, match="a text has no folder"):
+        cudagen.compile(kernel("a"), flags=flag)
 
 
 def test_the_cache_is_trimmed(tree, monkeypatch):

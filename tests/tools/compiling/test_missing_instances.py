@@ -62,6 +62,47 @@ template <int N> __global__ void add() { count += N; }
     assert pickle.loads(pickle.dumps(ops.add.of(2))) is ops.add.of(2)
 
 
+TICKETS = """
+__device__ int ticket() { static int next; return atomicAdd(&next, 1); }
+__device__ int prime(int i) { static const int all[] = {2, 3, 5, 7, 11}; return all[i]; }
+template <int N> __global__ void shared(int* y) { y[N] = ticket(); }
+template <int N> __global__ void own(int* y) { static int runs; y[N] = ++runs; }
+template <int N> __global__ void reads(int* y) { y[N] = prime(*y); }
+"""
+
+
+@pytest.mark.parametrize("listed", [[], ["shared<1>", "own<1>", "reads<1>"]])
+def test_an_instance_that_would_split_a_static_is_refused(listed):
+    ops = cudagen.compile(TICKETS, instantiate=listed)
+    assert ops.shared.of(1).name == "shared<1>"
+    with pytest.raises(cudagen.CompileError, match=r"shared<2> .*next.*`instantiate`"):
+        ops.shared.of(2)
+    for family in ops.own, ops.reads:
+        assert [family.of(n).name[-3:] for n in (1, 2, 3)] == ["<1>", "<2>", "<3>"]
+
+
+@pytest.mark.parametrize(
+    ("body", "lost"),
+    [
+        ("stored = y + N;", "stored"),
+        ("static int runs; *y = ++runs;", "runs"),
+        ("stored[N] = *y;", None),
+    ],
+)
+def test_an_instance_that_would_lose_a_value_is_refused(cuda, body, lost):
+    source = f"""
+__device__ int* stored;
+template <int N> __global__ void k(int* y) {{ {body} }}
+"""
+    ops = cudagen.compile(source, instantiate="k<1>")
+    ops.k.of(2)[1, 1](None)  # Until this launch, there is nothing to lose.
+    if lost:
+        with pytest.raises(cudagen.CompileError, match=f"k<3> .*{lost}.* be lost"):
+            ops.k.of(3)
+    else:
+        assert ops.k.of(3).name == "k<3>"
+
+
 def test_an_instance_brings_its_backward():
     source = """
 /// @call x[n] -> y[n]
