@@ -9,19 +9,6 @@ from ..model.module import Position
 from .mistakes import Line
 from .reading import Draft
 
-_MARKS = re.compile(r"^\s*(?:/{2,}!?|/\*+!?|\*+(?!/))|\*+/\s*$")
-CALL = re.compile(r"\s*@call(?!\S)")
-LIKE_CALL = re.compile(r"[@\\]call\b", re.IGNORECASE)
-NO_CONTRACT = (
-    "this starts no contract, so the kernel is no function. Write `@call` in lower "
-    "case, with a space after it"
-)
-
-
-def unmarked(line: str) -> str:
-    """A line of a comment, with blanks in the place of its marks."""
-    return _MARKS.sub(lambda marks: re.sub(r"\S", " ", marks[0]), line)
-
 
 def placed(path: Path | None, name: str, text: str) -> list[Line]:
     """The key, and each line of its text. tomllib gives no line numbers."""
@@ -42,6 +29,7 @@ def documented(doc: str, draft: Draft, setting: Sequence[Line]) -> str:
     if setting:
         text = dedent("\n".join(line.text for line in setting)).strip()
         return f"{doc}\n\nIts contract, from the settings:\n{text}".strip()
-    if re.search(r"(?m)^\s*@call\s", doc):
-        return doc
-    return f"{doc}\n\n{draft.text}".strip()
+    shown = "".join(doc.split())
+    lines = draft.text.split("\n")
+    missing = [line for line in lines if "".join(line.split()) not in shown]
+    return "\n".join([doc, "", *missing]).strip()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ...runtime.description.contracts import (
     INPUT,
@@ -12,17 +13,16 @@ from ...runtime.description.contracts import (
     Operand,
     Value,
 )
+from ..model.module import NOWHERE
 from ..model.names import identifier
+from ..model.tags import LAUNCH
 from . import slips
 from .expressions import dtype_named, names_in, parse, split
 from .mistakes import Line, MistakeError, Mistakes
+from .tags import LONGEST_LINE, tag_of, tagged_lines
 
-LONGEST_LINE, MOST_LINES = 4000, 200
+MOST_LINES = 200
 
-# The most values of each line of a launch.
-_LAUNCH = {"threads": 3, "grid": 3, "block": 3, "cluster": 3, "shared": 1}
-_TAGS = ("call", *_LAUNCH, "let", "require", "scratch", "backward", "tune", "inplace")
-_TAG = re.compile(r"([@\\])(\w+)")
 _OPERAND = re.compile(r"(const\s+)?(?!\d)(\w+)\s*(?:\[(.*)\])?")
 _TUNED = re.compile(r"(?!\d)(\w+)\s+in\s*[(\[](.*)[)\]]")
 _EQUALS, _COLON = r"(?<![=!<>])=(?!=)", r"(?<!:):(?!:)"
@@ -47,8 +47,8 @@ class Draft:
 def read(lines: Sequence[Line], mistakes: Mistakes) -> Draft | None:
     """None if it has mistakes. `lines` have blanks in the place of comment marks."""
     before = mistakes.count
-    tagged = _tagged(lines, mistakes)
-    call = next((line for tag, line in tagged if tag == "call"), None)
+    tagged = tagged_lines(lines, parses, mistakes)
+    call = next((line for line in tagged if tag_of(line.text) == "call"), None)
     if call is None:
         first = next((line for line in lines if line.text.strip()), lines[0])
         mistakes.add(first, "a contract needs a line like `@call x[n] -> y[n]`")
@@ -56,51 +56,28 @@ def read(lines: Sequence[Line], mistakes: Mistakes) -> Draft | None:
     if len(tagged) > MOST_LINES:
         mistakes.add(call, f"a contract has at most {MOST_LINES} lines. Shorten it")
         return None
-    draft = Draft(call, text="\n".join(line.text for _, line in tagged))
-    for tag, line in sorted(tagged, key=lambda pair: pair[0] != "call"):
+    draft = Draft(call, text="\n".join(line.text for line in tagged))
+    for line in sorted(tagged, key=lambda line: line is not call):
         with mistakes.on(line):
-            _LineReader(draft, line).read(tag)
+            _LineReader(draft, line).read()
     return draft if mistakes.count == before else None
 
 
-def _tagged(lines: Sequence[Line], mistakes: Mistakes) -> list[tuple[str, Line]]:
-    """The contract's own lines, each joined with those that are indented further."""
-    found: list[tuple[str, Line, list[str]]] = []
-    indent = None  # of the line that this one could continue
-    in_example = False
-    for line in lines:
-        spaced = line.text.expandtabs()
-        text, depth = spaced.strip(), len(spaced) - len(spaced.lstrip())
-        in_example ^= len(slips.EXAMPLE_MARK.findall(text)) == 1
-        tag = _TAG.match(text)
-        if tag and tag[1] == "@" and tag[2] in _TAGS:
-            found.append((tag[2], line, [text]))
-            indent = depth
-        elif tag:
-            if not in_example:
-                _check_other_tag(tag[1], tag[2], line, mistakes)
-            indent = None
-        elif text and indent is not None and depth > indent:
-            found[-1][2].append(text)
-        else:
-            if indent is not None and text.startswith("->"):
-                mistakes.add(line, "to continue the line above, indent this further")
-            indent = None
-    return [(tag, line._replace(text=" ".join(parts))) for tag, line, parts in found]
+def parses(text: str) -> bool:
+    """Tell whether a tag's line can be read, whatever its names mean."""
+    line = Line(NOWHERE, text)
+    try:
+        _LineReader(Draft(line), line).read()
+    except MistakeError:
+        return False
+    return True
 
 
-def _check_other_tag(mark: str, word: str, line: Line, mistakes: Mistakes) -> None:
-    # A backslash also starts the words of a formula, such as `\left`.
-    if word in slips.DOXYGEN_TAGS or (mark == "\\" and word not in _TAGS):
-        return
-    if nearest := slips.nearest_tag(word, _TAGS):
-        mistakes.add(line, f"there is no tag {mark}{word}; did you mean @{nearest}?")
-    else:
-        mistakes.warn(
-            line,
-            f"@{word} is no tag of a contract or of Doxygen, so this line is only "
-            f"text. Check its spelling, or write \\{word} for a tag of your own",
-        )
+@lru_cache(maxsize=256)  # Each kernel asks again for each target.
+def own_lines(lines: tuple[Line, ...]) -> tuple[str, ...]:
+    """Return a comment's tags with no prose or white space, for comparing."""
+    tagged = tagged_lines(lines, parses, Mistakes())
+    return tuple("".join(line.text.split()) for line in tagged)
 
 
 class _LineReader:
@@ -109,16 +86,17 @@ class _LineReader:
     def __init__(self, draft: Draft, line: Line) -> None:
         self._draft, self._line = draft, line
 
-    def read(self, tag: str) -> None:
+    def read(self) -> None:
         if len(self._line.text) > LONGEST_LINE:
             raise MistakeError(
                 f"a line has at most {LONGEST_LINE} characters. Use @let"
             )
+        tag = tag_of(self._line.text) or ""
         text = self._line.text.removeprefix(f"@{tag}").strip()
         if tag == "call":
             self._call(text)
         elif tag == "scratch":
-            self._operands(text, SCRATCH)
+            self._scratch(text)
         elif tag == "let":
             self._let(text)
         elif tag == "require":
@@ -157,14 +135,16 @@ class _LineReader:
             raise MistakeError("`=>` is no arrow here. Write `->` before the outputs")
         inputs, *outputs = split(text, "->")
         if len(outputs) > 1 or outputs == [""]:
-            raise _unreadable(
-                text,
-                "write it as `@call inputs -> outputs`, or with no arrow. A line that "
-                "continues it must be indented further",
-            )
+            cure = "write it as `@call inputs -> outputs`, or with no arrow"
+            raise _unreadable(text, cure)
         self._operands(inputs, INPUT)
         if outputs:
             self._operands(outputs[0], OUTPUT)
+
+    def _scratch(self, text: str) -> None:
+        if not text:
+            raise MistakeError("write it as `@scratch name[n]`")
+        self._operands(text, SCRATCH)
 
     def _let(self, text: str) -> None:
         name, *values = split(text, _EQUALS)
@@ -215,8 +195,8 @@ class _LineReader:
     def _launch(self, tag: str, text: str) -> None:
         self._define(f"@{tag}")
         self._draft.launch[tag] = values = list(map(self._expression, split(text, ",")))
-        if len(values) > _LAUNCH[tag]:
-            raise MistakeError(f"@{tag} takes at most {_LAUNCH[tag]}. Drop the rest")
+        if len(values) > LAUNCH[tag]:
+            raise MistakeError(f"@{tag} takes at most {LAUNCH[tag]}. Drop the rest")
 
     def _operands(self, text: str, role: str) -> None:
         for item in filter(None, split(text, ",")):

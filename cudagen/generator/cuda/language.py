@@ -1,6 +1,5 @@
 """CUDA C++ as a `Language`. What only a compile needs is imported then."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,9 +15,6 @@ SUFFIX = ".cu"
 HAS_TARGETS = True
 RUNTIME: tuple[str, ...] = ("cuda",)
 COMPILER_SETTINGS: tuple[str, ...] = "compiler", "cuda_home", "cuda_version", "ccbin"
-
-# With its slips, which get a warning.
-_CALL = r"[@\\](?i:call)\b"
 
 
 def find_compiler(settings: Settings) -> "Toolkit":
@@ -53,11 +49,11 @@ async def compile(job: "CudaJob", runner: Any, scratch: Path) -> Sequence[Any]:
 async def reflect(
     job: "CudaJob", compiled: Sequence[Any], runner: Any, scratch: Path
 ) -> Any:
+    from ..model.tags import ANY_TAG
     from .reflection.reflect import reflect
 
     model, texts = reflect(job, compiled)
-    has_call = any(re.search(_CALL, text) for text in texts.values())
-    if not (has_call or job.recipe.settings.contracts):
+    if not (any(map(ANY_TAG.search, texts.values())) or job.recipe.settings.contracts):
         return model
     from .contracts.attaching import attach
 

@@ -100,7 +100,8 @@ class Kernel:
     aliases: tuple[str, ...] = ()  # other spellings of the name
     doc: str = ""
     usage: Mapping[str, Usage] = field(default_factory=dict)  # by target
-    position: Position = NOWHERE
+    position: Position = NOWHERE  # for the lowest target
+    positions: Mapping[str, Position] = field(default_factory=dict)  # by target
     listed: int | None = None  # its place in `instantiate`
     contract: Any = None  # a `Contract`
     constants: Mapping[str, "Constant"] = field(default_factory=dict)  # the contract's

@@ -64,6 +64,8 @@ class Recipe(NamedTuple):
         if len(self.sources) > 1:
             own = ([getattr(s, name) for name in _PER_SOURCE] for s in self.per_source)
             chosen["per source"] = list(own)
+            if self.settings.contracts:
+                chosen["contracts"] = [each.contracts for each in self.per_source]
         parts = [chosen, self.sources, self.submodules, self.runtime]
         return digest(json.dumps(parts, sort_keys=True).encode())
 

@@ -1,7 +1,7 @@
 """A contract's `@tune` lines: the names that may vary, and their values."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ...runtime.common.errors import suggest
@@ -12,27 +12,26 @@ from ..contracts.reading import Draft
 
 
 def with_tuned_names(
-    draft: Draft,
-    template: Sequence[str],
-    is_constant: Callable[[str], bool],
-    mistakes: Mistakes,
+    draft: Draft, template: Sequence[str], mistakes: Mistakes
 ) -> Draft:
     """Each that is none of the `template`'s parameters is a `@let` of its default."""
     new = {name: draft.tunes[name] for name in draft.tunes if name not in template}
     for name, values in new.items():
-        line, problem = draft.lines[name], f"{name} is no template parameter"
-        if is_constant(name):
-            mistakes.add(
-                line,
-                f"{problem} but a constant, so the kernel would not see its tuned "
-                "value. Make it a template parameter",
-            )
-        elif any(isinstance(value, str) for value in values):
+        if any(isinstance(value, str) for value in values):
             cure = suggest(name, template) or ". Write numbers"
-            mistakes.add(line, f"{problem}, so it takes only numbers{cure}")
+            problem = f"{name} is no template parameter, so it takes only numbers"
+            mistakes.add(draft.lines[name], problem + cure)
     defaults = {name: values[0] for name, values in new.items()}
     numbers = {name: 0 if isinstance(v, str) else v for name, v in defaults.items()}
     return replace(draft, lets=draft.lets | numbers, template=template)
+
+
+def refuse_tuned_constant(draft: Draft, name: str, mistakes: Mistakes) -> None:
+    mistakes.add(
+        draft.lines[name],
+        f"{name} is no template parameter but a constant, so the kernel would not see "
+        "its tuned value. Make it a template parameter",
+    )
 
 
 def check_tuned_names(

@@ -9,8 +9,10 @@ from ..contracts.expressions import names_in
 from ..contracts.linking import link
 from ..contracts.mistakes import Line, Mistakes
 from ..contracts.names import for_compiler
-from ..contracts.places import CALL, LIKE_CALL, NO_CONTRACT, documented, placed
+from ..contracts.places import documented, placed
 from ..contracts.reading import Draft, read
+from ..contracts.strays import check_plain_comment, refuse_strays
+from ..contracts.tags import CALL
 from ..model.module import Constant, Kernel, ModuleModel
 from ..project.jobs import Job
 from ..project.recipes import MAY_BE_ABSENT, Recipe
@@ -30,28 +32,24 @@ _ONLY_CUDA = {
 async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleModel:
     comments, mistakes = Comments(shader.label, shader.text), Mistakes(reworded)
     written = _from_settings(job.recipe, model.functions, mistakes)
-    kernels, stray = [], set(comments.calls())
+    kernels, taken = [], set()
     for kernel in model.kernels:
         comment, setting = comments.of(kernel.name), written.get(kernel.name, [])
         kernel = replace(kernel, doc=as_doc(comment))
-        stray.difference_update(comment)
+        taken.update(comment)
         has_contract = setting or any(CALL.match(line.text) for line in comment)
         draft = read(setting or comment, mistakes) if has_contract else None
-        for line in () if has_contract else comment:
-            if LIKE_CALL.match(line.text.lstrip()):
-                mistakes.warn(line, NO_CONTRACT)
+        if not has_contract:
+            check_plain_comment(comment, mistakes)
         if draft and _suits_a_shader(draft, shader, mistakes):
             constants = await _constants(draft, kernel, shader, comments.code)
             doc = documented(kernel.doc, draft, setting)
             kernel = replace(kernel, doc=doc, constants=constants)
             kernel = replace(kernel, contract=link(draft, kernel, False, mistakes))
         kernels.append(kernel)
-    for line in stray:
-        mistakes.add(
-            line,
-            "this @call is attached to no kernel. Put it directly above a @compute "
-            "function, with no empty line between",
-        )
+    has_contracts = written or "@call" in shader.text
+    for comment in comments.besides(taken) if has_contracts else ():
+        refuse_strays(comment, "@compute function", mistakes)
     mistakes.raise_any()
     return replace(
         model,

@@ -1,12 +1,11 @@
 """The doc comments of a valid shader. naga's command line does not keep them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from textwrap import dedent
 
+from ..contracts.comments import SplitSource
 from ..contracts.mistakes import Line
-from ..contracts.places import CALL, unmarked
-from ..model.module import Position
 
 _START = re.compile(r"//[^\n-\r\x85\u2028\u2029]*|/\*")
 _NESTING = re.compile(r"/\*|\*/")
@@ -15,14 +14,10 @@ _DEAD_ENTRY = re.compile(r"\s*(?:@\w+(?:\(.*?\))?\s+)*fn\s+\w+\s*\(")
 
 class Comments:
     def __init__(self, label: str, text: str) -> None:
-        self.code = _blanked(text)
-        self._lines = {
-            number: Line(Position(label, number), unmarked(whole))
-            for number, (whole, code) in enumerate(
-                zip(text.split("\n"), self.code.split("\n"), strict=True), 1
-            )
-            if whole.strip() and not code.strip()
-        }
+        split = SplitSource(label, text, _comment_spans(text))
+        self.code = split.code
+        self._lines, self._trailing = split.leading, split.trailing
+        self._code_lines = self.code.split("\n")
         heads = re.finditer(
             r"(?:\A|(?<=[;}]))\s*+[^;{}]*?\b(fn|struct)\s+([^\s({]+)", self.code
         )
@@ -37,18 +32,26 @@ class Comments:
         last = first + self.code.count("\n", start, head.end())
         if self.code[self.code.rfind("\n", 0, start) + 1 : start].strip():
             return []  # They are about what shares its line.
-        while first - 1 in self._lines and not self._is_dead(first - 1):
+        while self._is_only_comment(first - 1) and not self._is_dead(first - 1):
             first -= 1
-        return [self._lines[n] for n in range(first, last) if n in self._lines]
+        return [self._lines[n] for n in range(first, last + 1) if n in self._lines]
 
-    def calls(self) -> Iterator[Line]:
-        """Each `@call`, but those of entries that are commented out."""
+    def besides(self, taken: Collection[Line]) -> Iterator[list[Line]]:
+        """Yield each other comment, except above an entry that is commented out."""
+        yield from ([line] for line in self._trailing)
+        block: list[Line] = []
         for number, line in self._lines.items():
-            if CALL.match(line.text):
-                while number in self._lines and not self._is_dead(number):
-                    number += 1
-                if number not in self._lines:
-                    yield line
+            if self._is_dead(number):
+                block = []
+            elif line not in taken:
+                block.append(line)
+            goes_on = self._is_only_comment(number) and number + 1 in self._lines
+            if block and not goes_on:
+                yield block
+                block = []
+
+    def _is_only_comment(self, number: int) -> bool:
+        return number in self._lines and not self._code_lines[number - 1].strip()
 
     def _is_dead(self, number: int) -> bool:
         return bool(_DEAD_ENTRY.match(self._lines[number].text))
@@ -60,13 +63,11 @@ def as_doc(lines: Sequence[Line]) -> str:
     return dedent("\n".join(text.rstrip() for text in texts)).strip()
 
 
-def _blanked(text: str) -> str:
-    """With blanks in the place of its comments, which may nest."""
-    parts, end = [], 0
+def _comment_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the offsets of each comment. Block comments may nest."""
+    end = 0
     while start := _START.search(text, end):
-        parts.append(text[end : start.start()])
         end, depth = start.end(), int(start[0] == "/*")
         while depth and (mark := _NESTING.search(text, end)):
             end, depth = mark.end(), depth + (1 if mark[0] == "/*" else -1)
-        parts.append(re.sub(".", " ", text[start.start() : end]))
-    return "".join([*parts, text[end:]])
+        yield start.start(), end

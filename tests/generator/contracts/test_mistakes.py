@@ -7,7 +7,8 @@ import pytest
 from support.trees import Tree
 
 from cudagen.generator.contracts.expressions import DEEPEST, MOST_NODES
-from cudagen.generator.contracts.reading import LONGEST_LINE, MOST_LINES
+from cudagen.generator.contracts.reading import MOST_LINES
+from cudagen.generator.contracts.tags import LONGEST_LINE
 
 PARAMS = "int n, const float* x, float* y"
 CALL, THREADS = "@call x[n] -> y[n]", "@threads n"
@@ -101,8 +102,8 @@ MISTAKES = [
     ([CALL, THREADS, "@require x.dtype == half"], 2, 'the dtype as "float16"'),
     ([CALL, THREADS, "@require x.dtype == torch.half"], 2, 'the dtype as "float16"'),
     (["@call x[n] => y[n]", THREADS], 0, "Write `->`"),
-    (["@call x[n]", "-> y[n]", THREADS], 1, "indent this further"),
-    (["@call x[n] ->", "y[n]", THREADS], 0, "must be indented further"),
+    (["@call x[n]", "-> y[n] Prose.", THREADS], 1, "put an empty comment line"),
+    ([CALL, THREADS, "@scratch"], 2, r"write it as `@scratch name\[n\]`"),
     ([CALL, "@threads n // one for each"], 1, "`//` starts no comment"),
     ([CALL, "@threads n // each"], 1, "`//` starts no comment"),
     ([CALL, "@threads n /* each */ + 1"], 1, r"`/\*` starts no comment"),

@@ -46,7 +46,7 @@ CASES = [
         ("float* x", [f"{slip} x[n]"], "starts no contract")
         for slip in ("@call:", "@Call", "\\call")
     ),
-    ("float* x", ["@callgraph", "Do not @Call it."], None),
+    ("float* x", ["@call x", "@callgraph", "Do not @Call it."], None),
 ]
 
 

@@ -21,7 +21,7 @@ def test_every_style_of_comment_gives_a_contract(tree):
         f"/**\n{commented(CONTRACT, ' * ')} */\n{entry('starred')}",
         f"@compute\n{commented(CONTRACT)}@workgroup_size(1)\nfn\ninside() {{ {body} }}\n",
         commented(CONTRACT) + "// " + entry("dead") + entry("after_dead"),
-        "const a = 1; // @call y[n]\n" + entry("after_code"),
+        "const a = 1; // See @call.\n" + entry("after_code"),
     ]
     tree.write({**SHADERS, "a.wgsl": shader(*entries)}).generate()
     module = tree.load().a
@@ -146,3 +146,23 @@ def test_inplace_is_read_from_a_shader(tree):
     source += "@group(0) @binding(1) var<storage, read> x: array<f32>;\n"
     tree.write({**SHADERS, "a.wgsl": source}).generate()
     assert contracts_in(tree.output / "a.py")["main"].inplace == [["x", "y"]]
+
+
+def test_a_shader_may_wrap_its_tags(tree):
+    contract = "@call y[n]\n@require n > 0\nand n % 4 == 0\n@threads n\nProse."
+    tree.write({**SHADERS, "a.wgsl": shader(commented(contract) + entry())}).generate()
+    (required,) = contracts_in(tree.output / "a.py")["main"].requires
+    assert required[1] == "n > 0 and n % 4 == 0"
+
+
+def test_a_tag_apart_from_its_contract_is_refused(tree):
+    entries = [
+        "/// @require n > 1\n\n" + commented(CONTRACT) + entry("gap"),
+        commented(CONTRACT) + entry("inside", "\n// @require n > 2\ny[0] = 1.0;"),
+        "const a = 1; // @require n > 3\n" + commented(CONTRACT) + entry("trailing"),
+    ]
+    text = tree.write({**SHADERS, "a.wgsl": shader(*entries)}).run().text
+    refused = re.findall(
+        r"error: this @require is part of no contract.*\n.* (\d)", text
+    )
+    assert refused == ["1", "2", "3"]

@@ -1,4 +1,4 @@
-"""Asks the compiler for the constants that contracts use.
+"""Asks the compiler for the constants that contracts use, and which branches it takes.
 
 It compiles a copy of the sources in which each question stands just above its kernel,
 and so sees the same macros, namespaces and template parameters.
@@ -6,7 +6,7 @@ and so sees the same macros, namespaces and template parameters.
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +14,11 @@ from typing import NamedTuple
 from ...model.module import Constant, Position
 from ...project.fingerprints import normalised
 from ...project.labels import INSTALLED, is_tracked
-from ...reporting.errors import BuildError
+from ...reporting.errors import SOURCE_ROOT, BuildError
 from ..compiling.compile import translate
-from ..compiling.unit import Unit
+from ..compiling.unit import Translation, Unit
 from ..reflection.signatures import Signatures
+from .branches import Branch
 
 _ERROR = re.compile(r"<contract>[(:](\d+)\D.*?error[^:]*: (.*)")
 # Each is one line, whose number tells the compiler's errors apart.
@@ -34,6 +35,11 @@ _OF_INSTANCE = _LINE + (
     "__device__ auto cudagen_answer{n}_{index} = "
     "{namespace}cudagen_scope{n}<{arguments}>::cudagen_value;\n"
 )
+_BRANCH = "#define cudagen_branch{n}\n"
+_IF_TAKEN = "#ifdef cudagen_branch{n}\n__device__ int cudagen_taken{n} = 1;\n#endif\n"
+# A question that fails only where none can stand.
+_CONTROL = "0"
+_NOT_THE_COPY = "an absolute path leads to this file, where only `include` should"
 
 
 class Question(NamedTuple):
@@ -45,44 +51,104 @@ class Question(NamedTuple):
 class Answers(NamedTuple):
     values: dict[tuple[Question, str], Constant]  # by the kernel's C++ name too
     errors: dict[Question, str]
+    unasked: set[Question]  # those of `errors` that failed for no fault of their own
+
+
+async def ask_branches(
+    unit: Unit, read: Collection[str], branches: Sequence[Branch]
+) -> dict[Branch, bool]:
+    """Return whether the compiler takes each branch of the files that it `read`."""
+    # A mark at the top of each file shows that the compiler read the copy of it.
+    tops = list(dict.fromkeys(Position(branch.file, 1) for branch in branches))
+    ends = [Position(branch.file, branch.stop) for branch in branches]
+    marks = [*ends, *tops]
+    inserted = {place: _BRANCH.format(n=n) for n, place in enumerate(marks)}
+    appended = "".join(_IF_TAKEN.format(n=n) for n in range(len(marks)))
+    translation, log = await _compile_copy(unit, "branches", read, inserted, appended)
+    ptx = (translation and translation.signatures) or ""
+    taken = {marks[int(n)] for n in re.findall(r"\bcudagen_taken(\d+)", ptx)}
+    for file, _ in sorted(set(tops) - taken):
+        raise BuildError(
+            f"{SOURCE_ROOT}{file}: error: the compiler cannot tell which branch of an "
+            f"#if holds a contract: {log or _NOT_THE_COPY}. Move the comment out of "
+            "the #if, or the whole kernel into it"
+        )
+    return {branch: end in taken for branch, end in zip(branches, ends, strict=True)}
 
 
 async def ask(
     unit: Unit, read: Collection[str], asked: Collection[tuple[Question, str]]
 ) -> Answers:
-    """`read` are the labels of the files that the unit's source read."""
-    answers = Answers({}, {})
+    """Return the answer to each question, for the kernel that is paired with it.
+
+    `read` are the labels of the files that the unit's compile needs. Questions that the
+    compiler rejects are dropped, and the others are asked again.
+    """
+    answers = Answers({}, {}, set())
     while remaining := [each for each in asked if each[0] not in answers.errors]:
-        questions = list(dict.fromkeys(question for question, _ in remaining))
-        attempt = unit.scratch / str(len(answers.errors))
-        inserted, appended, variables = _written(questions, remaining)
-        copy = _copied(
-            unit._replace(scratch=attempt, appended=appended), read, inserted
-        )
-        try:
-            translation = await translate(copy)
-            log = translation.signature_log
-        except BuildError as error:
-            translation, log = None, str(error)
+        controls = {(q._replace(name=_CONTROL), name): None for q, name in remaining}
+        pairs = [*controls, *remaining]
+        numbered = list(dict.fromkeys(question for question, _ in pairs))
+        inserted, appended, variables = _written(numbered, pairs)
+        attempt = str(len(answers.errors))
+        translation, log = await _compile_copy(unit, attempt, read, inserted, appended)
         if translation and translation.signatures:
-            signatures = Signatures([translation])
-            for (question, name), variable in variables.items():
-                is_dtype = question.name.startswith('dtype("')
-                value = signatures.constant(variable, as_dtype=is_dtype)
-                if value is None or isinstance(value, str) != is_dtype:
-                    answers.errors[question] = (
-                        f"it is no {'dtype' if is_dtype else 'number'}"
-                    )
-                else:
-                    answers.values[question, name] = value
+            _read_values(Signatures([translation]), variables, answers)
             break
-        blamed = {
-            questions[int(n) - 1]: why
-            for n, why in reversed(_ERROR.findall(log))
-            if int(n) <= len(questions)
-        }
-        answers.errors.update(blamed or dict.fromkeys(questions, log))
+        _blame(numbered, log, answers)
     return answers
+
+
+def _read_values(
+    signatures: Signatures,
+    variables: Mapping[tuple[Question, str], str],
+    answers: Answers,
+) -> None:
+    for (question, kernel), variable in variables.items():
+        is_dtype = question.name.startswith('dtype("')
+        value = signatures.constant(variable, as_dtype=is_dtype)
+        control = question._replace(name=_CONTROL), kernel
+        if value is None and control not in answers.values:
+            answers.errors[question] = _NOT_THE_COPY
+            answers.unasked.add(question)
+        elif value is None or isinstance(value, str) != is_dtype:
+            answers.errors[question] = f"it is no {'dtype' if is_dtype else 'number'}"
+        else:
+            answers.values[question, kernel] = value
+
+
+def _blame(numbered: Sequence[Question], log: str, answers: Answers) -> None:
+    """Record the questions that made a compile fail, or all if the log names none."""
+    reasons = defaultdict(list)
+    for number, why in _ERROR.findall(log):
+        if int(number) <= len(numbered):
+            reasons[numbered[int(number) - 1]].append(why)
+    questions = [each for each in numbered if each.name != _CONTROL]
+    blamed = [each for each in questions if each in reasons]
+    for question in blamed or questions:
+        whys = reasons.get(question, [log])
+        answers.errors[question] = whys[0]
+        is_misplaced = question._replace(name=_CONTROL) in reasons or not blamed
+        if is_misplaced and f'identifier "{question.name}" is undefined' not in whys:
+            answers.unasked.add(question)
+
+
+async def _compile_copy(
+    unit: Unit,
+    folder: str,
+    read: Collection[str],
+    inserted: Mapping[Position, str],
+    appended: str,
+) -> tuple[Translation | None, str]:
+    """Return the signature compile of an edited copy of the sources, and its log."""
+    unit = unit._replace(
+        scratch=unit.scratch / folder, released=False, appended=appended, part=slice(0)
+    )
+    try:
+        translation = await translate(_copied(unit, read, inserted))
+    except BuildError as error:
+        return None, str(error)
+    return translation, translation.signature_log
 
 
 def _cpp(name: str) -> str:

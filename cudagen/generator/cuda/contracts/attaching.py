@@ -1,11 +1,10 @@
 """Gives the kernels of a model their contracts."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ....runtime.description.contracts import INPUT
 from ...building.processes import Runner, together
@@ -16,22 +15,23 @@ from ...contracts.linking import link
 from ...contracts.mistakes import Line, Mistakes
 from ...contracts.names import for_compiler
 from ...contracts.places import documented
-from ...contracts.reading import Draft, read
-from ...model.module import Kernel, ModuleModel, by_family, is_family
-from ...tuning.lines import check_tuned_names, with_tuned_names
+from ...contracts.reading import Draft, own_lines, read
+from ...model.module import Constant, Kernel, ModuleModel, by_family, is_family
+from ...tuning.lines import check_tuned_names, refuse_tuned_constant, with_tuned_names
 from ..compiling.assembling import Compiled
-from ..compiling.linking import calls_device_runtime
-from ..compiling.unit import Unit
 from ..instances.templates import template_names
 from ..toolchain.toolkit import CudaJob
 from .asking import Answers, Question, ask
-from .comments import Texts
-from .finding import Found, find_contracts
+from .finding import Found
+from .units import UnitContracts, find_contracts, units_of
 
-_DECLARES = (
-    r"(?:#\s*define\s+|\benum\b[^;()]*\b){name}\b(?!\s*[(\[])"
-    r"|\b(?:const|constexpr)\b[^;()]*\b{name}\s*[={{]"
-)
+
+class _Reading(NamedTuple):
+    """A kernel's contract as one target has it."""
+
+    found: Found
+    draft: Draft
+    constants: dict[str, Constant]
 
 
 async def attach(
@@ -43,9 +43,11 @@ async def attach(
     scratch: Path,
 ) -> ModuleModel:
     mistakes = Mistakes()
-    attacher = _Attacher(job, model.kernels, Texts(texts), mistakes)
-    answers = await together(attacher.ask(each, runner, scratch) for each in compiled)
-    kernels = attacher.kernels(dict(zip(map(str, job.targets), answers, strict=True)))
+    units = units_of(job, model.kernels, compiled, texts, runner, scratch)
+    await find_contracts(job.recipe, model.kernels, units, mistakes)
+    attacher = _Attacher(model.kernels, mistakes)
+    await together(map(attacher.read, units))
+    kernels = attacher.kernels()
     if len(job.recipe.sources) > 1:
         kernels = [_with_source(kernel, compiled) for kernel in kernels]
     warnings = *model.warnings, *mistakes.warnings()
@@ -62,94 +64,84 @@ def _with_source(kernel: Kernel, compiled: Sequence[Compiled]) -> Kernel:
 
 
 class _Attacher:
-    def __init__(
-        self, job: CudaJob, kernels: Sequence[Kernel], texts: Texts, mistakes: Mistakes
-    ) -> None:
-        self._job, self._kernels, self._texts = job, kernels, texts
-        self._mistakes = mistakes
-        self._found = find_contracts(job.recipe, kernels, texts, mistakes)
-        self._draft = cache(self._read)
-        self._may_define = cache(self._looks_defined)
-        self._questions = list(map(self._questions_of, self._found))
+    def __init__(self, kernels: Sequence[Kernel], mistakes: Mistakes) -> None:
+        self._kernels, self._mistakes = kernels, mistakes
+        self._draft = cache(self._read_draft)
+        self._readings: dict[tuple[int, str], _Reading] = {}  # by index and target
 
-    def _read(self, lines: tuple[Line, ...], header: str) -> Draft | None:
+    def _read_draft(self, lines: tuple[Line, ...], header: str) -> Draft | None:
         draft = read(lines, self._mistakes)
         if not (draft and draft.tunes):
             return draft
-        is_constant = partial(self._may_define, header="")
-        return with_tuned_names(
-            draft, template_names(header), is_constant, self._mistakes
-        )
+        return with_tuned_names(draft, template_names(header), self._mistakes)
 
-    def _questions_of(self, found: Found | None) -> list[Question]:
-        draft = found and self._draft(found.lines, found.header)
-        if not (found and draft):
-            return []
-        return [
-            Question(found.site, found.header, name)
-            for name, may_be_size in for_compiler(draft, found.params).items()
-            if not may_be_size or self._may_define(name, found.header)
-        ]
+    async def read(self, unit: UnitContracts) -> None:
+        """Read a unit's contracts, and ask the compiler for their constants."""
+        asked = {
+            index: (found, draft, list(_questions(unit, found, draft)))
+            for index, found in unit.found.items()
+            if (draft := self._draft(found.lines, found.header))
+        }
+        pairs = {
+            (question, self._kernels[index].name): None
+            for index, (_, _, questions) in asked.items()
+            for question in questions
+        }
+        answers = await ask(unit.unit, unit.inputs if pairs else (), pairs)
+        for index, (found, draft, questions) in asked.items():
+            name = self._kernels[index].name
+            constants = self._constants(name, draft, questions, answers)
+            self._check_macro_parameters(found, draft)
+            reading = _Reading(found, draft, constants)
+            self._readings[index, str(unit.unit.target)] = reading
 
-    def _looks_defined(self, name: str, header: str) -> bool:
-        """Most names in a shape are only sizes, and must not cost a compile."""
-        settings = self._job.recipe.settings
-        given = " ".join([header, *settings.define, *settings.flags])
-        declared = _DECLARES.format(name=name)
-        return bool(
-            re.search(rf"(?:\b|-D){name}\b", given)
-            or re.search(declared, self._texts.code)
-        )
+    def _constants(
+        self, kernel: str, draft: Draft, questions: list[Question], answers: Answers
+    ) -> dict[str, Constant]:
+        constants = {}
+        for question in questions:
+            name = question.name
+            if question not in answers.errors:
+                if name in draft.tunes and name not in draft.template:
+                    refuse_tuned_constant(draft, name, self._mistakes)
+                else:
+                    constants[name] = answers.values[question, kernel]
+            # Any other name is a size, or unknown.
+            elif question in answers.unasked or not name.isidentifier():
+                why = f"the compiler cannot evaluate {name}: {answers.errors[question]}"
+                cure = (
+                    "It needs the first line of the kernel's definition below the "
+                    "comment, in a file that is included once and by a relative path"
+                    if question in answers.unasked
+                    else "Write a constant that the kernel could use"
+                )
+                self._mistakes.add(_first_use(draft, name), f"{why}. {cure}")
+                constants[name] = "" if name.startswith("dtype(") else 0
+        return constants
 
-    async def ask(self, compiled: Compiled, runner: Runner, scratch: Path) -> Answers:
-        job, target = self._job, compiled.target
-        linked = len(job.recipe.sources) > 1 or calls_device_runtime(compiled.ptx)
-        asked: dict[int, dict[tuple[Question, str], None]] = defaultdict(dict)
-        for kernel, questions in zip(self._kernels, self._questions, strict=True):
-            if questions and str(target) in kernel.usage:
-                index = compiled.source_of(kernel.symbol)
-                asked[index] |= {
-                    (question, kernel.name): None for question in questions
-                }
-        answers = Answers({}, {})
-        for index, questions_ in asked.items():
-            folder = scratch / f"questions-{target}-{index}"
-            source = job.recipe.sources[index]
-            unit = Unit(
-                job, source, target, linked, True, runner, folder, released=False
-            )
-            values, errors = await ask(
-                unit, compiled.translations[index].read, questions_
-            )
-            answers.values.update(values)
-            answers.errors.update(errors)
-        return answers
+    def _check_macro_parameters(self, found: Found, draft: Draft) -> None:
+        """Refuse a macro's parameter in a shape, where it would be a free size."""
+        names = for_compiler(draft, found.params)
+        for name in found.macro.parameters if found.macro else ():
+            if names.get(name):
+                self._mistakes.add(
+                    _first_use(draft, name),
+                    f"{name} is a parameter of the macro, whose value a contract "
+                    "cannot see. Make it a template parameter, or rename the size",
+                )
 
-    def kernels(self, answers: dict[str, Answers]) -> list[Kernel]:
-        """Raises if any contract has a mistake."""
+    def kernels(self) -> list[Kernel]:
+        """Return the kernels with their contracts, or raise if any has a mistake."""
         families = by_family(self._kernels)
         in_family = {name: is_family(members) for name, members in families.items()}
-        kernels, drafts = [], {}
-        for kernel, found, questions in zip(
-            self._kernels, self._found, self._questions, strict=True
-        ):
-            draft = found and self._draft(found.lines, found.header)
-            if not (found and draft):
+        kernels: list[Kernel] = []
+        drafts = {}
+        for index in range(len(self._kernels)):
+            for kernel, reading in self._variants(index):
+                if reading:
+                    drafts[len(kernels)] = reading.draft
+                    kernel = self._linked(kernel, reading, in_family[kernel.family])
                 kernels.append(kernel)
-                continue
-            doc = documented(kernel.doc, draft, found.lines if found.is_setting else ())
-            kernel = replace(kernel, doc=doc)
-            for each in self._by_constants(kernel, draft, questions, answers):
-                named = replace(each, params=found.params)
-                contract = link(
-                    draft,
-                    named,
-                    in_family[each.family],
-                    self._mistakes,
-                    found.from_macro,
-                )
-                kernels.append(replace(each, contract=contract))
-                drafts[len(kernels) - 1] = draft
         self._mistakes.raise_any()  # A faulty contract would look like a missing one.
         self._add_backwards(kernels, drafts)
         for index, draft in drafts.items():
@@ -160,6 +152,25 @@ class _Attacher:
                 check_tuned_names(draft, contract, kept, self._mistakes)
         self._mistakes.raise_any()
         return kernels
+
+    def _variants(self, index: int) -> list[tuple[Kernel, _Reading | None]]:
+        """Return a kernel once for each contract and constants of its targets."""
+        kernel = self._kernels[index]
+        variants: dict[object, tuple[Kernel, _Reading | None]] = {}
+        for target, usage in kernel.usage.items():
+            reading = self._readings.get((index, target))
+            key = reading and (own_lines(reading.found.lines), repr(reading.constants))
+            same, first = variants.get(key, (replace(kernel, usage={}), reading))
+            variants[key] = replace(same, usage={**same.usage, target: usage}), first
+        return list(variants.values())
+
+    def _linked(self, kernel: Kernel, reading: _Reading, in_family: bool) -> Kernel:
+        found, draft, constants = reading
+        doc = documented(kernel.doc, draft, found.lines if found.is_setting else ())
+        kernel = replace(kernel, doc=doc, constants=constants)
+        named = replace(kernel, params=found.params)
+        contract = link(draft, named, in_family, self._mistakes, bool(found.macro))
+        return replace(kernel, contract=contract)
 
     def _add_backwards(self, kernels: list[Kernel], drafts: dict[int, Draft]) -> None:
         """`drafts` are by the kernel's index."""
@@ -172,30 +183,16 @@ class _Attacher:
                     contract = kernel.contract._replace(backward=names)
                     kernels[index] = replace(kernel, contract=contract)
 
-    def _by_constants(
-        self,
-        kernel: Kernel,
-        draft: Draft,
-        questions: list[Question],
-        answers: dict[str, Answers],
-    ) -> list[Kernel]:
-        """The kernel once for each set of values that its targets give."""
-        variants: dict[str, Kernel] = {}
-        for target, usage in kernel.usage.items():
-            values, errors = answers[target]
-            constants = {}
-            for question in questions:
-                name = question.name
-                if question not in errors:
-                    constants[name] = values[question, kernel.name]
-                elif not name.isidentifier():  # Any other is a size, or unknown.
-                    line = next(at for at, used in draft.uses if name in names_in(used))
-                    why = f"the compiler cannot evaluate {name}: {errors[question]}"
-                    self._mistakes.add(
-                        line, f"{why}. Write a constant that the kernel could use"
-                    )
-                    constants[name] = "" if name.startswith("dtype(") else 0
-            same = variants.get(repr(constants), replace(kernel, usage={}))
-            usages = {**same.usage, target: usage}
-            variants[repr(constants)] = replace(same, usage=usages, constants=constants)
-        return list(variants.values())
+
+def _questions(unit: UnitContracts, found: Found, draft: Draft) -> Iterator[Question]:
+    names = for_compiler(draft, found.params)
+    # A tuned name must be no constant, unless it is a template parameter.
+    names |= {name: True for name in draft.tunes if name not in draft.template}
+    for name, may_be_free in names.items():
+        if not may_be_free or unit.spellings.may_be_constant(name):
+            yield Question(found.site, found.header, name)
+
+
+def _first_use(draft: Draft, name: str) -> Line:
+    uses = (line for line, used in draft.uses if name in names_in(used))
+    return next(uses, draft.call)

@@ -101,11 +101,14 @@ class _Joined:
         for index, text in enumerate(self._job.recipe.settings.instantiate):
             asked[signatures.instance(index)].append(text)
         for entry in read_entries(compiled.ptx):
-            position, kernel = self._kernel(entry, signatures, asked[entry.symbol])
+            here, kernel = self._kernel(entry, signatures, asked[entry.symbol])
             same = entry, kernel.params
-            position, kernel = self._kernels.get(same, (position, kernel))
+            position, kernel = self._kernels.get(same, (here, kernel))
             usage = {target: compiled.usage.get(entry.symbol, Usage())}
-            kernel = replace(kernel, usage={**kernel.usage, **usage})
+            positions = {**kernel.positions, target: here}
+            kernel = replace(
+                kernel, usage={**kernel.usage, **usage}, positions=positions
+            )
             self._kernels[same] = position, kernel
         items = self._job.recipe.settings.constants
         expressions = [name_and_expression(item)[1] for item in items]

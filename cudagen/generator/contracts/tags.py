@@ -1,0 +1,171 @@
+"""Tells a contract's tags from the prose around them, and joins wrapped lines.
+
+A formatter may break a tag at any space, with no indent, and join what overflows to the
+prose below. So the lines below a tag, as far as an empty line or another tag, are read
+in three steps:
+
+1. Those that are indented further continue the tag.
+2. So do as many more as give the longest text that parses.
+3. The rest is prose, unless it starts as a continuation would. That is a mistake, since
+   nothing tells where the tag ends.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, takewhile
+
+from ..model.tags import GIVEN_ONCE, TAGS
+from . import slips
+from .mistakes import Line, Mistakes
+
+LONGEST_LINE = 4000
+
+CALL = re.compile(r"\s*@call(?!\S)")
+LIKE_CALL = re.compile(r"[@\\]call\b", re.IGNORECASE)
+
+_TAG = re.compile(r"([@\\])(\w+)")
+_WITHIN_PROSE = re.compile(rf"(?<=\s)@({'|'.join(TAGS)})(?!\S)")
+_OPERATOR = re.compile(
+    r"(?:->|[)\],]|(?:[=<>!]=|&&|\|\||//|<<|>>|[-+*/%?:=<>]|and|or|else)\s)(?!\s*@).*\w"
+)
+
+# Tells whether the text of a line, with its tag, can be read.
+Parses = Callable[[str], bool]
+
+
+def tag_of(text: str) -> str | None:
+    """Return the contract's tag that starts a line, if one does."""
+    match = _TAG.match(text.lstrip())
+    return match[2] if match and match[1] == "@" and match[2] in TAGS else None
+
+
+def with_examples(lines: Sequence[Line]) -> Iterator[tuple[int, Line, bool]]:
+    """Yield each line with its index, and whether it is part of a code example."""
+    in_example = False
+    for index, line in enumerate(lines):
+        in_example ^= len(slips.EXAMPLE_MARK.findall(line.text)) == 1
+        yield index, line, in_example
+
+
+def tagged_lines(
+    lines: Sequence[Line], parses: Parses, mistakes: Mistakes
+) -> list[Line]:
+    """Return the tags of a contract's comment, each joined with what continues it."""
+    found, prose, resume = [], [], 0
+    for index, line, in_example in with_examples(lines):
+        if tag_of(line.text):
+            below = _paragraph(lines, index)
+            text, count = _continued(line, below, parses)
+            found.append(line._replace(text=text))
+            resume = index + 1 + count
+            if _starts_as_continuation(text, below[count:], parses):
+                mistakes.add(
+                    below[count],
+                    f"this starts like the rest of the @{tag_of(text)} above, but the "
+                    "two do not parse as one. Correct it, or put an empty comment line "
+                    "between the tag and the prose",
+                )
+        elif index >= resume and not in_example:
+            prose.append(index)
+            if other := _TAG.match(line.text.lstrip()):
+                _check_other_tag(other[1], other[2], line, mistakes)
+    given = {tag_of(line.text) for line in found}.intersection(GIVEN_ONCE)
+    for index in prose:
+        for tag in _tags_within(lines, index, parses):
+            if tag not in given:  # "the @block size" only mentions it.
+                mistakes.add(lines[index], _within_prose(tag))
+    return found
+
+
+def loose_tags(
+    lines: Sequence[Line], parses: Parses
+) -> Iterator[tuple[Line, str, bool]]:
+    """Yield each line that starts with a tag, that tag, and whether the line parses."""
+    for index, line, in_example in with_examples(lines):
+        if (tag := tag_of(line.text)) and not in_example:
+            text, _ = _continued(line, _paragraph(lines, index), parses)
+            yield line, tag, parses(text)
+
+
+def refuse_call_within_prose(
+    lines: Sequence[Line], parses: Parses, mistakes: Mistakes
+) -> None:
+    """Refuse a whole `@call` that follows prose on its line, above a kernel."""
+    for index, line, in_example in with_examples(lines):
+        has_arrays = re.search(r"@call\s.*(?:\[|->)", line.text) and not in_example
+        if has_arrays and "call" in _tags_within(lines, index, parses):
+            mistakes.add(line, _within_prose("call"))
+
+
+def _within_prose(tag: str) -> str:
+    return (
+        f"@{tag} counts only at the start of a line. Give it a line of its own, below "
+        "an empty comment line, or put it in backticks if it is only prose"
+    )
+
+
+def _paragraph(lines: Sequence[Line], index: int) -> list[Line]:
+    """Return the lines below one, as far as an empty line or a tag of any kind."""
+
+    def is_text(line: Line) -> bool:
+        return bool(line.text.strip()) and not _TAG.match(line.text.lstrip())
+
+    return list(takewhile(is_text, lines[index + 1 :]))
+
+
+def _depth(line: Line) -> int:
+    text = line.text.expandtabs()
+    return len(text) - len(text.lstrip())
+
+
+def _joins(start: str, pieces: Sequence[str]) -> list[str]:
+    """Return `start`, and `start` with each further piece, up to the longest line."""
+    texts = accumulate(pieces, lambda text, piece: f"{text} {piece}", initial=start)
+    return [next(texts), *takewhile(lambda text: len(text) <= LONGEST_LINE, texts)]
+
+
+def _continued(line: Line, below: Sequence[Line], parses: Parses) -> tuple[str, int]:
+    """Return a tag's whole text, and how many of the lines `below` are part of it."""
+    texts = [each.text.strip() for each in below]
+    indented = len(list(takewhile(lambda each: _depth(each) > _depth(line), below)))
+    joins = _joins(" ".join([line.text.strip(), *texts[:indented]]), texts[indented:])
+    # If none parses, the tag's own error is told with all that may belong to it.
+    counts = range(len(joins) - 1, -1, -1)
+    more = next((count for count in counts if parses(joins[count])), counts[0])
+    return joins[more], indented + more
+
+
+def _words(lines: Sequence[Line]) -> list[str]:
+    return [word for line in lines for word in line.text.split()]
+
+
+def _starts_as_continuation(text: str, rest: Sequence[Line], parses: Parses) -> bool:
+    if rest and _OPERATOR.match(rest[0].text.lstrip()):
+        return True
+    return any(map(parses, _joins(text, _words(rest))[1:]))
+
+
+def _tags_within(lines: Sequence[Line], index: int, parses: Parses) -> Iterator[str]:
+    """Yield the tags that follow prose on a line, and that would parse on their own."""
+    text = lines[index].text.strip()
+    if text.startswith(("//", "#")):  # It is commented out.
+        return
+    below = [each.text.strip() for each in _paragraph(lines, index)]
+    for match in _WITHIN_PROSE.finditer(text):
+        joins = _joins(text[match.start() :], below)
+        if any(parses(each) for each in joins if each != match[0]):
+            yield match[1]
+
+
+def _check_other_tag(mark: str, word: str, line: Line, mistakes: Mistakes) -> None:
+    # A backslash also starts the words of a formula, such as `\left`.
+    if word in slips.DOXYGEN_TAGS or (mark == "\\" and word not in TAGS):
+        return
+    if nearest := slips.nearest_tag(word, TAGS):
+        mistakes.add(line, f"there is no tag {mark}{word}; did you mean @{nearest}?")
+    else:
+        mistakes.warn(
+            line,
+            f"@{word} is no tag of a contract or of Doxygen, so this line is only "
+            f"text. Check its spelling, or write \\{word} for a tag of your own",
+        )
