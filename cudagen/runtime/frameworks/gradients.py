@@ -8,6 +8,10 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
+from ..arrays.array import Array
+from ..arrays.dtypes import name_of
+from ..arrays.readers import is_array
+from ..calls.function import Function
 from ..description.contracts import INPUT, OUTPUT, Operand, differentiated
 from .arguments import grown
 from .form import Argument, Form, if_only_read
@@ -147,7 +151,11 @@ class Backward:
                 kwargs["dtype"] = next(
                     form.dtypes[i] for i in gives if i in self.wanted
                 )
-            given = router_of(function)(**kwargs)
+            try:
+                given = router_of(function)(**kwargs)
+            except TypeError:
+                _require_instance(form.title, function, kwargs)
+                raise
             for leaf, each in zip(gives, given if gives[1:] else [given], strict=True):
                 if leaf in self.wanted:
                     shape = shapes[self.wanted.index(leaf)]
@@ -164,3 +172,21 @@ class Backward:
             f"{giver} gave a gradient of shape {tuple(gradient.shape)}, but "
             f"{self.form.name_of(leaf)} has shape {tuple(shape)}; mend its @call"
         )
+
+
+def _require_instance(title: str, backward: Function, kwargs: dict[str, Any]) -> None:
+    """Raise if no member takes these dtypes, which the caller cannot convert."""
+    arrays = {
+        keyword: Array.abstract(name_of(title, value.dtype), ())
+        for keyword, value in kwargs.items()
+        if is_array(value)
+    }
+    arguments = {name: value for name, value in kwargs.items() if name != "dtype"}
+    members = backward.chooser.members()
+    if all(any(member.misfits((), arguments | arrays)) for member in members):
+        dtypes = ", ".join(f"{name}: {array.dtype}" for name, array in arrays.items())
+        raise TypeError(
+            f"{title}: its backward, {backward.title}, has no instance that takes "
+            f"({dtypes}). Add one, as under `instantiate`, or call {title} in a dtype "
+            "that has one"
+        ) from None
