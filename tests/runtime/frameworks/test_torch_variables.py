@@ -111,18 +111,19 @@ def test_training_has_the_effects_of_eager_calls(a, torch, one, compiled, backen
 
     class Tick(torch.autograd.Function):
         @staticmethod
-        def forward(ctx, x):
+        def forward(ctx, x, forward, backward):
+            ctx.operator = backward
             forward(x, y := torch.empty_like(x))
             return y
 
         @staticmethod
         def backward(ctx, dy):
-            backward(dy.contiguous(), dx := torch.empty_like(dy))
-            return dx
+            ctx.operator(dy.contiguous(), dx := torch.empty_like(dy))
+            return dx, None, None
 
     def tick(x):
         if how == "torch_op":
-            return Tick.apply(x)
+            return Tick.apply(x, forward, backward)
         return a.tick(x, y=torch.empty_like(x) if how == "passed" else None)
 
     def model(x):

@@ -8,6 +8,7 @@ import pickle
 import struct
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -237,3 +238,35 @@ def test_what_the_program_drops_is_freed_and_then_unloaded(cuda, tensor, monkeyp
     assert sorted(cuda.calls[1:]) == [("unload", 1), ("unload", 2)]
     held(8, tensor(8), 1, tensor(8))
     assert cuda.launches[-1].image is cuda.loads[0][1]
+
+
+@pytest.mark.parametrize("launches_before", [0, 3])
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_module_that_a_graph_has_captured_is_kept(
+    cuda, tensor, libraries, is_function, launches_before
+):
+    ops = cudagen.compile(SCALE, define=f"TILE={32 << launches_before + is_function}")
+    x, y = tensor(8), tensor(8, offset=64)
+    run = partial(ops.scale, x) if is_function else partial(ops.scale[1, 1], 8, x, 1, y)
+    for _ in range(launches_before):
+        run()
+    libraries["torch"] = 7
+    cuda.capturing.add(7)
+    run()
+    watched = weakref.ref(ops.__cudagen_module__)
+    del ops, run
+    modules.keep.cache_clear()
+    gc.collect()
+    assert watched() and len(cuda.launches) == launches_before + 1
+
+
+def test_a_module_that_holds_its_own_launch_is_freed(cuda, tensor):
+    ops = cudagen.compile(kernel("held"))
+    ops.launches = [ops.held[1, 1], ops.held.configure(1, 1), ops.held.forall(3)]
+    for launch in ops.launches * 2:
+        launch(tensor(1))
+    watched = weakref.ref(ops.__cudagen_module__)
+    del ops, launch
+    modules.keep.cache_clear()
+    gc.collect()
+    assert watched() is None

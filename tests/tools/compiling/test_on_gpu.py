@@ -72,6 +72,24 @@ def test_unloading_gives_memory_back_and_spares_what_is_held(torch, monkeypatch)
     assert held(x).equal(x + 1)
 
 
+def test_a_captured_graph_outlives_the_unloading_of_others(torch, monkeypatch):
+    monkeypatch.setattr(freeing, "FEWEST_TO_UNLOAD", 1)
+    x, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+    add = cudagen.compile(ADD, instantiate="add<41>").add
+    for _ in range(3):
+        add(x)
+    with torch.cuda.graph(graph):
+        y = add(x)
+    del add
+    for name in "abc":
+        modules.keep.cache_clear()
+        gc.collect()
+        cudagen.compile(f"__global__ void k(int {name}) {{}}").k[1, 1](0)
+    x += 1
+    graph.replay()
+    assert y.tolist() == [42] * 8
+
+
 SQUARE = """
 /// @call x[*n] -> y[*n]
 /// @threads n
