@@ -75,8 +75,8 @@ def pointers_to(array: str, kernel: Kernel) -> list[Type]:
 
 def for_compiler(draft: Draft, params: Fields) -> dict[str, bool]:
     """The names to ask the compiler for, and whether each may be a size instead."""
-    own = {*draft.operands, *draft.lets, *DEVICE_NAMES, *parameter_names(params)}
-    sizes = axis_names(draft, INPUT, OUTPUT)
+    own = {*draft.operands, *draft.lets, *parameter_names(params)}
+    sizes = {*axis_names(draft, INPUT, OUTPUT), *DEVICE_NAMES}
     used = (name for _, expression in draft.uses for name in names_in(expression))
     return {name: name in sizes for name in used if name not in own}
 
@@ -142,6 +142,12 @@ def check_names(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
             if name in draft.lets and not _is_in_scope(draft, name, line):
                 mistakes.add(
                     line, f"{name} is not known yet; move its @let above this line"
+                )
+            elif name in DEVICE_NAMES and name in constants:
+                mistakes.add(
+                    line,
+                    f"{name} is the device's in a contract, but the source defines it "
+                    f'too. Write cpp("{name}") for the source\'s, or rename that',
                 )
             elif name not in known and name not in draft.lets:
                 mistakes.add(line, _unknown(draft, name, kernel.params, known, line))

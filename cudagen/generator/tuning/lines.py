@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from ...runtime.common.errors import suggest
 from ...runtime.description.contracts import OUTPUT, Contract
@@ -71,7 +72,10 @@ def _words_behind(expressions: list[object], draft: Draft) -> set[str]:
 def _sources_of(name: str, draft: Draft) -> Sequence[object]:
     if name == "MAX_BLOCKS":  # It follows the launch, and the instance's registers.
         launch = draft.launch
-        return [*launch.get("block", ()), *launch.get("shared", ()), *draft.template]
+        lines = (launch.get(tag, ()) for tag in ("block", "shared", "cluster"))
+        return [*chain(*lines), *draft.template]
+    if name == "MAX_CLUSTER_BLOCKS":
+        return [*draft.template]
     if name in draft.operands:
         return draft.operands[name].default
     return [draft.lets[name]] if name in draft.lets else []

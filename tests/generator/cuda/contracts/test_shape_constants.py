@@ -89,3 +89,17 @@ def test_a_parameter_of_the_macro_is_refused_in_a_shape(tree):
     #define KERNEL(name, W) __global__ void name(int n, float* x) { x[W] = 0; }
     KERNEL(k, 8)"""
     assert "W is a parameter of the macro" in tree.write({"a.cu": source}).run().text
+
+
+@pytest.mark.parametrize("name", ["SMS", "MAX_BLOCKS", "MAX_CLUSTER_BLOCKS"])
+def test_a_name_of_both_the_device_and_the_source_must_be_told_apart(tree, name):
+    def source(grid):
+        lines = f"/// @call x[n]\n/// @grid {grid}\n/// @block 1\n"
+        return {"a.cu": f"#define {name} 7\n{lines}__global__ void k(float* x) {{}}"}
+
+    tree.write(source(name))
+    assert f'Write cpp("{name}")' in tree.run().text
+    tree.write(source(f'cpp("{name}")'))
+    tree.generate()
+    module = tree.load().a
+    assert module.k.explain(np.zeros(2, "float32")).grid == (7, 1, 1)
