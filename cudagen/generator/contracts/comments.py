@@ -10,6 +10,7 @@ _SLASHES = re.compile(r"^\s*/{2,}!?<?")
 _OPENING_OR_CLOSING = re.compile(r"\A/\*+(?!/)!?<?|\A/\*|\*+/\Z")
 _STARS = re.compile(r"^\s*\*+")
 _STARS_BEFORE_NO_VALUE = re.compile(r"\s*\*+\s*(?:@|$)")
+_SLASHES_BEFORE_NO_VALUE = re.compile(r"\s*//(?:[/!]|\s*@)")
 
 
 class SplitSource:
@@ -54,18 +55,22 @@ def _unmarked(comment: str) -> str:
     """Return one comment with blanks in the place of its marks.
 
     A star that starts a line is a mark only in a column of them. Elsewhere it may start
-    the rest of a wrapped tag, as in `*rows]`.
+    the rest of a wrapped tag, as in `*rows]`. Likewise `//` in a block comment divides,
+    unless it is in a run of line comments that the block encloses.
     """
     if comment.startswith("//"):
         return _SLASHES.sub(_blank, comment)
     first, *rest = _OPENING_OR_CLOSING.sub(_blank, comment).split("\n")
     in_column = all(_STARS.match(line) for line in rest if line.strip())
-    lines = [first]
+    lines, in_slashes = [first], False
     for line in rest:
+        in_slashes = bool(
+            (_SLASHES if in_slashes else _SLASHES_BEFORE_NO_VALUE).match(line)
+        )
         if _STARS.match(line):
             in_column = in_column or bool(_STARS_BEFORE_NO_VALUE.match(line))
             lines.append(_STARS.sub(_blank, line) if in_column else line)
         else:
             in_column = in_column and not line.strip()
-            lines.append(_SLASHES.sub(_blank, line))
+            lines.append(_SLASHES.sub(_blank, line) if in_slashes else line)
     return "\n".join(lines)

@@ -21,11 +21,12 @@ def warn_of_doubts(
     counts = {leaf.name for leaf in leaves if leaf.type.kind == "int"}
     for name, operand in draft.operands.items():
         size = axis_name(operand.shape[-1]) if operand.shape else None
-        if size and size in counts:
+        if size and (size in counts or size in draft.launch.get("threads", ())):
+            miscount = _miscount if size in counts else _extra_threads
             stated = operand.stated_dtype(kernel.constants)
             for pointer in pointers_to(name, kernel):
                 if not pointer.view and (
-                    doubt := _miscount(operand, stated, size, pointer)
+                    doubt := miscount(operand, stated, size, pointer)
                 ):
                     mistakes.warn(draft.lines[name], doubt)
     for name, filled in _Divisions(draft, kernel, leaves).truncating():
@@ -34,6 +35,26 @@ def warn_of_doubts(
             f"`/` truncates between integers, yet the result goes into the floating "
             f"{filled}. Write `float(a) / b`, or `//` to round on purpose",
         )
+
+
+def _lanes(stated: str | None, pointer: Type) -> int:
+    """Return how many elements a pointer's target holds, or 0 if that is unknown."""
+    dtype = stated or pointer.dtype or pointer.stores
+    return (pointer.width or pointer.stride) // item_size(dtype) if dtype else 0
+
+
+def _extra_threads(
+    operand: Operand, stated: str | None, size: str, pointer: Type
+) -> str | None:
+    """Tell of a thread for each element, where the kernel takes them in groups."""
+    if (lanes := _lanes(stated, pointer)) <= 1:
+        return None
+    return (
+        f"{size} counts the elements of the array {operand.name}, but the kernel takes "
+        f"`{pointer.spelled}`, so @threads gives {lanes} threads for each of those. "
+        f"Write `@threads {size} / {lanes}`, or `{operand.name}[{size}, {lanes}]`. For "
+        f"a thread per element, write `@let threads = {size}` and `@threads threads`"
+    )
 
 
 def _miscount(
@@ -45,8 +66,7 @@ def _miscount(
         f"{size} counts the elements of the array {operand.name}, but the kernel takes "
         f"`{pointer.spelled}`, and most likely counts what that points to."
     )
-    lanes = (pointer.width or pointer.stride) // item_size(dtype) if dtype else 0
-    if lanes > 1:
+    if (lanes := _lanes(stated, pointer)) > 1:
         return (
             f"{problem} Write `{operand.name}[count]` with `@let {size} = count / "
             f"{lanes}`, or `{operand.name}[{size}, {lanes}]`. If it does count "

@@ -194,6 +194,9 @@ class _LineReader:
 
     def _launch(self, tag: str, text: str) -> None:
         self._define(f"@{tag}")
+        if tag == "shared" and re.search(r"//\s*sizeof\s*\([^()]*\)$", text):
+            comment = slips.COMMENT.format("//")
+            raise MistakeError(f"{comment}, or write `/` if you do mean to divide")
         self._draft.launch[tag] = values = list(map(self._expression, split(text, ",")))
         if len(values) > LAUNCH[tag]:
             raise MistakeError(f"@{tag} takes at most {LAUNCH[tag]}. Drop the rest")

@@ -11,6 +11,7 @@ in three steps:
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, takewhile
 
@@ -21,13 +22,29 @@ from .mistakes import Line, Mistakes
 LONGEST_LINE = 4000
 
 CALL = re.compile(r"\s*@call(?!\S)")
-LIKE_CALL = re.compile(r"[@\\]call\b", re.IGNORECASE)
+LIKE_CALL = re.compile(r"(?:@ ?|\\)call\b", re.IGNORECASE)
 
 _TAG = re.compile(r"([@\\])(\w+)")
 _WITHIN_PROSE = re.compile(rf"(?<=\s)@({'|'.join(TAGS)})(?!\S)")
+_LIKE_TAG = re.compile(r"@\s*(\w+)(.*)")
+# Matches a line that starts with an operator, even one that contracts do not have.
 _OPERATOR = re.compile(
-    r"(?:->|[)\],]|(?:[=<>!]=|&&|\|\||//|<<|>>|[-+*/%?:=<>]|and|or|else)\s)(?!\s*@).*\w"
+    r"""
+    (?: -> | [)\],] | && | \|\| | [=<>!]=(?!==|.*==$)
+      | (?: \*\* | // | << | >> | <> | [-+*/%?:=<>&|^] ) [\s\d(]
+      | [\u2212\u00d7\u00f7\u2260\u2264\u2265] | \u2013[\s\d]  # as typeset
+      | (?: and | or | else | AND | OR | ELSE ) [\s(]
+      | (?: not\s+ )? in \s* [(\[] (?=\d)
+      # These also start sentences, which have a full stop or a clause.
+      | (?: if | IF | And | Or ) \b (?=.*(?:[<>]|[=!]=|\bels))
+        (?!.*(?:\.$|,\ \w+\ [a-z]))
+    ) (?!\s*@) (?: .*\w | (?<=\d) )
+    """,
+    re.VERBOSE,
 )
+_SENTENCE = re.compile(r"[A-Z][a-z]*,? [a-z]")
+# Finds what an expression or a shape has, and a mention of a tag in prose seldom has.
+CODE_SIGN = re.compile(r"[\[<>=%*+]|\w\(|\b\d+\b")
 
 # Tells whether the text of a line, with its tag, can be read.
 Parses = Callable[[str], bool]
@@ -37,6 +54,30 @@ def tag_of(text: str) -> str | None:
     """Return the contract's tag that starts a line, if one does."""
     match = _TAG.match(text.lstrip())
     return match[2] if match and match[1] == "@" and match[2] in TAGS else None
+
+
+def visible(text: str) -> str:
+    """Return a line with no margins, nor characters such as a zero-width space."""
+    if not text.isascii():
+        text = "".join(each for each in text if unicodedata.category(each) != "Cf")
+    return text.strip()
+
+
+def meant_tag(text: str) -> str | None:
+    """Return the corrected line, if a line starts with a near miss of a tag."""
+    match = None if tag_of(text) else _LIKE_TAG.match(visible(text))
+    if not match or match[1] in slips.DOXYGEN_TAGS:
+        return None
+    tag = slips.nearest_tag(match[1], TAGS)
+    return tag and f"@{tag}{match[2]}"
+
+
+def misspelt(meant: str) -> str:
+    """Return the problem of a line that `meant_tag` corrected."""
+    return (
+        f"this is no tag; did you mean @{tag_of(meant)}? Type it anew, with no space "
+        "or invisible character beside the @"
+    )
 
 
 def with_examples(lines: Sequence[Line]) -> Iterator[tuple[int, Line, bool]]:
@@ -67,7 +108,10 @@ def tagged_lines(
                 )
         elif index >= resume and not in_example:
             prose.append(index)
-            if other := _TAG.match(line.text.lstrip()):
+            other, meant = _TAG.match(line.text.lstrip()), meant_tag(line.text)
+            if meant and not (other and line.text.isascii()):
+                mistakes.add(line, misspelt(meant))
+            elif other:
                 _check_other_tag(other[1], other[2], line, mistakes)
     given = {tag_of(line.text) for line in found}.intersection(GIVEN_ONCE)
     for index in prose:
@@ -136,12 +180,15 @@ def _continued(line: Line, below: Sequence[Line], parses: Parses) -> tuple[str, 
 
 
 def _words(lines: Sequence[Line]) -> list[str]:
-    return [word for line in lines for word in line.text.split()]
+    return [word for line in lines for word in visible(line.text).split()]
 
 
 def _starts_as_continuation(text: str, rest: Sequence[Line], parses: Parses) -> bool:
-    if rest and _OPERATOR.match(rest[0].text.lstrip()):
+    first = visible(rest[0].text) if rest else ""
+    if _OPERATOR.match(first):
         return True
+    if text == "@call" and _SENTENCE.match(first):  # Any word would parse as an input.
+        return False
     return any(map(parses, _joins(text, _words(rest))[1:]))
 
 
@@ -150,9 +197,15 @@ def _tags_within(lines: Sequence[Line], index: int, parses: Parses) -> Iterator[
     text = lines[index].text.strip()
     if text.startswith(("//", "#")):  # It is commented out.
         return
-    below = [each.text.strip() for each in _paragraph(lines, index)]
+    paragraph = _paragraph(lines, index)
+    below = [each.text.strip() for each in paragraph]
     for match in _WITHIN_PROSE.finditer(text):
         joins = _joins(text[match.start() :], below)
+        # Where more prose follows the tag, plain words may only mention it.
+        words = [*text[match.end() :].split(), *_words(paragraph)]
+        for start, following in zip(_joins(match[0], words), words, strict=False):
+            if CODE_SIGN.search(start) or following.istitle():
+                joins.append(start)
         if any(parses(each) for each in joins if each != match[0]):
             yield match[1]
 

@@ -8,4 +8,4 @@ GIVEN_ONCE = "call", *LAUNCH, "backward"
 TAGS = *GIVEN_ONCE, "let", "require", "scratch", "tune", "inplace"
 
 # Finds a tag anywhere in a text, or a slip of `@call`.
-ANY_TAG = re.compile(rf"@(?:{'|'.join(TAGS)})\b|[@\\](?i:call)\b")
+ANY_TAG = re.compile(rf"@(?:{'|'.join(TAGS)})\b|[@\\] ?(?i:call)\b")

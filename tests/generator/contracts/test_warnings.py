@@ -82,3 +82,14 @@ def test_a_slip_of_call_is_told_in_a_file_with_no_contract(tree):
     text = tree.write({"a.cu": source}).generate().text
     assert [line for _, _, line in warnings_in(text)] == ["@Call x"]
     assert "format=1" in (tree.output / "a.py").read_text()
+
+
+def test_a_thread_for_each_element_of_vectors_is_told(tree):
+    source = "".join(
+        f"/// {X}\n/// {lines}\n__global__ void k{index}(float4* x) {{}}\n"
+        for index, lines in enumerate(
+            ["@threads n", "@threads n / 4", "@let threads = n\n/// @threads threads"]
+        )
+    )
+    [(at, problem, _)] = warnings_in(tree.write({"a.cu": source}).generate().text)
+    assert at == 1 and "Write `@threads n / 4`" in problem

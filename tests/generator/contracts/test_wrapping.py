@@ -59,6 +59,11 @@ def test_an_unindented_line_continues_a_tag(text):
         "n must be even",
         "if n is 0, nothing runs",
         "(see above)",
+        "if n > 4, nothing runs",
+        "And so on, for n > 4.",
+        "**Note** that it is slow",
+        "=== Details ===",
+        "See the @require line and the @shared size above.",
         "-----------",
         "\n- first\n- second",
         "The @block size is free, and `@require n` is quoted.",
@@ -79,6 +84,20 @@ def test_prose_below_a_tag_stays_prose(prose):
         "@call x\n@require n > 0\nand n % 4 == 0 Loads are wide.",
         "@call x\n@require n > 0\nand n % 4 = 0",
         "@call x\n@require n > 0\n&& n < 9",
+        *(
+            f"@call x\n@shared n\n{rest}"
+            for rest in ("** 2", "**2", "\u2212 1", "\u200b+ 1", "if n > 4 els 4")
+        ),
+        *(
+            f"@call x\n@require n\n{rest}"
+            for rest in (
+                "& 2",
+                "| n > 8",
+                "AND n % 4 == 0",
+                "and(n % 4 === 0)",
+                "=== 0",
+            )
+        ),
         "@call x\n@block 1\nif n\nelse 2 Prose.",
         "@call x\n@tune A in (1, 2),\nB in (3, 4) Prose.",
     ],
@@ -94,7 +113,15 @@ def test_an_incomplete_tag_is_quoted_with_all_that_may_belong_to_it():
 
 
 @pytest.mark.parametrize(
-    "tag", ["@require n > 0", "@require n >\n0", "@block 32", "@inplace x -> y"]
+    "tag",
+    [
+        "@require n > 0",
+        "@require n >\n0",
+        "@block 32",
+        "@inplace x -> y",
+        "@require n % 4 == 0 Then more prose.",
+        "@shared n Then more.",
+    ],
 )
 def test_a_tag_that_was_joined_to_prose_is_refused(tag):
     with pytest.raises(BuildError, match="only at the start of a line"):
@@ -111,6 +138,40 @@ def test_a_tag_that_was_joined_to_prose_is_refused(tag):
 def test_the_star_of_a_wrapped_size_is_no_comment_mark(comment):
     [(lines, _)] = contracts(f"{comment}\n{KERNEL}")
     assert lines == "@callx[n,*rows]@threadsn"
+
+
+@pytest.mark.parametrize("rest", ["\n+ n\n// 2", "\n// 2", "\n  // 2\n// 3"])
+def test_a_wrapped_division_is_no_comment_mark(rest):
+    text = f"@call x[n]\n@grid n{rest}\n@block 1"
+    [(lines, _)] = contracts(f"/*\n{text}\n*/\n{KERNEL}")
+    assert lines == "".join(text.split())
+
+
+def test_a_block_comment_may_enclose_line_comments():
+    [(lines, _)] = contracts(f"/*\n// @call x[n]\n// @threads n\n// + 1\n*/\n{KERNEL}")
+    assert lines == "@callx[n]@threadsn+1"
+
+
+def test_prose_may_follow_a_bare_call():
+    [(lines, _)] = contracts(commented("@call\nResets the counter.\n@threads 1"))
+    assert lines == "@call@threads1"
+
+
+@pytest.mark.parametrize("tag", ["@ require", "\u200b@require", "@re\u200bquire"])
+def test_a_tag_with_a_stray_space_is_refused(tag):
+    with pytest.raises(BuildError, match="did you mean @require"):
+        contracts(commented(f"@call x[n]\n@threads n\n{tag} n > 0"))
+
+
+def test_a_remark_on_the_size_of_shared_memory_is_refused():
+    with pytest.raises(BuildError, match="`//` starts no comment"):
+        contracts(commented("@call x[n]\n@shared n * 4 // sizeof(float)"))
+
+
+@pytest.mark.parametrize("tag", ["@requir n > 0", "@ require n > 0", "@require n = 0"])
+def test_a_faulty_tag_above_an_empty_line_is_refused(tree, tag):
+    source = f"/// {tag}\n\n" + commented("@call x[n]\n@threads n")
+    assert "a.cu:1: error: " in tree.write({"a.cu": source}).run().text
 
 
 def test_a_table_may_wrap_its_tags(tree):

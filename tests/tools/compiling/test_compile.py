@@ -270,3 +270,9 @@ def test_a_module_that_holds_its_own_launch_is_freed(cuda, tensor):
     modules.keep.cache_clear()
     gc.collect()
     assert watched() is None
+
+
+@pytest.mark.parametrize("source", ["", "__device__ int f() { return 1; }"])
+def test_a_source_with_no_kernels_gets_a_warning(cuda, source):
+    with pytest.warns(UserWarning, match="it has no kernels"):
+        cudagen.compile(source)

@@ -178,6 +178,8 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
             f'set flags = ["-include", "other.h"] under '
             f'[tool.cudagen.files."{unit.source}"]; `define` gives it macros'
         )
+    if "\xa0" in log and re.search("unrecognized token|extended character|stray", log):
+        yield "the code has no-break spaces (U+00A0); replace them with plain spaces"
     if "not allowed in JIT mode" in log:
         is_tried = "-default-device" in unit.own.flags
         other = "" if is_tried else ", or add -default-device to `flags`"

@@ -24,17 +24,19 @@ _ERROR = re.compile(r"<contract>[(:](\d+)\D.*?error[^:]*: (.*)")
 # Each is one line, whose number tells the compiler's errors apart.
 _LINE = '#line {n} "<contract>"\n'
 _PLAIN = _LINE + (
-    "constexpr auto cudagen_value{n} = ({value}); "
+    "constexpr auto cudagen_value{n} = ({value}); {check}"
     'extern "C" {{ __device__ auto cudagen_answer{n} = cudagen_value{n}; }}\n'
 )
 _IN_TEMPLATE = _LINE + (
     'extern "C++" {{ template <{header}> struct cudagen_scope{n} '
-    "{{ static constexpr auto cudagen_value = ({value}); }}; }}\n"
+    "{{ static constexpr auto cudagen_value = ({value}); {check}}}; }}\n"
 )
 _OF_INSTANCE = _LINE + (
     "__device__ auto cudagen_answer{n}_{index} = "
     "{namespace}cudagen_scope{n}<{arguments}>::cudagen_value;\n"
 )
+IS_OBJECT = "it is an object, and no plain number"
+_NO_OBJECT = f'static_assert(!__is_class(decltype(cudagen_value{{}})), "{IS_OBJECT}"); '
 _BRANCH = "#define cudagen_branch{n}\n"
 _IF_TAKEN = "#ifdef cudagen_branch{n}\n__device__ int cudagen_taken{n} = 1;\n#endif\n"
 # A question that fails only where none can stand.
@@ -166,7 +168,9 @@ def _written(
     numbers = {question: number for number, question in enumerate(questions, 1)}
     for (site, header, name), number in numbers.items():
         text = _IN_TEMPLATE if header else _PLAIN
-        inserted[site] += text.format(n=number, header=header, value=_cpp(name))
+        check = _NO_OBJECT.format("" if header else number) * name.isidentifier()
+        value = _cpp(name)
+        inserted[site] += text.format(n=number, header=header, value=value, check=check)
     appended, variables = "", {}
     for index, (question, kernel) in enumerate(asked):
         number = numbers[question]

@@ -13,16 +13,18 @@ from ...contracts.expressions import names_in
 from ...contracts.families import with_dtype_choices
 from ...contracts.linking import link
 from ...contracts.mistakes import Line, Mistakes
-from ...contracts.names import for_compiler
+from ...contracts.names import for_compiler, parameter_names, sizes_of
 from ...contracts.places import documented
 from ...contracts.reading import Draft, own_lines, read
 from ...model.module import Constant, Kernel, ModuleModel, by_family, is_family
 from ...tuning.lines import check_tuned_names, refuse_tuned_constant, with_tuned_names
 from ..compiling.assembling import Compiled
 from ..instances.templates import template_names
+from ..toolchain.symbols import unqualified
 from ..toolchain.toolkit import CudaJob
-from .asking import Answers, Question, ask
+from .asking import IS_OBJECT, Answers, Question, ask
 from .finding import Found
+from .spelling import constants_in_body, means_warp_size
 from .units import UnitContracts, find_contracts, units_of
 
 
@@ -84,8 +86,8 @@ class _Attacher:
         }
         pairs = {
             (question, self._kernels[index].name): None
-            for index, (_, _, questions) in asked.items()
-            for question in questions
+            for index, (found, draft, questions) in asked.items()
+            for question in (*questions, *_at_definition(found, draft, questions))
         }
         answers = await ask(unit.unit, unit.inputs if pairs else (), pairs)
         for index, (found, draft, questions) in asked.items():
@@ -93,6 +95,9 @@ class _Attacher:
             constants = self._constants(name, draft, questions, answers)
             self._check_macro_parameters(found, draft)
             reading = _Reading(found, draft, constants)
+            later = _at_definition(found, draft, questions)
+            below = {each.name for each in later if each not in answers.errors}
+            self._check_sizes(unit, unit.kernels[index], reading, below)
             self._readings[index, str(unit.unit.target)] = reading
 
     def _constants(
@@ -106,6 +111,13 @@ class _Attacher:
                     refuse_tuned_constant(draft, name, self._mistakes)
                 else:
                     constants[name] = answers.values[question, kernel]
+            elif IS_OBJECT in answers.errors[question]:
+                self._mistakes.add(
+                    _first_use(draft, name),
+                    f"{name} is a constant object, and no plain number. Write "
+                    f'cpp("int({name})") for its value, or give a size another name',
+                )
+                constants[name] = 0
             # Any other name is a size, or unknown.
             elif question in answers.unasked or not name.isidentifier():
                 why = f"the compiler cannot evaluate {name}: {answers.errors[question]}"
@@ -118,6 +130,35 @@ class _Attacher:
                 self._mistakes.add(_first_use(draft, name), f"{why}. {cure}")
                 constants[name] = "" if name.startswith("dtype(") else 0
         return constants
+
+    def _check_sizes(
+        self, unit: UnitContracts, kernel: Kernel, reading: _Reading, below: set[str]
+    ) -> None:
+        """Refuse a free size whose name has a fixed value in the kernel.
+
+        `below` are the constants that the compiler knows only above the definition.
+        """
+        found, draft, constants = reading
+        file, line = kernel.position
+        source = next((each for each in unit.sources if each.label == file), None)
+        own = unqualified(kernel.family)
+        local = constants_in_body(source, line, own) if source else set()
+        for name in sizes_of(draft, constants) - parameter_names(found.params):
+            if name in below or name in local:
+                problem = (
+                    f"{name} is a constant that is defined below this contract, so "
+                    "here it would be a free size. Define it above the contract"
+                )
+            elif means_warp_size(name, unit.sources):
+                problem = (
+                    f"{name} would be a free size, as warpSize is no constant to the "
+                    "compiler. Write 32"
+                )
+            else:
+                continue
+            self._mistakes.add(
+                _first_use(draft, name), f"{problem}, or rename the size"
+            )
 
     def _check_macro_parameters(self, found: Found, draft: Draft) -> None:
         """Refuse a macro's parameter in a shape, where it would be a free size."""
@@ -191,6 +232,16 @@ def _questions(unit: UnitContracts, found: Found, draft: Draft) -> Iterator[Ques
     for name, may_be_free in names.items():
         if not may_be_free or unit.spellings.may_be_constant(name):
             yield Question(found.site, found.header, name)
+
+
+def _at_definition(
+    found: Found, draft: Draft, questions: list[Question]
+) -> list[Question]:
+    """Repeat a declaration's questions about possible sizes, at the definition."""
+    if not found.definition:
+        return []
+    names = for_compiler(draft, found.params)
+    return [Question(*found.definition, q.name) for q in questions if names.get(q.name)]
 
 
 def _first_use(draft: Draft, name: str) -> Line:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...contracts.mistakes import Line
-from ...contracts.tags import CALL, with_examples
+from ...contracts.tags import CALL, meant_tag, with_examples
 from ...model.module import Position
 from ...model.tags import ANY_TAG
 from ..instances.templates import template_header
@@ -71,7 +71,7 @@ class Texts:
                     yield line
 
     def _comment(self, file: File, block: list[Line]) -> Comment | None:
-        if not any(ANY_TAG.search(line.text) for line in block):
+        if not any(ANY_TAG.search(each.text) or meant_tag(each.text) for each in block):
             return None
         label, last = block[-1].position
         numbers, below = self._head(file, last)

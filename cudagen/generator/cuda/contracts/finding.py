@@ -25,6 +25,8 @@ class Found(NamedTuple):
     params: Fields  # the kernel's, under the names that the contract knows
     is_setting: bool = False
     macro: Macro | None = None  # the one whose `#define` the comment stands above
+    # The site and header of the definition, if the contract is on a declaration.
+    definition: tuple[Position, str] | None = None
 
 
 class Finder:
@@ -123,7 +125,10 @@ class Finder:
         ]
         if len({own_lines(comment.lines) for comment in comments}) != 1:
             return None
-        return self._at(comments[0], kernel)
+        found, defined = self._at(comments[0], kernel), self.beside(kernel, ())
+        if specialises:
+            return found
+        return found._replace(definition=(defined.site, defined.header))
 
     def _inherited(self, kernel: Kernel) -> Found | None:
         """Find the contract of the only template that the kernel can specialise."""

@@ -51,6 +51,37 @@ class Spellings:
         return is_made(0)
 
 
+def means_warp_size(name: str, sources: Iterable[Source]) -> bool:
+    """Tell whether a name is `warpSize`, or a macro that may expand to it."""
+    macros = [m for each in sources for m in each.macros if not m.body.startswith("(")]
+    names: set[str] = set()
+    found = {name}
+    while found:
+        names |= found
+        bodies = (macro.body for macro in macros if macro.name in found)
+        found = set(_WORD.findall(" ".join(bodies))) - names
+    return "warpSize" in names
+
+
+def constants_in_body(source: Source, line: int, kernel: str) -> set[str]:
+    """Return the names that the kernel at `line` plainly declares as constants.
+
+    No question can reach into a body, so this reads it, but only in order to refuse.
+    """
+    code = source.code_of(line, len(source.lines))
+    head = re.match(rf".*?\b{re.escape(kernel)}\s*(?:<.*>\s*)?\([^;{{}}]*\{{", code)
+    end = head and _end_of_body(code.replace("#", " "), head.end())
+    body = code[head.end() : end] if head and end else ""
+    names = set(re.findall(r"#\s*define\s+(\w+)\s", body))
+    for declared in re.findall(r"\bconstexpr\s+(\w[^;]*)", body):
+        names.update(re.findall(r"(?:^[\w\s:]*?|,\s*)(\w+)\s*(?:=(?!=)|\{)", declared))
+    for declared in re.findall(r"\bconst\s[^;]*;", body):
+        names.update(re.findall(r"(\w+)\s*=\s*\d\w*\s*[,;]", declared))
+    for listed in re.findall(r"\benum\b(?!\s+class)[^;{}]*\{([^}]*)", body):
+        names.update(re.findall(r"(?:^|,)\s*(\w+)", listed))
+    return names
+
+
 def _outside_functions(source: Source) -> Iterator[str]:
     """Yield the code around device functions, and any function that is hard to skip."""
     lines = list(source.lines)

@@ -174,3 +174,9 @@ def test_a_wrong_instance_names_its_setting_and_a_right_one(tree, compiler, wron
     note = tree.run("--compiler", compiler).text.partition("a.cu: note: ")[2]
     assert "`instantiate`" in note
     assert "as in geo::t<32, float>" in note
+
+
+@compilers
+def test_a_no_break_space_is_named(tree, compiler):
+    tree.write({"a.cu": "__global__ void k(int\xa0n) {\xa0}"})
+    assert "U+00A0" in tree.run("--compiler", compiler).text

@@ -23,7 +23,6 @@ SIZES = {
     "y0": "",
     "j1": "struct J { int j1; };",
     "index": "struct I { int index; };",
-    "warpSize": "#define LANES warpSize",
     "EOF": "",
     "local": "__device__ int g() { constexpr int local = 8; return local; }",
     "hidden": "namespace other { constexpr int hidden = 8; }",
@@ -81,6 +80,41 @@ def test_a_constant_that_cannot_be_asked_for_is_never_taken_for_a_size(tree):
     )
     result = tree.write({"a.cu": twice, "b.cuh": kernel("W", "NAME")}).run()
     assert "b.cuh:1: error: the compiler cannot evaluate W" in result.text
+
+
+def with_body(size, body):
+    return kernel(size).replace("{}", f"{{\n{body}\n}}")
+
+
+@compilers
+def test_a_constant_that_would_be_a_free_size_is_refused(tree, compiler):
+    eight = "struct E { __host__ __device__ constexpr operator int() const { return 8; } };\n"
+    template = kernel("B").replace("__global__", "template <class T> __global__")
+    instance = "template __global__ void of_B<int>(int, float*);\n"
+    declared = kernel("L").replace(" {}", ";\nconstexpr int L = 8;")
+    cases = {
+        "A is a constant object": f"{eight}constexpr E A{{}};\n" + kernel("A"),
+        "B is a constant object": f"constexpr E B{{}};\n{template}{instance}",
+        "warpSize would be a free size": kernel("warpSize"),
+        "W would be a free size": "#define V warpSize\n#define W (V)\n" + kernel("W"),
+        "C is a constant that": with_body("C", "constexpr int a = 1, C = 8;"),
+        "D is a constant that": with_body("D", "#define D 8"),
+        "F is a constant that": with_body("F", "const int F = 8;"),
+        "G is a constant that": with_body("G", "enum { G = 8 };"),
+        "L is a constant that": declared + "__global__ void of_L(int n, float* x) {}",
+    }
+    text = (
+        tree.write({"a.cu": "".join(cases.values())}).run("--compiler", compiler).text
+    )
+    assert [each for each in cases if f"error: {each}" not in text] == []
+
+
+def test_a_local_variable_leaves_a_size_free(tree):
+    body = "const int cols = blockDim.x; if constexpr (true) { x[cols] = 0; }"
+    other = "__global__ void other(float* x) { constexpr int cols = 8; x[cols] = 0; }"
+    tree.write({"a.cu": with_body("cols", body) + other}).generate()
+    told = tree.load().a.of_cols.explain(np.zeros((2, 3), "float32"))
+    assert told.values == {"n": 2, "cols": 3}
 
 
 def test_a_parameter_of_the_macro_is_refused_in_a_shape(tree):
