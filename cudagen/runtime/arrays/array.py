@@ -32,6 +32,7 @@ class Array:
     # In elements. None if it is contiguous, and empty if they are no whole numbers.
     strides: Sequence[int] | None = None
     source: Any = None  # what it was read from; only a function's call notes this
+    record: Any = None  # NumPy's structured dtype, if the elements are records
     negated = False  # Its memory does not hold its values.
     stream: int | None = None  # the one that made it, if it has no `library`
     # Held until the kernel is done, where its owner cannot be told to wait.

@@ -36,6 +36,7 @@ class Adapter(Library):
         device = memory.device_id if memory.device_id >= 0 else None
         contiguous = array.flags.c_contiguous
         found = Array(memory.ptr, name, array.shape, device, contiguous, None, self)
+        found.record = dtype if found.record_size else None
         if not contiguous:
             found.strides = in_elements(array.strides, dtype.itemsize)
         return found

@@ -58,4 +58,5 @@ def read_interface(interface: dict[str, Any], dtype: object) -> Array:
     if strides and not array.contiguous:
         array.strides = in_elements(strides, width)
     array.stream = interface.get("stream")
+    array.record = dtype if array.record_size else None
     return array

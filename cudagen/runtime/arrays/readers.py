@@ -66,7 +66,7 @@ def _read_view(view: Any) -> Array | None:
     if array is not None:
         array.contiguous = True
         if view.raw:
-            array.dtype = array.locked = None
+            array.dtype = array.locked = array.record = None
     return array
 
 

@@ -9,8 +9,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from operator import methodcaller
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ..common.errors import NoMemory, Refusal, describe
 from .array import HOST, TRACKED, Array, Library, contiguous_strides
@@ -18,7 +20,7 @@ from .array import HOST, TRACKED, Array, Library, contiguous_strides
 # Who must see a function's call: torch.func or forward AD; a tracer, mode or subclass.
 TRANSFORM, DISPATCHER, AUTOGRAD = "transform", "dispatcher", "autograd"
 
-# A tensor with no memory gives its offset for its address. None is as large as this.
+# With no storage, `data_ptr()` is just the byte offset, which is always below this.
 _PAST_ANY_OFFSET = 2**40
 _ADDRESS = (
     f"(at if (at := {{a}}.data_ptr()) >= {_PAST_ANY_OFFSET} "
@@ -33,6 +35,9 @@ _FACTS = {
     "negated": "{a}.is_neg()",
     "writable": "not ({a}.requires_grad and library.torch.is_grad_enabled())",
 }
+
+# Made-up places for the storages that have no memory.
+_places, _serials = WeakKeyDictionary[object, int](), count()
 
 
 class Adapter(Library):
@@ -85,7 +90,8 @@ class Adapter(Library):
         if tensor.layout != self.torch.strided or tensor.is_nested:
             return None
         # Views of one storage get addresses that overlap as theirs would.
-        start = id(tensor.untyped_storage()) % 2**22 * _PAST_ANY_OFFSET
+        storage = tensor.untyped_storage()
+        start = _places.setdefault(storage, next(_serials) % 2**24) * _PAST_ANY_OFFSET
         array = Array.abstract(self._dtypes[tensor.dtype], tensor.shape)
         array.address, array.is_abstract = start + _offset_of(tensor), False
         array.memory, array.negated = HOST, tensor.is_neg() or tensor.is_conj()

@@ -72,6 +72,14 @@ class Planner:
         like = next(iter(self._ran.arrays.values())).source
         for guard in library.guards(like, bool(returns is None)):
             self._step("expect", guard, (), None)
+        if binding.asked_device:  # Another stream may be a green context's.
+            stream = partial(
+                library.raw_stream,
+                binding.member.flat.build.back_end.place(
+                    list(self._ran.arrays.values()), config
+                ),
+            )
+            self._step("expect", (stream, stream()), (), None)
         places |= {name: self._allocate(binding, name) for name in binding.made}
         arguments = tuple(
             places[name] if (name := binding.source_of(leaf, v)) else self._object(v)
@@ -93,6 +101,10 @@ class Planner:
         # Only Python shows a framework the arrays within a struct.
         if slots is None or any(slot.library for slot in slots[len(samples) :]):
             return None
+        # The inputs have been checked for this, which is slow, and the outputs are new.
+        for index, slot in enumerate(slots):
+            ranges = [each for each in slot.ranges if each[0] != "negated"]
+            slots[index] = slot._replace(ranges=ranges)
         shared = -1 if value_of(config.shared) is None else config.shared
         numbers = *config.grid, *config.block, *(config.cluster or NOTHING), shared
         shape = tuple(map(self._program.register_of, numbers))

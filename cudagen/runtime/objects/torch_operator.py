@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import MAGIC_NUMBER
-from types import CellType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ..common.frozen import frozen
@@ -24,9 +24,13 @@ def torch_op(kernel: Launchable[Any], launch: Callable[..., tuple[Any, ...]]) ->
             f"torch_op takes a kernel but got {kernel!r}; for one of a standalone "
             "package, use that package's own cudagen.torch_op"
         )
+    return _operator(kernel, launch, is_copy=False)
+
+
+def _operator(kernel: Launchable[Any], launch: Any, is_copy: bool) -> Any:
     from ..frameworks.torch.plain_operator import PlainOperator
 
-    return PlainOperator(kernel, kernel._module, launch, _reduce)
+    return PlainOperator(kernel, kernel._module, launch, _reduce, is_copy)
 
 
 def _reduce(kernel: Launchable[Any], launch: Any) -> tuple[Any, ...]:
@@ -35,7 +39,7 @@ def _reduce(kernel: Launchable[Any], launch: Any) -> tuple[Any, ...]:
 
 @frozen("torch_operators._restore")
 def restore(kernel: Launchable[Any], launch: Any) -> Any:
-    return torch_op(kernel, launch)
+    return _operator(kernel, launch, is_copy=True)
 
 
 def _picklable(value: Any) -> Any:
@@ -48,7 +52,15 @@ def _picklable(value: Any) -> Any:
     cells = [_picklable(cell.cell_contents) for cell in value.__closure__ or ()]
     code = MAGIC_NUMBER, sys.version_info[:2], marshal.dumps(value.__code__)
     defaults = value.__defaults__, value.__kwdefaults__
-    return _Reduced(restore_function, code, value.__module__, cells, *defaults)
+    # Another script has another `__main__`, so the globals that it uses go with it.
+    used = _names_in(value.__code__) if value.__module__ == "__main__" else set()
+    own = {n: _picklable(v) for n, v in value.__globals__.items() if n in used}
+    return _Reduced(restore_function, code, value.__module__, cells, *defaults, own)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*map(_names_in, inner))
 
 
 class _Reduced:
@@ -68,6 +80,7 @@ def restore_function(
     cells: list[Any],
     defaults: Any,
     keyword_defaults: Any,
+    own_globals: dict[str, Any],
 ) -> Any:
     magic, (major, minor), data = code
     if magic != MAGIC_NUMBER:
@@ -75,7 +88,8 @@ def restore_function(
             f"this torch_op was saved with a lambda or local function of Python "
             f"{major}.{minor}; load it there, or save it with a module's own function"
         )
-    namespace, closure = vars(import_module(module)), tuple(map(CellType, cells))
+    namespace = own_globals if module == "__main__" else vars(import_module(module))
+    closure = tuple(map(CellType, cells))
     function = FunctionType(marshal.loads(data), namespace, None, defaults, closure)
     function.__kwdefaults__ = keyword_defaults
     return function

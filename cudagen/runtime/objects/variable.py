@@ -76,7 +76,11 @@ class Variable(Generic[Value]):
         self._assign(build, self._device(arrays, device), value, None)
 
     def _refuse_recording(self, method: str) -> None:
-        """Raise while torch records a graph, which would leave the access out."""
+        """Raise while a framework records a graph, which would leave the access out."""
+        if sys.modules.get("jax"):
+            from ..frameworks.jax.state import before_access
+
+            before_access(self._module, self._title, method)
         tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
         get_mode = getattr(tracing, "get_proxy_mode", None)
         is_tracing = getattr(sys.modules.get("torch._C"), "_is_tracing", None)

@@ -14,11 +14,12 @@ from ..common.errors import Refusal, describe, with_article
 from ..description.schema import STRIDED, TypeInfo
 from .base import ACCEPTED, EXACT, CType, fitting_dtypes, launch_dtypes
 from .checks import NO, YES, Check, enforce
+from .records import StructFields
 
 # A back end's way to make a host array fit for a kernel, or to refuse it.
 Reach = Callable[[Array], None]
 
-DTYPE_FACTS = "dtype", "record_size"  # those that an array's dtype settles
+DTYPE_FACTS = "dtype", "record_size", "record"  # those that an array's dtype settles
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
@@ -35,8 +36,16 @@ def is_address(value: object) -> bool:
 class Pointer(CType):
     holds_pointers = True
 
-    def __init__(self, name: str, info: TypeInfo, reach: Reach) -> None:
+    def __init__(
+        self,
+        name: str,
+        info: TypeInfo,
+        reach: Reach,
+        fields: StructFields | None = None,
+    ) -> None:
+        """`fields` are those of the struct that it points to, if that is known."""
         super().__init__(name, "Q")
+        self._fields = fields
         self.dtype, self.stores, self.const = info.dtype, info.stores, info.const
         self.align, self._info, self._reach = info.align, info, reach
         self.checks = list(self._checks())
@@ -51,6 +60,8 @@ class Pointer(CType):
             yield self._dtype_check(info.stores, *_INTEGERS)
         elif info.stride:
             yield Check("record_size", {info.stride, None}, self._wrong_records)
+        if self._fields:
+            yield Check("record", self._fields, self._wrong_fields)
         if info.order not in (STRIDED, "F"):  # Such a view checks its own strides.
             yield Check("contiguous", YES, self._has_gaps)
         if not info.const:
@@ -96,7 +107,7 @@ class Pointer(CType):
         else:
             return self
         pointer = copy.copy(self)
-        others = (each for each in self.checks if each.fact not in DTYPE_FACTS)
+        others = (c for c in self.checks if c.fact not in ("dtype", "record_size"))
         pointer.checks = [check, *others]
         return pointer
 
@@ -146,6 +157,8 @@ class Pointer(CType):
             return self._wrong_records(array)
         wanted = self.dtype or self.stores
         way_out = f"convert it to {wanted}, or reinterpret it with cudagen.raw()"
+        if self.dtype and array.dtype in fitting_dtypes(self.dtype):
+            way_out += f". A contract may also state `: {array.dtype}` after its shape"
         return Refusal(TypeError, with_article(f"{array.dtype} array"), way_out)
 
     def _no_records(self, array: Array) -> Refusal:
@@ -164,6 +177,14 @@ class Pointer(CType):
             f"an array of {array.record_size}-byte records",
             f"it points to {self._info.stride} bytes each, so match the dtype's fields "
             "and padding, or reinterpret it with cudagen.raw()",
+        )
+
+    def _wrong_fields(self, array: Array) -> Refusal:
+        assert self._fields
+        return Refusal(
+            TypeError,
+            f"records that {self._fields.difference(array.record)}",
+            "match the struct's fields, or reinterpret it with cudagen.raw()",
         )
 
     def _has_gaps(self, array: Array) -> Refusal:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,10 +10,10 @@ from ..description.schema import HANDLES, Placed, TypeInfo, spelling_of
 from .base import CType, Field
 from .numbers import Bool, Enumeration, Floating, Integer
 from .pointer import Pointer, Reach
+from .records import StructFields
 
 # Most modules have the same few of these, and making one takes longer than a launch.
 _integer, _floating = lru_cache(256)(Integer), lru_cache(256)(Floating)
-_pointer = lru_cache(256)(Pointer)
 
 _QUALIFIERS = "const", "volatile", "__restrict__"
 
@@ -57,40 +57,49 @@ class TypeTable(dict[str, CType]):
             case "float":
                 return _floating(name, str(info.dtype))
             case "pointer":
-                info = self._with_pointee(name, info)
-                is_hashable = not (info.fields or info.extents)
-                return (_pointer if is_hashable else Pointer)(name, info, self._reach)
+                return self._pointer(name, info)
             case "sized":
                 from .sized import Sized
 
                 return Sized(name, info, self._reach)
         return self._aggregate(name, info, class_)
 
-    def _with_pointee(self, name: str, pointer: TypeInfo) -> TypeInfo:
-        """Add to a pointer what its enum's sign, or its struct's fields, tell."""
-        key = self._keys_of_classes.get(pointer.pointee) if pointer.pointee else None
+    def _pointer(self, name: str, info: TypeInfo) -> Pointer:
+        """Make a pointer, with what its enum's sign or its struct's fields tell."""
+        key = self._keys_of_classes.get(info.pointee) if info.pointee else None
         if not key:  # Before format 3, only its spelling tells what it points to.
             words = name.replace("*", " ").replace("&", " ").split()
             key = " ".join(word for word in words if word not in _QUALIFIERS)
         pointee = self._infos.get(key) if f"{key}#2" not in self._infos else None
-        if pointee and pointee.kind == "enum" and pointer.dtype:
-            return pointer._replace(signed=pointee.signed)
-        is_struct = pointee and pointee.kind == "struct" and not pointer.stores
-        if is_struct and pointer.stride and len(dtypes := self._dtypes_in(key)) == 1:
-            return pointer._replace(dtype=dtypes.pop(), vector=True)
-        return pointer
+        fields = None
+        if pointee and pointee.kind == "enum" and info.dtype:
+            info = info._replace(signed=pointee.signed)
+        elif pointee and pointee.kind == "struct" and info.stride and not info.stores:
+            numbers = dict(self._numbers_in(key, 0))
+            if len(dtypes := set(numbers.values())) == 1:
+                info = info._replace(dtype=dtypes.pop(), vector=True)
+            fields = StructFields(
+                {field: offset for field, _, offset in pointee.fields},
+                {offset: dtype for offset, dtype in numbers.items() if dtype},
+            )
+        return Pointer(name, info, self._reach, fields)
 
-    def _dtypes_in(self, key: str) -> set[str | None]:
-        """Return the dtype of each number in a type, and None for anything else."""
+    def _numbers_in(self, key: str, start: int) -> Iterator[tuple[int, str | None]]:
+        """Yield the offset and dtype of each number in a type, and None for the rest.
+
+        Of an array, the first item stands for all.
+        """
         info = self._infos[key]
-        if info.kind in ("struct", "array"):
-            inner = info.like or info.element
-            parts = {inner} if inner else {each for _, each, _ in info.fields}
-            return set[str | None]().union(*map(self._dtypes_in, parts))
-        is_number = info.kind in ("float", "bool") or (
-            info.kind == "int" and key != "char"  # Plain `char` is any byte.
-        )
-        return {self[key].dtype if is_number else None}
+        if info.kind not in ("struct", "array"):
+            is_number = info.kind in ("float", "bool") or (
+                info.kind == "int" and key != "char"  # Plain `char` is any byte.
+            )
+            yield start, self[key].dtype if is_number else None
+        elif inner := info.like or info.element:
+            yield from self._numbers_in(inner, start)
+        else:
+            for _, field, offset in info.fields:
+                yield from self._numbers_in(field, start + offset)
 
     def _aggregate(self, name: str, info: TypeInfo, class_: Any) -> CType:
         from .aggregates import FixedArray, Opaque, StructType

@@ -37,3 +37,7 @@ __global__ void held(Ends ends, int n) { EACH ends.to[i] = ends.from[n - 1 - i];
 /// @call ends -> out[n]
 /// @threads n
 __global__ void beside(Ends ends, int n, float* out) { EACH out[i] = ends.to[i] = 1; }
+
+/// @call a[n], b[n] -> out[n]
+/// @threads n
+__global__ void careless(int n, float* a, float* b, float* out) { EACH out[i] = a[i] + b[i]; }

@@ -35,11 +35,11 @@ def cuda(install_driver):
     return install_driver([90])
 
 
-def test_a_green_context_has_less_and_leaves_no_plan(ops, cuda, libraries):
-    for stream in GREEN_STREAM, GREEN_STREAM, 0:
+def test_a_green_context_has_less_whatever_ran_before(ops, cuda, libraries):
+    for stream in GREEN_STREAM, GREEN_STREAM, 0, 0, 0, GREEN_STREAM, 0:
         libraries["torch"] = stream
         ops.plain(Tensor())
-    assert [each.grid for each in cuda.launches] == [(3, 6, 3), (3, 6, 3), (10, 20, 10)]
+        assert cuda.launches[-1].grid == ((3, 6, 3) if stream else (10, 20, 10))
 
 
 def test_a_gpu_with_no_clusters(ops, install_driver, libraries):

@@ -85,3 +85,21 @@ def test_an_array_within_a_struct(typed, cuda, array):
     typed.of_field[1, 5](5, signed, y)
     with pytest.raises(TypeError, match=r"counts\.each is .* an int32 array"):
         typed.of_field(signed, y=y)
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ([("id", "i4"), ("weight", "f4")], "id at byte 0, not 4"),
+        ([("a", "i4"), ("b", "i4")], "int32 at byte 0, not float32"),
+        ([("a", "f4", 1), ("b", "f4")], "float32 at byte 4, not int32"),
+        ([("a", "f8")], "float64 at byte 0, not float32"),
+        ([("weight", ">f4"), ("id", ">i4")], ">f4 at byte 0"),
+    ],
+)
+def test_records_must_have_the_fields_of_the_struct(typed, fields, problem):
+    typed.of_items.explain(np.zeros(5, [("a", "f4"), ("b", "u4")]))
+    typed.of_items.explain(np.zeros(5, [("bytes", "u1", 8)]))
+    with pytest.raises(TypeError, match=f"records that have {problem}"):
+        typed.of_items.explain(np.zeros(5, fields))
+    typed.of_items.explain(cudagen.raw(np.zeros(5, fields)))

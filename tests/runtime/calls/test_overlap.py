@@ -140,3 +140,12 @@ def test_plans_agree_with_python(ops, cuda, at):
         assert outcome(cuda, partial(call, ops)) == wanted
         planned += any(each.native for each in cuda.launches)
     assert planned > 250
+
+
+def test_pointers_that_lack_const_but_are_only_loaded_may_overlap(ops, cuda, at):
+    x = at(0)
+    for _ in range(2):
+        ops.careless(x, x)
+        assert addresses(cuda, 2) == (x.address, x.address)
+    with pytest.raises(ValueError, match="a and out share memory"):
+        ops.careless(x, at(100), out=x)

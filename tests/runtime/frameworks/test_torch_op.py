@@ -1,9 +1,11 @@
 """Operators that `torch_op` makes of plain launches."""
 
 import copy
+import gc
 import io
 import math
 import pickle
+import weakref
 from types import FunctionType
 
 import pytest
@@ -358,3 +360,20 @@ def test_a_lambda_of_another_python_is_refused(module, torch, monkeypatch):
     monkeypatch.setattr("cudagen.runtime.objects.torch_operator.MAGIC_NUMBER", b"later")
     with pytest.raises(RuntimeError, match="saved with a lambda or local function"):
         pickle.loads(saved)
+
+
+def test_a_scripts_lambda_keeps_its_own_globals(module, torch, device):
+    launch = eval("lambda n, *_: (1, BLOCK)", {"__name__": "__main__", "BLOCK": 2})
+    loaded = pickle.loads(pickle.dumps(cudagen.torch_op(module.saxpy, launch)))
+    x, y = torch.ones(3, device=device), torch.zeros(3, device=device)
+    loaded(3, 1.0, x, y)
+    assert y.tolist() == [1, 1, 0]
+
+
+def test_the_copy_of_a_model_is_freed(module, torch, device):
+    other = copy.deepcopy(Sized(module.saxpy))
+    other.operator(1, 1.0, *torch.ones(2, 1, device=device))
+    watched = weakref.ref(other)
+    del other
+    gc.collect()
+    assert watched() is None

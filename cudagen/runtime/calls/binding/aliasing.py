@@ -48,15 +48,21 @@ def overlapping_reads(
             continue
         if not overlap(_pinned(a, a), _pinned(b, a)):
             continue
+        if all(member.only_loads(use.name) for use in pair if use.is_written):
+            continue  # Many kernels leave `const` off their inputs.
         if other.is_written:
-            raise ValueError(
-                f"{member.title}: {other.name} and {written.name} share memory, and "
-                "the kernel may write both; pass separate arrays. If it only reads "
-                "one, make that `const`"
-            )
+            raise ValueError(both_written(member.title, other.name, written.name))
         _require_copyable(member, other, written, within.get(other.name))
         found[other.name] = None
     return list(found)
+
+
+def both_written(title: str, first: str, second: str) -> str:
+    """Return the message for two written arrays that overlap."""
+    return (
+        f"{title}: {first} and {second} share memory, and the kernel may write both; "
+        "pass separate arrays. If it only reads one, make that `const`"
+    )
 
 
 def _unwaived(array: Array) -> Array:

@@ -137,6 +137,14 @@ class Member:
         pointers = self.ctypes[operand.name] if operand.is_array else ()
         return not (operand.const or all(pointer.const for pointer in pointers))
 
+    def only_loads(self, name: str) -> bool:
+        """Return whether the PTX shows that the kernel never writes this input."""
+        operand, effects = self.operands.get(name), self.prototype.effects
+        if not operand or operand.role != INPUT or name in self.mapped:
+            return False
+        leaves = (leaf for leaf in self.leaves if operand in leaf.operands)
+        return not any(effects.may_write_through(leaf.field.offset) for leaf in leaves)
+
     def arrays_within(self, given: Given) -> dict[str, Held]:
         """Return the arrays inside the structs, tuples and maps that were passed."""
         return {

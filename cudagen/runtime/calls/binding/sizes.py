@@ -33,8 +33,8 @@ _LEAST = {"grid": 0, "threads": 0, "block": 0, "cluster": 1, "shared": 0}
 class Sizes(Scope):
     """Its numbers may be `Traced`, or a framework's symbols."""
 
-    # Whether it has used a number that holds only for a share of the GPU.
-    is_for_green_context = False
+    # Whether it has asked the device for a number, and for that of a green context.
+    asked_device = is_for_green_context = False
 
     def __init__(
         self, member: Member, given: Given, dtype: str | None, device: Callable[[], int]
@@ -176,6 +176,7 @@ class Sizes(Scope):
 
         gpu = devices.get(self._device())
         stream = streams_of(list(self.arrays.values()), gpu.ordinal)[0]
+        self.asked_device = True
         self.is_for_green_context = bool(occupancy.green_context_of(gpu, stream))
         if name == "SMS":
             return occupancy.multiprocessors(gpu, stream)

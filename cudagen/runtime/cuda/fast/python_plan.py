@@ -28,6 +28,7 @@ _CONFIG = "<32sQ16x"
 # context, or a green share of it, is current; the full path then takes over.
 _TEMPLATE = """
 def follow(self, {parameters} /, *more, **kwargs):
+    status = True
     try:
         if not (more or kwargs) and {guards}:
             checked, shape, stream = self._prepared
@@ -40,11 +41,11 @@ def follow(self, {parameters} /, *more, **kwargs):
             pack_into(buffer, 0, shape, stream, {values})
             status = {is_captured}start(config, handle, params, None)
             idle.append(arguments)
-            if not status:
-                {note_writes}
-                return
     except Exception:
         pass
+    if not status:
+        {note_writes}
+        return
     given = [arg for arg in ({args}) if arg is not ABSENT]
     otherwise(self, *given, *more, **kwargs)
 """
@@ -132,8 +133,8 @@ def plan(
         guards=" and ".join([*types, *guards]),
         values=", ".join(values),
         stream=stream,
-        is_captured="loaded.is_captured(stream) or " * bool(loaded.when_captured),
-        note_writes=written and f"library.note_write(({written}))",
+        is_captured="loaded.is_captured(stream) or " if loaded.when_captured else "",
+        note_writes=f"library.note_write(({written}))" if written else "",
     )
     exec(source, names)
     follow: Call = names["follow"]

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...arrays.array import Array, records
 from ...arrays.overlap import overlap
+from ...calls.binding.aliasing import both_written
 from ..form import Form
 from .ordering import define_effect
 from .release import torch
@@ -26,11 +27,10 @@ def require_writes_apart(form: Form, leaves: Sequence[Any]) -> None:
     for first, second in combinations(form.written, 2):
         if not (places := _places(leaves[first], leaves[second])):
             continue
-        message = (
-            f"{form.title}: {form.name_of(first)} and {form.name_of(second)} share "
-            "memory, and the kernel may write both; pass separate arrays. If it only "
-            "reads one, make that `const`"
-        )
+        names = form.name_of(first), form.name_of(second)
+        if all(member.only_loads(name) for member in form.members for name in names):
+            continue
+        message = both_written(form.title, *names)
         is_known = all(type(number) is int for place in places for number in place)
         (_require_apart if is_known else _require_apart_later)(message, *places)
 

@@ -7,6 +7,7 @@ by the operators and their arguments.
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ...arrays.readers import library_of
 from ...arrays.torch import DISPATCHER
@@ -24,7 +25,7 @@ from .shapes import abstract, concrete
 _library: Any = library_of(torch.Tensor)
 
 # What `torch_op` has made, by name. A graph can hold only the name.
-plain_operators: dict[str, Any] = {}
+plain_operators = WeakValueDictionary[str, Any]()
 
 
 def trace(module: str, key: Key, revision: str, args: Args, kwargs: Kwargs) -> Any:

@@ -1,6 +1,7 @@
 """A plain launch as an operator, whose schema is the kernel's own parameters."""
 
 import re
+import weakref
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
@@ -24,6 +25,8 @@ Shape = Callable[..., tuple[Any, ...]]
 _tensors: Any = library_of(torch.Tensor)
 _library = torch.library.Library("cudagen", "FRAGMENT")
 _TOKEN_NAME = TOKEN.split()[-1]
+# A graph knows an operator only by its name. A copy that is in none can be freed.
+_kept: set["PlainOperator"] = set()
 
 
 class _Traits(NamedTuple):
@@ -42,7 +45,12 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
     """
 
     def __init__(
-        self, kernel: Any, module: Module, launch: Shape, reduce: Callable[..., Any]
+        self,
+        kernel: Any,
+        module: Module,
+        launch: Shape,
+        reduce: Callable[..., Any],
+        is_copy: bool,
     ) -> None:
         """`reduce` gives the pickled form of a kernel and a launch."""
         self._kernel, self.module = kernel, module
@@ -52,6 +60,8 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         self._key = ""
         self._follow_module()
         plain_operators[self._key] = self
+        if not is_copy:
+            _kept.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if is_dynamo_tracing():
@@ -62,6 +72,7 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         every = (*args, *kwargs.values()) if kwargs else args
         is_traced = _tensors.is_intercepted(every)
         if is_traced:
+            _kept.add(self)
             keep_offsets(self._written(args, kwargs))
         if is_traced and self._ordered:
             call = partial(self._ordered, *args, **kwargs)
@@ -87,7 +98,7 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         launch = deepcopy(self._launch, memo)  # A method follows the copy of its model.
         if launch is self._launch:
             return self
-        return PlainOperator(self._kernel, self.module, launch, self._reduce)
+        return PlainOperator(self._kernel, self.module, launch, self._reduce, True)
 
     def _written(self, args: Args, kwargs: Kwargs) -> list[Any]:
         """Return the arguments that any overload mutates."""
@@ -106,7 +117,9 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
             is_ordered = any(each.effects.is_ordered for each in prototypes)
             traits = _Traits(tuple(map(str, schemas)), is_ordered)
             if traits != self._traits:
-                title, run = self._dispatcher.title, partial(self._run, traits)
+                title, run = self._dispatcher.title, partial(
+                    _run_weakly, weakref.ref(self), traits
+                )
                 name = _unused_name(title, "".join(traits.schemas))
                 define = partial(_define_overloads, title, schemas, run)
                 self._plain = define(name, has_token=False)
@@ -127,6 +140,10 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         grid = shape[0]
         if not (0 in grid if isinstance(grid, (tuple, list)) else grid == 0):
             self._kernel[shape](*args)
+
+
+def _run_weakly(owner: Callable[[], Any], traits: _Traits, *args: Any) -> None:
+    owner()._run(traits, *args)
 
 
 def _unused_name(title: str, schemas: str) -> str:

@@ -153,7 +153,8 @@ STEP bool read_tensor(const Reader* reader, PyObject* value, unsigned asked, lon
                          : ask_tensor(reader, value, facts, layout, wants_axes)))
     return false;
   if (facts[FACT_address] < PAST_ANY_OFFSET && !has_memory(value, facts[FACT_address])) return false;
-  if ((facts[FACT_negated] = !taken_is(call_method(&reader->is_neg, value), Py_False))) return false;
+  facts[FACT_negated] = asked & 1u << FACT_negated && !taken_is(call_method(&reader->is_neg, value), Py_False);
+  if (facts[FACT_negated]) return false;
   facts[FACT_writable] =
       asked & 1u << FACT_writable &&
       (taken_is(get(&reader->requires_grad, value), Py_False) ||
