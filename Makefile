@@ -7,7 +7,7 @@ FREE_THREADED := .venv/free-threaded
 WINDOWS := .venv/windows
 WITH_WINE := tests/windows/with_wine.sh $(WINDOWS)
 MINGW := x86_64-w64-mingw32-gcc
-FAST := cudagen/runtime/cuda/fast
+NATIVE := cudagen/runtime/native
 INSTALLING := tests/end_to_end/test_installing.py
 
 .PHONY: generate test test-installing test-frameworks test-oldest-cuda lint
@@ -34,8 +34,8 @@ test-free-threaded: $(FREE_THREADED)/installed
 	$(FREE_THREADED)/bin/python -m pytest tests/runtime/test_free_threaded.py
 
 test-windows: WINDOWS_TESTS = tests
-test-windows-quick: WINDOWS_TESTS = tests/windows tests/runtime/cuda
-test-windows test-windows-quick: $(FAST)/_native.pyd
+test-windows-quick: WINDOWS_TESTS = tests/windows tests/runtime/native tests/runtime/backends/cuda
+test-windows test-windows-quick: $(NATIVE)/_native.pyd
 	$(WITH_WINE) $(BIN)/python -m pytest -n auto tests/windows
 	$(WITH_WINE) wine $(WINDOWS)/python/python.exe -m pytest -n $$(nproc) -rfE \
 		-p no:cacheprovider --dist loadfile $(WINDOWS_TESTS)
@@ -47,7 +47,7 @@ lint: $(INSTALLED)
 	$(BIN)/python -m cudagen --check
 
 # Installing also builds the launch extension, in place.
-$(INSTALLED): pyproject.toml $(wildcard cudagen/runtime/cuda/fast/*.c cudagen/runtime/cuda/fast/c/*.h)
+$(INSTALLED): pyproject.toml $(wildcard $(NATIVE)/*.[ch])
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[cu13,dev]'
 	touch $@
@@ -92,6 +92,6 @@ $(WINDOWS)/installed: $(INSTALLED)
 	echo 'Z:$(CURDIR)' > $(WINDOWS)/python/Lib/site-packages/cudagen.pth
 	touch $@
 
-$(FAST)/_native.pyd: $(WINDOWS)/installed
+$(NATIVE)/_native.pyd: $(WINDOWS)/installed
 	$(MINGW) -shared -O2 -std=c11 -Wall -Werror -DMS_WIN64 -I$(WINDOWS)/python/include \
-		$(FAST)/_native.c $(WINDOWS)/python/python311.dll -o $@
+		$(NATIVE)/_native.c $(WINDOWS)/python/python311.dll -o $@

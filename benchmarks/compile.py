@@ -24,7 +24,7 @@ from support import small_kernels
 
 import cudagen
 from cudagen.generator.cuda.instances import parts
-from cudagen.runtime.cuda.fast import plans
+from cudagen.runtime.dispatch import plans
 from cudagen.tools.compiling import modules
 
 SOURCES, ROUNDS_FROM_DISK = 40, 9

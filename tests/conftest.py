@@ -14,7 +14,7 @@ from support.trees import COMPILER, REPOSITORY, Tree
 from cudagen.generator.cuda.toolchain.finding import find_toolkit
 from cudagen.generator.project.settings import Settings
 from cudagen.generator.project.target_choice import installed_gpus
-from cudagen.runtime.cuda.fast import plans
+from cudagen.runtime.dispatch import plans
 
 settings.register_profile(
     "seeded",

@@ -11,24 +11,27 @@ import pytest
 from support.trees import REPOSITORY
 
 from cudagen.generator.store import own_files
-from cudagen.runtime.common.frozen import PATHS
+from cudagen.runtime.frozen import PATHS
 
 # A folder may import only those before it.
 LAYERS = [
-    "runtime.common",
-    "runtime.description",
+    "runtime.errors",
+    "runtime.frozen",
+    "runtime.schema",
+    "runtime.config",
     "runtime.arrays",
     "runtime.types",
-    "runtime.launching",
-    "runtime.cuda",
-    "runtime.cuda.fast",
-    "runtime.cuda.tensor_maps",
-    "runtime.calls.binding",
-    "runtime.calls",
+    "runtime.backends",
+    "runtime.modules",
+    "runtime.contracts",
+    "runtime.native",
+    "runtime.backends.cuda",
+    "runtime.backends.wgpu",
+    "runtime.dispatch",
     "runtime.frameworks",
     "runtime.frameworks.torch",
     "runtime.frameworks.jax",
-    "runtime.objects",
+    "runtime.api",
     "runtime.wgpu",
     "runtime",
     "generator.reporting",
@@ -54,6 +57,7 @@ LAYERS = [
     "tools.tuning",
     "cli",
 ]
+LOWEST_FILES = {"runtime.errors", "runtime.frozen", "runtime.config"}
 FILES = {
     ".".join(path.relative_to(REPOSITORY).with_suffix("").parts): path
     for path in (REPOSITORY / "cudagen").rglob("*.py")
@@ -61,6 +65,8 @@ FILES = {
 
 
 def folder_of(name):
+    if name.removeprefix("cudagen.") in LOWEST_FILES:
+        return name.removeprefix("cudagen.")
     return name.rpartition(".")[0].removeprefix("cudagen").lstrip(".")
 
 
@@ -74,7 +80,8 @@ def imports_of(name):
                 [*name.split(".")[: -node.level], node.module or ""]
             ).rstrip(".")
             for alias in node.names if node.level else ():
-                options = f"{base}.{alias.name}", base, f"{base}.__init__"
+                whole = f"{base}.{alias.name}"
+                options = whole, f"{whole}.__init__", base, f"{base}.__init__"
                 yield next(option for option in options if option in FILES)
 
 
@@ -107,9 +114,26 @@ def test_only_the_pipeline_names_a_language(language, commands):
     assert knowing == {"cudagen.generator.pipeline", *commands}
 
 
+def test_the_dispatcher_and_all_below_it_name_no_back_end():
+    knowing = {
+        folder_of(name)
+        for name in FILES
+        for other in imports_of(name)
+        if re.search(r"backends\.(cuda|wgpu)\.", other)
+        and folder_of(name) != folder_of(other)
+        and ".runtime." in name
+    }
+    assert knowing == {
+        "runtime",
+        "runtime.api",
+        "runtime.frameworks.jax",
+        "runtime.wgpu",
+    }
+
+
 def test_each_folder_is_described_and_shipped():
     settings = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
-    for layer in LAYERS:
+    for layer in set(LAYERS) - LOWEST_FILES:
         folder = FILES[f"cudagen.{layer}.__init__"].parent
         about = ast.get_docstring(ast.parse((folder / "__init__.py").read_text()))
         assert "import" in about, layer
@@ -148,7 +172,7 @@ def test_the_cache_follows_all_code_that_the_generator_imports(monkeypatch):
     while pending:
         name = pending.pop()
         # That folder only tells of the GPUs, and a key has the targets.
-        if name not in imported and ".runtime.cuda." not in name:
+        if name not in imported and ".runtime.backends.cuda." not in name:
             imported.add(name)
             pending += imports_of(name)
     hashed = []
@@ -156,7 +180,7 @@ def test_the_cache_follows_all_code_that_the_generator_imports(monkeypatch):
         own_files, "read_bytes", lambda path: hashed.append(path) or b""
     )
     own_files.generator_digest.__wrapped__()
-    assert "cudagen.runtime.wgpu.types" in imported
+    assert "cudagen.runtime.backends.wgpu.types" in imported
     assert {FILES[name] for name in imported} - set(map(Path, hashed)) == set()
 
 

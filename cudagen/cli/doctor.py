@@ -17,10 +17,10 @@ from ..generator.project import sources
 from ..generator.project.settings import Settings
 from ..generator.reporting.errors import UsageError
 from ..generator.wgsl.naga import find_naga
-from ..runtime.common.errors import CudaError
-from ..runtime.cuda import device, driver
-from ..runtime.cuda.fast import native
-from ..runtime.description.targets import show_version
+from ..runtime import native
+from ..runtime.backends.cuda import device, driver
+from ..runtime.errors import CudaError
+from ..runtime.schema.targets import show_version
 from .arguments import add_settings, settings_from
 
 
@@ -66,7 +66,7 @@ def _wgsl(settings: Settings) -> tuple[bool, list[str]]:
     lines = [f"{naga.identity}: {naga.program}"]
     if settings.wgsl:
         try:
-            from ..runtime.wgpu.devices import default_device
+            from ..runtime.backends.wgpu.devices import default_device
 
             lines.append(f"runs on {default_device().adapter.summary}")
         except (ImportError, RuntimeError) as error:

@@ -10,10 +10,10 @@ from typing import Any
 from ..generator.reporting.errors import UsageError
 from ..generator.reporting.report import shown
 from ..generator.store import manifest
-from ..runtime.description import formats, images
-from ..runtime.description.parameters import show_function
-from ..runtime.description.schema import Description, KernelInfo, spelling_of
-from ..runtime.description.targets import show_version
+from ..runtime.schema import formats, images
+from ..runtime.schema.contracts import show_function
+from ..runtime.schema.description import Description, KernelInfo, spelling_of
+from ..runtime.schema.targets import show_version
 
 
 def inspect(words: list[str]) -> int:
@@ -98,7 +98,7 @@ def _kernel(info: KernelInfo, description: Description) -> dict[str, Any]:
 
 
 def _entry(info: KernelInfo) -> dict[str, Any]:
-    from ..runtime.description.shaders import IMMEDIATE, read_entry
+    from ..runtime.schema.description import IMMEDIATE, read_entry
 
     entry = read_entry(info.shader)
     return {

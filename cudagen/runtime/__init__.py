@@ -13,19 +13,19 @@ __all__ = ["CudaError", "profile", "raw", "stdlib", "strided", "tensor_map", "to
 if TYPE_CHECKING:
     from . import bundling as bundling
     from . import stdlib
+    from .api.profile import profile
+    from .api.tensor_map import tensor_map
+    from .api.torch_operator import torch_op
     from .arrays.views import raw, strided
-    from .common.errors import CudaError
-    from .cuda.tensor_maps.argument import tensor_map
-    from .objects.profile import profile
-    from .objects.torch_operator import torch_op
+    from .errors import CudaError
 else:
     _HOMES = {
-        "CudaError": ".common.errors",
-        "profile": ".objects.profile",
+        "CudaError": ".errors",
+        "profile": ".api.profile",
         "raw": ".arrays.views",
         "strided": ".arrays.views",
-        "tensor_map": ".cuda.tensor_maps.argument",
-        "torch_op": ".objects.torch_operator",
+        "tensor_map": ".api.tensor_map",
+        "torch_op": ".api.torch_operator",
     }
 
     def __getattr__(name: str) -> object:

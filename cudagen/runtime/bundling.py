@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 
 if not TYPE_CHECKING:
     from . import config, declare, errors, launch, profiling, signature, structs
-    from . import torch_operators
     from .arrays import cupy, numba, torch
-    from .cuda.fast import _native
+    from .native import _native
     from .frameworks.jax import calling
     from .frameworks.torch import calling, operators
 

@@ -1,3 +1,194 @@
-"""Pickles name this."""
+"""The shape and place of a launch, as the caller gave them."""
 
-from .launching.config import Config as Config
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+from .errors import describe
+from .schema.description import Dimensions, Needs
+
+NOTHING: Dimensions = (0, 0, 0)  # the grid of `forall(0)`
+
+
+class Config(NamedTuple):
+    grid: Dimensions
+    block: Dimensions
+    shared: int | None = None
+    stream: int | None = None
+    device: Any = None  # the `id` of a device
+    cluster: Dimensions | None = None
+    cooperative: bool | None = None
+    # Of a `forall` whose grid and block depend on the kernel that the call picks.
+    items: Dimensions | None = None
+    dependent: bool = False
+    carveout: int | None = None
+    priority: int | None = None
+    overrides: tuple[tuple[str, float], ...] = ()  # of a shader's constants, by name
+
+    def covering(self, needs: Needs) -> Config:
+        """With a grid and block that cover `items`."""
+        block = needs.block or self.block
+        steps = self.cluster or needs.cluster or (1, 1, 1)
+        x, y, z = (
+            -(-count // (size * step)) * (1 if needs.grid_of_clusters else step)
+            for count, size, step in zip(self.items or (), block, steps, strict=True)
+        )
+        return self._replace(grid=(x, y, z), block=block, items=None)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a plan in Python can launch it."""
+        special = self.cluster or self.cooperative or self.items or self.has_hints
+        return bool(self.grid[0]) and not special
+
+    @property
+    def has_hints(self) -> bool:
+        return self.dependent or self.carveout is not None or self.priority is not None
+
+
+ANYWHERE = Config(NOTHING, NOTHING)  # for asking where arrays alone would run
+
+
+def whole_number(
+    display_name: str, what: str, value: Any, least: int = 0, most: int | None = None
+) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        hint = "; divide with //" if isinstance(value, float) else ""
+        raise TypeError(
+            f"{display_name}: {what} takes integers but got {describe(value)}{hint}"
+        ) from None
+    if number < least:
+        raise ValueError(
+            f"{display_name}: {what} must be at least {least} but got {number}"
+        )
+    if most is not None and number > most:
+        raise ValueError(
+            f"{display_name}: {what} must be at most {most} but got {number}"
+        )
+    return number
+
+
+def dimensions(display_name: str, what: str, value: Any) -> Dimensions:
+    if type(value) is int and value > 0:
+        return value, 1, 1
+    if type(value) is tuple and len(value) == 3:
+        x, y, z = value
+        if type(x) is type(y) is type(z) is int and min(value) > 0:
+            return value
+    extents = value if isinstance(value, (tuple, list)) else (value,)
+    if not 1 <= len(extents) <= 3:
+        raise ValueError(
+            f"{display_name}: {what} has one to three dimensions but got {len(extents)}"
+        )
+    x, y, z, *_ = *(whole_number(display_name, what, n, least=1) for n in extents), 1, 1
+    return x, y, z
+
+
+# MERGED: Makes a Config from each form in which callers give a launch its shape.
+_FORALL_THREADS, _FORALL_TILE = 256, 16
+_OPTIONS = "shared", "stream", "device", "cluster", "cooperative"
+_HINTS = "dependent", "carveout", "priority"
+
+
+def from_subscript(display_name: str, shape: Any) -> Config:
+    if type(shape) is not tuple or len(shape) not in (2, 3):
+        raise TypeError(
+            f"{display_name}: launch it as k[grid, block](...) or "
+            "k[grid, block, shared](...); k.configure() takes the rest"
+        )
+    grid = dimensions(display_name, "grid", shape[0])
+    block = dimensions(display_name, "block", shape[1])
+    if len(shape) == 2 or shape[2] is None:
+        return Config(grid, block)
+    return Config(grid, block, whole_number(display_name, "shared", shape[2]))
+
+
+def from_options(
+    display_name: str,
+    grid: Any,
+    block: Any,
+    shared: Any = None,
+    stream: Any = None,
+    device: Any = None,
+    cluster: Any = None,
+    cooperative: Any = None,
+    dependent: Any = False,
+    carveout: Any = None,
+    priority: Any = None,
+) -> Config:
+    if carveout is not None:
+        carveout = whole_number(display_name, "carveout, in percent,", carveout, 0, 100)
+    if priority is not None:
+        priority = whole_number(display_name, "priority", priority, -(2**31), 2**31 - 1)
+    return from_subscript(display_name, (grid, block, shared))._replace(
+        stream=_stream_handle(display_name, stream),
+        device=device_ordinal(display_name, device),
+        cluster=(
+            None if cluster is None else dimensions(display_name, "cluster", cluster)
+        ),
+        cooperative=None if cooperative is None else bool(cooperative),
+        dependent=bool(dependent),
+        carveout=carveout,
+        priority=priority,
+    )
+
+
+def forall_block(needs: Sequence[Needs], axes: int) -> Dimensions:
+    threads = min(_FORALL_THREADS, *(each.max_threads or 1024 for each in needs))
+    width = threads if axes == 1 else min(_FORALL_TILE, threads)
+    return width, threads // width, 1
+
+
+def from_items(
+    display_name: str, n: Any, needs: Sequence[Needs], options: dict[str, Any]
+) -> Config:
+    if unknown := options.keys() - _OPTIONS - {*_HINTS}:
+        name, known = min(unknown), ", ".join(_OPTIONS + _HINTS)
+        raise TypeError(
+            f"{display_name}: forall has no option {name}; it takes {known}"
+        )
+    sizes = n if isinstance(n, (tuple, list)) else (n,)
+    if len(sizes) not in (1, 2):
+        raise ValueError(
+            f"{display_name}: forall takes n or (width, height) but got {len(sizes)}"
+            " sizes"
+        )
+    x, y, *_ = *(whole_number(display_name, "forall", size) for size in sizes), 1
+    config = from_options(display_name, 1, forall_block(needs, len(sizes)), **options)
+    return config._replace(items=(x, y, 1)) if x * y else config._replace(grid=NOTHING)
+
+
+def _stream_handle(display_name: str, stream: Any) -> int | None:
+    if stream is None:
+        return None
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    handle, torch = stream, cast(Any, sys.modules.get("torch"))
+    if torch and type(stream) is torch.Stream and handle.device.type == "cuda":
+        names = "stream_id", "device_index", "device_type"
+        handle = torch.cuda.Stream(**{name: getattr(stream, name) for name in names})
+    # Older releases of torch, CuPy and Numba; then handles, bare or wrapped.
+    for attribute in "cuda_stream", "ptr", "handle", "value":
+        handle = getattr(handle, attribute, handle)
+    is_number = isinstance(handle, int) and not isinstance(handle, bool)
+    wrapped = handle is None or type(handle).__name__ in ("CUstream", "cudaStream_t")
+    if is_number or wrapped:
+        return whole_number(display_name, "stream", int(handle or 0))
+    raise TypeError(
+        f"{display_name}: stream takes a stream of torch, CuPy or cuda.core, or its"
+        f" handle, but got {describe(stream)}"
+    )
+
+
+def device_ordinal(display_name: str, device: Any) -> int | None:
+    if getattr(device, "type", "cuda") != "cuda":
+        raise ValueError(f"{display_name}: device must be a GPU but got {device}")
+    if not isinstance(device, str):  # The devices of torch, CuPy and cuda.core.
+        for attribute in "index", "id", "device_id":
+            device = getattr(device, attribute, device)
+    return None if device is None else whole_number(display_name, "device", device)

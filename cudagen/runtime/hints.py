@@ -4,8 +4,8 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any, NewType, Protocol, SupportsFloat, SupportsIndex, TypeVar
 
+from .api.variable import Variable as Variable
 from .arrays.views import View
-from .objects.variable import Variable as Variable
 
 _Dtype = TypeVar("_Dtype", covariant=True)
 _Item = TypeVar("_Item")

@@ -1,3 +1,7 @@
-"""Pickles name this."""
+"""Pickles name these."""
 
-from .objects.launch import restore as _restore  # noqa: F401
+# ruff: noqa: F401
+
+from .api.launch import restore as _restore
+from .api.torch_operator import restore as _restore_operator
+from .api.torch_operator import restore_function as _restore_function

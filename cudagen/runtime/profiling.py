@@ -1,4 +1,4 @@
 """Pickles name these."""
 
-from .cuda.timing import Timing as Timing
-from .cuda.timing import Timings as Timings
+from .backends.cuda.timing import Timing as Timing
+from .backends.cuda.timing import Timings as Timings

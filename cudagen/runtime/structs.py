@@ -1,6 +1,6 @@
 """The base of generated classes, and what their pickles name."""
 
-from .objects.structs import Struct
-from .objects.structs import restore as _restore
+from .api.structs import Struct
+from .api.structs import restore as _restore
 
 __all__ = ["Struct", "_restore"]

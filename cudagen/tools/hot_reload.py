@@ -17,7 +17,7 @@ from ..generator.project.packages import Package
 from ..generator.reporting.errors import UsageError
 from ..generator.reporting.report import WARNING, Report
 from ..generator.store import history, manifest, recorded_flags
-from ..runtime.objects.generated_module import has_changed
+from ..runtime.api.declarations import has_changed
 from .watching import Watcher
 
 

@@ -11,7 +11,7 @@ import pytest
 from support.shell import Shell
 from support.trees import REPOSITORY, kernel
 
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 
 SOURCES = {"nn/a.cu": "/// @call y[n]\n/// @threads n\n" + kernel("k")}
 
@@ -42,7 +42,7 @@ ON_GPU = """
 import array, sys
 from cuda.bindings import driver
 from cudagen.kernels import blas, unary
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 
 class Floats:
     def __init__(self, values):

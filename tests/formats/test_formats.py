@@ -15,9 +15,9 @@ from support.trees import kernel
 
 import cudagen
 from cudagen import stdlib
-from cudagen.runtime.common.frozen import PATHS
-from cudagen.runtime.description.formats import FORMAT
-from cudagen.runtime.launching.module import registry
+from cudagen.runtime.frozen import PATHS
+from cudagen.runtime.modules.module import registry
+from cudagen.runtime.schema.formats import FORMAT
 
 FORMATS = sorted(Path(__file__).parent.glob("[0-9]*"))
 

@@ -1,7 +1,7 @@
 import pytest
 from support.trees import IS_WINDOWS
 
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 
 KINDS = """
 #include <cuComplex.h>

@@ -21,7 +21,7 @@ import importlib, pkgutil, sys
 import cudagen.runtime
 from cudagen.kernels import blas
 from cudagen.runtime.cuda import driver
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 for _, name, _ in pkgutil.walk_packages(cudagen.runtime.__path__, "cudagen.runtime."):
     if not any(part in name for part in ("bundling", "jax", "torch", "wgpu")):
         importlib.import_module(name)
@@ -57,4 +57,4 @@ def test_threads_that_share_a_kernel_keep_their_own_arguments(
         for index, (x, y) in enumerate(arrays)
     ]
     assert sorted(each.data for each in cuda.launches) == sorted(packed * 2 * rounds)
-    assert not sys._is_gil_enabled()  # noqa: SLF001
+    assert not sys._is_gil_enabled()

@@ -6,7 +6,7 @@ import black
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from cudagen.runtime.launching.module import registry
+from cudagen.runtime.modules.module import registry
 
 _ENTRY = 0x10  # in a symbol's `st_other`
 

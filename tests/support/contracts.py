@@ -2,7 +2,7 @@
 
 import ast
 
-from cudagen.runtime.description import formats
+from cudagen.runtime.schema import formats
 
 
 def contracts_in(path):

@@ -9,7 +9,8 @@ import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16 and fp8)
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from cudagen.runtime.arrays import dlpack, readers
+from cudagen.runtime.arrays import protocols as dlpack
+from cudagen.runtime.arrays import readers
 from cudagen.runtime.arrays.array import contiguous_strides
 
 _DL_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}

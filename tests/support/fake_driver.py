@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cuda import bindings
 from cuda.bindings import driver as real
 
-from cudagen.runtime.cuda import device, driver
+from cudagen.runtime.backends.cuda import device, driver
 from support.parameters import parameters_of
 from support.waiting import wait_for
 

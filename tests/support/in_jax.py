@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 
 # JAX reads this when it is imported, which is after all tests are collected.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")

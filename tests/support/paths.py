@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import strategies as st
 
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 
 needs_extension = pytest.mark.skipif(not native.extension, reason="it is not built")
 paths = pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from cudagen.generator.building.processes import Runner
 from cudagen.generator.building.scratch import run_folder
 from cudagen.generator.reporting.report import Report
 from cudagen.generator.system import files
-from cudagen.runtime.common.errors import CudaError
+from cudagen.runtime.errors import CudaError
 from cudagen.tools.tuning.bench import bench
 
 

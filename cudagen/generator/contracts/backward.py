@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...runtime.common.errors import suggest
-from ...runtime.description.contracts import (
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import (
     INPUT,
     OUTPUT,
     Contract,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from ...runtime.arrays.dtypes import is_inexact, item_size
-from ...runtime.description.contracts import Expression, Operand
+from ...runtime.schema.contracts import Expression, Operand
 from ..model.module import Kernel, Type
 from .mistakes import Mistakes
 from .names import Leaf, axis_name, pointers_to

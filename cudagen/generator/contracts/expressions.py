@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...runtime.arrays.dtypes import DTYPES
-from ...runtime.common.errors import suggest
-from ...runtime.description.contracts import Expression, terms_of
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import Expression, terms_of
 from . import slips
 from .mistakes import MistakeError
 

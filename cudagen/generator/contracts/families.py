@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...runtime.description.contracts import INPUT, OUTPUT, Operand
+from ...runtime.schema.contracts import INPUT, OUTPUT, Operand
 from ..model.module import Kernel
 from .names import pointers_to
 

@@ -2,13 +2,8 @@
 
 from collections.abc import Iterable
 
-from ...runtime.common.errors import suggest
-from ...runtime.description.contracts import (
-    INPUT,
-    SCRATCH,
-    Operand,
-    mapped_arrays,
-)
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import INPUT, SCRATCH, Operand, mapped_arrays
 from ..model.module import Kernel
 from .mistakes import MistakeError, Mistakes
 from .names import pointers_to

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ...runtime.description.contracts import INPUT, Expression, Operand, text_of
+from ...runtime.schema.contracts import INPUT, Expression, Operand, text_of
 from .expressions import DEEPEST, too_deep
 from .mistakes import MistakeError, Mistakes
 from .reading import Draft

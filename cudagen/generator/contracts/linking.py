@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ...runtime.arrays.dtypes import item_size
-from ...runtime.common.errors import suggest
-from ...runtime.description.contracts import (
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import (
     INPUT,
     TENSOR_MAP_BYTES,
     Contract,
@@ -16,7 +16,7 @@ from ...runtime.description.contracts import (
     starred,
     text_of,
 )
-from ...runtime.description.schema import FLAT, STRIDED
+from ...runtime.schema.description import FLAT, STRIDED
 from ...runtime.types.base import fitting_dtypes
 from ..model.module import Kernel, Type
 from .doubts import warn_of_doubts

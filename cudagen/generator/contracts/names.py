@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ...runtime.common.errors import suggest
-from ...runtime.description.contracts import (
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import (
     DEVICE_NAMES,
     INPUT,
     OUTPUT,

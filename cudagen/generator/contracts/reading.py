@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from ...runtime.description.contracts import (
+from ...runtime.schema.contracts import (
     INPUT,
     OUTPUT,
     SCRATCH,

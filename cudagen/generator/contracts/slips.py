@@ -5,7 +5,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from ...runtime.arrays.dtypes import DTYPES
-from ...runtime.common.errors import suggest
+from ...runtime.errors import suggest
 
 COMMENT = "`{}` starts no comment here. Give the remark a line of its own"
 MEMBERSHIP = "`in` takes a tuple of values, as in `n in (64, 128)`"

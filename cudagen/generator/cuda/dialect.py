@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...runtime.description.targets import ptx_version_of, show_version
+from ...runtime.schema.targets import ptx_version_of, show_version
 from ..model.module import ModuleModel
 from ..rendering import literals
 from ..rendering.imports import Imports

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 SUFFIX = ".cu"
 HAS_TARGETS = True
-RUNTIME: tuple[str, ...] = ("cuda",)
+RUNTIME: tuple[str, ...] = ()
 COMPILER_SETTINGS: tuple[str, ...] = "compiler", "cuda_home", "cuda_version", "ccbin"
 
 

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...runtime.description.schema import (
+from ...runtime.schema.description import (
     Description,
     KernelInfo,
     Placed,
     TypeInfo,
     VariableInfo,
 )
-from ...runtime.description.spelling import INT64
+from ...runtime.schema.instance_names import INT64
 from .module import Fields, Kernel, ModuleModel, Type
 from .names import identifier
 from .naming import Naming, field_names, name_everything

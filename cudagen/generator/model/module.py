@@ -7,9 +7,9 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ...runtime.description.images import Image
-from ...runtime.description.schema import Needs, TunedRecord, Usage
-from ...runtime.description.targets import Version
+from ...runtime.schema.description import Needs, TunedRecord, Usage
+from ...runtime.schema.images import Image
+from ...runtime.schema.targets import Version
 
 
 class Position(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import Generic, NamedTuple, TypeVar, cast
 
-from ...runtime.description.targets import Target
+from ...runtime.schema.targets import Target
 from .labels import TORCH, Labels
 from .language import Compiler, TargetCompiler
 from .recipes import Recipe

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ...runtime.description.targets import Target
+from ...runtime.schema.targets import Target
 from .includes import Search
 from .labels import Labels
 from .settings import Settings

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...runtime.common.errors import suggest
+from ...runtime.errors import suggest
 from ..reporting.errors import UsageError
 from ..reporting.report import shown
 from ..system.paths import as_stored

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from ...runtime.description.targets import Target
+from ...runtime.schema.targets import Target
 from ..model import constants as constant_items
 from . import instance_tables
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
-from ...runtime.common.errors import CudaError
-from ...runtime.description.targets import Target
+from ...runtime.errors import CudaError
+from ...runtime.schema.targets import Target
 from ..reporting.errors import UsageError
 from ..reporting.report import NOTE, Report
 from .jobs import Targets
@@ -20,7 +20,7 @@ FindCompiler = Callable[[], TargetCompiler]
 
 def installed_gpus() -> list[int]:
     """Each GPU's capability. Having no GPU, or no driver, is no error."""
-    from ...runtime.cuda import device
+    from ...runtime.backends.cuda import device
 
     try:
         return [device.get(ordinal).capability for ordinal in range(device.count())]

@@ -2,8 +2,14 @@
 
 from collections.abc import Sequence
 
-from ...runtime.description.contracts import INPUT, OUTPUT
-from ...runtime.description.parameters import Computed, Parameter, joined, parameters_of
+from ...runtime.schema.contracts import (
+    INPUT,
+    OUTPUT,
+    Computed,
+    Parameter,
+    joined,
+    parameters_of,
+)
 from ..model.module import Kernel
 from .imports import Imports
 from .literals import constant

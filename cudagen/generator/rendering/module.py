@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ...runtime.description import formats
+from ...runtime.schema import formats
 from ..model.describing import Described
 from ..model.module import Kernel, ModuleModel, Type, by_family, doc_of, is_family
 from ..model.names import ascii_name

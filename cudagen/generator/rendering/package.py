@@ -12,15 +12,15 @@ from ..store.own_files import RUNTIME
 from .formatting import render
 from .imports import Imports
 
-# The folders of the runtime that every module needs; "" is its top.
-_CORE = "", "arrays", "common", "description", "launching", "objects", "types"
+# The folders of the runtime that only the modules of one language need.
+_OF_A_LANGUAGE = {"backends/wgpu", "wgpu"}
 
 
 def render_support(
     functions: Functions, format_: int, runtime: str | None, needed: Collection[str]
 ) -> dict[str, str]:
     """Text by path. `runtime` is the subpackage, if any, for the folders `needed`."""
-    files = _runtime_copy(runtime, {*_CORE, *needed}) if runtime else {}
+    files = _runtime_copy(runtime, _OF_A_LANGUAGE - {*needed}) if runtime else {}
     modules = [name for name, symbols in functions.items() if symbols is not None]
     parts = {part for name in modules for part in name.split(".")}
     folders = {folder for name in modules for folder in Path(*name.split(".")).parents}
@@ -41,11 +41,11 @@ def render_support(
     return files
 
 
-def _runtime_copy(subpackage: str, folders: set[str]) -> dict[str, str]:
+def _runtime_copy(subpackage: str, left_out: set[str]) -> dict[str, str]:
     return {
         f"{subpackage}/{path.relative_to(RUNTIME).as_posix()}": (
             f"{HEADER}. Do not edit.\n{path.read_text(encoding='utf-8')}"
         )
         for path in sorted(RUNTIME.rglob("*.py"), key=lambda path: path.parts)
-        if "".join(path.relative_to(RUNTIME).parts[:-1][:1]) in folders
+        if path.parent.relative_to(RUNTIME).as_posix() not in left_out
     }

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...runtime.description.targets import Target
+from ...runtime.schema.targets import Target
 from ..project.labels import Labels
 from ..project.packages import Layer, Package, resolved
 from ..project.settings import DECLARED, MACHINE, key_of
@@ -127,7 +127,7 @@ def parse(data: bytes, output: Path) -> Manifest | None:
 
 
 def _refuse_later(format_: int, output: Path) -> None:
-    from ...runtime.description.formats import FORMAT  # It brings the whole schema.
+    from ...runtime.schema.formats import FORMAT  # It brings the whole schema.
 
     if format_ > FORMAT:
         raise UsageError(

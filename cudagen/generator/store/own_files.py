@@ -10,7 +10,10 @@ from ..project.fingerprints import digest, read_bytes
 _PACKAGE = Path(__file__).parents[2]
 RUNTIME = _PACKAGE / "runtime"
 # What the generator imports of it, but for `cuda`, which only tells of the GPUs.
-_BORROWED = "arrays", "calls/binding", "common", "description", "types", "wgpu/types.py"
+_BORROWED = (
+    *("errors.py", "frozen.py", "schema", "arrays", "types", "contracts"),
+    "backends/wgpu/types.py",
+)
 
 
 def template_folder() -> Path:

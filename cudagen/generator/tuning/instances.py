@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from ...runtime.description.contracts import Contract, Value
-from ...runtime.description.spelling import canonical
+from ...runtime.schema.contracts import Contract, Value
+from ...runtime.schema.instance_names import canonical
 from ..project.recipes import Recipe
 
 

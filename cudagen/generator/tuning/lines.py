@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from ...runtime.common.errors import suggest
-from ...runtime.description.contracts import OUTPUT, Contract
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import OUTPUT, Contract
 from ..contracts.expressions import names_in
 from ..contracts.mistakes import Mistakes
 from ..contracts.reading import Draft

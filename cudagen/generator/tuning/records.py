@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ...runtime.description.contracts import Value
+from ...runtime.schema.contracts import Value
 from ..reporting.errors import BuildError
 
 _END = {"format": 1}

@@ -7,9 +7,9 @@ those have. So a module whose winners are further instances is compiled twice.
 from collections import Counter
 from dataclasses import replace
 
-from ...runtime.common.errors import suggest
-from ...runtime.description.schema import TunedRecord
-from ...runtime.description.spelling import canonical
+from ...runtime.errors import suggest
+from ...runtime.schema.description import TunedRecord
+from ...runtime.schema.instance_names import canonical
 from ..model.module import Kernel, ModuleModel, by_family
 from ..project.recipes import Recipe
 from ..reporting.errors import SOURCE_ROOT, BuildError

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from ...runtime.common.errors import suggest
-from ...runtime.description.contracts import DEVICE_NAMES, mapped_arrays
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import DEVICE_NAMES, mapped_arrays
 from ..contracts.expressions import names_in
 from ..contracts.linking import link
 from ..contracts.mistakes import Line, Mistakes

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...runtime.common.errors import Refusal
-from ...runtime.description.shaders import Override
-from ...runtime.wgpu.types import override_value
+from ...runtime.backends.wgpu.types import override_value
+from ...runtime.errors import Refusal
+from ...runtime.schema.description import Override
 from ..building.processes import Runner
 from ..model.module import Constant
 from ..project.includes import Search

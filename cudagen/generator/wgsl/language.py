@@ -13,7 +13,7 @@ from .naga import Naga, find_naga
 SUFFIX = ".wgsl"
 HAS_TARGETS = False
 # `objects` and `calls`, which shaders share, import `cuda`.
-RUNTIME: tuple[str, ...] = "wgpu", "cuda"
+RUNTIME: tuple[str, ...] = "backends/wgpu", "wgpu"
 COMPILER_SETTINGS: tuple[str, ...] = ("naga",)
 
 find_compiler = find_naga

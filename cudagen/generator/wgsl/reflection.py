@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from ...runtime.description.images import portable
-from ...runtime.description.schema import Needs
-from ...runtime.description.shaders import (
+from ...runtime.schema.description import (
     HANDLE,
     IMMEDIATE,
     STORAGE,
     UNIFORM,
     EntryInfo,
+    Needs,
     Resource,
     entry_row,
 )
-from ...runtime.description.targets import parse_version
+from ...runtime.schema.images import portable
+from ...runtime.schema.targets import parse_version
 from ..model.module import Kernel, ModuleModel, Type
 from ..project.jobs import Job
 from . import spirv

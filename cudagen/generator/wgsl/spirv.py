@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from ...runtime.description.schema import Dimensions
+from ...runtime.schema.description import Dimensions
 
 _HEADER_BYTES = 20
 _ENTRY_POINT, _EXECUTION_MODE, _CAPABILITY, _STORE = 15, 16, 17, 62

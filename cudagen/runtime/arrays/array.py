@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from ..common.errors import NoMemory, Refusal
+from ..errors import NoMemory, Refusal
 
 # DLPack and the array interface both call the legacy default stream 1, as the driver
 # does. Unlike 0, it means the same to code built for per-thread default streams.
@@ -23,34 +23,43 @@ _RECORDS = "-byte record"
 
 
 class Array:
-    """Its attributes are the facts that checks name."""
+    """What the runtime knows of one array argument, whichever library made it.
+
+    A `Check` names one of these attributes.
+    """
 
     memory = DEVICE
+    # Arrays can overlap only if they are in the same space. None is the one that the
+    # host and CUDA share; a wgpu buffer, or a meta tensor's storage, is its own.
+    space: object = None
+    # In elements. None if it is contiguous, and empty if they are no whole numbers.
+    strides: Sequence[int] | None = None
+    source: Any = None  # the object that it was read from; only a function notes this
+    record: Any = None  # NumPy's structured dtype, if the elements are records
+    negated = False  # It is a lazily negated or conjugated view of its memory.
     is_abstract = (
         False  # It has no memory yet, so its address tells only its alignment.
     )
-    # In elements. None if it is contiguous, and empty if they are no whole numbers.
-    strides: Sequence[int] | None = None
-    source: Any = None  # what it was read from; only a function's call notes this
-    record: Any = None  # NumPy's structured dtype, if the elements are records
-    negated = False  # Its memory does not hold its values.
+    is_new = False  # The call has allocated it.
+    fill: float | None = None  # what the call sets it to, before the kernel starts
+    # The memory that it really covers, where a waiver hides its dtype or its gaps.
+    footprint: Array | None = None
     stream: int | None = None  # the one that made it, if it has no `library`
-    # Held until the kernel is done, where its owner cannot be told to wait.
-    lease: object = None
+    lease: Any = None  # is held until the kernel is done, if its owner cannot wait
 
     def __init__(
         self,
         address: int,
         dtype: str | None,
         shape: Sequence[int],
-        device: int | None,
+        device: Any,
         contiguous: bool,
         locked: str | None,
         library: Library | None,
     ) -> None:
         self.address, self.shape, self.contiguous = address, shape, contiguous
         self.dtype = dtype  # NumPy's name for it; None fits every pointer
-        self.device = device  # None until the driver is asked
+        self.device = device  # a device's `id`; None until its back end is asked
         self.locked = locked  # why a kernel must not write to it
         self.library = library
 

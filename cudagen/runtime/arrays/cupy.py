@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from .array import Array, Library, in_elements
-from .interface import dtype_name
+from .protocols import dtype_name
 
 _FACTS = {
     "size": "{a}.size",

@@ -12,11 +12,13 @@ DTYPES = (
 )
 
 
-def name_of(title: str, dtype: Any) -> str | None:
+def name_of(display_name: str, dtype: Any) -> str | None:
     """Of a dtype of torch or NumPy, a scalar type such as `cupy.half`, or a name."""
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.").rstrip("_")
     if dtype is not None and name not in DTYPES:
-        raise TypeError(f"{title}: {dtype!r} is no dtype; pass one such as 'float16'")
+        raise TypeError(
+            f"{display_name}: {dtype!r} is no dtype; pass one such as 'float16'"
+        )
     return None if dtype is None else name
 
 

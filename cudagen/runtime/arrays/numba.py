@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .array import Array, Library
-from .interface import read_interface
+from .protocols import read_interface
 
 
 class Adapter(Library):

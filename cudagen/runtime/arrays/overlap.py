@@ -18,7 +18,7 @@ _MOST_STEPS = 10_000
 
 def overlap(a: Array, b: Array) -> bool:
     """Return whether some byte is in both. Views that only interleave share none."""
-    if not (all(a.shape) and all(b.shape)):
+    if a.space is not b.space or not (all(a.shape) and all(b.shape)):
         return False
     (a_start, a_end), (b_start, b_end) = span_of(a), span_of(b)
     if a_end <= b_start or b_end <= a_start:

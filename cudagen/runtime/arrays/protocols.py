@@ -1,11 +1,26 @@
 """Chooses between the two protocols, for arrays that have no reader of their own."""
 
+from __future__ import annotations
+
+import ctypes
 import sys
+from functools import lru_cache
 from typing import Any
 
-from .array import HOST, Array
-from .dlpack import read_dlpack
-from .interface import read_interface
+from ..errors import Refusal
+from .array import (
+    COPIED,
+    DEFAULT_STREAM,
+    DEVICE,
+    HOST,
+    MANAGED,
+    READ_ONLY,
+    Array,
+    in_elements,
+    is_contiguous,
+    not_on_gpu,
+    records,
+)
 
 
 def read_jax(value: Any) -> Array:
@@ -31,3 +46,168 @@ def read_any(value: Any) -> Array | None:
     if has_dlpack:
         return read_dlpack(value, interface is not None and interface["data"][1])
     return None
+
+
+# MERGED: Anything with DLPack, such as JAX's arrays.
+_CUDA = 2
+_MEMORY = {1: HOST, _CUDA: DEVICE, 3: HOST, 13: MANAGED}  # by DLPack's device type
+_FLAG_READ_ONLY, _FLAG_COPIED = 1, 2
+_WIDE_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_FIXED_KINDS = {
+    6: "bool",
+    10: "float8_e4m3fn",
+    12: "float8_e5m2",
+    14: "float8_e8m0fnu",
+    17: "float4_e2m1fn_x2",
+}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", Tensor),
+    )
+
+
+# Prototypes of our own: the attributes of `ctypes.pythonapi` are everyone's.
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(
+    ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def _export(value: Any, on_host: bool) -> object:
+    """The producer orders its work before the default stream.
+
+    It may refuse any stream but None, which means the same, and one from before
+    DLPack 1.0 knows no `max_version`. Each library refuses with an error of its own.
+    """
+    for stream in [None] if on_host else [DEFAULT_STREAM, None]:
+        for options in {"max_version": (1, 1)}, {}:
+            try:
+                return value.__dlpack__(stream=stream, **options)
+            except TypeError:
+                continue
+            except Exception:  # Not to be asked in the old way, which has no flags.
+                break
+    try:
+        return value.__dlpack__(max_version=(1, 1))
+    except TypeError:
+        return value.__dlpack__()
+
+
+def read_dlpack(value: Any, read_only: bool) -> Array:
+    place = value.__dlpack_device__()[0]
+    if place not in _MEMORY:
+        raise not_on_gpu("another device's")
+    on_host = _MEMORY[place] is HOST
+    try:
+        capsule = _export(value, on_host)
+    except Exception as error:
+        if on_host:
+            raise not_on_gpu("host") from error
+        raise
+    name, locked = _capsule_name(capsule), READ_ONLY if read_only else None
+    if name == b"dltensor_versioned":
+        versioned = VersionedTensor.from_address(_capsule_pointer(capsule, name))
+        tensor = versioned.tensor
+        if versioned.flags & (_FLAG_READ_ONLY | _FLAG_COPIED):
+            locked = COPIED if versioned.flags & _FLAG_COPIED else READ_ONLY
+    else:
+        tensor = Tensor.from_address(_capsule_pointer(capsule, name))
+    shape, strides = tensor.shape[: tensor.ndim], tensor.strides
+    array = Array(
+        (tensor.data or 0) + tensor.byte_offset,
+        _dtype_name(tensor),
+        shape,
+        tensor.device_id if place == _CUDA else None,  # Other memory's is always 0.
+        not strides or is_contiguous(shape, strides[: len(shape)], 1),
+        locked,
+        None,
+    )
+    if not array.contiguous:
+        array.strides = strides[: len(shape)]
+    array.memory, array.stream = _MEMORY[place], DEFAULT_STREAM
+    array.lease = capsule  # Never consumed, so its own destructor frees the tensor.
+    return array
+
+
+def _dtype_name(tensor: Tensor) -> str:
+    if tensor.code in _WIDE_KINDS:
+        return f"{_WIDE_KINDS[tensor.code]}{tensor.bits}"
+    return _FIXED_KINDS.get(tensor.code, f"DLPack type {tensor.code}")
+
+
+# MERGED: Anything with `__cuda_array_interface__`, such as Numba's arrays.
+_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+
+
+@lru_cache(maxsize=256)
+def _width(typestr: str) -> int:
+    return int(typestr[2:].partition("[")[0] or 8)
+
+
+@lru_cache(maxsize=256)
+def _spelled(typestr: str) -> str | None:
+    """None if only the array's own dtype can tell."""
+    order, kind, width = typestr[0], typestr[1], _width(typestr)
+    if kind == "V" or (kind == "f" and width == 1):
+        return None
+    if kind in _KINDS and (order != ">" or width == 1):
+        return f"{_KINDS[kind]}{8 * width}"
+    return "bool" if kind == "b" else typestr
+
+
+def dtype_name(typestr: str, dtype: object) -> str:
+    """`dtype` is the array's own, for types that the interface cannot spell."""
+    if name := _spelled(typestr):
+        return name
+    own: str = getattr(dtype, "name", "")
+    if typestr[1] == "f":  # As ml_dtypes spells e5m2, and only that.
+        return own or "float8_e5m2"
+    if own and not own.startswith(("void", "record")):
+        return own
+    return records(_width(typestr)) if typestr[0] == "|" else typestr
+
+
+def read_interface(interface: dict[str, Any], dtype: object) -> Array:
+    if interface.get("mask") is not None:
+        raise Refusal(TypeError, "a masked array", "pass its data and mask apart")
+    typestr = interface["typestr"]
+    width = _width(typestr)
+    address, read_only = interface["data"]
+    strides = interface.get("strides")
+    array = Array(
+        address or 0,
+        dtype_name(typestr, dtype),
+        interface["shape"],
+        None,
+        strides is None or is_contiguous(interface["shape"], strides, width),
+        READ_ONLY if read_only else None,
+        None,
+    )
+    if strides and not array.contiguous:
+        array.strides = in_elements(strides, width)
+    array.stream = interface.get("stream")
+    array.record = dtype if array.record_size else None
+    return array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +10,8 @@ from importlib import import_module
 from typing import Any
 
 from .array import Array, Library, is_tracer, is_view, refuse_tracer
+from .protocols import read_any, read_jax
+from .views import unwrapped
 
 Reader = Callable[[Any], Array | None]
 
@@ -64,6 +67,7 @@ is_dynamo_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]
 def _read_view(view: Any) -> Array | None:
     array = readers[type(view.array)](view.array)
     if array is not None:
+        array.footprint = array.footprint or copy.copy(array)
         array.contiguous = True
         if view.raw:
             array.dtype = array.locked = array.record = None
@@ -88,8 +92,6 @@ class _Readers(dict[type, Reader]):
         elif is_tracer(kind):
             reader = refuse_tracer
         else:
-            from .protocols import read_any, read_jax
-
             reader = read_jax if kind.__module__.startswith("jaxlib") else read_any
         self[kind] = reader
         return reader
@@ -103,6 +105,13 @@ def read(value: Any) -> Array:
     array = readers[type(value)](value)
     assert array
     return array.of(value)
+
+
+def note_write(value: object) -> None:
+    """Tell an array's library that a kernel changes it, so that autograd can notice."""
+    array = unwrapped(value)
+    if (library := library_of(type(array))) and library.note_write:
+        library.note_write([array])
 
 
 def forget_types() -> None:

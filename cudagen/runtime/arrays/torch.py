@@ -9,12 +9,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from itertools import count
 from operator import methodcaller
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from ..common.errors import NoMemory, Refusal, describe
+from ..errors import NoMemory, Refusal, describe
 from .array import HOST, TRACKED, Array, Library, contiguous_strides
 
 # Who must see a function's call: torch.func or forward AD; a tracer, mode or subclass.
@@ -35,9 +33,6 @@ _FACTS = {
     "negated": "{a}.is_neg()",
     "writable": "not ({a}.requires_grad and library.torch.is_grad_enabled())",
 }
-
-# Made-up places for the storages that have no memory.
-_places, _serials = WeakKeyDictionary[object, int](), count()
 
 
 class Adapter(Library):
@@ -89,11 +84,9 @@ class Adapter(Library):
     def read_layout(self, tensor: Any) -> Array | None:
         if tensor.layout != self.torch.strided or tensor.is_nested:
             return None
-        # Views of one storage get addresses that overlap as theirs would.
-        storage = tensor.untyped_storage()
-        start = _places.setdefault(storage, next(_serials) % 2**24) * _PAST_ANY_OFFSET
         array = Array.abstract(self._dtypes[tensor.dtype], tensor.shape)
-        array.address, array.is_abstract = start + _offset_of(tensor), False
+        array.space, array.address = tensor.untyped_storage(), _offset_of(tensor)
+        array.is_abstract = False
         array.memory, array.negated = HOST, tensor.is_neg() or tensor.is_conj()
         if not tensor.is_contiguous():
             array.contiguous, array.strides = False, tensor.stride()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..common.tuples import NamedTuple
 from .array import is_view
 
 _new = tuple.__new__  # Views are made at each launch, and this takes no Python frame.

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..arrays.array import is_view
 from ..arrays.views import View
-from ..launching.build import Args, Kwargs
-from ..launching.module import registry
+from ..modules.module import registry
 from ..types.numbers import plain_number
+from ..types.signature import Args, Kwargs
 
 # None for a leaf. Else "tuple", "view" or "struct"; what makes one; its parts' trees.
 Tree = Any

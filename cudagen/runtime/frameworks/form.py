@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from ..arrays.array import Array
 from ..arrays.dtypes import is_inexact
-from ..calls.binding.member import Member
-from ..calls.choosing import Request, read_array
-from ..calls.function import Function
-from ..description.contracts import INPUT, OUTPUT, SCRATCH
-from ..description.parameters import returned
+from ..contracts.member import Member
+from ..dispatch.calls import Call
+from ..dispatch.function import Function
+from ..schema.contracts import INPUT, OUTPUT, SCRATCH, returned
 from ..types.pointer import Pointer
 from .arguments import Layout, Tree, count_leaves, unflatten
 
@@ -39,7 +38,11 @@ class Form:
         self, function: Function, layout: Layout, leaves: Sequence[Any]
     ) -> None:
         """Its arrays are abstract. Raises TypeError if no member takes `leaves`."""
-        self.function, self.layout, self.title = function, layout, function.title
+        self.function, self.layout, self.display_name = (
+            function,
+            layout,
+            function.display_name,
+        )
         self.dtypes = {i: v.dtype for i, v in enumerate(leaves) if type(v) is Array}
         self.leaf_count, request = len(leaves), self.request(leaves)
         self.members = request.candidates
@@ -48,9 +51,9 @@ class Form:
         self.outputs = [each.name for each in first.outputs]
         if any(self._differs(member, request) for member in self.members[1:]):
             raise TypeError(
-                f"{self.title}: its members for these dtypes differ in the names of "
-                "their operands, or in @backward. torch and JAX need them alike; edit "
-                "the contracts, or call one member"
+                f"{self.display_name}: its members for these dtypes differ in the names"
+                " of their operands, or in @backward. torch and JAX need them alike;"
+                " edit the contracts, or call one member"
             )
         taken = {o.name for each in self.backward for o in each.contract.each(INPUT)}
         scratch = [each.name for each in first.contract.each(SCRATCH)]
@@ -64,11 +67,11 @@ class Form:
         self.rewritten = [i for i in self.written if is_inexact(self.dtypes[i])]
         self.backwards: dict[tuple[bool, ...], Any] = {}  # by which leaves are tracked
 
-    def request(self, leaves: Sequence[Any], has_driver: bool = False) -> Request:
+    def request(self, leaves: Sequence[Any], has_driver: bool = False) -> Call:
         args, kwargs = unflatten(self.layout, leaves)
-        return self.function.chooser.read(args, kwargs, read_array, has_driver)
+        return self.function.read(args, kwargs, has_driver)
 
-    def _arguments(self, member: Member, request: Request) -> dict[str, Argument]:
+    def _arguments(self, member: Member, request: Call) -> dict[str, Argument]:
         """By operand."""
         (keywords, trees), start = self.layout, 0
         each: list[Argument] = []
@@ -87,7 +90,7 @@ class Form:
             },
         )
 
-    def _differs(self, member: Member, request: Request) -> bool:
+    def _differs(self, member: Member, request: Call) -> bool:
         return (
             self._arguments(member, request) != self.arguments
             or [each.name for each in member.outputs] != self.outputs
@@ -120,14 +123,14 @@ class Form:
 
     @cached_property
     def backward(self) -> list[Any]:
-        """A prototype for each family of `@backward`. Its members name all alike."""
+        """A overload for each family of `@backward`. Its members name all alike."""
         families = map(self.function.sibling, self.member.contract.backward)
         return [family.dispatcher.functions()[0] for family in families]
 
     @cached_property
     def is_ordered(self) -> bool:
         """Whether a module's variable ties a call to its place among the others."""
-        return any(member.prototype.effects.is_ordered for member in self.members)
+        return any(member.overload.effects.is_ordered for member in self.members)
 
     @cached_property
     def digest(self) -> str:
@@ -181,11 +184,11 @@ def form_of(
     key: tuple[Any, ...] = layout, *map(type, leaves), *dtypes
     if "dtype" in layout[0]:
         key = *key, unflatten(layout, leaves)[1]["dtype"]
-    form: Form | None = function.forms.get(key)
+    form: Form | None = function.cache.get(key)
     if not form:
         form = Form(function, layout, list(map(abstract, leaves)))
-        if len(function.forms) < _MOST_FORMS:
-            function.forms[key] = form
+        if len(function.cache) < _MOST_FORMS:
+            function.cache[key] = form
     return form
 
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from ..arrays.array import Array
 from ..arrays.dtypes import name_of
 from ..arrays.readers import is_array
-from ..calls.function import Function
-from ..description.contracts import INPUT, OUTPUT, Operand, differentiated
+from ..dispatch.function import Function
+from ..dispatch.overloads import misfits
+from ..schema.contracts import INPUT, OUTPUT, Operand, differentiated
 from .arguments import grown
 from .form import Argument, Form, if_only_read
-from .routing import router_of
+from .routing import routed
 
 # By a place among the values; or by name, for what the contract computes.
 Kept = dict[Any, Any]
@@ -59,10 +60,10 @@ class Backward:
         self.others = [place for place in places if place not in self.arrays]
         self.computed = {name for s in self._steps for name in s.computed.values()}
 
-    def _step(self, prototype: Any) -> _Step:
-        form, contract = self.form, prototype.contract
-        own, step = form.member.contract, _Step(prototype.family, {}, {}, {}, [], set())
-        for member in form.function.sibling(step.family).chooser.members():
+    def _step(self, overload: Any) -> _Step:
+        form, contract = self.form, overload.contract
+        own, step = form.member.contract, _Step(overload.family, {}, {}, {}, [], set())
+        for member in form.function.sibling(step.family).members:
             step.writes.update(o.keyword for o in member.inputs if member.writes(o))
         for operand in contract.each(INPUT):
             name, keyword = operand.name, operand.keyword
@@ -100,20 +101,23 @@ class Backward:
 
     def problems(self, gradients: Sequence[Any]) -> list[Problem]:
         """`gradients` has one for each result, or None where that was not used."""
-        title, found = self.form.title, list[Problem]()
+        display_name, found = self.form.display_name, list[Problem]()
         used = {i: each for i, each in enumerate(gradients) if each is not None}
         for leaf in self._missing if used else ():
             name = self.form.name_of(leaf)
             message = (
-                f"{title}: no kernel gives the gradient of {name}. Name one that does "
-                "in a @backward line, or keep that array out of the differentiation"
+                f"{display_name}: no kernel gives the gradient of {name}. Name one that"
+                " does in a @backward line, or keep that array out of the"
+                " differentiation"
             )
             if leaf in self.form.rewritten:
                 message += " in every call, since writing it makes it tracked"
             found.append(Problem(message, list(used.values()), [leaf]))
         for index in sorted(used.keys() - self._taken) if self._steps else ():
             name = self._results[index]
-            message = f"{title}: {name} was used, but no kernel of its @backward line "
+            message = (
+                f"{display_name}: {name} was used, but no kernel of its @backward line "
+            )
             message += f"takes d{name}"
             if name in self.form.kept:
                 message += ". A second derivative passes through this scratch array"
@@ -147,19 +151,19 @@ class Backward:
                 kwargs[keyword] = zeros(index) if is_needed else gradients[index]
             kwargs |= {k: copy(kwargs[k]) for k in writes if kwargs[k] is not None}
             function = form.function.sibling(family)
-            if function.chooser.takes_dtype:
+            if function.takes_dtype:
                 kwargs["dtype"] = next(
                     form.dtypes[i] for i in gives if i in self.wanted
                 )
             try:
-                given = router_of(function)(**kwargs)
+                given = routed(function)(**kwargs)
             except TypeError:
-                _require_instance(form.title, function, kwargs)
+                _require_instance(form.display_name, function, kwargs)
                 raise
             for leaf, each in zip(gives, given if gives[1:] else [given], strict=True):
                 if leaf in self.wanted:
                     shape = shapes[self.wanted.index(leaf)]
-                    found[leaf] = self._fitted(each, leaf, shape, function.title)
+                    found[leaf] = self._fitted(each, leaf, shape, function.display_name)
         return found
 
     def _fitted(self, gradient: Any, leaf: int, shape: Any, giver: str) -> Any:
@@ -174,19 +178,21 @@ class Backward:
         )
 
 
-def _require_instance(title: str, backward: Function, kwargs: dict[str, Any]) -> None:
+def _require_instance(
+    display_name: str, backward: Function, kwargs: dict[str, Any]
+) -> None:
     """Raise if no member takes these dtypes, which the caller cannot convert."""
     arrays = {
-        keyword: Array.abstract(name_of(title, value.dtype), ())
+        keyword: Array.abstract(name_of(display_name, value.dtype), ())
         for keyword, value in kwargs.items()
         if is_array(value)
     }
     arguments = {name: value for name, value in kwargs.items() if name != "dtype"}
-    members = backward.chooser.members()
-    if all(any(member.misfits((), arguments | arrays)) for member in members):
+    members = backward.members
+    if all(any(misfits(member, (), arguments | arrays)) for member in members):
         dtypes = ", ".join(f"{name}: {array.dtype}" for name, array in arrays.items())
         raise TypeError(
-            f"{title}: its backward, {backward.title}, has no instance that takes "
-            f"({dtypes}). Add one, as under `instantiate`, or call {title} in a dtype "
-            "that has one"
+            f"{display_name}: its backward, {backward.display_name}, has no instance"
+            f" that takes ({dtypes}). Add one, as under `instantiate`, or call"
+            f" {display_name} in a dtype that has one"
         ) from None

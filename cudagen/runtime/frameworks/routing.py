@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ..arrays.array import is_tracer
 from ..arrays.readers import library_of
-from ..calls.function import Function
-from ..cuda.fast.native import NativeBase
+from ..dispatch.function import Function
+from ..native import NativeBase
 from .arguments import flatten, is_container
 
 
@@ -20,34 +20,33 @@ class _Route(NamedTuple):
     trees: tuple[None, ...] | None  # None if an argument has parts
 
 
-class Router(NativeBase):
-    """Calling it follows a plan, if one accepts the call."""
+def route(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Hand a call to the framework that must see it, or else to the slow path."""
+    leaves: Any = (*args, *kwargs.values()) if kwargs else args
+    framework, audience, trees = _route(*map(type, leaves))
+    layout: Any = tuple(kwargs), trees
+    if trees is None:
+        layout, leaves = flatten(args, kwargs)
+        framework, audience, _ = _route(*map(type, leaves))
+    if framework and (who := audience(leaves)):
+        return _entry(framework)(function, layout, leaves, who)
+    if not framework and sys.modules.get("jax"):
+        state = import_module(".jax.state", __package__)
+        if state.claims(function, leaves):
+            return _entry("jax")(function, layout, leaves, True)
+    return function.slow_path(*args, **kwargs)
 
+
+class _Routed(NativeBase):
     def __init__(self, function: Function) -> None:
-        self._function, self._calls = function, function.call.plans
-
-    def route(self, /, *args: Any, **kwargs: Any) -> Any:
-        leaves: Any = (*args, *kwargs.values()) if kwargs else args
-        framework, audience, trees = _route(*map(type, leaves))
-        layout: Any = tuple(kwargs), trees
-        if trees is None:
-            layout, leaves = flatten(args, kwargs)
-            framework, audience, _ = _route(*map(type, leaves))
-        if framework and (who := audience(leaves)):
-            return _entry(framework)(self._function, layout, leaves, who)
-        if not framework and sys.modules.get("jax"):
-            state = import_module(".jax.state", __package__)
-            if state.claims(self._function, leaves):
-                return _entry("jax")(self._function, layout, leaves, True)
-        return self._function.call.in_python(*args, **kwargs)
-
-    _call = route
+        self._calls, self._call = function.plans.made, partial(route, function)
 
 
-def router_of(function: Function) -> Router:
-    router: Router = function.router or Router(function)
-    function.router = router
-    return router
+def routed(function: Function) -> Callable[..., Any]:
+    """Return the function as users call it: its plans first, and then `route`."""
+    if _Routed not in function.cache:
+        function.cache[_Routed] = _Routed(function)
+    return cast(_Routed, function.cache[_Routed])
 
 
 @lru_cache(1024)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import struct
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from ..arrays.array import Array
-from ..common.tuples import NamedTuple
-from .checks import Check
 
 # How closely a value matches a type that accepts it. A family prefers the closest.
 WIDENED, ACCEPTED, SAME_KIND, EXACT = range(-1, 3)
@@ -31,6 +29,13 @@ def launch_dtypes(dtype: str) -> frozenset[str]:
     torch has few unsigned operations, so a signed array may stand for an unsigned one.
     """
     return frozenset({dtype}) if dtype.startswith("int") else fitting_dtypes(dtype)
+
+
+class Score(NamedTuple):
+    """How closely arguments match an overload. Its arrays count first."""
+
+    arrays: int = 0
+    scalars: int = 0
 
 
 class Numbers(NamedTuple):
@@ -83,6 +88,29 @@ class CType:
         """A field or item: how a message steps to it, its type and its offset."""
         raise NotImplementedError
 
+    def hides(self, value: Any) -> bool:
+        """Return whether a value lies on a device, so that the host cannot read it."""
+        return False
+
     def for_value(self, value: Any) -> CType:
         """The type whose rules apply to this value."""
         return self
+
+
+# MERGED: A check is data: a fact about a number, an array or a launch, and its allowed values.
+# MERGED:
+# MERGED: The slow path follows checks here. The Python plan turns them into source, and the C
+# MERGED: plan into bounds. A plan that cannot learn one of the facts is not made.
+YES, NO = range(1, 2), range(1)
+
+
+class Check(NamedTuple):
+    fact: str  # an attribute of the subject
+    allowed: Container[Any]  # Plans follow only ranges, and what a dtype settles.
+    refusal: Callable[[Any], Exception]  # of the subject
+
+
+def enforce(checks: Iterable[Check], subject: object) -> None:
+    for check in checks:
+        if getattr(subject, check.fact) not in check.allowed:
+            raise check.refusal(subject)

@@ -12,10 +12,11 @@ from numbers import Complex, Real
 from typing import Any
 
 from ..arrays.array import Array, refuse_tracer
+from ..arrays.dtypes import item_size
 from ..arrays.readers import is_array
-from ..common.errors import Refusal, describe
-from .base import ACCEPTED, EXACT, SAME_KIND, CType, Numbers
-from .checks import Check, enforce
+from ..errors import Refusal, describe
+from ..schema.description import SURFACES, TEXTURES
+from .base import ACCEPTED, EXACT, SAME_KIND, Check, CType, Numbers, enforce
 
 # Halfway between the largest float and 2**128; from here on, rounding overflows.
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103
@@ -154,11 +155,7 @@ class Floating(CType):
     """A finite number overflows from `limit` up."""
 
     def __init__(self, name: str, dtype: str) -> None:
-        self.dtype, self._narrow = dtype, None
-        if dtype not in ("float32", "float64"):
-            from .narrow_floats import NARROW_FLOATS
-
-            self._narrow = NARROW_FLOATS.get(dtype)
+        self.dtype, self._narrow = dtype, NARROW_FLOATS.get(dtype)
         if self._narrow:
             code = "H" if self._narrow.bits == 16 else "B"
             self.limit, self._largest = 0.0, self._narrow.largest
@@ -204,3 +201,84 @@ class Floating(CType):
     @property
     def numbers(self) -> Numbers:
         return Numbers(self)
+
+
+# MERGED: Half, bfloat16 and fp8, rounded once from a double, to nearest and ties to even.
+class NarrowFloat:
+    def __init__(self, exponent_bits: int, fraction_bits: int, infinite: bool) -> None:
+        self.bits = 1 + exponent_bits + fraction_bits
+        self._fraction_bits = fraction_bits
+        self._least_exponent = 2 - (1 << exponent_bits - 1)
+        self._sign = 1 << self.bits - 1
+        self._nan = self._sign - 1
+        # Without infinities, only the all-ones pattern is reserved.
+        self._infinity = self._sign - (1 << fraction_bits) if infinite else None
+        self._first_reserved = self._infinity or self._nan
+        self.largest = self.decode(self._first_reserved - 1)
+
+    def encode(self, number: float) -> int:
+        if math.isnan(number):
+            return self._nan
+        sign = self._sign if math.copysign(1, number) < 0 else 0
+        if math.isinf(number):
+            if self._infinity is None:
+                raise OverflowError
+            return sign | self._infinity
+        if number == 0:
+            return sign
+        exponent = max(math.frexp(number)[1] - 1, self._least_exponent)
+        steps = round(math.ldexp(abs(number), self._fraction_bits - exponent))
+        # `steps` has the hidden bit, which carries into the exponent.
+        pattern = (exponent - self._least_exponent << self._fraction_bits) + steps
+        if pattern >= self._first_reserved:
+            raise OverflowError
+        return sign | pattern
+
+    def decode(self, bits: int) -> float:
+        sign, pattern = -1.0 if bits & self._sign else 1.0, bits & self._nan
+        if pattern >= self._first_reserved:
+            return sign * math.inf if pattern == self._infinity else math.nan
+        scale = max((pattern >> self._fraction_bits) - 1, 0)
+        steps = pattern - (scale << self._fraction_bits)
+        exponent = scale + self._least_exponent - self._fraction_bits
+        return sign * math.ldexp(steps, exponent)
+
+
+NARROW_FLOATS = {
+    "float16": NarrowFloat(5, 10, infinite=True),
+    "bfloat16": NarrowFloat(8, 7, infinite=True),
+    "float8_e5m2": NarrowFloat(5, 2, infinite=True),
+    "float8_e4m3fn": NarrowFloat(4, 3, infinite=False),
+}
+
+
+# MERGED: Texture and surface objects, which C++ declares as plain integers.
+# The classes of CuPy and cuda-bindings. The latter are named as the typedefs are.
+_TEXTURES, _SURFACES = {"TextureObject", *TEXTURES}, {"SurfaceObject", *SURFACES}
+
+
+class Handle(Integer):
+    def __init__(self, name: str, typedef: str) -> None:
+        super().__init__(name, 8, signed=False)
+        self._classes = _TEXTURES if typedef in _TEXTURES else _SURFACES
+
+    def convert(self, value: Any, arrays: list[Array]) -> int | bytes:
+        names = {each.__name__ for each in type(value).__mro__}
+        if names & self._classes:
+            arrays.append(Array(0, None, (), None, True, None, None))
+            arrays[-1].lease = value
+            return int(getattr(value, "ptr", value))
+        if names & (_TEXTURES | _SURFACES):
+            wanted = "texture" if self._classes is _TEXTURES else "surface"
+            raise Refusal(TypeError, describe(value), f"pass a {wanted} object")
+        return super().convert(value, arrays)
+
+
+def bytes_of(value: float, dtype: str) -> bytes:
+    """Return a real number as one element of a dtype."""
+    size = item_size(dtype)
+    if dtype.startswith("complex"):
+        return bytes_of(value, f"float{4 * size}").ljust(size, b"\0")
+    if "float" in dtype and repr(value) not in ("0", "0.0"):
+        return Floating(dtype, dtype).encode(value, [])
+    return int(value).to_bytes(size, "little", signed=value < 0)

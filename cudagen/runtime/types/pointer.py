@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import copy
 import ctypes
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..arrays.array import COPIED, HOST, TRACKED, Array, is_view, records
 from ..arrays.dtypes import item_size
 from ..arrays.readers import readers
-from ..common.errors import Refusal, describe, with_article
-from ..description.schema import STRIDED, TypeInfo
-from .base import ACCEPTED, EXACT, CType, fitting_dtypes, launch_dtypes
-from .checks import NO, YES, Check, enforce
-from .records import StructFields
+from ..errors import Refusal, describe, with_article
+from ..schema.contracts import Operand
+from ..schema.description import STRIDED, TypeInfo
+from .base import (
+    ACCEPTED,
+    EXACT,
+    NO,
+    YES,
+    Check,
+    CType,
+    enforce,
+    fitting_dtypes,
+    launch_dtypes,
+)
 
 # A back end's way to make a host array fit for a kernel, or to refuse it.
 Reach = Callable[[Array], None]
@@ -31,6 +40,46 @@ _WAYS_TO_WRITE = {
 
 def is_address(value: object) -> bool:
     return isinstance(value, ctypes.c_void_p) or type(value).__name__ == "CUdeviceptr"
+
+
+_WIDE_FLOATS = "float32", "float64"
+
+
+class StructFields(NamedTuple):
+    """What a record must agree with. It contains the dtypes that do."""
+
+    offsets: Mapping[str, int]  # of the struct's own fields, by name
+    dtypes: Mapping[int, str]  # of each number in it, by offset
+
+    def __contains__(self, record: object) -> bool:
+        return self.difference(record) is None
+
+    def difference(self, record: Any) -> str | None:
+        """Describe the first field that the kernel would misread, if there is one.
+
+        Integers may hold bytes, padding, pointers and the bits of narrow floats.
+        """
+        for name, (_, offset, *_) in (getattr(record, "fields", None) or {}).items():
+            if (own := self.offsets.get(name, offset)) != offset:
+                return f"have {name} at byte {offset}, not {own}"
+        for offset, number in _numbers_in(record, 0):
+            if not (wanted := self.dtypes.get(offset)) or number.itemsize == 1:
+                continue
+            is_float = number.kind == "f"
+            if not number.isnative or (
+                number.name != wanted if is_float else wanted in _WIDE_FLOATS
+            ):
+                return f"have {number} at byte {offset}, not {wanted}"
+        return None
+
+
+def _numbers_in(dtype: Any, start: int) -> Iterator[tuple[int, Any]]:
+    """Yield each number's offset and dtype. An array's first item stands for all."""
+    base = getattr(dtype, "base", None)
+    if getattr(base, "kind", "") in ("i", "u", "f"):
+        yield start, base
+    for inner, offset, *_ in (getattr(base, "fields", None) or {}).values():
+        yield from _numbers_in(inner, start + offset)
 
 
 class Pointer(CType):
@@ -85,31 +134,47 @@ class Pointer(CType):
                 fits.add(pair)
         return Check("dtype", fits, self._wrong_dtype)
 
-    def in_function(self, has_stated_dtype: bool) -> Pointer:
-        """Return this pointer with the dtypes that a function takes for it.
+    def in_function(self, operands: Sequence[Operand]) -> Pointer:
+        """Return this pointer with a function's checks, for the operands that fill it.
 
-        A shape counts elements, so only the contract may choose another dtype.
+        The contract takes over the checks of strides that it uses, and of writing to
+        an array that it calls `const`.
         """
-        info = self._info
-        if has_stated_dtype and info.dtype and info.stride:
-            check = Check("record_size", {info.stride, None}, self._wrong_records)
-        elif has_stated_dtype and info.dtype:
-            check = self._dtype_check(*fitting_dtypes(info.dtype))
-        elif has_stated_dtype or info.dtype == "bool" or info.signed is None:
-            return self
-        elif info.dtype:
-            check = self._dtype_check(info.dtype)
-        elif info.stores:
-            wide = (n for n in _INTEGERS if item_size(n) >= item_size(info.stores))
-            check = self._dtype_check(info.stores, *wide)
-        elif info.stride:
-            check = Check("dtype", {records(info.stride), None}, self._no_records)
-        else:
-            return self
+        waived = {"dtype", "record_size"}
+        if any(each.strides for each in operands):
+            waived.add("contiguous")
+        if operands and all(each.const for each in operands):
+            waived.add("writable")
+        is_stated = bool(operands) and all(each.dtype is not None for each in operands)
         pointer = copy.copy(self)
-        others = (c for c in self.checks if c.fact not in ("dtype", "record_size"))
-        pointer.checks = [check, *others]
+        others = (each for each in self.checks if each.fact not in waived)
+        pointer.checks = [*self._function_dtypes(is_stated), *others]
         return pointer
+
+    def _function_dtypes(self, is_stated: bool) -> list[Check]:
+        """Check dtypes strictly: a shape counts elements, so only a contract may differ."""
+        info = self._info
+        if is_stated and info.dtype and info.stride:
+            return [Check("record_size", {info.stride, None}, self._wrong_records)]
+        if is_stated and info.dtype:
+            return [self._dtype_check(*fitting_dtypes(info.dtype))]
+        if not (is_stated or info.dtype == "bool" or info.signed is None):
+            if info.dtype:
+                return [self._dtype_check(info.dtype)]
+            if info.stores:
+                wide = (n for n in _INTEGERS if item_size(n) >= item_size(info.stores))
+                return [self._dtype_check(info.stores, *wide)]
+            if info.stride:
+                return [Check("dtype", {records(info.stride), None}, self._no_records)]
+        return [each for each in self.dtype_checks if each.fact != "record"]
+
+    def can_share(self, array: Array, other: Pointer) -> bool:
+        """Return whether one array's memory may be bound to both pointers at once."""
+        return True
+
+    def read(self, value: Any) -> Array | None:
+        """Describe the array that an accepted value is, if any."""
+        return readers[type(value)](value)
 
     def convert(self, value: Any, arrays: list[Array]) -> int:
         array = readers[type(value)](value)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..arrays.array import Array
-from ..common.errors import Refusal, counted, suggest
-from ..common.frozen import frozen
-from ..common.tuples import NamedTuple
+from ..arrays.array import Array, is_view
+from ..arrays.readers import is_array
+from ..arrays.views import unwrapped
+from ..errors import Refusal, counted, suggest
+from ..frozen import frozen
 from .base import Field
+from .pointer import Pointer
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
 @frozen("signature.Param")
@@ -29,20 +34,63 @@ def by_device(arrays: list[Array]) -> dict[int, Array]:
     return found
 
 
+class Arguments(NamedTuple):
+    """The arguments of one launch, once its signature has accepted them."""
+
+    signature: Signature
+    given: Args  # as the caller passed them, in the order of the parameters
+    values: list[Any]  # the numbers and bytes that they become
+    arrays: list[Array]  # all that are among them, or within them
+
+    def packed(self) -> bytes:
+        """Return the bytes of the kernel's parameters."""
+        return self.signature.layout.pack(*self.values)
+
+    def require_one_device(self) -> None:
+        """Raise ValueError, naming both parameters, if two devices hold arrays."""
+        if len(found := by_device(self.arrays)) > 1:
+            one, other, *_ = found.values()
+            raise ValueError(
+                f"{self.signature.display_name}: {self.holder_of(one)} is on device "
+                f"{one.device} but {self.holder_of(other)} is on device "
+                f"{other.device}; copy them to one device"
+            )
+
+    def holder_of(self, array: Array) -> str:
+        """Name the parameter that an array came from, for a message."""
+        pairs = zip(self.signature.fields, self.given, strict=True)
+        for (name, ctype, _), value in pairs:
+            inside: list[Array] = []
+            ctype.convert(value, inside)
+            if any(
+                other.address == array.address and other.device in (None, array.device)
+                for other in inside
+            ):
+                return f"{name} (`{ctype.name}`)"
+        return "an argument"
+
+
 class Signature:
+    """A kernel's parameters, and how they are laid out."""
+
     def __init__(
-        self, title: str, fields: list[Field], renamed: Mapping[str, str], size: int = 0
+        self,
+        display_name: str,
+        fields: list[Field],
+        declared: Signature | None = None,
     ) -> None:
-        """`size` is the least that its layout has, with any padding at the end."""
-        self._renamed = renamed
-        self.title = title  # how messages name the kernel
-        self.fields = fields
-        self._converters = [field.ctype.convert for field in fields]
+        """A function fills parameters piece by piece, and so has a signature of its own.
+
+        `declared` is then the kernel's, whose layout it shares.
+        """
+        self.display_name, self.fields = display_name, fields
+        self.declared = declared.fields if declared else fields
+        size = declared.layout.size if declared else 0
         layout, end = "<", 0
         for _, ctype, offset in fields:
             layout += f"{offset - end}x{ctype.code}"
             end = offset + ctype.size
-        self.layout = struct.Struct(f"{layout}{max(size - end, 0)}x")
+        self.layout: struct.Struct = struct.Struct(f"{layout}{max(size - end, 0)}x")
 
     @cached_property
     def params(self) -> tuple[Param, ...]:
@@ -51,13 +99,11 @@ class Signature:
     def __str__(self) -> str:
         return f"({', '.join(f'{ctype} {name}' for name, ctype in self.params)})"
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def bind(self, args: Args, kwargs: Kwargs) -> Args:
         """The arguments in the order of the parameters."""
         if not kwargs and len(args) == len(self.fields):
             return args
         names = [field.name for field in self.fields]
-        spelled = {self._renamed.get(name, name): v for name, v in kwargs.items()}
-        kwargs = spelled if len(spelled) == len(kwargs) else kwargs
         given, rest = names[: len(args)], names[len(args) :]
         takes = f"takes {counted(len(names), 'argument')}"
         if len(args) > len(names):
@@ -73,36 +119,51 @@ class Signature:
             )
         else:
             return (*args, *(kwargs[name] for name in rest))
-        raise TypeError(f"{self.title}{self} {problem}")
+        raise TypeError(f"{self.display_name}{self} {problem}")
 
-    def check(self, args: tuple[Any, ...], arrays: list[Array]) -> list[Any]:
-        """Values for `layout`. The arrays among the arguments are added to `arrays`."""
+    def check(self, args: Args) -> Arguments:
+        """Convert one argument for each parameter, or raise for the first wrong one."""
         values: list[Any] = []
+        arrays: list[Array] = []
         try:
-            for convert, value in zip(self._converters, args):  # noqa: B905 (bound)
-                values.append(convert(value, arrays))
+            for (_, ctype, _), value in zip(self.fields, args, strict=True):
+                values.append(ctype.convert(value, arrays))
         except Refusal as refusal:
-            name, ctype = self.params[len(values)]
-            raise refusal.within(name, ctype).error(self.title) from None
-        return values
+            name, spelling = self.params[len(values)]
+            raise refusal.within(name, spelling).error(self.display_name) from None
+        return Arguments(self, args, values, arrays)
 
-    def refuse_two_devices(self, args: tuple[Any, ...], arrays: list[Array]) -> None:
-        if len(found := by_device(arrays)) > 1:
-            one, other, *_ = found.values()
-            raise ValueError(
-                f"{self.title}: {self.param_holding(args, one)} is on device "
-                f"{one.device} but {self.param_holding(args, other)} is on "
-                f"device {other.device}; copy them to one device"
-            )
 
-    def param_holding(self, args: tuple[Any, ...], array: Array) -> str:
-        """The start of a message about the parameter that `array` came from."""
-        for (name, ctype, _), value in zip(self.fields, args, strict=True):
-            inside: list[Array] = []
-            ctype.convert(value, inside)
-            if any(
-                other.address == array.address and other.device in (None, array.device)
-                for other in inside
-            ):
-                return f"{name} (`{ctype.name}`)"
-        return "an argument"
+# MERGED: Finds the arrays among a kernel's arguments, also within structs, tuples and maps.
+class Held(NamedTuple):
+    """An array that an argument is, or holds."""
+
+    name: str  # as in `blend.source`
+    value: Any  # as it was passed, perhaps in `raw` or `strided`
+    offset: int  # of its pointer or tensor map, among the kernel's parameters
+    pointer: Pointer | None  # None for a tensor map, and where no C++ type is known
+    is_const: bool
+    is_mapped: bool = False  # The kernel gets a tensor map of it.
+
+    @property
+    def is_raw(self) -> bool:
+        return is_view(type(self.value)) and self.value.raw
+
+
+def arrays_in(field: Field, value: Any) -> Iterator[Held]:
+    """Yield the arrays in `value`, which the type of `field` has accepted."""
+    name, ctype, offset = field
+    if latest := getattr(value, "__cudagen_latest__", None):
+        yield Held(name, value.array, offset, None, not latest.written, is_mapped=True)
+        return
+    if built_as := getattr(value, "__cudagen_type__", None):
+        parts = [vars(value)[each.name] for each in built_as.fields]
+    else:
+        ctype = ctype.like or ctype
+        parts = value if type(value) in (tuple, list) and not ctype.numbers else []
+    if isinstance(ctype.for_value(value), Pointer) and is_array(unwrapped(value)):
+        pointer = ctype if isinstance(ctype, Pointer) else None
+        yield Held(name, value, offset, pointer, bool(pointer and pointer.const))
+    for index, part in enumerate(parts):
+        step, inner, at = ctype.part(index)
+        yield from arrays_in(Field(name + step, inner, offset + at), part)

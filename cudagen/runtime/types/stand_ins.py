@@ -12,8 +12,8 @@ from ..arrays.array import Array, contiguous_strides
 from ..arrays.dtypes import item_size
 from ..arrays.readers import readers
 from ..arrays.views import unwrapped
-from ..common.errors import Refusal, describe
-from ..description.schema import FLAT, STRIDED, TypeInfo
+from ..errors import Refusal, describe
+from ..schema.description import FLAT, STRIDED, TypeInfo
 from .aggregates import StructType
 from .base import ACCEPTED, EXACT, WIDENED, CType, Field
 from .numbers import Floating, plain_number

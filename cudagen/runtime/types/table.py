@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
-from ..description.schema import HANDLES, Placed, TypeInfo, spelling_of
+from ..schema.description import HANDLES, Placed, TypeInfo, spelling_of
+from .aggregates import FixedArray, Opaque, StructType
 from .base import CType, Field
-from .numbers import Bool, Enumeration, Floating, Integer
-from .pointer import Pointer, Reach
-from .records import StructFields
-
-# Most modules have the same few of these, and making one takes longer than a launch.
-_integer, _floating = lru_cache(256)(Integer), lru_cache(256)(Floating)
+from .numbers import Bool, Enumeration, Floating, Handle, Integer
+from .pointer import Pointer, Reach, StructFields
+from .stand_ins import ArrayView, StandIn, Tag
+from .unknown import Sized
 
 _QUALIFIERS = "const", "volatile", "__restrict__"
 
@@ -31,6 +30,10 @@ class TypeTable(dict[str, CType]):
         name, key, offset = placed
         return Field(name, self[key], offset)
 
+    def parameter(self, placed: Placed) -> Field:
+        """Return a kernel's own parameter, which a language may let take more."""
+        return self.field(placed)
+
     def of_class(self, name: str) -> CType | None:
         key = self._keys_of_classes.get(name)
         return None if key is None else self[key]
@@ -45,26 +48,22 @@ class TypeTable(dict[str, CType]):
 
         match info.kind:
             case "int" if (info.means or name) in HANDLES:
-                from .handles import Handle
-
                 return Handle(name, info.means or name)
             case "int":
-                return _integer(name, info.size, bool(info.signed))
+                return Integer(name, info.size, bool(info.signed))
             case "bool":
                 return Bool(name)
             case "enum":
                 return Enumeration(name, info.size, info.signed, class_)
             case "float":
-                return _floating(name, str(info.dtype))
+                return Floating(name, str(info.dtype))
             case "pointer":
-                return self._pointer(name, info)
+                return self.pointer(name, info)
             case "sized":
-                from .sized import Sized
-
                 return Sized(name, info, self._reach)
         return self._aggregate(name, info, class_)
 
-    def _pointer(self, name: str, info: TypeInfo) -> Pointer:
+    def pointer(self, name: str, info: TypeInfo) -> Pointer:
         """Make a pointer, with what its enum's sign or its struct's fields tell."""
         key = self._keys_of_classes.get(info.pointee) if info.pointee else None
         if not key:  # Before format 3, only its spelling tells what it points to.
@@ -102,8 +101,6 @@ class TypeTable(dict[str, CType]):
                 yield from self._numbers_in(field, start + offset)
 
     def _aggregate(self, name: str, info: TypeInfo, class_: Any) -> CType:
-        from .aggregates import FixedArray, Opaque, StructType
-
         if info.kind == "array":
             return FixedArray(name, self[info.element], info.length)
         if info.kind != "struct":
@@ -114,8 +111,6 @@ class TypeTable(dict[str, CType]):
         return StructType(name, info, fields, class_)
 
     def _stand_in(self, struct: Any, info: TypeInfo) -> CType:
-        from .stand_ins import ArrayView, StandIn, Tag
-
         if info.is_tag:
             return Tag(struct)
         like, layout = self[info.like], self._infos[info.like]

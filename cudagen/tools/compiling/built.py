@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...generator.project.fingerprints import Inputs, digest
 from ...generator.store.cache import Rendered
-from ...runtime.description import formats
-from ...runtime.description.images import Image
-from ...runtime.description.targets import Target
+from ...runtime.schema import formats
+from ...runtime.schema.images import Image
+from ...runtime.schema.targets import Target
 
 if TYPE_CHECKING:
     from ...generator.model.describing import Described

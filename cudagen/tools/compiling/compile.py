@@ -20,8 +20,10 @@ def compile(source: str | os.PathLike[str], **settings: Any) -> ModuleType:
     return compile_as("compiled", source, settings)
 
 
-def compile_as(title: str, source: Any, settings: Mapping[str, Any]) -> ModuleType:
-    """`title` is how messages name a text."""
+def compile_as(
+    display_name: str, source: Any, settings: Mapping[str, Any]
+) -> ModuleType:
+    """`display_name` is how messages name a text."""
     spelled = repr(settings) if settings else ""
     is_text = isinstance(source, str)
     given = source if is_text else _as_key(source)
@@ -30,12 +32,12 @@ def compile_as(title: str, source: Any, settings: Mapping[str, Any]) -> ModuleTy
     # nvcc and its preprocessor take flags and folders from many variables.
     is_nvcc = settings.get("compiler") == "nvcc"
     variables = tuple(os.environ.items()) if is_nvcc else os.environ.get("CUDA_ARCH")
-    call = title, given, spelled, variables, here
+    call = display_name, given, spelled, variables, here
     compiled = by_call.get(call)
     if compiled and compiled.is_fresh():
         keep(compiled)
         return compiled.public
-    request = request_for(source, settings, title)
+    request = request_for(source, settings, display_name)
     built = build_one(request)
     if built.warnings:
         warnings.warn(built.warnings, stacklevel=3)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from ...runtime.arrays.readers import forget_types
-from ...runtime.common.errors import CudaError
-from ...runtime.cuda.driver import check
+from ...runtime.backends.cuda.driver import check
+from ...runtime.errors import CudaError
 
 FEWEST_TO_UNLOAD = 256  # modules
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from ...generator.project.recipes import MAY_BE_ABSENT
 from ...generator.project.settings import Settings, parse_value
-from ...runtime.description.schema import Description
-from ...runtime.objects.kernel import instance_name
+from ...runtime.api.kernel import instance_name
+from ...runtime.schema.description import Description
 from .building import build_one
 from .built import Built
 from .errors import CompileError

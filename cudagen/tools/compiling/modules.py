@@ -7,10 +7,11 @@ from weakref import WeakValueDictionary
 
 from ...generator.project.fingerprints import Files, Inputs
 from ...generator.project.labels import INSTALLED
-from ...runtime.description.spelling import canonical
-from ...runtime.launching.build import Build, Key
-from ...runtime.launching.module import Module, registry
-from ...runtime.objects.kernel import instances_named, kernel_of
+from ...runtime.api.kernel import instances_named
+from ...runtime.backends.protocol import Device
+from ...runtime.modules.build import Build, Key
+from ...runtime.modules.module import Module, registry
+from ...runtime.schema.instance_names import canonical
 from . import freeing, instances, namespaces, sharing
 from .building import build_one
 from .built import Built
@@ -46,12 +47,12 @@ class Compiled:
 
     def __init__(self, request: Request, built: Built) -> None:
         self.request, self.built = request, built
-        title, name = request.title, _name_of(request, built)
-        self.module = Module(name, title, built.functions)
+        display_name, name = request.display_name, _name_of(request, built)
+        self.module = Module(name, display_name, built.functions)
         self.module.compiled = self
         self.module.after_load.append(self._loaded)
-        self.public = namespaces.CompiledModule(title)
-        self._code = freeing.LoadedCode()
+        self.public = namespaces.CompiledModule(display_name)
+        self._code, self._devices = freeing.LoadedCode(), set[Device]()
         self._growing = threading.Lock()
         self._statics: dict[str, sharing.Statics] = {}  # by separately built instance
         self._inputs = _own_inputs(built)
@@ -104,16 +105,18 @@ class Compiled:
                 namespaces.adopt_classes(self.public, home.public, home.built)
             found = instances_named(home.module, name)
             if len(found) != 1:
-                raise KeyError(f"{name} names no single kernel of {self.module.title}")
+                raise KeyError(
+                    f"{name} names no single kernel of {self.module.display_name}"
+                )
             kernel = self._instances[key] = found[0]
         return kernel
 
     def _claim_statics(self, name: str, key: str, home: "Compiled") -> None:
         """Note the statics that a new instance uses, unless another image has them."""
         symbols = [
-            prototype.info.symbol
+            overload.info.symbol
             for kernel in instances_named(home.module, name)
-            for prototype in home.module.build().find(("name", kernel.name))
+            for overload in home.module.build().find(("name", kernel.name))
         ]
         new = sharing.statics_of(home.built, symbols)
         if new.used:
@@ -134,13 +137,13 @@ class Compiled:
     def _require_same_files(self, built: Built, what: str) -> None:
         if _own_inputs(built) != self._inputs:
             raise CompileError(
-                f"{what} cannot be built, as a file of {self.module.title} has changed "
-                "since that was compiled. Call cudagen.compile again"
+                f"{what} cannot be built, as a file of {self.module.display_name} has"
+                " changed since that was compiled. Call cudagen.compile again"
             )
 
     def _swap(self, request: Request, built: Built) -> None:
         """Swap in a build with more kernels, and give it the variables' values."""
-        title, before = self.module.title, self.module.build()
+        display_name, before = self.module.display_name, self.module.build()
         # A pointer may lead into the earlier build. A reload restores those we set.
         plain = [
             each
@@ -148,20 +151,27 @@ class Compiled:
             if not (each.const or before.types[each.type].holds_pointers)
         ]
         values = [
-            (device, each, loaded.read(each, before.types[each.type].size, title))
-            for device in {gpu.ordinal for gpu, _ in list(self._code)}
-            for loaded in [before.load(device, title)]
+            (
+                device,
+                each,
+                loaded.read(each, before.types[each.type].size, display_name),
+            )
+            for device in list(self._devices)
+            for loaded in [before.load(device, display_name)]
             for each in plain
             if loaded.holds(each.targets)
         ]
         namespaces.fill(self.public, self.module, built)
         for device, variable, data in values:
-            self.module.build().load(device, title).write(variable, data, title)
+            self.module.build().load(device, display_name).write(
+                variable, data, display_name
+            )
         self.request, self.built = request, built
         registry.unlisted[_name_of(request, built)] = self.module
 
-    def _loaded(self, build: Build, device: int) -> None:
-        loaded: Any = build.load(device, build.title)
+    def _loaded(self, build: Build, device: Device) -> None:
+        self._devices.add(device)
+        loaded: Any = build.load(device, build.display_name)
         self._code.append((loaded.device, loaded.handle))
         # Nothing tells when a graph is destroyed, so its code is kept for good.
         loaded.when_captured = partial(registry.keep, self.module)
@@ -176,7 +186,7 @@ class Compiled:
 
 
 def _name_of(request: Request, built: Built) -> str:
-    return f"{request.title}_{built.identity}"
+    return f"{request.display_name}_{built.identity}"
 
 
 def _own_inputs(built: Built) -> Inputs:
@@ -193,4 +203,4 @@ def _own_inputs(built: Built) -> Inputs:
 
 
 def _kernel(compiled: Compiled, key: Key, name: str) -> Any:
-    return kernel_of(compiled.module, key, name)
+    return compiled.module.kernel(key, name)

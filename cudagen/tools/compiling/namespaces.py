@@ -4,10 +4,9 @@ from enum import IntEnum
 from types import ModuleType, new_class
 from typing import Any, NoReturn
 
-from ...runtime.launching.module import Module
-from ...runtime.objects.declarations import Declarations
-from ...runtime.objects.kernel import kernel_of
-from ...runtime.objects.structs import Struct
+from ...runtime.api.declarations import Declarations
+from ...runtime.api.structs import Struct
+from ...runtime.modules.module import Module
 from .built import Built, Offer
 
 
@@ -38,15 +37,15 @@ class Template:
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(
-            f"{self._module.title}.{self.name} is a template with no instance. Call "
-            "one, as in .of(...) with its template arguments, or list some under "
-            "`instantiate`"
+            f"{self._module.display_name}.{self.name} is a template with no instance."
+            " Call one, as in .of(...) with its template arguments, or list some under"
+            " `instantiate`"
         )
 
     __getitem__ = configure = forall = explain = pack = __call__
 
     def __repr__(self) -> str:
-        return f"<family {self._module.title}.{self.name} of 0>"
+        return f"<family {self._module.display_name}.{self.name} of 0>"
 
     def __reduce__(self) -> Any:
         return Template._of, (self._module.compiled, self.name)
@@ -95,7 +94,7 @@ def _object(public: CompiledModule, declarations: Declarations, offer: Offer) ->
             return _class(public, module, offer)
     module.docs[offer.name] = offer.doc
     key = "family" if offer.kind == "family" else "name", offer.name
-    return kernel_of(module, key, offer.name)
+    return module.kernel(key, offer.name)
 
 
 def _class(public: CompiledModule, module: Module, offer: Offer) -> type:

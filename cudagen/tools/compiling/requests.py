@@ -27,7 +27,7 @@ from ...generator.project.target_choice import Chooser
 from ...generator.reporting.errors import SOURCE_ROOT
 from ...generator.reporting.report import Report
 from ...generator.store import cache
-from ...runtime.common.errors import describe, suggest
+from ...runtime.errors import describe, suggest
 
 KEYWORDS = [n for n, each in DECLARED.items() if each.scope != PACKAGE and n != "naga"]
 
@@ -40,7 +40,7 @@ _QUOTED_INCLUDE = re.compile(rb'#\s*include\s*[^\s<]|__has_include\s*\(\s*"')
 class Request(NamedTuple):
     """It means the same in any working folder."""
 
-    title: str
+    display_name: str
     path: Path
     text: bytes | None  # what stands for the file, if there is none
     settings: Settings
@@ -89,7 +89,7 @@ class Request(NamedTuple):
         )
         tuned = read_tuned(self.tuned_label(), labels) if self.is_tuned else None
         recipe = Recipe(
-            self.title, sources, settings, (settings,), labels, _LANGUAGE, None
+            self.display_name, sources, settings, (settings,), labels, _LANGUAGE, None
         )._replace(text=self.text, is_open=True, tuned=tuned)
         choice = {name: getattr(settings, name) for name in _LANGUAGE.COMPILER_SETTINGS}
         compiler = _compiler(tuple(choice.items()), frozenset(os.environ.items()))
@@ -99,7 +99,11 @@ class Request(NamedTuple):
     def expanded(self, diagnostics: str, labels: Labels) -> str:
         """With a text called as Python would call it, and paths for labels."""
         if self.text is not None:
-            name = "<string>" if self.title == "compiled" else f"<{self.title}>"
+            name = (
+                "<string>"
+                if self.display_name == "compiled"
+                else f"<{self.display_name}>"
+            )
             diagnostics = diagnostics.replace(SOURCE_ROOT + self.path.name, name)
             diagnostics = diagnostics.replace(SOURCE_ROOT, "")
         return labels.expanded(diagnostics)
@@ -115,7 +119,7 @@ def _compiler(choice: tuple[tuple[str, Any], ...], variables: object) -> Compile
 
 
 def request_for(
-    source: object, keywords: Mapping[str, Any], title: str = "compiled"
+    source: object, keywords: Mapping[str, Any], display_name: str = "compiled"
 ) -> Request:
     settings = _settings(keywords)
     if not isinstance(source, str):
@@ -130,8 +134,8 @@ def request_for(
     beside = [Folder(".", Path.cwd())] if is_quoted else []
     if folders := [*beside, *settings.include]:
         settings = settings._replace(include=tuple(map(_absolute, folders)))
-    path = _NOWHERE / f"{title}{_LANGUAGE.SUFFIX}"
-    return Request(identifier(title), path, text, settings)
+    path = _NOWHERE / f"{display_name}{_LANGUAGE.SUFFIX}"
+    return Request(identifier(display_name), path, text, settings)
 
 
 def _request_for_file(source: object, settings: Settings) -> Request:

@@ -8,8 +8,8 @@ has no description, or for a stored pointer, which may lead into the earlier ima
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...runtime.description.effects import ModuleEffects
-from ...runtime.launching.build import Build
+from ...runtime.modules.build import Build
+from ...runtime.schema.effects import ModuleEffects
 from .built import Built
 from .errors import CompileError
 
@@ -53,8 +53,8 @@ def refuse_lost_values(name: str, built: Built, loaded: Build) -> None:
     )
     if lost:
         raise CompileError(
-            f"{name} cannot be added once {loaded.title} is in use, as what kernels "
-            f"have stored in {lost[0]} would be lost. {_CURE}"
+            f"{name} cannot be added once {loaded.display_name} is in use, as what"
+            f" kernels have stored in {lost[0]} would be lost. {_CURE}"
         )
 
 

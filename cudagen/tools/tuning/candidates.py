@@ -11,9 +11,9 @@ from ...generator.project.language import Compiler
 from ...generator.project.settings import Settings
 from ...generator.reporting.report import Report
 from ...generator.tuning import instances
-from ...runtime.description.schema import Description
-from ...runtime.description.targets import Target
-from ...runtime.launching.build import Prototype
+from ...runtime.modules.build import Overload
+from ...runtime.schema.description import Description
+from ...runtime.schema.targets import Target
 from ..compiling.building import build_each
 from ..compiling.built import Built
 from ..compiling.errors import CompileError
@@ -37,13 +37,14 @@ class Field(NamedTuple):
 
 def build(
     home: Home,
-    member: Prototype,
+    member: Overload,
     target: Target,
     wanted: Sequence[Values],
     report: Report,
 ) -> Field:
     """Raises if the first of `wanted`, the default, does not compile."""
     contract, module = member.contract, member.build
+    assert contract
     names = [instances.instance_of(member.name, contract, values) for values in wanted]
     added = {name: [(contract.source, name)] if "<" in name else [] for name in names}
     trials = (_Trial(home, target, module.description, each) for each in added.values())
@@ -54,7 +55,9 @@ def build(
     for name, values in zip(names, wanted, strict=True):
         if isinstance(result := built[name], Built):
             lets = {n: value for n, value in values.items() if n in contract.lets}
-            candidate = Candidate(result, module.title, name, member.info.symbol, lets)
+            candidate = Candidate(
+                result, module.display_name, name, member.info.symbol, lets
+            )
             field.candidates.append(candidate)
             field.values.append(values)
         elif not field.values:

@@ -6,16 +6,16 @@ from typing import Any
 
 from ...runtime.arrays.array import HOST, Array
 from ...runtime.arrays.views import unwrapped
-from ...runtime.calls.binding.binding import Binding
-from ...runtime.calls.choosing import read_array
-from ...runtime.calls.function import Function
-from ...runtime.common.errors import Refusal, describe
-from ...runtime.cuda.device import Device
-from ...runtime.cuda.driver import check
+from ...runtime.backends.cuda.backend import CUDA
+from ...runtime.backends.cuda.device import Gpu
+from ...runtime.backends.cuda.driver import check
+from ...runtime.contracts.binding import Binding
+from ...runtime.dispatch.function import Function
+from ...runtime.errors import Refusal, describe
 from ...runtime.frameworks.arguments import Tree, constant, flatten, unflatten
 from ...runtime.frameworks.form import Form
-from ...runtime.launching.build import Args, Kwargs
 from ...runtime.types.pointer import is_address
+from ...runtime.types.signature import Args, Kwargs
 from .bench.case import ALIGNMENT, Case, Placed, Region, extent, poison
 
 _DOING = "copying the arguments to tune on"
@@ -25,7 +25,7 @@ class Copier:
     def __init__(
         self, function: Function, binding: Binding, args: Args, kwargs: Kwargs
     ) -> None:
-        self._title, self._binding = function.title, binding
+        self._display_name, self._binding = function.display_name, binding
         self._layout, self._leaves = flatten(args, kwargs)
         read = list(map(self._read, self._leaves))
         self._form = form = Form(function, self._layout, read)
@@ -36,7 +36,7 @@ class Copier:
         self._regions: list[Region] = []
 
     def _read(self, leaf: Any) -> Any:
-        array = read_array(leaf)
+        array = CUDA.read(leaf)
         if array and array.memory is not HOST:
             return array.of(leaf)
         is_plain = not (array and array.library) and not is_address(leaf)
@@ -46,21 +46,23 @@ class Copier:
             except TypeError:
                 pass
         raise TypeError(
-            f"{self._title}: tuning runs on copies of the arguments, and cannot copy "
-            f"{describe(leaf)}{' in host memory' if array else ''}. Pass arrays on the "
-            "GPU, and let the contract make any tensor map"
+            f"{self._display_name}: tuning runs on copies of the arguments, and cannot"
+            f" copy {describe(leaf)}{' in host memory' if array else ''}. Pass arrays"
+            " on the GPU, and let the contract make any tensor map"
         )
 
     def _contiguous(self, array: Array, name: str) -> Array:
         source = unwrapped(array.source)
         if not (array.library or hasattr(source, "__array_interface__")):
-            raise ValueError(f"{self._title}: {name} is not contiguous; pass a copy")
+            raise ValueError(
+                f"{self._display_name}: {name} is not contiguous; pass a copy"
+            )
         copy = array.library.copy(source) if array.library else source.copy()
-        made = read_array(copy)
+        made = CUDA.read(copy)
         assert made
         return made.of(copy)
 
-    def case(self, device: Device, reference: Any) -> Case:
+    def case(self, device: Gpu, reference: Any) -> Case:
         form, binding, leaves = self._form, self._binding, list(self._read_leaves)
         references = self._references(reference) if reference is not None else {}
         with device.current() as cuda:
@@ -151,8 +153,8 @@ class Copier:
                 name = self._name_of(leaf)
                 if not written[name].library:
                     raise TypeError(
-                        f"{self._title}: {name} cannot be copied for the reference to "
-                        "write; pass its results as reference="
+                        f"{self._display_name}: {name} cannot be copied for the"
+                        " reference to write; pass its results as reference="
                     )
                 leaves[leaf] = self._contiguous(written[name], name).source
             args, kwargs = unflatten(self._layout, leaves)
@@ -162,8 +164,8 @@ class Copier:
         values = reference if isinstance(reference, (tuple, list)) else [reference]
         if len(values) != len(names):
             raise ValueError(
-                f"{self._title}: the reference must give {', '.join(names)}, but gave "
-                f"{len(values)} results"
+                f"{self._display_name}: the reference must give {', '.join(names)}, but"
+                f" gave {len(values)} results"
             )
         pairs = zip(names, values, strict=True)
         return {
@@ -173,19 +175,22 @@ class Copier:
     def _reference(self, name: str, result: Array, value: Any) -> Array:
         what = f"the reference for {name}"
         try:
-            array = read_array(
+            array = CUDA.read(
                 value[...] if type(value).__module__ == "numpy" else value
             )
         except Refusal as refusal:
-            raise TypeError(f"{self._title}: {what} is {refusal.got}") from None
+            raise TypeError(f"{self._display_name}: {what} is {refusal.got}") from None
         if not array:
-            raise TypeError(f"{self._title}: {what} is {describe(value)}, and no array")
+            raise TypeError(
+                f"{self._display_name}: {what} is {describe(value)}, and no array"
+            )
         kinds = [(tuple(a.shape), "complex" in str(a.dtype)) for a in (array, result)]
         if kinds[0] != kinds[1] or not result.contiguous:
             raise ValueError(
-                f"{self._title}: {what} is {array.dtype} of shape {kinds[0][0]}, but "
-                f"{name} is {'' if result.contiguous else 'strided '}{result.dtype} of "
-                f"shape {kinds[1][0]}"
+                f"{self._display_name}: {what} is {array.dtype} of shape {kinds[0][0]},"
+                f" but {name} is"
+                f" {'' if result.contiguous else 'strided '}{result.dtype} of shape"
+                f" {kinds[1][0]}"
             )
         array = array.of(value)
         is_plain = array.contiguous and not array.negated

@@ -65,8 +65,8 @@ def home_of(module: Any) -> Home:
         return home
     except UsageError as error:
         raise ValueError(
-            f"cannot tune {module.title}, which takes its sources and a compiler: "
-            f"{error}"
+            f"cannot tune {module.display_name}, which takes its sources and a"
+            f" compiler: {error}"
         ) from None
 
 
@@ -77,8 +77,8 @@ class _OfCompiled(Home):
         self.tuned_file = self.job.labels.path(self._request.tuned_label())
         if self.files().changed(compiled.built.inputs, self.job.labels):
             raise CompileError(
-                f"{compiled.module.title} cannot be tuned, as one of its files has "
-                "changed since it was compiled. Call cudagen.compile again"
+                f"{compiled.module.display_name} cannot be tuned, as one of its files"
+                " has changed since it was compiled. Call cudagen.compile again"
             )
         self.rebuild()  # A damaged file must not cost a whole run.
 
@@ -104,12 +104,14 @@ class _Errors(Report):
 class _OfPackage(Home):
     def __init__(self, module: Any) -> None:
         self._name = module.name
-        top = sys.modules[module.name.removesuffix(f".{module.title}")]
+        top = sys.modules[module.name.removesuffix(f".{module.display_name}")]
         output = Path(top.__file__ or "").resolve().parent
         (self._package,) = package_of(output, last_build(output))
         languages = languages_of(self._package.settings)
         recipes = find_recipes(self._package, languages, Report(SILENT))
-        recipe = next((each for each in recipes if each.name == module.title), None)
+        recipe = next(
+            (each for each in recipes if each.name == module.display_name), None
+        )
         if not recipe:
             raise UsageError(f"{shown(self._package.source)} no longer has its source")
         self.job = Job.of(recipe, (), recipe.language.find_compiler(recipe.settings))

@@ -9,9 +9,9 @@ _WIDTH = 30
 
 
 class Progress(Report):
-    def __init__(self, title: str) -> None:
+    def __init__(self, display_name: str) -> None:
         super().__init__(SILENT)
-        self._title, self._drawn = title, ""
+        self._display_name, self._drawn = display_name, ""
         self._is_seen = "ipykernel" in sys.modules or (
             sys.stderr and sys.stderr.isatty()
         )
@@ -22,7 +22,7 @@ class Progress(Report):
 
     def advance(self, doing: str, done: int, total: int) -> None:
         bar = ("#" * (_WIDTH * done // total)).ljust(_WIDTH, "-")
-        self._draw(f"{self._title}: {doing:8} [{bar}] {done}/{total}")
+        self._draw(f"{self._display_name}: {doing:8} [{bar}] {done}/{total}")
 
     def _draw(self, line: str) -> None:
         if self._is_seen:

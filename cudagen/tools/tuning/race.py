@@ -6,7 +6,7 @@ from collections.abc import Callable
 from statistics import median, quantiles
 from typing import TypeVar
 
-from ...runtime.common.errors import CudaError
+from ...runtime.errors import CudaError
 from .bench.bench import Bench
 from .progress import Progress
 
@@ -100,5 +100,7 @@ def why_it_failed(error: Exception) -> str:
         return f"hangs: {text}"
     if fault := re.match(r"running it failed with (\w+)", text):
         return f"faults: {fault[1]}"
-    without_title = text if isinstance(error, CudaError) else text.partition(": ")[2]
-    return f"does not launch: {without_title}"
+    without_display_name = (
+        text if isinstance(error, CudaError) else text.partition(": ")[2]
+    )
+    return f"does not launch: {without_display_name}"

@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 
 
 class TuningReport(NamedTuple):
-    title: str
+    display_name: str
     best: Values
     default: Values
     candidates: Sequence[Outcome]  # the fastest first, and then those with a problem
@@ -37,7 +37,7 @@ class TuningReport(NamedTuple):
             for cells, note in rows
         )
         where = [f"Recorded in {shown(self.path)}."] if self.path else []
-        return "\n".join([self.title, *lines, " ".join([self.verdict, *where])])
+        return "\n".join([self.display_name, *lines, " ".join([self.verdict, *where])])
 
     def _rows(self, names: list[str]) -> Iterator[tuple[list[str], str]]:
         for kind, group in groupby(self.candidates, kind_of):

@@ -2,13 +2,12 @@
 
 import random
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from math import prod
 from typing import Any
 
-from ...runtime.calls.binding.binding import Binding
-from ...runtime.calls.binding.expressions import Scope
-from ...runtime.description.contracts import Value, text_of
+from ...runtime.contracts.binding import Binding
+from ...runtime.contracts.evaluator import Evaluator
+from ...runtime.schema.contracts import Value, terms_of, text_of
 
 MOST_COMBINATIONS = 1000
 _MOST_DRAWS = 100  # for each of a budget, where @require refuses nearly all
@@ -25,9 +24,9 @@ def combinations(binding: Binding, budget: int | None) -> dict[int, tuple[Values
     size = prod(map(len, tunes.values()))
     if budget is None and size > MOST_COMBINATIONS:
         raise ValueError(
-            f"{binding.title}: @tune gives {size:,} combinations, and the limit is "
-            f"{MOST_COMBINATIONS:,}. List fewer values, or pass budget= for how many "
-            "to try"
+            f"{binding.display_name}: @tune gives {size:,} combinations, and the limit"
+            f" is {MOST_COMBINATIONS:,}. List fewer values, or pass budget= for how"
+            " many to try"
         )
     found, left = {}, size if budget is None else budget
     for index in range(size) if left >= size else _drawn(size, left * _MOST_DRAWS):
@@ -36,7 +35,7 @@ def combinations(binding: Binding, budget: int | None) -> dict[int, tuple[Values
             rest, place = divmod(rest, len(options))
             values[name] = options[place]
         values = dict(reversed(values.items()))
-        broken = _Untried(binding, values).broken_requirement()
+        broken = _broken_requirement(binding, values)
         found[index] = values, broken
         if not (left := left - (not broken)):
             break
@@ -51,31 +50,21 @@ def _drawn(size: int, most: int) -> Iterator[int]:
             yield index
 
 
-class _Untried(Scope):
-    """Knows what needs no compile. Any constant may depend on the instance."""
+def _broken_requirement(binding: Binding, values: Mapping[str, Value]) -> str:
+    """Return a `@require` that rules these values out with no compile, if any.
 
-    def __init__(self, binding: Binding, values: Mapping[str, Value]) -> None:
-        self._contract, self._binding = binding.member.contract, binding
-        super().__init__(binding.title, self._contract.lets)
-        self._values = {n: v for n, v in values.items() if not isinstance(v, str)}
-
-    def broken_requirement(self) -> str:
-        for requirement in self._contract.requires:
-            with suppress(LookupError, ArithmeticError, TypeError, ValueError):
-                if not self.evaluate(requirement):
-                    return text_of(requirement)
-        return ""
-
-    def lookup(self, name: str) -> Any:
-        if name in self._values:
-            return self._values[name]
-        if name in self._binding.given:
-            return self._binding.lookup(name)
-        if name in self._lets:
-            return self.evaluate(self._lets[name])
-        return self._binding.sizes[name]
-
-    def ask(self, question: str, array: str, argument: Any = None) -> Any:
-        if question == "tensor_map" or array not in self._binding.arrays:
-            raise LookupError(array)
-        return self._binding.ask(question, array, argument)
+    No constant is known, since each may depend on the instance.
+    """
+    contract = binding.member.contract
+    known: dict[Any, Any] = {name: binding.lookup(name) for name in binding.given}
+    known |= binding.sizes | {n: v for n, v in values.items() if not isinstance(v, str)}
+    for term in terms_of(["and", *contract.requires, *contract.lets.values()]):
+        if isinstance(term, list) and term[1] in binding.arrays:
+            question, array, *arguments = term
+            argument = Evaluator("", {}, known).value_if_known([*arguments, None][0])
+            known[question, array, argument] = binding.value_if_known(
+                [question, array, argument]
+            )
+    evaluator = Evaluator(binding.display_name, contract.lets, known)
+    broken = (r for r in contract.requires if evaluator.value_if_known(r) in (0, False))
+    return text_of(next(broken, ""))

@@ -6,17 +6,18 @@ from typing import Any
 
 from ...generator.tuning import instances
 from ...generator.tuning.records import Record
-from ...runtime.calls.binding.binding import Binding
-from ...runtime.calls.choosing import read_array
-from ...runtime.calls.explanation import check_without_device
-from ...runtime.calls.function import Function
-from ...runtime.calls.tuned import sizes_of
-from ...runtime.common.errors import CudaError, describe
-from ...runtime.cuda import back_end
-from ...runtime.cuda import device as devices
-from ...runtime.description import formats
-from ...runtime.launching.build import Args, Build, Kwargs
-from ...runtime.launching.module import Module
+from ...runtime.api.declarations import CUDA_CPP
+from ...runtime.backends.cuda.backend import CudaDevice
+from ...runtime.contracts.binding import Binding
+from ...runtime.dispatch.dispatcher import dispatcher_of
+from ...runtime.dispatch.explanation import check_without_device
+from ...runtime.dispatch.function import Function
+from ...runtime.dispatch.tuned import sizes_of
+from ...runtime.errors import CudaError, describe
+from ...runtime.modules.build import Build
+from ...runtime.modules.module import Module
+from ...runtime.schema import formats
+from ...runtime.types.signature import Args, Kwargs
 from . import candidates, space
 from .bench.bench import Bench
 from .copying import Copier
@@ -46,22 +47,22 @@ def tune(
     """
     _check_options(rtol=rtol, atol=atol, budget=budget, timeout=timeout)
     tuning = _Tuning(function, args, kwargs, budget)
-    title = tuning.function.title
+    display_name = tuning.function.display_name
     copier = Copier(tuning.function, tuning.binding, args, kwargs)
     case = copier.case(tuning.device, reference)
     case = case._replace(variables=tuning.variables(), rtol=rtol, atol=atol)
-    with Progress(title) as progress, Bench(case, timeout) as bench:
+    with Progress(display_name) as progress, Bench(case, timeout) as bench:
         field = tuning.build(progress)
         try:
             bench.take(field.candidates, field.comparing)
         except (CudaError, TimeoutError) as error:
             why = why_it_failed(error)
-            raise CudaError(f"{title}: the untuned call {why}") from None
+            raise CudaError(f"{display_name}: the untuned call {why}") from None
         race = Race(bench, len(field.candidates), progress)
         race.check()
         if reference is None and UNTUNED in race.dropped:
             raise ValueError(
-                f"{title}: run a second time, the untuned call "
+                f"{display_name}: run a second time, the untuned call "
                 f"{race.dropped[UNTUNED]}. Mend it, or pass a wider rtol= or atol="
             )
         race.run()
@@ -85,10 +86,10 @@ def _untuned(module: Any, key: tuple[str, str]) -> Function:
     """With no records, and in this runtime: a standalone package has its own."""
     build = module.build()
     text = formats.write(build.description._replace(winners=(), tuned=()))
-    twin = Module(module.name, module.title, ())
+    twin = Module(module.name, module.display_name, ())
     parts = build.images, lambda _: formats.read(text), module.namespace
-    twin.install(Build(module.title, back_end, *parts))
-    return Function(twin, key)
+    twin.install(Build(module.display_name, CUDA_CPP, *parts))
+    return Function(twin, dispatcher_of(twin, key))
 
 
 class _Tuning:
@@ -98,25 +99,27 @@ class _Tuning:
         self._module, key = _place_of(kernel)
         self._home = home_of(self._module)
         self.function = _untuned(self._module, key)
-        if not any(
-            each.contract.tunes for each in self.function.dispatcher.functions()
-        ):
+        if not any(each.contract.tunes for each in self.function.members):
             raise TypeError(
-                f"{self.function.title} has nothing to tune. Give it a contract with a "
-                "line like `@tune BLOCK in (128, 256)`"
+                f"{self.function.display_name} has nothing to tune. Give it a contract"
+                " with a line like `@tune BLOCK in (128, 256)`"
             )
-        request = self.function.chooser.read(args, kwargs, read_array, True)
+        request = self.function.read(args, kwargs, True)
         self.binding = binding = request.choose(Binding)
         check_without_device(binding)
-        self._member = binding.member.prototype.name
+        self._member = binding.member.overload.name
         self._contract = binding.member.contract
         if not self._contract.tunes:
-            raise ValueError(f"{binding.title} takes this call, and has no @tune line")
+            raise ValueError(
+                f"{binding.display_name} takes this call, and has no @tune line"
+            )
         if not all(binding.config.grid):
             raise ValueError(
-                f"{binding.title}: this call launches nothing; tune a larger one"
+                f"{binding.display_name}: this call launches nothing; tune a larger one"
             )
-        self.device = devices.get(request.device())
+        self._placed = request.device()
+        assert isinstance(self._placed, CudaDevice)
+        self.device = self._placed.gpu
         self._default = instances.defaults_of(self._member, self._contract)
         combinations = space.combinations(binding, budget).values()
         self._others = [
@@ -129,7 +132,7 @@ class _Tuning:
         ]
 
     def _loaded(self) -> Any:
-        return self._module.build().load(self.device.ordinal, self._module.title)
+        return self._module.build().load(self._placed, self._module.display_name)
 
     def variables(self) -> list[tuple[Any, bytes]]:
         """What the program has set, since each candidate is a module of its own."""
@@ -138,12 +141,12 @@ class _Tuning:
             ctype = build.types[each.type]
             # An address would mean nothing in another process.
             if loaded.holds(each.targets) and not (each.const or ctype.holds_pointers):
-                data = loaded.read(each, ctype.size, self._module.title)
+                data = loaded.read(each, ctype.size, self._module.display_name)
                 found.append((each, data))
         return found
 
     def build(self, progress: Progress) -> candidates.Field:
-        member, target = self.binding.member.prototype, self._loaded().image.target
+        member, target = self.binding.member.overload, self._loaded().image.target
         wanted = [self._default, *self._others]
         return candidates.build(self._home, member, target, wanted, progress)
 
@@ -157,8 +160,8 @@ class _Tuning:
         failed = [Outcome(values[n], None, why) for n, why in race.dropped.items()]
         outcomes += sorted([*failed, *field.failed, *self._skipped], key=kind_of)
         listed = "".join(f", {name}={size}" for name, size in sizes.items())
-        title = f"{self.function.title} on {self.device.name}{listed}"
-        report = TuningReport(title, {}, self._default, outcomes, "", None)
+        display_name = f"{self.function.display_name} on {self.device.name}{listed}"
+        report = TuningReport(display_name, {}, self._default, outcomes, "", None)
         best = race.fastest()
         if best is None:
             raise ValueError(repr(report._replace(verdict="No candidate is right.")))
@@ -181,8 +184,8 @@ class _Tuning:
         """Also of the default, or calls of this size would take another's winner."""
         contract, arrays = self._contract, self.binding.arrays
         inputs = (each.name for each in self.binding.member.inputs)
-        prototype = self.binding.member.prototype
-        alike = prototype.build.find(("name", prototype.name))
+        overload = self.binding.member.overload
+        alike = overload.build.find(("name", overload.name))
         symbols = {each.info.symbol for each in alike}
         return Record(
             instances.pattern_of(self._member, contract),
@@ -190,7 +193,7 @@ class _Tuning:
             {n: dtype for n in inputs if n in arrays and (dtype := arrays[n].dtype)},
             {name: int(size) for name, size in sizes.items()},
             {name: v for name, v in best.items() if v in contract.tunes[name]},
-            overload=prototype.info.symbol if len(symbols) > 1 else "",
+            overload=overload.info.symbol if len(symbols) > 1 else "",
         )
 
 
@@ -202,16 +205,18 @@ def _place_of(kernel: Any) -> tuple[Any, tuple[str, str]]:
         raise TypeError(
             f"cudagen.tune takes a kernel with a contract but got {describe(kernel)}"
         )
-    if not key and hasattr(kernel, "workgroup_size"):
-        raise TypeError(f"{module.title}.{kernel.name} is a shader; only CUDA is tuned")
+    if hasattr(kernel, "workgroup_size"):
+        raise TypeError(
+            f"{module.display_name}.{kernel.name} is a shader; only CUDA is tuned"
+        )
     if not key:
         raise TypeError(
-            f"{module.title}.{kernel.name} is a template with no instance. List its "
-            "default under `instantiate`"
+            f"{module.display_name}.{kernel.name} is a template with no instance. List"
+            " its default under `instantiate`"
         )
     if key[0] == "symbol" or "<" in key[1]:
         raise TypeError(
-            f"{module.title}.{kernel.name} is one member, which always runs as it is. "
-            "Tune its family"
+            f"{module.display_name}.{kernel.name} is one member, which always runs as"
+            " it is. Tune its family"
         )
     return module, key

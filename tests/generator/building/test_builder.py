@@ -5,9 +5,9 @@ from pathlib import Path
 from cudagen.generator import pipeline
 from cudagen.generator.project import packages
 from cudagen.generator.reporting.report import SILENT, Report
-from cudagen.runtime.cuda import back_end
-from cudagen.runtime.launching.build import Build
-from cudagen.runtime.launching.dispatcher import Dispatcher
+from cudagen.runtime.api.declarations import CUDA_CPP
+from cudagen.runtime.dispatch.dispatcher import Dispatcher
+from cudagen.runtime.modules.build import Build
 
 
 async def as_in_a_notebook():
@@ -16,8 +16,8 @@ async def as_in_a_notebook():
 
 
 built = asyncio.run(as_in_a_notebook())
-build = Build("a", back_end, built.model.images, lambda _: built.description, {})
-print(Dispatcher("a.k", ("name", "k"), lambda: build).pack((258,), {}).hex())
+build = Build("a", CUDA_CPP, built.model.images, lambda _: built.description, {})
+print(Dispatcher(build, ("name", "k")).pack((258,), {}).hex())
 print(*(image.kind for image in built.model.images), {"black", "jinja2"} & set(sys.modules))
 """
 

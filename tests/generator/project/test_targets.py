@@ -7,7 +7,7 @@ from support.trees import Tree, compilers, kernel
 
 from cudagen.generator.cuda.toolchain.finding import find_toolkit
 from cudagen.generator.project.settings import Settings
-from cudagen.runtime.description.targets import Target
+from cudagen.runtime.schema.targets import Target
 
 
 @pytest.fixture

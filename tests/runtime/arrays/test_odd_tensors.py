@@ -1,7 +1,5 @@
 """A tensor reaches a kernel only if its memory holds its values, planned or not."""
 
-# ruff: noqa: SLF001 (torch makes these tensors itself, but offers no public way to)
-
 import random
 
 import pytest

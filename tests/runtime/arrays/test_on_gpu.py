@@ -9,7 +9,8 @@ from support.trees import kernel
 
 import cudagen
 from cudagen.runtime.arrays.readers import readers
-from cudagen.runtime.launching.module import registry
+from cudagen.runtime.backends.cuda.backend import device as cuda_device
+from cudagen.runtime.modules.module import registry
 
 pytestmark = pytest.mark.gpu
 
@@ -37,7 +38,9 @@ def test_torch_and_cupy_from_cubin_and_from_ptx(build_here, torch, cupy, host, f
             x, y = map(move, host)
             saxpy.forall(N)(N, 2.0, x, y)
             np.testing.assert_allclose(y.tolist(), reference(*host), atol=1e-6)
-    loaded = registry[f"{package.__name__}.typed"].build().load(0, "").image
+    loaded = (
+        registry[f"{package.__name__}.typed"].build().load(cuda_device(0), "").image
+    )
     assert loaded.kind == ("ptx" if flags else "cubin")
 
 

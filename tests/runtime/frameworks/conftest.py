@@ -10,9 +10,9 @@ from support.trees import CASES
 
 import cudagen
 from cudagen.generator.project.target_choice import installed_gpus
+from cudagen.runtime import native
 from cudagen.runtime.arrays.array import DEVICE
 from cudagen.runtime.arrays.readers import library_of
-from cudagen.runtime.cuda.fast import native
 
 HAS_GPU = bool(installed_gpus())
 

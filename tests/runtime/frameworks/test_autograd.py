@@ -283,7 +283,7 @@ def test_a_zero_tensor_is_a_gradient_of_zeros(ops, torch, tracked, part):
 
     for _ in range(2):
         torch.testing.assert_close(results(ops.cube), results(lambda x: x**3))
-    make = torch._efficientzerotensor  # noqa: SLF001
+    make = torch._efficientzerotensor
     zeros = make(4, dtype=x.dtype, device=x.device)
     assert not grad(ops.cube(x[part]), x, zeros[part])[0].any()
     assert not torch.func.vjp(ops.cube, x[part])[1](zeros[part])[0].any()

@@ -9,7 +9,7 @@ import pytest
 from support.fake_driver import Status
 from support.paths import needs_extension
 
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 
 pytest_plugins = ["support.in_jax"]
 

@@ -357,7 +357,7 @@ def test_it_loads_in_a_new_process(built, torch):
 
 def test_a_lambda_of_another_python_is_refused(module, torch, monkeypatch):
     saved = pickle.dumps(cudagen.torch_op(module.saxpy, lambda *args: (1, 1)))
-    monkeypatch.setattr("cudagen.runtime.objects.torch_operator.MAGIC_NUMBER", b"later")
+    monkeypatch.setattr("cudagen.runtime.api.torch_operator.MAGIC_NUMBER", b"later")
     with pytest.raises(RuntimeError, match="saved with a lambda or local function"):
         pickle.loads(saved)
 

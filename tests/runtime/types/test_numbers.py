@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.fake_arrays import Interface
 
-from cudagen.runtime.types.narrow_floats import NARROW_FLOATS
+from cudagen.runtime.types.numbers import NARROW_FLOATS
 
 
 @pytest.mark.parametrize(

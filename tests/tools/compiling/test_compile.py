@@ -17,7 +17,7 @@ from support.trees import kernel
 
 import cudagen
 from cudagen.generator.building import workers
-from cudagen.runtime.launching.module import registry
+from cudagen.runtime.modules.module import registry
 from cudagen.tools.compiling import freeing, modules
 from cudagen.tools.compiling.building import build_each
 from cudagen.tools.compiling.requests import request_for

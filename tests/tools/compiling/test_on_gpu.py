@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import cudagen
-from cudagen.runtime.cuda import device
+from cudagen.runtime.backends.cuda import device
 from cudagen.tools.compiling import freeing, modules
 
 pytestmark = pytest.mark.gpu

@@ -7,7 +7,7 @@ import weakref
 import pytest
 
 import cudagen
-from cudagen.runtime.description import formats
+from cudagen.runtime.schema import formats
 from cudagen.tools.compiling import modules
 
 ADD = """

@@ -12,7 +12,7 @@ from support.fake_arrays import Interface
 
 import cudagen
 from cudagen.generator.tuning import records
-from cudagen.runtime.cuda.fast import native
+from cudagen.runtime import native
 from cudagen.tools.tuning import homes
 
 SOURCE = """

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from ....runtime.description.images import Image
-from ....runtime.description.ptx import read_header
-from ....runtime.description.schema import Usage
-from ....runtime.description.targets import (
+from ....runtime.schema.description import Usage
+from ....runtime.schema.images import Image
+from ....runtime.schema.ptx import read_header
+from ....runtime.schema.targets import (
     Target,
     driver_for_ptx,
     parse_version,

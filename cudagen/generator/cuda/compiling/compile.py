@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ....runtime.description.targets import Target
+from ....runtime.schema.targets import Target
 from ...building.processes import Runner, together
 from ...project.labels import Labels, is_tracked
 from ...reporting.errors import SOURCE_ROOT, BuildError

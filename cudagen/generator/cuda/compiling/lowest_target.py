@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from ....runtime.description.targets import Target
+from ....runtime.schema.targets import Target
 from ..toolchain.toolkit import Toolkit
 
 # The errors of a compile for another target; nothing if it succeeds.

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....runtime.description.schema import Usage
-from ....runtime.description.targets import Version, parse_version, show_version
+from ....runtime.schema.description import Usage
+from ....runtime.schema.targets import Version, parse_version, show_version
 from ...building import disk
 from ...building.processes import Outcome
 from ...reporting.errors import SOURCE_ROOT

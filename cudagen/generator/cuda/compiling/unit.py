@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ....runtime.description.targets import Target
+from ....runtime.schema.targets import Target
 from ...building import disk
 from ...building.processes import Outcome, Runner
 from ...model.constants import name_and_expression

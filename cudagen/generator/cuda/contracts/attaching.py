@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ....runtime.description.contracts import INPUT
+from ....runtime.schema.contracts import INPUT
 from ...building.processes import Runner, together
 from ...contracts.backward import Backwards
 from ...contracts.expressions import names_in

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from ....runtime.common.errors import suggest
-from ....runtime.description.spelling import canonical
+from ....runtime.errors import suggest
+from ....runtime.schema.instance_names import canonical
 from ...contracts.mistakes import Line, Mistakes
 from ...contracts.places import placed
 from ...model.module import Kernel

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from ....runtime.description.schema import FLAT, STRIDED
+from ....runtime.schema.description import FLAT, STRIDED
 from ...model.module import Type, View
 from ..toolchain.symbols import demangle, type_name, unqualified
 from .dwarf import Node, Tag

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ....runtime.description.ptx import PtxEntry, PtxParam, read_entries
-from ....runtime.description.schema import Usage
-from ....runtime.description.spelling import canonical
+from ....runtime.schema.description import Usage
+from ....runtime.schema.instance_names import canonical
+from ....runtime.schema.ptx import PtxEntry, PtxParam, read_entries
 from ...model.constants import name_and_expression
 from ...model.module import (
     NOWHERE,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....runtime.description.ptx import PtxEntry, read_entries, read_variables
+from ....runtime.schema.ptx import PtxEntry, read_entries, read_variables
 from ...model.module import Constant, Fields, Position, Variable
 from ...project.labels import is_tracked
 from ..compiling.unit import INSTANCE, UNSIGNED_CHAR, Translation

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ....runtime.description.schema import HANDLES
+from ....runtime.schema.description import HANDLES
 from ...model.module import Origin, Type
 from ..toolchain.symbols import demangle, type_name, unqualified
 from .dwarf import Node, Tag, UnreadableError

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ....runtime.description.targets import show_version
+from ....runtime.schema.targets import show_version
 from ...project.settings import Settings
 from ...reporting.errors import UsageError
 from ...system.paths import IS_WINDOWS

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ....runtime.description.targets import Target, Version, show_version
+from ....runtime.schema.targets import Target, Version, show_version
 from ...building import disk
 from ...project.fingerprints import digest
 from ...project.jobs import Job

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from ....runtime.description.targets import Version, parse_version, show_version
+from ....runtime.schema.targets import Version, parse_version, show_version
 from ...system.paths import IS_WINDOWS
 from .toolkit import include_folders
 

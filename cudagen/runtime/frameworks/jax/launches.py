@@ -5,10 +5,10 @@ from importlib import import_module
 from typing import Any
 
 from ...arrays.array import Array
-from ...calls.binding.binding import Binding
+from ...contracts.binding import Binding
 from ..form import Form
 from . import primitive, sharding, targets
-from .packing import PackedLaunch
+from .targets import PackedLaunch
 
 jax: Any = import_module("jax")
 
@@ -28,7 +28,7 @@ def bind(form: Form, leaves: Sequence[Any]) -> Binding:
 
 
 def _bound(form: Form, read: Sequence[Any]) -> Binding:
-    ordinal = targets.devices(form.title)[0]
+    ordinal = targets.devices(form.display_name)[0]
     for index in form.dtypes:
         read[index].device = ordinal
     return form.request(read, has_driver=True).choose(Binding)
@@ -43,7 +43,7 @@ def launch(form: Form, leaves: Sequence[Any]) -> tuple[Any, ...]:
         for name, (shape, dtype) in binding.made.items()
     }
     names = [*form.outputs, *(n for n in binding.made if n not in form.outputs)]
-    types = [_type_of(form.title, name, arrays[name]) for name in names]
+    types = [_type_of(form.display_name, name, arrays[name]) for name in names]
     fills = {
         names.index(name): jax.numpy.full(arrays[name].shape, value, arrays[name].dtype)
         for name, value in binding.fills.items()
@@ -58,7 +58,7 @@ def launch(form: Form, leaves: Sequence[Any]) -> tuple[Any, ...]:
         aliases = dict(enumerate(fills, len(places)))
         packed = PackedLaunch(
             module=form.function.module.name,
-            prototype=binding.member.flat,
+            overload=binding.member.flat,
             config=binding.config,
             alignment=max(binding.alignments.values(), default=1),
             **_arguments(binding, arrays, buffers),
@@ -75,11 +75,11 @@ def launch(form: Form, leaves: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(results[names.index(name)] for name in (*form.outputs, *form.kept))
 
 
-def _type_of(title: str, name: str, array: Array) -> tuple[tuple[int, ...], Any]:
+def _type_of(display_name: str, name: str, array: Array) -> tuple[tuple[int, ...], Any]:
     dtype = jax.numpy.dtype(array.dtype)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:  # It would be half the size.
         raise TypeError(
-            f"{title}: {name} is {dtype}, which JAX has only after "
+            f"{display_name}: {name} is {dtype}, which JAX has only after "
             'jax.config.update("jax_enable_x64", True)'
         )
     return tuple(array.shape), dtype
@@ -92,13 +92,12 @@ def _arguments(
 
     Pointers may lie within structs, so they are found as the bytes that vary.
     """
-    prototype, arguments = binding.member.flat, binding.arguments(arrays)
+    overload, arguments = binding.member.flat, binding.arguments(arrays)
 
     def pack(marked: bool) -> bytes:
         for index, array in buffers.items():
             array.address = (index << 8 | _ALIGNMENT) * marked
-        values = prototype.check(arguments, {}).values
-        return prototype.signature.layout.pack(*values)
+        return overload.signature.check(arguments).packed()
 
     marked, data, patches = pack(True), pack(False), list[tuple[int, int]]()
     for offset in range(len(data)):
@@ -106,7 +105,7 @@ def _arguments(
         if marked[offset] != data[offset] and not is_within:
             index = int.from_bytes(marked[offset + 1 : offset + 8], "little")
             patches.append((offset, index))
-    fields = prototype.signature.fields
+    fields = overload.signature.fields
     last = {name: offset for name, _, offset in fields}  # Those behind maps come last.
     maps = [(fields[i].offset, last[m.array], m) for i, m in binding.maps.items()]
     return {"data": data, "patches": patches, "maps": maps}

@@ -6,8 +6,8 @@ from importlib import import_module
 from typing import Any
 
 from .. import NAMESPACE
-from . import effects, sharding, targets
-from .packing import PackedLaunch
+from . import sharding, targets
+from .targets import PackedLaunch
 
 jax: Any = import_module("jax")
 
@@ -50,7 +50,7 @@ def _types_and_effects(*operands: Any, launch: PackedLaunch) -> tuple[Any, Any]:
             types.append(jax.core.ShapedArray(shape, dtype))
     if not launch.has_effect:
         return types, frozenset()
-    return types, {effects.ordered() if launch.is_ordered else effects.unordered()}
+    return types, {ordered_effect() if launch.is_ordered else unordered_effect()}
 
 
 def _launch_each_item(
@@ -81,11 +81,11 @@ def _launch_each_item(
 def _lower(context: Any, *operands: Any, launch: PackedLaunch) -> Any:
     """Emit the custom call. An ordered one also takes and gives its effect's token."""
     if launch.has_effect:
-        effects.refuse_partitioning(repr(launch), context.module_context.axis_context)
+        refuse_partitioning(repr(launch), context.module_context.axis_context)
     mlir = import_module("jax.interpreters.mlir")
     inner = context.replace(tokens_in=mlir.TokenSet(), tokens_out=None)
     if launch.is_ordered:
-        effect = effects.ordered()
+        effect = ordered_effect()
         (token,) = jax.make_jaxpr(jax.lax.create_token)().out_avals
         inner = inner.replace(avals_in=[*context.avals_in, token])
         operands = *operands, context.tokens_in.get(effect)
@@ -94,3 +94,68 @@ def _lower(context: Any, *operands: Any, launch: PackedLaunch) -> Any:
         passed_on = mlir.TokenSet({effect: results.pop()})
         context.set_tokens_out(context.tokens_in.update_tokens(passed_on))
     return results
+
+
+# MERGED: The effects by which JAX keeps the count and the order of launches.
+
+
+@cache
+def unordered_effect() -> Any:
+    """Return the effect of an impure FFI call, which is only never dropped."""
+    example = jax.ffi.ffi_call(NAMESPACE, (), has_side_effect=True)
+    (effect,) = jax.make_jaxpr(example)().effects
+    return effect
+
+
+@cache
+def ordered_effect() -> Any:
+    """Return the effect of an ordered `io_callback`.
+
+    JAX knows this effect by identity, and refuses it where the count of calls would
+    change: in `checkpoint`, and in a `cond` or `while_loop` under `vmap`. With an
+    effect of our own, a branch would also run for the items that did not take it.
+    """
+    io_callback = import_module("jax.experimental").io_callback
+    example = partial(io_callback, print, None, ordered=True)
+    (effect,) = jax.make_jaxpr(example)().effects
+    _keep_in_loops(effect)
+    return effect
+
+
+def _keep_in_loops(effect: Any) -> None:
+    """Stop JAX from moving calls with `effect` out of a `scan` that it differentiates.
+
+    Up to 0.12.1 it runs all that depends on no loop variable once, before the loop,
+    whatever its effects, and has no switch for that. Later releases lack the function.
+    """
+    if jax.__version_info__ >= (0, 12, 2):
+        return
+    loops: Any = import_module("jax._src.lax.control_flow.loops")
+    hoist = loops._scan_known_hoisting  # noqa: SLF001
+
+    def hoist_if_pure(body: Any, constants: Any, residuals: int, *rest: int) -> Any:
+        if effect in body.effects:
+            return body, constants, [False] * residuals, []
+        return hoist(body, constants, residuals, *rest)
+
+    loops._scan_known_hoisting = hoist_if_pure  # noqa: SLF001
+
+
+def refuse_partitioning(display_name: str, devices: Any) -> None:
+    """Raise if XLA would spread a launch with an effect over several devices.
+
+    `devices` is the axis context of the lowering. XLA cannot partition such a call, and
+    replicas of it would each use their own device's variables.
+    """
+    if hasattr(devices, "manual_axes"):  # within `shard_map`
+        sizes = devices.mesh.shape.items()
+        is_spread = any(n > 1 and axis not in devices.manual_axes for axis, n in sizes)
+    else:
+        is_spread = getattr(devices, "num_devices", 1) > 1
+    if is_spread:
+        raise NotImplementedError(
+            f"{display_name} has an effect, as it has no outputs or uses a variable"
+            " that a kernel may write, so XLA cannot spread its call over several"
+            " devices. Call it within jax.shard_map over all axes of the mesh, or on"
+            " one device"
+        )

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from ...description.contracts import Operand, starred
+from ...schema.contracts import Operand, starred
 from ..form import Form
 
 jax: Any = import_module("jax")

@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from ...arrays.readers import is_array
-from ...calls.function import Function
-from ...launching.module import Module, lock, registry
-from .versions import is_supported
+from ...dispatch.function import Function
+from ...modules.module import Module, lock, registry
+from .release import is_supported
 
 jax: Any = import_module("jax")
 
@@ -34,13 +34,13 @@ def claims(function: Function, leaves: Sequence[Any]) -> bool:
     Such a call, as one that seeds a generator, would otherwise run once, while its
     caller is traced, or overtake the calls that JAX has queued.
     """
-    members = function.chooser.members()
+    members = function.members
     operands = (operand for each in members for operand in each.operands.values())
     if any(operand.is_array for operand in operands) or any(map(is_array, leaves)):
         return False
     return is_staging() or (
         function.module in _traced
-        and any(member.prototype.effects.is_ordered for member in members)
+        and any(member.overload.effects.is_ordered for member in members)
     )
 
 
@@ -65,25 +65,25 @@ def _eager_state() -> Any:
         return _trace_state()
 
 
-def before_access(module: Module, title: str, method: str) -> None:
+def before_access(module: Module, display_name: str, method: str) -> None:
     """Make a variable's `get` or `set` follow all calls that JAX has been given.
 
     The driver can wait only for kernels that XLA has already started.
     """
     if is_staging():
         raise RuntimeError(
-            f"{title}.{method}() was called while JAX is tracing, so it would run "
-            "once, now, and not when the program runs. Call it outside the jitted "
-            "function, or pass the value as an array"
+            f"{display_name}.{method}() was called while JAX is tracing, so it would"
+            " run once, now, and not when the program runs. Call it outside the jitted"
+            " function, or pass the value as an array"
         )
     if module not in _traced:
         return
     if _is_in_callback():  # Waiting for the program that called back would never end.
         if method == "set":
             raise RuntimeError(
-                f"{title}.set() was called from a callback of JAX's, which has no "
-                "order among the kernels that only read it. Call it outside the "
-                "jitted function, or pass the value as an array"
+                f"{display_name}.set() was called from a callback of JAX's, which has"
+                " no order among the kernels that only read it. Call it outside the"
+                " jitted function, or pass the value as an array"
             )
         return
     jax.effects_barrier()

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...arrays.array import Array, records
 from ...arrays.overlap import overlap
-from ...calls.binding.aliasing import both_written
+from ...contracts.copies import both_written
 from ..form import Form
 from .ordering import define_effect
 from .release import torch
@@ -30,7 +30,7 @@ def require_writes_apart(form: Form, leaves: Sequence[Any]) -> None:
         names = form.name_of(first), form.name_of(second)
         if all(member.only_loads(name) for member in form.members for name in names):
             continue
-        message = both_written(form.title, *names)
+        message = both_written(form.display_name, *names)
         is_known = all(type(number) is int for place in places for number in place)
         (_require_apart if is_known else _require_apart_later)(message, *places)
 

@@ -35,8 +35,8 @@ class CudagenCall(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         raise NotImplementedError(
-            f"{ctx.state[0].form.title} has no forward-mode derivative, as @backward "
-            "gives only gradients. Use grad, vjp or jacrev"
+            f"{ctx.state[0].form.display_name} has no forward-mode derivative, as"
+            " @backward gives only gradients. Use grad, vjp or jacrev"
         )
 
 
@@ -68,7 +68,9 @@ class Transformable(CudagenCall):
         ]
         if shared or not batch:
             why = f"all items would write {form.name_of(shared[0])}" if batch else ""
-            raise ValueError(f"{form.title}: under vmap, {why or 'the batch is empty'}")
+            raise ValueError(
+                f"{form.display_name}: under vmap, {why or 'the batch is empty'}"
+            )
         pairs = list(zip(leaves, axes, strict=True))
         items = ([v if a is None else v.select(a, i) for v, a in pairs] for i in batch)
         each = [Transformable.apply(form, run, *item) for item in items]
@@ -134,7 +136,7 @@ def _dense(form: Form, gradient: Any) -> Any:
         return None
     if _is_batched(gradient):
         raise NotImplementedError(
-            f"{form.title} takes no batched gradients, as vectorize=True and "
+            f"{form.display_name} takes no batched gradients, as vectorize=True and "
             "is_grads_batched=True make. Use torch.func.jacrev"
         )
     if gradient.layout is not torch.strided:
@@ -186,7 +188,7 @@ def _written_back(form: Form, leaves: Sequence[Any], results: Any) -> Any:
             leaves[leaf].copy_(results[index])
         except RuntimeError as error:
             name = form.name_of(leaf)
-            error.add_note(f"{form.title} writes {name}. {if_only_read(name)}.")
+            error.add_note(f"{form.display_name} writes {name}. {if_only_read(name)}.")
             raise
     return results[: len(form.made)]
 

@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
+from ... import native
 from ...arrays.readers import library_of
 from ...arrays.torch import AUTOGRAD, DISPATCHER
-from ...calls.function import Function
+from ...contracts.tracer import Program
+from ...dispatch.function import Function
+from ...native import encoding as native_plan
+from ...native.slots import SAME, WHOLE, Slot
+from ...types.base import NO, YES
 from ..arguments import Layout
 from ..form import Form, form_of
+from ..gradients import Backward
 from . import autograd, operators
-from .plans import tracked_plan
+from .autograd import apply_eagerly
 from .release import torch
 from .shapes import abstract
 
@@ -23,7 +30,7 @@ def call(function: Function, layout: Layout, leaves: Sequence[Any], who: object)
     if who is AUTOGRAD:
         backward = autograd.backward_for(form, leaves)
         made = autograd.track(backward, form.run, leaves)
-        function.call.learn_once(backward, partial(tracked_plan, backward, leaves))
+        function.plans.learn_once(backward, partial(tracked_plan, backward, leaves))
     elif who is DISPATCHER:
         made = operators.dispatch(form, *leaves)
     else:
@@ -41,3 +48,49 @@ def _runner(form: Form) -> Any:
         return form.run(*(autograd.in_memory(v) if is_tensor(v) else v for v in leaves))
 
     return run
+
+
+# MERGED: Lets the C extension take a tracked call straight to autograd.
+# MERGED:
+# MERGED: The plan has no launch. It recognises the form and the tracked tensors, and the node
+# MERGED: that it makes then follows the plan of an untracked call.
+
+_SETTLED_BY_TYPE = int, float, bool, type(None)
+
+
+def tracked_plan(backward: Backward, leaves: Sequence[Any]) -> Any:
+    """None if only Python can tell that a call has this form."""
+    form = backward.form
+    keywords, trees = form.layout
+    names = [None] * (len(leaves) - len(keywords)) + list(keywords)
+    inputs = [
+        _input(leaf, names[index], index in backward.wanted)
+        for index, leaf in enumerate(leaves)
+    ]
+    # Only Python copies an input that the backward takes and a write may reach.
+    kept = {*backward.arrays} & form.dtypes.keys() - {*form.written}
+    if any(trees) or form.rewritten or (form.written and kept) or not all(inputs):
+        return None
+
+    guards = [*_library.unwatched(), (torch._C._are_functorch_transforms_active, False)]
+    steps: list[Any] = [("expect", guard, ()) for guard in guards]
+    every, first = tuple(range(len(leaves))), len(leaves) + len(steps)
+    steps += [("call", partial(apply_eagerly, backward, form.run), every)]
+    if form.makes_one_output:
+        steps += [("call", itemgetter(0), (first,))]
+    else:
+        steps += [("tuple", None, every), ("call", form.result, (first + 1, first))]
+    program, last = Program().packed(), len(leaves) + len(steps) - 1
+    rows = tuple(map(native_plan.row_of, filter(None, inputs)))
+    return native.extension.call_plan(
+        keywords, rows, program, tuple(steps), len(guards), last
+    )
+
+
+def _input(leaf: Any, keyword: str | None, is_tracked: bool) -> Slot | None:
+    if isinstance(leaf, torch.Tensor):
+        ranges = [("writable", NO if is_tracked else YES)]
+        return Slot(_library.name, leaf, ranges=ranges, library=_library)
+    if keyword == "dtype":
+        return Slot(SAME, leaf)
+    return Slot(WHOLE, leaf) if type(leaf) in _SETTLED_BY_TYPE else None

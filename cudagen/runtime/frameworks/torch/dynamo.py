@@ -11,12 +11,13 @@ from weakref import WeakValueDictionary
 
 from ...arrays.readers import library_of
 from ...arrays.torch import DISPATCHER
-from ...calls.function import function_of
-from ...launching.build import Args, Key, Kwargs
-from ...launching.module import registry
+from ...dispatch.function import function_of
+from ...modules.build import Key
+from ...modules.module import registry
+from ...types.signature import Args, Kwargs
 from ..arguments import Layout, flatten, unflatten
 from ..form import form_of
-from ..routing import router_of
+from ..routing import routed
 from . import guards
 from .calling import call
 from .release import torch
@@ -46,7 +47,7 @@ def cudagen_call(
     # A router would overlook a call with no tensor.
     if not _library.is_intercepted(leaves):
         args, kwargs = unflatten(layout, leaves)
-        return router_of(function)(*args, **kwargs)
+        return routed(function)(*args, **kwargs)
     if guards.is_compiling():
         guards.allow_for_reload(function.module)
         guards.guard_signs_of_zeros(leaves)

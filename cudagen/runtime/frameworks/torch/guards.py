@@ -8,7 +8,7 @@ from importlib import import_module
 from itertools import combinations
 from typing import Any
 
-from ...launching.module import FIRST_REVISION, Module
+from ...modules.module import FIRST_REVISION, Module
 from .aliasing import are_views_of_one
 from .release import torch
 from .shapes import concrete

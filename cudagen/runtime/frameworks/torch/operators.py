@@ -13,10 +13,10 @@ from functools import cache, lru_cache, partial
 from math import copysign
 from typing import Any
 
-from ...calls.binding.arithmetic import LEAST, MOST
-from ...calls.function import function_of
-from ...description.parameters import returned
-from ...launching.module import lock, registry
+from ...contracts.tracer import LEAST, MOST
+from ...dispatch.function import function_of
+from ...modules.module import lock, registry
+from ...schema.contracts import returned
 from .. import NAMESPACE
 from ..arguments import constant, count_leaves
 from ..form import Form, form_of
@@ -51,7 +51,7 @@ def dispatch(form: Form, *leaves: Any) -> Sequence[Any]:
     home = form.function.module.name, form.function.key
     call = repr((*home, form.layout, constants, *form.digests))
     order = "o" * form.is_ordered
-    operator = define(f"{_stem(form.title)}__{order}{letters}_{len(form.made)}")
+    operator = define(f"{_stem(form.display_name)}__{order}{letters}_{len(form.made)}")
     if order and "w" in letters:
         return _unpacked(in_order(partial(operator, call, *operands), operands))
     return _unpacked(operator(call, *operands))
@@ -67,9 +67,9 @@ def _letter(number: Any) -> str:
 
 
 @cache
-def _stem(title: str) -> str:
+def _stem(display_name: str) -> str:
     """For whoever reads a graph or a profile."""
-    return re.sub(r"^(?=\d)|[^A-Za-z0-9]+", "_", title).strip("_") or "kernel"
+    return re.sub(r"^(?=\d)|[^A-Za-z0-9]+", "_", display_name).strip("_") or "kernel"
 
 
 def define(name: str) -> Any:
@@ -123,8 +123,8 @@ def _opened(call: str, operands: Sequence[Any]) -> tuple[Form, list[Any]]:
     form = form_of(function, layout, leaves, abstract)
     if form.digests[: len(digests)] != digests:  # A graph may have only the first.
         raise RuntimeError(
-            f"{form.title} has another contract, or another use of variables, than "
-            "this graph was traced with; compile or export the graph again"
+            f"{form.display_name} has another contract, or another use of variables,"
+            " than this graph was traced with; compile or export the graph again"
         )
     return form, leaves
 
@@ -147,8 +147,9 @@ def _differentiate(operator: Any, call: str, *operands: Any) -> Any:
     form, leaves = _opened(call, operands)
     if torch._C._are_functorch_transforms_active():
         raise NotImplementedError(
-            f"{form.title}: torch.func cannot differentiate it within an exported or "
-            "traced graph. Transform the original module, or use torch.autograd"
+            f"{form.display_name}: torch.func cannot differentiate it within an"
+            " exported or traced graph. Transform the original module, or use"
+            " torch.autograd"
         )
     backward = autograd.backward_for(form, leaves)
     return returned(autograd.track(backward, partial(_below_autograd, form), leaves))

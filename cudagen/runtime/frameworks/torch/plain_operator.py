@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from hashlib import sha256
@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 
 from ...arrays.array import TRACKED
 from ...arrays.readers import is_dynamo_tracing, library_of
-from ...common.errors import Refusal
-from ...launching.build import Args, Kwargs
-from ...launching.module import Module, lock
+from ...dispatch.dispatcher import Dispatcher, dispatcher_of
+from ...errors import Refusal
+from ...modules.module import Module, lock
+from ...types.aggregates import StructType
+from ...types.base import CType, Field
+from ...types.numbers import Bool, Floating, Integer
+from ...types.pointer import Pointer
+from ...types.signature import Args, Kwargs
 from .dynamo import plain_operators, trace_launch
 from .inductor import keep_offsets
 from .missing_gradients import is_underivable, mark_underivable
 from .ordering import TOKEN, in_order, register_effect
 from .release import torch
-from .schemas import Schema, schemas_of
 
 Shape = Callable[..., tuple[Any, ...]]
 
@@ -27,6 +31,77 @@ _library = torch.library.Library("cudagen", "FRAGMENT")
 _TOKEN_NAME = TOKEN.split()[-1]
 # A graph knows an operator only by its name. A copy that is in none can be freed.
 _kept: set["PlainOperator"] = set()
+
+
+_READ, _WRITTEN = "Tensor?", "Tensor(!)?"
+
+# The fields at each position of the members that one schema stands for.
+_Columns = Sequence[Sequence[Field]]
+
+
+class Schema(NamedTuple):
+    parameters: tuple[str, ...]  # as torch declares them
+    written: dict[int, Field]  # by position
+
+    def __str__(self) -> str:
+        return f"({', '.join(self.parameters)}) -> ()"
+
+    def mutated_names(self) -> list[str]:
+        return [_ascii(field.name) for field in self.written.values()]
+
+
+def schemas_of(dispatcher: Dispatcher) -> list[Schema]:
+    """Return one for each way in which members and targets take tensors and lists."""
+    groups: dict[object, list[list[Field]]] = {}
+    for overload in dispatcher.overloads:
+        fields = overload.signature.fields
+        form = tuple(
+            (isinstance(ctype, Pointer), isinstance(ctype, StructType))
+            for _, ctype, _ in fields
+        )
+        groups.setdefault(form, []).append(fields)
+    columns = (list(zip(*lists, strict=True)) for lists in groups.values())
+    return [_schema(dispatcher.display_name, each) for each in columns]
+
+
+def _schema(display_name: str, columns: _Columns) -> Schema:
+    declared, written = [], {}
+    for index, same in enumerate(columns):
+        kinds = {_schema_type(display_name, field) for field in same}
+        if _WRITTEN in kinds:
+            kind, written[index] = _WRITTEN.replace("!", f"a{index}!"), same[0]
+        elif len(kinds) == 1:
+            (kind,) = kinds
+        else:
+            kind = "Scalar[]" if isinstance(same[0].ctype, StructType) else "Scalar"
+        declared.append(f"{kind} {_ascii(same[0].name)}")
+    return Schema(tuple(declared), written)
+
+
+def _ascii(name: str) -> str:
+    return re.sub(r"[^\0-\x7f]", lambda letter: f"_u{ord(letter[0]):04x}", name)
+
+
+def _schema_type(display_name: str, field: Field) -> str:
+    ctype = field.ctype
+    if isinstance(ctype, Pointer):
+        return _READ if ctype.const else _WRITTEN
+    if isinstance(ctype, StructType) and ctype.vector:
+        return f"{_number_type(ctype.fields[0].ctype)}[]"
+    if number := _number_type(ctype):
+        return number
+    raise TypeError(
+        f"{display_name}: {field.name} is `{ctype.name}`, which a torch operator "
+        "cannot take; it needs C++ pointers, numbers and vectors"
+    )
+
+
+def _number_type(ctype: CType) -> str | None:
+    if isinstance(ctype, Bool):
+        return "bool"
+    if isinstance(ctype, Integer):  # A SymInt is signed, and has 64 bits.
+        return "SymInt" if ctype.high < 2**63 else "Scalar"
+    return "float" if isinstance(ctype, Floating) else None
 
 
 class _Traits(NamedTuple):
@@ -55,13 +130,16 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         """`reduce` gives the pickled form of a kernel and a launch."""
         self._kernel, self.module = kernel, module
         self._launch, self._reduce = launch, reduce
-        self._dispatcher = kernel.__cudagen_launcher__.dispatcher
         self._traits: _Traits | None = None
         self._key = ""
         self._follow_module()
         plain_operators[self._key] = self
         if not is_copy:
             _kept.add(self)
+
+    @property
+    def _dispatcher(self) -> Dispatcher:
+        return dispatcher_of(self.module, self._kernel._home[1])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if is_dynamo_tracing():
@@ -86,7 +164,7 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         return getattr(self._plain, name)
 
     def __repr__(self) -> str:
-        return f"<torch operator of {self._dispatcher.title}>"
+        return f"<torch operator of {self._dispatcher.display_name}>"
 
     def __reduce__(self) -> Any:
         return self._reduce(self._kernel, self._launch)
@@ -110,18 +188,18 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
     def _follow_module(self) -> None:
         """Define new torch operators, unless the last ones suit the kernel as it is."""
         with lock:
-            schemas, prototypes = (
+            schemas, overloads = (
                 schemas_of(self._dispatcher),
-                self._dispatcher.prototypes(),
+                self._dispatcher.overloads,
             )
-            is_ordered = any(each.effects.is_ordered for each in prototypes)
+            is_ordered = any(each.effects.is_ordered for each in overloads)
             traits = _Traits(tuple(map(str, schemas)), is_ordered)
             if traits != self._traits:
-                title, run = self._dispatcher.title, partial(
+                display_name, run = self._dispatcher.display_name, partial(
                     _run_weakly, weakref.ref(self), traits
                 )
-                name = _unused_name(title, "".join(traits.schemas))
-                define = partial(_define_overloads, title, schemas, run)
+                name = _unused_name(display_name, "".join(traits.schemas))
+                define = partial(_define_overloads, display_name, schemas, run)
                 self._plain = define(name, has_token=False)
                 self._ordered = is_ordered and define(f"{name}_ordered", has_token=True)
                 self._schemas, self._traits = schemas, traits
@@ -133,8 +211,9 @@ class PlainOperator(torch.library.CustomOpDef):  # type: ignore[misc]
             self._follow_module()
         if traits != self._traits:
             raise RuntimeError(
-                f"{self._dispatcher.title} has other parameters, or another use of "
-                "variables, than this graph was traced with; export the graph again"
+                f"{self._dispatcher.display_name} has other parameters, or another use"
+                " of variables, than this graph was traced with; export the graph"
+                " again"
             )
         shape = tuple(self._launch(*args))
         grid = shape[0]
@@ -146,10 +225,10 @@ def _run_weakly(owner: Callable[[], Any], traits: _Traits, *args: Any) -> None:
     owner()._run(traits, *args)
 
 
-def _unused_name(title: str, schemas: str) -> str:
+def _unused_name(display_name: str, schemas: str) -> str:
     # Inductor's disk cache knows an operator by its name alone.
     digest = sha256(schemas.encode()).hexdigest()[:8]
-    name = stem = re.sub(r"\W+", "_", f"{title}.{digest}", flags=re.ASCII)
+    name = stem = re.sub(r"\W+", "_", f"{display_name}.{digest}", flags=re.ASCII)
     serial = 1
     while hasattr(torch.ops.cudagen, name):  # The same kernel, launched another way.
         serial += 1
@@ -158,16 +237,18 @@ def _unused_name(title: str, schemas: str) -> str:
 
 
 def _define_overloads(
-    title: str, schemas: list[Schema], run: Any, name: str, has_token: bool
+    display_name: str, schemas: list[Schema], run: Any, name: str, has_token: bool
 ) -> Any:
     if len(schemas) == 1:
-        return _define(title, schemas[0], run, name, has_token)
+        return _define(display_name, schemas[0], run, name, has_token)
     for index, schema in enumerate(schemas):
-        _define(title, schema, run, f"{name}.form{index}", has_token)
+        _define(display_name, schema, run, f"{name}.form{index}", has_token)
     return getattr(torch.ops.cudagen, name)
 
 
-def _define(title: str, schema: Schema, run: Any, name: str, has_token: bool) -> Any:
+def _define(
+    display_name: str, schema: Schema, run: Any, name: str, has_token: bool
+) -> Any:
     count, mutated = len(schema.parameters), schema.mutated_names()
     if has_token:
         schema = schema._replace(parameters=(*schema.parameters, TOKEN))
@@ -182,11 +263,15 @@ def _define(title: str, schema: Schema, run: Any, name: str, has_token: bool) ->
     if not mutated:  # It prints or sets a variable, and would be dropped as dead code.
         register_effect(operator._opoverload)
     for key in "AutogradCUDA", "AutogradCPU":  # The latter, for pinned memory.
-        _library.impl(name, partial(_under_autograd, title, schema, operator), key)
+        _library.impl(
+            name, partial(_under_autograd, display_name, schema, operator), key
+        )
     return operator
 
 
-def _under_autograd(title: str, schema: Schema, operator: Any, *args: Any) -> None:
+def _under_autograd(
+    display_name: str, schema: Schema, operator: Any, *args: Any
+) -> None:
     """Run the operator, so that asking for a gradient through it raises."""
     is_watched = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
     if not (is_watched or torch.autograd.forward_ad._current_level >= 0):
@@ -202,12 +287,12 @@ def _under_autograd(title: str, schema: Schema, operator: Any, *args: Any) -> No
             field, refusal = schema.written[index], Refusal(
                 ValueError, TRACKED, way_out
             )
-            raise refusal.within(field.name, field.ctype.name).error(title)
+            raise refusal.within(field.name, field.ctype.name).error(display_name)
     inexact = [t for t in written.values() if t.is_floating_point() or t.is_complex()]
     message = (
-        f"{title}: an operator from torch_op has no derivative. Give the kernel a "
-        "contract with @backward, call it in a torch.autograd.Function, or .detach() "
-        "what it reads"
+        f"{display_name}: an operator from torch_op has no derivative. Give the kernel"
+        " a contract with @backward, call it in a torch.autograd.Function, or"
+        " .detach() what it reads"
     )
     is_transformed = tracked and torch._C._are_functorch_transforms_active()
     if inexact and (is_transformed or any(map(_has_tangent, tensors))):

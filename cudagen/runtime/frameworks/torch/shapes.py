@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ...arrays.array import Array
-from ...calls.binding.arithmetic import OPERATIONS, compute
-from ...calls.binding.sizes import Sizes
+from ...contracts.sizes import Sizes
+from ...contracts.tracer import OPERATIONS, compute
 from ..form import Form
 from .release import torch
 
@@ -97,14 +97,18 @@ def _require_one_device(form: Form, leaves: Sequence[Any]) -> None:
         where = (
             f"{form.name_of(leaf)} is on {place}" for place, leaf in places.items()
         )
-        raise ValueError(f"{form.title}: {', and '.join(where)}; move them to one GPU")
+        raise ValueError(
+            f"{form.display_name}: {', and '.join(where)}; move them to one GPU"
+        )
 
 
 def empty_results(form: Form, leaves: Sequence[Any]) -> list[Any]:
     _require_one_device(form, leaves)
     layouts = sizes_of(form, leaves).layouts(form.made)
     if layouts and not form.dtypes:
-        raise TypeError(f"{form.title}: no input is a tensor; pass {form.made[0]}=")
+        raise TypeError(
+            f"{form.display_name}: no input is a tensor; pass {form.made[0]}="
+        )
     return [
         leaves[min(form.dtypes)].new_empty(shape, dtype=getattr(torch, dtype))
         for shape, dtype in layouts

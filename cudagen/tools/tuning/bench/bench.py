@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from ....generator.system import children
-from ....runtime.common.errors import CudaError
+from ....runtime.errors import CudaError
 from ...compiling.built import Built
 from .case import Candidate, Case
 

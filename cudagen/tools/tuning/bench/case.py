@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ....runtime.arrays.dtypes import is_inexact, item_size
-from ....runtime.description.schema import VariableInfo
 from ....runtime.frameworks.arguments import Layout
+from ....runtime.schema.description import VariableInfo
 from ...compiling.built import Built
 
 # A page of the GPU. A copy lies within one as the caller's array does.
@@ -67,7 +67,7 @@ class Case(NamedTuple):
 
 class Candidate(NamedTuple):
     built: Built
-    title: str  # of its module
+    display_name: str  # of its module
     name: str  # of its kernel
     symbol: str  # of the untuned member, which tells it from its overloads
     lets: Mapping[str, Any]

@@ -2,8 +2,8 @@
 
 import ctypes
 
-from ....runtime.cuda import driver
-from ....runtime.cuda.driver import check
+from ....runtime.backends.cuda import driver
+from ....runtime.backends.cuda.driver import check
 from .case import ALIGNMENT, Region
 
 _DOING = "copying the arguments of a candidate"

@@ -10,20 +10,20 @@ from contextlib import contextmanager
 from typing import Any
 
 from ....generator.system import children
+from ....runtime.api.kernel import instances_named
 from ....runtime.arrays.array import Array
-from ....runtime.calls.binding.binding import Binding
-from ....runtime.calls.binding.member import Member
-from ....runtime.calls.choosing import Request, read_array
-from ....runtime.calls.function import function_of
-from ....runtime.calls.running import run
-from ....runtime.common.errors import CudaError
-from ....runtime.cuda import device as devices
-from ....runtime.cuda import driver
-from ....runtime.cuda.timing import Timings, Totals, timed
+from ....runtime.backends.cuda import device as devices
+from ....runtime.backends.cuda import driver
+from ....runtime.backends.cuda.backend import device as cuda_device
+from ....runtime.backends.cuda.timing import Timings, Totals, timed
+from ....runtime.backends.protocol import Timer
+from ....runtime.contracts.binding import Binding
+from ....runtime.contracts.member import Member
+from ....runtime.dispatch.calls import Call, run
+from ....runtime.dispatch.function import function_of
+from ....runtime.errors import CudaError
 from ....runtime.frameworks.arguments import unflatten
-from ....runtime.launching.back_end import Timer
-from ....runtime.launching.module import Module, registry
-from ....runtime.objects.kernel import instances_named
+from ....runtime.modules.module import Module, registry
 from ...compiling import namespaces
 from ...compiling.built import Built
 from .case import Candidate, Case, Placed, extent, poison
@@ -33,7 +33,8 @@ from .memory import Buffer, Copy
 
 class Worker:
     def begin(self, case: Case) -> None:
-        self._device = devices.get(case.device)
+        self._placed = cuda_device(case.device)
+        self._device = self._placed.gpu
         self._device.enter()
         self._copies = list(map(Copy, case.regions))
         self._case = case._replace(regions=())
@@ -46,12 +47,16 @@ class Worker:
         self._flush = Buffer(max(4 * self._device.attribute("L2_CACHE_SIZE"), 1 << 26))
         self._scratch: dict[str, Buffer] = {}
         self._modules: dict[str, Any] = {}
-        self._calls: dict[int, tuple[Module, Request]] = {}
+        self._calls: dict[int, tuple[Module, Call]] = {}
 
-    def _module(self, built: Built, title: str) -> Any:
+    def _module(self, built: Built, display_name: str) -> Any:
         if built.identity not in self._modules:
-            public = self._modules[built.identity] = namespaces.CompiledModule(title)
-            namespaces.fill(public, Module(title, title, built.functions), built)
+            public = self._modules[built.identity] = namespaces.CompiledModule(
+                display_name
+            )
+            namespaces.fill(
+                public, Module(display_name, display_name, built.functions), built
+            )
         return self._modules[built.identity]
 
     def _array(self, placed: Placed) -> Array:
@@ -62,15 +67,15 @@ class Worker:
         return array
 
     def load(self, number: int, candidate: Candidate) -> None:
-        case, title = self._case, candidate.title
-        module: Module = self._module(candidate.built, title).__cudagen_module__
-        module.build().load(case.device, title)
+        case, display_name = self._case, candidate.display_name
+        module: Module = self._module(candidate.built, display_name).__cudagen_module__
+        module.build().load(self._placed, display_name)
         registry.update(dict.fromkeys(case.modules, module))
         leaves = [self._array(v) if type(v) is Placed else v for v in case.leaves]
         name = instances_named(module, candidate.name)[0].name
-        chooser = function_of(module, ("name", name)).chooser
-        request = chooser.read(*unflatten(case.layout, leaves), read_array, True)
-        found = [each.prototype for each in request.candidates]
+        function = function_of(module, ("name", name))
+        request = function.read(*unflatten(case.layout, leaves), has_driver=True)
+        found = [each.overload for each in request.candidates]
         own = [each for each in found if each.info.symbol == candidate.symbol]
         members = [Member(each, candidate.lets) for each in own or found]
         self._calls[number] = module, request._replace(candidates=members)
@@ -78,12 +83,14 @@ class Worker:
     def _prepared(self, number: int) -> Binding:
         """Its call, with nothing left in memory of the one before."""
         module, request = self._calls[number]
-        build, title = module.build(), module.title
+        build, display_name = module.build(), module.display_name
         for variable, data in self._case.variables:
             for own in build.description.variables:
                 size = build.types[own.type].size
                 if (own.name, size) == (variable.name, len(data)):
-                    build.load(self._case.device, title).write(own, data, title)
+                    build.load(self._placed, display_name).write(
+                        own, data, display_name
+                    )
         for copy in self._written.values():
             copy.restore()
         binding = request.choose(Binding)
@@ -109,8 +116,8 @@ class Worker:
     def _run(self, binding: Binding, timer: Timer | None = None) -> None:
         ran = run(binding, timer)
         driver.call_directly("cuCtxSynchronize", "running it")
-        if not ran.loaded:
-            raise ValueError(f"{binding.title}: its grid is empty")
+        if not ran.submission:
+            raise ValueError(f"{binding.display_name}: its grid is empty")
 
     def expect(self, number: int, comparing: Built) -> float:
         """Take its results for the right ones. Gives the seconds that it took."""
@@ -135,10 +142,10 @@ class Worker:
 
     def _require_an_effect(self, number: int) -> None:
         """Or a candidate that does nothing would be right."""
-        title = self._prepared(number).title
+        display_name = self._prepared(number).display_name
         if not any(each.difference() for each in self._comparisons.values()):
             raise ValueError(
-                f"{title}: this call changes no array, or gives only NaN, so no "
+                f"{display_name}: this call changes no array, or gives only NaN, so no "
                 "candidate can be checked. Tune on arguments that give real results"
             )
 
@@ -158,9 +165,9 @@ class Worker:
         binding = self._prepared(number)
 
         @contextmanager
-        def cold(title: str, device: devices.Device, stream: int) -> Iterator[None]:
+        def cold(display_name: str, device: devices.Gpu, stream: int) -> Iterator[None]:
             self._flush.fill(0)
-            with timed((totals,), title, device, stream):
+            with timed((totals,), display_name, device, stream):
                 for array in map(binding.arrays.__getitem__, binding.fills):
                     # A call pays for its fills, which are done by now.
                     _, size = extent(0, array.dtype, array.shape, None)

@@ -1,0 +1,62 @@
+"""What a shader's generated module calls. It needs neither wgpu nor NumPy."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..arrays.array import Array
+from ..backends.protocol import Backend
+from ..backends.wgpu.types import ShaderTypes
+from ..modules.build import Build, Language
+from ..schema import formats
+from ..schema.images import portable, unpack
+from .base import Call
+from .declarations import Declaring, Namespace, module_of, submodule
+from .entry import Entry
+
+if TYPE_CHECKING:
+    from .typed_functions import DeclaresEntry, Function
+
+
+def _backend() -> Backend:
+    from ..backends.wgpu.backend import WGPU
+
+    return WGPU
+
+
+def _describe(value: Any) -> Array | None:
+    from ..backends.wgpu.arrays import describe_array
+
+    return describe_array(value)
+
+
+WGSL = Language(lambda it, classes: ShaderTypes(it.types, classes, _describe), _backend)
+
+
+def declare_shader(
+    namespace: Namespace, name: str, *, format: int, **later: object
+) -> "ShaderDeclarations":
+    """Start a shader's module. `name` is its name within its package."""
+    return ShaderDeclarations(module_of(namespace, name, format), Entry)
+
+
+class ShaderDeclarations(Declaring):
+    """Declares the entries and the code of a shader's module."""
+
+    unpack = staticmethod(unpack)
+
+    def kernel(self, name: str) -> Callable[[Call], Entry[Call]]:
+        """Return a decorator that replaces an entry's stub with the entry."""
+        return partial(self._declare, ("name", name))
+
+    def function(self, name: str, signature: "Function") -> "DeclaresEntry[Function]":
+        """Do as `kernel` does, for one with a contract. Only checkers read `signature`."""
+        return partial(self._declare, ("name", name))
+
+    def define(self, functions: tuple[str, ...], description: str, wgsl: str) -> None:
+        """Give the module its build."""
+        module, namespace = self.module, self.module.namespace
+        namespace["__getattr__"] = partial(submodule, namespace)
+        module.symbols, images = functions, [portable("wgsl", wgsl)]
+        describe = lambda _: formats.read(description)  # noqa: E731
+        module.install(Build(module.display_name, WGSL, images, describe, namespace))

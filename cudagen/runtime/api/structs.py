@@ -1,0 +1,93 @@
+"""The base of the class that each C++ struct gets."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+
+from ..arrays.readers import is_dynamo_tracing
+from ..errors import NoMemory, Refusal, suggest
+from ..frozen import frozen
+from ..modules.module import Module
+from ..types.aggregates import StructType
+
+
+@dataclass_transform(kw_only_default=True)
+class Struct:
+    """Built by keyword, and checked as arguments are. `bytes()` gives its memory."""
+
+    # Dunder names, since every other name may be a field.
+    __slots__ = ("__cudagen_given__", "__cudagen_type__", "__dict__")
+    __cudagen_module__: ClassVar[Module]
+    __cudagen_class__: ClassVar[tuple[str, str]]  # the names of that, and of the class
+
+    def __init_subclass__(cls, module: Module | None = None) -> None:
+        if module is not None:
+            cls.__cudagen_module__ = module
+            cls.__cudagen_class__ = module.name, cls.__name__
+
+    def __init__(self, /, **fields: Any) -> None:
+        # Before torch 2.13, Dynamo can neither list nor update a `__dict__`.
+        object.__setattr__(self, "__cudagen_given__", tuple(fields))
+        if is_dynamo_tracing():  # The call that takes it builds it again, with checks.
+            for name, value in fields.items():
+                object.__setattr__(self, name, value)
+            return
+        cls = type(self)
+        type_ = cls.__cudagen_module__.build().types.of_class(cls.__cudagen_class__[1])
+        if not isinstance(type_, StructType):
+            raise TypeError(f"{cls.__name__} is no longer in its reloaded module")
+        object.__setattr__(self, "__cudagen_type__", type_)
+        for name, value in fields.items():
+            _assign(self, name, value, TypeError)
+        # No default is safe: zero would override the C++ struct's own initialisers.
+        if len(vars(self)) < len(type_.fields):
+            missing = (f.name for f in type_.fields if f.name not in vars(self))
+            raise TypeError(f"{cls.__name__} is missing {', '.join(missing)}")
+
+    if not TYPE_CHECKING:  # Or checkers would allow every attribute.
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if is_dynamo_tracing() and name in self.__cudagen_given__:
+                object.__setattr__(self, name, value)
+            else:
+                _assign(self, name, value, AttributeError)
+
+    def __bytes__(self) -> bytes:
+        return _type_of(self).convert(self, [])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Struct):
+            return NotImplemented
+        same_type = _type_of(self).identity == _type_of(other).identity
+        return same_type and bytes(self) == bytes(other)
+
+    def __repr__(self) -> str:
+        names = (field.name for field in _type_of(self).fields)
+        fields = ", ".join(f"{name}={vars(self)[name]!r}" for name in names)
+        return f"{type(self).__name__}({fields})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (type(self), vars(self))
+
+
+def _type_of(struct: Any) -> StructType:
+    type_: StructType = struct.__cudagen_type__
+    return type_
+
+
+def _assign(struct: Struct, name: str, value: Any, unknown: type[Exception]) -> None:
+    owner, types = type(struct).__name__, _type_of(struct).field_types
+    if name not in types:
+        raise unknown(f"{owner} has no field {name}{suggest(name, types)}")
+    try:
+        types[name].convert(value, [])
+    except NoMemory:
+        pass  # A function that is being traced can take it.
+    except Refusal as refusal:
+        raise refusal.within(name, types[name].name).error(owner) from None
+    vars(struct)[name] = value
+
+
+@frozen("structs._restore")
+def restore(cls: type[Struct], fields: dict[str, Any]) -> Struct:
+    """Unpickle a struct. Format 1 may spell a Greek letter as nvcc does: `_u03b1`."""
+    renamed = cls.__cudagen_module__.build().description.renamed
+    return cls(**{renamed.get(name, name): value for name, value in fields.items()})

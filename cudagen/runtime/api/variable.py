@@ -1,0 +1,152 @@
+"""A `__device__` or `__constant__` variable."""
+
+import sys
+import warnings
+from collections.abc import Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ..arrays.array import Array
+from ..arrays.readers import is_dynamo_tracing
+from ..backends.protocol import Device
+from ..config import NOTHING, Config, device_ordinal
+from ..errors import CudaError, Refusal
+from ..modules.build import Build
+from ..modules.module import Module
+from ..schema.description import VariableInfo
+from ..types.signature import by_device
+
+Value = TypeVar("Value")
+
+
+class _Assigned(NamedTuple):
+    value: object
+    arrays: list[Array]  # With `value`, they keep alive what `data` points to.
+    data: bytes
+    identity: Hashable  # of its type
+
+
+class Variable(Generic[Value]):
+    """Each device has its own copy. Both methods wait until the device is idle."""
+
+    def __init__(self, module: Module, name: str) -> None:
+        self.name = name
+        self._module, self._display_name = module, f"{module.display_name}.{name}"
+        self._assigned: dict[Device, _Assigned] = {}
+        module.after_load.append(self._restore)
+
+    def __repr__(self) -> str:
+        return f"<variable {self._display_name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle it as an attribute of its module. Its value stays on the device."""
+        module = self._module
+        name = next(key for key, value in module.namespace.items() if value is self)
+        home = module.compiled.public if module.compiled else sys.modules[module.name]
+        return getattr, (home, name)
+
+    def get(self, device: object = None) -> Any:
+        if is_dynamo_tracing():
+            from ..frameworks.torch.dynamo import between_graphs
+
+            return between_graphs(Variable.get, self, device)
+        self._refuse_recording("get")
+        build, placed = self._module.build(), self._device([], device)
+        info = self._copies_on(build, placed)[0]
+        ctype, loaded = build.types[info.type], build.load(placed, self._display_name)
+        return ctype.decode(loaded.read(info, ctype.size, self._display_name))
+
+    def set(self, value: Value, device: object = None) -> None:
+        """Takes what a parameter of this type takes."""
+        if is_dynamo_tracing():
+            from ..frameworks.torch.dynamo import between_graphs
+
+            between_graphs(Variable.set, self, value, device)
+            return
+        self._refuse_recording("set")
+        build = self._module.build()
+        arrays: list[Array] = []
+        copies, refusals = self._copies(build), []
+        for info in copies:  # The device decides which of them applies.
+            try:
+                self._encode(build, info, value, arrays)
+            except (TypeError, ValueError, OverflowError) as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(copies):
+            raise refusals[0]
+        self._assign(build, self._device(arrays, device), value, None)
+
+    def _refuse_recording(self, method: str) -> None:
+        """Raise while a framework records a graph, which would leave the access out."""
+        if sys.modules.get("jax"):
+            from ..frameworks.jax.state import before_access
+
+            before_access(self._module, self._display_name, method)
+        tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
+        get_mode = getattr(tracing, "get_proxy_mode", None)
+        is_tracing = getattr(sys.modules.get("torch._C"), "_is_tracing", None)
+        if (get_mode and get_mode()) or (is_tracing and is_tracing()):
+            raise RuntimeError(
+                f"{self._display_name}.{method}() cannot be part of a graph that torch "
+                "exports or traces; call it outside that function"
+            )
+
+    def _device(self, arrays: list[Array], device: object) -> Device:
+        given = device_ordinal(self._display_name, device)
+        config = Config(NOTHING, NOTHING, device=given)
+        placed = self._module.build().backend.place(arrays, config)
+        known = {placed.id if given is None else given, *by_device(arrays)}
+        if len(known) > 1:
+            spanned = sorted(known, key=str)
+            raise ValueError(
+                f"{self._display_name}: the value spans the devices {spanned}"
+            )
+        return placed
+
+    def _restore(self, build: Build, device: Device) -> None:
+        """Give a newly loaded build the value that the one before it was given."""
+        if earlier := self._assigned.pop(device, None):
+            try:
+                self._assign(build, device, earlier.value, earlier)
+            except (TypeError, ValueError, OverflowError, CudaError) as error:
+                warnings.warn(f"a value was lost in the reload: {error}", stacklevel=1)
+
+    def _assign(
+        self, build: Build, device: Device, value: Any, earlier: _Assigned | None
+    ) -> None:
+        copies = self._copies_on(build, device)
+        loaded = build.load(device, self._display_name)
+        arrays: list[Array] = []
+        encoded = [self._encode(build, info, value, arrays) for info in copies]
+        for info, data in zip(copies, encoded, strict=True):
+            identity = build.types[info.type].identity
+            if earlier and earlier.identity == identity:  # `value` may have changed.
+                data, arrays = earlier.data, earlier.arrays
+            loaded.write(info, data, self._display_name)
+            self._assigned[device] = _Assigned(value, arrays, data, identity)
+
+    def _copies(self, build: Build) -> list[VariableInfo]:
+        """Targets may differ, and linked files have one each of a `static` variable."""
+        found = [each for each in build.description.variables if each.name == self.name]
+        if not found:
+            raise CudaError(f"{self._display_name} is no longer in its reloaded module")
+        return found
+
+    def _copies_on(self, build: Build, device: Device) -> list[VariableInfo]:
+        copies, loaded = self._copies(build), build.load(device, self._display_name)
+        return [each for each in copies if loaded.holds(each.targets)] or copies[:1]
+
+    def _encode(
+        self, build: Build, info: VariableInfo, value: Any, arrays: list[Array]
+    ) -> bytes:
+        if info.const:
+            raise TypeError(
+                f"{self._display_name} is const, so kernels may have its value compiled"
+                " in; remove the const to set it"
+            )
+        ctype = build.types[info.type]
+        try:
+            return ctype.encode(value, arrays)
+        except Refusal as refusal:
+            raise refusal.within("value", ctype.name).error(
+                self._display_name
+            ) from None

@@ -1,0 +1,174 @@
+"""The GPUs, and their primary contexts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any
+
+from ...arrays.array import DEVICE, MANAGED, Array
+from ...config import Config
+from ...errors import CudaError
+from ...schema.targets import Target
+from . import driver
+from .driver import check
+
+
+class Gpu:
+    """One GPU. Describing it creates no context."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.cuda = driver.api()
+        self.ordinal = ordinal
+        self.handle = check(self.cuda.cuDeviceGet(ordinal), f"opening device {ordinal}")
+        self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.capability += self.attribute("COMPUTE_CAPABILITY_MINOR")
+        self.max_grid, self.max_block = map(self._limits, ("GRID", "BLOCK"))
+        self.max_shared = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+
+    def _limits(self, of: str) -> tuple[int, int, int]:
+        x, y, z = (self.attribute(f"MAX_{of}_DIM_{axis}") for axis in "XYZ")
+        return x, y, z
+
+    @cached_property
+    def name(self) -> str:
+        raw = check(self.cuda.cuDeviceGetName(256, self.handle), "naming the GPU")
+        return str(raw.split(b"\0")[0].decode())
+
+    def __str__(self) -> str:
+        capability = Target(self.capability).capability
+        return f"device {self.ordinal} ({self.name}, compute capability {capability})"
+
+    def attribute(self, name: str) -> int:
+        key = getattr(self.cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        result = self.cuda.cuDeviceGetAttribute(key, self.handle)
+        return int(check(result, f"asking the GPU for {name}"))
+
+    @cached_property
+    def context(self) -> int:
+        """The primary context, which torch, CuPy and JAX use too. Never released."""
+        result = self.cuda.cuDevicePrimaryCtxRetain(self.handle)
+        return int(check(result, f"opening {self}"))
+
+    def enter(self) -> bool:
+        """Make the context current; true if `leave` must follow.
+
+        The thread gets its own context back, as that is its "current device".
+        """
+        if int(self.cuda.cuCtxGetCurrent()[1] or 0) == self.context:
+            return False
+        check(self.cuda.cuCtxPushCurrent(self.context), "entering the GPU's context")
+        return True
+
+    def enter_to_launch(self) -> bool:
+        """As `enter`, but stays in a green context, which has its own default stream.
+
+        That is a share of the primary context, and runs the same code.
+        """
+        current = int(self.cuda.cuCtxGetCurrent()[1] or 0)
+        if current == self.context or (current and self._is_in_green_context()):
+            return False
+        return self.enter()
+
+    def _is_in_green_context(self) -> bool:
+        return current_ordinal() == self.ordinal and bool(self.green_context(0))
+
+    def green_context(self, stream: int) -> int:
+        """Return that of a stream, or 0. A default stream is the current context's."""
+        if driver.version() < (12, 4):
+            return 0
+        return int(self.cuda.cuStreamGetGreenCtx(stream)[1] or 0)
+
+    def leave(self) -> None:
+        self.cuda.cuCtxPopCurrent()
+
+    @contextmanager
+    def current(self) -> Iterator[Any]:
+        """Make the primary context current, and give the driver's functions."""
+        entered = self.enter()
+        try:
+            yield self.cuda
+        finally:
+            if entered:
+                self.leave()
+
+    @contextmanager
+    def current_for_launch(self) -> Iterator[Any]:
+        """Do as `current` does, but stay in a green context of this GPU."""
+        entered = self.enter_to_launch()
+        try:
+            yield self.cuda
+        finally:
+            if entered:
+                self.leave()
+
+
+def count() -> int:
+    return int(check(driver.api().cuDeviceGetCount(), "counting the GPUs"))
+
+
+@cache
+def get(ordinal: int) -> Gpu:
+    if not 0 <= ordinal < count():
+        raise CudaError(
+            f"there is no device {ordinal}: the driver lists {count()}, numbered from "
+            "0. Check CUDA_VISIBLE_DEVICES."
+        )
+    return Gpu(ordinal)
+
+
+def current_ordinal() -> int:
+    """The device of this thread's context; 0 for a thread that has none."""
+    status, handle = driver.api().cuCtxGetDevice()
+    return 0 if status else int(handle)
+
+
+def ordinal_for(arrays: Sequence[Array], config: Config) -> int:
+    """Follow the arrays, else the launch's options, else the thread's context."""
+    for array in arrays:
+        if array.device is None and array.address and array.memory is DEVICE:
+            array.device = ordinal_of_address(array.address)
+    for array in arrays:
+        if array.device is not None:
+            return int(array.device)
+    if config.device is not None:
+        return int(config.device)
+    if config.stream is not None:
+        return ordinal_of_stream(config.stream)
+    for array in arrays:  # Any device could reach managed memory, but it has a home.
+        home = array.memory is MANAGED and ordinal_of_address(array.address)
+        if type(home) is int:
+            return home
+    return current_ordinal()
+
+
+def ordinal_of_stream(stream: int) -> int:
+    cuda = driver.api()
+    status, context = cuda.cuStreamGetCtx(stream)
+    if status:  # A default stream, on a thread with no context.
+        return 0
+    check(cuda.cuCtxPushCurrent(context), "finding the stream's device")
+    try:
+        return current_ordinal()
+    finally:
+        cuda.cuCtxPopCurrent()
+
+
+def ordinal_of_address(address: int) -> int | None:
+    """The device that holds this memory; None if CUDA does not know it."""
+    cuda = driver.api()
+    key = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = cuda.cuPointerGetAttribute(key, address)
+    return None if status else int(ordinal)
+
+
+def mapped_address(host_address: int) -> int | None:
+    """Where the GPUs see pinned host memory; None for other memory."""
+    ordinal = ordinal_of_address(host_address) if host_address else None
+    if ordinal is None:
+        return None
+    with get(ordinal).current() as cuda:
+        key = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER
+        status, address = cuda.cuPointerGetAttribute(key, host_address)
+    return None if status else int(address)

@@ -1,0 +1,184 @@
+"""Finds out when llvmpipe has cut a shader's loops short.
+
+llvmpipe gives all the loops of a thread one budget of 65,535 turns. Once that is spent,
+each loop ends after its next turn, and nothing is reported. So on such a device:
+
+1. An entry that has a loop gets one more at its end, which should make two turns.
+2. If that loop makes fewer, the budget was spent, and the thread sets a flag.
+3. The dispatch waits for the flag, and raises if it is set.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from itertools import count
+from math import prod
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ...schema.description import KernelInfo, read_entry
+from .arrays import upload
+from .devices import enforce_limit
+from .libraries import np
+from .source import Part, Source
+
+_BUDGET = 65_535
+# The count of turns is read twice, or a compiler would know that the loop makes them.
+_CHECK = """
+fn cudagen_check_loops() {
+  let wanted = cudagen_words[0];
+  var turns = 0u;
+  loop { turns++; if turns >= wanted { break; } }
+  if turns != cudagen_words[1] { cudagen_words[2] = 1u; }
+}
+"""
+_CALL = "cudagen_check_loops();"
+# llvmpipe also runs the spare lanes of a vector, whose loads within a branch give zero.
+# They could spin until the budget is spent, so the inner branch leaves them out.
+_WRAPPER = "if cudagen_words[0] != 0u {{ if cudagen_words[1] != 0u {{ {} }} }} " + _CALL
+_FLAG_OFFSET = 8
+
+_cuts_loops = WeakKeyDictionary[Any, bool]()
+
+
+def is_llvmpipe(device: Any) -> bool:
+    return "llvmpipe" in device.adapter.info["device"]
+
+
+def cuts_loops(device: Any) -> bool:
+    """Try whether a device has the budget, which depends on its release of Mesa."""
+    if device not in _cuts_loops:
+        turns = 2 * _BUDGET
+        _cuts_loops[device] = bool(probe(device, _CHECK, _CALL, [turns, turns, 0])[2])
+    return _cuts_loops[device]
+
+
+class LoopGuard:
+    """The check of one entry on one device. Its flag has a binding in group 0."""
+
+    def __init__(self, device: Any, taken: Container[int]) -> None:
+        self._queue = device.queue
+        self.binding = next(each for each in count() if each not in taken)
+        self.buffer = upload(device, np.array([2, 2, 0], "uint32"))
+
+    def added_to(self, text: str, entry: str) -> str:
+        """Return a shader's text with the check at the end of an entry."""
+        checked = Source(text).with_wrapper(entry, _WRAPPER.format)
+        return checked + declare_words(self.binding) + _CHECK
+
+    def reset(self, encoder: Any) -> None:
+        """Clear the flag before a dispatch."""
+        encoder.clear_buffer(self.buffer, _FLAG_OFFSET, 4)
+
+    def enforce(self, display_name: str) -> None:
+        """Wait for the dispatch, and raise if a thread spent its budget."""
+        if any(self._queue.read_buffer(self.buffer, _FLAG_OFFSET, 4)):
+            raise RuntimeError(
+                f"{display_name}: a thread's loops reached {_BUDGET:,} turns in all,"
+                " where llvmpipe ends them, so the results are not valid. Spread the"
+                " work over more threads or dispatches, or run it on a GPU"
+            )
+
+
+# MERGED: Starts workgroup memory at zero, which WGSL promises and wgpu for Python omits.
+# MERGED:
+# MERGED: The threads of a workgroup share the stores, and meet at a barrier before the entry's
+# MERGED: own code.
+def with_zeroing(source: Source, entry: str) -> str:
+    """Return a shader's text with code that zeroes the workgroup memory of an entry."""
+    parts = [p for name in source.shared_by(entry) for p in source.parts_of(name)]
+    if not parts:
+        return source.text
+    threads = _product(source.workgroup_size(entry))
+    loops = "\n".join(_zeroing_loop(part, threads) for part in parts)
+    function = f"fn cudagen_zero(cudagen_lane: u32) {{\n{loops}\nworkgroupBarrier(); }}"
+    return f"{source.with_prologue(entry, 'cudagen_zero')}\n{function}\n"
+
+
+def _zeroing_loop(part: Part, threads: str) -> str:
+    """Return a loop over all of a part's places, whose arrays it treats as one."""
+    counts = part.counts
+    indices = (
+        f"cudagen_i / {_product(counts[axis + 1 :])} % u32({count})"
+        for axis, count in enumerate(counts)
+    )
+    place = part.path.format(*indices)
+    is_atomic = part.type.startswith("atomic")
+    store = f"atomicStore(&{place}, 0)" if is_atomic else f"{place} = {part.type}()"
+    steps = f"cudagen_i < {_product(counts)}; cudagen_i += {threads}"
+    return f"for (var cudagen_i = cudagen_lane; {steps}) {{ {store}; }}"
+
+
+def _product(factors: list[str]) -> str:
+    return f"({' * '.join(f'u32({each})' for each in factors) or '1u'})"
+
+
+# MERGED: Runs a small shader once, to learn what only the device can tell.
+def declare_words(binding: int) -> str:
+    """Return the declaration of `cudagen_words`, through which added code answers."""
+    variable = "var<storage, read_write> cudagen_words: array<u32>"
+    return f"\n@group(0) @binding({binding}) {variable};\n"
+
+
+def probe(
+    device: Any,
+    text: str,
+    statements: str,
+    words: Sequence[int],
+    constants: Mapping[str, float] = {},
+) -> list[int]:
+    """Run statements on one thread, and return what they leave in `cudagen_words`.
+
+    `text` declares all else that they use, and `constants` are its overrides.
+    """
+    entry = f"@compute @workgroup_size(1) fn cudagen_probe() {{ {statements} }}"
+    module = device.create_shader_module(code=text + declare_words(0) + entry)
+    stage = {"module": module, "entry_point": "cudagen_probe", "constants": constants}
+    pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+    buffer = upload(device, np.array(words, "uint32"))
+    group = device.create_bind_group(
+        layout=pipeline.get_bind_group_layout(0),
+        entries=[{"binding": 0, "resource": buffer}],
+    )
+    encoder = device.create_command_encoder()
+    work = encoder.begin_compute_pass()
+    work.set_pipeline(pipeline)
+    work.set_bind_group(0, group)
+    work.dispatch_workgroups(1)
+    work.end()
+    device.queue.submit([encoder.finish()])
+    return list(device.queue.read_buffer(buffer).cast("I"))
+
+
+# MERGED: Checks a workgroup against the device's limits, once the overrides are known.
+# MERGED:
+# MERGED: wgpu checks no size that depends on an override. Only WGSL can evaluate such a size, so
+# MERGED: a probe computes it on the device.
+def enforce_workgroup(
+    display_name: str,
+    shader: Any,
+    info: KernelInfo,
+    given: Mapping[str, float],
+    constants: Mapping[str, float],
+) -> None:
+    """Raise ValueError if a workgroup has too many threads or too much memory.
+
+    `given` are the dispatch's overrides by name, and `constants` are the pipeline's.
+    """
+    entry, device = read_entry(info.shader), shader.device
+    size, arrays = list(info.needs.block or ()), entry.workgroup_arrays
+    counts: list[int] = []
+    axes = shader.source.workgroup_size(info.name) if arrays or given else []
+    if arrays or not all(each.rstrip("iu").isdigit() for each in axes):
+        sizes = [*axes, *(shader.source.parts_of(name)[0].counts[0] for name in arrays)]
+        stores = (f"cudagen_words[{i}] = u32({each});" for i, each in enumerate(sizes))
+        found = probe(device, shader.text, "".join(stores), [0] * len(sizes), constants)
+        size, counts = found[:3], found[3:]
+    for axis, threads in zip("xyz", size, strict=True):
+        limit = f"max-compute-workgroup-size-{axis}"
+        what = f"a workgroup has {{}} threads along {axis}"
+        enforce_limit(display_name, device, limit, what, threads)
+    limit = "max-compute-invocations-per-workgroup"
+    enforce_limit(display_name, device, limit, "a workgroup has {} threads", prod(size))
+    lengths = map(prod, zip(counts, arrays.values(), strict=True))
+    total = entry.workgroup_bytes + sum(each + -each % 16 for each in lengths)
+    limit = "max-compute-workgroup-storage-size"
+    enforce_limit(display_name, device, limit, "a workgroup has {} bytes", total)

@@ -1,0 +1,272 @@
+"""The fast path of shaders: repeats a dispatch that the slow path has accepted.
+
+A plan is kept under a key that holds all that its checks depended on: the shape, dtype
+and device of each array, and the other arguments' values. Whatever has no plan, or
+fails here, takes the slow path, which raises if it must.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import combinations
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+from ...arrays.array import Array as Described
+from ...arrays.array import is_view
+from ...arrays.views import unwrapped
+from ...config import Config
+from ...contracts.binding import Binding
+from ...contracts.bounds import Bounds
+from ...contracts.member import Given, Member
+from ...errors import Refusal
+from ...modules.build import Overload
+from ...schema.contracts import returned
+from ...types.signature import Args, Kwargs
+from ..protocol import PreparedLaunch
+from .arrays import Array, fill, new_array, on_host
+from .bindings import is_resource
+from .devices import device_of, facts_of_buffer, kind_of
+from .dispatch import Dispatch, PreparedDispatch
+from .libraries import np, wgpu
+from .types import Buffer, is_on_device
+
+_MOST_PLANS = 256
+_Plan = TypeVar("_Plan")
+
+
+class _Plans(dict[object, _Plan]):
+    def add(self, key: object, plan: _Plan) -> _Plan:
+        if len(self) >= _MOST_PLANS:
+            self.clear()
+        self[key] = plan
+        return plan
+
+
+class DispatchPlans:
+    """The plans of one entry's plain dispatches, in one build."""
+
+    def __init__(self, overload: Overload) -> None:
+        self.signature = overload.signature
+        self._takes_array = [isinstance(f.ctype, Buffer) for f in self.signature.fields]
+        self._values = [
+            index
+            for index, field in enumerate(self.signature.fields)
+            if not is_resource(field)
+        ]
+        self._exact = _Plans[tuple[Dispatch, bytes]]()
+        self._for_any_values = _Plans[tuple[Dispatch, Bounds | None]]()
+
+    def replay(self, config: Config, args: Args) -> bool:
+        """Dispatch, if there is a plan. New values need only their own checks."""
+        if not (read := self._read(config, args)):
+            return False
+        objects, keys = read
+        plan = self._exact.get(key := tuple(keys))
+        if not plan:
+            if not (
+                general := self._for_any_values.get(self._without_values(keys, args))
+            ):
+                return False
+            (dispatch, bounds), arguments = general, self.signature.check(args)
+            if bounds:
+                bounds.check(arguments)
+            plan = self._exact.add(key, (dispatch, arguments.packed()))
+        plan[0].run(objects, plan[1])
+        return True
+
+    def learn(
+        self,
+        config: Config,
+        args: Args,
+        bounds: Bounds | None,
+        prepared: PreparedLaunch,
+    ) -> None:
+        assert isinstance(prepared, PreparedDispatch)
+        if read := self._read(config, args):
+            key = self._without_values(read[1], args)
+            self._for_any_values.add(key, (prepared.dispatch, bounds))
+
+    def _read(
+        self, config: Config, args: Args
+    ) -> tuple[list[Any], list[object]] | None:
+        """Return what each parameter binds, and a key for each and for the config."""
+        if len(args) != len(self._takes_array):
+            return None
+        objects, keys = [*args], list[object]()
+        try:
+            for index, takes_array in enumerate(self._takes_array):
+                value = args[index]
+                if not takes_array:
+                    key = _key_of_value(value)
+                elif quick := _QUICK_KEYS.get(type(value)):
+                    key = quick(value)
+                else:
+                    objects[index], key = _read_array(value)
+                keys.append(key)
+        except Refusal:
+            return None
+        keys.append(config)
+        return objects, keys
+
+    def _without_values(self, keys: list[object], args: Args) -> object:
+        for index in self._values:
+            keys[index] = keys[index] if is_on_device(args[index]) else None
+        return tuple(keys)
+
+
+class _CallPlan(NamedTuple):
+    dispatch: Dispatch
+    data: bytes  # the packed values of the call that it was made from
+    sources: Sequence[str | None]  # the operand that each parameter binds
+    made: Mapping[str, tuple[Any, ...]]  # the arguments of `new_array`, by operand
+    fills: Mapping[str, float]
+
+
+class CallPlans:
+    """The plans of one entry's calls, in one build."""
+
+    MISSED = object()  # the result of a call that no plan took
+
+    def __init__(self, member: Member) -> None:
+        self.member, self._plans = member, _Plans[_CallPlan]()
+        self._arrays = {name for name, o in member.operands.items() if o.is_array}
+        self._inputs = [each.name for each in member.inputs]
+        self._outputs = [each.name for each in member.outputs]
+        needed = (n for n, each in enumerate(member.inputs, 1) if not each.default)
+        self._fewest = max(needed, default=0)  # arguments of a whole call by position
+        # Arguments that only fill their fields may change with no new plan.
+        self._passed_on = [
+            (name, leaf.field)
+            for leaf in member.leaves
+            for name in {each.name for each in leaf.operands} - member.computed_with
+            if not is_resource(leaf.field)
+        ]
+        self._unkeyed = {name for name, _ in self._passed_on}
+        self._rivals = [  # the pairs of arrays that may need a copy if they overlap
+            pair
+            for pair in combinations(sorted(self._arrays), 2)
+            if not all(each.const for name in pair for each in member.ctypes[name])
+        ]
+
+    def replay(self, args: Args, kwargs: Kwargs) -> Any:
+        """Make a call if there is a plan, and else return MISSED."""
+        try:
+            if kwargs or not self._fewest <= len(args) <= len(self._inputs):
+                given = self.member.bind(args, kwargs)
+            else:  # The rest have defaults.
+                given = dict(zip(self._inputs, args, strict=False))
+            objects, key = self._read(given)
+            if not (plan := self._plans.get(key)):
+                return self.MISSED
+            data = plan.data
+            for name, (_, ctype, at) in self._passed_on:
+                if name in given:
+                    encoded = ctype.encode(given[name], [])
+                    data = data[:at] + encoded + data[at + ctype.size :]
+            for name, layout in plan.made.items():
+                objects[name] = new_array(*layout)
+            for name, value in plan.fills.items():
+                fill(objects[name], value, name in plan.made)
+        except Refusal:
+            return self.MISSED
+        plan.dispatch.run(list(map(objects.get, plan.sources)), data)  # type: ignore[arg-type]
+        return returned([given[n] if n in given else objects[n] for n in self._outputs])
+
+    def learn(
+        self,
+        given: Given,
+        binding: Binding,
+        arrays: Mapping[str, Described],
+        prepared: PreparedLaunch,
+    ) -> None:
+        """`given` are the arguments as passed, and `arrays` as the shader got them."""
+        assert isinstance(prepared, PreparedDispatch)
+        if binding.copied:
+            return
+        sources: list[str | None] = [None] * len(prepared.objects)
+        for leaf, value in zip(binding.member.leaves, binding.leaves, strict=True):
+            if is_resource(leaf.field):
+                sources[leaf.path[0]] = binding.source_of(leaf, value)
+        made = {
+            name: (array.shape, array.lease.dtype, array.device)
+            for name, array in arrays.items()
+            if name in binding.made
+        }
+        plan = _CallPlan(prepared.dispatch, prepared.data, sources, made, binding.fills)
+        with suppress(Refusal):
+            self._plans.add(self._read(given)[1], plan)
+
+    def _read(self, given: Given) -> tuple[Given, object]:
+        """Return what each operand binds, and the key. Raises a Refusal if it has none."""
+        objects = given.copy()
+        keys: list[object] = [*given]
+        for name, value in given.items():
+            if name not in self._arrays:
+                key = name in self._unkeyed or _key_of_value(value)
+            elif quick := _QUICK_KEYS.get(type(value)):
+                key = quick(value)
+            else:
+                objects[name], key = _read_array(value)
+            keys.append(key)
+        for pair in self._rivals:
+            one, other = objects.get(pair[0]), objects.get(pair[1])
+            if one is not None and other is not None and _may_overlap(one, other):
+                if one is not other:
+                    raise Refusal(ValueError, "arrays that may overlap")
+                keys.append(pair)
+        return objects, tuple(keys)
+
+
+def _may_overlap(one: Any, other: Any) -> bool:
+    """Tell quickly whether two arrays have the same buffer, or meet on the host."""
+    if type(one) is np.ndarray:
+        return type(other) is np.ndarray and np.may_share_memory(one, other)
+    buffer = getattr(one, "__cudagen_buffer__", one)
+    return buffer is getattr(other, "__cudagen_buffer__", other)
+
+
+# What gives the key that `_read_array` would, for a type that is used as it is. The class of
+# buffers joins when it is met, as each of wgpu's back ends has its own.
+_QUICK_KEYS: dict[type, Callable[[Any], object]] = {
+    Array: attrgetter("__cudagen_key__")
+}
+
+
+def _read_array(value: Any) -> tuple[Any, object]:
+    """An argument for a buffer, and all of it that a plan depends on."""
+    kind = type(value)
+    if isinstance(value, wgpu.GPUBuffer):
+        return value, _QUICK_KEYS.setdefault(kind, facts_of_buffer)(value)
+    if kind is np.ndarray:
+        return value, (value.shape, value.dtype, value.flags.writeable)
+    if hasattr(kind, "__cudagen_buffer__"):  # Also that of a standalone package.
+        return value, value.__cudagen_key__
+    if value is None:
+        return None, None
+    if is_view(kind):
+        array, key = _read_array(unwrapped(value))
+        return array, (key, value.raw)
+    return _read_array(np.asarray(on_host(value)))
+
+
+def _key_of_value(value: Any) -> object:
+    """Equal only for two that are checked alike and have the same bytes."""
+    kind = type(value)
+    if kind is int or value is None:
+        return value
+    if kind is float:
+        return value.hex()
+    if type_ := getattr(value, "__cudagen_type__", None):
+        fields = value.__dict__
+        return type_, *fields, *map(_key_of_value, fields.values())
+    if kind in (bool, bytes):
+        return kind, value
+    if kind in (tuple, list):
+        return kind, *map(_key_of_value, value)
+    if kind is np.ndarray or isinstance(value, np.generic):
+        return kind, value.shape, value.dtype, value.tobytes()
+    if isinstance(value, (wgpu.GPUTexture, wgpu.GPUTextureView, wgpu.GPUSampler)):
+        return kind, device_of(value), kind_of(value)
+    if is_on_device(value):
+        return kind, _read_array(value)[1]
+    return object()

@@ -1,1 +1,0 @@
-"""Errors, and the names that must never change. It imports nothing of cudagen."""

@@ -1,0 +1,220 @@
+"""Checks that the arrays of a plain launch are as large as its contract says.
+
+A launch passes its sizes as numbers, so the check runs the contract backwards:
+
+1. Read the integers that the launch passes, and the dtypes of its arrays.
+2. Evaluate each array's shape from those. One that they do not settle is not checked.
+3. Compare the elements that the shape needs with those that the array has.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from math import prod
+from typing import Any
+
+from ..arrays.array import Array, is_view
+from ..arrays.dtypes import item_size
+from ..modules.build import Overload
+from ..schema.contracts import Operand, starred
+from ..types.base import Field
+from ..types.numbers import Integer
+from ..types.pointer import Pointer
+from ..types.signature import Args, Arguments
+from .evaluator import Evaluator
+from .member import Leaf, Member
+from .tracer import Program, Tracer, apply
+
+_NULL = Array.abstract(None, (0,))  # None, given for an array that may not be left out
+
+Numbers = tuple[Any, ...]
+Dtypes = tuple[str | None, ...]
+
+
+class Bounds:
+    """The size check of one overload."""
+
+    def __init__(
+        self, overload: Overload, overrides: Sequence[tuple[str, float]] = ()
+    ) -> None:
+        """`overrides` replace some constants of a shader."""
+        self._member = member = Member(overload)
+        self._constants = dict(member.constants)
+        if overrides:  # One that is not given may be computed from one that is.
+            for name in overload.info.shader["overrides"]:
+                self._constants.pop(name, None)
+            self._constants.update(overrides)
+        self._integers = [
+            leaf.field
+            for leaf in member.leaves
+            if isinstance(leaf.field.ctype, Integer)
+            and isinstance(leaf.expression, str)
+        ]
+        lets = member.contract.lets
+        self._pointers = [
+            leaf
+            for leaf in member.leaves
+            if isinstance(leaf.field.ctype, Pointer)
+            and leaf.operands
+            and leaf.path
+            and not isinstance(lets.get(leaf.expression), list)  # It may be either.
+        ]
+        # The offsets of the pointers that the contract calls `const`.
+        self.const_offsets = {
+            leaf.field.offset
+            for leaf in member.leaves
+            if leaf.operands and all(operand.const for operand in leaf.operands)
+        }
+        self._remembered_needs = lru_cache(16)(self._needs)
+
+    def check(self, arguments: Arguments, will_run: bool = True) -> None:
+        """Raise ValueError for the first array that is too small."""
+        pairs = zip(arguments.signature.fields, arguments.given, strict=True)
+        if any(field.ctype.hides(value) for field, value in pairs):
+            return
+        numbers, arrays = self._read(arguments)
+        if not will_run:  # To `pack`, None may be a place to fill in later.
+            arrays = [None if array is _NULL else array for array in arrays]
+        dtypes = tuple([array.dtype if array else None for array in arrays])
+        needs = self._remembered_needs(numbers, dtypes)
+        for leaf, array, needed in zip(self._pointers, arrays, needs, strict=True):
+            if array and needed > (size := _extent(array)):
+                operand = leaf.operands[0]
+                has = "is None" if array is _NULL else f"has {size} elements"
+                error = self._evaluator(numbers, dtypes).error(
+                    ValueError,
+                    f"{operand.name} {has}, but {operand} needs {needed}",
+                    ["and", *(operand.shape or ())],
+                )
+                cure = "If it is in bounds, pass it as cudagen.raw(...)"
+                raise ValueError(f"{error}. {cure}")
+
+    def trace(
+        self, program: Program, sizes: Mapping[Any, int], arguments: Arguments
+    ) -> None:
+        """Add the check to a program. `sizes` has each array's register, by path."""
+        numbers, arrays = self._read(arguments)
+        traced = map(partial(_loaded, program), self._integers, numbers)
+        dtypes = tuple(array.dtype if array else None for array in arrays)
+        needs = self._needs(tuple(traced), dtypes)
+        for leaf, array, needed in zip(self._pointers, arrays, needs, strict=True):
+            # Asking for a tracer's truth records a guard.
+            if array is _NULL:
+                bool(needed > 0)
+            elif array:
+                bool(needed > Tracer(program, sizes[tuple(leaf.path)], _extent(array)))
+
+    def _read(self, arguments: Arguments) -> tuple[Numbers, list[Array | None]]:
+        data = arguments.packed()
+        numbers = (c.decode(data[at : at + c.size]) for _, c, at in self._integers)
+        arrays = [self._array_at(leaf, arguments.given) for leaf in self._pointers]
+        return tuple(map(int, numbers)), arrays
+
+    def _array_at(self, leaf: Leaf, args: Args) -> Array | None:
+        """Return the array that fills a pointer, or None if it is not to be checked."""
+        value = args[leaf.path[0]]
+        ctype = self._member.signature.fields[leaf.path[0]].ctype
+        for index in leaf.path[1:]:
+            step, ctype, _ = ctype.part(index)
+            if hasattr(value, "__cudagen_type__"):
+                value = vars(value)[step.removeprefix(".")]
+            elif isinstance(value, (tuple, list)):
+                value = value[index]
+            else:  # Bytes hold only addresses.
+                return None
+        if value is None:
+            return None if None in leaf.operands[0].default else _NULL
+        assert isinstance(leaf.field.ctype, Pointer)
+        is_waived = is_view(type(value)) and value.raw
+        return None if is_waived else leaf.field.ctype.read(value)
+
+    def _needs(self, numbers: Numbers, dtypes: Dtypes) -> list[Any]:
+        evaluator = self._evaluator(numbers, dtypes)
+        return [_needed(evaluator, leaf) for leaf in self._pointers]
+
+    def _evaluator(self, numbers: Numbers, dtypes: Dtypes) -> Evaluator:
+        """Return an evaluator that knows all that a launch's arguments tell."""
+        member, known = self._member, dict[Any, Any](self._constants)
+        known |= zip((each.name for each in self._integers), numbers, strict=True)
+        for leaf, dtype in zip(self._pointers, dtypes, strict=True):
+            if dtype:
+                known["dtype", leaf.operands[0].name, None] = dtype
+        for array, view, sizes in member.views:
+            dtype = known.get(("dtype", array, None))
+            lengths = view.lengths([known[size] for size in sizes], dtype)
+            known = dict(self._sizes_in_view(array, lengths)) | known
+        known = dict(self._strides(known)) | known
+        return Evaluator(member.display_name, member.contract.lets, known)
+
+    def _sizes_in_view(
+        self, array: str, lengths: Sequence[Any]
+    ) -> Iterator[tuple[str, Any]]:
+        """Yield the sizes that a view, such as an mdspan, passes to the kernel."""
+        operand = self._member.operands.get(array)
+        if operand and len(operand.shape or ()) == len(lengths):
+            for axis, length in zip(operand.shape or (), lengths, strict=True):
+                name = axis[1] if starred(axis) else axis
+                if isinstance(name, str) and name not in self._member.defined:
+                    yield name, length
+
+    def _strides(self, known: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+        """Yield the strides that a `@require` fixes, or a `@let` makes parameters."""
+        pending = list(self._member.contract.requires)
+        for requirement in pending:
+            match requirement:
+                case ["quoted", _, *parts] | ["and", *parts]:
+                    pending += parts
+                case ["==", ["stride", array, axis], int(number)]:
+                    yield ("stride", array, axis), number
+        for name, value in self._member.contract.lets.items():
+            match value:
+                case ["quoted", _, ["stride", array, axis]] if name in known:
+                    yield ("stride", array, axis), known[name]
+
+
+def _loaded(program: Program, field: Field, number: int) -> Any:
+    """Return a tracer for an integer that a replay loads from the packed arguments."""
+    _, ctype, offset = field
+    assert isinstance(ctype, Integer)
+    width = -ctype.size if ctype.low < 0 else ctype.size  # Negative means signed.
+    return program.emit("load", offset, width, number) if ctype.size <= 8 else number
+
+
+def _needed(evaluator: Evaluator, leaf: Leaf) -> Any:
+    """Return how many elements the array of a pointer needs; 0 if that is unknown."""
+    operand = leaf.operands[0]
+    try:
+        needed = _elements(evaluator, operand) if operand.shape is not None else 0
+        # Any dtype will do for a `void*`, or for fp8, so compare bytes.
+        wanted = evaluator.value_if_known(operand.dtype) or leaf.field.ctype.stores
+        if wanted and (given := evaluator.value_if_known(["dtype", operand.name])):
+            return apply("cdiv", needed * item_size(wanted), item_size(given))
+    except (LookupError, TypeError, ValueError):
+        return 0
+    except OverflowError:
+        return float("inf")
+    return needed
+
+
+def _elements(evaluator: Evaluator, operand: Operand) -> Any:
+    """Return the elements from an operand's first to its last, with any gaps."""
+    shape = operand.shape or ()
+    lengths = [apply("max", evaluator.evaluate(axis), 0) for axis in shape]
+    if not operand.strides:
+        return prod(lengths)
+    if any(map(starred, shape)):
+        raise LookupError("the number of its axes is unknown")
+    last, step = 0, 1
+    for axis in reversed(range(len(shape))):
+        for spelled in {axis, axis - len(shape)}.intersection(operand.strides):
+            step = evaluator.ask("stride", operand.name, spelled)
+        last = last + (lengths[axis] - 1) * apply("max", step, 0)
+        step = step * lengths[axis]
+    return last + 1 if all(lengths) else 0
+
+
+def _extent(array: Array) -> Any:
+    """Return the elements from an array's first to its last, with any gaps."""
+    if not array.strides:
+        return prod(array.shape)
+    pairs = zip(array.shape, array.strides, strict=True)
+    return 1 + sum((length - 1) * abs(stride) for length, stride in pairs)

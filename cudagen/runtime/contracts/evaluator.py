@@ -1,0 +1,138 @@
+"""Evaluates a contract's expressions, which are data and never Python."""
+
+from collections.abc import Mapping
+from functools import partial, reduce
+from typing import Any
+
+from ..schema.contracts import Expression, Operand, terms_of, text_of
+from .tracer import apply, value_of
+
+_SWAPPED = {">": "<", ">=": "<="}
+
+
+class Evaluator:
+    """Computes a contract's expressions from the values that are known.
+
+    A name that is neither known nor a `@let` raises LookupError. That suits whoever
+    knows only a part of a call: a build, a plain launch, or the tuner. `Sizes` finds
+    the rest from a call's arrays.
+    """
+
+    apply = staticmethod(apply)  # A framework may bring arithmetic for its symbols.
+
+    def __init__(
+        self,
+        display_name: str,
+        lets: Mapping[str, Expression],
+        known: Mapping[Any, Any] = {},
+    ) -> None:
+        """`known` has values by name, and answers by the arguments of `ask`."""
+        self.display_name, self._lets, self.known = display_name, lets, dict(known)
+        self._is_explaining = False
+
+    def lookup(self, name: str) -> Any:
+        """Return the value of a name."""
+        if name not in self.known:
+            self.known[name] = self._find(name)
+        return self.known[name]
+
+    def _find(self, name: str) -> Any:
+        return self.evaluate(self._lets[name])
+
+    def ask(self, question: str, array: str, argument: Any = None) -> Any:
+        """Return an array's `dtype`, `stride` or `tensor_map`, or if it is `aligned`."""
+        if question == "tensor_map":
+            raise LookupError(array)
+        return self.known[question, array, argument]
+
+    def origin(self, name: str) -> str:
+        """Say where a size came from, for a message."""
+        return ""
+
+    def value_if_known(self, expression: Expression) -> Any:
+        """Return an expression's value, or None if what is known does not give one."""
+        try:
+            return self.evaluate(expression)
+        except (LookupError, ArithmeticError, TypeError, ValueError):
+            return None
+
+    def evaluate(self, expression: Expression) -> Any:
+        if isinstance(expression, str):
+            return self.lookup(expression)
+        if not isinstance(expression, list):
+            return expression
+        evaluate = self.evaluate
+        match expression:
+            case ["quoted", text, inner]:
+                try:
+                    return evaluate(inner)
+                except _Failed as failure:
+                    problem = f"`{text}` has no value, as {failure}"
+                    raise self.error(failure.kind, problem, inner) from None
+            case ["text", text]:
+                return text
+            case ["star", name]:
+                return self.lookup(name)
+            case ["dtype" | "stride" | "aligned" as question, array, *arguments]:
+                return self.ask(question, array, *map(evaluate, arguments))
+            case ["tensor_map", array, _, *options]:
+                return self.ask("tensor_map", array, options)
+            case ["if", condition, chosen, otherwise]:
+                return evaluate(chosen if evaluate(condition) else otherwise)
+            case ["and", a, b]:
+                return evaluate(a) and evaluate(b)
+            case ["or", a, b]:
+                return evaluate(a) or evaluate(b)
+            case ["not", a]:
+                return not evaluate(a)
+            case ["is None", a]:
+                return evaluate(a) is None
+        name, *operands = expression
+        values = list(map(evaluate, operands))
+        if name in _SWAPPED:
+            name, values = _SWAPPED[name], values[::-1]
+        try:
+            if len(values) == 1:
+                return self.apply(name, values[0], 0)
+            return reduce(partial(self.apply, name), values)
+        except ZeroDivisionError:
+            raise _Failed(ValueError, "it divides by zero") from None
+        except (OverflowError, ValueError, TypeError) as error:
+            raise _Failed(type(error), str(error)) from None
+
+    def error(
+        self, kind: type[Exception], problem: str, about: Expression
+    ) -> Exception:
+        """With the value of each name in `about`, and where it came from."""
+        facts, terms = {}, [*terms_of(about)]
+        for term in terms if not self._is_explaining else ():
+            if (text := text_of(term)) not in facts:
+                facts[text] = self._fact(term)
+                terms += terms_of(self._lets.get(text))
+        return kind(
+            "; ".join(
+                [f"{self.display_name}: {problem}", *filter(None, facts.values())]
+            )
+        )
+
+    def _fact(self, term: Expression) -> str | None:
+        self._is_explaining = True  # A term that fails in its turn is left out.
+        try:
+            is_array = isinstance(self.evaluate(term), Operand)  # It has no value.
+            return None if is_array else self.state(term)
+        except (ArithmeticError, LookupError, TypeError, ValueError, _Failed):
+            return None
+        finally:
+            self._is_explaining = False
+
+    def state(self, term: Expression) -> str:
+        text = text_of(term)
+        return f"{text} is {value_of(self.evaluate(term))}{self.origin(text)}"
+
+
+class _Failed(Exception):
+    """On its way out to the text that its author wrote."""
+
+    def __init__(self, kind: type[Exception], why: str) -> None:
+        super().__init__(why)
+        self.kind = kind

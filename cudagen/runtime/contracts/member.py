@@ -1,0 +1,249 @@
+"""One kernel under its contract: what fills its parameters, and which calls suit it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..arrays.array import Array
+from ..errors import Refusal, counted, describe, suggest
+from ..modules.build import Overload
+from ..schema.contracts import (
+    DEVICE_NAMES,
+    INPUT,
+    OUTPUT,
+    Contract,
+    Expression,
+    Operand,
+    mapped_arrays,
+    passed_on,
+    show_parameters,
+    terms_of,
+)
+from ..schema.description import TypeInfo
+from ..types.aggregates import Opaque
+from ..types.base import EXACT, Field, Score, enforce
+from ..types.numbers import Floating
+from ..types.pointer import Pointer, is_address
+from ..types.signature import Args, Held, Kwargs, Signature, arrays_in
+from ..types.stand_ins import ArrayView
+
+Given = dict[str, Any]  # by operand: an Array, or whatever else the caller passed
+
+
+class Leaf(NamedTuple):
+    """A parameter, or a field or item of one that is filled piece by piece."""
+
+    path: Sequence[int]  # empty for the array of a tensor map
+    field: Field  # named as messages should, at its offset among all the parameters
+    expression: Expression
+    operands: Sequence[Operand]  # those that may go into it as they are
+
+
+class Member:
+    def __init__(self, overload: Overload, tuned: Mapping[str, Any] = {}) -> None:
+        """`tuned` are values in the place of some `@let` lines' own."""
+        self.overload, self.display_name = overload, overload.display_name
+        self.name, self.signature = overload.name, overload.signature
+        assert overload.contract
+        self.contract: Contract = overload.contract
+        if tuned:
+            self.contract = self.contract._replace(lets={**self.contract.lets, **tuned})
+        contract, self.constants = self.contract, overload.info.constants
+        self.operands = {operand.name: operand for operand in contract.operands}
+        self.inputs, self.outputs = contract.each(INPUT), contract.each(OUTPUT)
+        self.prefilled = [o for o in contract.operands if o.default and o.role != INPUT]
+        # In a shape, any other name is a size that an array binds.
+        self.defined = {*self.operands, *contract.lets, *self.constants, *DEVICE_NAMES}
+        self.views: list[tuple[str, ArrayView, list[str]]] = []  # with its sizes' names
+        self.leaves = [leaf for fill in contract.fills for leaf in self._leaves(*fill)]
+        self.mapped = mapped_arrays(contract.lets)
+        self.leaves += map(self._leaf_behind_map, range(len(self.mapped)), self.mapped)
+        self.ctypes: dict[str, list[Any]] = {name: [] for name in self.operands}
+        for leaf in self.leaves:
+            for operand in leaf.operands:
+                self.ctypes[operand.name].append(leaf.field.ctype)
+
+    def _leaves(self, path: Sequence[int], expression: Expression) -> list[Leaf]:
+        """A view is its pointer and then its sizes, so that a plan can fill it."""
+        name, ctype, offset = self.overload.signature.fields[path[0]]
+        for index in path[1:]:
+            step, ctype, inner = (ctype.like or ctype).part(index)
+            name, offset = name + step, offset + inner
+        names, view, ctype = [], ctype, ctype.like or ctype
+        if isinstance(expression, str):
+            name, is_pointer = expression, isinstance(ctype, Pointer)
+            names = passed_on(name, self.contract.lets) if is_pointer else [name]
+        operands = [self.operands[each] for each in names if each in self.operands]
+        if isinstance(ctype, Pointer) and operands:
+            ctype = ctype.in_function(operands)
+        leaves = [Leaf(path, Field(name, ctype, offset), expression, operands)]
+        if isinstance(view, ArrayView):
+            for _, index_type, at in view.sizes:
+                size = Field(f"{name}@{offset + at}", index_type, offset + at)
+                leaves.append(Leaf(path, size, size.name, ()))
+            self.views.append((name, view, [leaf.expression for leaf in leaves[1:]]))
+        return leaves
+
+    def _leaf_behind_map(self, index: int, name: str) -> Leaf:
+        """A pointer past the last parameter, which the driver is never given.
+
+        So the array is checked and followed to its stream as any other is.
+        """
+        operand, overload = self.operands[name], self.overload
+        const = operand.role == INPUT and not self.mapped[name]
+        info = TypeInfo("pointer", align=16, const=const)
+        ctype = overload.build.types.pointer("CUtensorMap", info).in_function([operand])
+        offset = overload.signature.layout.size + index * ctype.size
+        return Leaf((), Field(name, ctype, offset), name, [operand])
+
+    @cached_property
+    def flat(self) -> Overload:
+        """The same kernel, with a parameter for each leaf."""
+        fields = [leaf.field for leaf in self.leaves]
+        flat = Overload(self.overload.build, self.overload.info)
+        flat.signature = Signature(self.display_name, fields, self.signature)
+        return flat
+
+    @cached_property
+    def computed_with(self) -> set[str]:
+        """The names whose values matter to more than their own parameters."""
+        contract = self.contract
+        expressions = [*contract.lets.values(), *contract.requires]
+        expressions += [each for line in contract.launch.values() for each in line]
+        expressions += [each for _, each in contract.fills if isinstance(each, list)]
+        for operand in contract.operands:
+            expressions += [*(operand.shape or ()), *operand.default]
+        return {t for each in expressions for t in terms_of(each) if isinstance(t, str)}
+
+    def names_behind(self, expressions: Sequence[Expression]) -> set[str]:
+        """Return the names that these use, also through `@let` lines and defaults."""
+        found, pending = set[str](), list(expressions)
+        for expression in pending:
+            names = {t for t in terms_of(expression) if isinstance(t, str)} - found
+            found |= names
+            for name in names:
+                operand = self.operands.get(name)
+                pending += (
+                    operand.default if operand else [self.contract.lets.get(name)]
+                )
+        return found
+
+    def writes(self, operand: Operand) -> bool:
+        pointers = self.ctypes[operand.name] if operand.is_array else ()
+        return not (operand.const or all(pointer.const for pointer in pointers))
+
+    def only_loads(self, name: str) -> bool:
+        """Return whether the PTX shows that the kernel never writes this input."""
+        operand, effects = self.operands.get(name), self.overload.effects
+        if not operand or operand.role != INPUT or name in self.mapped:
+            return False
+        leaves = (leaf for leaf in self.leaves if operand in leaf.operands)
+        return not any(effects.may_write_through(leaf.field.offset) for leaf in leaves)
+
+    def arrays_within(self, given: Given) -> dict[str, Held]:
+        """Return the arrays inside the structs, tuples and maps that were passed."""
+        return {
+            held.name: held
+            for leaf in self._leaves_with_parts
+            if leaf.expression in given
+            for held in arrays_in(leaf.field, given[leaf.expression])
+        }
+
+    @cached_property
+    def _leaves_with_parts(self) -> list[Leaf]:
+        return [
+            leaf
+            for leaf in self.leaves
+            if leaf.operands
+            and isinstance(leaf.field.ctype, Opaque)
+            and not leaf.field.ctype.numbers
+        ]
+
+    def is_floating(self, operand: Operand) -> bool:
+        return any(isinstance(ctype, Floating) for ctype in self.ctypes[operand.name])
+
+    def stated_dtype(self, operand: Operand) -> Any:
+        """An array's, where it is the same in every call."""
+        if operand.dtype is not None:
+            return operand.stated_dtype(self.constants)
+        dtypes = (p.dtype or p.stores for p in self.ctypes[operand.name])
+        return next(filter(None, dtypes), None)
+
+    def __str__(self) -> str:
+        return show_parameters(self.contract)
+
+    def bind(self, args: Args, kwargs: Kwargs) -> Given:
+        if len(args) > len(self.inputs):
+            most = counted(len(self.inputs), "argument")
+            problem = f"{most} by position but got {len(args)}"
+            raise self._unbound(f"takes {problem}")
+        given = {o.name: value for o, value in zip(self.inputs, args, strict=False)}
+        for keyword, value in kwargs.items():
+            operand = self.operand_for(keyword)
+            if operand.name in given:
+                raise self._unbound(f"got {keyword} twice")
+            if not (value is None and operand.role == OUTPUT):
+                given[operand.name] = value
+        absent = (each for each in self.inputs if each.name not in given)
+        if missing := [each.keyword for each in absent if not each.default]:
+            raise self._unbound(f"is missing {', '.join(missing)}")
+        return given
+
+    def operand_for(self, keyword: str) -> Operand:
+        known: list[Operand] = [*self.inputs, *self.outputs]
+        for operand in known:
+            if keyword in (operand.keyword, operand.name):
+                return operand
+        nearest = suggest(keyword, (each.keyword for each in known))
+        raise self._unbound(f"has no parameter {keyword}{nearest}")
+
+    def _unbound(self, problem: str) -> TypeError:
+        return TypeError(f"{self.display_name}{self} {problem}")
+
+    def score(self, name: str, value: Any) -> Score:
+        """Rate one argument of a call, or raise TypeError if its type is wrong."""
+        operand = self.operands[name]
+        self._require_kind(operand, value)
+        scores = [self._closeness(name, each, value) for each in self.ctypes[name]]
+        if not operand.is_array:
+            return Score(0, max(scores, default=0))
+        stated = operand.dtype and self.stated_dtype(operand)
+        is_stated = stated and stated == getattr(value, "dtype", None)
+        return Score(max([*scores, EXACT if is_stated else 0]), 0)
+
+    def _require_kind(self, operand: Operand, value: object) -> None:
+        may_be_none = list(operand.default) == [None]
+        if operand.is_array:
+            bare = operand.shape is None and is_address(value)
+            if isinstance(value, Array) or bare or (value is None and may_be_none):
+                return
+            problem = f"takes an array but got {describe(value)}"
+        elif self.ctypes[operand.name]:
+            return  # Its parameter knows what it takes.
+        elif isinstance(value, Array) or (value is None and not may_be_none):
+            problem = (
+                f"takes a number but got {'None' if value is None else 'an array'}"
+            )
+        else:
+            return
+        raise TypeError(f"{self.display_name}: {operand} {problem}")
+
+    def _closeness(self, name: str, ctype: Any, value: Any) -> int:
+        """Only types count. A wrong value is refused once the member is chosen."""
+        is_array = isinstance(value, Array)
+        try:
+            if not isinstance(ctype, Pointer):
+                value = value.source if is_array else value
+                ctype.convert(value, [])
+            elif is_array:
+                enforce(ctype.dtype_checks, value)
+        except Refusal as refusal:
+            if refusal.kind is TypeError:
+                raise refusal.within(name, ctype.name).error(
+                    self.display_name
+                ) from None
+        if isinstance(ctype, Pointer):
+            # Unlike a raw launch, a call likes `float4*` as well as `float*`.
+            exact = is_array and value.dtype == (ctype.dtype or ctype.stores)
+            return EXACT if exact else 0
+        return int(ctype.closeness(value))

@@ -1,4 +1,0 @@
-"""The CUDA back end; `back_end.py` is its way in.
-
-It imports `launching` and all below that, and cuda.bindings at the first launch.
-"""

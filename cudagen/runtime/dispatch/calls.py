@@ -1,0 +1,150 @@
+"""One call of a function on the slow path: choosing its member, and carrying it out."""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..arrays.array import TRACKED, Array, Library
+from ..arrays.readers import note_write, read
+from ..backends.protocol import Device, NewArray, Timer, encode_tensor_map
+from ..contracts.binding import Binding
+from ..contracts.member import Member
+from ..contracts.sizes import Sizes
+from ..errors import refusals_about
+from ..schema.contracts import INPUT, OUTPUT
+from ..types.signature import Args, Arguments, Kwargs
+from .dispatcher import Submission, prepare
+from .overloads import accepting
+from .tuned import Tuned
+
+_Bound = TypeVar("_Bound", bound=Sizes)
+
+
+class Call(NamedTuple):
+    """A call whose arguments have been read, with an `Array` for each array."""
+
+    display_name: str
+    args: Args
+    kwargs: Kwargs
+    dtype: str | None  # as in `cast(x, dtype=...)`
+    candidates: Sequence[Member]  # those that take its types, in the order to try them
+    is_repeatable: bool  # Arguments of the same kinds have the same candidates.
+    device: Callable[[], Device]
+    tuned: Tuned | None = None
+
+    def bindings(self, bind: Callable[..., _Bound]) -> Iterator[_Bound]:
+        """Yield what `bind` makes of each candidate that accepts the call, or raise."""
+
+        def attempt(member: Member) -> Any:
+            call = member, member.bind(self.args, self.kwargs), self.dtype, self.device
+            return (self.tuned and self.tuned.bind(*call)) or bind(*call)
+
+        return accepting(self.display_name, self.candidates, attempt)
+
+    def choose(self, bind: Callable[..., _Bound]) -> _Bound:
+        """Bind the first candidate that accepts the call, or raise."""
+        return next(self.bindings(bind))
+
+
+class Outcome(NamedTuple):
+    """What a call did."""
+
+    binding: Binding
+    arrays: dict[str, Array]  # by operand, as the kernel got them
+    submission: Submission | None  # None if the grid was empty
+
+
+def run(binding: Binding, timer: Timer | None) -> Outcome:
+    """Carry out a call.
+
+    1. Copy the inputs that need it, and allocate the outputs and scratch arrays.
+    2. Check the kernel's arguments, and the launch, as any launch's are.
+    3. Fill outputs and launch. Only this step changes an array of the caller's.
+    """
+    member, backend = binding.member, binding.member.overload.build.backend
+    _check_library_modes(binding)
+    copies = {name: _copy(binding, name) for name in binding.copied}
+    arrays = {name: copies.get(name, array) for name, array in binding.arrays.items()}
+    for name in binding.made:
+        array = arrays[name] = _allocate(binding, name)
+        array.is_new, array.fill = True, binding.fills.get(name)
+
+    arguments = member.flat.signature.check(binding.arguments(arrays))
+    for index, (name, tiling) in binding.maps.items():
+        device = backend.place([arrays[name]], binding.config)
+        arguments.values[index] = encode_tensor_map(
+            device, tiling, arrays[name].address
+        )
+    for name in copies.keys() - arrays.keys():
+        _point_to(arguments, binding.within[name].offset, copies[name])
+    submission = prepare(member.flat, arguments, binding.config)
+
+    for name in written(binding):
+        note_write(arrays[name].source)
+    for held in binding.within.values():
+        if not held.is_const:
+            note_write(held.value)
+    for name, value in binding.fills.items():
+        with refusals_about(binding.display_name, name):
+            backend.fill(arrays[name], value)
+    if submission:
+        submission.prepared.start(timer)
+    return Outcome(binding, arrays, submission)
+
+
+def written(binding: Binding) -> list[str]:
+    """Return the names of the caller's own arrays that the call changes."""
+    member = binding.member
+    return [name for name in binding.arrays if member.writes(member.operands[name])]
+
+
+def library_wanting_determinism(binding: Binding) -> Library | None:
+    """Return a library in deterministic mode, if the kernel adds floats atomically."""
+    within = (read(held.value) for held in binding.within.values())
+    for library in {array.library for array in (*binding.arrays.values(), *within)}:
+        if library and library.wants_determinism():
+            effects = binding.member.overload.effects
+            return library if effects.adds_floats_atomically else None
+    return None
+
+
+def _check_library_modes(binding: Binding) -> None:
+    for name, array in binding.arrays.items():
+        if array.locked == TRACKED:  # Autograd takes a plain one, but cannot see this.
+            problem = f"{name} is {TRACKED}; pass it as it is, or .detach() it"
+            raise ValueError(f"{binding.display_name}: {problem}")
+    if library := library_wanting_determinism(binding):
+        library.report_nondeterminism(
+            f"{binding.display_name} adds floats atomically, in no fixed order"
+        )
+
+
+def _copy(binding: Binding, name: str) -> Array:
+    array = binding.arrays.get(name) or read(binding.within[name].value)
+    with refusals_about(binding.display_name, name):
+        return binding.member.overload.build.backend.copy(array)
+
+
+def _allocate(binding: Binding, name: str) -> Array:
+    member, (shape, dtype) = binding.member, binding.made[name]
+    operand, pointer = member.operands[name], next(iter(member.ctypes[name]), None)
+    wanted = NewArray(operand.keyword, shape, dtype, operand.role == OUTPUT, pointer)
+    try:
+        return member.overload.build.backend.allocate(
+            wanted, _passed(binding, INPUT), _passed(binding, OUTPUT)
+        )
+    except TypeError as error:
+        raise TypeError(f"{binding.display_name}: {error}") from None
+
+
+def _passed(binding: Binding, role: str) -> Mapping[str, Array]:
+    names = (operand.name for operand in binding.member.contract.each(role))
+    return {name: binding.arrays[name] for name in names if name in binding.arrays}
+
+
+def _point_to(arguments: Arguments, offset: int, array: Array) -> None:
+    """Give the kernel `array` in the place of one that is packed within a struct."""
+    data = bytearray(arguments.packed())
+    struct.pack_into("<Q", data, offset, array.address)
+    arguments.values[:] = arguments.signature.layout.unpack(data)
+    arguments.arrays.append(array)

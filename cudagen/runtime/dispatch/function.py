@@ -1,0 +1,196 @@
+"""A kernel or family that has a contract, as a function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import native
+from ..arrays.array import HOST, Array
+from ..arrays.dtypes import name_of
+from ..backends.protocol import Device
+from ..config import ANYWHERE
+from ..contracts.binding import Binding
+from ..contracts.member import Member
+from ..errors import refusals_about
+from ..modules.build import Key, Overload
+from ..modules.module import Module, lock
+from ..schema.contracts import parameters_of, returned
+from ..types.kinds import type_decides
+from ..types.signature import Args, Kwargs
+from . import plans
+from .call_plans import CallPlans
+from .calls import Call, Outcome, run
+from .dispatcher import Dispatcher, dispatcher_of
+from .overloads import Resolver
+from .tuned import tuned_records
+
+Reader = Callable[[Any], Array | None]
+
+
+class Function(native.NativeBase):
+    """Calling it replays a plan if one accepts the call, and else takes the slow path.
+
+    It belongs to one build of its module, and knows nothing of torch or JAX.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        dispatcher: Dispatcher,
+        returns: Sequence[str] | None = None,
+    ) -> None:
+        """With `returns`, a call gives a tuple of those arrays, and not its outputs."""
+        self.module, self.dispatcher, self._returns = module, dispatcher, returns
+        self.key, self.display_name = dispatcher.key, dispatcher.display_name
+        self.members = tuple(map(Member, dispatcher.functions()))
+        self.takes_dtype = any(
+            parameter.operand is None
+            for member in self.members
+            for parameter in parameters_of(member.contract)
+        )
+        self.plans = CallPlans(returns)
+        self._calls = self.plans.made  # The C extension reads this list.
+        self._resolver = Resolver[Member](self.display_name)
+        self._tuned = tuned_records(dispatcher.build, self.key)
+        self._variants: dict[Sequence[str], Function] = {}
+        self.cache: dict[object, Any] = {}  # for what `frameworks` works out about it
+
+    def sibling(self, family: str) -> "Function":
+        """Return another function of the same module."""
+        return function_of(self.module, ("family", family))
+
+    def returning(self, names: tuple[str, ...]) -> "Function":
+        """Return this function as one that gives a tuple of the arrays `names`."""
+        if names not in self._variants:
+            self._variants[names] = Function(self.module, self.dispatcher, names)
+        return self._variants[names]
+
+    def slow_path(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Make a call with every check, and return its results."""
+        return self.results(self.run(args, kwargs))
+
+    _call = slow_path  # The C extension calls this when no plan accepts a call.
+
+    def run(self, args: Args, kwargs: Kwargs) -> Outcome:
+        """Make a call, and a plan for later ones like it."""
+        call, timer = self.read(args, kwargs, has_driver=True), plans.profiler
+        outcome = run(call.choose(Binding), timer)
+        if not timer:
+            self.plans.learn(args, kwargs, call, outcome)
+        return outcome
+
+    def results(self, outcome: Outcome) -> Any:
+        """Return what the caller gets."""
+        if self._returns is not None:
+            return tuple(outcome.arrays[name].source for name in self._returns)
+        outputs = outcome.binding.member.outputs
+        return returned([outcome.arrays[each.name].source for each in outputs])
+
+    def read(
+        self,
+        args: Args,
+        kwargs: Kwargs,
+        has_driver: bool | None,
+        reader: Reader | None = None,
+    ) -> Call:
+        """Read a call's arrays, and find the members that take its types.
+
+        If `has_driver` is None, the driver is asked only if an array is on a GPU.
+        """
+        backend, dtype = self.dispatcher.build.backend, None
+        if "dtype" in kwargs and self.takes_dtype:
+            kwargs = dict(kwargs)
+            dtype = name_of(self.display_name, kwargs.pop("dtype"))
+        reader = reader or backend.read
+        args = tuple(
+            self._read(reader, self._name_at(i), v) for i, v in enumerate(args)
+        )
+        kwargs = {name: self._read(reader, name, v) for name, v in kwargs.items()}
+        values = *args, *kwargs.values()
+        arrays = [value for value in values if type(value) is Array]
+
+        def device() -> Device:
+            return backend.place(arrays, ANYWHERE)
+
+        if has_driver is None:
+            has_driver = any(a.address and a.memory is not HOST for a in arrays)
+        present = self.dispatcher.present(device if has_driver else None)
+        members = self._of_dtype(self._rank(present, args, kwargs), args, kwargs, dtype)
+        is_repeatable = len(present) == 1 or all(map(type_decides, values))
+        tuned = self._tuned if has_driver else None  # Records are for one GPU.
+        return Call(
+            self.display_name,
+            args,
+            kwargs,
+            dtype,
+            members,
+            is_repeatable,
+            device,
+            tuned,
+        )
+
+    def _name_at(self, position: int) -> str:
+        inputs = self.members[0].inputs if self.members else []
+        is_named = position < len(inputs)
+        return inputs[position].keyword if is_named else f"argument {position + 1}"
+
+    def _read(self, reader: Reader, name: str, value: Any) -> Any:
+        if type(value) in (int, float):
+            return value
+        with refusals_about(self.display_name, name):
+            array = reader(value)
+        return value if array is None or array is value else array.of(value)
+
+    def _rank(
+        self, present: Sequence[Overload], args: Args, kwargs: Kwargs
+    ) -> list[Member]:
+        among = self.members
+        if present is not self.dispatcher.overloads:
+            among = tuple(each for each in among if each.overload in present) or among
+        try:
+            return list(self._resolver.rank(among, args, kwargs))
+        except TypeError as error:
+            bare = [f"{o.name}{o.signature}" for o in present if not o.contract]
+            note = f"\nThese have no contract: {', '.join(bare)}" if bare else ""
+            raise TypeError(f"{error}{note}") from None
+
+    def _of_dtype(
+        self, members: list[Member], args: Args, kwargs: Kwargs, dtype: str | None
+    ) -> list[Member]:
+        """Where members differ in the dtype of an output, make the caller choose."""
+        if len(members) == 1 and not dtype:
+            return members
+        offered: dict[str, dict[Member, str | None]] = {}
+        for member in members:
+            given = member.bind(args, kwargs)
+            for output in member.outputs:
+                passed = getattr(given.get(output.name), "dtype", None)
+                if dtype or output.name not in given:
+                    stated = passed or member.stated_dtype(output)
+                    offered.setdefault(output.keyword, {})[member] = stated
+        dtypes = {n: sorted({*filter(None, o.values())}) for n, o in offered.items()}
+        undecided = [name for name in offered if len(dtypes[name]) > 1]
+        names = undecided or list(offered)
+        if not (undecided or dtype) or not names:
+            return members
+        can_be = f"{names[0]} can be {', '.join(dtypes[names[0]])}"
+        if not dtype:
+            raise TypeError(
+                f"{self.display_name}: {can_be}; pass {names[0]}= or dtype="
+            )
+        suited = [
+            m for m in members if any(offered[n].get(m) in (dtype, None) for n in names)
+        ]
+        if not suited:
+            problem = f"with these arguments {can_be}, but not {dtype}"
+            raise TypeError(f"{self.display_name}: {problem}")
+        return suited
+
+
+def function_of(module: Module, key: Key) -> Function:
+    """Return a kernel or family as a function, in its module's current build."""
+    function: Function | None = module.functions.get(key)
+    if not function:
+        with lock:
+            made = Function(module, dispatcher_of(module, key))
+            function = module.functions.setdefault(key, made)
+    return function

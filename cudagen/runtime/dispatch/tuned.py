@@ -1,0 +1,142 @@
+"""Chooses among the tuned records of a member: the nearest whose contract holds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from math import prod, sqrt
+from typing import Any
+
+from ..backends.protocol import Device
+from ..contracts.binding import Binding
+from ..contracts.member import Given, Member
+from ..contracts.sizes import Sizes
+from ..contracts.tracer import nearest, pinned
+from ..errors import CudaError
+from ..modules.build import Build, Key
+from ..schema.description import TunedRecord
+
+
+def sizes_of(sizes: Sizes) -> dict[str, Any]:
+    """What a record is kept by: each size, and each argument that is a whole axis."""
+    operands = sizes.member.operands
+    names = (name for operand in operands.values() for name in operand.axis_names())
+    given = {name: sizes.lookup(name) for name in names if name in operands}
+    return sizes.sizes | given
+
+
+class Tuned:
+    def __init__(self, build: Build, records: Sequence[TunedRecord]) -> None:
+        self._build = build
+        self._records: dict[str, list[TunedRecord]] = defaultdict(list)
+        for record in records:
+            self._records[record.symbol].append(record)
+        self._on_device = cache(self._variants)
+
+    def _variants(self, member: Member, device: Device) -> list[tuple[Any, Member]]:
+        """Each record for this GPU, and what runs for it."""
+        made, found = dict[str, Member](), []
+        for record in self._records[member.overload.info.symbol]:
+            if record.gpu != device.name:
+                continue
+            key = repr((record.winner, record.lets))
+            if key not in made:
+                made[key] = self._variant(member, record, device)
+            found.append((record, made[key]))
+        return found
+
+    def _variant(self, member: Member, record: TunedRecord, device: Device) -> Member:
+        if record.winner == record.member:
+            return Member(member.overload, record.lets)
+        loaded = self._build.load(device, member.display_name)
+        for overload in self._build.find(("name", record.winner)):
+            if loaded.holds(overload.info.usage):
+                return Member(overload, record.lets)
+        return member
+
+    def bind(
+        self,
+        member: Member,
+        given: Given,
+        dtype: str | None,
+        device: Callable[[], Device],
+    ) -> Binding | None:
+        """None if the call is left to the untuned member."""
+        try:
+            variants = self._on_device(member, device())
+        except CudaError:  # There is no driver.
+            return None
+        suited = [
+            (record, variant)
+            for record, variant in variants
+            if all(
+                getattr(given.get(n), "dtype", d) == d for n, d in record.dtypes.items()
+            )
+        ]
+        call = member, given, dtype, device
+        if suited and member.contract.requires:  # No record widens what it takes.
+            Sizes.required(*call)
+        for variant in _nearest_first(suited, partial(Sizes, *call)):
+            with suppress(TypeError, ValueError, OverflowError):
+                bound = Binding(variant, given, dtype, device)
+                if _can_start(bound, member, device()):
+                    return bound
+        return None
+
+
+def tuned_records(build: Build, key: Key) -> Tuned | None:
+    """Return a function's records, if any. A member that is asked for by name has none."""
+    kind, name = key
+    records = [r for r in build.description.tuned if r.member.partition("<")[0] == name]
+    return Tuned(build, records) if records and kind != "symbol" else None
+
+
+def _nearest_first(
+    suited: list[tuple[TunedRecord, Member]], bind: Callable[[], Sizes]
+) -> Iterator[Member]:
+    """Two sizes are as far apart as their ratio, and those of a call multiply.
+
+    That ratio is max(a, b)^2 / (a * b), and the call's own factor is the same for every
+    record. What is left is what `nearest` compares.
+    """
+    variants = list(dict.fromkeys(variant for _, variant in suited))
+    if len(variants) < 2:
+        yield from variants
+        return
+    sizes = {
+        name: size
+        for name, size in sizes_of(bind()).items()
+        if len(seen := {record.sizes.get(name) for record, _ in suited}) > 1
+        and None not in seen
+    }
+    labels, rows = {variant: index for index, variant in enumerate(variants)}, []
+    for place, (record, variant) in enumerate(suited):
+        own = [float(record.sizes[name] or 1) for name in sizes]
+        scale = (1 + place * 1e-9) / sqrt(prod(own))  # Or rounding would settle ties.
+        rows.append((labels[variant], scale, *own))
+    while rows:
+        label = pinned(nearest(list(sizes.values()), rows))
+        rows = [row for row in rows if row[0] != label]
+        yield variants[label]
+
+
+def _can_start(binding: Binding, untuned: Member, device: Device) -> bool:
+    """At another size than it was tuned at, a winner may pass a limit of the GPU."""
+    config, member = binding.config, binding.member
+    info = member.overload.info
+    static = max((use.shared for use in info.usage.values()), default=0)
+    wanted = [*config.grid, prod(config.block), config.shared or 0]
+    limits = [
+        *device.max_grid,
+        info.needs.max_threads or 1024,
+        device.max_shared - static,
+    ]
+    if any(number > most for number, most in zip(wanted, limits, strict=True)):
+        return False
+    return not any(
+        array.address % own.align
+        for name, array in binding.arrays.items()
+        for own, other in zip(member.ctypes[name], untuned.ctypes[name], strict=False)
+        if getattr(own, "align", 0) > getattr(other, "align", 0)
+        and name not in binding.copied
+    )

@@ -1,0 +1,1 @@
+"""Modules, their builds and overloads. It imports the protocol of `backends`."""

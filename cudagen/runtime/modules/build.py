@@ -1,0 +1,175 @@
+"""One build of a module: its description, its images, and where they are loaded."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ..backends.protocol import Backend, Device, LoadedKernel, Program
+from ..errors import Refusal
+from ..schema.contracts import Contract
+from ..schema.description import Description, KernelInfo
+from ..schema.effects import Effects, ModuleEffects
+from ..schema.images import Image
+from ..schema.targets import Target
+from ..types.base import Score
+from ..types.pointer import Pointer
+from ..types.signature import Args, Kwargs, Signature
+from ..types.table import TypeTable
+
+# How a kernel finds its overloads: by "family", "name" or "symbol", and that text.
+Key = tuple[str, str]
+
+
+class Overload:
+    """One signature of one kernel, in one build.
+
+    Overloads of C++ and instances of a template each have their own, and so does each
+    target on which a kernel's signature differs.
+    """
+
+    def __init__(self, build: Build, info: KernelInfo) -> None:
+        self.build, self.info = build, info
+        self.name, self.family = info.name, info.name.partition("<")[0]
+        self.display_name = f"{build.display_name}.{info.name}"
+        self._loaded: dict[Device, LoadedKernel] = {}
+
+    @cached_property
+    def signature(self) -> Signature:
+        fields = list(map(self.build.types.parameter, self.info.params))
+        return Signature(self.display_name, fields)
+
+    @property
+    def contract(self) -> Contract | None:
+        index = self.info.contract
+        return None if index is None else self.build.description.contracts[index]
+
+    @cached_property
+    def effects(self) -> Effects:
+        """What the kernel may do to memory, as its PTX shows."""
+        return self.build.effects.of(self.info.symbol)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it has no `@require`, which only a function's call can judge."""
+        return not (self.contract and self.contract.requires)
+
+    def bind(self, args: Args, kwargs: Kwargs) -> dict[Any, Any]:
+        """Return a launch's arguments by the index of their parameter."""
+        return dict(enumerate(self.signature.bind(args, kwargs)))
+
+    def score(self, index: int, value: Any) -> Score:
+        """Rate one argument of a launch, or raise TypeError if its type is wrong."""
+        name, ctype, _ = self.signature.fields[index]
+        closeness = 0
+        try:
+            closeness = ctype.closeness(value)
+            ctype.convert(value, [])
+        except Refusal as refusal:
+            if refusal.kind is TypeError:
+                raise refusal.within(name, ctype.name).error(
+                    self.display_name
+                ) from None
+        return (
+            Score(closeness, 0) if isinstance(ctype, Pointer) else Score(0, closeness)
+        )
+
+    def lowest_target(self) -> tuple[int, int]:
+        """Return a sort key for the lowest target that has it."""
+        return min((Target.parse(t).rank() for t in self.info.usage), default=(0, 0))
+
+    def load(self, device: Device) -> LoadedKernel:
+        if device not in self._loaded:
+            program = self.build.load(device, self.display_name)
+            self._loaded.setdefault(device, program.kernel(self.info, self.signature))
+        return self._loaded[device]
+
+
+class Language(NamedTuple):
+    """What a build needs from the language that it was compiled from."""
+
+    # Makes the types of a description, given the module's classes by name.
+    types: Callable[[Description, Mapping[str, Any]], TypeTable]
+    # Returns the back end that runs it. Importing a module loads none.
+    backend: Callable[[], Backend]
+
+
+class Build:
+    """A module's code at one time. A reload installs another.
+
+    An old build stays loaded, since a launch or a captured graph may still use it.
+    """
+
+    def __init__(
+        self,
+        display_name: str,
+        language: Language,
+        images: Sequence[Image],
+        describe: Callable[[Build], Description],
+        classes: Mapping[str, Any],
+    ) -> None:
+        """`describe` is called at first use. `classes` has its structs and enums."""
+        self.display_name, self.language, self.images = display_name, language, images
+        self._describe, self.classes = describe, classes
+        self.after_load: Sequence[Callable[[Build, Device], None]] = ()
+        self._programs: dict[Device, Program] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def backend(self) -> Backend:
+        return self.language.backend()
+
+    @cached_property
+    def description(self) -> Description:
+        return self._describe(self)
+
+    @cached_property
+    def types(self) -> TypeTable:
+        return self.language.types(self.description, self.classes)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of this build's images."""
+        return sha256(repr(self.images).encode()).digest()
+
+    @cached_property
+    def effects(self) -> ModuleEffects:
+        variables = self.description.variables
+        return ModuleEffects(
+            [image.data().decode() for image in self.images if image.kind == "ptx"],
+            {v.symbol for v in variables if self.types[v.type].holds_pointers},
+            has_variables=any(not variable.const for variable in variables),
+        )
+
+    def find(self, key: Key) -> tuple[Overload, ...]:
+        """Return a family's overloads in source order, or else lowest target first."""
+        with self._lock:
+            return self._overloads.get(key, ())
+
+    @cached_property
+    def _overloads(self) -> dict[Key, tuple[Overload, ...]]:
+        found: defaultdict[Key, list[Overload]] = defaultdict(list)
+        members, winners = self.description.kernels, self.description.winners
+        for index, info in enumerate([*members, *winners]):
+            overload = Overload(self, info)
+            if index < len(members):  # A tuned winner is in no family.
+                found["family", overload.family].append(overload)
+            found["name", info.name].append(overload)
+            found["symbol", info.symbol].append(overload)
+        for (kind, _), overloads in found.items():
+            if kind != "family" and len(overloads) > 1:
+                overloads.sort(key=Overload.lowest_target)
+        return {key: tuple(overloads) for key, overloads in found.items()}
+
+    def load(self, device: Device, display_name: str) -> Program:
+        """Load it on a device, the first time. Errors name `display_name`."""
+        with self._lock:
+            if device not in self._programs:
+                self._programs[device] = device.load(self.images, display_name)
+                for callback in list(self.after_load):
+                    callback(self, device)
+            return self._programs[device]

@@ -1,0 +1,216 @@
+"""A contract as data."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+# A number, None, a name, or a list of an operator and its operands. Besides arithmetic:
+#   ["quoted", text, e]     e, and how its author wrote it
+#   ["text", dtype]         a dtype's name
+#   ["star", name]          in a shape, any number of axes
+#   ["dtype", array], ["stride", array, axis], ["aligned", array, bytes]
+#   ["tensor_map", array, written, box, steps, swizzle, l2_promotion, nan_fill]
+Expression = Any
+Value = bool | int | float | str  # of a tuned name; text is a template's argument
+
+INPUT, OUTPUT, SCRATCH = "input", "output", "scratch"
+DEVICE_NAMES = "SMS", "MAX_BLOCKS", "MAX_CLUSTER_BLOCKS"
+TENSOR_MAP_BYTES = 128
+
+
+class Operand(NamedTuple):
+    name: str  # as in the source
+    keyword: str  # as in Python
+    role: str = INPUT
+    is_array: bool = False
+    shape: Sequence[Expression] | None = None  # None fits any
+    dtype: Expression = None
+    default: Sequence[Expression] = ()  # one, if any; an output is filled with it
+    strides: Sequence[int] = ()  # the axes whose strides the contract uses
+    const: bool = False  # The kernel only reads it, whatever its pointer says.
+
+    def axis_names(self) -> list[str]:
+        """Those that stand alone for an axis, with a star or without."""
+        axes = (axis[1] if starred(axis) else axis for axis in self.shape or ())
+        return [axis for axis in axes if isinstance(axis, str)]
+
+    def stated_dtype(self, constants: Mapping[str, object]) -> str | None:
+        """The one after its colon, if that is the same in every call."""
+        match self.dtype:
+            case ["quoted", _, ["text", str(dtype)]]:
+                return dtype
+            case str(name) if isinstance(value := constants.get(name), str):
+                return value
+        return None
+
+    def __str__(self) -> str:
+        axes = ", ".join(map(text_of, self.shape or ()))
+        return self.name if self.shape is None else f"{self.name}[{axes}]"
+
+
+class Contract(NamedTuple):
+    operands: Sequence[Operand]
+    lets: Mapping[str, Expression]
+    requires: Sequence[Expression]
+    launch: Mapping[str, Sequence[Expression]]  # by tag: threads, grid, block, ...
+    # What goes into each parameter. A path is its index, then a field's or an item's.
+    fills: Sequence[tuple[Sequence[int], Expression]]
+    takes_dtype: bool = False  # The inputs leave the dtype of an output open.
+    backward: Sequence[str] = ()  # the families that give its gradients
+    tunes: Mapping[str, Sequence[Value]] = {}  # Those of no template are `lets` too.
+    template: Sequence[str] = ()  # the names of its parameters, if it has `tunes`
+    source: int = 0  # the one of a linked module that defines it, if it has `tunes`
+    # From `@inplace`: an input, and a written array that may be the very same elements.
+    inplace: Sequence[tuple[str, str]] = ()
+
+    def each(self, role: str) -> list[Operand]:
+        return [operand for operand in self.operands if operand.role == role]
+
+    def names(self) -> set[str]:
+        """Of its operands, its `@let` lines, and all that stands alone in a shape."""
+        sizes = (name for operand in self.operands for name in operand.axis_names())
+        return {*(operand.name for operand in self.operands), *self.lets, *sizes}
+
+
+def passed_on(name: str, lets: Mapping[str, Expression]) -> list[str]:
+    """The names whose values it may have, as they are: its own, and through `@let`."""
+    found: list[str] = []
+    pending: list[Expression] = [name]
+    for expression in pending:
+        match expression:
+            case str() if expression not in found:
+                found.append(expression)
+                pending.append(lets.get(expression))
+            case ["quoted" | "if", _, *branches]:
+                pending += branches
+    return found
+
+
+def mapped_arrays(lets: Mapping[str, Expression]) -> dict[str, bool]:
+    """Those that have a tensor map, and whether one of their maps says `written`."""
+    found: dict[str, bool] = {}
+    for value in lets.values():
+        match value:
+            case ["quoted", _, ["tensor_map", str(array), written, *_]]:
+                found[array] = found.get(array, False) or written
+    return found
+
+
+def differentiated(gradient: str, among: Iterable[str]) -> str | None:
+    """Whose gradient that is, as `dx` and `grad_x` are that of `x`."""
+    return next((n for n in among if gradient in (f"d{n}", f"grad_{n}")), None)
+
+
+def read_contract(row: dict[str, Any]) -> Contract:
+    operands = [Operand(**{"keyword": each["name"]} | each) for each in row["operands"]]
+    whole: dict[str, Any] = {"lets": {}, "requires": (), **row, "operands": operands}
+    return Contract(**whole)
+
+
+def contract_row(contract: Contract) -> dict[str, Any]:
+    """Without what `read_contract` would assume."""
+
+    def operand_row(operand: Operand) -> dict[str, Any]:
+        plain = Operand("", operand.name)._asdict()
+        items = operand._asdict().items()
+        return {k: v for k, v in items if v != plain[k] and (v or k == "shape")}
+
+    row = contract._asdict() | {"operands": list(map(operand_row, contract.operands))}
+    return {
+        key: value
+        for key, value in row.items()
+        if value or key in ("operands", "fills")
+    }
+
+
+def starred(axis: Expression) -> bool:
+    return isinstance(axis, list) and axis[0] == "star"
+
+
+def text_of(expression: Expression) -> str:
+    match expression:
+        case ["quoted", text, _]:
+            return str(text)
+        case ["star", name]:
+            return f"*{name}"
+        case ["dtype", array]:
+            return f"{array}.dtype"
+        case ["stride", array, axis]:
+            return f"{array}.stride({axis})"
+        case ["aligned", array, size]:
+            return f"aligned({array}, {text_of(size)})"
+    return "..." if isinstance(expression, list) else str(expression)
+
+
+def terms_of(expression: Expression) -> Iterator[Expression]:
+    """The names in it, and what it asks of arrays."""
+    match expression:
+        case str() | ["dtype" | "stride", *_]:
+            yield expression
+        case ["aligned", _, size]:
+            yield expression
+            yield from terms_of(size)
+        case ["quoted", _, inner]:
+            yield from terms_of(inner)
+        case [operator, *operands] if operator != "text":
+            for operand in operands:
+                yield from terms_of(operand)
+
+
+# MERGED: The Python signature that a contract gives its function.
+class Computed(str):
+    """A default that is no literal, as its author wrote it."""
+
+    __repr__ = str.__str__
+
+
+class Parameter(NamedTuple):
+    name: str
+    operand: Operand | None  # None for `dtype`
+    default: Sequence[Any] = ()  # one, if any
+
+    @property
+    def is_keyword_only(self) -> bool:
+        return self.operand is None or self.operand.role == OUTPUT
+
+    def __str__(self) -> str:
+        return "=".join([self.name, *map(repr, self.default)])
+
+
+def parameters_of(contract: Contract) -> list[Parameter]:
+    """Python cannot show a default that comes before a required argument."""
+    found: list[Parameter] = []
+    for operand in reversed(contract.each(INPUT)):
+        shown = operand.default if not found or found[0].default else ()
+        default = [
+            Computed(text_of(d)) if isinstance(d, (str, list)) else d for d in shown
+        ]
+        found.insert(0, Parameter(operand.keyword, operand, default))
+    found += [Parameter(each.keyword, each, [None]) for each in contract.each(OUTPUT)]
+    if contract.takes_dtype and all(each.name != "dtype" for each in found):
+        found.append(Parameter("dtype", None, [None]))
+    return found
+
+
+def returned(outputs: Sequence[Any]) -> Any:
+    """None, the only output, or a tuple of them."""
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+def joined(parameters: Sequence[Parameter], texts: Sequence[str]) -> str:
+    """A text for each parameter, in brackets and with the `*` that Python needs."""
+    texts = list(texts)
+    positional = sum(not parameter.is_keyword_only for parameter in parameters)
+    if positional < len(texts):
+        texts.insert(positional, "*")
+    return f"({', '.join(texts)})"
+
+
+def show_parameters(contract: Contract) -> str:
+    parameters = parameters_of(contract)
+    return joined(parameters, list(map(str, parameters)))
+
+
+def show_function(contract: Contract) -> str:
+    """As in `(x, weight=None, *, out=None) -> out[*rows, cols]`."""
+    outputs = ", ".join(map(str, contract.each(OUTPUT)))
+    return f"{show_parameters(contract)} -> {outputs or None}"

@@ -1,0 +1,161 @@
+"""Reads the kernels that a PTX text declares, and what they need of a launch."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from .description import Dimensions, Needs, TypeInfo
+from .targets import Target, Version, parse_version
+
+_NOT_CODE = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_PRAGMA = re.compile(r"\.pragma\b[^;]*;")
+_FUNCTION = re.compile(
+    r"""\.(?P<kind>entry|func)\b\s*
+    (?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?
+    (?:\([^)]*\)\s*)?                       # what a device function returns
+    (?P<symbol>[\w$%]+)\s*
+    (?:\((?P<params>[^)]*)\))?
+    (?P<directives>[^{;]*)(?P<end>[{;])""",
+    re.VERBOSE,
+)
+# An `.align` after the type belongs to `.ptr`, and describes what is pointed to.
+_PARAM = re.compile(
+    r"\.param\s*(?:\.align\s+(\d+)\s*)?\.([a-z]+)(\d+)[^,\[]*(?:\[\s*(\d+)\s*\])?"
+)
+_DYNAMIC_SHARED = re.compile(r"\.extern\s+\.shared\b[^;]*?([\w$%]+)\s*\[\s*\]")
+_VARIABLE = re.compile(
+    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s[^;=\[]*?"
+    r"([\w$%]+)\s*(?:\[[^;=]*\])?\s*(?:=\s*([^;]*))?;",
+    re.MULTILINE,
+)
+_BRACE = re.compile(r"[{}]")
+_NAME = re.compile(r"[\w$%]+")
+
+# The driver passes the address of a cooperative launch's barrier in these.
+_GRID_BARRIER = {"%envreg1", "%envreg2"}
+
+
+class PtxParam(NamedTuple):
+    kind: str  # u, s, f, b (untyped bits) or bytes (an aggregate)
+    size: int
+    offset: int
+    align: int
+
+    @property
+    def spelling(self) -> str:
+        if self.kind == "bytes":
+            return f".b8[{self.size}]"
+        return f".{self.kind}{self.size * 8}"
+
+    @property
+    def type(self) -> TypeInfo:
+        """For where no C++ type is known."""
+        if self.kind == "bytes":
+            return TypeInfo("bytes", size=self.size)
+        return TypeInfo("sized", self.kind, self.size)
+
+
+class PtxEntry(NamedTuple):
+    symbol: str
+    params: tuple[PtxParam, ...]
+    needs: Needs
+
+
+def read_entries(ptx: str) -> list[PtxEntry]:
+    """Every kernel that the text defines, in its order.
+
+    These are the `.entry` directives. The `// .globl` comments would miss static
+    kernels, and list device functions.
+    """
+    code = code_of(ptx)
+    functions = list(functions_of(code))
+    shared = _users_of(set(_DYNAMIC_SHARED.findall(code)), functions)
+    syncing = _users_of({name for name in _GRID_BARRIER if name in code}, functions)
+    entries = []
+    for header, _ in functions:
+        if header["kind"] != "entry":
+            continue
+        symbol, directives = header["symbol"], header["directives"]
+        bound = _dimensions("maxntid", directives)
+        needs = Needs(
+            bound and prod(bound),
+            _dimensions("reqntid", directives),
+            _dimensions("reqnctapercluster", directives),
+            dynamic_shared=symbol in shared,
+            grid_sync=symbol in syncing,
+            grid_of_clusters=".blocksareclusters" in directives,
+        )
+        entries.append(
+            PtxEntry(symbol, tuple(params_of(header["params"] or "")), needs)
+        )
+    return entries
+
+
+def read_variables(ptx: str) -> dict[str, str]:
+    """The initialiser of each global and constant variable; empty means zero."""
+    return dict(_VARIABLE.findall(code_of(ptx)))
+
+
+def read_header(ptx: str) -> tuple[Version, Target]:
+    header = re.match(r"\s*\.version\s+(\d+\.\d+)\s*\.target\s+(\w+)", code_of(ptx))
+    if not header:
+        raise ValueError("PTX must begin with a .version and a .target directive")
+    return parse_version(header[1]), Target.parse(header[2])
+
+
+def code_of(ptx: str) -> str:
+    """Return the text without its comments, strings and pragmas."""
+    return _PRAGMA.sub(" ", _NOT_CODE.sub(" ", ptx))
+
+
+def functions_of(code: str) -> Iterator[tuple[re.Match[str], str]]:
+    """The header and body of each definition; a declaration has no body."""
+    position = 0
+    while header := _FUNCTION.search(code, position):
+        position = header.end()
+        if header["end"] == ";":
+            continue
+        depth = 1
+        while depth and (brace := _BRACE.search(code, position)):
+            depth += 1 if brace[0] == "{" else -1
+            position = brace.end()
+        yield header, code[header.end() : position]
+
+
+def _users_of(names: set[str], functions: list[tuple[re.Match[str], str]]) -> set[str]:
+    """The functions that mention one of `names`, themselves or through a call."""
+    if not names:
+        return set()
+    callable_ = {h["symbol"] for h, _ in functions if h["kind"] == "func"}
+    followed = names | callable_
+    mentioned_by = defaultdict(list)
+    for header, body in functions:
+        for name in followed.intersection(_NAME.findall(body)):
+            mentioned_by[name].append(header["symbol"])
+    users: set[str] = set()
+    pending = list(names)
+    while pending:
+        fresh = set(mentioned_by[pending.pop()]) - users
+        users |= fresh
+        pending.extend(fresh)
+    return users
+
+
+def params_of(text: str) -> Iterator[PtxParam]:
+    end = 0
+    for declared_align, kind, bits, count in _PARAM.findall(text):
+        width = int(bits) // 8
+        size, align = width * int(count or 1), int(declared_align or width)
+        offset = -(-end // align) * align
+        end = offset + size
+        yield PtxParam("bytes" if count else kind, size, offset, align)
+
+
+def _dimensions(directive: str, text: str) -> Dimensions | None:
+    match = re.search(rf"\.{directive}\s+(\d+(?:\s*,\s*\d+)*)", text)
+    if not match:
+        return None
+    x, y, z, *_ = *map(int, match[1].split(",")), 1, 1
+    return x, y, z
