@@ -1,6 +1,6 @@
 """The library's softmax and norms at every row length, beside torch and a copy.
 
-    python benchmarks/rows.py [lengths] [few] [training] [--plot docs/rows.svg]
+    python benchmarks/rows.py [lengths] [few] [training] [--plot docs/reference/rows.svg]
 
 Prints Markdown tables, and exits 1 if torch is faster. The plot needs matplotlib.
 """

@@ -1,5 +1,5 @@
 repos:
-  # With cudagen in the environment that you commit from. docs/pre-commit.md shows
+  # With cudagen in the environment that you commit from. docs/guides/pre-commit.md shows
   # how to have pre-commit install it instead.
   - repo: local
     hooks:

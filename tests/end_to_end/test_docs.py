@@ -9,7 +9,7 @@ from cudagen.cli.arguments import generate_parser
 from cudagen.generator.project.flags import flags_of
 from cudagen.generator.project.settings import DECLARED, FILE, PACKAGE, Settings, key_of
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 # Lets a checkout that is not installed run the library's page.
 PRELUDE = f"""
 import importlib.util, sys
@@ -57,7 +57,7 @@ def test_the_python_runs(page, tmp_path):
 
 @pytest.mark.wgpu
 def test_the_page_on_shaders_runs(tmp_path):
-    run(REPOSITORY / "docs/wgsl.md", tmp_path)
+    run(REPOSITORY / "docs/guides/wgsl.md", tmp_path)
 
 
 def run(page, tmp_path):
@@ -89,7 +89,7 @@ def settings_table():
 
 
 def test_the_settings_reference_is_that_of_the_declarations():
-    page = (REPOSITORY / "docs/settings.md").read_text()
+    page = (REPOSITORY / "docs/reference/settings.md").read_text()
     assert f"\n\n{settings_table()}\n\n" in page, settings_table()
     for action in generate_parser()._actions[1:]:
         assert any(flag in page for flag in action.option_strings or ["SOURCE"])
@@ -99,7 +99,7 @@ def test_every_listed_error_is_one_that_cudagen_has():
     source = "".join(path.read_text() for path in REPOSITORY.glob("cudagen/**/*.py"))
     source = re.sub(r'"\s+f?"', "", source).replace("{compiler}", "nvcc")
     rows = re.findall(
-        r"(?m)^\| (`.*?`) \|", (REPOSITORY / "docs/errors.md").read_text()
+        r"(?m)^\| (`.*?`) \|", (REPOSITORY / "docs/reference/errors.md").read_text()
     )
     phrases = [phrase for row in rows for phrase in re.findall("`(.*?)`", row)]
     assert len(phrases) > 20
@@ -111,4 +111,5 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
     links = re.findall(r"\]\(([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    path = page.relative_to(REPOSITORY).as_posix()
+    assert path == "README.md" or f"({path})" in PAGES[0].read_text()

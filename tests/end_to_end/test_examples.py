@@ -170,7 +170,9 @@ def test_the_extension_of_the_manual_becomes_a_pure_wheel(shell, tmp_path):
     project = shutil.copytree(REPOSITORY / "examples/torch_extension", tmp_path / "e")
     files = "".join(path.read_text() for path in project.rglob("*.*"))
     steps = (
-        (REPOSITORY / "docs/moving.md").read_text().partition("a torch extension\n")[2]
+        (REPOSITORY / "docs/guides/moving.md")
+        .read_text()
+        .partition("a torch extension\n")[2]
     )
     shown = re.findall(r"(?ms)^```(?:cuda|toml|py)\n(.*?)^```", steps)
     assert (len(shown), [block for block in shown if block not in files]) == (5, [])
@@ -193,7 +195,7 @@ print(len(fused.bias_relu.members), plan.kernel.name, plan.outputs)
 
 @pytest.mark.gpu
 def test_the_extension_runs_as_the_manual_says(tmp_path, torch):
-    page = (REPOSITORY / "docs/moving.md").read_text()
+    page = (REPOSITORY / "docs/guides/moving.md").read_text()
     session = re.search(r"(?ms)^```pycon\n(.*?)^```", page)[1]
     tree = generated("torch_extension", tmp_path, None).write({"session.txt": session})
     result = tree.python("-m", "doctest", "kernels/session.txt", PYTHONPATH="src")

@@ -144,7 +144,7 @@ def test_through_pre_commit(tree, shell, clone, toolkit, tmp_path):
 
 def test_the_manuals_hook_links_a_module(tree, shell, clone, tmp_path):
     pytest.importorskip("pre_commit")
-    page = (REPOSITORY / "docs/pre-commit.md").read_text()
+    page = (REPOSITORY / "docs/guides/pre-commit.md").read_text()
     hook, dependencies = re.findall(r"(?ms)^```yaml\n(.*?)^```", page)[:2]
     assert "additional_dependencies" in dependencies
     revision = shell(clone, "git", "rev-parse", "HEAD").strip()
