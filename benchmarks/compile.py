@@ -23,7 +23,7 @@ from unittest import mock
 from support import small_kernels
 
 import cudagen
-from cudagen.generator.cuda.instances import parts
+from cudagen.generator.cuda import parts
 from cudagen.runtime.dispatch import plans
 from cudagen.tools.compiling import modules
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from cudagen.generator.cuda.toolchain.finding import find_toolkit
-from cudagen.generator.cuda.toolchain.toolkit import Toolkit
+from cudagen.generator.cuda.installations import find_toolkit
+from cudagen.generator.cuda.toolkit import Toolkit
 from cudagen.generator.project.settings import Settings
 
 

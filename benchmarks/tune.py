@@ -23,7 +23,7 @@ from support import cudagen_command
 from turns import looped, microseconds
 
 import cudagen
-from cudagen.generator.tuning import records
+from cudagen.generator.builder import records
 
 EXAMPLE = Path(__file__).parents[1] / "examples/tuned_gemm"
 SIZE = 2048

@@ -11,9 +11,9 @@ from support.fake_arrays import Tensor, shaped
 from support.shell import Shell
 from support.trees import COMPILER, REPOSITORY, Tree
 
-from cudagen.generator.cuda.toolchain.finding import find_toolkit
+from cudagen.generator.cuda.installations import find_toolkit
 from cudagen.generator.project.settings import Settings
-from cudagen.generator.project.target_choice import installed_gpus
+from cudagen.generator.project.targets import installed_gpus
 from cudagen.runtime.dispatch import plans
 
 settings.register_profile(

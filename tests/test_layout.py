@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.trees import REPOSITORY
 
-from cudagen.generator.store import own_files
+from cudagen.generator.output import cache
 from cudagen.runtime.frozen import PATHS
 
 # A folder may import only those before it.
@@ -34,20 +34,13 @@ LAYERS = [
     "runtime.api",
     "runtime.wgpu",
     "runtime",
-    "generator.reporting",
+    "generator.report",
     "generator.system",
     "generator.model",
-    "generator.contracts",
     "generator.project",
-    "generator.tuning",
-    "generator.building",
-    "generator.store",
-    "generator.rendering",
-    "generator.cuda.toolchain",
-    "generator.cuda.instances",
-    "generator.cuda.compiling",
-    "generator.cuda.reflection",
-    "generator.cuda.contracts",
+    "generator.contracts",
+    "generator.builder",
+    "generator.output",
     "generator.cuda",
     "generator.wgsl",
     "generator",
@@ -57,7 +50,12 @@ LAYERS = [
     "tools.tuning",
     "cli",
 ]
-LOWEST_FILES = {"runtime.errors", "runtime.frozen", "runtime.config"}
+LOWEST_FILES = {
+    "generator.report",
+    "runtime.errors",
+    "runtime.frozen",
+    "runtime.config",
+}
 FILES = {
     ".".join(path.relative_to(REPOSITORY).with_suffix("").parts): path
     for path in (REPOSITORY / "cudagen").rglob("*.py")
@@ -176,10 +174,8 @@ def test_the_cache_follows_all_code_that_the_generator_imports(monkeypatch):
             imported.add(name)
             pending += imports_of(name)
     hashed = []
-    monkeypatch.setattr(
-        own_files, "read_bytes", lambda path: hashed.append(path) or b""
-    )
-    own_files.generator_digest.__wrapped__()
+    monkeypatch.setattr(cache, "read_bytes", lambda path: hashed.append(path) or b"")
+    cache.generator_digest.__wrapped__()
     assert "cudagen.runtime.backends.wgpu.types" in imported
     assert {FILES[name] for name in imported} - set(map(Path, hashed)) == set()
 

@@ -5,9 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..generator.project.flags import add_flag, flags_of
-from ..generator.project.settings import DECLARED, FILE, parse_value
-from ..generator.reporting.errors import UsageError
+from ..generator.project.settings import DECLARED, FILE, add_flag, flags_of, parse_value
+from ..generator.report import UsageError
 
 _EPILOG = """\
 other commands:

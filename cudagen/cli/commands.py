@@ -12,8 +12,17 @@ from pathlib import Path
 from ..generator.pipeline import Options, check, generate, refresh
 from ..generator.project import packages as project
 from ..generator.project.packages import Package
-from ..generator.reporting.errors import BuildError, UsageError, message_of
-from ..generator.reporting.report import DETAIL, ERROR, NOTE, WARNING, Report, shown
+from ..generator.report import (
+    DETAIL,
+    ERROR,
+    NOTE,
+    WARNING,
+    BuildError,
+    Report,
+    UsageError,
+    message_of,
+    shown,
+)
 from .arguments import generate_parser, settings_from
 from .console import Console
 from .version import __version__

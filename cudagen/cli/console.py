@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..generator.reporting.report import DETAIL, NOTE, Report
+from ..generator.report import DETAIL, NOTE, Report
 
 if TYPE_CHECKING:
     from rich.progress import Progress

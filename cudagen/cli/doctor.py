@@ -4,18 +4,18 @@ import argparse
 import os
 from collections.abc import Iterator
 
-from ..generator.cuda.toolchain import wheels
-from ..generator.cuda.toolchain.finding import (
+from ..generator.cuda import installations as wheels
+from ..generator.cuda.installations import (
     USE_NVRTC,
     find_toolkit,
     has_only_nvrtc,
     installations,
 )
-from ..generator.cuda.toolchain.toolkit import Toolkit, version_of
+from ..generator.cuda.toolkit import Toolkit, version_of
 from ..generator.project import packages as project
 from ..generator.project import sources
 from ..generator.project.settings import Settings
-from ..generator.reporting.errors import UsageError
+from ..generator.report import UsageError
 from ..generator.wgsl.naga import find_naga
 from ..runtime import native
 from ..runtime.backends.cuda import device, driver

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ..generator.store import manifest
+from ..generator.output import manifest
 
 
 def untracked_outputs(output: Path) -> list[str]:

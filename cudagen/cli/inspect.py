@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..generator.reporting.errors import UsageError
-from ..generator.reporting.report import shown
-from ..generator.store import manifest
+from ..generator.output import manifest
+from ..generator.report import UsageError, shown
 from ..runtime.schema import formats, images
 from ..runtime.schema.contracts import show_function
 from ..runtime.schema.description import Description, KernelInfo, spelling_of

@@ -12,10 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..generator.cuda.toolchain.finding import find_sanitizer
+from ..generator.cuda.installations import find_sanitizer
 from ..generator.project.packages import shared_settings
-from ..generator.reporting.errors import UsageError
-from ..generator.reporting.report import Report
+from ..generator.report import Report, UsageError
 
 _NO_POOL = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 # The sanitizer loses the status of a command that ends before it uses CUDA.

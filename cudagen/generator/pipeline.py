@@ -1,28 +1,31 @@
 """A whole run: find the recipes, judge the output, build what is wanted, and write."""
 
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .cuda import language as cuda
-from .project.fingerprints import Files, digest
-from .project.jobs import Job, Targets
-from .project.language import Compiler, Language
+from .output import folder as output
+from .output import history, staleness
+from .output import manifest as manifests
+from .output.cache import RUNTIME, Cache, Rendered, cache_key, code_digest, key_of_job
+from .output.folder import Changes
+from .output.history import History
+from .output.manifest import INIT, Functions, Manifest, Receipt, digest_around_listing
+from .output.staleness import in_existing_style
+from .project.discovery import exclusions, find_recipes
+from .project.inputs import Files, digest
 from .project.packages import Package
-from .project.recipes import Recipe, exclusions, find_recipes
+from .project.recipes import Compiler, Job, Language, Recipe, Targets
 from .project.settings import Settings
-from .project.target_choice import Chooser
-from .reporting.report import DETAIL, NOTE, Report, counted, shown
-from .store import history, output, recorded_flags, staleness
-from .store import manifest as manifests
-from .store.history import History
-from .store.listing import INIT, digest_around_listing
-from .store.manifest import Manifest, Receipt
-from .store.output import Changes
+from .project.targets import Chooser
+from .report import DETAIL, ERROR, NOTE, WARNING, BuildError, Report, counted, shown
 
 if TYPE_CHECKING:
-    from .cached_build import CachedBuilder
-    from .model.describing import Described
-    from .store.cache import Rendered
+    from .model.description import Described
 
 
 def languages_of(settings: Settings) -> tuple[Language, ...]:
@@ -43,7 +46,7 @@ def generate(package: Package, options: Options, report: Report) -> Changes:
     """Build for this machine. The cache, not the output, says what can be skipped."""
     past = history.read(package.output, options.remembered)
     if not past.intact:
-        package = recorded_flags.carried_over(package, past, report)
+        package = history.carried_over(package, past, report)
     # A run that mends a manifest keeps its targets too, unless it names others.
     follow_machine = past.intact or not past.sides or bool(package.settings.arch)
     run = _Run(package, past, Files(), report, follow_machine)
@@ -60,7 +63,7 @@ def check(package: Package, report: Report, files: Files | None = None) -> list[
 def refresh(package: Package, options: Options, report: Report) -> Changes:
     """Build only what `check` calls stale."""
     past = history.read(package.output, options.remembered)
-    recorded_flags.refuse_unknown(package, past)
+    history.refuse_unknown(package, past)
     run = _Run(package, past, Files(), report, follow_machine=False)
     stale, problems = run.judge()
     if not problems and not options.force:
@@ -70,7 +73,7 @@ def refresh(package: Package, options: Options, report: Report) -> Changes:
 
 def build(package: Package, report: Report) -> "dict[str, Described]":
     """Each module's description and images, with no text, cache or output."""
-    from .building.builder import build_or_raise
+    from .builder.scheduler import build_or_raise
 
     no_past = History(False, [], frozenset())
     run = _Run(package, no_past, Files(), report, follow_machine=True)
@@ -121,7 +124,7 @@ class _Run:
         """The stale modules, and every problem with the output."""
         package, previous = self.package, self.previous
         problems = []
-        recorded_flags.refuse_lacking(package, self.past)
+        history.refuse_lacking(package, self.past)
         if previous and self.past.intact:
             problems += staleness.other_problems(
                 package, self.recipes, previous, self.files
@@ -136,9 +139,6 @@ class _Run:
 
     def write(self, wanted: list[Recipe], options: Options) -> Changes:
         """Produce the `wanted` modules, keep the others as they are, and write."""
-        from .cached_build import CachedBuilder  # A check needs neither.
-        from .store.style import in_existing_style
-
         package, force = self.package, options.force
         builder = CachedBuilder(self.files, self.report)
         if self.previous and not force:
@@ -238,3 +238,118 @@ def _receipt_of(job: Job[Compiler], built: "Rendered") -> Receipt:
 
 def _digests(texts: dict[str, str]) -> dict[str, str]:
     return {path: digest(text.encode()) for path, text in texts.items()}
+
+
+# MERGED: Gets rendered text: from the cache where it is there, and else by building it.
+def _title(job: Job[Compiler]) -> str:
+    """Its first source, and its name too if it is a variant of that."""
+    name, source = job.recipe.name, job.labels.path(job.recipe.sources[0])
+    return shown(source) + (f" (as {name})" if job.recipe.is_variant else "")
+
+
+class CachedBuilder:
+    def __init__(self, files: Files, report: Report) -> None:
+        self._files, self.cache, self._report = files, Cache(report), report
+
+    def modules(
+        self,
+        jobs: list[Job[Compiler]],
+        processes: int | None,
+        force: bool,
+        explain: Callable[[Recipe], None],
+        exclusions: Callable[[list[Recipe]], list[str]],
+    ) -> dict[str, Rendered]:
+        """Every job's module, by name. All failures are shown before one is raised."""
+        results: dict[str, Rendered] = {}
+        missing, failed, diagnostics = [], [], {}
+        for job in jobs:
+            if rendered := None if force else self._cached(job):
+                results[job.recipe.name] = rendered
+                self._show(WARNING, job, rendered.warnings)
+            else:
+                missing.append(job)
+                explain(job.recipe)
+
+        def finished(job: Job[Compiler], result: Any) -> None:
+            self._report.compiled(job.recipe.name)
+            if isinstance(result, BuildError):
+                failed.append(job.recipe)
+                diagnostics[_title(job)] = job.labels.expanded(str(result))
+                return self._show(ERROR, job, str(result))
+            from .output.rendering import render_module
+
+            described, inputs = result
+            rendered = render_module(described, inputs, job.recipe.language.dialect())
+            results[job.recipe.name] = rendered
+            sources = list(map(rendered.inputs.tracked.get, job.recipe.sources))
+            self.cache.store(key_of_job(job, sources), rendered)
+            self._show(WARNING, job, rendered.warnings)
+
+        if missing:
+            from .builder.scheduler import build_all
+
+            with self._report.compiling(len(missing)):
+                build_all(missing, processes, self._files, self._report, finished)
+        if failed:
+            raise BuildError(summary(diagnostics, exclusions(failed)))
+        return results
+
+    def support(
+        self,
+        functions: Functions,
+        format_: int,
+        runtime: str | None,
+        needed: Collection[str],
+    ) -> dict[str, str]:
+        """The files that are no module. They are cached as jinja2 is slow to import."""
+        copy = runtime and [runtime, sorted(needed), code_digest(RUNTIME)]
+        key = cache_key("support", functions, format_, copy)
+        rendered = self.cache.find(key, lambda inputs: True)
+        if rendered is None:
+            from .output.rendering import render_support
+
+            files = render_support(functions, format_, runtime, needed)
+            rendered = Rendered(json.dumps(files))
+            self.cache.store(key, rendered)
+        return dict(json.loads(rendered.text))
+
+    def _cached(self, job: Job[Compiler]) -> Rendered | None:
+        files, labels = self._files, job.labels
+        sources = [files.digest(labels.path(each)) for each in job.recipe.sources]
+        key = key_of_job(job, sources)
+        return self.cache.find(key, lambda inputs: not files.changed(inputs, labels))
+
+    def _show(self, level: int, job: Job[Compiler], text: str) -> None:
+        if text:
+            self._report.say(level, job.labels.expanded(text))
+
+
+# MERGED: Sums up a run in which modules failed: their causes, and how to build the rest.
+_CAUSE = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *: (?!it does not build for)(.+)")
+
+
+def summary(diagnostics: Mapping[str, str], exclude: Sequence[str]) -> str:
+    """`diagnostics` are by file. `exclude` builds the rest, if there is a way to."""
+    modules = counted(len(diagnostics), "module")
+    lines = [f"{modules} failed, so the output is as it was"]
+    if len(diagnostics) == 1:  # Its cause is just above.
+        lines[0] += f": {min(diagnostics)}"
+    else:
+        lines += _by_cause(diagnostics)
+    if exclude:
+        listed = json.dumps(exclude, ensure_ascii=False)
+        lines.append("To build the rest, set this under [tool.cudagen]:")
+        lines.append(f"  exclude = {listed}")
+    return "\n".join(lines)
+
+
+def _by_cause(diagnostics: Mapping[str, str]) -> Iterator[str]:
+    """The commonest first."""
+    files = defaultdict(list)
+    for file, text in sorted(diagnostics.items()):
+        cause = _CAUSE.search(text)
+        first = cause[1] if cause else text.partition("\n")[0]
+        files[re.sub(r" \(\d+ times\)$", "", first)].append(file)
+    for text in sorted(files, key=lambda text: -len(files[text])):
+        yield f"  {text}"
+        yield from (f"    {file}" for file in files[text])

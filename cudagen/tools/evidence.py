@@ -5,14 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..generator.output import manifest
 from ..generator.pipeline import check, languages_of
 from ..generator.project import sources
-from ..generator.project.fingerprints import Files, stamp
+from ..generator.project.discovery import find_recipes
+from ..generator.project.inputs import Files, stamp
 from ..generator.project.packages import Package
-from ..generator.project.recipes import find_recipes
-from ..generator.reporting.errors import UsageError
-from ..generator.reporting.report import SILENT, Report
-from ..generator.store import manifest
+from ..generator.report import SILENT, Report, UsageError
 
 Stamps = dict[str, tuple[int, ...]]
 

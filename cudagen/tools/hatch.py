@@ -11,8 +11,7 @@ from hatchling.plugin import hookimpl
 
 from ..generator.pipeline import Options, refresh
 from ..generator.project import packages as project
-from ..generator.reporting.errors import BuildError, UsageError, message_of
-from ..generator.reporting.report import Report
+from ..generator.report import BuildError, Report, UsageError, message_of
 
 
 class BuildHook(BuildHookInterface[Any]):

@@ -11,12 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Self
 
+from ..generator.output import history, manifest
 from ..generator.pipeline import Options, refresh
 from ..generator.project import packages as project
 from ..generator.project.packages import Package
-from ..generator.reporting.errors import UsageError
-from ..generator.reporting.report import WARNING, Report
-from ..generator.store import history, manifest, recorded_flags
+from ..generator.report import WARNING, Report, UsageError
 from ..runtime.api.declarations import has_changed
 from .watching import Watcher
 
@@ -56,7 +55,7 @@ def package_of(output: Path, recorded: manifest.Manifest) -> list[Package]:
     """Its settings, and the flags that it was last built with."""
     source = recorded.source_of(output)
     root = source if source.is_dir() else source.parent
-    flags = recorded_flags.as_layer(recorded.flags, root)
+    flags = history.as_layer(recorded.flags, root)
     flags |= {"source": source, "output": output}
     # Its targets suit this GPU already, even if --arch overrode the settings.
     if recorded.targets:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
-from ..generator.project.flags import add_flag
 from ..generator.project.labels import INSTALLED
-from ..generator.system.paths import IS_WINDOWS
+from ..generator.project.settings import add_flag
+from ..generator.system.files import IS_WINDOWS
 from .compiling.compile import compile_as
 from .compiling.requests import KEYWORDS
 

@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ..generator.output import manifest
+from ..generator.output.folder import Changes
 from ..generator.pipeline import Options
 from ..generator.project.packages import Package
-from ..generator.reporting.errors import BuildError, UsageError, message_of
-from ..generator.reporting.report import NOTE, SILENT, Report
-from ..generator.store import manifest
-from ..generator.store.output import Changes
+from ..generator.report import NOTE, SILENT, BuildError, Report, UsageError, message_of
 from .evidence import Evidence, Stamps, gather, paths_behind, stamps
 
 Rebuild = Callable[[Package, Options, Report], Changes]

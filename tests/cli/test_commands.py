@@ -3,7 +3,7 @@ import json
 import pytest
 from support.trees import kernel
 
-from cudagen.generator.cuda.toolchain.finding import find_toolkit
+from cudagen.generator.cuda.installations import find_toolkit
 from cudagen.generator.project.settings import Settings
 
 

@@ -6,8 +6,14 @@ import pytest
 from support.trees import REPOSITORY, Tree
 
 from cudagen.cli.arguments import generate_parser
-from cudagen.generator.project.flags import flags_of
-from cudagen.generator.project.settings import DECLARED, FILE, PACKAGE, Settings, key_of
+from cudagen.generator.project.settings import (
+    DECLARED,
+    FILE,
+    PACKAGE,
+    Settings,
+    flags_of,
+    key_of,
+)
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 # Lets a checkout that is not installed run the library's page.

@@ -6,7 +6,7 @@ from functools import cache
 
 import cudagen
 from cudagen.generator.project.settings import Settings
-from cudagen.generator.reporting.errors import UsageError
+from cudagen.generator.report import UsageError
 
 SHADERS = {"pyproject.toml": "[tool.cudagen]\nwgsl = true\n"}
 

@@ -11,10 +11,10 @@ import pytest
 from distlib.scripts import ScriptMaker
 from support.trees import PATHS, Tree, kernel
 
-from cudagen.generator.cuda.toolchain import finding
+from cudagen.generator.cuda import installations as finding
 from cudagen.generator.project.settings import Settings
-from cudagen.generator.reporting.errors import UsageError
-from cudagen.generator.system.paths import TEMPORARY_VARIABLES
+from cudagen.generator.report import UsageError
+from cudagen.generator.system.files import TEMPORARY_VARIABLES
 
 NVCC = "--compiler", "nvcc"
 VCVARSALL = """\

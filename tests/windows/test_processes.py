@@ -12,11 +12,10 @@ import pytest
 from support.trees import PATHS, kernel
 from support.waiting import wait_for
 
-from cudagen.generator.building import workers
-from cudagen.generator.building.processes import Runner
-from cudagen.generator.building.scratch import run_folder
-from cudagen.generator.reporting.report import Report
-from cudagen.generator.system import files
+from cudagen.generator.report import Report
+from cudagen.generator.system import files, workers
+from cudagen.generator.system.runner import Runner
+from cudagen.generator.system.scratch import run_folder
 from cudagen.runtime.errors import CudaError
 from cudagen.tools.tuning.bench import bench
 
@@ -44,7 +43,7 @@ def test_one_that_stays_held_is_named_and_the_output_is_stale(tree, monkeypatch)
 def test_a_killed_runs_folder_is_swept_and_a_live_ones_is_not(tree, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tree.root))
     holds = (
-        "from cudagen.generator.building.scratch import run_folder\n"
+        "from cudagen.generator.system.scratch import run_folder\n"
         "with run_folder() as folder: print(folder, flush=True); input()"
     )
     variables = {"TMP": str(tree.root), "TEMP": str(tree.root)}

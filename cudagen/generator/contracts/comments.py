@@ -1,10 +1,24 @@
 """Splits a source into its code and the lines of its comments, in any language."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from textwrap import dedent
 
 from ..model.module import Position
-from .mistakes import Line
+from .mistakes import Line, Mistakes
+from .parser import Draft, parses
+from .tags import (
+    CALL,
+    CODE_SIGN,
+    LIKE_CALL,
+    loose_tags,
+    meant_tag,
+    misspelt,
+    refuse_call_within_prose,
+    visible,
+    with_examples,
+)
 
 _SLASHES = re.compile(r"^\s*/{2,}!?<?")
 _OPENING_OR_CLOSING = re.compile(r"\A/\*+(?!/)!?<?|\A/\*|\*+/\Z")
@@ -74,3 +88,77 @@ def _unmarked(comment: str) -> str:
             in_column = in_column and not line.strip()
             lines.append(_SLASHES.sub(_blank, line) if in_slashes else line)
     return "\n".join(lines)
+
+
+# MERGED: Reports the tags that belong to no contract, so that none is lost in silence.
+def refuse_strays(lines: Sequence[Line], kernel: str, mistakes: Mistakes) -> None:
+    """Refuse the tags of a comment that no kernel takes as its contract.
+
+    `kernel` is what the language calls one. A line of plain words that does not parse
+    may be prose, and gets only a warning.
+    """
+    if call := next((line for line in lines if CALL.match(line.text)), None):
+        mistakes.add(
+            call,
+            f"this @call is attached to no kernel. Put it directly above a {kernel}, "
+            "on a line of its own, with no empty line between",
+        )
+        return
+    for line, tag, is_whole in loose_tags(lines, parses):
+        is_tag = is_whole or CODE_SIGN.search(line.text)
+        report = mistakes.add if is_tag else mistakes.warn
+        report(
+            line,
+            f"this @{tag} is part of no contract. Move it into the comment that has "
+            "the @call, with no empty line between, or put it in backticks if it is "
+            "only prose",
+        )
+    for _, line, in_example in with_examples(lines):
+        if (meant := meant_tag(line.text)) and not in_example and parses(meant):
+            report = mistakes.add if CODE_SIGN.search(meant) else mistakes.warn
+            report(line, f"{misspelt(meant)}, in the comment that has the @call")
+
+
+def check_plain_comment(lines: Sequence[Line], mistakes: Mistakes) -> None:
+    """Tell of what looks like a contract, above a kernel that has none."""
+    refuse_call_within_prose(lines, parses, mistakes)
+    slips = [line for line in lines if LIKE_CALL.match(visible(line.text))]
+    for line in slips[:1]:
+        mistakes.warn(
+            line,
+            "this starts no contract, so the kernel is no function. Write `@call` in "
+            "lower case, with a space after it and no invisible character before it",
+        )
+    for line, tag, is_whole in () if slips else loose_tags(lines, parses):
+        if is_whole:
+            mistakes.warn(
+                line,
+                f"@{tag} has no effect, as the kernel has no contract. Add a line like "
+                "`@call x[n] -> y[n]`, or put the tag in backticks if it is only prose",
+            )
+
+
+# MERGED: Where a contract is written: in a comment, or in the settings.
+def placed(path: Path | None, name: str, text: str) -> list[Line]:
+    """The key, and each line of its text. tomllib gives no line numbers."""
+    document = path.read_text(encoding="utf-8-sig") if path else ""
+    key = rf"""(?<![\w-])["']?{re.escape(name)}["']?\s*=\s*["']+\n?"""
+    keys = list(re.finditer(key, document))
+    exact = (match for match in keys if document.startswith(text, match.end()))
+    match = next(exact, keys[0] if keys else None)
+    key_line = document.count("\n", 0, match.start() if match else 0) + 1
+    text_line = document.count("\n", 0, match.end() if match else 0) + 1
+    numbered = [(key_line, name), *enumerate(text.split("\n"), text_line)]
+    file = str(path or "<contracts>")  # `compile` has no settings file.
+    return [Line(Position(file, number), each) for number, each in numbered]
+
+
+def documented(doc: str, draft: Draft, setting: Sequence[Line]) -> str:
+    """A kernel's doc, with its contract if that is written elsewhere."""
+    if setting:
+        text = dedent("\n".join(line.text for line in setting)).strip()
+        return f"{doc}\n\nIts contract, from the settings:\n{text}".strip()
+    shown = "".join(doc.split())
+    lines = draft.text.split("\n")
+    missing = [line for line in lines if "".join(line.split()) not in shown]
+    return "\n".join([doc, "", *missing]).strip()

@@ -10,8 +10,15 @@ from typing import Any
 from ...runtime.arrays.dtypes import DTYPES
 from ...runtime.errors import suggest
 from ...runtime.schema.contracts import Expression, terms_of
-from . import slips
-from .mistakes import MistakeError
+from .mistakes import (
+    COMMENT,
+    MEMBERSHIP,
+    MistakeError,
+    no_attribute,
+    no_dtype,
+    no_function,
+    syntax_slip,
+)
 
 DEEPEST, MOST_NODES = 64, 2000
 
@@ -79,7 +86,7 @@ def parse(text: str) -> Expression:
         tree = ast.parse(_TOKEN.sub(reader.mask, text).strip(), mode="eval").body
     except (SyntaxError, ValueError):
         raise MistakeError(
-            slips.syntax_slip(text)
+            syntax_slip(text)
             or f"`{text}` is not an expression. Write it as Python would, with `and`, "
             "`or`, `not`, `a if c else b` and no suffix on a number"
         ) from None
@@ -95,7 +102,7 @@ def too_deep() -> MistakeError:
 
 def dtype_named(name: str) -> Expression:
     if name not in DTYPES:
-        raise MistakeError(slips.no_dtype(name))
+        raise MistakeError(no_dtype(name))
     return ["text", name]
 
 
@@ -123,7 +130,7 @@ class _Reader:
         """Python would reserve some of C++'s names, and normalise others."""
         text = token[0]
         if text == "#":
-            raise MistakeError(slips.COMMENT.format("#"))
+            raise MistakeError(COMMENT.format("#"))
         if not token["name"] or text in _SYNTAX:
             return text
         if re.fullmatch(r"[A-Za-z]\w*", text, re.ASCII) and not keyword.iskeyword(text):
@@ -212,14 +219,14 @@ class _Reader:
                 equal = [self._comparison(left, ast.Eq(), i, depth) for i in items]
                 return _any_of(equal)
             case ast.In(), _:
-                raise MistakeError(slips.MEMBERSHIP)
+                raise MistakeError(MEMBERSHIP)
         if type(test) not in _OPERATORS:
             raise MistakeError("`is` compares only with None. Write `==`")
         return [_OPERATORS[type(test)], self.read(left, depth), self.read(right, depth)]
 
     def _call(self, name: str, arguments: list[ast.expr], depth: int) -> Expression:
         if name not in _FUNCTIONS:
-            raise MistakeError(slips.no_function(name, _FUNCTIONS))
+            raise MistakeError(no_function(name, _FUNCTIONS))
         wanted, count = _FUNCTIONS[name], len(arguments)
         if count < wanted or (count > wanted and name not in ("min", "max")):
             raise MistakeError(f"{name} takes {wanted}, not {count}, arguments")
@@ -256,7 +263,7 @@ class _Reader:
         match node:
             case ast.Attribute(ast.Name() as owner, name):
                 meant = self._masked.get(name, name)
-                return MistakeError(slips.no_attribute(self._written(owner), meant))
+                return MistakeError(no_attribute(self._written(owner), meant))
             case ast.Subscript(ast.Attribute() as of) | ast.Call(ast.Attribute() as of):
                 return self._refusal(of)
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ...runtime.schema.contracts import INPUT, Expression, Operand, text_of
 from .expressions import DEEPEST, too_deep
 from .mistakes import MistakeError, Mistakes
-from .reading import Draft
+from .parser import Draft
 
 NUMBER, DTYPE, ARRAY, NONE, TUPLE = "a number", "a dtype", "an array", "None", "a tuple"
 MAP = "a tensor map"

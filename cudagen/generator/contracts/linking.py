@@ -19,11 +19,9 @@ from ...runtime.schema.contracts import (
 from ...runtime.schema.description import FLAT, STRIDED
 from ...runtime.types.base import fitting_dtypes
 from ..model.module import Kernel, Type
-from .doubts import warn_of_doubts
+from .checks import check_block_size, check_launch_lines, inplace_pairs, warn_of_doubts
 from .expressions import names_in, walk
-from .inplace import inplace_pairs
 from .kinds import ARRAY, MAP, NONE, NUMBER, TUPLE, Kinds
-from .launch import check_block_size, check_launch_lines
 from .mistakes import MistakeError, Mistakes
 from .names import (
     Leaf,
@@ -32,7 +30,7 @@ from .names import (
     parameter_names,
     sizes_of,
 )
-from .reading import Draft
+from .parser import Draft
 
 _NUMBERS = "int", "bool", "enum", "float"
 # What the scalar members of a family answer, where others have an array.

@@ -15,10 +15,9 @@ from ...runtime.schema.contracts import (
 )
 from ..model.module import Fields, Kernel, Type
 from ..model.naming import field_names
-from . import slips
 from .expressions import names_in
-from .mistakes import Line, Mistakes
-from .reading import Draft
+from .mistakes import COMMENT, Line, Mistakes, meant_dtype
+from .parser import Draft
 
 
 class Leaf(NamedTuple):
@@ -162,10 +161,10 @@ def _unknown(
     draft: Draft, name: str, params: Fields, known: set[str], line: Line
 ) -> str:
     nearest = suggest(name, {*known, *draft.lets})
-    if ".dtype" in line.text and (dtype := slips.meant_dtype(name)):
+    if ".dtype" in line.text and (dtype := meant_dtype(name)):
         return f'{name} is unknown. In an expression, write the dtype as "{dtype}"'
     if re.search(rf"//\s*{re.escape(name)}\b", line.text):
-        return f"{name} is unknown, and {slips.COMMENT.format('//')}{nearest}"
+        return f"{name} is unknown, and {COMMENT.format('//')}{nearest}"
     is_size = name in parameter_names(params) or name in axis_names(draft, SCRATCH)
     if is_size or (line is draft.call and not nearest):
         return (

@@ -1,24 +1,31 @@
-"""Tells a contract's tags from the prose around them, and joins wrapped lines.
-
-A formatter may break a tag at any space, with no indent, and join what overflows to the
-prose below. So the lines below a tag, as far as an empty line or another tag, are read
-in three steps:
-
-1. Those that are indented further continue the tag.
-2. So do as many more as give the longest text that parses.
-3. The rest is prose, unless it starts as a continuation would. That is a mistake, since
-   nothing tells where the tag ends.
-"""
+"""The names of a contract's tags. A source that has none needs no contracts read."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, takewhile
 
-from ..model.tags import GIVEN_ONCE, TAGS
-from . import slips
-from .mistakes import Line, Mistakes
+from .mistakes import DOXYGEN_TAGS, EXAMPLE_MARK, Line, Mistakes, nearest_tag
 
+# The most values of each line of a launch.
+LAUNCH = {"threads": 3, "grid": 3, "block": 3, "cluster": 3, "shared": 1}
+GIVEN_ONCE = "call", *LAUNCH, "backward"
+TAGS = *GIVEN_ONCE, "let", "require", "scratch", "tune", "inplace"
+
+# Finds a tag anywhere in a text, or a slip of `@call`.
+ANY_TAG = re.compile(rf"@(?:{'|'.join(TAGS)})\b|[@\\] ?(?i:call)\b")
+
+
+# MERGED: Tells a contract's tags from the prose around them, and joins wrapped lines.
+# MERGED:
+# MERGED: A formatter may break a tag at any space, with no indent, and join what overflows to the
+# MERGED: prose below. So the lines below a tag, as far as an empty line or another tag, are read
+# MERGED: in three steps:
+# MERGED:
+# MERGED: 1. Those that are indented further continue the tag.
+# MERGED: 2. So do as many more as give the longest text that parses.
+# MERGED: 3. The rest is prose, unless it starts as a continuation would. That is a mistake, since
+# MERGED:    nothing tells where the tag ends.
 LONGEST_LINE = 4000
 
 CALL = re.compile(r"\s*@call(?!\S)")
@@ -66,9 +73,9 @@ def visible(text: str) -> str:
 def meant_tag(text: str) -> str | None:
     """Return the corrected line, if a line starts with a near miss of a tag."""
     match = None if tag_of(text) else _LIKE_TAG.match(visible(text))
-    if not match or match[1] in slips.DOXYGEN_TAGS:
+    if not match or match[1] in DOXYGEN_TAGS:
         return None
-    tag = slips.nearest_tag(match[1], TAGS)
+    tag = nearest_tag(match[1], TAGS)
     return tag and f"@{tag}{match[2]}"
 
 
@@ -84,7 +91,7 @@ def with_examples(lines: Sequence[Line]) -> Iterator[tuple[int, Line, bool]]:
     """Yield each line with its index, and whether it is part of a code example."""
     in_example = False
     for index, line in enumerate(lines):
-        in_example ^= len(slips.EXAMPLE_MARK.findall(line.text)) == 1
+        in_example ^= len(EXAMPLE_MARK.findall(line.text)) == 1
         yield index, line, in_example
 
 
@@ -212,9 +219,9 @@ def _tags_within(lines: Sequence[Line], index: int, parses: Parses) -> Iterator[
 
 def _check_other_tag(mark: str, word: str, line: Line, mistakes: Mistakes) -> None:
     # A backslash also starts the words of a formula, such as `\left`.
-    if word in slips.DOXYGEN_TAGS or (mark == "\\" and word not in TAGS):
+    if word in DOXYGEN_TAGS or (mark == "\\" and word not in TAGS):
         return
-    if nearest := slips.nearest_tag(word, TAGS):
+    if nearest := nearest_tag(word, TAGS):
         mistakes.add(line, f"there is no tag {mark}{word}; did you mean @{nearest}?")
     else:
         mistakes.warn(

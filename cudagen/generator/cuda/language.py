@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..project.labels import Labels
 from ..project.settings import Settings
-from .toolchain.safe_paths import refuse_unsafe
+from .flags import refuse_unsafe
 
 if TYPE_CHECKING:
-    from .toolchain.toolkit import CudaJob, Toolkit
+    from .toolkit import CudaJob, Toolkit
 
 SUFFIX = ".cu"
 HAS_TARGETS = True
@@ -18,7 +18,7 @@ COMPILER_SETTINGS: tuple[str, ...] = "compiler", "cuda_home", "cuda_version", "c
 
 
 def find_compiler(settings: Settings) -> "Toolkit":
-    from .toolchain.finding import find_toolkit
+    from .installations import find_toolkit
 
     return find_toolkit(settings)
 
@@ -28,7 +28,7 @@ def own_settings(settings: Settings) -> Settings:
 
 
 def dialect() -> Any:
-    from .dialect import DIALECT
+    from .frontend import DIALECT
 
     return DIALECT
 
@@ -41,7 +41,7 @@ def check_paths(sources: Sequence[str], labels: Labels) -> None:
 
 
 async def compile(job: "CudaJob", runner: Any, scratch: Path) -> Sequence[Any]:
-    from .compiling.compile import compile_targets
+    from .compilation import compile_targets
 
     return await compile_targets(job, runner, scratch)
 
@@ -49,12 +49,12 @@ async def compile(job: "CudaJob", runner: Any, scratch: Path) -> Sequence[Any]:
 async def reflect(
     job: "CudaJob", compiled: Sequence[Any], runner: Any, scratch: Path
 ) -> Any:
-    from ..model.tags import ANY_TAG
-    from .reflection.reflect import reflect
+    from ..contracts.tags import ANY_TAG
+    from .reflection import reflect
 
     model, texts = reflect(job, compiled)
     if not (any(map(ANY_TAG.search, texts.values())) or job.recipe.settings.contracts):
         return model
-    from .contracts.attaching import attach
+    from .contracts import attach
 
     return await attach(job, model, compiled, texts, runner, scratch)

@@ -1,14 +1,15 @@
 """The Python name of everything that a module offers."""
 
 import builtins
+import keyword
+import unicodedata
 from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 from zlib import crc32
 
-from ..reporting.errors import SOURCE_ROOT, BuildError
-from .module import Fields, ModuleModel, Origin, Type, by_family, is_family
-from .names import ascii_name, distinct, identifier
-from .unlisted import unlisted_families, unlisted_structs
+from ..report import SOURCE_ROOT, BuildError
+from .module import Fields, Kernel, ModuleModel, Origin, Type, by_family, is_family
 
 _LONGEST_TYPED = 32  # of a class name with template arguments
 
@@ -139,3 +140,100 @@ def field_names(fields: Fields) -> list[str]:
         distinct((f"arg{i}" for i, n in enumerate(real) if not n), taken=real)
     )
     return [name or next(made_up) for name in real]
+
+
+# MERGED: Python names for C++ and file names.
+def identifier(text: str, reserved: Collection[str] = ()) -> str:
+    # Python normalises the names in its source, so a file must be named that way too.
+    text = unicodedata.normalize("NFKC", text)
+    name = "".join(char if f"a{char}".isidentifier() else "_" for char in text)
+    if not name[:1].isidentifier():
+        name = f"_{name}"
+    special = len(name) > 4 and name.startswith("__") and name.endswith("__")
+    return (
+        f"{name}_" if keyword.iskeyword(name) or special or name in reserved else name
+    )
+
+
+def ascii_name(name: str) -> str:
+    """As nvcc spells it in symbols and debug information."""
+
+    def escape(point: int) -> str:
+        return f"_u{point:04x}" if point <= 0xFFFF else f"_U{point:08x}"
+
+    return "".join(char if char.isascii() else escape(ord(char)) for char in name)
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """One of cudagen's own names, which gives way to the user's."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def distinct(
+    texts: Iterable[str], reserved: Collection[str] = (), taken: Iterable[str] = ()
+) -> list[str]:
+    """An identifier for each. One that needs no change is never the one numbered."""
+    pairs = [(text, identifier(text, reserved)) for text in texts]
+    used, names = set(taken), {}
+    for index in sorted(range(len(pairs)), key=lambda i: pairs[i][0] != pairs[i][1]):
+        if pairs[index][1] not in used:
+            names[index] = pairs[index][1]
+            used.add(names[index])
+    for index, (_, stem) in enumerate(pairs):
+        serial = 2
+        while index not in names:
+            if f"{stem}_{serial}" not in used:
+                names[index] = f"{stem}_{serial}"
+                used.add(names[index])
+            serial += 1
+    return [names[index] for index in range(len(pairs))]
+
+
+# MERGED: What a module holds but does not show: it has no stub, and is not in `dir()`.
+def is_incidental(kernel: Kernel) -> bool:
+    """Made by CUB or Thrust for host code, and asked for by nobody."""
+    asked = kernel.listed is not None or kernel.contract
+    return not (asked or {"cub", "thrust"}.isdisjoint(kernel.family.split("::")[:-1]))
+
+
+def unlisted_families(model: ModuleModel) -> set[str]:
+    shown = {kernel.family for kernel in model.kernels if not is_incidental(kernel)}
+    return {kernel.family for kernel in model.kernels} - shown
+
+
+def unlisted_structs(model: ModuleModel) -> list[Type]:
+    """Those that no stub names: of such kernels, or that stand for a simpler type."""
+    families = unlisted_families(model)
+    spare = [type_ for type_ in model.definitions if type_.like]
+    wanted = [variable.type for variable in model.variables]
+    for kernel in model.kernels:
+        group = spare if kernel.family in families else wanted
+        group += [type_ for _, type_, _ in kernel.params]
+    if not spare:
+        return []
+    origins = _origins(spare, model, as_stubs=False)
+    wanted += [type_ for type_ in model.definitions if type_.origin not in origins]
+    origins -= _origins(wanted, model, as_stubs=True)
+    structs = (type_ for type_ in model.definitions if type_.kind == "struct")
+    return [type_ for type_ in structs if type_.origin in origins]
+
+
+def _origins(types: Iterable[Type], model: ModuleModel, as_stubs: bool) -> set[object]:
+    """Of every class that these lead to."""
+    defined: dict[object, list[Type]] = {}
+    for type_ in model.definitions:
+        defined.setdefault(type_.origin, []).append(type_)
+    found: set[object] = set()
+    pending = list(types)
+    while pending:
+        type_ = pending.pop()
+        type_ = type_.plain if as_stubs else type_
+        if type_.element:
+            pending.append(type_.element)
+        elif type_.origin and type_.origin not in found:
+            found.add(type_.origin)
+            for each in defined.get(type_.origin, ()):
+                pending += [field for _, field, _ in each.fields]
+    return found

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...runtime.errors import suggest
-from ..reporting.errors import UsageError
-from ..reporting.report import shown
-from ..system.paths import as_stored
+from ..report import UsageError, shown
+from ..system.files import as_stored
 from .settings import DECLARED, FILE, NAME_OF, PACKAGE, Settings, parse_value
 
 Layer = Mapping[str, Any]

@@ -1,15 +1,81 @@
-"""Every setting, declared once. Its flag, key, checks and help all come from here."""
+"""The table form of `instantiate`, which stands for every combination of its values."""
 
+import argparse
 import os
 import re
 from collections.abc import Callable, Mapping
+from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from ...runtime.schema.targets import Target
-from ..model import constants as constant_items
-from . import instance_tables
 
+MOST_COMBINATIONS = 10_000
+_EXAMPLE = '{ name = "fill<T, N>", T = ["half", "float"], N = [4, 8] }'
+_WORD = re.compile(r"(?<![\w:])\w+")
+
+
+def expand(table: Mapping[str, Any]) -> list[str]:
+    """In the order of nested loops, the first key outermost. Raises ValueError."""
+    name = table.get("name")
+    if not (isinstance(name, str) and "<" in name):
+        raise ValueError(
+            f"a table needs a name with template arguments, as in {_EXAMPLE}"
+        )
+    family, _, arguments = name.partition("<")
+    choices = {key: _spelled(key, table[key]) for key in table if key != "name"}
+    if unused := [key for key in choices if key not in _WORD.findall(arguments)]:
+        raise ValueError(
+            f"{unused[0]} is none of the arguments of {name}. Write it there, or "
+            "remove it"
+        )
+    if (count := prod(map(len, choices.values()))) > MOST_COMBINATIONS:
+        raise ValueError(
+            f"{name} has {count:,} combinations, and a table may have "
+            f"{MOST_COMBINATIONS:,}. List fewer values"
+        )
+
+    def instance(combination: tuple[str, ...]) -> str:
+        values = dict(zip(choices, combination, strict=True))
+        return f"{family}<{_WORD.sub(lambda w: values.get(w[0], w[0]), arguments)}"
+
+    return list(dict.fromkeys(map(instance, product(*choices.values()))))
+
+
+def _spelled(key: str, given: Any) -> list[str]:
+    values = given if isinstance(given, (list, tuple, range)) else [given]
+    if not values or not all(isinstance(v, (str, int)) and v != "" for v in values):
+        raise ValueError(
+            f"{key} takes a list of C++ texts, integers or booleans but got {given!r}"
+        )
+    return [str(v).lower() if isinstance(v, bool) else str(v) for v in values]
+
+
+# MERGED: An item of `constants`: an expression, or `NAME := expression` from a table.
+_NAMED = re.compile(r"([^\W\d]\w*) := (.+)")
+
+
+def items_of(table: Mapping[str, Any]) -> list[str]:
+    """Raises ValueError."""
+    for name, expression in table.items():
+        if not (name.isidentifier() and isinstance(expression, str) and expression):
+            raise ValueError(
+                'expected a name and its C++, as in { TILE_BYTES = "sizeof(Tile)" }, '
+                f"but got {name} = {expression!r}"
+            )
+    return [f"{name} := {expression}" for name, expression in table.items()]
+
+
+def name_and_expression(item: str) -> tuple[str, str]:
+    """An expression with no name is called after its words: `sizeof_Tile`."""
+    if named := _NAMED.fullmatch(item):
+        return named[1], named[2]
+    is_name = re.fullmatch(r"[\w:]+", item)
+    return item if is_name else "_".join(re.findall(r"\w+", item)), item
+
+
+# MERGED: Every setting, declared once. Its flag, key, checks and help all come from here.
 NATIVE = "native"
 
 # Where a setting may stand. A MACHINE one is never recorded in the output.
@@ -213,7 +279,7 @@ class Settings(NamedTuple):
             _text,
             "Template kernels to emit, by name or as a table.",
             adds_up=True,
-            expand=instance_tables.expand,
+            expand=expand,
         ),
     ] = ()
     constants: Annotated[
@@ -223,7 +289,7 @@ class Settings(NamedTuple):
             _constant,
             "Constant expressions to expose, bare or named in a table.",
             adds_up=True,
-            expand=constant_items.items_of,
+            expand=items_of,
         ),
     ] = ()
     contracts: Annotated[
@@ -267,3 +333,24 @@ def parse_value(name: str, value: Any, base: Path) -> Any:
             else [item]
         )
     return tuple(setting.parse(item, base) for item in items)
+
+
+# MERGED: A setting as a flag.
+def flags_of(name: str) -> list[str]:
+    setting, long = DECLARED[name], f"--{key_of(name)}"
+    if setting.flag.startswith("--"):
+        return [setting.flag]
+    return [setting.flag, long] if setting.flag else [long]
+
+
+def add_flag(parser: Any, name: str) -> None:
+    """`parser` may be a group of one."""
+    setting = DECLARED[name]
+    options: dict[str, Any] = {"dest": name, "help": setting.help}
+    if isinstance(Settings._field_defaults[name], bool):
+        options["action"] = argparse.BooleanOptionalAction
+    else:
+        repeats = setting.adds_up or name == "arch"
+        options["metavar"] = setting.metavar or "NAME"
+        options["action"] = "append" if repeats else "store"
+    parser.add_argument(*flags_of(name), **options)

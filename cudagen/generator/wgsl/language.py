@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..project.jobs import Job
 from ..project.labels import Labels
+from ..project.recipes import Job
 from ..project.settings import Settings
-from ..reporting.errors import UsageError
+from ..report import UsageError
 from .naga import Naga, find_naga
 
 SUFFIX = ".wgsl"
@@ -26,7 +26,7 @@ def own_settings(settings: Settings) -> Settings:
 
 
 def dialect() -> Any:
-    from .dialect import DIALECT
+    from .frontend import DIALECT
 
     return DIALECT
 
@@ -40,7 +40,7 @@ def check_paths(sources: Sequence[str], labels: Labels) -> None:
 
 
 async def compile(job: Job[Naga], runner: Any, scratch: Path) -> Sequence[Any]:
-    from .compiling import compile_shader
+    from .shader import compile_shader
 
     return [await compile_shader(job, runner, scratch)]
 
@@ -48,7 +48,7 @@ async def compile(job: Job[Naga], runner: Any, scratch: Path) -> Sequence[Any]:
 async def reflect(
     job: Job[Naga], compiled: Sequence[Any], runner: Any, scratch: Path
 ) -> Any:
-    from .attaching import attach
+    from .contracts import attach
     from .reflection import reflect
 
     return await attach(job, reflect(job, compiled[0]), compiled[0])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..project.settings import Settings
-from ..reporting.errors import UsageError
+from ..report import UsageError
 
 # Its dump of a module, which `reflection.py` reads, may change with each major release.
 OLDEST, NEWEST = 29, 30

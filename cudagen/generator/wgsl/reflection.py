@@ -15,12 +15,11 @@ from ...runtime.schema.description import (
 from ...runtime.schema.images import portable
 from ...runtime.schema.targets import parse_version
 from ..model.module import Kernel, ModuleModel, Type
-from ..project.jobs import Job
+from ..project.recipes import Job
 from . import spirv
-from .compiling import Shader
-from .dump import Node
 from .naga import Naga
-from .types import handle
+from .shader import Shader
+from .types import Node, handle
 
 
 def reflect(job: Job[Naga], shader: Shader) -> ModuleModel:

@@ -6,15 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
-from ...generator.cached_build import key_of_job
-from ...generator.project.fingerprints import Files, digest
-from ...generator.project.jobs import Job
+from ...generator.output.cache import (
+    Cache,
+    Rendered,
+    cache_key,
+    code_digest,
+    key_of_job,
+)
+from ...generator.project.inputs import Files, digest
 from ...generator.project.labels import Labels
-from ...generator.project.language import Compiler
-from ...generator.reporting.errors import BuildError, UsageError
-from ...generator.reporting.report import WARNING, Report
-from ...generator.store.cache import Cache, Rendered, cache_key
-from ...generator.store.own_files import code_digest
+from ...generator.project.recipes import Compiler, Job
+from ...generator.report import WARNING, BuildError, Report, UsageError
 from .built import Built, for_cache, from_cache
 from .errors import CompileError
 from .requests import Request
@@ -99,7 +101,7 @@ def build_each(
 def _compile(
     tasks: list[_Task], store: Cache, report: Report
 ) -> dict[_Task, Built | CompileError]:
-    from ...generator.building.builder import build_all
+    from ...generator.builder.scheduler import build_all
 
     results: dict[_Task, Built | CompileError] = {}
     by_job = {id(task.job): task for task in tasks}

@@ -5,14 +5,14 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...generator.project.fingerprints import Inputs, digest
-from ...generator.store.cache import Rendered
+from ...generator.output.cache import Rendered
+from ...generator.project.inputs import Inputs, digest
 from ...runtime.schema import formats
 from ...runtime.schema.images import Image
 from ...runtime.schema.targets import Target
 
 if TYPE_CHECKING:
-    from ...generator.model.describing import Described
+    from ...generator.model.description import Described
 
 
 class Offer(NamedTuple):
@@ -79,8 +79,7 @@ def _as_text(code: str | bytes) -> str:
 
 def _offers(described: "Described") -> Iterator[Offer]:
     from ...generator.model.module import by_family, doc_of, is_family
-    from ...generator.model.names import identifier
-    from ...generator.model.naming import enumerator_names
+    from ...generator.model.naming import enumerator_names, identifier
 
     _, model, naming = described
     for type_, name in naming.classes.items():

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...generator.project.fingerprints import Files, Inputs
+from ...generator.project.inputs import Files, Inputs
 from ...generator.project.labels import INSTALLED
 from ...runtime.api.kernel import instances_named
 from ...runtime.backends.protocol import Device

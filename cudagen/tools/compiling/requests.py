@@ -7,14 +7,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...generator.model.names import identifier
+from ...generator.model.naming import identifier
+from ...generator.output import cache
 from ...generator.pipeline import languages_of
-from ...generator.project.fingerprints import Files, digest, normalised
-from ...generator.project.jobs import Job
+from ...generator.project.inputs import Files, digest, normalised
 from ...generator.project.labels import INSTALLED, Labels
-from ...generator.project.language import Compiler
 from ...generator.project.packages import Package, resolved
-from ...generator.project.recipes import Recipe, read_tuned, tuned_label
+from ...generator.project.recipes import Compiler, Job, Recipe, read_tuned, tuned_label
 from ...generator.project.settings import (
     DECLARED,
     PACKAGE,
@@ -23,10 +22,8 @@ from ...generator.project.settings import (
     parse_value,
 )
 from ...generator.project.sources import has_suffix
-from ...generator.project.target_choice import Chooser
-from ...generator.reporting.errors import SOURCE_ROOT
-from ...generator.reporting.report import Report
-from ...generator.store import cache
+from ...generator.project.targets import Chooser
+from ...generator.report import SOURCE_ROOT, Report
 from ...runtime.errors import describe, suggest
 
 KEYWORDS = [n for n, each in DECLARED.items() if each.scope != PACKAGE and n != "naga"]

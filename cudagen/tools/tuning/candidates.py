@@ -4,13 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...generator.project.fingerprints import Files
-from ...generator.project.jobs import Job
+from ...generator.builder import instances
+from ...generator.project.inputs import Files
 from ...generator.project.labels import Labels
-from ...generator.project.language import Compiler
+from ...generator.project.recipes import Compiler, Job
 from ...generator.project.settings import Settings
-from ...generator.reporting.report import Report
-from ...generator.tuning import instances
+from ...generator.report import Report
 from ...runtime.modules.build import Overload
 from ...runtime.schema.description import Description
 from ...runtime.schema.targets import Target

@@ -7,16 +7,14 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
+from ...generator.builder import instances, records
 from ...generator.pipeline import Options, languages_of, refresh
-from ...generator.project.fingerprints import Files
-from ...generator.project.jobs import Job
+from ...generator.project.discovery import find_recipes
+from ...generator.project.inputs import Files
 from ...generator.project.labels import Labels
-from ...generator.project.language import Compiler
-from ...generator.project.recipes import find_recipes, tuned_label
-from ...generator.reporting.errors import BuildError, UsageError
-from ...generator.reporting.report import ERROR, SILENT, Report, shown
+from ...generator.project.recipes import Compiler, Job, tuned_label
+from ...generator.report import ERROR, SILENT, BuildError, Report, UsageError, shown
 from ...generator.system import files
-from ...generator.tuning import instances, records
 from ..compiling.errors import CompileError
 from ..compiling.modules import Compiled
 from ..hot_reload import last_build, package_of

@@ -3,7 +3,7 @@
 import sys
 from typing import Self
 
-from ...generator.reporting.report import SILENT, Report
+from ...generator.report import SILENT, Report
 
 _WIDTH = 30
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from ...generator.reporting.report import shown
+from ...generator.report import shown
 from .space import Values
 
 NOT_ALLOWED = "is not allowed"

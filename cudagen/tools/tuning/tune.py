@@ -4,8 +4,8 @@ from numbers import Real
 from statistics import median
 from typing import Any
 
-from ...generator.tuning import instances
-from ...generator.tuning.records import Record
+from ...generator.builder import instances
+from ...generator.builder.records import Record
 from ...runtime.api.declarations import CUDA_CPP
 from ...runtime.backends.cuda.backend import CudaDevice
 from ...runtime.contracts.binding import Binding

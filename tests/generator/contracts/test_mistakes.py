@@ -7,7 +7,7 @@ import pytest
 from support.trees import Tree
 
 from cudagen.generator.contracts.expressions import DEEPEST, MOST_NODES
-from cudagen.generator.contracts.reading import MOST_LINES
+from cudagen.generator.contracts.parser import MOST_LINES
 from cudagen.generator.contracts.tags import LONGEST_LINE
 
 PARAMS = "int n, const float* x, float* y"

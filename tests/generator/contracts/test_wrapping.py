@@ -8,10 +8,10 @@ import pytest
 from support.trees import REPOSITORY
 
 from cudagen.generator.contracts.mistakes import Mistakes
-from cudagen.generator.contracts.reading import read
-from cudagen.generator.cuda.contracts.code import Source
-from cudagen.generator.cuda.contracts.comments import Texts
-from cudagen.generator.reporting.errors import BuildError
+from cudagen.generator.contracts.parser import read
+from cudagen.generator.cuda.comments import Texts
+from cudagen.generator.cuda.sources import Source
+from cudagen.generator.report import BuildError
 
 KERNEL = "__global__ void k(int n, float* x) {}\n"
 

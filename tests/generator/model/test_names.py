@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from support.checks import assert_formatted, assert_rejects_only, cubin_kernels
 from support.trees import kernel
 
-from cudagen.generator.model.names import distinct, identifier
-from cudagen.generator.rendering import literals
+from cudagen.generator.model.naming import distinct, identifier
+from cudagen.generator.output import syntax as literals
 
 
 def test_the_names_case(build):

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from cudagen.generator.cuda.compiling.relabelling import relabel_strings
+from cudagen.generator.cuda.ptx import relabel_strings
 from cudagen.generator.project.labels import Labels
 
 AT_THE_TOP = Labels(Path("/"), (), {})  # as in a container with no working folder

@@ -5,7 +5,7 @@ from support.checks import images_of
 from support.fake_driver import Status
 from support.trees import Tree, compilers, kernel
 
-from cudagen.generator.cuda.toolchain.finding import find_toolkit
+from cudagen.generator.cuda.installations import find_toolkit
 from cudagen.generator.project.settings import Settings
 from cudagen.runtime.schema.targets import Target
 

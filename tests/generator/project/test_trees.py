@@ -8,8 +8,8 @@ import pytest
 from support.fake_arrays import Interface
 from support.trees import CASES, compilers, kernel
 
-from cudagen.generator.cuda.toolchain import toolkit as toolkits
-from cudagen.generator.project.torch_headers import find_torch
+from cudagen.generator.cuda import toolkit as toolkits
+from cudagen.generator.project.labels import find_torch
 
 NVRTC = "--compiler", "nvrtc", "--no-cubin"
 

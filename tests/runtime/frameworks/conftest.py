@@ -9,7 +9,7 @@ from support import fake_arrays, host_kernels
 from support.trees import CASES
 
 import cudagen
-from cudagen.generator.project.target_choice import installed_gpus
+from cudagen.generator.project.targets import installed_gpus
 from cudagen.runtime import native
 from cudagen.runtime.arrays.array import DEVICE
 from cudagen.runtime.arrays.readers import library_of

@@ -1,6 +1,6 @@
 import pytest
 
-from cudagen.generator.building import workers
+from cudagen.generator.system import workers
 
 
 @pytest.fixture(autouse=True)

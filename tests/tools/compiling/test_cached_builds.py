@@ -7,7 +7,7 @@ from support.sources import ALL_KINDS
 from support.trees import compilers, kernel
 
 import cudagen
-from cudagen.generator.store import cache
+from cudagen.generator.output import cache
 from cudagen.tools.compiling.building import build_one
 from cudagen.tools.compiling.requests import request_for
 

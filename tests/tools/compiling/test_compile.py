@@ -16,7 +16,7 @@ from support.sources import ALL_KINDS
 from support.trees import kernel
 
 import cudagen
-from cudagen.generator.building import workers
+from cudagen.generator.system import workers
 from cudagen.runtime.modules.module import registry
 from cudagen.tools.compiling import freeing, modules
 from cudagen.tools.compiling.building import build_each

@@ -11,7 +11,7 @@ import pytest
 from support.fake_arrays import Interface
 
 import cudagen
-from cudagen.generator.tuning import records
+from cudagen.generator.builder import records
 from cudagen.runtime import native
 from cudagen.tools.tuning import homes
 

@@ -1,0 +1,95 @@
+"""The text of a tuned file: a JSON list, with a line for each record.
+
+The list ends in its format, so every record's line ends in a comma. Any choice of
+lines from two branches is then a sound file.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ...runtime.schema.contracts import Value
+from ..report import BuildError
+
+_END = {"format": 1}
+_CURE = "Restore the file, or delete it and tune again"
+_FAMILIES = "bool", "int", "uint", "float", "bfloat", "complex", "void"  # of dtypes
+_FIELDS = {"kernel": str, "gpu": str, "dtypes": dict, "sizes": dict, "best": dict}
+
+
+class Record(NamedTuple):
+    kernel: str  # as `gemm<float, BM, BN>`: the tuned arguments stand as their names
+    gpu: str
+    dtypes: dict[str, str]
+    sizes: dict[str, int]
+    best: dict[str, Value]
+    module: str = ""  # if it is not the one that is named after the source
+    overload: str = ""  # its symbol, if several kernels have its name
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        tables = (tuple(sorted(each.items())) for each in (self.dtypes, self.sizes))
+        return self.module, self.kernel, self.overload, self.gpu, *tables
+
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
+        return f"the record of {self.kernel} for {sizes or 'any size'} on {self.gpu}"
+
+
+def read(data: bytes, where: str) -> list[Record]:
+    """Sorted. Of two for the same call, as a merge may leave, the later counts."""
+    if conflict := re.search(rb"(?m)^(?:<{7}|={7}|>{7})", data):
+        line = data.count(b"\n", 0, conflict.start()) + 1
+        raise BuildError(
+            f"{where}:{line}: error: it has a merge conflict. Keep the lines of both "
+            "sides, and delete the markers"
+        )
+    try:
+        rows = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        place = f"{where}:{error.lineno}" if hasattr(error, "lineno") else where
+        why = str(getattr(error, "msg", error)).removesuffix(" starting at")
+        raise BuildError(f"{place}: error: it is no JSON ({why}). {_CURE}") from None
+    if not isinstance(rows, list):
+        raise BuildError(f"{where}: error: it is no list of records. {_CURE}")
+    if any(type(row) is dict and row.get("format") in range(2, 100) for row in rows):
+        raise BuildError(f"{where}: error: it has a later format. Upgrade cudagen")
+    for number, row in enumerate(rows, 1):
+        if row != _END and (fault := _fault(row)):
+            raise BuildError(f"{where}: error: record {number} {fault}. {_CURE}")
+    return _sorted(Record(**row) for row in rows if row != _END)
+
+
+def _fault(row: Any) -> str | None:
+    if not isinstance(row, dict):
+        return "is no object"
+    for name, kind in _FIELDS.items():
+        if not isinstance(row.get(name), kind):
+            return (
+                f'lacks "{name}", which is {"a string" if kind is str else "an object"}'
+            )
+    for name in row.keys() - _FIELDS:
+        if name not in Record._field_defaults or not isinstance(row[name], str):
+            return f'has the stray key "{name}"'
+    if not all(isinstance(dtype, str) for dtype in row["dtypes"].values()):
+        return "has a dtype that is no string"
+    for dtype in row["dtypes"].values():
+        if dtype.isidentifier() and not dtype.startswith(_FAMILIES):
+            return f'has "{dtype}", which is no dtype'
+    if not all(type(n) is int and 0 <= n < 2**63 for n in row["sizes"].values()):
+        return "has a size that is no whole number"
+    return None
+
+
+def _sorted(records: Iterable[Record]) -> list[Record]:
+    return [each for _, each in sorted({r.key: r for r in records}.items())]
+
+
+def write(records: Iterable[Record]) -> str:
+    rows = [
+        {key: value for key, value in record._asdict().items() if value != ""}
+        for record in _sorted(records)
+    ]
+    lines = (json.dumps(row, ensure_ascii=False) for row in (*rows, _END))
+    return "[\n  " + ",\n  ".join(lines) + "\n]\n"

@@ -1,0 +1,257 @@
+"""Checks a contract's launch lines against what its kernel needs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from math import prod
+
+from ...runtime.arrays.dtypes import is_inexact, item_size
+from ...runtime.contracts.evaluator import Evaluator
+from ...runtime.errors import suggest
+from ...runtime.schema.contracts import (
+    INPUT,
+    SCRATCH,
+    Expression,
+    Operand,
+    mapped_arrays,
+)
+from ...runtime.schema.description import Needs
+from ..model.module import Kernel, Type
+from .mistakes import MistakeError, Mistakes
+from .names import Leaf, axis_name, pointers_to
+from .parser import Draft
+
+_MOST_THREADS = 1024
+
+
+def check_launch_lines(draft: Draft, needs: Needs, mistakes: Mistakes) -> None:
+    launch, grid = draft.launch, draft.lines.get("@grid")
+    if grid and "threads" in launch:
+        mistakes.add(grid, "@grid and @threads both give the launch. Keep one")
+    elif grid and not ("block" in launch or needs.block):
+        mistakes.add(grid, "@grid needs a block. Add a line like `@block 256`")
+    elif not (grid or "threads" in launch):
+        problem = "it has no launch line. Add `@threads n`, or @grid and @block"
+        mistakes.add(draft.call, problem)
+    if needs.dynamic_shared and "shared" not in launch:
+        problem = "it uses extern __shared__ memory. Add a line `@shared bytes`"
+        mistakes.add(draft.call, problem)
+
+
+def check_block_size(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
+    """`draft` must have no other mistake, since this evaluates it."""
+    constants = Evaluator(kernel.name, draft.lets, kernel.constants)
+    if any(constants.value_if_known(each) == 0 for each in draft.requires):
+        return  # No call chooses this member.
+    axes = map(constants.value_if_known, draft.launch.get("block", ()))
+    threads = prod(axis for axis in axes if axis is not None)
+    bound = kernel.needs.max_threads or _MOST_THREADS
+    if threads > _MOST_THREADS:
+        limit = f"a block has at most {_MOST_THREADS}. Make it smaller"
+    elif threads > bound:
+        limit = f"its __launch_bounds__ allow {bound}. Make the two agree"
+    else:
+        return
+    problem = f"@block gives {kernel.name} {threads} threads, but {limit}"
+    mistakes.add(draft.lines["@block"], problem)
+
+
+# MERGED: Checks the pairs of a contract's `@inplace` lines against one kernel.
+def inplace_pairs(
+    draft: Draft, kernel: Kernel, is_generic: bool, mistakes: Mistakes
+) -> list[tuple[str, str]]:
+    """Return the pairs that apply to `kernel`, which already has its contract.
+
+    A generic contract serves several kernels, as that of a template or macro does. A
+    pair is dropped for those of them that take its input as a scalar.
+    """
+    pairs = []
+    for (read, written), line in draft.inplace.items():
+        with mistakes.on(line):
+            source = _operand(read, draft.operands.values())
+            target = _operand(written, draft.operands.values())
+            if is_generic and not source.is_array:
+                continue
+            _check_source(source, kernel)
+            _check_target(target, kernel)
+            pairs.append((read, written))
+    return pairs
+
+
+def _operand(name: str, operands: Iterable[Operand]) -> Operand:
+    named = {each.name: each for each in operands if each.role != SCRATCH}
+    if name not in named:
+        cure = suggest(name, named) or ". Name two of its arrays"
+        raise MistakeError(f"{name} is no input or output of @call{cure}")
+    return named[name]
+
+
+def _check_source(operand: Operand, kernel: Kernel) -> None:
+    name = operand.name
+    if operand.role != INPUT:
+        raise MistakeError(
+            f"{name} is an output, but the left of `->` is the input that is read. "
+            "Write `@inplace input -> output`"
+        )
+    if not operand.is_array:
+        raise MistakeError(f"{name} is no array. Remove its pair from @inplace")
+    if _is_written(operand, kernel):
+        raise MistakeError(
+            f"the kernel may write {name}, but the left of `->` must only be read. If "
+            f"it is, write `const {operand}` in @call"
+        )
+
+
+def _check_target(operand: Operand, kernel: Kernel) -> None:
+    if operand.role == INPUT and not (
+        operand.is_array and _is_written(operand, kernel)
+    ):
+        raise MistakeError(
+            f"the kernel does not write {operand.name}. On the right of `->`, name an "
+            "output, or an input array that is written"
+        )
+
+
+def _is_written(operand: Operand, kernel: Kernel) -> bool:
+    if operand.const:
+        return False
+    through_map = mapped_arrays(kernel.contract.lets).get(operand.name, False)
+    return through_map or not all(p.const for p in pointers_to(operand.name, kernel))
+
+
+# MERGED: Warns of what a contract may say, but most likely does not mean.
+# A fraction in an operand of these would show in the result.
+_KEEP_FRACTIONS = "+", "-", "*", "/", "min", "max", "sqrt", "tuple"
+
+
+def warn_of_doubts(
+    draft: Draft, kernel: Kernel, leaves: Sequence[Leaf], mistakes: Mistakes
+) -> None:
+    """`kernel` has its contract."""
+    counts = {leaf.name for leaf in leaves if leaf.type.kind == "int"}
+    for name, operand in draft.operands.items():
+        size = axis_name(operand.shape[-1]) if operand.shape else None
+        if size and (size in counts or size in draft.launch.get("threads", ())):
+            miscount = _miscount if size in counts else _extra_threads
+            stated = operand.stated_dtype(kernel.constants)
+            for pointer in pointers_to(name, kernel):
+                if not pointer.view and (
+                    doubt := miscount(operand, stated, size, pointer)
+                ):
+                    mistakes.warn(draft.lines[name], doubt)
+    for name, filled in _Divisions(draft, kernel, leaves).truncating():
+        mistakes.warn(
+            draft.lines[name],
+            f"`/` truncates between integers, yet the result goes into the floating "
+            f"{filled}. Write `float(a) / b`, or `//` to round on purpose",
+        )
+
+
+def _lanes(stated: str | None, pointer: Type) -> int:
+    """Return how many elements a pointer's target holds, or 0 if that is unknown."""
+    dtype = stated or pointer.dtype or pointer.stores
+    return (pointer.width or pointer.stride) // item_size(dtype) if dtype else 0
+
+
+def _extra_threads(
+    operand: Operand, stated: str | None, size: str, pointer: Type
+) -> str | None:
+    """Tell of a thread for each element, where the kernel takes them in groups."""
+    if (lanes := _lanes(stated, pointer)) <= 1:
+        return None
+    return (
+        f"{size} counts the elements of the array {operand.name}, but the kernel takes "
+        f"`{pointer.spelled}`, so @threads gives {lanes} threads for each of those. "
+        f"Write `@threads {size} / {lanes}`, or `{operand.name}[{size}, {lanes}]`. For "
+        f"a thread per element, write `@let threads = {size}` and `@threads threads`"
+    )
+
+
+def _miscount(
+    operand: Operand, stated: str | None, size: str, pointer: Type
+) -> str | None:
+    """`size` is its last axis, and the kernel takes it as it is."""
+    dtype = stated or pointer.dtype or pointer.stores
+    problem = (
+        f"{size} counts the elements of the array {operand.name}, but the kernel takes "
+        f"`{pointer.spelled}`, and most likely counts what that points to."
+    )
+    if (lanes := _lanes(stated, pointer)) > 1:
+        return (
+            f"{problem} Write `{operand.name}[count]` with `@let {size} = count / "
+            f"{lanes}`, or `{operand.name}[{size}, {lanes}]`. If it does count "
+            f"elements, write `@let {size} = count`"
+        )
+    if not dtype and pointer.stride > 1:
+        return (
+            f"{problem} If a struct is k elements, write `{operand.name}[count]` with "
+            f"`@let {size} = count / k`, or `{operand.name}[{size}, k]`. For an array "
+            f"of records, write `@let {size} = count`"
+        )
+    return None
+
+
+class _Divisions:
+    def __init__(self, draft: Draft, kernel: Kernel, leaves: Sequence[Leaf]) -> None:
+        self._draft, self._constants = draft, kernel.constants
+        self._floating = {leaf.name for leaf in leaves if is_inexact(leaf.type.dtype)}
+        self._integers = {leaf.name for leaf in leaves if leaf.type.kind == "int"}
+        self._name_is_float = cache(self._find_is_float)
+
+    def truncating(self) -> Iterator[tuple[str, str]]:
+        """Each name that divides integers, and a floating one that gets the result."""
+        for filled in self._floating:
+            pending, seen = [filled], {filled}
+            while pending:
+                name = pending.pop()
+                for part in _contributions(self._definition(name)):
+                    match part:
+                        case ["/", a, b] if not (
+                            self._is_float(a) or self._is_float(b)
+                        ):
+                            yield name, filled
+                        # One that fills an integer is meant to be whole.
+                        case str() if part not in seen and part not in self._integers:
+                            seen.add(part)
+                            pending.append(part)
+
+    def _definition(self, name: str) -> Expression:
+        operand = self._draft.operands.get(name)
+        if operand and operand.default:
+            return operand.default[0]
+        return self._draft.lets.get(name)
+
+    def _is_float(self, expression: Expression) -> bool:
+        """In every call."""
+        match expression:
+            case str(name):
+                return self._name_is_float(name)
+            case ["quoted", _, inner]:
+                return self._is_float(inner)
+            case ["sqrt", _]:
+                return True
+            case ["if", _, *branches] | ["and" | "or", *branches]:
+                return all(map(self._is_float, branches))
+            case [operator, *operands] if operator in (*_KEEP_FRACTIONS, "//", "%"):
+                return any(map(self._is_float, operands))
+        return isinstance(expression, float)
+
+    def _find_is_float(self, name: str) -> bool:
+        if name in self._draft.lets:
+            return self._is_float(self._draft.lets[name])
+        if name in self._draft.operands:  # With no parameter, it is what was passed.
+            return name in self._floating
+        return isinstance(self._constants.get(name), float)
+
+
+def _contributions(expression: Expression) -> Iterator[Expression]:
+    """It, and each part of it whose fraction would show in its value."""
+    yield expression
+    if not isinstance(expression, list):
+        return
+    operator, *operands = expression
+    if operator in ("quoted", "if"):  # Their first is a text, or a condition.
+        operands = operands[1:]
+    elif operator not in _KEEP_FRACTIONS:
+        return
+    for operand in operands:
+        yield from _contributions(operand)

@@ -1,0 +1,196 @@
+"""Compiles a module for each of its targets."""
+
+import codecs
+import re
+import tempfile
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from ...runtime.schema.targets import Target
+from ..project.labels import Labels, is_tracked
+from ..report import SOURCE_ROOT, BuildError
+from ..system.runner import Runner, together
+from . import nvcc, nvrtc, parts
+from .assembly import Compiled, assemble
+from .diagnostics import NeedsDeviceRuntimeError, NeedsNewerDriverError, diagnostics_in
+from .flags import refuse_unsafe
+from .toolkit import CudaJob, Toolkit
+from .unit import Translation, Unit
+
+
+async def compile_targets(
+    job: CudaJob, runner: Runner, scratch: Path
+) -> list[Compiled]:
+    if job.compiler.compiler == "nvcc":
+        refuse_unsafe(tempfile.gettempdir(), "the temporary folder", is_listed=True)
+    return await together(
+        _compile_target(job, target, runner, scratch / str(target))
+        for target in job.targets
+    )
+
+
+async def _compile_target(
+    job: CudaJob, target: Target, runner: Runner, scratch: Path
+) -> Compiled:
+    try:
+        return await _compile_or_link(job, target, runner, scratch, reflected=True)
+    except NeedsNewerDriverError:
+        raise
+    except BuildError as error:
+        attempt = partial(_errors_for, job, runner, scratch.with_name("attempts"))
+        source = job.recipe.sources[0]
+        in_tables = None if job.recipe.is_open else source
+        note = await advice(job.compiler, in_tables, target, str(error), attempt)
+        if note:
+            raise BuildError(f"{error}\n{SOURCE_ROOT}{source}: note: {note}") from None
+        raise
+
+
+async def _errors_for(
+    job: CudaJob, runner: Runner, folder: Path, target: Target
+) -> str:
+    """Tries a target that was not asked for, once for all of the job's that failed."""
+    settings = job.recipe.settings._replace(min_driver=None, launcher=None)
+    job = job._replace(recipe=job.recipe._replace(settings=settings))
+    scratch = folder / str(target)
+
+    async def errors() -> str:
+        try:
+            await _compile_or_link(job, target, runner, scratch, reflected=False)
+        except BuildError as error:
+            return str(error)
+        return ""
+
+    return await runner.once(scratch, errors)
+
+
+async def _compile_or_link(
+    job: CudaJob, target: Target, runner: Runner, scratch: Path, reflected: bool
+) -> Compiled:
+    first = Unit(job, job.recipe.sources[0], target, False, reflected, runner, scratch)
+    if len(job.recipe.sources) == 1:
+        with suppress(NeedsDeviceRuntimeError):
+            return await _compile(first._replace(scratch=scratch / "whole"))
+    return await _compile(first._replace(relocatable=True, scratch=scratch / "linked"))
+
+
+async def _compile(first: Unit) -> Compiled:
+    """Every source of the module, in the way that `first` describes."""
+    units = [
+        first._replace(source=source, scratch=first.scratch / str(index))
+        for index, source in enumerate(first.job.recipe.sources)
+    ]
+    for unit in units:
+        unit.scratch.mkdir(parents=True)
+    translations = await together(map(_translate_in_parts, units))
+    return await assemble(units[0], translations)
+
+
+async def _translate_in_parts(unit: Unit) -> Translation:
+    """The code of many instances, from several processes at once."""
+    count = len(unit.own.instantiate)
+    is_joinable = not (unit.relocatable or unit.job.recipe.settings.debug)
+    if count > parts.MOST_IN_ONE_COMPILE and is_joinable:
+        source = unit.job.labels.path(unit.source).read_bytes()
+        units = [
+            unit._replace(part=part, reflected=False, scratch=unit.scratch / f"{index}")
+            for index, part in enumerate(parts.split(count, source))
+        ]
+        # After a failure, one compile of them all tells of each error once.
+        with suppress(BuildError):
+            if units and (joined := await _translate_and_join(unit, units)):
+                return joined
+    return await translate(unit)
+
+
+async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | None:
+    signatures = whole._replace(released=False, scratch=whole.scratch / "signatures")
+    for unit in signatures, *units:
+        unit.scratch.mkdir()
+    reflected, *released = await together(map(translate, [signatures, *units]))
+    code = parts.join([each.code for each in released])
+    if code is None:
+        return None
+    said = (text for each in released for text in diagnostics_in(each.log))
+    log = "\n".join(dict.fromkeys(filter(None, said)))
+    return reflected._replace(code=code, read=released[0].read, log=log)
+
+
+async def translate(unit: Unit) -> Translation:
+    labels = unit.job.labels
+    is_nvcc = unit.job.recipe.settings.compiler == "nvcc"
+    try:
+        translation = await (nvcc.translate if is_nvcc else nvrtc.translate)(unit)
+    except BuildError:
+        _refuse_utf16({label for _, label in unit.included()}, labels)
+        raise
+    _refuse_utf16(filter(is_tracked, translation.read), labels)
+    return translation
+
+
+def _refuse_utf16(read: Iterable[str], labels: Labels) -> None:
+    """A compiler reads it as noise, or as an empty file."""
+    for label in sorted(read):
+        start = b""  # It may have gone since it was compiled.
+        with suppress(FileNotFoundError), labels.path(label).open("rb") as file:
+            start = file.read(2)
+        if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\0" in start:
+            where = label if label.startswith("{") else SOURCE_ROOT + label
+            raise BuildError(f"{where}: error: it is UTF-16; save it as UTF-8")
+
+
+# MERGED: After a failure, asks the compiler for the lowest target that would have built.
+# The errors of a compile for another target; nothing if it succeeds.
+Attempt = Callable[[Target], Awaitable[str]]
+
+_NAMES_A_TARGET = re.compile(
+    r"(?:error|fatal) *: .*(?:\.target|\b(?:sm|compute)_\d\d|__CUDA_ARCH|architecture)"
+)
+# What the front end says where a header has left something out for this target.
+_MAY_BE_LEFT_OUT = re.compile(
+    r"error: .*(?:is undefined|incomplete type|no instance of|has no member|#error"
+    r"|no operator|must be a class or namespace|static assertion)"
+)
+_FLOOR = re.compile(r"requires \.target sm_(\d+) or higher")
+
+
+async def advice(
+    toolkit: Toolkit, source: str | None, failed: Target, errors: str, attempt: Attempt
+) -> str | None:
+    """None if the target is not to blame. `source` is None if no table can name it."""
+    known = toolkit.targets
+    if not _NAMES_A_TARGET.search(errors):
+        newest = known[-1]
+        if failed == newest or not _MAY_BE_LEFT_OUT.search(errors):
+            return None
+        # A misspelt name looks the same, and must not cost a compile for every target.
+        at_newest = await attempt(newest)
+        if at_newest and not _NAMES_A_TARGET.search(at_newest):
+            return None
+    # A target with a suffix has instructions that the later ones lack.
+    candidates = [each for each in known if each.suffix or each.number > failed.number]
+    candidates.sort(key=lambda each: each.number != failed.number)
+    for target in candidates:
+        floor = max(map(int, _FLOOR.findall(errors)), default=0)
+        if target != failed and target.number >= floor:
+            errors = await attempt(target)
+            if not errors:
+                return _how_to_set(target, source)
+    return f"no later target of {toolkit} builds it either"
+
+
+def _how_to_set(target: Target, source: str | None) -> str:
+    cause, key = (
+        ("this needs instructions that only some GPUs have", "arch")
+        if target.suffix
+        else ("this needs a newer GPU", "min-arch")
+    )
+    cure = (
+        f'Set {key} = "{target}" under [tool.cudagen.files."{source}"], or pass '
+        f"--arch {target} to build every file for that alone"
+        if source
+        else f'Pass arch="{target}", or --arch {target} in a cell'
+    )
+    return f"{cause}: the lowest target that builds it is {target}. {cure}"

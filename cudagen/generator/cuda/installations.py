@@ -1,0 +1,249 @@
+"""Where toolkits are installed, and which of them to use."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...runtime.schema.targets import Version, parse_version, show_version
+from ..project.settings import Settings
+from ..report import UsageError
+from ..system.files import IS_WINDOWS
+from .toolkit import (
+    Toolkit,
+    describe_nvcc,
+    describe_nvrtc,
+    find_library,
+    find_program,
+    find_ptxas,
+    folders_of_path,
+    include_folders,
+    version_of,
+)
+
+USUAL_FOLDERS = (
+    ("%PROGRAMFILES%/NVIDIA GPU Computing Toolkit/CUDA/v*",)
+    if IS_WINDOWS
+    else ("/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", "/usr/lib/cuda")
+)
+_WHEELS = "NVIDIA's wheels"
+USE_NVRTC = 'NVRTC is installed: pass --compiler nvrtc, or set compiler = "nvrtc"'
+
+
+class Installation(NamedTuple):
+    origin: str
+    home: Path
+    program: Path
+
+
+def _homes() -> Iterator[tuple[str, Path]]:
+    """Every place that may hold a toolkit, best first."""
+    for entry in filter(None, sys.path):
+        wheels = Path(entry, "nvidia")
+        for home in sorted(wheels.glob("cu[0-9][0-9]"), reverse=True):
+            yield _WHEELS, home
+        if (wheels / "cuda_nvrtc").is_dir():  # CUDA 12 has a folder for each part.
+            yield _WHEELS, wheels
+    for variable in "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH":
+        if value := os.environ.get(variable):
+            yield variable, Path(value).absolute()
+            yield variable, Path(value, "Library").absolute()
+    if on_path := find_program("nvcc", *folders_of_path()):
+        yield "PATH", on_path
+    # The installer for Windows sets one for each release, as CUDA_PATH_V12_4.
+    versioned = (name for name in os.environ if name.startswith("CUDA_PATH_V"))
+    for variable in _newest_first(versioned):
+        yield variable, Path(os.environ[variable]).absolute()
+    for pattern in map(Path, map(os.path.expandvars, USUAL_FOLDERS)):
+        for name in _newest_first(map(str, pattern.parent.glob(pattern.name))):
+            yield "a usual folder", Path(name)
+
+
+def _newest_first(names: Iterable[str]) -> list[str]:
+    def release(name: str) -> list[int]:
+        return list(map(int, re.findall(r"\d+", name)))
+
+    return sorted(names, key=release, reverse=True)
+
+
+def installations(compiler: str, cuda_home: Path | None) -> Iterator[Installation]:
+    seen = set()
+    for origin, home in [("cuda-home", cuda_home)] if cuda_home else _homes():
+        program: Path | None
+        if home.is_file():  # nvcc itself. It needs its own folder, so follow a link.
+            program = home.resolve()
+            home = program.parents[1]
+        else:
+            found = find_program("nvcc", home / "bin")
+            program = found.resolve() if found else None
+        if compiler == "nvrtc":
+            home = home.resolve()
+            parts = home / "cuda_nvrtc" if (home / "cuda_nvrtc").is_dir() else home
+            program = find_library(parts, "libnvrtc.so.[0-9]*", "nvrtc64_*_0.dll")
+            if not find_ptxas(home):  # torch's wheels bring NVRTC, but no toolkit.
+                continue
+        if program and program not in seen:
+            seen.add(program)
+            yield Installation(origin, home, program)
+
+
+def find_toolkit(settings: Settings) -> Toolkit:
+    compiler, wanted = settings.compiler, settings.cuda_version
+    others = []
+    for _, home, program in installations(compiler, settings.cuda_home):
+        if wanted:
+            version = show_version(version_of(compiler, program))
+            if not f"{version}.".startswith(f"{wanted}."):
+                others.append(f"\n  {version} at {program}")
+                continue
+        if compiler == "nvcc":
+            return describe_nvcc(program, settings.ccbin)
+        return describe_nvrtc(program, home)
+    if others:
+        raise UsageError(
+            f"no {compiler} of cuda-version {wanted} is installed. Install it, or "
+            f"choose one of these:{''.join(others)}"
+        )
+    looked = (
+        f"cuda-home ({settings.cuda_home})"
+        if settings.cuda_home
+        else f"NVIDIA's wheels (for {sys.executable}), CONDA_PREFIX, CUDA_HOME, "
+        f"CUDA_PATH, PATH, {'CUDA_PATH_V*, ' * IS_WINDOWS}{', '.join(USUAL_FOLDERS)}"
+    )
+    cure = (
+        "Install cudagen with its extra, cudagen[cu13], or point --cuda-home at a CUDA "
+        "toolkit"
+    )
+    if has_only_nvrtc(settings):
+        cure = USE_NVRTC
+    raise UsageError(f"no {compiler} was found in {looked}. {cure}")
+
+
+def find_sanitizer(cuda_home: Path | None) -> str | None:
+    """NVIDIA's wheel of it cannot start a program, so that is passed over."""
+    found = (home for origin, home in _homes() if origin != _WHEELS)
+    homes = [cuda_home] if cuda_home else found
+    folders = (
+        (home.parents[1] if home.is_file() else home) / folder
+        for home in homes
+        for folder in ("bin", "compute-sanitizer")
+    )
+    program = find_program("compute-sanitizer", *folders, *folders_of_path())
+    return str(program) if program else None
+
+
+def has_only_nvrtc(settings: Settings) -> bool:
+    """As the extra cu12 has."""
+    home = settings.cuda_home
+    return any(installations("nvrtc", home)) and not any(installations("nvcc", home))
+
+
+# MERGED: A toolkit that is installed as NVIDIA's wheels, one to a part.
+_RUNTIME, _LINKER = "nvidia-cuda-runtime", "nvidia-nvjitlink"
+_PARTS = (
+    _RUNTIME,
+    "nvidia-cuda-nvcc",
+    "nvidia-nvvm",
+    "nvidia-cuda-crt",
+    "nvidia-cuda-nvrtc",
+    _LINKER,
+)
+# How the names of a library's headers start, and the extra of cuda-toolkit that has it.
+_EXTRAS = {
+    "cub/|thrust/|cuda/|nv/": "cccl",
+    "cublas": "cublas",
+    "cuda_profiler_api|cudaProfiler": "profiler",
+    "cufft": "cufft",
+    "cufile": "cufile",
+    "cupti": "cupti",
+    "curand": "curand",
+    "cusolver": "cusolver",
+    "cusparse": "cusparse",
+    "npp": "npp",
+    "nvjpeg": "nvjpeg",
+    "nvml": "nvml",
+    "nvtx3/|nvToolsExt": "nvtx",
+}
+# These are released apart from the toolkit, and install into folders of their own.
+_SEPARATE = {
+    "cudnn": "nvidia-cudnn-cu{major}",
+    "nccl": "nvidia-nccl-cu{major}",
+    "nvshmem": "nvidia-nvshmem-cu{major}",
+    "cutlass/|cute/": "nvidia-cutlass",
+}
+_COMMON_LIBRARIES = "cublas|cudnn|cufft|curand|cusolver|cusparse"
+
+
+def _installed_parts(root: Path) -> dict[str, Version]:
+    """Each part's release, by its package; nothing if the toolkit is no wheel."""
+    from importlib.metadata import distributions
+
+    if root.name == "nvidia":
+        site, suffix = root.parent, "-cu12"
+    elif root.parent.name == "nvidia":
+        site, suffix = root.parents[1], ""
+    else:
+        return {}
+    return {
+        part + suffix: parse_version(".".join(found.version.split(".")[:2]))
+        for part in _PARTS
+        for found in distributions(name=part + suffix, path=[str(site)])
+    }
+
+
+def _pip_install(requirements: Iterable[str]) -> str:
+    if IS_WINDOWS:  # cmd knows no single quotes, and PowerShell runs no quoted path.
+        return " ".join(["python -m pip install", *map('"{}"'.format, requirements)])
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirements])
+
+
+def mismatch(root: Path, linker_may_lead: bool = True) -> str | None:
+    """Which parts are of another release than the rest, and how to mend that."""
+    parts = _installed_parts(root)
+    if not parts:
+        return None
+    # The first is the runtime, which torch pins: the others must come to it.
+    (anchor, wanted), *others = parts.items()
+    # nvJitLink reads the code of every earlier release.
+    may_lead = (_LINKER,) * linker_may_lead
+    odd = {
+        name: release
+        for name, release in others
+        if release < wanted or (release > wanted and not name.startswith(may_lead))
+    }
+    if not odd:
+        return None
+    listed = ", ".join(f"{name} {show_version(odd[name])}" for name in odd)
+    pins = (f"{name}=={show_version(wanted)}.*" for name in odd)
+    return (
+        f"the toolkit's parts are of different releases: {anchor} is "
+        f"{show_version(wanted)}, beside {listed}. Run: {_pip_install(pins)}"
+    )
+
+
+def package_with(header: str, root: Path, version: Version) -> str | None:
+    """How to get a header that belongs to one of NVIDIA's libraries."""
+    for pattern, package in _SEPARATE.items():
+        if re.match(pattern, header):
+            name = package.format(major=version[0])
+            if "cutlass" in name or not _installed_parts(root):
+                return f"{header} is in the package {name}, whose folder needs an -I"
+            return _in_wheel(header, name, version)
+    # If its folder is there, so is the wheel, and this release has no such header.
+    top = header.partition("/")[0]
+    if any((each / top).is_dir() for each in include_folders(root)):
+        return None
+    for pattern, extra in _EXTRAS.items():
+        if re.match(pattern, header) and _installed_parts(root):
+            wheel = f"cuda-toolkit[{extra}]=={show_version(version)}.*"
+            return _in_wheel(header, wheel, version)
+    return None
+
+
+def _in_wheel(header: str, wheel: str, version: Version) -> str:
+    extra = f", which the extra cudagen[cu{version[0]}-libraries] brings too"
+    also = extra if re.match(_COMMON_LIBRARIES, header) else ""
+    return f"{header} is in a wheel of its own{also}. Run: {_pip_install([wheel])}"

@@ -1,0 +1,177 @@
+"""Compiles a unit with nvcc.
+
+The source is preprocessed once. Both the release and the signature compile read that
+text, so they take the same #if branches, and it has no path of this machine in it.
+"""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from ..project.inputs import digest
+from ..system.files import IS_WINDOWS, bytes_of, for_compiler
+from ..system.runner import Outcome, together
+from . import prelude
+from .diagnostics import failure, tidy_log
+from .ptx import relabel_file_directives, root_line_markers
+from .unit import OWN_FILES, Translation, Unit
+
+_SIGNATURES_ONLY = b"extern int cudagen_signatures_only;"
+# Unless told otherwise, the compiler leaves out structs that are only pointed to.
+_DEBUG = ["-ptx", "--device-debug", "-w", "-Xcudafe", "--no_remove_unneeded_entities"]
+
+
+async def translate(unit: Unit) -> Translation:
+    labelled, folders, preprocessor_log = await _preprocess(unit)
+    text, settings = root_line_markers(labelled), unit.job.recipe.settings
+    # A fat binary is the one form of LTO-IR that every release can write.
+    release = [
+        "-fatbin" if unit.relocatable else "-ptx",
+        *["-lineinfo"] * settings.debug,
+    ]
+    # With it, an unused parameter would vanish from the debug information.
+    grid_constant = unit.job.compiler.host_compiler.grid_constant
+    (outcome, code), (signature_outcome, signatures) = await together(
+        [
+            _compile(unit, text.partition(_SIGNATURES_ONLY)[0], release),
+            _compile_signatures(unit, text.replace(grid_constant, b"")),
+        ]
+    )
+    if outcome.failed:
+        raise failure(unit, outcome.log)
+    return Translation(
+        code,
+        None if signature_outcome.failed else signatures.decode(errors="replace"),
+        tidy_log(unit, signature_outcome.log),
+        _files_read(unit, labelled),
+        tidy_log(unit, f"{preprocessor_log}\n{outcome.log}"),
+        unit.search(folders),
+    )
+
+
+def _command(unit: Unit, lto: bool = False) -> list[object]:
+    virtual = f"compute_{unit.target}"
+    return [
+        unit.job.compiler.program,
+        *unit.job.compiler.host_compiler.flags(),
+        "-gencode",
+        f"arch={virtual},code={f'lto_{unit.target}' if lto else virtual}",
+        "-Wno-deprecated-gpu-targets",
+        *["-rdc=true"] * unit.relocatable,
+        *unit.flags(),
+    ]
+
+
+def _wrapper(unit: Unit) -> bytes:
+    source = for_compiler(unit.job.labels.root_prefix() + unit.source)
+    lines = [
+        f'#include "{source}"',
+        # Private symbols are named after the first global one; now there always is one.
+        f"void* cudagen_{unit.seed} = 0;",
+    ]
+    for index, instance in unit.instances():
+        lines.append(f'#line {index + 1} "<instantiate>"')
+        lines.append(f"void* cudagen_instance_{index} = (void*)&{instance};")
+    return bytes_of("\n".join([*lines, _SIGNATURES_ONLY.decode(), unit.questions()]))
+
+
+async def _preprocess(unit: Unit) -> tuple[bytes, list[str], str]:
+    """Return the preprocessed text, the folders that were searched, and the log."""
+    scratch, labels = unit.scratch, unit.job.labels
+    # Alone in their folder, which is searched for headers, and so has none.
+    wrapper, defines = scratch / "unit.cu", scratch / "cudagen_defines.h"
+    wrapper.write_bytes(_wrapper(unit))
+    # What -D would do, without the shell that nvcc would put it through.
+    lines = (f"#define {head} {value}\n" for head, value in unit.defines())
+    defines.write_bytes(bytes_of("".join(lines)))
+    # nvcc's own -include would come after cuda_runtime.h, too late for NDEBUG.
+    host = unit.job.compiler.host_compiler
+    early = *host.including(defines), *host.listing_folders()
+    command = [*_command(unit), "-E", *unit.include_flags(), *early, wrapper]
+    outcome = await unit.run([*command, "-o", scratch / "unit.ii"], labels.root)
+    folders, log = host.listed_folders(outcome.log)
+    if outcome.failed:
+        raise failure(unit, log)
+
+    text = host.respelled((scratch / "unit.ii").read_bytes(), partial(_spelled, unit))
+    text = text.replace(bytes_of(f'"{scratch.as_posix()}/'), f'"{OWN_FILES}'.encode())
+    # Line markers and __FILE__ alike.
+    for prefix, marker in labels.prefixes():
+        text = text.replace(bytes_of(f'"{prefix}'), f'"{marker}'.encode())
+    return text, folders, log
+
+
+def _files_read(unit: Unit, text: bytes) -> frozenset[str]:
+    labels, host = unit.job.labels, unit.job.compiler.host_compiler
+    # One that only a #line names may not be there.
+    entered = map(labels.tidy, host.entered(text))
+    read = {label for label in entered if not IS_WINDOWS or labels.path(label).exists()}
+    return frozenset({unit.source, *read})
+
+
+async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
+    if unit.reflected and (short := await asyncio.to_thread(prelude.shortened, text)):
+        outcome, code = await _compile(unit, short, _DEBUG)
+        if not outcome.failed:
+            return outcome, code
+    return await _compile(unit, text, _DEBUG)
+
+
+def _spelled(unit: Unit, path: str) -> str:
+    """As the replacements that make labels expect it, whatever its letter case."""
+    own = f"{unit.scratch.as_posix()}/"
+    if path.lower().startswith(own.lower()):
+        return own + path[len(own) :]
+    return unit.job.labels.label(path)
+
+
+async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, bytes]:
+    """The first of `flags` says what to write."""
+    if skipped := unit.skipped(flags):
+        return skipped, b""
+    launcher, kind = unit.job.recipe.settings.launcher, flags[0].lstrip("-")
+    takes_seed = "-frandom-seed" in unit.job.compiler.options
+    command = [
+        *_command(unit, lto=kind != "ptx"),
+        *flags,
+        *[f"-frandom-seed={unit.seed}"] * takes_seed,
+        *("-Xcudafe", f"--orig_src_path_name={unit.seed}"),
+        *("-Xcudafe", "--orig_src_file_name=unit.cu"),
+    ]
+    name = "unit.cup"
+    unchanged = unit.job.compiler.host_compiler.passing_through()
+    if launcher and unchanged and kind == "ptx":  # sccache takes only a .cu.
+        name = "unit.cu"
+        command = [launcher, *command, *unchanged]
+    with _working_folder(unit, text, command) as folder:
+        (folder / name).write_bytes(text)
+        result = folder / f"unit.{kind}"
+        outcome = await unit.run([*command, name, "-o", result.name], folder)
+        if outcome.failed or not result.exists():
+            return Outcome(True, outcome.log or "the compiler wrote no output"), b""
+        code = result.read_bytes()
+    if kind == "ptx":
+        code = relabel_file_directives(code, unit.job.labels)
+    return outcome, code
+
+
+@contextmanager
+def _working_folder(unit: Unit, text: bytes, command: list[object]) -> Iterator[Path]:
+    """sccache hits only in the same folder, so its folder is named for the job."""
+    folder = None
+    if command[0] == unit.job.recipe.settings.launcher:
+        name = f"cudagen-{digest(text + bytes_of(repr(command[2:])))}"
+        try:
+            folder = Path(tempfile.gettempdir(), name).resolve()
+            folder.mkdir(mode=0o700)
+        except FileExistsError:  # Another run has it. A miss is only slower.
+            folder = None
+    folder = folder or Path(tempfile.mkdtemp(prefix="stage-", dir=unit.scratch))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,121 @@
+"""From a model to a build: the description from which the runtime checks calls."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...runtime.schema.description import (
+    Description,
+    KernelInfo,
+    Placed,
+    TypeInfo,
+    VariableInfo,
+)
+from ...runtime.schema.instance_names import INT64
+from .module import Fields, Kernel, ModuleModel, Type
+from .naming import Naming, field_names, identifier, name_everything
+
+
+class Described(NamedTuple):
+    """A build is its description and its model's images."""
+
+    description: Description
+    model: ModuleModel
+    naming: Naming
+
+
+def describe(model: ModuleModel) -> Described:
+    naming = name_everything(model)
+    types = _Types(naming)
+    contracts: dict[str, tuple[int, Any]] = {}
+    kernels = []
+    ranks = _ranks(model.kernels) + [0] * len(model.winners)
+    for k, rank in zip((*model.kernels, *model.winners), ranks, strict=True):
+        info = KernelInfo(
+            k.name, k.symbol, k.aliases, types.placed(k.params), k.needs, k.usage
+        )._replace(shader=k.shader)
+        if k.contract:
+            index, _ = contracts.setdefault(
+                repr(k.contract), (len(contracts), k.contract)
+            )
+            info = info._replace(contract=index, constants=k.constants, rank=rank)
+        kernels.append(info)
+    variables = [
+        VariableInfo(v.name, v.symbol, v.const, types.key(v.type), v.targets)
+        for v in model.variables
+    ]
+    for definition in model.definitions:
+        types.key(definition)
+    renamed = {old: identifier(name) for name, old in sorted(model.escaped.items())}
+    description = Description(
+        kernels[: len(model.kernels)],
+        variables,
+        types.infos,
+        renamed,
+        [each for _, each in contracts.values()],
+        kernels[len(model.kernels) :],
+        model.tuned,
+        naming.unlisted,
+        INT64 if any("long" in each.name for each in kernels) else "long",
+    )
+    return Described(description, model, naming)
+
+
+def _ranks(kernels: Sequence[Kernel]) -> list[int]:
+    """Each one's place in its family: as in `instantiate`, or else the source."""
+    families, ranks = defaultdict(list), [0] * len(kernels)
+    for index, kernel in enumerate(kernels):
+        families[kernel.family].append(index)
+    for members in families.values():
+        listed = [i for i in members if kernels[i].listed is not None]
+        in_order = iter(sorted(listed, key=lambda i: kernels[i].listed or 0))
+        for rank, index in enumerate(members):
+            ranks[index if kernels[index].listed is None else next(in_order)] = rank
+    return ranks
+
+
+class _Types:
+    def __init__(self, naming: Naming) -> None:
+        self._naming = naming
+        self._keys: dict[Type, str] = {}
+        self.infos: dict[str, TypeInfo] = {}
+
+    def placed(self, fields: Fields) -> list[Placed]:
+        pairs = zip(field_names(fields), fields, strict=True)
+        return [(name, self.key(type_), offset) for name, (_, type_, offset) in pairs]
+
+    def key(self, type_: Type) -> str:
+        if type_ not in self._keys:
+            key, serial, info = type_.spelled, 1, self._info(type_)
+            while self.infos.setdefault(key, info) != info:
+                serial += 1
+                key = f"{type_.spelled}#{serial}"
+            self._keys[type_] = key
+        return self._keys[type_]
+
+    def _info(self, t: Type) -> TypeInfo:
+        info = TypeInfo(t.kind, t.ptx, means=t.means if t.means != t.spelled else None)
+        if t.kind in ("int", "enum", "struct", "bytes", "sized"):
+            info = info._replace(size=t.size, signed=t.signed)
+        if t.kind in ("struct", "enum"):
+            info = info._replace(class_=self._naming.class_of(t))
+        if t.kind in ("float", "pointer"):
+            info = info._replace(dtype=t.dtype, const=t.const, vector=t.vector)
+        if t.kind == "pointer":
+            info = info._replace(align=t.align, stores=t.stores, stride=t.stride)
+            pointee = t.origin and self._naming.classes_by_origin.get(t.origin)
+            info = info._replace(pointee=pointee or "")
+        if t.element:
+            element = self.key(t.element)
+            info = info._replace(element=element, length=t.count, stride=t.stride)
+        if t.kind == "struct" and t.origin:
+            fields = self.placed(t.fields)
+            info = info._replace(tag=t.origin.tag, vector=t.vector, fields=fields)
+            info = info._replace(is_tag=t.is_tag, values=t.values)
+        if t.like:
+            info = info._replace(like=self.key(t.like))
+        if t.view:
+            order, extents, sizes, width = t.view
+            info = info._replace(order=order, extents=extents, size=width)
+            info = info._replace(fields=self.placed(sizes))
+        return info

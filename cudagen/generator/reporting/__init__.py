@@ -1,1 +1,0 @@
-"""Errors, and how the generator speaks. It imports nothing of cudagen."""
