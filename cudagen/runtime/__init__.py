@@ -1,8 +1,11 @@
 """The half of cudagen that runs kernels. It never imports the generator.
 
-The files here only give the names that generated code, pickles and users know; nothing
-below imports them. Imports are relative, because a standalone package carries a copy.
-What a plain first launch does not need is imported where it is used.
+`errors.py`, `frozen.py` and `config.py` are the lowest layers. The other files here
+only re-export names at the paths that generated code, pickles and users know.
+
+Imports are relative, because a standalone package carries a copy of this folder. Each
+public name below is imported at its first use, since every generated package imports
+this file.
 """
 
 from importlib import import_module
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
     from .arrays.views import raw, strided
     from .errors import CudaError
 else:
-    _HOMES = {
+    _MODULES = {
         "CudaError": ".errors",
         "profile": ".api.profile",
         "raw": ".arrays.views",
@@ -31,9 +34,9 @@ else:
     def __getattr__(name: str) -> object:
         if name == "stdlib":
             return import_module(".stdlib", __name__)
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name], __name__), name)
+        return getattr(import_module(_MODULES[name], __name__), name)
 
     def __dir__() -> list[str]:
         return __all__

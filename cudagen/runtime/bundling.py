@@ -1,8 +1,9 @@
-"""Names what is imported by a string, by a pickle or from C. It is never run.
+"""Lists, for PyInstaller and its like, the modules that no import statement names.
 
-PyInstaller and its like bundle what import statements name, even under TYPE_CHECKING,
-and pass over a module that is missing. So this needs no hook, which a standalone
-package could not bring.
+The runtime imports these by a string, by a pickle or from C. A freezer bundles whatever
+an import statement names, even under TYPE_CHECKING, and skips a module that is missing.
+So this file, which is never run, does the job of a hook, and works in a standalone
+package too.
 """
 
 # ruff: noqa: F401, F811, I001

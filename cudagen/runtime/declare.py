@@ -1,4 +1,4 @@
-"""What generated code calls. It is not for hand-written code."""
+"""What generated code calls to declare itself. Hand-written code should not use it."""
 
 from .api.declarations import declare_folder, declare_module, declare_package
 from .schema.images import cubin, ptx

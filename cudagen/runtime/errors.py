@@ -1,22 +1,35 @@
-"""What a failed launch raises."""
+"""The runtime's exceptions, and the helpers that word its messages."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 
 
 class CudaError(RuntimeError):
-    """The driver failed, or cannot run this code. Says the cause and the fix."""
+    """The CUDA driver failed, or this GPU cannot run this code.
+
+    The message names the cause and the fix. A wrong argument raises `TypeError`,
+    `ValueError` or `OverflowError` instead, before anything is launched.
+
+    Example:
+        ```python
+        try:
+            ops.scale.forall(n)(n, 2.0, x, y)
+        except cudagen.CudaError as error:
+            print(error)
+        ```
+    """
 
 
 class Refusal(Exception):
-    """A value that does not fit its C++ type.
+    """A value does not fit its C++ type. Users never see this exception.
 
-    It is raised where the value is read, and learns its place on the way out, so an
-    accepted call pays nothing for a good message.
+    It is raised where the value is read. Each enclosing struct and parameter adds its
+    name with `within`, and `error` then makes the exception that users get. So a call
+    that is accepted spends nothing on a good message.
     """
 
     def __init__(self, kind: type[Exception], got: str, way_out: str = "") -> None:
+        """Say which exception to raise, what was passed, and how to mend it."""
         self.kind, self.got, self.way_out = kind, got, way_out
         self.path = self.ctype = ""
 
@@ -27,12 +40,13 @@ class Refusal(Exception):
         return self
 
     def error(self, owner: str) -> Exception:
+        """Return the exception for users. `owner` names the kernel or struct."""
         message = f"{owner}: {self.path} is `{self.ctype}` but got {self.got}"
         return self.kind(f"{message}; {self.way_out}" if self.way_out else message)
 
 
 class NoMemory(Refusal):
-    """An array that no launch can take, but a function that is being traced can."""
+    """An array has no memory. A launch refuses it, but a traced function takes it."""
 
 
 @contextmanager
@@ -55,20 +69,24 @@ def refusals_about(owner: str, argument: str) -> Iterator[None]:
 
 
 def with_article(noun: str) -> str:
+    """Put "a" or "an" before a noun."""
     vowel = noun[0].lower() in "aeiou" and not noun.startswith("uint")
     return f"{'an' if vowel else 'a'} {noun}"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    """Return a count with its noun, as in "1 argument" or "2 arguments"."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def describe(value: object) -> str:
-    """The kind of a value, for the "but got" of a message."""
+    """Name a value's type, as in "a float", for the "but got" of a message."""
     return "None" if value is None else with_article(type(value).__name__)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known ones."""
+    """Return "; did you mean ...?" with the nearest known names, if any is near."""
+    from difflib import get_close_matches  # Only a failure needs it.
+
     nearest = get_close_matches(name, sorted(set(known)), cutoff=0.5)
     return f"; did you mean {' or '.join(nearest)}?" if nearest else ""

@@ -16,7 +16,7 @@ PATHS = {
     "profiling": ("Timing", "Timings"),
     "signature": ("Param",),
     "stdlib": ("restore",),
-    # The runtime of a standalone package knows another's views by this name.
+    # One copy of the runtime recognises another copy's views by this name.
     "arrays.views": ("View",),
 }
 
@@ -24,7 +24,10 @@ _Named = TypeVar("_Named", bound=Callable[..., Any])
 
 
 def frozen(path: str) -> Callable[[_Named], _Named]:
-    """Makes pickles name a class or function by one of `PATHS`, wherever it lives."""
+    """Return a decorator that makes pickles name its target by one of `PATHS`.
+
+    The class or function can then move, and old pickles still open.
+    """
 
     def rename(named: _Named) -> _Named:
         module, _, named.__qualname__ = path.rpartition(".")

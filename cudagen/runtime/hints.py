@@ -12,25 +12,25 @@ _Item = TypeVar("_Item")
 
 
 class _Truth(Protocol):
-    """NumPy's bool, which alone among its integers has no `__index__`."""
+    """NumPy's bool, which has no `__index__`, unlike NumPy's integers."""
 
-    def __invert__(self) -> Any: ...
+    def __invert__(self) -> object: ...
     def __int__(self) -> int: ...
 
 
 class _DLPackArray(Protocol[_Dtype]):
-    def __dlpack_device__(self) -> Any: ...
+    def __dlpack_device__(self) -> object: ...
 
 
 class _InterfaceArray(Protocol[_Dtype]):
     @property
-    def __cuda_array_interface__(self) -> Any: ...
+    def __cuda_array_interface__(self) -> object: ...
 
 
 class _DriverObject(Protocol):
     """A CUdeviceptr or CUtensorMap of cuda-bindings."""
 
-    def getPtr(self) -> Any: ...
+    def getPtr(self) -> object: ...
 
 
 class _HostArray(Protocol):
@@ -39,14 +39,14 @@ class _HostArray(Protocol):
 
 class _NumPyArray(_HostArray, _DLPackArray[Any], Protocol):
     @property
-    def __array_interface__(self) -> Any: ...
+    def __array_interface__(self) -> object: ...
 
 
 class _Texture(Protocol):
     """CuPy's texture and surface objects."""
 
     @property
-    def ResDesc(self) -> Any: ...
+    def ResDesc(self) -> object: ...
 
 
 class _WgpuObject(Protocol):
@@ -56,8 +56,8 @@ class _WgpuObject(Protocol):
 
 class _WgpuArray(Protocol):
     @property
-    def buffer(self) -> Any: ...
-    def numpy(self) -> Any: ...
+    def buffer(self) -> object: ...
+    def numpy(self) -> object: ...
 
 
 Int = SupportsIndex
@@ -85,15 +85,15 @@ Pointer = (
     | None
 )
 ConstPointer = Pointer[_Dtype]
-# Of shaders. A `Resource` is a texture, a sampler, or a buffer that holds a value.
+# For shaders. A `Resource` is a texture, a sampler, or a buffer that holds a value.
 Resource = _WgpuObject | _WgpuArray
 Buffer = _DLPackArray[_Dtype] | _HostArray | Resource | View | None
 ConstBuffer = Buffer[_Dtype]
-# A function returns arrays of the type of its first.
+# A function returns arrays of the same type as its first input.
 AnyArray = TypeVar(
     "AnyArray", bound=_DLPackArray[Any] | _InterfaceArray[Any] | _WgpuArray
 )
-# A shader's returns arrays on the device if it is given one, and else NumPy's.
+# A shader's function returns device arrays if it is given one, and else NumPy arrays.
 HostBuffer = _DLPackArray[Any] | _HostArray | None
 NumPyArray = TypeVar("NumPyArray", bound=_NumPyArray)
 WgpuArray = TypeVar("WgpuArray", bound=_WgpuArray)

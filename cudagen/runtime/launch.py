@@ -1,4 +1,4 @@
-"""Pickles name these."""
+"""The path at which pickles find launches, functions and torch operators."""
 
 # ruff: noqa: F401
 

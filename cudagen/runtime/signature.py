@@ -1,3 +1,3 @@
-"""Pickles name this."""
+"""The path at which pickles find `Param`."""
 
 from .types.signature import Param as Param

@@ -1,4 +1,4 @@
-"""The base of generated classes, and what their pickles name."""
+"""The path at which generated code and pickles find the base class of structs."""
 
 from .api.structs import Struct
 from .api.structs import restore as _restore

@@ -1,4 +1,5 @@
-"""What users hold: modules, kernels, families, launches, variables and structs.
+"""What users hold: kernels, families, launches, entries, variables and structs.
 
-It imports `cuda`, `cuda.fast` and all below them.
+It is the top layer of the runtime, and may import every other. Functions and frameworks
+are imported at their first use, so that a plain launch does not load them.
 """

@@ -1,44 +1,50 @@
-"""What CUDA's kernels and shaders' entries share: how they are found, shown and saved."""
+"""What CUDA kernels and shader entries share: lookup, help text and pickling."""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from inspect import Parameter, Signature
-from typing import Any, Generic, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar
 
 from ..dispatch.dispatcher import Dispatcher, dispatcher_of
-from ..dispatch.explanation import Explanation, explain
-from ..dispatch.function import Function, function_of
 from ..frozen import frozen
 from ..modules.build import Key, Overload
 from ..modules.module import Module, registry
 from ..schema.contracts import Contract, parameters_of, show_function
 
-# A whole function type, where a ParamSpec would keep only the first overload.
+# Functions are imported at their first use, since a plain launch needs none of that.
+if TYPE_CHECKING:
+    from ..dispatch.explanation import Explanation
+    from ..dispatch.function import Function
+
+# The type of a kernel's stub. A ParamSpec would keep only the first of its overloads.
 Call = TypeVar("Call", bound=Callable[..., None])
-Extent = SupportsIndex | Sequence[SupportsIndex]
+Extent = SupportsIndex | Sequence[SupportsIndex]  # a grid, block or cluster
 
 
 class KernelBase(Generic[Call]):
-    """A kernel of a module, by name. It follows its module through a reload."""
+    """A kernel, known by module and name so that a reload gives it the new code."""
 
     __iter__ = None  # Or Python would iterate by calling __getitem__.
-    _HOW_TO_LAUNCH = ""  # ends the error for calling one that has no contract
+    _HOW_TO_LAUNCH = ""  # for the error when one with no contract is called
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # `help()` gives each kernel's own text, which is made only when it is asked for.
+        # `help(kernel)` shows that kernel's own signatures, built when it is asked for.
         cls.__doc__ = _OwnDoc(cls.__doc__)  # type: ignore[assignment]
 
     def __init__(self, module: Module, key: Key, name: str) -> None:
         self.name, self._module = name, module
         self._display_name = f"{module.display_name}.{name}"
-        self._home = module.name, key  # as plain values, which Dynamo can read
+        self._home = module.name, key  # plain values, so that Dynamo can read them
 
     @property
     def _dispatcher(self) -> Dispatcher:
         return dispatcher_of(self._module, self._home[1])
 
-    def _function(self) -> Function:
+    def _function(self) -> "Function":
+        """Return it as a function, or raise TypeError if it has no contract."""
+        from ..dispatch.function import function_of
+
         if not self._dispatcher.functions():
             raise TypeError(
                 f"{self._display_name} needs {self._HOW_TO_LAUNCH}, or give it a"
@@ -50,18 +56,28 @@ class KernelBase(Generic[Call]):
         """Return the object that users hold for one of its overloads."""
         return self
 
-    def explain(self, /, *args: object, **kwargs: object) -> Explanation:
+    def explain(self, /, *args: object, **kwargs: object) -> "Explanation":
         """Check a call, and tell what it would run and return. Nothing runs.
 
         Args:
-            *args: The arguments of the call. Arrays may be of any library, NumPy's too.
-            **kwargs: Its keyword arguments.
+            *args: The arguments of the call. Arrays may be of any library, and may be
+                on the host, where they need no GPU.
+            **kwargs: The keyword arguments of the call.
+
+        Returns:
+            The kernel, launch shape, sizes and outputs that the call would have.
+
+        Raises:
+            TypeError: The kernel has no contract, or an argument has the wrong type.
+            ValueError: The arguments break the contract.
 
         Example:
             ```python
-            ops.scale.explain(x, weight).grid
+            print(rows.reverse.explain(np.zeros((5, 65), "float32")))
             ```
         """
+        from ..dispatch.explanation import explain
+
         return explain(self._function(), args, kwargs, self._member)
 
     @property
@@ -90,7 +106,7 @@ class KernelBase(Generic[Call]):
 
 
 class _OwnDoc:
-    """The `__doc__` of a class, which each of its instances replaces with its own."""
+    """A `__doc__` that is the class's docstring, but on an instance is its `_help`."""
 
     def __init__(self, of_class: str | None) -> None:
         self._of_class = of_class
@@ -131,17 +147,21 @@ def launch_signature(overloads: Sequence[Overload]) -> Signature:
 
 
 def _function_signature(contracts: Sequence[Contract]) -> Signature:
+    """Return what `inspect.signature` shows of a call."""
     lists = list(map(parameters_of, contracts))
     if len({tuple(map(str, each)) for each in lists}) > 1:
         rest = Parameter("kwargs", Parameter.VAR_KEYWORD)
         return Signature([Parameter("args", Parameter.VAR_POSITIONAL), rest])
-    kinds = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
     return Signature(
         [
             Parameter(
                 each.name,
-                kinds[each.is_keyword_only],
-                default=[*each.default, Parameter.empty][0],
+                (
+                    Parameter.KEYWORD_ONLY
+                    if each.is_keyword_only
+                    else Parameter.POSITIONAL_OR_KEYWORD
+                ),
+                default=each.default[0] if each.default else Parameter.empty,
             )
             for each in lists[0]
         ]

@@ -1,6 +1,13 @@
-"""What generated files fill the registry and their modules through."""
+"""The functions that a generated file calls as it is imported.
 
-from __future__ import annotations
+1. A package's `__init__.py` calls `declare_package`, which registers every module and
+   imports none.
+2. A module calls `declare_module`, and decorates a typed stub for each kernel. The
+   decorator replaces the stub with a `Kernel` or `Family`.
+3. Its last statement calls `define`, which installs the description and the images.
+
+A name with no stub is *unlisted*. The module's `__getattr__` makes it at its first use.
+"""
 
 import os
 import sys
@@ -26,20 +33,16 @@ from .variable import Variable
 
 if TYPE_CHECKING:
     from .typed_functions import DeclaresFamily, DeclaresKernel, Function
-Namespace = dict[str, Any]
+
+Namespace = dict[str, Any]  # the globals of a generated file
+
+_STAMP = "__cudagen_stamp__"  # the global that tells which version of a file was run
+
 
 CUDA_CPP = Language(
     lambda description, classes: TypeTable(description.types, classes, CUDA.reach),
     lambda: CUDA,
 )
-
-
-def _check_format(name: str, format: int) -> None:
-    if format > FORMAT:
-        raise ImportError(
-            f"{name} was generated in format {format}, and this cudagen reads formats "
-            f"up to {FORMAT}. Upgrade cudagen."
-        )
 
 
 def declare_package(
@@ -49,7 +52,11 @@ def declare_package(
     modules: Mapping[str, tuple[str, ...]],
     **later: object,
 ) -> None:
-    """Register a package's modules, and import none of them."""
+    """Register a package's modules, and import none of them.
+
+    `modules` has the symbols of each one's kernels. `later` takes the keywords of any
+    later format, so that the error for that format is ours and not Python's.
+    """
     package = namespace["__name__"]
     _check_format(package, format)
     names = {f"{package}.{display_name}": display_name for display_name in modules}
@@ -62,17 +69,18 @@ def declare_package(
         if not (reloading and name in registry):
             registry[name] = Module(name, display_name, modules[display_name])
     declare_folder(namespace)
-    if format >= 2:  # It has functions.
+    if format >= 2:  # Earlier formats have no functions.
         offer_operators()
 
 
 def declare_folder(namespace: Namespace) -> None:
+    """Let a generated folder import its modules when they are first asked for."""
     adopt(namespace)
     namespace["__getattr__"] = partial(submodule, namespace)
 
 
 def submodule(namespace: Namespace, name: str) -> ModuleType:
-    """Lets `generated.nn.softmax` be reached by attribute, and imported only then."""
+    """Import a folder's module, so that `generated.nn.softmax` works by attribute."""
     parent = namespace["__name__"]
     full = f"{parent}.{name}"
     if "__path__" in namespace and name.isidentifier() and find_spec(full):
@@ -83,11 +91,13 @@ def submodule(namespace: Namespace, name: str) -> ModuleType:
 
 def declare_module(
     namespace: Namespace, display_name: str, *, format: int, **later: object
-) -> Declarations:
+) -> "Declarations":
+    """Start a CUDA module. `display_name` is its name within its package."""
     return Declarations(module_of(namespace, display_name, format))
 
 
 def module_of(namespace: Namespace, display_name: str, format: int) -> Module:
+    """Return the `Module` of a generated file that is being run."""
     name = namespace["__name__"]
     _check_format(name, format)
     module = registry.get(name)
@@ -99,16 +109,28 @@ def module_of(namespace: Namespace, display_name: str, format: int) -> Module:
     return module
 
 
-class Declaring:
-    """Running a file again, as a reload does, reaches the same kernel objects."""
+def _check_format(name: str, format: int) -> None:
+    if format > FORMAT:
+        raise ImportError(
+            f"{name} was generated in format {format}, and this cudagen reads formats "
+            f"up to {FORMAT}. Upgrade cudagen."
+        )
 
-    computed: Any = ...  # in a stub, a default that is no literal
+
+class Declaring:
+    """What the generated modules of every language declare their kernels with.
+
+    A reload runs the file again, and gets the same kernel objects as before.
+    """
+
+    computed: Any = ...  # stands in a stub for a default that is not a literal
 
     def __init__(self, module: Module, make: Callable[..., Any] = make_kernel) -> None:
-        """`make` makes the object for each of its kernels."""
+        """Start declaring a module, whose kernel objects `make` will create."""
         self.module, module.make_kernel = module, make
 
-        def missing(name: str) -> object:  # until `define`, the file's last statement
+        # `define` replaces this, so it is left only in a file that was cut short.
+        def missing(name: str) -> object:
             raise AttributeError(name) if name.startswith("__") else module.damaged()
 
         module.namespace.setdefault("__getattr__", missing)
@@ -122,21 +144,25 @@ class Declarations(Declaring):
     """Declares the kernels, variables and code of a CUDA module."""
 
     def kernel(self, name: str) -> Callable[[Call], Kernel[Call]]:
+        """Return a decorator that replaces a kernel's stub with the kernel."""
         return lambda stub: self._declare(("name", name), stub)
 
     def family(self, name: str) -> Callable[[Call], Family[Call]]:
+        """Return a decorator that replaces a family's stub with the family."""
         return lambda stub: self._declare(("family", name), stub)
 
-    def function(self, name: str, signature: Function) -> DeclaresKernel[Function]:
-        """A kernel with a contract. Only checkers read `signature`."""
+    def function(self, name: str, signature: "Function") -> "DeclaresKernel[Function]":
+        """Do as `kernel` does, with a contract. Only checkers read `signature`."""
         return lambda stub: self._declare(("name", name), stub)
 
     def function_family(
-        self, name: str, signature: Function
-    ) -> DeclaresFamily[Function]:
+        self, name: str, signature: "Function"
+    ) -> "DeclaresFamily[Function]":
+        """Do as `family` does, with a contract. Only checkers read `signature`."""
         return lambda stub: self._declare(("family", name), stub)
 
     def variable(self, name: str) -> Variable[Any]:
+        """Return the object for a `__device__` or `__constant__` variable."""
         variables: dict[str, Variable[Any]] = self.module.variables
         if name not in variables:
             variables[name] = Variable(self.module, name)
@@ -149,7 +175,11 @@ class Declarations(Declaring):
         *images: Image,
         packed_ptx: str | None = None,
     ) -> None:
-        """Give the module its build. `packed_ptx` stands in for a large `PTX`."""
+        """Give the module its build.
+
+        A module with large PTX has no global `PTX`, and passes it compressed as
+        `packed_ptx`. It is then unpacked at its first use.
+        """
         module, namespace = self.module, self.module.namespace
 
         def ptx() -> str:
@@ -167,39 +197,56 @@ class Declarations(Declaring):
             return names[name] if name in unlisted else submodule(namespace, name)
 
         if packed_ptx is not None:
-            namespace.pop("PTX", None)  # An earlier build's.
+            namespace.pop("PTX", None)  # Drop the text of an earlier build.
         namespace["__getattr__"], names = missing, _Names(module)
         module.symbols, module.read_ptx = functions, ptx
-        describe = lambda _: formats.read(description)  # noqa: E731
-        module.install(Build(module.display_name, CUDA_CPP, images, describe, names))
+        module.install(
+            Build(
+                module.display_name,
+                CUDA_CPP,
+                images,
+                lambda _: formats.read(description),
+                names,
+            )
+        )
 
 
 class _Names(dict[str, Any]):
-    """A module's, listed or not. It stores none, as a reload replaces them."""
+    """Looks up a module's names, listed or not. It caches none, because of reloads."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
 
     def __missing__(self, name: str) -> Any:
-
         module = self._module
         if name in module.build().description.unlisted:
             return _make_unlisted(module, name)
         return module.namespace[name]
 
 
-# MERGED: The class that a generated package or module takes on as it is imported.
-_STAMP = "__cudagen_stamp__"
+def _make_unlisted(module: Module, name: str) -> Any:
+    """Return the kernel or class for a name among the description's `unlisted`."""
+    build = module.build()
+    kind, own = build.description.unlisted[name]
+    if kind == "class":
+        return build.classes[own]
+    if kind != "struct":
+        return module.kernel((kind, own), own)
+    if own not in module.structs:
+        made = new_class(own, (Struct,), {"module": module})
+        made.__module__ = module.namespace["__name__"]
+        module.structs.setdefault(own, made)
+    return module.structs[own]
 
 
 class GeneratedModule(ModuleType):
-    """A module that a model may hold, since it pickles by name and is its own copy."""
+    """The class of generated modules. They pickle by name, so a model may hold one."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return import_module, (self.__name__,)
 
 
-def adopt(namespace: dict[str, Any]) -> None:
+def adopt(namespace: Namespace) -> None:
     """Give the module of this namespace its class, and note which file it runs."""
     module = sys.modules.get(namespace["__name__"])
     if type(module) is ModuleType and vars(module) is namespace:
@@ -212,26 +259,10 @@ def has_changed(module: ModuleType) -> bool:
     return vars(module).get(_STAMP) != _stamp_of(vars(module))
 
 
-def _stamp_of(namespace: dict[str, Any]) -> tuple[int, ...] | None:
+def _stamp_of(namespace: Namespace) -> tuple[int, ...] | None:
     try:
         # Importing pathlib would slow a first launch.
         status = os.stat(namespace.get("__file__") or "")  # noqa: PTH116
     except OSError:  # It is in an archive.
         return None
     return status.st_mtime_ns, status.st_size, status.st_ino
-
-
-# MERGED: The names that a module has no statement for. Each is made when it is asked for.
-def _make_unlisted(module: Module, name: str) -> Any:
-    """It must be among the description's `unlisted`."""
-    build = module.build()
-    kind, own = build.description.unlisted[name]
-    if kind == "class":
-        return build.classes[own]
-    if kind != "struct":
-        return module.kernel((kind, own), own)
-    if own not in module.structs:
-        made = new_class(own, (Struct,), {"module": module})
-        made.__module__ = module.namespace["__name__"]
-        module.structs.setdefault(own, made)
-    return module.structs[own]

@@ -1,4 +1,4 @@
-"""The object that stands for a shader's compute entry."""
+"""`Entry`, the object that stands for a shader's `@compute` function."""
 
 from collections.abc import Mapping
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ from ..schema.description import Dimensions
 from ..types.signature import Param
 from .base import Call, Extent, KernelBase
 
+# The back end needs wgpu and NumPy, which are optional, so it is imported late.
 if TYPE_CHECKING:
     from ..backends.wgpu.plans import CallPlans, DispatchPlans
 
@@ -19,7 +20,23 @@ _ONE_THREAD = 1, 1, 1  # A shader has its own workgroup size, so no block is giv
 
 
 class Entry(KernelBase[Call]):
-    """A shader's `@compute` function. wgpu and NumPy are imported when it first runs."""
+    """A `@compute` function of a WGSL shader.
+
+    Dispatch it as `entry[groups](...)`, with an argument for each resource that it
+    uses. If it has a contract, you can also call it as a function. wgpu and NumPy are
+    imported when it first runs.
+
+    Attributes:
+        name: The function's name in the shader.
+
+    Example:
+        ```python
+        scores = search.dot_rows(matrix, query)
+
+        sizes = search.Sizes(rows=100, cols=8)
+        search.dot_rows[2](sizes, matrix, query, scores)
+        ```
+    """
 
     _HOW_TO_LAUNCH = "a count of workgroups: call it as entry[groups](...)"
 
@@ -28,7 +45,19 @@ class Entry(KernelBase[Call]):
         module.after_install.append(self._forget)
 
     def __getitem__(self, groups: Extent) -> Call:
-        """`entry[x]`, `entry[x, y]` or `entry[x, y, z]`, counted in workgroups."""
+        """Choose how many workgroups to dispatch.
+
+        Args:
+            groups: The count of workgroups along one, two or three axes.
+
+        Returns:
+            A function that takes the entry's arguments, and dispatches it.
+
+        Example:
+            ```python
+            search.dot_rows[2](sizes, matrix, query, scores)
+            ```
+        """
         config = Config(dimensions(self._display_name, "groups", groups), _ONE_THREAD)
         return partial(self._launch, config)  # type: ignore[return-value]
 
@@ -38,7 +67,27 @@ class Entry(KernelBase[Call]):
         device: object = None,
         overrides: Mapping[Any, float] | None = None,
     ) -> Call:
-        """The full dispatch. The result can be kept, and shared by threads."""
+        """Choose the workgroups, the device and the overrides of a dispatch.
+
+        Args:
+            groups: The count of workgroups along one, two or three axes.
+            device: A `wgpu.GPUDevice`. The default is the device of the arguments, or
+                else `cudagen.wgpu.default_device()`.
+            overrides: Values for the shader's `override` constants, by name or `@id`.
+
+        Returns:
+            A function that takes the entry's arguments, and dispatches it. It can be
+            kept, and shared by threads.
+
+        Raises:
+            ValueError: The shader has no such override.
+
+        Example:
+            ```python
+            halved = search.dot_rows.configure(2, overrides={"SCALE": 0.5})
+            halved(sizes, matrix, query, scores)
+            ```
+        """
         from ..backends.wgpu.devices import checked_device
 
         name, info = self._display_name, self._dispatcher.overloads[0].info
@@ -51,24 +100,44 @@ class Entry(KernelBase[Call]):
         return cast(Call, partial(self._launch, config))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the entry as the function that its contract describes.
+
+        Args:
+            *args: The contract's inputs.
+            **kwargs: Inputs by name, and any outputs that you provide yourself.
+
+        Returns:
+            None, the only output, or a tuple of the outputs. They are device arrays if
+            any argument is one, and NumPy arrays otherwise.
+
+        Raises:
+            TypeError: The entry has no contract, or an argument has the wrong type.
+            ValueError: The arguments break the contract.
+
+        Example:
+            ```python
+            scores = search.dot_rows(matrix, query)
+            ```
+        """
         plans = self._call_plans
         if (result := plans.replay(args, kwargs)) is not plans.MISSED:
             return result
         function = self._function()
         binding, arrays, submission = outcome = function.run(args, kwargs)
-        if submission and binding.member is plans.member:  # It may have been reloaded.
+        # The plans must be of the build that ran, and a reload may have come between.
+        if submission and binding.member is plans.member:
             given = binding.member.bind(args, kwargs)
             plans.learn(given, binding, arrays, submission.prepared)
         return function.results(outcome)
 
     @property
     def params(self) -> tuple[Param, ...]:
-        """The `name` and `ctype` of each resource that it uses."""
+        """The `name` and `ctype` of each resource that the entry uses, in order."""
         return self._dispatcher.overloads[0].signature.params
 
     @property
     def workgroup_size(self) -> Dimensions:
-        """With each override as `SPIRV` has it."""
+        """A workgroup's threads along each axis, before a dispatch's overrides."""
         return cast(Dimensions, self._dispatcher.overloads[0].info.needs.block)
 
     def __repr__(self) -> str:

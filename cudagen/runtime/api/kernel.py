@@ -1,6 +1,4 @@
-"""The objects that stand for CUDA kernels in a module."""
-
-from __future__ import annotations
+"""`Kernel` and `Family`, the objects that stand for CUDA kernels in a module."""
 
 import sys
 from functools import cached_property, partial
@@ -13,7 +11,6 @@ from ..backends.protocol import Timer
 from ..config import Config
 from ..dispatch import plans
 from ..errors import suggest
-from ..frameworks.routing import route
 from ..modules.build import Key, Overload
 from ..modules.module import Module, lock
 from ..schema.instance_names import canonical
@@ -42,7 +39,21 @@ class Launchable(KernelBase[Call]):
     def __getitem__(
         self, shape: tuple[Extent, Extent] | tuple[Extent, Extent, SupportsIndex]
     ) -> Call:
-        """`k[grid, block]` or `k[grid, block, shared]`, as between <<< and >>>."""
+        """Choose the launch's shape, as between `<<<` and `>>>` in C++.
+
+        Args:
+            shape: `grid, block` or `grid, block, shared`. The grid and block are each
+                an int or a tuple of up to three. `shared` is the bytes of dynamic
+                shared memory.
+
+        Returns:
+            A `Launch`, which takes the kernel's arguments.
+
+        Example:
+            ```python
+            ops.scale[(n + 255) // 256, 256](n, 2.0, x, y)
+            ```
+        """
         return cast(Call, self._from_subscript(shape))
 
     def _from_subscript(self, shape: Any) -> Any:
@@ -62,20 +73,65 @@ class Launchable(KernelBase[Call]):
         carveout: SupportsIndex | None = None,
         priority: SupportsIndex | None = None,
     ) -> Call:
-        """The full form of a launch. The result can be kept, and shared by threads."""
+        """Choose the launch's shape, stream, device and attributes.
+
+        Args:
+            grid: The blocks, as an int or a tuple of up to three.
+            block: The threads of each block, in the same form.
+            shared: The bytes of dynamic shared memory. A kernel that uses
+                `extern __shared__` needs it.
+            stream: A stream of torch, CuPy or cuda.core, or its handle. No
+                synchronisation is added to it. The default follows the arrays.
+            device: A GPU, as its number or as a library's device object. The default is
+                the GPU that holds the arrays, or else the current one.
+            cluster: The blocks of each cluster, from compute capability 9.0.
+            cooperative: Whether all blocks must run at once. The default is true for a
+                kernel that synchronises its grid.
+            dependent: Whether the kernel may start before the one ahead of it ends. It
+                must then call `cudaGridDependencySynchronize()`.
+            carveout: The percentage of the L1 cache to use as shared memory.
+            priority: A priority, as a stream has. Lower runs sooner.
+
+        Returns:
+            A `Launch`, which takes the kernel's arguments.
+
+        Example:
+            ```python
+            launch = ops.scale.configure(4, 256, stream=torch.cuda.Stream())
+            launch(1000, 2.0, x, y)
+            ```
+        """
         options = shared, stream, device, cluster, cooperative
         hints = dependent, carveout, priority
         config = configs.from_options(self._display_name, grid, block, *options, *hints)
         return cast(Call, self._configured(config, stream))
 
     def forall(self, n: Extent, **options: Any) -> Call:
-        """Enough threads for `n` items or `(width, height)`. Options as `configure`."""
+        """Choose a grid and block that give each of `n` items a thread.
+
+        Blocks have 256 threads, or 16 by 16 in two dimensions, unless the kernel's
+        `__launch_bounds__` or `__block_size__` says otherwise. The last block may have
+        spare threads, so the kernel must still check its index.
+
+        Args:
+            n: The number of items, or `(width, height)`. Zero items launch nothing.
+            **options: Any option of `configure` but the grid and the block.
+
+        Returns:
+            A `Launch`, which takes the kernel's arguments.
+
+        Example:
+            ```python
+            ops.scale.forall(n)(n, 2.0, x, y)
+            ```
+        """
         threads = self._forall_threads
         if threads and type(n) is int and n > 0 and not options:
             return self[(n + threads - 1) // threads, threads]
         return cast(Call, self._cover(n, **options))
 
     def _cover(self, n: Any, **options: Any) -> Any:
+        """Do `forall` in full, and note its block so that later ones are quick."""
         self._launch_plans  # noqa: B018 (so that a reload resets `_forall_threads`)
         needs = [each.info.needs for each in self._dispatcher.overloads]
         config = configs.from_items(self._display_name, n, needs, options)
@@ -90,7 +146,23 @@ class Launchable(KernelBase[Call]):
     def max_active_blocks(
         self, block: Extent, shared: SupportsIndex = 0, device: object = None
     ) -> int:
-        """The largest grid that a cooperative launch can have."""
+        """Return the largest grid that a cooperative launch can have.
+
+        Args:
+            block: The threads of each block, as an int or a tuple of up to three.
+            shared: The bytes of dynamic shared memory in each block.
+            device: The GPU to ask about. The default is the current one.
+
+        Returns:
+            How many such blocks the GPU runs at once. For a family, this is the least
+            among its members.
+
+        Example:
+            ```python
+            blocks = ops.solve.max_active_blocks(256)
+            ops.solve[blocks, 256](n, x)
+            ```
+        """
         config = configs.from_options(
             self._display_name, 1, block, shared, device=device
         )
@@ -101,10 +173,47 @@ class Launchable(KernelBase[Call]):
         return min(o.load(placed).limit("MAX_BLOCKS", config, ()) for o in launchable)
 
     def pack(self, /, *args: object, **kwargs: object) -> bytes:
-        """The checked arguments, laid out as the kernel declares them."""
+        """Check a launch's arguments, and return their bytes without launching.
+
+        It needs no driver, and suits code that launches or builds a graph by itself.
+
+        Args:
+            *args: The kernel's arguments.
+            **kwargs: The kernel's arguments, by name.
+
+        Returns:
+            The arguments, laid out as the kernel declares its parameters.
+
+        Example:
+            ```python
+            data = ops.scale.pack(1000, 2.0, x, y)
+            ```
+        """
         return self._dispatcher.pack(args, kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the kernel as the function that its contract describes.
+
+        The contract gives the sizes, allocates the outputs and shapes the launch. The
+        call also works under torch.compile, autograd and JAX's transforms.
+
+        Args:
+            *args: The contract's inputs.
+            **kwargs: Inputs by name, any outputs that you provide yourself, and `dtype`
+                where the inputs leave an output's dtype open.
+
+        Returns:
+            None, the only output, or a tuple of the outputs.
+
+        Raises:
+            TypeError: The kernel has no contract, or an argument has the wrong type.
+            ValueError: The arguments break the contract.
+
+        Example:
+            ```python
+            out = rows.reverse(x)
+            ```
+        """
         if is_dynamo_tracing():
             from ..frameworks.torch.dynamo import trace
 
@@ -113,23 +222,25 @@ class Launchable(KernelBase[Call]):
 
     def _call(self, /, *args: object, **kwargs: object) -> Any:
         """Make the first call, and have later ones go straight to plans or `route`."""
+        from ..frameworks.routing import route  # A plain launch needs no framework.
+
         with lock:
             function = self._function()
-            self._launch_plans  # noqa: B018 (so that a reload undoes the next line)
-            self._calls, vars(self)["_call"] = function.plans.made, partial(
-                route, function
-            )
+            self._launch_plans  # noqa: B018 (so that a reload undoes the next lines)
+            self._calls = function.plans.made
+            vars(self)["_call"] = partial(route, function)
         return route(function, *args, **kwargs)
 
     @cached_property
     def _launch_plans(self) -> plans.LaunchPlans:
-        """Made at first use, since most kernels of a module are never launched."""
+        """Its plans. They are made at first use, as most kernels are never launched.
+
+        From then on, a reload of the module calls `_forget`.
+        """
         with lock:
             if "_launch_plans" not in vars(self):
-                made = vars(self)["_launch_plans"] = plans.LaunchPlans(
-                    Launch, self._plans
-                )
-                self._names = made.names
+                made = plans.LaunchPlans(Launch, self._plans)
+                vars(self)["_launch_plans"], self._names = made, made.names
                 self._module.after_install.append(self._forget)
         return cast(plans.LaunchPlans, vars(self)["_launch_plans"])
 
@@ -139,12 +250,12 @@ class Launchable(KernelBase[Call]):
         vars(self).pop("_call", None)
 
     def _python_launch(self, config: Config, stream: object = None) -> Any:
-        if native.extension or not config.is_plain:  # No plan in Python is for it.
+        if native.extension or not config.is_plain:  # No Python plan will serve it.
             return Launch(self, config, stream)
         return self._launch_plans.launch_class(self, config, stream)
 
     def _configured(self, config: Config, stream: object = None) -> Any:
-        """Return a launch in C if the extension can hold this config, else in Python."""
+        """Return a launch in C if the extension takes this config, else in Python."""
         launch = self._python_launch(config, stream)
         if not native.extension:
             return launch
@@ -163,7 +274,10 @@ class Launchable(KernelBase[Call]):
     def _slow_launch(
         self, config: Config, args: Args, kwargs: Kwargs, timer: Timer | None = None
     ) -> None:
-        """`timer` times this launch, in the place of any profile."""
+        """Launch with every check, and make a plan for the next launch like it.
+
+        A `timer` times this launch, in the place of any active profile.
+        """
         timer = timer or plans.profiler
         checked, submission = self._dispatcher.launch(config, args, kwargs, timer)
         if submission and not timer:
@@ -179,22 +293,51 @@ class Launchable(KernelBase[Call]):
 
 @native.call_natively
 class Kernel(native.NativeBase, Launchable[Call]):
-    """One kernel. Where targets differ, `symbol` and `params` are those of the lowest."""
+    """A `__global__` function, or one instance of a template.
+
+    Launch it as `k[grid, block](...)`, with `forall` or with `configure`. If it has a
+    contract, you can also call it as a function. Every argument is checked against its
+    C++ type before anything runs. A kernel pickles by name, and runs the new code after
+    its module is reloaded.
+
+    Attributes:
+        name: The qualified C++ name, with any template arguments.
+
+    Example:
+        ```python
+        from generated import ops
+
+        ops.scale[4, 256](1000, 2.0, x, y)
+        ops.scale.forall(1000)(n=1000, by=2.0, x=x, y=y)
+        ```
+    """
 
     __call__ = Launchable.__call__
 
     @property
     def symbol(self) -> str:
-        """Its name in the PTX."""
+        """The kernel's name in the PTX of the lowest target, which may be mangled."""
         return self._dispatcher.overloads[0].info.symbol
 
     @property
     def params(self) -> tuple[Param, ...]:
-        """The `name` and `ctype` of each parameter."""
+        """The `name` and `ctype` of each parameter, as the lowest target has them."""
         return self._dispatcher.overloads[0].signature.params
 
     def handle(self, device: object = None) -> int:
-        """Its `CUfunction` in a device's primary context, for the driver's calls."""
+        """Return the kernel's `CUfunction`, for your own calls of the driver.
+
+        Args:
+            device: The GPU to load it on. The default is the current one.
+
+        Returns:
+            The handle, in that GPU's primary context. Keep the kernel while you use it.
+
+        Example:
+            ```python
+            function = cuda.bindings.driver.CUfunction(ops.scale.handle())
+            ```
+        """
         dispatcher = self._dispatcher
         config = configs.from_options(self._display_name, 1, 1, device=device)
         placed = dispatcher.build.backend.place((), config)
@@ -206,17 +349,48 @@ class Kernel(native.NativeBase, Launchable[Call]):
 
 @native.call_natively
 class Family(native.NativeBase, Launchable[Call]):
-    """Overloads and template instances under one name. A call picks its member."""
+    """The overloads and template instances that share one name.
+
+    Launch or call it as you would a `Kernel`, and the arguments pick the member. An
+    exact dtype or kind of number wins over one that is merely accepted. If no member
+    fits, the error lists the candidates.
+
+    Attributes:
+        name: The qualified C++ name, without template arguments.
+
+    Example:
+        ```python
+        shapes.fill[1, 4](y, 7)  # fill<float>, by the dtype of y
+        shapes.fill.of("float")[1, 4](y, 7)
+        ```
+    """
 
     __call__ = Launchable.__call__
 
     @property
     def members(self) -> tuple[Kernel[Call], ...]:
+        """Every overload and instance, each as a `Kernel`."""
         overloads = self._dispatcher.overloads
         return tuple({member_of(self._module, each): None for each in overloads})
 
     def of(self, *arguments: str | int) -> Kernel[Call]:
-        """The instance with these template arguments, as in `fill.of("float", 4)`."""
+        """Pick the instance that has these template arguments.
+
+        Args:
+            *arguments: Every template argument. A type is a string, spelled as in C++.
+
+        Returns:
+            That instance. In a module from `cudagen.compile`, one that is missing is
+            compiled now.
+
+        Raises:
+            KeyError: There is no such instance, or it is overloaded.
+
+        Example:
+            ```python
+            assert shapes.fill.of("size_t") is shapes.fill.of("unsigned long")
+            ```
+        """
         name, overloads = (
             instance_name(self.name, arguments),
             self._dispatcher.overloads,
@@ -246,22 +420,27 @@ def make_kernel(module: Module, key: Key, name: str) -> Launchable[Any]:
 
 
 def member_of(module: Module, overload: Overload) -> Kernel[Any]:
-    # A name survives a change of signature in a reload; a symbol may not.
+    """Return the `Kernel` for one overload.
+
+    It goes by its name where that is unique, since a name survives a reload that
+    changes the signature, and a mangled symbol does not.
+    """
     name, symbol = overload.name, overload.info.symbol
-    targets = [
-        t for each in module.build().find(("name", name)) for t in each.info.usage
-    ]
+    namesakes = module.build().find(("name", name))
+    targets = [target for each in namesakes for target in each.info.usage]
     overloaded = len(targets) > len(set(targets))
     key = ("symbol", symbol) if overloaded else ("name", name)
     return cast(Kernel[Any], module.kernel(key, name))
 
 
 def instance_name(family: str, arguments: tuple[str | int, ...]) -> str:
+    """Spell a template instance, as in `fill<float, 4>`."""
     words = (str(a).lower() if isinstance(a, bool) else str(a) for a in arguments)
     return f"{family}<{', '.join(words)}>"
 
 
 def instances_named(module: Module, name: str) -> list[Kernel[Any]]:
+    """Return the instances that have this name, however its types are spelled."""
     build = module.build()
     spell = partial(canonical, int64=build.description.int64)
     wanted, key = spell(name), ("family", name.partition("<")[0])

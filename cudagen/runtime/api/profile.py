@@ -1,4 +1,4 @@
-"""`cudagen.profile`."""
+"""`cudagen.profile`, which times kernels on the GPU."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +8,27 @@ from ..backends.cuda.timing import Timings, Totals, timed
 from ..dispatch import plans
 from ..modules.module import lock
 
-_active: dict[int, Totals] = {}
+_active: dict[int, Totals] = {}  # of each open profile, by its id
 
 
 @contextmanager
 def profile() -> Iterator[Timings]:
-    """Time every launch of every thread, with events on the launch's own stream."""
+    """Time each CUDA kernel that any thread launches within a `with` block.
+
+    Each launch is timed by a pair of events on its own stream, and nothing waits until
+    you read the result. Launches that a graph captures, and JAX's, are not timed.
+
+    Yields:
+        The `Timings`, which can be read within the block or after it.
+
+    Example:
+        ```python
+        with cudagen.profile() as timings:
+            ops.scale.forall(n)(n, 2.0, x, y)
+
+        print(timings)
+        ```
+    """
     totals: Totals = {}
     with lock:
         _active[id(totals)] = totals
@@ -27,5 +42,6 @@ def profile() -> Iterator[Timings]:
 
 
 def _follow_active() -> None:
+    """Have the slow path time launches for the profiles that are now open."""
     plans.profiler = partial(timed, tuple(_active.values())) if _active else None
-    plans.forget_all()  # They take no timer, and so have no branch for one.
+    plans.forget_all()  # A plan cannot time a launch.

@@ -1,4 +1,7 @@
-"""What a shader's generated module calls. It needs neither wgpu nor NumPy."""
+"""What a shader's generated module calls as it is imported.
+
+wgpu and NumPy are optional, and so are imported only when a shader first runs.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +33,10 @@ def _describe(value: Any) -> Array | None:
     return describe_array(value)
 
 
-WGSL = Language(lambda it, classes: ShaderTypes(it.types, classes, _describe), _backend)
+WGSL = Language(
+    lambda description, classes: ShaderTypes(description.types, classes, _describe),
+    _backend,
+)
 
 
 def declare_shader(
@@ -50,7 +56,7 @@ class ShaderDeclarations(Declaring):
         return partial(self._declare, ("name", name))
 
     def function(self, name: str, signature: "Function") -> "DeclaresEntry[Function]":
-        """Do as `kernel` does, for one with a contract. Only checkers read `signature`."""
+        """Do as `kernel` does, with a contract. Only checkers read `signature`."""
         return partial(self._declare, ("name", name))
 
     def define(self, functions: tuple[str, ...], description: str, wgsl: str) -> None:
@@ -58,5 +64,12 @@ class ShaderDeclarations(Declaring):
         module, namespace = self.module, self.module.namespace
         namespace["__getattr__"] = partial(submodule, namespace)
         module.symbols, images = functions, [portable("wgsl", wgsl)]
-        describe = lambda _: formats.read(description)  # noqa: E731
-        module.install(Build(module.display_name, WGSL, images, describe, namespace))
+        module.install(
+            Build(
+                module.display_name,
+                WGSL,
+                images,
+                lambda _: formats.read(description),
+                namespace,
+            )
+        )

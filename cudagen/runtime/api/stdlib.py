@@ -1,4 +1,4 @@
-"""Finding kernels in the registry, and adding to it by hand."""
+"""Finds kernels in the registry by name, and adds code to the registry by hand."""
 
 import re
 from collections.abc import Iterable
@@ -13,14 +13,38 @@ from .kernel import Family, make_kernel, member_of
 
 
 def modules() -> dict[str, PublicModule]:
-    """Every module of the imported packages, and all that were registered by hand."""
+    """List the modules of every imported package, and those registered by hand.
+
+    Returns:
+        Each module by its full name. Listing them imports none.
+
+    Example:
+        ```python
+        for name, module in cudagen.stdlib.modules().items():
+            print(name, module.functions)
+        ```
+    """
     return {name: module.public for name, module in list(registry.items())}
 
 
 def kernel(name: str) -> Any:
-    """Find a kernel, as in "blas.saxpy" or "shapes.geo::fill<float, 4>".
+    """Find a kernel or family by name, importing its module if need be.
 
-    The module may be given by any suffix of its dotted name that is unambiguous.
+    Args:
+        name: A module, a dot, and then a Python name, a C++ name or a symbol. The
+            module may be any unambiguous suffix of its dotted name, or be left out.
+
+    Returns:
+        The same object that the module itself offers.
+
+    Raises:
+        KeyError: No kernel has the name, or several do. The message suggests names.
+
+    Example:
+        ```python
+        fill = cudagen.stdlib.kernel("shapes.geo::fill<float>")
+        fill[1, 4](y, 3.0)
+        ```
     """
     suffix = name.partition("<")[0].rpartition(".")[0]
     wanted, every = name[len(suffix) :].removeprefix("."), list(registry.values())
@@ -58,7 +82,7 @@ def kernel(name: str) -> Any:
 
 
 def _find(module: Module, name: str) -> Any:
-    """The kernel with this Python name, C++ name or symbol."""
+    """Find a kernel by its Python name, C++ name or symbol, or raise KeyError."""
     base, bracket, arguments = name.partition("<")
     base, kernels = base.strip(), module.imported().kernels
     found = (
@@ -80,7 +104,7 @@ def _find(module: Module, name: str) -> Any:
 
 
 def _unlisted(module: Module, name: str) -> Any:
-    """By its Python name or its C++ name."""
+    """Return the kernel with this Python or C++ name among those that have no stub."""
     names = module.build().description.unlisted if module.generated else {}
     for offered, (kind, own) in names.items():
         if name in (offered, own) and kind in ("family", "name"):
@@ -91,10 +115,29 @@ def _unlisted(module: Module, name: str) -> Any:
 def register(
     name: str, ptx: str | bytes, functions: Iterable[str] | None = None
 ) -> PublicModule:
-    """Add PTX text, or the bytes of a cubin or fatbin, as the module `name`.
+    """Add PTX, a cubin or a fatbin to the registry, so that `kernel` finds its kernels.
 
-    It has no C++ types, so its arguments are checked by count and size alone.
-    `functions` limits the kernels that it offers.
+    Such code has no C++ types, so its arguments are checked by count and size alone. A
+    cubin or fatbin also needs a driver for CUDA 12.4 or later.
+
+    Args:
+        name: The name of the new module. It replaces an earlier one that was registered
+            under this name.
+        ptx: PTX text, or the bytes of a cubin or fatbin.
+        functions: The symbols of the kernels to offer. The default is all of them.
+
+    Returns:
+        The new module.
+
+    Raises:
+        ValueError: The code is none of those forms, it lacks one of `functions`, or a
+            generated module has this name.
+
+    Example:
+        ```python
+        cudagen.stdlib.register("mine", Path("mine.ptx").read_text())
+        cudagen.stdlib.kernel("mine.saxpy").forall(n)(n, 2.0, x, y)
+        ```
     """
     if name in registry and registry[name].generated:
         raise ValueError(f"{name} is a generated module; register under another name")
@@ -111,9 +154,9 @@ def register(
         image, described = registered.read(ptx if isinstance(ptx, str) else bytes(ptx))
     except ValueError as error:
         raise ValueError(f"{name} is no PTX, cubin or fatbin: {error}") from None
-    describe_ = (lambda _: described) if described else registered.ask_driver
-    build, text = Build(name, CUDA_CPP, [image], describe_, {}), image.content
-    text = text if isinstance(text, str) else ""
+    find_description = (lambda _: described) if described else registered.ask_driver
+    build = Build(name, CUDA_CPP, [image], find_description, {})
+    text = image.content if isinstance(image.content, str) else ""
     module.install(build)
     module.read_ptx = lambda: text
     if text:  # Only the driver can list the kernels of machine code.

@@ -1,4 +1,4 @@
-"""The base of the class that each C++ struct gets."""
+"""`Struct`, the base of the class that each C++ or WGSL struct gets."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
@@ -11,12 +11,31 @@ from ..types.aggregates import StructType
 
 @dataclass_transform(kw_only_default=True)
 class Struct:
-    """Built by keyword, and checked as arguments are. `bytes()` gives its memory."""
+    """The base of a module's struct classes, whose instances are passed to kernels.
+
+    Build one with every field by keyword. Each field is checked when it is assigned, as
+    an argument of its type would be. The struct holds the very objects that it was
+    given, keeps them alive, and reads them again at each launch. `bytes()` gives its
+    memory, and two structs are equal if their types and bytes are.
+
+    Args:
+        **fields: A value for each field.
+
+    Raises:
+        TypeError: A field is missing or unknown, or has the wrong type.
+
+    Example:
+        ```python
+        blend = shapes.Blend(mode=shapes.Mode.Add, range=(0, 2), source=x)
+        blend.range = (0, 1)
+        shapes.apply.forall(4)(4, blend, y)
+        ```
+    """
 
     # Dunder names, since every other name may be a field.
     __slots__ = ("__cudagen_given__", "__cudagen_type__", "__dict__")
     __cudagen_module__: ClassVar[Module]
-    __cudagen_class__: ClassVar[tuple[str, str]]  # the names of that, and of the class
+    __cudagen_class__: ClassVar[tuple[str, str]]  # the module's name, and the class's
 
     def __init_subclass__(cls, module: Module | None = None) -> None:
         if module is not None:
@@ -26,7 +45,7 @@ class Struct:
     def __init__(self, /, **fields: Any) -> None:
         # Before torch 2.13, Dynamo can neither list nor update a `__dict__`.
         object.__setattr__(self, "__cudagen_given__", tuple(fields))
-        if is_dynamo_tracing():  # The call that takes it builds it again, with checks.
+        if is_dynamo_tracing():  # The traced call will rebuild it, with every check.
             for name, value in fields.items():
                 object.__setattr__(self, name, value)
             return
@@ -42,7 +61,7 @@ class Struct:
             missing = (f.name for f in type_.fields if f.name not in vars(self))
             raise TypeError(f"{cls.__name__} is missing {', '.join(missing)}")
 
-    if not TYPE_CHECKING:  # Or checkers would allow every attribute.
+    if not TYPE_CHECKING:  # Checkers that saw this would allow any attribute.
 
         def __setattr__(self, name: str, value: Any) -> None:
             if is_dynamo_tracing() and name in self.__cudagen_given__:
@@ -74,6 +93,7 @@ def _type_of(struct: Any) -> StructType:
 
 
 def _assign(struct: Struct, name: str, value: Any, unknown: type[Exception]) -> None:
+    """Check a field's value and store it. An unknown name raises `unknown`."""
     owner, types = type(struct).__name__, _type_of(struct).field_types
     if name not in types:
         raise unknown(f"{owner} has no field {name}{suggest(name, types)}")

@@ -29,12 +29,34 @@ def tensor_map(
     nan_fill: bool = False,
     written: bool = False,
 ) -> "TensorMap":
-    """A `CUtensorMap` for tiles of the shape `box`, in the array's own axis order.
+    """Make a `CUtensorMap` argument, with which a kernel copies tiles by TMA.
 
-    It keeps the array alive, and a launch follows it to its device and stream.
-    `swizzle` and `l2_promotion` count bytes. `steps` takes every nth element of an
-    axis. `nan_fill` reads NaN for 0 outside the array. With `written`, an array that
-    must not change is refused.
+    The map keeps its array alive, and a launch follows it to that array's device and
+    stream. It needs compute capability 9.0. Axes are in the array's own order, which is
+    the reverse of the driver's.
+
+    Args:
+        array: A GPU array of 1 to 5 axes, of which the last is contiguous.
+        box: The shape of one tile, with 1 to 256 elements on each axis.
+        swizzle: The span of the swizzle in bytes: 32, 64 or 128.
+        steps: For each axis, n to take every nth element.
+        l2_promotion: The size of the L2 cache's requests in bytes: 64, 128 or 256.
+        nan_fill: Whether reading outside the array gives NaN, and not zero.
+        written: Whether the kernel stores through the map. If so, an array that must
+            not change is refused.
+
+    Returns:
+        An argument for a parameter of type `CUtensorMap`.
+
+    Raises:
+        TypeError: `array` is not an array on a GPU.
+        ValueError: The map breaks one of the driver's rules, which the message names.
+
+    Example:
+        ```python
+        a_map = cudagen.tensor_map(a, (64, 64), swizzle=128)
+        tiles.prefetch[(8, 4), 1](a_map)
+        ```
     """
     tile = _axes("box", box)
     options = (
@@ -45,7 +67,7 @@ def tensor_map(
         bool(nan_fill),
     )
     made = TensorMap(unwrapped(array), options, bool(written))
-    made.tobytes()
+    made.tobytes()  # Raise now if it breaks a rule, and not at its first launch.
     return made
 
 
@@ -55,7 +77,7 @@ def _axes(name: str, value: Any) -> tuple[int, ...]:
 
 
 class Latest(NamedTuple):
-    """What a plan needs to pack a map again."""
+    """A map's last encoding, which a plan reuses while the array is unchanged."""
 
     dtype: str
     written: bool
@@ -63,7 +85,7 @@ class Latest(NamedTuple):
 
 
 class TensorMap:
-    """It reads its array at every launch, as a pointer's argument is read."""
+    """The result of `tensor_map`. It reads its array again at every launch."""
 
     def __init__(self, array: object, options: tuple[Any, ...], written: bool) -> None:
         self.array, self._options, self._written = array, options, written
@@ -75,7 +97,7 @@ class TensorMap:
         )
 
     def __cudagen_bytes__(self, arrays: list[Array]) -> bytes:
-        """As a type's `convert`."""
+        """Return the map's bytes and add its array to `arrays`, or raise a Refusal."""
         array = readers[type(self.array)](self.array)
         if array is None or array.memory is HOST:
             got = "an array in host memory" if array else describe(self.array)
@@ -98,7 +120,7 @@ class TensorMap:
         return made
 
     def tobytes(self) -> bytes:
-        """For a map that is to lie in the GPU's memory."""
+        """Return the map's 128 bytes, for a map that you copy to the GPU yourself."""
         try:
             return self.__cudagen_bytes__([])
         except Refusal as refusal:

@@ -1,4 +1,8 @@
-"""Kernels that have a contract, as type checkers see them. It never runs."""
+"""The types that checkers see for kernels with a contract. This file is never run.
+
+Each class makes `__call__` a property, so that it can have the type of the function's
+own stub.
+"""
 
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar

@@ -1,4 +1,4 @@
-"""A `__device__` or `__constant__` variable."""
+"""`Variable`, the object that stands for a `__device__` or `__constant__` variable."""
 
 import sys
 import warnings
@@ -9,7 +9,7 @@ from ..arrays.array import Array
 from ..arrays.readers import is_dynamo_tracing
 from ..backends.protocol import Device
 from ..config import NOTHING, Config, device_ordinal
-from ..errors import CudaError, Refusal
+from ..errors import CudaError, refusals_of
 from ..modules.build import Build
 from ..modules.module import Module
 from ..schema.description import VariableInfo
@@ -19,6 +19,8 @@ Value = TypeVar("Value")
 
 
 class _Assigned(NamedTuple):
+    """What `set` last wrote on one device, kept so that a reload can write it again."""
+
     value: object
     arrays: list[Array]  # With `value`, they keep alive what `data` points to.
     data: bytes
@@ -26,7 +28,20 @@ class _Assigned(NamedTuple):
 
 
 class Variable(Generic[Value]):
-    """Each device has its own copy. Both methods wait until the device is idle."""
+    """A `__device__` or `__constant__` variable, of which each GPU has its own copy.
+
+    Both methods wait until the GPU is idle, so neither belongs in a hot loop or a graph
+    capture. A value that was set is set again when the module is reloaded.
+
+    Attributes:
+        name: The variable's C++ name.
+
+    Example:
+        ```python
+        shapes.gains.set([10, 0])
+        assert shapes.gains.get() == [10, 0]
+        ```
+    """
 
     def __init__(self, module: Module, name: str) -> None:
         self.name = name
@@ -45,6 +60,20 @@ class Variable(Generic[Value]):
         return getattr, (home, name)
 
     def get(self, device: object = None) -> Any:
+        """Read the variable, once the GPU is idle.
+
+        Args:
+            device: The GPU whose copy to read. The default is the current one.
+
+        Returns:
+            A number, an enumerator or a struct; a tuple for a vector; a list for an
+            array; or a `ctypes.c_void_p` for a pointer.
+
+        Example:
+            ```python
+            first, second = shapes.gains.get()
+            ```
+        """
         if is_dynamo_tracing():
             from ..frameworks.torch.dynamo import between_graphs
 
@@ -56,7 +85,24 @@ class Variable(Generic[Value]):
         return ctype.decode(loaded.read(info, ctype.size, self._display_name))
 
     def set(self, value: Value, device: object = None) -> None:
-        """Takes what a parameter of this type takes."""
+        """Write the variable, once the GPU is idle.
+
+        Args:
+            value: Anything that a parameter of the variable's type takes. Arrays that
+                it points to are kept alive.
+            device: The GPU whose copy to write. The default is the one that holds those
+                arrays, or else the current one.
+
+        Raises:
+            TypeError: The variable is `const`, or the value has the wrong type.
+            ValueError: The value has the wrong size, or its arrays are on another GPU.
+            OverflowError: A number does not fit.
+
+        Example:
+            ```python
+            shapes.gains.set([10, 0], device=0)
+            ```
+        """
         if is_dynamo_tracing():
             from ..frameworks.torch.dynamo import between_graphs
 
@@ -66,7 +112,9 @@ class Variable(Generic[Value]):
         build = self._module.build()
         arrays: list[Array] = []
         copies, refusals = self._copies(build), []
-        for info in copies:  # The device decides which of them applies.
+        # The value's arrays choose the device, and the device chooses the copy. So the
+        # value is first read as the type of every copy, and at least one must take it.
+        for info in copies:
             try:
                 self._encode(build, info, value, arrays)
             except (TypeError, ValueError, OverflowError) as refusal:
@@ -113,19 +161,25 @@ class Variable(Generic[Value]):
     def _assign(
         self, build: Build, device: Device, value: Any, earlier: _Assigned | None
     ) -> None:
+        """Write a value to each copy on a device. A reload passes `earlier`."""
         copies = self._copies_on(build, device)
         loaded = build.load(device, self._display_name)
         arrays: list[Array] = []
         encoded = [self._encode(build, info, value, arrays) for info in copies]
         for info, data in zip(copies, encoded, strict=True):
             identity = build.types[info.type].identity
-            if earlier and earlier.identity == identity:  # `value` may have changed.
+            # Prefer the bytes that were written, as `value` may have changed since.
+            if earlier and earlier.identity == identity:
                 data, arrays = earlier.data, earlier.arrays
             loaded.write(info, data, self._display_name)
             self._assigned[device] = _Assigned(value, arrays, data, identity)
 
     def _copies(self, build: Build) -> list[VariableInfo]:
-        """Targets may differ, and linked files have one each of a `static` variable."""
+        """Return every variable of this name.
+
+        Its type may differ between targets, and each linked file has its own copy of a
+        `static` variable.
+        """
         found = [each for each in build.description.variables if each.name == self.name]
         if not found:
             raise CudaError(f"{self._display_name} is no longer in its reloaded module")
@@ -144,9 +198,5 @@ class Variable(Generic[Value]):
                 " in; remove the const to set it"
             )
         ctype = build.types[info.type]
-        try:
+        with refusals_of(self._display_name, "value", ctype.name):
             return ctype.encode(value, arrays)
-        except Refusal as refusal:
-            raise refusal.within("value", ctype.name).error(
-                self._display_name
-            ) from None

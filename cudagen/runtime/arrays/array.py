@@ -1,10 +1,8 @@
-"""What a launch needs to know of an array, and a call of the library that made it."""
-
-from __future__ import annotations
+"""`Array` describes one array argument, and `Library` the library that made it."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ..errors import NoMemory, Refusal
 
@@ -12,40 +10,45 @@ from ..errors import NoMemory, Refusal
 # does. Unlike 0, it means the same to code built for per-thread default streams.
 DEFAULT_STREAM = 1
 
+# The values of `Array.locked`, worded for messages.
 READ_ONLY = "a read-only array"
 TRACKED = "a tensor that autograd is tracking"
 COPIED = "a copy, which its library made for DLPack"
 
-# Every device can reach managed memory, and host memory that is pinned.
+# The values of `Array.memory`. Every GPU can reach managed and pinned host memory.
 DEVICE, MANAGED, HOST = "device", "managed", "host"
 
-_RECORDS = "-byte record"
+_RECORDS = "-byte record"  # ends the name of a structured dtype
+
+# A function, and what it must return for a plan to apply.
+Guard = tuple[Callable[[], object], object]
 
 
 class Array:
     """What the runtime knows of one array argument, whichever library made it.
 
-    A `Check` names one of these attributes.
+    Each `Check` of a pointer names one of these attributes.
     """
 
     memory = DEVICE
-    # Arrays can overlap only if they are in the same space. None is the one that the
-    # host and CUDA share; a wgpu buffer, or a meta tensor's storage, is its own.
+    # Two arrays can overlap only if they are in the same address space. None is the
+    # one that the host and CUDA share. A wgpu buffer or a meta storage is its own.
     space: object = None
-    # In elements. None if it is contiguous, and empty if they are no whole numbers.
+    # In elements. None if it is contiguous, and empty if a stride splits an element.
     strides: Sequence[int] | None = None
-    source: Any = None  # the object that it was read from; only a function notes this
+    source: Any = None  # the object that it was read from, where `of` has noted that
     record: Any = None  # NumPy's structured dtype, if the elements are records
     negated = False  # It is a lazily negated or conjugated view of its memory.
-    is_abstract = (
-        False  # It has no memory yet, so its address tells only its alignment.
-    )
+    is_abstract = False  # It has no memory yet, and its address tells only alignment.
     is_new = False  # The call has allocated it.
     fill: float | None = None  # what the call sets it to, before the kernel starts
-    # The memory that it really covers, where a waiver hides its dtype or its gaps.
-    footprint: Array | None = None
-    stream: int | None = None  # the one that made it, if it has no `library`
-    lease: Any = None  # is held until the kernel is done, if its owner cannot wait
+    # The memory that it really covers, if `raw` or `strided` hides its dtype or gaps.
+    footprint: "Array | None" = None
+    stream: int | None = (
+        None  # the stream that made it, if its library has none current
+    )
+    # What to keep alive until the kernel is done, if its owner cannot be made to wait.
+    lease: Any = None
 
     def __init__(
         self,
@@ -55,22 +58,23 @@ class Array:
         device: Any,
         contiguous: bool,
         locked: str | None,
-        library: Library | None,
+        library: "Library | None",
     ) -> None:
         self.address, self.shape, self.contiguous = address, shape, contiguous
         self.dtype = dtype  # NumPy's name for it; None fits every pointer
         self.device = device  # a device's `id`; None until its back end is asked
-        self.locked = locked  # why a kernel must not write to it
+        self.locked = locked  # why a kernel must not write it; None if it may
         self.library = library
 
     @staticmethod
-    def abstract(dtype: str | None, shape: Sequence[Any]) -> Array:
-        """One that has no memory yet, and will be contiguous and aligned."""
+    def abstract(dtype: str | None, shape: Sequence[Any]) -> "Array":
+        """Describe an array that has no memory yet, as contiguous and aligned."""
         array = Array(0, dtype, shape, None, True, None, None)
         array.is_abstract = True
         return array
 
-    def of(self, source: object) -> Array:
+    def of(self, source: object) -> Self:
+        """Note the object that this array was read from, and return self."""
         self.source = source
         return self
 
@@ -80,42 +84,48 @@ class Array:
 
     @property
     def record_size(self) -> int | None:
+        """The bytes in each element, if the dtype is a structured one."""
         size, found, _ = (self.dtype or "").partition(_RECORDS)
         return int(size) if found else None
 
 
 class Library:
-    """One that cudagen knows well. It works on its own current stream."""
+    """An array library that cudagen has an adapter for: torch, CuPy or Numba.
+
+    Its arrays are read directly, and it allocates and copies on its own current stream.
+    """
 
     name: ClassVar[str]
-    way_to_gpu: ClassVar[str] = "copy it to the GPU"
-    # Python source for each fact that checks name, of an array `{a}`. It may use
-    # `library`, which is this object. Calls with its arrays get no plan without them.
+    way_to_gpu: ClassVar[str] = "copy it to the GPU"  # the cure for a host array
+    # For each fact that a `Check` can name, the Python source that reads it from an
+    # array `{a}`, with this object as `library`. Without these there are no plans.
     facts: ClassVar[Mapping[str, str]] = {}
 
     array_class: type
-    # The handle of its current stream on a device, if it has such a thing.
+
+    # An adapter sets each of these that its library supports.
+    # Returns the handle of its current stream on a device.
     raw_stream: Callable[[int], int] | None = None
+    # Returns an array's address. Plans call it, so it should need no Python frame.
+    address_of: Callable[[Any], int] | None = None
+    # Sets every element of an array to a number. Without it, the driver fills.
+    fill: Callable[[Any, float], object] | None = None
+    # Is told of a sequence of arrays that a kernel changes.
+    note_write: Callable[[Any], object] | None = None
+    # Given a call's arguments, returns which part of its framework must see them.
+    audience: Callable[[Sequence[Any]], str | None] | None = None
 
     @abstractmethod
-    def read(self, array: Any) -> Array: ...
+    def read(self, array: Any) -> Array:
+        """Describe one of its arrays, or raise a Refusal."""
 
     @abstractmethod
     def allocate(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
-        """A contiguous array, on the device of `like`."""
+        """Return a new contiguous array, on the device of `like`."""
 
     @abstractmethod
     def copy(self, array: Any) -> Any:
-        """A contiguous copy."""
-
-    # For plans: an array's address, with no Python frame.
-    address_of: Callable[[Any], int] | None = None
-    # Called with an array and a number. Without it, the driver fills.
-    fill: Callable[[Any, float], object] | None = None
-    # Called with a sequence of the arrays that a kernel is about to change.
-    note_write: Callable[[Any], object] | None = None
-    # Given a call's arguments, it tells who in its framework must see the call, if any.
-    audience: Callable[[Sequence[Any]], str | None] | None = None
+        """Return a contiguous copy."""
 
     def read_layout(self, array: Any) -> Array | None:
         """Describe an array that has a layout but no memory, for `explain`."""
@@ -128,33 +138,35 @@ class Library:
     def report_nondeterminism(self, problem: str) -> None:
         """Raise or warn, as the library's own operations would."""
 
+    # The rest serves plans.
+
     def allocation(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
-        """For plans: a function that does `allocate` quickly, and its arguments."""
+        """Return a function that does `allocate` quickly, followed by its arguments."""
         return self.allocate, self.allocate(like, (0,), dtype), shape, dtype
 
-    def guards(self, like: Any, is_outermost: bool) -> list[tuple[Any, object]]:
-        """For plans: functions, and what each must return for a call to be a plain one.
+    def guards(self, like: Any, is_outermost: bool) -> list[Guard]:
+        """Return the guards under which a call's plan may run.
 
         A call is not outermost if the library's own autograd or dispatcher makes it.
         """
         return []
 
     def plannable(self, array: Any) -> bool:
-        """Whether `facts` hold for every array of its type and dtype."""
+        """Return whether `facts` hold for every array of this one's type and dtype."""
         return True
 
     def native_helpers(self, array: Any) -> tuple[object, ...]:
-        """What its reader in the C extension is made from, if it has one."""
+        """Return the objects that the C extension needs to read such an array."""
         return ()
 
 
 def records(size: int) -> str:
-    """The name of a structured dtype. Single bytes are only bytes."""
+    """Name a structured dtype by its size. A record of one byte is just a byte."""
     return f"{size}{_RECORDS}" if size > 1 else "void8"
 
 
 def is_contiguous(shape: Sequence[int], strides: Sequence[int], step: int) -> bool:
-    """Whether the elements, each `step` wide, are in C order with no gaps."""
+    """Return whether elements that are `step` wide are in C order, with no gaps."""
     if 0 in shape:
         return True
     for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
@@ -165,6 +177,7 @@ def is_contiguous(shape: Sequence[int], strides: Sequence[int], step: int) -> bo
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the strides, in elements, of a C-contiguous array of this shape."""
     strides = [1] * len(shape)
     for axis in reversed(range(len(shape) - 1)):
         strides[axis] = strides[axis + 1] * shape[axis + 1]
@@ -172,6 +185,7 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def in_elements(strides: Sequence[int], item_size: int) -> tuple[int, ...]:
+    """Convert strides from bytes to elements, or to () if one splits an element."""
     whole = not any(stride % item_size for stride in strides)
     return tuple(stride // item_size for stride in strides) if whole else ()
 
@@ -181,11 +195,15 @@ def not_on_gpu(place: str, way_out: str = "copy it to the GPU") -> Refusal:
 
 
 def is_view(kind: type) -> bool:
-    # By name, so that a standalone package accepts another copy's views.
+    """Return whether this is the class of `raw` and `strided`.
+
+    It goes by name, so that a standalone package accepts another copy's views.
+    """
     return kind.__name__ == "View" and kind.__module__.endswith(".arrays.views")
 
 
 def is_tracer(kind: type) -> bool:
+    """Return whether this is a class of JAX's tracers, without importing JAX."""
     bases = kind.__mro__
     return any(b.__name__ == "Tracer" and b.__module__.startswith("jax") for b in bases)
 

@@ -1,13 +1,11 @@
-"""CuPy arrays, read five times faster than through their array interface."""
-
-from __future__ import annotations
+"""The adapter for CuPy, which reads an array five times faster than its interface."""
 
 import sys
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from .array import Array, Library, in_elements
+from .array import Array, Guard, Library, in_elements
 from .protocols import dtype_name
 
 _FACTS = {
@@ -26,7 +24,7 @@ class Adapter(Library):
     def __init__(self, cupy: Any) -> None:
         self._cupy, current = cupy, cupy.cuda.get_current_stream
         self.raw_stream = lambda device: current(device).ptr
-        self._dtypes: dict[Any, str] = {}  # NumPy works out `dtype.name` in Python
+        self._dtypes: dict[object, str] = {}  # NumPy's `dtype.name` is slow.
 
     def read(self, array: Any) -> Array:
         memory, dtype = array.data, array.dtype
@@ -52,8 +50,8 @@ class Adapter(Library):
     def allocation(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         return self._cupy.ndarray, shape, sys.modules["numpy"].dtype(dtype)
 
-    def guards(self, like: Any, is_outermost: bool) -> list[tuple[Any, object]]:
-        # Its quick allocator uses the current device.
+    def guards(self, like: Any, is_outermost: bool) -> list[Guard]:
+        # The function that `allocation` returns uses the current device.
         return [(self._cupy.cuda.runtime.getDevice, like.data.device_id)]
 
     @staticmethod
@@ -62,7 +60,7 @@ class Adapter(Library):
             array.fill(value)
 
     def native_helpers(self, array: Any) -> tuple[object, ...]:
-        # What CuPy exports to extensions. The capsule's name is the C signature.
+        # CuPy exports this C function to extensions, in a capsule named by signature.
         streams = sys.modules.get("cupy_backends.cuda.stream")
         exported = getattr(streams, "__pyx_capi__", {}).get("get_stream_ptr")
         return array.dtype, self.raw_stream, exported, type(array.data)

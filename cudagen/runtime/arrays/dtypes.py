@@ -1,7 +1,6 @@
-"""Dtypes by their names, which are NumPy's."""
+"""The runtime knows a dtype by its NumPy name. These functions work on such names."""
 
 import re
-from typing import Any
 
 DTYPES = (
     "bool",
@@ -12,8 +11,8 @@ DTYPES = (
 )
 
 
-def name_of(display_name: str, dtype: Any) -> str | None:
-    """Of a dtype of torch or NumPy, a scalar type such as `cupy.half`, or a name."""
+def name_of(display_name: str, dtype: object) -> str | None:
+    """Name a torch or NumPy dtype, a scalar type such as `cupy.half`, or a string."""
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.").rstrip("_")
     if dtype is not None and name not in DTYPES:
         raise TypeError(
@@ -23,17 +22,25 @@ def name_of(display_name: str, dtype: Any) -> str | None:
 
 
 def item_size(dtype: str) -> int:
-    """In bytes. A name's first number counts bits, but a record's counts bytes."""
+    """Return the bytes in one element.
+
+    The first number in a name counts bits, as in "float32". In a record's name, which
+    starts with its number, it counts bytes.
+    """
     number = re.search(r"\d+", dtype)
-    return max(int(number[0]) // (8 if number.start() else 1), 1) if number else 1
+    if not number:
+        return 1
+    size = int(number[0]) // 8 if number.start() else int(number[0])
+    return max(size, 1)
 
 
 def is_inexact(dtype: str | None) -> bool:
-    """Whether it can have a gradient."""
+    """Return whether a dtype is floating or complex, and so can have a gradient."""
     return "float" in str(dtype) or "complex" in str(dtype)
 
 
 def integer_limits(dtype: str) -> tuple[int, int] | None:
+    """Return the least and greatest value of an integer dtype, or None for another."""
     if not dtype.startswith(("int", "uint", "bool")):
         return None
     count = 2 if dtype == "bool" else 256 ** item_size(dtype)

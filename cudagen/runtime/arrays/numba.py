@@ -1,4 +1,4 @@
-"""Numba's device arrays. It has no current stream: each array has its own."""
+"""The adapter for Numba, where each array has a stream, and none is current."""
 
 import sys
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from .protocols import read_interface
 class Adapter(Library):
     name = "numba"
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: object) -> None:
         self._cuda = sys.modules["numba.cuda"]
 
     def read(self, array: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Whether two arrays share memory.
+"""Finds out whether two arrays share memory.
 
 Element `i` of an array starts at `address + sum(i[axis] * stride[axis])`. Two arrays
 share a byte if a sum of their strides, each taken a bounded number of times, spans the

@@ -1,6 +1,9 @@
-"""Chooses between the two protocols, for arrays that have no reader of their own."""
+"""Reads an array that has no adapter, through DLPack or its array interface.
 
-from __future__ import annotations
+`__cuda_array_interface__` is preferred where it names a stream, since the launch can
+then be ordered with the producer. DLPack offers no such thing, so the launch holds the
+capsule until the kernel is done.
+"""
 
 import ctypes
 import sys
@@ -22,33 +25,7 @@ from .array import (
     records,
 )
 
-
-def read_jax(value: Any) -> Array:
-    # Its array interface has no stream and no bfloat16; its DLPack omits "read-only".
-    return read_dlpack(value, read_only=True)
-
-
-def _read_numpy(value: Any) -> Array:
-    # Its DLPack has no records and no bfloat16.
-    array = read_interface(value.__array_interface__, value.dtype)
-    array.memory, array.lease = HOST, value
-    return array
-
-
-def read_any(value: Any) -> Array | None:
-    interface = getattr(value, "__cuda_array_interface__", None)
-    has_dlpack = hasattr(value, "__dlpack__")
-    if interface is not None and ("stream" in interface or not has_dlpack):
-        return read_interface(interface, getattr(value, "dtype", None))
-    numpy = sys.modules.get("numpy")
-    if interface is None and numpy and isinstance(value, numpy.ndarray):
-        return _read_numpy(value)
-    if has_dlpack:
-        return read_dlpack(value, interface is not None and interface["data"][1])
-    return None
-
-
-# MERGED: Anything with DLPack, such as JAX's arrays.
+# DLPack's own codes, from dlpack.h
 _CUDA = 2
 _MEMORY = {1: HOST, _CUDA: DEVICE, 3: HOST, 13: MANAGED}  # by DLPack's device type
 _FLAG_READ_ONLY, _FLAG_COPIED = 1, 2
@@ -61,8 +38,13 @@ _FIXED_KINDS = {
     17: "float4_e2m1fn_x2",
 }
 
+# The letters of the array interface's `typestr`
+_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+
 
 class Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -78,6 +60,8 @@ class Tensor(ctypes.Structure):
 
 
 class VersionedTensor(ctypes.Structure):
+    """DLPack's `DLManagedTensorVersioned`."""
+
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
         ("manager", ctypes.c_void_p),
@@ -87,7 +71,7 @@ class VersionedTensor(ctypes.Structure):
     )
 
 
-# Prototypes of our own: the attributes of `ctypes.pythonapi` are everyone's.
+# Setting `restype` on `ctypes.pythonapi` would change it for the whole process.
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -96,27 +80,37 @@ _capsule_pointer = ctypes.PYFUNCTYPE(
 )(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-def _export(value: Any, on_host: bool) -> object:
-    """The producer orders its work before the default stream.
+def read_any(value: Any) -> Array | None:
+    """Describe a value by whichever protocol it has, or return None if it has none."""
+    interface = getattr(value, "__cuda_array_interface__", None)
+    has_dlpack = hasattr(value, "__dlpack__")
+    if interface is not None and ("stream" in interface or not has_dlpack):
+        return read_interface(interface, getattr(value, "dtype", None))
+    numpy = sys.modules.get("numpy")
+    if interface is None and numpy and isinstance(value, numpy.ndarray):
+        return _read_numpy(value)
+    if has_dlpack:
+        return read_dlpack(value, interface is not None and interface["data"][1])
+    return None
 
-    It may refuse any stream but None, which means the same, and one from before
-    DLPack 1.0 knows no `max_version`. Each library refuses with an error of its own.
+
+def read_jax(value: Any) -> Array:
+    """Describe a JAX array, which is read-only although its DLPack does not say so.
+
+    Its array interface would not do, as that has no stream and no bfloat16.
     """
-    for stream in [None] if on_host else [DEFAULT_STREAM, None]:
-        for options in {"max_version": (1, 1)}, {}:
-            try:
-                return value.__dlpack__(stream=stream, **options)
-            except TypeError:
-                continue
-            except Exception:  # Not to be asked in the old way, which has no flags.
-                break
-    try:
-        return value.__dlpack__(max_version=(1, 1))
-    except TypeError:
-        return value.__dlpack__()
+    return read_dlpack(value, read_only=True)
+
+
+def _read_numpy(value: Any) -> Array:
+    # NumPy's DLPack would not do, as that has no records and no bfloat16.
+    array = read_interface(value.__array_interface__, value.dtype)
+    array.memory, array.lease = HOST, value
+    return array
 
 
 def read_dlpack(value: Any, read_only: bool) -> Array:
+    """Describe an array through DLPack. `read_only` locks it, whatever it says."""
     place = value.__dlpack_device__()[0]
     if place not in _MEMORY:
         raise not_on_gpu("another device's")
@@ -140,7 +134,7 @@ def read_dlpack(value: Any, read_only: bool) -> Array:
         (tensor.data or 0) + tensor.byte_offset,
         _dtype_name(tensor),
         shape,
-        tensor.device_id if place == _CUDA else None,  # Other memory's is always 0.
+        tensor.device_id if place == _CUDA else None,  # Others always report 0.
         not strides or is_contiguous(shape, strides[: len(shape)], 1),
         locked,
         None,
@@ -148,8 +142,30 @@ def read_dlpack(value: Any, read_only: bool) -> Array:
     if not array.contiguous:
         array.strides = strides[: len(shape)]
     array.memory, array.stream = _MEMORY[place], DEFAULT_STREAM
-    array.lease = capsule  # Never consumed, so its own destructor frees the tensor.
+    array.lease = capsule  # It is never consumed, so its destructor frees the tensor.
     return array
+
+
+def _export(value: Any, on_host: bool) -> object:
+    """Get a DLPack capsule, whose producer's work the default stream will wait for.
+
+    Producers differ, so this asks in several ways. Some refuse any stream but None,
+    which also means the default stream. Those from before DLPack 1.0 have no
+    `max_version`. Each library refuses with an exception of its own.
+    """
+    for stream in [None] if on_host else [DEFAULT_STREAM, None]:
+        for options in {"max_version": (1, 1)}, {}:
+            try:
+                return value.__dlpack__(stream=stream, **options)
+            except TypeError:
+                continue
+            except Exception:
+                # Do not drop `max_version` for this, or "read-only" would be lost.
+                break
+    try:
+        return value.__dlpack__(max_version=(1, 1))
+    except TypeError:
+        return value.__dlpack__()
 
 
 def _dtype_name(tensor: Tensor) -> str:
@@ -158,39 +174,8 @@ def _dtype_name(tensor: Tensor) -> str:
     return _FIXED_KINDS.get(tensor.code, f"DLPack type {tensor.code}")
 
 
-# MERGED: Anything with `__cuda_array_interface__`, such as Numba's arrays.
-_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
-
-
-@lru_cache(maxsize=256)
-def _width(typestr: str) -> int:
-    return int(typestr[2:].partition("[")[0] or 8)
-
-
-@lru_cache(maxsize=256)
-def _spelled(typestr: str) -> str | None:
-    """None if only the array's own dtype can tell."""
-    order, kind, width = typestr[0], typestr[1], _width(typestr)
-    if kind == "V" or (kind == "f" and width == 1):
-        return None
-    if kind in _KINDS and (order != ">" or width == 1):
-        return f"{_KINDS[kind]}{8 * width}"
-    return "bool" if kind == "b" else typestr
-
-
-def dtype_name(typestr: str, dtype: object) -> str:
-    """`dtype` is the array's own, for types that the interface cannot spell."""
-    if name := _spelled(typestr):
-        return name
-    own: str = getattr(dtype, "name", "")
-    if typestr[1] == "f":  # As ml_dtypes spells e5m2, and only that.
-        return own or "float8_e5m2"
-    if own and not own.startswith(("void", "record")):
-        return own
-    return records(_width(typestr)) if typestr[0] == "|" else typestr
-
-
 def read_interface(interface: dict[str, Any], dtype: object) -> Array:
+    """Describe an array from its `__cuda_array_interface__` or NumPy's equivalent."""
     if interface.get("mask") is not None:
         raise Refusal(TypeError, "a masked array", "pass its data and mask apart")
     typestr = interface["typestr"]
@@ -211,3 +196,31 @@ def read_interface(interface: dict[str, Any], dtype: object) -> Array:
     array.stream = interface.get("stream")
     array.record = dtype if array.record_size else None
     return array
+
+
+def dtype_name(typestr: str, dtype: object) -> str:
+    """Name an array's dtype, from its `typestr` or else from its own `dtype`."""
+    if name := _spelled(typestr):
+        return name
+    own: str = getattr(dtype, "name", "")
+    if typestr[1] == "f":  # ml_dtypes gives e5m2, and no other fp8, the letter f.
+        return own or "float8_e5m2"
+    if own and not own.startswith(("void", "record")):
+        return own
+    return records(_width(typestr)) if typestr[0] == "|" else typestr
+
+
+@lru_cache(maxsize=256)
+def _width(typestr: str) -> int:
+    return int(typestr[2:].partition("[")[0] or 8)
+
+
+@lru_cache(maxsize=256)
+def _spelled(typestr: str) -> str | None:
+    """Name the dtype of a `typestr`, or return None if that does not tell it."""
+    order, kind, width = typestr[0], typestr[1], _width(typestr)
+    if kind == "V" or (kind == "f" and width == 1):
+        return None
+    if kind in _KINDS and (order != ">" or width == 1):
+        return f"{_KINDS[kind]}{8 * width}"
+    return "bool" if kind == "b" else typestr

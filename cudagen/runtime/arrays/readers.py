@@ -1,7 +1,5 @@
 """Picks the reader for a value by its type, and imports only the readers in use."""
 
-from __future__ import annotations
-
 import copy
 import sys
 from collections.abc import Callable
@@ -15,7 +13,8 @@ from .views import unwrapped
 
 Reader = Callable[[Any], Array | None]
 
-# Each has a file here, of its name, with an `Adapter`. This is the class of its arrays.
+# The module and name of each library's array class. Its `Adapter` is in the file here
+# that has the library's name.
 _LIBRARIES = {
     "torch": ("torch", "Tensor"),
     "cupy": ("cupy", "ndarray"),
@@ -43,7 +42,7 @@ library_of: Callable[[type], Library | None] = _libraries
 
 
 def is_array(value: object) -> bool:
-    """Whether it is an array of any library, on the GPU or not."""
+    """Return whether a value is an array of any library, on a GPU or not."""
     return (
         hasattr(value, "__dlpack__")
         or hasattr(value, "__cuda_array_interface__")
@@ -52,19 +51,22 @@ def is_array(value: object) -> bool:
 
 
 def is_dynamo_tracing() -> bool:
-    """True only in the code that torch.compile is reading, as Dynamo then calls it.
+    """Return whether torch.compile is tracing the caller, and not running it.
 
-    To find torch, it would walk `sys.modules`, and fail if a thread then imports.
+    Dynamo does not trace into this function. It calls it, and takes the result for a
+    constant, so the calling frame tells. `torch.compiler.is_compiling` would need a
+    look in `sys.modules`, which Dynamo walks, and fails on if another thread imports.
     """
     caller: str = sys._getframe(1).f_globals.get("__name__", "")
     return caller.startswith("torch._dynamo")
 
 
-# All that `torch.compiler.assume_constant_result` does
+# This is all that `torch.compiler.assume_constant_result` does.
 is_dynamo_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _read_view(view: Any) -> Array | None:
+    """Describe the array within `raw` or `strided`, hiding the facts that it waives."""
     array = readers[type(view.array)](view.array)
     if array is not None:
         array.footprint = array.footprint or copy.copy(array)
@@ -79,7 +81,7 @@ def _as_it_is(array: Array | None) -> Array | None:
 
 
 class _Readers(dict[type, Reader]):
-    """A reader returns None for what is no array at all."""
+    """The reader for each type of value. A reader returns None for what is no array."""
 
     def __missing__(self, kind: type) -> Reader:
         reader: Reader
@@ -115,6 +117,6 @@ def note_write(value: object) -> None:
 
 
 def forget_types() -> None:
-    """A struct's class that has been asked about would keep its module alive."""
+    """Clear the caches by type, where a struct's class would keep its module alive."""
     _libraries.cache_clear()
     readers.clear()

@@ -1,4 +1,4 @@
-"""All of a tensor map but its address, and the driver's documented rules for it."""
+"""Describes a tensor map, and checks it against the driver's documented rules."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,13 +8,17 @@ from .dtypes import item_size
 
 ALIGNMENT = 16  # of the address, of every stride, and of a row of the box
 
-# The driver's names. It moves any other dtype as unsigned integers of its size.
+# The dtypes that the driver knows. Any other moves as unsigned integers of its size.
 FLOATS = "float16", "bfloat16", "float32", "float64"
 DATA_TYPES = *FLOATS, "int32", "int64"
 
 
 class Tiling(NamedTuple):
-    """Axes are in the array's order, and strides count elements."""
+    """Everything about a tensor map but its address.
+
+    Axes are in the array's own order, and strides count elements. While a plan is
+    traced, any of the numbers may be a tracer.
+    """
 
     dtype: str
     shape: Sequence[Any]
@@ -26,16 +30,20 @@ class Tiling(NamedTuple):
     nan_fill: Any
 
     def numbers(self) -> tuple[Any, ...]:
+        """Flatten all but the dtype into one tuple, which `of_numbers` reads back."""
         return (*self.shape, *self.strides, *self.box, *self.steps, *self[5:])
 
     @classmethod
     def of_numbers(cls, dtype: str, numbers: Sequence[int]) -> "Tiling":
-        rank = len(numbers) // 4  # The last three are too few to count.
+        rank = len(numbers) // 4  # The three options are lost in the rounding.
         shape, strides, box, steps = (numbers[i * rank :][:rank] for i in range(4))
         return cls(dtype, shape, strides, box, steps, *numbers[-3:])
 
     def broken_rule(self, address: Any) -> str | None:
-        """An empty array breaks none here, as it matters only if a kernel starts."""
+        """Describe the first rule that the map breaks, or return None.
+
+        An empty array passes here, since it matters only if a kernel is launched.
+        """
         return self._of_array(address) or self._of_box() or self._of_options()
 
     def _of_array(self, address: Any) -> str | None:

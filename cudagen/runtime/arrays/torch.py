@@ -1,10 +1,8 @@
-"""torch tensors.
+"""The adapter for torch.
 
-Their `__cuda_array_interface__` will not do: it has no stream, no bfloat16, and
-raises under `requires_grad`.
+A tensor's `__cuda_array_interface__` would not do: it has no stream and no bfloat16,
+and it raises for a tensor that requires grad.
 """
-
-from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
@@ -13,12 +11,14 @@ from operator import methodcaller
 from typing import Any
 
 from ..errors import NoMemory, Refusal, describe
-from .array import HOST, TRACKED, Array, Library, contiguous_strides
+from .array import HOST, TRACKED, Array, Guard, Library, contiguous_strides
 
-# Who must see a function's call: torch.func or forward AD; a tracer, mode or subclass.
+# The part of torch that must see a function's call. TRANSFORM is torch.func or forward
+# AD. DISPATCHER is a tracer, a dispatch mode or a tensor subclass.
 TRANSFORM, DISPATCHER, AUTOGRAD = "transform", "dispatcher", "autograd"
 
-# With no storage, `data_ptr()` is just the byte offset, which is always below this.
+# A tensor with no storage has its byte offset for a `data_ptr()`, for which `_ADDRESS`
+# gives 0. An address this high cannot be an offset, so most tensors skip the test.
 _PAST_ANY_OFFSET = 2**40
 _ADDRESS = (
     f"(at if (at := {{a}}.data_ptr()) >= {_PAST_ANY_OFFSET} "
@@ -44,7 +44,7 @@ class Adapter(Library):
         self.note_write, self.audience = torch._C._increment_version, self._audience
         is_on = torch._C._dispatch_tls_is_dispatch_key_included
         self._is_pre_dispatch = partial(is_on, torch._C.DispatchKey.PreDispatch)
-        # From torch 2.16 on there is no `torch.jit.trace`, and `bool()` is False.
+        # torch 2.16 drops `torch.jit.trace`. `bool` stands in, as `bool()` is False.
         self._is_tracing = getattr(torch._C, "_is_tracing", bool)
         self._plain = torch.Tensor, torch.nn.Parameter  # A subclass may do anything.
         self._dtypes = {
@@ -52,7 +52,7 @@ class Adapter(Library):
             for dtype in vars(torch).values()
             if isinstance(dtype, torch.dtype)
         }
-        # What torch's own compiled code calls; the public way is 20 times slower.
+        # torch's own compiled code calls this. The public way is 20 times slower.
         self.raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda device: torch.cuda.current_stream(device).cuda_stream
         )
@@ -110,17 +110,19 @@ class Adapter(Library):
     def copy(self, array: Any) -> Any:
         return array.detach().clone(memory_format=self.torch.contiguous_format)
 
-    def _is_on_current_device(self, tensor: Any) -> Any:
-        return tensor.is_cuda and self.torch._C._cuda_getDevice() == tensor.get_device()
+    def _is_on_current_device(self, tensor: Any) -> bool:
+        if not tensor.is_cuda:
+            return False
+        return bool(self.torch._C._cuda_getDevice() == tensor.get_device())
 
     def allocation(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         torch, kind = self.torch, getattr(self.torch, dtype)
-        if self._is_on_current_device(like):  # As torch's own compiled code does.
+        if self._is_on_current_device(like):  # torch's compiled code allocates so too.
             allocate = torch._C._dynamo.guards._empty_strided_cuda
             return allocate, shape, contiguous_strides(shape), kind
         return partial(torch.empty, dtype=kind, device=like.device), shape
 
-    def guards(self, like: Any, is_outermost: bool) -> list[tuple[Any, object]]:
+    def guards(self, like: Any, is_outermost: bool) -> list[Guard]:
         guards = self.unwatched() if is_outermost else []
         is_deterministic = self.torch._C._get_deterministic_algorithms
         guards.append((is_deterministic, is_deterministic()))
@@ -128,8 +130,8 @@ class Adapter(Library):
             guards.append((self.torch._C._cuda_getDevice, like.get_device()))
         return guards
 
-    def unwatched(self) -> list[tuple[Any, object]]:
-        """Guards that no mode, tracer or forward-mode derivative is active."""
+    def unwatched(self) -> list[Guard]:
+        """Return the guards that no mode, tracer or forward AD is active."""
         torch = self.torch
         dual_level = partial(vars(torch.autograd.forward_ad).get, "_current_level")
         tracers = (torch._C._len_torch_dispatch_stack, 0), (self._is_tracing, False)
@@ -146,6 +148,7 @@ class Adapter(Library):
         return AUTOGRAD if is_tracked else None
 
     def is_intercepted(self, values: Sequence[Any]) -> bool:
+        """Return whether a mode, tracer, subclass or meta tensor takes the call."""
         torch = self.torch
         for value in values:
             if isinstance(value, torch.Tensor) and (
@@ -156,7 +159,7 @@ class Adapter(Library):
         return bool(has_mode or self._is_tracing())
 
     def plannable(self, array: Any) -> bool:
-        # A complex tensor may be a conjugate.
+        # A complex tensor may be lazily conjugated, which `facts` do not check.
         return type(array) in self._plain and not array.is_complex()
 
     def native_helpers(self, array: Any) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""What runs kernels: each back end is a folder, behind `protocol.py`.
+"""The back ends that run kernels. Each is a folder that implements `protocol.py`.
 
-The files here import `types` and all below that.
+The two files here import `types` and the layers below it.
 """

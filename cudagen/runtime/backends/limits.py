@@ -1,18 +1,20 @@
-"""The checks of a launch's shape. The driver would only say "invalid value"."""
+"""Checks a launch's grid, block, shared memory and cluster against a GPU's limits.
 
-from __future__ import annotations
+The driver would refuse the same launches, but would say only "invalid value".
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
 from operator import mod
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from ..config import NOTHING, Config
 from ..schema.description import Dimensions, Needs
 from ..types.base import Check, enforce
 
-FIRST_WITH_CLUSTERS, _LARGEST_CLUSTER = 90, 16
+FIRST_WITH_CLUSTERS = 90  # a compute capability
+_LARGEST_CLUSTER = 16  # in blocks
 
 
 class Hardware(Protocol):
@@ -34,11 +36,11 @@ class _AnyGpu:
         return "any GPU"
 
 
-ANY_GPU = _AnyGpu()  # The limits that every GPU has.
+ANY_GPU = _AnyGpu()  # for checking a launch when there is no driver to ask
 
 
 class Shape(NamedTuple):
-    """The facts of a launch that checks name."""
+    """A launch's shape as plain numbers. Each `Check` limits one of these fields."""
 
     grid_x: int
     grid_y: int
@@ -49,15 +51,15 @@ class Shape(NamedTuple):
     threads: int
     shared: int  # -1 if none was given
     device: int
-    cluster_x: int  # These are 0 if it has no clusters.
+    cluster_x: int  # The cluster's fields are 0 in a launch without clusters.
     cluster_y: int
     cluster_z: int
     cluster_blocks: int
     uneven: bool  # The clusters do not divide the grid.
 
     @classmethod
-    def of(cls, config: Config, needs: Needs, device: int) -> Shape:
-        """`device` is where the arrays are."""
+    def of(cls, config: Config, needs: Needs, device: int) -> Self:
+        """Describe a launch whose arrays are on the GPU numbered `device`."""
         grid, block = config.grid, config.block
         cluster = config.cluster or needs.cluster
         shared = -1 if config.shared is None else config.shared
@@ -69,6 +71,7 @@ class Shape(NamedTuple):
         )
 
     def axes(self, of: str) -> tuple[int, ...]:
+        """Return the x, y and z of "grid", "block" or "cluster"."""
         return tuple(getattr(self, f"{of}_{axis}") for axis in "xyz")
 
 
@@ -94,7 +97,7 @@ _COMPLAINTS = {
 
 
 class Limits:
-    """Those of a kernel's shape on one device."""
+    """The shapes in which one kernel can be launched on one GPU."""
 
     def __init__(
         self, needs: Needs, device: Hardware, max_threads: int, static_shared: int
@@ -104,7 +107,7 @@ class Limits:
         self._remembered = lru_cache(maxsize=32)(self._checked_shape)
 
     def admit(self, display_name: str, config: Config) -> Shape:
-        """The launch's shape. Raises if it breaks a limit."""
+        """Return the launch's shape, or raise ValueError if it breaks a limit."""
         try:
             return self._remembered(config)
         except ValueError as error:
@@ -116,12 +119,14 @@ class Limits:
         return shape
 
 
-limits_of = lru_cache(maxsize=64)(Limits)  # Most kernels have the same.
+limits_of = lru_cache(maxsize=64)(Limits)  # Most kernels can share one.
 
 
 def _shape_checks(
     needs: Needs, device: Hardware, max_threads: int, static_shared: int
 ) -> Iterator[Check]:
+    """Yield the checks of a shape, in the order in which failures are reported."""
+
     def within(fact: str, low: int, high: int, complaint: str = "") -> Check:
         def refusal(s: Shape) -> ValueError:
             axes = {of: s.axes(of) for of in ("grid", "block", "cluster")}
@@ -147,5 +152,6 @@ def _shape_checks(
         yield within(f"cluster_{axis}", size, size, "required cluster")
     if not needs.grid_of_clusters:
         yield within("uneven", 0, 0)
-    for fact in "blocks", "x", "y", "z":  # A plan's product of the axes may wrap.
+    # Each axis is limited too, because their product could overflow in a C plan.
+    for fact in "blocks", "x", "y", "z":
         yield within(f"cluster_{fact}", 0, _LARGEST_CLUSTER, "cluster_blocks")

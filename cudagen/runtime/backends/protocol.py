@@ -23,7 +23,7 @@ from ..schema.images import Image
 from ..types.base import CType
 from ..types.signature import Args, Arguments, Signature
 
-# Given a kernel's display name, its device and its stream, it times what starts within.
+# Called with a kernel's display name, device and stream. It times the launch within it.
 Timer = Callable[[str, Any, int], AbstractContextManager[None]]
 
 
@@ -103,8 +103,8 @@ class NewArray(NamedTuple):
 class Backend(Protocol):
     """How kernels of one kind get their arrays, and find their device.
 
-    `read`, `copy` and `fill` refuse an array by raising `Refusal`, and `allocate` by raising
-    TypeError. Their caller adds the function's name.
+    `read`, `copy` and `fill` refuse an array by raising `Refusal`, and `allocate` by
+    raising TypeError. Their caller adds the function's name.
     """
 
     def read(self, value: Any) -> Array | None:

@@ -1,4 +1,4 @@
-"""Takes a launch or a call from its arguments to a back end, on the slow path.
+"""Takes a launch or a call from its arguments to a back end, and plans the next one.
 
-It imports `native`, `contracts` and all below them, and names no back end.
+It imports `native`, `contracts` and the layers below them, and names no back end.
 """

@@ -27,7 +27,7 @@ class Call(NamedTuple):
     args: Args
     kwargs: Kwargs
     dtype: str | None  # as in `cast(x, dtype=...)`
-    candidates: Sequence[Member]  # those that take its types, in the order to try them
+    candidates: Sequence[Member]  # the members that take its types, best first
     is_repeatable: bool  # Arguments of the same kinds have the same candidates.
     device: Callable[[], Device]
     tuned: Tuned | None = None
@@ -37,7 +37,8 @@ class Call(NamedTuple):
 
         def attempt(member: Member) -> Any:
             call = member, member.bind(self.args, self.kwargs), self.dtype, self.device
-            return (self.tuned and self.tuned.bind(*call)) or bind(*call)
+            tuned = self.tuned.bind(*call) if self.tuned else None
+            return tuned or bind(*call)
 
         return accepting(self.display_name, self.candidates, attempt)
 
@@ -110,7 +111,8 @@ def library_wanting_determinism(binding: Binding) -> Library | None:
 
 def _check_library_modes(binding: Binding) -> None:
     for name, array in binding.arrays.items():
-        if array.locked == TRACKED:  # Autograd takes a plain one, but cannot see this.
+        # Autograd handles a bare tensor before this, but cannot see a wrapped one.
+        if array.locked == TRACKED:
             problem = f"{name} is {TRACKED}; pass it as it is, or .detach() it"
             raise ValueError(f"{binding.display_name}: {problem}")
     if library := library_wanting_determinism(binding):

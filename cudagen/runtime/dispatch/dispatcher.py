@@ -50,9 +50,9 @@ class Dispatcher:
 
     def __init__(self, build: Build, key: Key) -> None:
         self.build, self.key, self.overloads = build, key, build.find(key)
-        name = (
-            self.overloads[0].name if key[0] == "symbol" and self.overloads else key[1]
-        )
+        kind, name = key
+        if kind == "symbol" and self.overloads:
+            name = self.overloads[0].name
         self.display_name = f"{build.display_name}.{name}"
         if not self.overloads:
             raise CudaError(
@@ -85,13 +85,13 @@ class Dispatcher:
         return arguments.packed()
 
     def overloads_on(self, device: Device) -> Overloads:
-        """Return those in the image that a device runs; all, if it has none of them."""
+        """Return the overloads in a device's image, or all of them if it has none."""
         program = self.build.load(device, self.display_name)
         present = (each for each in self.overloads if program.holds(each.info.usage))
         return tuple(present) or self.overloads
 
     def present(self, device: Callable[[], Device] | None) -> Overloads:
-        """Return the overloads that can run, asking for the device only if that matters.
+        """Return the overloads that can run, calling `device` only if targets differ.
 
         With no device they are those of the lowest target, and no driver is needed.
         """
@@ -115,22 +115,22 @@ class Dispatcher:
         return lists.pop() if len(lists) == 1 else None
 
     def _check(self, args: Args, kwargs: Kwargs, config: Config | None) -> Checked:
-        """`config` is None if nothing will run."""
+        """Choose an overload and check sizes. `config` is None if nothing will run."""
         overload, arguments, is_repeatable = self._resolve(args, kwargs, config)
         bounds = None
         if overload.contract:
             key = overload, config.overrides if config else ()
             bounds = self._bounds.get(key) or self._bounds.setdefault(key, Bounds(*key))
             bounds.check(arguments, will_run=config is not None)
-        is_repeatable, has_rivals = (
-            is_repeatable and not kwargs,
-            len(self.overloads) > 1,
-        )
+        is_repeatable = is_repeatable and not kwargs
+        has_rivals = len(self.overloads) > 1
         return Checked(overload, arguments, bounds, is_repeatable, has_rivals)
 
     def _resolve(
         self, args: Args, kwargs: Kwargs, config: Config | None
     ) -> tuple[Overload, Arguments, bool]:
+        """Return an overload, its arguments, and whether the choice is repeatable."""
+
         def device() -> Device:
             assert config
             arrays = _arrays_among((*args, *kwargs.values()))
@@ -152,7 +152,7 @@ class Dispatcher:
     def _choose(
         self, among: Overloads, args: Args, kwargs: Kwargs
     ) -> tuple[Overload, Arguments, bool]:
-        """Unlike a call, a launch has no `@require` to break a tie, so it refuses one."""
+        """Do as `_resolve` does, among several. A tie for the best raises TypeError."""
         ranking = self._resolver.rank(among, args, kwargs)
         fitting = dict(
             accepting(

@@ -1,4 +1,4 @@
-"""`k.explain(...)`: what a call would do."""
+"""Works out what a call would do, without running it, for `k.explain(...)`."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,21 +19,43 @@ from .function import Function
 
 
 class Explanation(NamedTuple):
+    """What a call would run and return. `explain` gives one, and it prints as a table.
+
+    Attributes:
+        kernel: The kernel that would run. For a family, this is the chosen member.
+        grid: The launch's grid.
+        block: The launch's block.
+        cluster: The launch's cluster, or None if it has no clusters.
+        shared: The bytes of dynamic shared memory in each block.
+        values: The value of each size and each `@let` name of the contract.
+        outputs: The shape and dtype of each output, by name.
+        copied: The inputs that would be copied first, because the kernel cannot follow
+            their layout, or because they overlap an array that it writes.
+
+    Example:
+        ```python
+        told = rows.reverse.explain(np.zeros((5, 65), "float32"))
+        assert told.values == {"rows": 5, "cols": 65}
+        assert told.outputs == {"out": ((5, 65), "float32")}
+        ```
+    """
+
     kernel: Any
     grid: Dimensions
     block: Dimensions
     cluster: Dimensions | None
     shared: int
-    values: dict[str, Any]  # sizes and `@let` names
-    outputs: dict[str, tuple[tuple[int, ...], str | None]]  # a shape and a dtype
-    copied: tuple[
-        str, ...
-    ]  # inputs with the wrong layout, or that overlap a written array
+    values: dict[str, Any]
+    outputs: dict[str, tuple[tuple[int, ...], str | None]]
+    copied: tuple[str, ...]
 
     def __repr__(self) -> str:
         params = ", ".join(f"{ctype} {name}" for name, ctype in self.kernel.params)
-        rows: list[tuple[str, Any]] = [("kernel", f"{self.kernel.name}({params})")]
-        rows += [(name, getattr(self, name)) for name in self._fields[1:5]]
+        rows: list[tuple[str, object]] = [("kernel", f"{self.kernel.name}({params})")]
+        rows += [
+            (name, getattr(self, name))
+            for name in ("grid", "block", "cluster", "shared")
+        ]
         rows += self.values.items()
         rows += [(name, "is copied") for name in self.copied]
         rows += [(f"-> {n}", f"{s} {dtype}") for n, (s, dtype) in self.outputs.items()]
@@ -65,24 +87,23 @@ def explain(
 
 
 def check_without_device(binding: Binding) -> None:
-    """As the launch would, but for where the arrays are and the device's own limits."""
+    """Make a call's launch checks, except those of placement and a GPU's own limits."""
     kernel = binding.member.flat
     new = {
         name: Array.abstract(dtype, shape)
         for name, (shape, dtype) in binding.made.items()
     }
     for name in binding.arrays.keys() & binding.copied:
-        new[name] = Array.abstract(
-            binding.arrays[name].dtype, binding.arrays[name].shape
-        )
-        new[name].record = binding.arrays[name].record
+        original = binding.arrays[name]
+        new[name] = Array.abstract(original.dtype, original.shape)
+        new[name].record = original.record
     kernel.build.backend.check_without_device(
         kernel.info, kernel.signature, binding.config, binding.arguments(new)
     )
 
 
 def _read_any(backend: Backend, value: Any) -> Array | None:
-    """Also one that no kernel could reach, such as a tensor on the meta device."""
+    """Describe any array, even one that no kernel could reach, like a meta tensor."""
     with suppress(Refusal, BufferError):
         if array := backend.read(value):
             return array

@@ -27,9 +27,9 @@ Reader = Callable[[Any], Array | None]
 
 
 class Function(native.NativeBase):
-    """Calling it replays a plan if one accepts the call, and else takes the slow path.
+    """A function of one build. Calling it replays a plan, or else takes the slow path.
 
-    It belongs to one build of its module, and knows nothing of torch or JAX.
+    It knows nothing of torch or JAX, for which `frameworks` wraps it.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class Function(native.NativeBase):
         return outcome
 
     def results(self, outcome: Outcome) -> Any:
-        """Return what the caller gets."""
+        """Return what the caller gets: its own library's objects for the outputs."""
         if self._returns is not None:
             return tuple(outcome.arrays[name].source for name in self._returns)
         outputs = outcome.binding.member.outputs
@@ -129,6 +129,7 @@ class Function(native.NativeBase):
         )
 
     def _name_at(self, position: int) -> str:
+        """Name a positional argument, for a message."""
         inputs = self.members[0].inputs if self.members else []
         is_named = position < len(inputs)
         return inputs[position].keyword if is_named else f"argument {position + 1}"
@@ -143,6 +144,7 @@ class Function(native.NativeBase):
     def _rank(
         self, present: Sequence[Overload], args: Args, kwargs: Kwargs
     ) -> list[Member]:
+        """Return the members that take these types, in the order to try them."""
         among = self.members
         if present is not self.dispatcher.overloads:
             among = tuple(each for each in among if each.overload in present) or among
@@ -156,7 +158,11 @@ class Function(native.NativeBase):
     def _of_dtype(
         self, members: list[Member], args: Args, kwargs: Kwargs, dtype: str | None
     ) -> list[Member]:
-        """Where members differ in the dtype of an output, make the caller choose."""
+        """Keep the members whose outputs can have the `dtype` that the caller chose.
+
+        Raises TypeError if members differ in an output's dtype and the caller chose
+        none.
+        """
         if len(members) == 1 and not dtype:
             return members
         offered: dict[str, dict[Member, str | None]] = {}

@@ -22,6 +22,8 @@ _MOST_REASONS = 12  # in one error
 
 # The type and text of an error. The error itself would keep the call's arrays alive.
 _Reason = tuple[type[Exception], str]
+# How many arguments a candidate refuses, and which. A nearer one sorts first.
+_Distance = tuple[int, list[bool]] | tuple[()]
 
 
 class Candidate(Protocol):
@@ -49,12 +51,12 @@ class Resolver(Generic[C]):
     """Ranks the overloads of one family."""
 
     def __init__(self, display_name: str, always_lists: bool = False) -> None:
-        """With `always_lists`, an error lists candidates even if they share one reason."""
+        """With `always_lists`, errors list the candidates even if all fail alike."""
         self._display_name, self._always_lists = display_name, always_lists
         self._remembered: dict[Hashable, Ranking[C]] = {}
 
     def rank(self, among: tuple[C, ...], args: Args, kwargs: Kwargs) -> Ranking[C]:
-        """Take the first two steps. Raises TypeError if no overload takes these types."""
+        """Take the first two steps, or raise TypeError if no overload is left."""
         values = *args, *kwargs.values()
         key = among, *kwargs, kinds_of(values)
         if not (ranking := self._remembered.get(key)):
@@ -86,9 +88,9 @@ class Resolver(Generic[C]):
 def accepting(
     display_name: str, candidates: Sequence[C], attempt: Callable[[C], T]
 ) -> Iterator[T]:
-    """Take the third step: yield what `attempt` gives for each candidate that it accepts.
+    """Take the third step: yield the result of each `attempt` that does not raise.
 
-    If it refuses all, raise one error with their reasons.
+    If every attempt raises, raise one error with their reasons.
     """
     reasons: dict[Candidate, _Reason] = {}
     for candidate in candidates:
@@ -119,7 +121,7 @@ def _refuses(candidate: Candidate, parameter: Any, value: Any) -> bool:
     return False
 
 
-def _distance(candidate: Candidate, args: Args, kwargs: Kwargs) -> tuple[Any, ...]:
+def _distance(candidate: Candidate, args: Args, kwargs: Kwargs) -> _Distance:
     """Return a sort key: how many arguments it refuses, and then how early."""
     refused = misfits(candidate, args, kwargs)
     return sum(refused), refused
@@ -128,21 +130,20 @@ def _distance(candidate: Candidate, args: Args, kwargs: Kwargs) -> tuple[Any, ..
 def _none_fits(
     display_name: str,
     reasons: Mapping[Candidate, _Reason],
-    distances: Mapping[Candidate, tuple[Any, ...]] = {},
+    distances: Mapping[Candidate, _Distance] = {},
     always_lists: bool = False,
 ) -> Exception:
-    """Return one error for all candidates: their shared reason, or each, nearest first."""
+    """Return one error: the candidates' shared reason, or each one's, nearest first."""
     groups: dict[str, list[Candidate]] = {}
     for candidate in sorted(reasons, key=lambda each: distances.get(each, ())):
         _, text = reasons[candidate]
-        groups.setdefault(text.removeprefix(candidate.display_name), []).append(
-            candidate
-        )
+        reason = text.removeprefix(candidate.display_name)
+        groups.setdefault(reason, []).append(candidate)
     kind, _ = next(iter(reasons.values()))
     if len(groups) == 1 and not always_lists:
         return kind(display_name + next(iter(groups)))
 
-    def nearness(reason: str) -> tuple[Any, ...]:
+    def nearness(reason: str) -> tuple[_Distance, int]:
         # The further a candidate got, the fewer share its reason.
         return distances.get(groups[reason][0], ()), len(groups[reason])
 

@@ -1,4 +1,10 @@
-"""Chooses among the tuned records of a member: the nearest whose contract holds."""
+"""Runs a member's tuned variant in its place, where `cudagen.tune` has recorded one.
+
+1. Keep the records that were made on this model of GPU, with the call's dtypes.
+2. Order them by how near their sizes are to the call's.
+3. Take the first whose contract holds and whose launch the GPU can start. If there is
+   none, the untuned member runs.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +24,7 @@ from ..schema.description import TunedRecord
 
 
 def sizes_of(sizes: Sizes) -> dict[str, Any]:
-    """What a record is kept by: each size, and each argument that is a whole axis."""
+    """Return the sizes that key a record, with each argument that is a whole axis."""
     operands = sizes.member.operands
     names = (name for operand in operands.values() for name in operand.axis_names())
     given = {name: sizes.lookup(name) for name in names if name in operands}
@@ -26,6 +32,8 @@ def sizes_of(sizes: Sizes) -> dict[str, Any]:
 
 
 class Tuned:
+    """The tuned records of one function."""
+
     def __init__(self, build: Build, records: Sequence[TunedRecord]) -> None:
         self._build = build
         self._records: dict[str, list[TunedRecord]] = defaultdict(list)
@@ -33,8 +41,10 @@ class Tuned:
             self._records[record.symbol].append(record)
         self._on_device = cache(self._variants)
 
-    def _variants(self, member: Member, device: Device) -> list[tuple[Any, Member]]:
-        """Each record for this GPU, and what runs for it."""
+    def _variants(
+        self, member: Member, device: Device
+    ) -> list[tuple[TunedRecord, Member]]:
+        """Return each record for this GPU, with the member that runs for it."""
         made, found = dict[str, Member](), []
         for record in self._records[member.overload.info.symbol]:
             if record.gpu != device.name:
@@ -61,7 +71,7 @@ class Tuned:
         dtype: str | None,
         device: Callable[[], Device],
     ) -> Binding | None:
-        """None if the call is left to the untuned member."""
+        """Bind the best variant for a call, or return None to leave it to `member`."""
         try:
             variants = self._on_device(member, device())
         except CudaError:  # There is no driver.
@@ -69,12 +79,11 @@ class Tuned:
         suited = [
             (record, variant)
             for record, variant in variants
-            if all(
-                getattr(given.get(n), "dtype", d) == d for n, d in record.dtypes.items()
-            )
+            if _has_dtypes_of(record, given)
         ]
         call = member, given, dtype, device
-        if suited and member.contract.requires:  # No record widens what it takes.
+        # A variant must not accept a call that the untuned member would refuse.
+        if suited and member.contract.requires:
             Sizes.required(*call)
         for variant in _nearest_first(suited, partial(Sizes, *call)):
             with suppress(TypeError, ValueError, OverflowError):
@@ -85,34 +94,43 @@ class Tuned:
 
 
 def tuned_records(build: Build, key: Key) -> Tuned | None:
-    """Return a function's records, if any. A member that is asked for by name has none."""
+    """Return a function's records, if any. A member chosen by hand is never tuned."""
     kind, name = key
     records = [r for r in build.description.tuned if r.member.partition("<")[0] == name]
     return Tuned(build, records) if records and kind != "symbol" else None
 
 
+def _has_dtypes_of(record: TunedRecord, given: Given) -> bool:
+    """Return whether each array that was passed has the dtype that the record names."""
+    return all(
+        getattr(given.get(name), "dtype", dtype) == dtype
+        for name, dtype in record.dtypes.items()
+    )
+
+
 def _nearest_first(
     suited: list[tuple[TunedRecord, Member]], bind: Callable[[], Sizes]
 ) -> Iterator[Member]:
-    """Two sizes are as far apart as their ratio, and those of a call multiply.
+    """Yield the variants, starting with the one tuned nearest to the call's sizes.
 
-    That ratio is max(a, b)^2 / (a * b), and the call's own factor is the same for every
-    record. What is left is what `nearest` compares.
+    The distance between sizes a and b is their ratio, max(a, b)^2 / (a * b), and the
+    distances of several sizes multiply. The call's own factor is the same for every
+    record, so it is enough to compare max(a, b) / sqrt(b), which `nearest` can replay.
     """
     variants = list(dict.fromkeys(variant for _, variant in suited))
     if len(variants) < 2:
         yield from variants
         return
-    sizes = {
-        name: size
-        for name, size in sizes_of(bind()).items()
-        if len(seen := {record.sizes.get(name) for record, _ in suited}) > 1
-        and None not in seen
-    }
+    sizes = {}  # those that every record has, and that tell records apart
+    for name, size in sizes_of(bind()).items():
+        recorded = {record.sizes.get(name) for record, _ in suited}
+        if len(recorded) > 1 and None not in recorded:
+            sizes[name] = size
     labels, rows = {variant: index for index, variant in enumerate(variants)}, []
     for place, (record, variant) in enumerate(suited):
         own = [float(record.sizes[name] or 1) for name in sizes]
-        scale = (1 + place * 1e-9) / sqrt(prod(own))  # Or rounding would settle ties.
+        # The small bias gives a tie to the earlier record, whatever the rounding.
+        scale = (1 + place * 1e-9) / sqrt(prod(own))
         rows.append((labels[variant], scale, *own))
     while rows:
         label = pinned(nearest(list(sizes.values()), rows))
@@ -121,7 +139,11 @@ def _nearest_first(
 
 
 def _can_start(binding: Binding, untuned: Member, device: Device) -> bool:
-    """At another size than it was tuned at, a winner may pass a limit of the GPU."""
+    """Return whether the GPU can launch a variant at these sizes and addresses.
+
+    Away from the size that it was tuned at, a variant may exceed a limit. It may also
+    need more alignment than the untuned member.
+    """
     config, member = binding.config, binding.member
     info = member.overload.info
     static = max((use.shared for use in info.usage.values()), default=0)

@@ -1,1 +1,4 @@
-"""Modules, their builds and overloads. It imports the protocol of `backends`."""
+"""A module of kernels, the builds of its code, and the overloads in each build.
+
+It imports `backends/protocol.py` and the layers below it, and names no back end.
+"""

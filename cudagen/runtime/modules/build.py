@@ -1,25 +1,24 @@
 """One build of a module: its description, its images, and where they are loaded."""
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.protocol import Backend, Device, LoadedKernel, Program
 from ..errors import Refusal
 from ..schema.contracts import Contract
 from ..schema.description import Description, KernelInfo
-from ..schema.effects import Effects, ModuleEffects
 from ..schema.images import Image
 from ..schema.targets import Target
 from ..types.base import Score
 from ..types.pointer import Pointer
 from ..types.signature import Args, Kwargs, Signature
 from ..types.table import TypeTable
+
+if TYPE_CHECKING:
+    from ..schema.effects import Effects, ModuleEffects
 
 # How a kernel finds its overloads: by "family", "name" or "symbol", and that text.
 Key = tuple[str, str]
@@ -28,11 +27,11 @@ Key = tuple[str, str]
 class Overload:
     """One signature of one kernel, in one build.
 
-    Overloads of C++ and instances of a template each have their own, and so does each
-    target on which a kernel's signature differs.
+    Each C++ overload and each instance of a template is an `Overload`. A kernel whose
+    signature differs between targets has one for each signature.
     """
 
-    def __init__(self, build: Build, info: KernelInfo) -> None:
+    def __init__(self, build: "Build", info: KernelInfo) -> None:
         self.build, self.info = build, info
         self.name, self.family = info.name, info.name.partition("<")[0]
         self.display_name = f"{build.display_name}.{info.name}"
@@ -49,16 +48,16 @@ class Overload:
         return None if index is None else self.build.description.contracts[index]
 
     @cached_property
-    def effects(self) -> Effects:
+    def effects(self) -> "Effects":
         """What the kernel may do to memory, as its PTX shows."""
         return self.build.effects.of(self.info.symbol)
 
     @property
     def is_general(self) -> bool:
-        """Whether it has no `@require`, which only a function's call can judge."""
+        """Whether it has no `@require`, a condition that only a call can check."""
         return not (self.contract and self.contract.requires)
 
-    def bind(self, args: Args, kwargs: Kwargs) -> dict[Any, Any]:
+    def bind(self, args: Args, kwargs: Kwargs) -> dict[int, object]:
         """Return a launch's arguments by the index of their parameter."""
         return dict(enumerate(self.signature.bind(args, kwargs)))
 
@@ -70,19 +69,19 @@ class Overload:
             closeness = ctype.closeness(value)
             ctype.convert(value, [])
         except Refusal as refusal:
-            if refusal.kind is TypeError:
-                raise refusal.within(name, ctype.name).error(
-                    self.display_name
-                ) from None
-        return (
-            Score(closeness, 0) if isinstance(ctype, Pointer) else Score(0, closeness)
-        )
+            if refusal.kind is TypeError:  # A wrong value is refused after ranking.
+                refusal.within(name, ctype.name)
+                raise refusal.error(self.display_name) from None
+        if isinstance(ctype, Pointer):
+            return Score(arrays=closeness)
+        return Score(scalars=closeness)
 
     def lowest_target(self) -> tuple[int, int]:
-        """Return a sort key for the lowest target that has it."""
+        """Return a sort key for the lowest target that the overload was built for."""
         return min((Target.parse(t).rank() for t in self.info.usage), default=(0, 0))
 
     def load(self, device: Device) -> LoadedKernel:
+        """Return the kernel on a device, loading the build there if need be."""
         if device not in self._loaded:
             program = self.build.load(device, self.display_name)
             self._loaded.setdefault(device, program.kernel(self.info, self.signature))
@@ -94,7 +93,7 @@ class Language(NamedTuple):
 
     # Makes the types of a description, given the module's classes by name.
     types: Callable[[Description, Mapping[str, Any]], TypeTable]
-    # Returns the back end that runs it. Importing a module loads none.
+    # Returns the back end that runs it, so that wgpu is imported only at first use.
     backend: Callable[[], Backend]
 
 
@@ -109,10 +108,13 @@ class Build:
         display_name: str,
         language: Language,
         images: Sequence[Image],
-        describe: Callable[[Build], Description],
+        describe: Callable[["Build"], Description],
         classes: Mapping[str, Any],
     ) -> None:
-        """`describe` is called at first use. `classes` has its structs and enums."""
+        """Make a build, and leave the call of `describe` until its first use.
+
+        `classes` has the module's structs and enums, by name.
+        """
         self.display_name, self.language, self.images = display_name, language, images
         self._describe, self.classes = describe, classes
         self.after_load: Sequence[Callable[[Build, Device], None]] = ()
@@ -134,10 +136,15 @@ class Build:
     @cached_property
     def digest(self) -> bytes:
         """A hash of this build's images."""
+        from hashlib import sha256  # It loads OpenSSL, which no launch needs.
+
         return sha256(repr(self.images).encode()).digest()
 
     @cached_property
-    def effects(self) -> ModuleEffects:
+    def effects(self) -> "ModuleEffects":
+        """What its kernels may do to memory, as their PTX shows."""
+        from ..schema.effects import ModuleEffects  # Few launches need to read PTX.
+
         variables = self.description.variables
         return ModuleEffects(
             [image.data().decode() for image in self.images if image.kind == "ptx"],
@@ -146,7 +153,11 @@ class Build:
         )
 
     def find(self, key: Key) -> tuple[Overload, ...]:
-        """Return a family's overloads in source order, or else lowest target first."""
+        """Return the overloads that a key names.
+
+        Those of a family are in source order. Those of one kernel are ordered by
+        target, lowest first.
+        """
         with self._lock:
             return self._overloads.get(key, ())
 
@@ -166,7 +177,10 @@ class Build:
         return {key: tuple(overloads) for key, overloads in found.items()}
 
     def load(self, device: Device, display_name: str) -> Program:
-        """Load it on a device, the first time. Errors name `display_name`."""
+        """Return the build's program on a device, loading it the first time.
+
+        An error names `display_name`, which is the kernel or variable that needed it.
+        """
         with self._lock:
             if device not in self._programs:
                 self._programs[device] = device.load(self.images, display_name)

@@ -1,7 +1,5 @@
 """A module of kernels, which outlives any one build of its code."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -15,23 +13,29 @@ from .build import Build, Key
 # Held to add a plan, and to change anything that makes plans wrong.
 lock = threading.RLock()
 
-FIRST_REVISION = "0"
+FIRST_REVISION = "0"  # of a module that has not been reloaded
 
 
 class Module:
-    """Private to the runtime; users see its `public` face."""
+    """The runtime's record of one module of kernels. Users see only its `public`.
+
+    A package registers each of its modules without importing them. Importing one then
+    installs its first `Build`, and each reload installs another.
+    """
 
     def __init__(
         self, name: str, display_name: str, symbols: tuple[str, ...] | None
     ) -> None:
         self.name = name
         self.display_name = display_name  # its name within its package
-        self.symbols = symbols  # None until its build is asked
-        self.generated, self.installed = True, False
-        # Counts reloads. It is text, since Dynamo would make a symbol of a number.
+        self.symbols = symbols  # of its kernels; None until the build is asked for them
+        self.generated = True  # False if it was registered by hand
+        self.installed = False  # True once it has a build
+        # Counts reloads. It is a string, because Dynamo would treat a changing int as a
+        # dynamic size, and would not compile again.
         self.revision = FIRST_REVISION
-        self.compiled: Any = None  # its source, if `cudagen.compile` made it
-        self.namespace: dict[str, Any] = {}
+        self.compiled: Any = None  # the tool's own record, if `cudagen.compile` made it
+        self.namespace: dict[str, Any] = {}  # the globals of the generated file
         self.read_ptx: Callable[[], str] = str
         self.kernels: dict[Key, Any] = {}  # the objects that users hold
         self.make_kernel: Callable[[Module, Key, str], Any]  # set by its language
@@ -39,13 +43,15 @@ class Module:
         self.dispatchers: dict[Key, Any] = {}
         self.functions: dict[Key, Any] = {}
         self.variables: dict[str, Any] = {}
-        self.structs: dict[str, type] = {}  # the classes that have no statement
+        self.structs: dict[str, type] = (
+            {}
+        )  # classes made on demand, as they have no stub
         self.docs: dict[str, str] = {}  # by the name of a kernel or family
         self.after_install: list[Callable[[], None]] = []
         self.after_load: list[Callable[[Build, Device], None]] = []
 
     @cached_property
-    def public(self) -> PublicModule:
+    def public(self) -> "PublicModule":
         return PublicModule(self)
 
     def kernel(self, key: Key, name: str) -> Any:
@@ -55,11 +61,13 @@ class Module:
         return self.kernels[key]
 
     def build(self) -> Build:
+        """Return the current build. The module must have been imported."""
         if not self.installed:
             raise self.damaged()
         return self._build
 
     def install(self, build: Build) -> None:
+        """Make a build the current one, and drop all that was made for the last."""
         with lock:
             build.after_load = self.after_load
             is_reload, self._build, self.installed = self.installed, build, True
@@ -69,7 +77,8 @@ class Module:
             for callback in list(self.after_install):
                 callback()
 
-    def imported(self) -> Module:
+    def imported(self) -> "Module":
+        """Import the generated file if it has not been imported, and return self."""
         try:
             if not self.installed:
                 import_module(self.name)
@@ -80,6 +89,7 @@ class Module:
         return self
 
     def damaged(self) -> ImportError:
+        """Return the error for a generated file that did not run to its end."""
         return ImportError(
             f"the generated module {self.name} is cut short or damaged; run cudagen to "
             "regenerate it",
@@ -88,7 +98,18 @@ class Module:
 
 
 class PublicModule:
-    """What `stdlib.modules()` lists: `.name`, `.ptx` and `.functions`."""
+    """A module of kernels, as `stdlib.modules` and `stdlib.register` return it.
+
+    Attributes:
+        name: The module's full name, such as `"generated.blas"`.
+
+    Example:
+        ```python
+        blas = cudagen.stdlib.modules()["generated.blas"]
+        assert "saxpy" in blas.functions
+        print(blas.ptx)
+        ```
+    """
 
     def __init__(self, module: Module) -> None:
         self.name, self._module = module.name, module
@@ -98,12 +119,12 @@ class PublicModule:
 
     @property
     def ptx(self) -> str:
-        """The PTX of the lowest target; empty for a shader, or for machine code."""
+        """The PTX for the lowest target. A shader or a cubin has an empty string."""
         return self._module.imported().read_ptx()
 
     @property
     def functions(self) -> tuple[str, ...]:
-        """The sorted symbols of its kernels."""
+        """The symbols of the module's kernels, sorted."""
         module = self._module
         if module.symbols is None:
             kernels = module.build().description.kernels
@@ -112,9 +133,11 @@ class PublicModule:
 
 
 class _Registry(dict[str, Module]):
-    """Modules from `compile` are found by name, but never listed.
+    """Every module of this process, by its full name.
 
-    Only a graph knows one by its name, so one that has been looked up is kept for good.
+    A module from `cudagen.compile` is `unlisted`: it can be looked up, but iteration
+    skips it, and it is freed with its last user. Only a traced graph looks one up by
+    name, so a module that has been looked up is kept for good.
     """
 
     def __init__(self) -> None:
@@ -125,6 +148,7 @@ class _Registry(dict[str, Module]):
         return self.keep(self.unlisted[name])
 
     def keep(self, module: Module) -> Module:
+        """Keep a module alive for good, because a graph refers to it by name."""
         self._in_graphs.add(module)
         return module
 

@@ -1,4 +1,4 @@
-"""The public names for shaders' arrays. Each imports wgpu and NumPy when first used."""
+"""The names of `cudagen.wgpu`. Each imports wgpu and NumPy when it is first used."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from ..backends.wgpu.devices import default_device
     from ..backends.wgpu.layouts import dtype
 else:
-    _HOMES = {"default_device": "devices", "dtype": "layouts"}
+    _MODULES = {"default_device": "devices", "dtype": "layouts"}
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = f"..backends.wgpu.{_HOMES.get(name, 'arrays')}"
-        return getattr(import_module(home, __name__), name)
+        module = f"..backends.wgpu.{_MODULES.get(name, 'arrays')}"
+        return getattr(import_module(module, __name__), name)

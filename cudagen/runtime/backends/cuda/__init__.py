@@ -1,4 +1,4 @@
-"""The CUDA back end; `backend.py` is its way in.
+"""The CUDA back end, which launches kernels through the driver. Start at `backend.py`.
 
-It imports `launching` and all below that, and cuda.bindings at the first launch.
+It imports `native` and the layers below it, and cuda.bindings at the first launch.
 """

@@ -1,20 +1,21 @@
-"""The memory that a launch's arguments are handed to the driver in."""
+"""The reusable memory in which a launch hands its arguments to the driver."""
 
 import ctypes
 from functools import lru_cache
-from typing import Any
 
-# The bytes and, as ctypes passes them, their start and a pointer to each value. Last
-# is the address of those pointers, for the bindings.
-ArgumentBuffer = tuple[bytearray, Any, Any, int]
+# In order: the packed arguments; a ctypes reference to their start; a ctypes reference
+# to `kernelParams`, which points to each argument; and that array's address as an int.
+ArgumentBuffer = tuple[bytearray, object, object, int]
 
 
 class Buffers:
-    """Those of one layout. A launch takes an idle one, and puts it back when done.
+    """A pool of argument buffers for one layout of parameters.
 
-    So no other thread can overwrite its arguments, and no signal handler. Given
-    pointers, the driver places each value itself. Only it knows where in the constant
-    bank a tensor map is aligned.
+    A launch takes an idle buffer and puts it back when it is done, so that neither
+    another thread nor a signal handler can overwrite its arguments.
+
+    The driver gets a pointer to each argument, and not one packed block, because only
+    the driver knows how a tensor map is aligned in the constant bank.
     """
 
     def __init__(self, size: int, offsets: tuple[int, ...]) -> None:
@@ -22,7 +23,7 @@ class Buffers:
         self.idle: list[ArgumentBuffer] = []
 
     def new(self) -> ArgumentBuffer:
-        buffer = bytearray(self._size or 1)  # Quicker to pack into than ctypes' own.
+        buffer = bytearray(self._size or 1)  # It packs faster than a ctypes array.
         first = ctypes.c_char.from_buffer(buffer)
         places = [ctypes.addressof(first) + offset for offset in self._offsets]
         pointers = (ctypes.c_void_p * len(places))(*places)

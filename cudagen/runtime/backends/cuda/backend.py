@@ -51,18 +51,22 @@ def device(ordinal: int) -> CudaDevice:
 
 
 class CudaBackend(Backend):
-    """An array's own library allocates, copies and fills. Where none can, the driver."""
+    """Runs CUDA kernels on the arrays of any library.
+
+    An array's own library allocates, copies and fills. The driver does so only for
+    arrays whose library cudagen does not know.
+    """
 
     def read(self, value: Any) -> Array | None:
-        if type(value) is Array:  # A framework's, which has no memory yet.
+        if type(value) is Array:  # A framework is tracing, and has described it.
             return value
-        if is_view(type(value)) and not value.raw:  # The contract judges its strides.
+        if is_view(type(value)) and not value.raw:  # The contract checks its strides.
             return self.read(value.array)
         return readers[type(value)](value) if is_array(value) else None
 
     def reach(self, array: Array) -> None:
-        """Give a host array its address on the GPU, or refuse it if it is not pinned."""
-        with suppress(CudaError):  # With no driver, nothing is.
+        """Give a pinned host array its GPU address. Refuse any other host array."""
+        with suppress(CudaError):  # With no driver, no memory is pinned.
             if (address := gpus.mapped_address(array.address)) is not None:
                 array.address = address
                 return

@@ -1,6 +1,4 @@
-"""The GPUs, and their primary contexts."""
-
-from __future__ import annotations
+"""The GPUs and their primary contexts, and how a launch finds its GPU."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +14,7 @@ from .driver import check
 
 
 class Gpu:
-    """One GPU. Describing it creates no context."""
+    """One GPU and its limits. No context is created until `context` is read."""
 
     def __init__(self, ordinal: int) -> None:
         self.cuda = driver.api()
@@ -41,20 +39,22 @@ class Gpu:
         return f"device {self.ordinal} ({self.name}, compute capability {capability})"
 
     def attribute(self, name: str) -> int:
+        """Return a `CU_DEVICE_ATTRIBUTE_*`, named without that prefix."""
         key = getattr(self.cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         result = self.cuda.cuDeviceGetAttribute(key, self.handle)
         return int(check(result, f"asking the GPU for {name}"))
 
     @cached_property
     def context(self) -> int:
-        """The primary context, which torch, CuPy and JAX use too. Never released."""
+        """The primary context, which torch, CuPy and JAX use too."""
         result = self.cuda.cuDevicePrimaryCtxRetain(self.handle)
         return int(check(result, f"opening {self}"))
 
     def enter(self) -> bool:
-        """Make the context current; true if `leave` must follow.
+        """Make the primary context current, and return whether `leave` must follow.
 
-        The thread gets its own context back, as that is its "current device".
+        Leaving gives the thread its own context back, which array libraries take for
+        its current device.
         """
         if int(self.cuda.cuCtxGetCurrent()[1] or 0) == self.context:
             return False
@@ -62,9 +62,10 @@ class Gpu:
         return True
 
     def enter_to_launch(self) -> bool:
-        """As `enter`, but stays in a green context, which has its own default stream.
+        """Do as `enter` does, but stay in a green context of this GPU.
 
-        That is a share of the primary context, and runs the same code.
+        A green context is a share of the primary context. It runs the same loaded code,
+        but has its own default stream.
         """
         current = int(self.cuda.cuCtxGetCurrent()[1] or 0)
         if current == self.context or (current and self._is_in_green_context()):
@@ -75,7 +76,10 @@ class Gpu:
         return current_ordinal() == self.ordinal and bool(self.green_context(0))
 
     def green_context(self, stream: int) -> int:
-        """Return that of a stream, or 0. A default stream is the current context's."""
+        """Return the green context of a stream, or 0 if it has none.
+
+        A default stream belongs to whichever context is current.
+        """
         if driver.version() < (12, 4):
             return 0
         return int(self.cuda.cuStreamGetGreenCtx(stream)[1] or 0)
@@ -105,11 +109,13 @@ class Gpu:
 
 
 def count() -> int:
+    """Return how many GPUs the driver lists."""
     return int(check(driver.api().cuDeviceGetCount(), "counting the GPUs"))
 
 
 @cache
 def get(ordinal: int) -> Gpu:
+    """Return the GPU of this number, which is always the same object."""
     if not 0 <= ordinal < count():
         raise CudaError(
             f"there is no device {ordinal}: the driver lists {count()}, numbered from "
@@ -119,13 +125,16 @@ def get(ordinal: int) -> Gpu:
 
 
 def current_ordinal() -> int:
-    """The device of this thread's context; 0 for a thread that has none."""
+    """Return the GPU of this thread's context, or 0 if the thread has none."""
     status, handle = driver.api().cuCtxGetDevice()
     return 0 if status else int(handle)
 
 
 def ordinal_for(arrays: Sequence[Array], config: Config) -> int:
-    """Follow the arrays, else the launch's options, else the thread's context."""
+    """Choose a launch's GPU: by its arrays, else its options, else this thread's.
+
+    Arrays that do not know their own device are told it on the way.
+    """
     for array in arrays:
         if array.device is None and array.address and array.memory is DEVICE:
             array.device = ordinal_of_address(array.address)
@@ -136,17 +145,20 @@ def ordinal_for(arrays: Sequence[Array], config: Config) -> int:
         return int(config.device)
     if config.stream is not None:
         return ordinal_of_stream(config.stream)
-    for array in arrays:  # Any device could reach managed memory, but it has a home.
-        home = array.memory is MANAGED and ordinal_of_address(array.address)
-        if type(home) is int:
-            return home
+    # Any GPU can reach managed memory, but prefer the one that allocated it.
+    for array in arrays:
+        if array.memory is MANAGED:
+            ordinal = ordinal_of_address(array.address)
+            if ordinal is not None:
+                return ordinal
     return current_ordinal()
 
 
 def ordinal_of_stream(stream: int) -> int:
+    """Return the GPU that a stream belongs to."""
     cuda = driver.api()
     status, context = cuda.cuStreamGetCtx(stream)
-    if status:  # A default stream, on a thread with no context.
+    if status:  # It is a default stream, and this thread has no context.
         return 0
     check(cuda.cuCtxPushCurrent(context), "finding the stream's device")
     try:
@@ -156,7 +168,7 @@ def ordinal_of_stream(stream: int) -> int:
 
 
 def ordinal_of_address(address: int) -> int | None:
-    """The device that holds this memory; None if CUDA does not know it."""
+    """Return the GPU that holds this memory, or None if CUDA does not know it."""
     cuda = driver.api()
     key = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     status, ordinal = cuda.cuPointerGetAttribute(key, address)
@@ -164,7 +176,7 @@ def ordinal_of_address(address: int) -> int | None:
 
 
 def mapped_address(host_address: int) -> int | None:
-    """Where the GPUs see pinned host memory; None for other memory."""
+    """Return the GPU's address for pinned host memory, or None if it is not pinned."""
     ordinal = ordinal_of_address(host_address) if host_address else None
     if ordinal is None:
         return None

@@ -1,7 +1,5 @@
 """The CUDA driver: starting it, and turning its failures into explanations."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from functools import cache
@@ -48,6 +46,7 @@ _CURES = {
 
 
 def bindings() -> Any:
+    """Return the driver's module of cuda-bindings, without initialising CUDA."""
     from cuda.bindings import driver
 
     return driver
@@ -55,7 +54,7 @@ def bindings() -> Any:
 
 @cache
 def api() -> Any:
-    """The driver's functions, initialised."""
+    """Initialise CUDA once, and return the module of the driver's functions."""
     try:
         cuda = bindings()
     except ImportError as error:
@@ -64,7 +63,7 @@ def api() -> Any:
         ) from error
     try:
         result = cuda.cuInit(0)
-    except RuntimeError as error:  # There is no library to return a status.
+    except RuntimeError as error:  # The bindings could not load the driver.
         raise CudaError(
             f"no NVIDIA driver was found ({_LIBRARY} did not load). Install the "
             "driver; in a container, also pass the GPU in, as with docker run --gpus "
@@ -75,13 +74,17 @@ def api() -> Any:
 
 
 def check(result: tuple[Any, ...], doing: str) -> Any:
-    """The value that a driver call returned beside its status."""
+    """Return the values that a driver call gave after its status, or raise CudaError.
+
+    `doing` starts the message, as in "loading ops.scale".
+    """
     if result[0]:
         raise failure(result[0], doing)
     return result[1] if len(result) == 2 else result[1:]
 
 
 def failure(status: Any, doing: str, log: str = "") -> CudaError:
+    """Return the error for a failed status, with its cure where one is known."""
     cure = _CURES.get(status.name.removeprefix("CUDA_ERROR_"))
     if cure is None:
         _, text = bindings().cuGetErrorString(status)
@@ -90,6 +93,7 @@ def failure(status: Any, doing: str, log: str = "") -> CudaError:
 
 
 def is_capturing(cuda: Any, stream: int) -> bool:
+    """Return whether work on this stream would go into a graph, and not run."""
     status, state = cuda.cuStreamIsCapturing(stream)
     # The default stream reports an error while a blocking stream is captured.
     return bool(status or state)
@@ -97,19 +101,22 @@ def is_capturing(cuda: Any, stream: int) -> bool:
 
 @cache
 def address_of(name: str) -> int:
-    """Of a function as CUDA 12.0 has it, for a caller that skips the bindings."""
+    """Return the address of a driver function, in its version of CUDA 12.0."""
     result = api().cuGetProcAddress(name.encode(), 12000, 0)
     return int(check(result, f"finding {name}")[0])
 
 
 def call_directly(name: str, doing: str, *args: object) -> None:
-    """With ctypes' values. Unlike some releases of the bindings, it frees the GIL."""
+    """Call a driver function with ctypes values, or raise CudaError.
+
+    This releases the GIL during the call, which some releases of the bindings do not.
+    """
     if status := ctypes.CFUNCTYPE(ctypes.c_int)(address_of(name))(*args):
         raise failure(bindings().CUresult(status), doing)
 
 
 @cache
 def version() -> Version:
-    """The newest CUDA that the driver supports."""
+    """Return the newest version of CUDA that the driver supports."""
     number = check(api().cuDriverGetVersion(), "asking the driver's version")
     return number // 1000, number % 1000 // 10

@@ -23,8 +23,9 @@ from .driver import address_of, bindings, check, failure, is_capturing, version
 from .occupancy import Occupancy, green_context_of, multiprocessors
 from .streams import hold, ordered, streams_of
 
-_MOST_ACCEPTED = 32
-_FIRST_WITH_CARVEOUT = 12, 5
+_MOST_ACCEPTED = 32  # configs that a kernel remembers having checked
+_FIRST_WITH_CARVEOUT = 12, 5  # a version of the driver
+# The driver's functions that a C plan calls, in the order that it expects them.
 _CALLS_OF_PLANS = (
     *("cuLaunchKernel", "cuLaunchKernelEx"),
     *("cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxPushCurrent", "cuCtxPopCurrent"),
@@ -32,11 +33,12 @@ _CALLS_OF_PLANS = (
 
 
 def has_carveout() -> bool:
+    """Return whether the driver takes a shared memory carveout with each launch."""
     return version() >= _FIRST_WITH_CARVEOUT
 
 
 @cache
-def _key(name: str) -> Any:
+def _key(name: str) -> object:
     return getattr(bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
@@ -63,13 +65,18 @@ class CudaKernel(LoadedKernel, PlanTarget):
         target: Target | None,
         when_captured: Callable[[], object] | None,
     ) -> None:
-        """`when_captured` is called if a graph captures a launch."""
+        """Find the function in a loaded module, and opt in to the GPU's full limits.
+
+        `target` is what the module was built for. `when_captured` is called whenever a
+        graph captures a launch.
+        """
         self.when_captured = when_captured
-        # Whether it can wait for the kernel ahead of it.
+        # Only code for 9.0 or later can wait for the kernel ahead of it, as a
+        # programmatic dependent launch must.
         self.can_wait = bool(target and target.number >= 90)
         self.needs, self.signature, self.device = info.needs, signature, device
         self._cuda, self._display_name = device.cuda, signature.display_name
-        # A function's signature has a field for each piece of a parameter.
+        # These come from `info`, since a function's signature splits up its structs.
         self.offsets = tuple([offset for _, _, offset in info.params])
         self._buffers = buffers_for(signature.layout.size, self.offsets)
         self._accepted: set[Config] = set()
@@ -79,7 +86,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
             self.handle = check(result, doing)
             threads = self._get("MAX_THREADS_PER_BLOCK", doing)
             static = self._get("SHARED_SIZE_BYTES", doing)
-            # Only a ceiling: each launch is given what it asks for.
+            # This only raises the ceiling. Each launch still gets what it asks for.
             dynamic = device.max_shared - static
             self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic, doing)
             if device.capability >= FIRST_WITH_CLUSTERS:
@@ -89,8 +96,9 @@ class CudaKernel(LoadedKernel, PlanTarget):
         self._largest_block = threads, dynamic
         self._limits = limits_of(self.needs, device, threads, static)
 
-    def _get(self, name: str, doing: str) -> Any:
-        return check(self._cuda.cuFuncGetAttribute(_key(name), self.handle), doing)
+    def _get(self, name: str, doing: str) -> int:
+        result = self._cuda.cuFuncGetAttribute(_key(name), self.handle)
+        return int(check(result, doing))
 
     def _set(self, name: str, value: int, doing: str) -> None:
         check(self._cuda.cuFuncSetAttribute(self.handle, _key(name), value), doing)
@@ -101,7 +109,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
         return _Prepared(self, config, arguments)
 
     def check(self, config: Config) -> None:
-        """Raise ValueError if it cannot be launched in this shape."""
+        """Raise ValueError if the kernel cannot be launched in this shape."""
         if config in self._accepted:
             return
         self._limits.admit(self._display_name, config)
@@ -133,7 +141,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
         cluster = config.cluster or self.needs.cluster
         stream = config.stream or streams_of((), self.ordinal)[0]
         blocks = self._occupancy.blocks(shape.threads, shape.shared, cluster, stream)
-        if not blocks:  # As a grid, 0 would launch nothing in silence.
+        if not blocks:  # A caller would use 0 as its grid, and silently launch nothing.
             raise ValueError(
                 f"{self._display_name}: {self.device} cannot place a cluster {cluster}"
                 " of such blocks; use a smaller cluster, or less shared memory"
@@ -171,12 +179,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
         """Return whether a launch on `stream` would go into a graph."""
         return is_capturing(self._cuda, stream)
 
-    def _start(
-        self,
-        config: Config,
-        stream: int,
-        values: list[Any],
-    ) -> None:
+    def _start(self, config: Config, stream: int, values: list[Any]) -> None:
         try:
             arguments = self._buffers.idle.pop()
         except IndexError:
@@ -194,6 +197,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
             raise failure(result[0], f"launching {self._display_name}")
 
     def _extended(self, config: Config, stream: int) -> Any:
+        """Return the `CUlaunchConfig` of a launch that has attributes."""
         cuda, ids, attributes = self._cuda, self._cuda.CUlaunchAttributeID, []
 
         def add(name: str) -> Any:
@@ -207,7 +211,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
             size.x, size.y, size.z = config.cluster
         if self.is_cooperative(config):
             add("COOPERATIVE").cooperative = 1
-        # A launch is as right without these, so each is dropped where it is unknown.
+        # The rest are only hints, so each is left out where it is not supported.
         if config.dependent and self.can_wait:
             value = add("PROGRAMMATIC_STREAM_SERIALIZATION")
             value.programmaticStreamSerializationAllowed = 1
@@ -223,7 +227,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
         extended.attrs, extended.numAttrs = attributes, len(attributes)
         return extended
 
-    # What plans need
+    # The rest implements `PlanTarget`.
 
     def is_cooperative(self, config: Config) -> bool:
         wanted = config.cooperative

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 from ...arrays.array import DEFAULT_STREAM, Array
 from ...arrays.dtypes import item_size
@@ -16,7 +15,7 @@ _DOING = "preparing an output or scratch array"
 
 
 class _Allocation:
-    """Its memory is freed with it."""
+    """Stands for one `cuMemAlloc`, which is freed when this object is collected."""
 
 
 def allocate(gpu: Gpu, shape: Sequence[int], dtype: str) -> Array:
@@ -51,6 +50,6 @@ def fill(gpu: Gpu, array: Array, value: float) -> None:
             check(cuda.cuMemsetD2D8Async(start, step, byte, 1, count, stream), _DOING)
 
 
-def _free(gpu: Gpu, address: Any) -> None:
+def _free(gpu: Gpu, address: object) -> None:
     with gpu.current() as cuda:
         cuda.cuMemFree(address)

@@ -33,7 +33,7 @@ def multiprocessors(device: Gpu, stream: int) -> int:
 class Occupancy:
     """The driver's answers for one kernel on one device."""
 
-    def __init__(self, device: Gpu, function: Any, display_name: str) -> None:
+    def __init__(self, device: Gpu, function: object, display_name: str) -> None:
         self._device, self._function = device, function
         self._doing = f"asking the occupancy of {display_name}"
         self._per_multiprocessor = lru_cache(32)(self._ask_per_multiprocessor)
@@ -41,7 +41,7 @@ class Occupancy:
     def blocks(
         self, threads: int, shared: int, cluster: Dimensions | None, stream: int
     ) -> int:
-        """Return how many such blocks run at once."""
+        """Return how many blocks of this size and shared memory can run at once."""
         if not cluster:
             each = self._per_multiprocessor(threads, shared)
             return each * multiprocessors(self._device, stream)
@@ -55,7 +55,7 @@ class Occupancy:
         return self._ask(cuda.cuOccupancyMaxActiveClusters, config) * prod(cluster)
 
     def largest_cluster(self, threads: int, shared: int, stream: int) -> int:
-        """Return the most such blocks that a cluster can have; 1 with no clusters."""
+        """Return the most blocks that one cluster can have, which is 1 before 9.0."""
         if self._device.capability < FIRST_WITH_CLUSTERS:
             return 1
         ask = self._device.cuda.cuOccupancyMaxPotentialClusterSize

@@ -18,12 +18,12 @@ _LOG_BYTES = 4096
 
 
 def _load_image(cuda: Any, image: Image) -> tuple[Any, Any, str]:
-    """The status, the driver's module, and the JIT's log."""
+    """Return the driver's status, the loaded module, and the JIT's error log."""
     code = image.data() + b"\0"
     status, handle = cuda.cuModuleLoadData(code)
     if not status:
         return status, handle, ""
-    # Asking for the log slows a load, so only a second try does.
+    # Asking for the log slows a load, so it is asked for only after a failure.
     options = [
         cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
         cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
@@ -36,7 +36,7 @@ def _load_image(cuda: Any, image: Image) -> tuple[Any, Any, str]:
 class CudaProgram(Program):
     """The best of a build's images for one GPU, loaded into its primary context."""
 
-    # Called if a graph captures one of its kernels. Whoever may unload it sets this.
+    # Code that may unload the program sets this, to learn that a graph still needs it.
     when_captured: Callable[[], object] | None = None
 
     def __init__(self, images: Sequence[Image], device: Gpu, display_name: str) -> None:
@@ -49,7 +49,7 @@ class CudaProgram(Program):
         with device.current() as cuda:
             for self.image in candidates:
                 status, self.handle, log = _load_image(cuda, self.image)
-                # Tegra GPUs take no cubin but their own, yet may take the PTX.
+                # A Tegra GPU refuses a desktop cubin, but may still take the PTX.
                 if not status or status.name != "CUDA_ERROR_NO_BINARY_FOR_GPU":
                     break
         if status:
@@ -81,7 +81,10 @@ class CudaProgram(Program):
     def _address_once_idle(
         self, variable: VariableInfo, display_name: str, doing: str
     ) -> Any:
-        """Side streams do not wait for a plain copy, nor it for them."""
+        """Wait for every stream, and return a variable's address.
+
+        A plain copy would not be ordered with the work on non-blocking streams.
+        """
         module = self._handle_for(variable.targets, display_name)
         with self.device.current() as cuda:
             check(cuda.cuCtxSynchronize(), doing)
@@ -89,7 +92,7 @@ class CudaProgram(Program):
         return check(result, doing)[0]
 
     def _handle_for(self, targets: Collection[str], display_name: str) -> Any:
-        """The driver's module, for a kernel or variable of these targets."""
+        """Return the driver's module, or raise if it has no code for these targets."""
         if self.holds(targets):
             return self.handle
         built_for = ", ".join(Target.parse(each).capability for each in targets)

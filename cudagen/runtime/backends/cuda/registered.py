@@ -16,7 +16,7 @@ from .backend import device
 from .driver import check
 from .program import CudaProgram
 
-_CUBIN, _FATBIN = b"\x7fELF", b"\x50\xed\x55\xba"
+_CUBIN, _FATBIN = b"\x7fELF", b"\x50\xed\x55\xba"  # how their files start
 
 
 def read(code: str | bytes) -> tuple[Image, Description | None]:
@@ -61,7 +61,7 @@ def ask_driver(build: Build) -> Description:
 def _params(cuda: Any, function: Any, types: dict[str, TypeInfo]) -> Iterator[Placed]:
     for index in count():
         status, offset, size = cuda.cuFuncGetParamInfo(function, index)
-        if status:  # Past the last; the driver has no call that counts them.
+        if status:  # The driver cannot count parameters, so ask until it refuses.
             return
         types[f"{size} bytes"] = TypeInfo("sized", size=size)
         yield f"arg{index}", f"{size} bytes", offset

@@ -1,4 +1,11 @@
-"""Chooses a launch's stream, and orders it with the arrays of other libraries."""
+"""Chooses a launch's stream, and keeps the launch in order with its arrays' owners.
+
+Two things could let an array change under a running kernel:
+
+1. Its library works on another stream. `ordered` makes each stream wait for the other.
+2. Its owner cannot be made to wait, as with DLPack or pinned memory, and may free it.
+   `hold` then keeps the array's *lease* alive until the kernel is done.
+"""
 
 import ctypes
 import sys
@@ -15,10 +22,18 @@ from .device import Gpu
 from .driver import call_directly, check, is_capturing
 
 _DOING = "ordering the arrays' streams"
+_HOLDING = "holding the arrays until the kernel is done"
+
+# For each kernel with leases: its GPU, the event after it, and those leases.
+_held: SimpleQueue[tuple[Gpu, Any, list[object]]] = SimpleQueue()
+_starting = threading.Lock()
 
 
 def streams_of(arrays: Sequence[Array], device: int) -> list[int]:
-    """The arrays' streams. The first, a library's current one if any, is to be used."""
+    """Return the distinct streams of these arrays. A launch runs on the first.
+
+    A library's current stream comes before a stream that an array names for itself.
+    """
     current, fixed = [], []
     asked = None
     for array in arrays:
@@ -44,7 +59,7 @@ def beside_capture(cuda: Any) -> Iterator[None]:
 
 @contextmanager
 def ordered(device: Gpu, stream: int, others: Sequence[int]) -> Iterator[None]:
-    """Work on `stream` inside this waits for `others`, and they wait for it."""
+    """Make work on `stream` in this block wait for `others`, and them for it."""
     cuda = device.cuda
     if is_capturing(cuda, stream):  # A graph cannot depend on work outside itself.
         others = [other for other in others if cuda.cuStreamIsCapturing(other)[1]]
@@ -55,7 +70,7 @@ def ordered(device: Gpu, stream: int, others: Sequence[int]) -> Iterator[None]:
 
 
 def record(cuda: Any, stream: int, flags: int = 0) -> Any:
-    """A new event, which happens once the work that `stream` has now is done."""
+    """Return a new event that fires once the work now on `stream` is done."""
     flags |= int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
     event = check(cuda.cuEventCreate(flags), _DOING)
     check(cuda.cuEventRecord(event, stream), _DOING)
@@ -73,19 +88,15 @@ def _make_wait(cuda: Any, waiters: Sequence[int], producer: int) -> None:
         cuda.cuEventDestroy(event)
 
 
-# MERGED: Keeps what a kernel borrows alive until it is done, and no longer.
-# MERGED:
-# MERGED: A library cannot reuse memory that is held, nor can JAX donate it. So a thread of ours
-# MERGED: waits for each such kernel and then lets go. It takes them in the order of their launch,
-# MERGED: so a long kernel delays the release of later ones on other streams.
-_HOLDING = "holding the arrays until the kernel is done"
-
-_held: SimpleQueue[tuple[Gpu, Any, list[object]]] = SimpleQueue()
-_starting = threading.Lock()
-
-
 def hold(device: Gpu, stream: int, leases: list[object]) -> None:
-    """Until the work that `stream` has now is done. The device's context is current."""
+    """Keep leases alive until the work now on `stream` is done, and no longer.
+
+    A library cannot reuse memory that is held, nor can JAX donate it, so a background
+    thread waits for each kernel and then lets go. It takes kernels in the order of
+    their launches, so a long one delays the release of later ones on other streams.
+
+    The GPU's context must be current.
+    """
     cuda = device.cuda
     if is_capturing(cuda, stream):  # Nothing runs now.
         return

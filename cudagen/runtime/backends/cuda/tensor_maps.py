@@ -1,4 +1,4 @@
-"""The 128 bytes of a `CUtensorMap`, which only the driver can write."""
+"""Has the driver encode a `CUtensorMap`, whose 128 bytes are not documented."""
 
 import ctypes
 from functools import lru_cache
@@ -13,7 +13,7 @@ from .driver import check
 
 @lru_cache(maxsize=1024)  # Allocators give the same addresses again and again.
 def encoded(device: int, dtype: str, address: int, numbers: tuple[int, ...]) -> bytes:
-    """`numbers` are those of a `Tiling` that breaks no rule."""
+    """Return the bytes of a tensor map, from the `numbers` of a valid `Tiling`."""
     _, shape, strides, box, steps, *options = Tiling.of_numbers(dtype, numbers)
     swizzle, l2_promotion, nan_fill = options
     gpu, size = devices.get(device), item_size(dtype)

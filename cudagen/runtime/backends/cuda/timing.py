@@ -1,4 +1,4 @@
-"""GPU time per kernel, measured with events on each launch's own stream."""
+"""Measures each kernel's time on the GPU, with events on the launch's own stream."""
 
 import ctypes
 import threading
@@ -12,12 +12,24 @@ from .driver import call_directly, check, is_capturing
 from .streams import beside_capture
 
 _DOING = "timing a launch"
-_BATCH = 256  # launches between two looks for finished ones
+_BATCH = 256  # launches that may queue up before the finished ones are collected
 
 
 @frozen("profiling.Timing")
 class Timing(NamedTuple):
-    """Times are in seconds."""
+    """The time that the launches of one kernel took on the GPU.
+
+    Attributes:
+        count: How many launches were timed.
+        total: Their time in all, in seconds.
+        worst: The time of the slowest, in seconds.
+
+    Example:
+        ```python
+        timing = timings["ops.scale"]
+        print(f"{timing.count} launches of {timing.mean * 1e6:.1f} us")
+        ```
+    """
 
     count: int  # type: ignore[assignment]
     total: float
@@ -25,6 +37,7 @@ class Timing(NamedTuple):
 
     @property
     def mean(self) -> float:
+        """The average time of a launch, in seconds."""
         return self.total / self.count
 
 
@@ -33,7 +46,20 @@ Totals = dict[str, Timing]
 
 @frozen("profiling.Timings")
 class Timings(Mapping[str, Timing]):
-    """A `Timing` by kernel name. Reading it waits for the launches that it counts."""
+    """The result of `cudagen.profile`: a `Timing` for each kernel, by its name.
+
+    It is a read-only mapping, and prints as a table with the costliest kernel first.
+    Reading it waits for the launches that it counts.
+
+    Example:
+        ```python
+        with cudagen.profile() as timings:
+            ops.scale.forall(n)(n, 2.0, x, y)
+
+        print(timings)
+        assert timings["ops.scale"].count == 1
+        ```
+    """
 
     def __init__(self, totals: Totals) -> None:
         self._totals = totals
@@ -54,12 +80,11 @@ class Timings(Mapping[str, Timing]):
 
     def __repr__(self) -> str:
         rows = [("kernel", "count", "total ms", "mean us", "worst us")]
-        for display_name, t in sorted(
-            self._finished().items(), key=lambda i: -i[1].total
-        ):
-            times = t.total * 1e3, t.mean * 1e6, t.worst * 1e6
+        costliest_first = sorted(self._finished().items(), key=lambda i: -i[1].total)
+        for name, timing in costliest_first:
+            times = timing.total * 1e3, timing.mean * 1e6, timing.worst * 1e6
             total, mean, worst = (f"{time:.2f}" for time in times)
-            rows.append((display_name, str(t.count), total, mean, worst))
+            rows.append((name, str(timing.count), total, mean, worst))
         width = max(len(row[0]) for row in rows)
         return "\n".join(
             name.ljust(width) + "".join(cell.rjust(11) for cell in cells)
@@ -71,8 +96,11 @@ class Timings(Mapping[str, Timing]):
 def timed(
     into: tuple[Totals, ...], display_name: str, device: Gpu, stream: int
 ) -> Iterator[None]:
-    """With its first argument bound, a `Timer`."""
-    if is_capturing(device.cuda, stream):  # Nothing runs, and events would be nodes.
+    """Time the launch in this block, and add the result to each of `into`.
+
+    With `into` bound, this is a `Timer`.
+    """
+    if is_capturing(device.cuda, stream):  # Nothing runs, so there is nothing to time.
         yield
         return
     watch = _stopwatches.setdefault(device, _Stopwatch(device))
@@ -88,6 +116,8 @@ def timed(
 
 
 class _Pending(NamedTuple):
+    """A timed launch whose events have not been read yet."""
+
     display_name: str
     start: Any
     stop: Any
@@ -95,7 +125,10 @@ class _Pending(NamedTuple):
 
 
 class _Stopwatch:
-    """Its events are reused, so it holds about as many as there are launches queued."""
+    """The timed launches of one GPU.
+
+    Events are reused, so it holds only about as many as there are launches in flight.
+    """
 
     def __init__(self, device: Gpu) -> None:
         self._device, self._next_look = device, _BATCH
@@ -106,7 +139,7 @@ class _Stopwatch:
         try:
             return self.spare.pop()
         except IndexError:
-            with self._device.current() as cuda:  # A green context may not last.
+            with self._device.current() as cuda:  # A green context could be destroyed.
                 return check(cuda.cuEventCreate(0), _DOING)
 
     def add(self, pending: _Pending) -> None:
@@ -116,6 +149,7 @@ class _Stopwatch:
                 self._collect(None)
 
     def collect(self, wait_for: Totals) -> None:
+        """Read the finished launches, waiting for those that count in `wait_for`."""
         with _lock:
             if any(each is wait_for for p in self._pending for each in p.into):
                 self._collect(wait_for)
@@ -126,6 +160,7 @@ class _Stopwatch:
         self._next_look = 2 * len(self._pending) + _BATCH
 
     def _read(self, pending: _Pending, wait_for: Totals | None) -> bool:
+        """Add one launch to its totals, or return False if it is still running."""
         (display_name, start, stop, into), cuda = pending, self._device.cuda
         if any(totals is wait_for for totals in into):
             check(cuda.cuEventSynchronize(stop), _DOING)
