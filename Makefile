@@ -12,12 +12,19 @@ INSTALLING := tests/end_to_end/test_installing.py
 
 .PHONY: generate test test-installing test-frameworks test-oldest-cuda lint
 .PHONY: test-free-threaded test-windows test-windows-quick
+.PHONY: docs test-quick
 
 generate: $(INSTALLED)
 	$(BIN)/python -m cudagen kernels/ -o generated/
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --dist loadfile --ignore $(INSTALLING)
+
+# About 100 seconds of CPU time: the tests that cover the most for the fewest compiles.
+QUICK := tests/test_layout.py tests/generator/contracts tests/generator/cuda/reflection \
+	$(addprefix tests/runtime/,arrays contracts dispatch native types)
+test-quick: $(INSTALLED)
+	$(BIN)/python -m pytest -n auto --dist loadfile -m 'not gpu' -k 'not random' $(QUICK)
 
 test-installing: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto $(INSTALLING)
@@ -45,6 +52,9 @@ lint: $(INSTALLED)
 	$(BIN)/black --check .
 	$(BIN)/mypy --strict
 	$(BIN)/python -m cudagen --check
+
+docs: $(INSTALLED)
+	$(BIN)/python -m mkdocs build
 
 # Installing also builds the launch extension, in place.
 $(INSTALLED): pyproject.toml $(wildcard $(NATIVE)/*.[ch])

@@ -1,4 +1,4 @@
-"""Trains a small model with our norm and activation, beside one with JAX's own.
+"""Trains a small model with a custom norm and activation, and again with JAX's own.
 
 cudagen && python layer.py
 """
@@ -12,7 +12,7 @@ from jax import Array
 
 from generated import layers
 
-WIDTH, STEPS = 32, 150  # Past 170 it is unstable, and rounding decides the loss.
+WIDTH, STEPS = 32, 150  # Training becomes unstable after about 170 steps.
 Operation = Callable[[Array, Array], Array]
 Weights = dict[str, Array]
 

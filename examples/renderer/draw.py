@@ -1,4 +1,4 @@
-"""Draws a Julia set to julia.png, with CuPy for the memory.
+"""Draws a Julia set to julia.png, using CuPy to allocate the image.
 
 cudagen && python draw.py [--watch]
 
@@ -38,7 +38,7 @@ def draw() -> None:
 
 
 def main() -> None:
-    # Set once: a reload gives the new code the same value.
+    # Setting the variable once is enough, because a reload sets it again.
     render.julia.set(render.Julia(seed=(-0.8, 0.156), steps=400))
     draw()
     if "--watch" in sys.argv:

@@ -1,8 +1,9 @@
-"""One function in CUDA and in WGSL. With no GPU at all, it runs on Mesa's llvmpipe.
+"""Finds the nearest vectors, with the same function written in CUDA and in WGSL.
 
 cudagen && python search.py [--cuda]
 
---cuda needs CuPy. With no nvcc, generate the shader alone: `cudagen --exclude cuda`.
+The shader needs no GPU, because it can run on Mesa's llvmpipe. --cuda needs CuPy.
+If you have no nvcc, generate only the shader, with `cudagen --exclude cuda`.
 """
 
 import sys
@@ -22,7 +23,7 @@ else:
     to_device, to_host = cudagen.wgpu.array, cudagen.wgpu.Array.numpy
 
 vectors = np.random.default_rng(0).standard_normal((10_000, 64), "float32")
-matrix = to_device(vectors)  # It stays there for every query.
+matrix = to_device(vectors)  # Copied once, and reused by every query.
 
 for row in 42, 7_000:
     scores = to_host(search.cosine(matrix, to_device(vectors[row])))

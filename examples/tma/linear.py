@@ -1,4 +1,4 @@
-"""A Hopper kernel that takes two tensor maps, called as a plain function.
+"""Calls a Hopper kernel that takes two tensor maps, as a plain function.
 
 cudagen && python linear.py
 """
@@ -25,9 +25,8 @@ check("eager", hopper.linear(x, w), x, w)
 side = torch.cuda.Stream()
 side.wait_stream(torch.cuda.current_stream())
 with torch.cuda.stream(side):
-    torch.cuda._sleep(
-        200_000_000
-    )  # On any other stream, the kernel would be too early.
+    # Delay the copy, so that a kernel launched on the wrong stream would miss it.
+    torch.cuda._sleep(200_000_000)
     x.copy_(random(1000, 520))
     y = hopper.linear(x, w)
 side.synchronize()

@@ -1,4 +1,4 @@
-"""Trains a small model with our norm and activation, beside one with torch's own.
+"""Trains a small model with a custom norm and activation, and again with torch's own.
 
 cudagen && python layer.py
 """

@@ -1,8 +1,8 @@
-"""Tunes a matrix multiply at three shapes, and times it beside cuBLAS.
+"""Tunes a matrix multiply at three shapes, and compares it with cuBLAS.
 
     cudagen && python tune.py
 
-The winners go to kernels/blas.tuned.json, which the next `cudagen` builds in.
+The winners are recorded in kernels/blas.tuned.json, and every later build uses them.
 """
 
 import statistics
@@ -16,7 +16,7 @@ SHAPES = (4096, 4096, 4096), (1024, 1024, 1024), (64, 4096, 8192)  # m, k, n
 
 
 def microseconds(contenders, *args):
-    """The median of each, in turns, with a cold L2 cache."""
+    """Return each contender's median time, alternating them, with a cold L2 cache."""
     flush = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
     samples = {name: [] for name in contenders}
     for _ in range(30):

@@ -1,6 +1,6 @@
 repos:
-  # With cudagen in the environment that you commit from. docs/guides/pre-commit.md shows
-  # how to have pre-commit install it instead.
+  # This needs cudagen in the environment that you commit from.
+  # docs/guides/pre-commit.md shows how to have pre-commit install it instead.
   - repo: local
     hooks:
       - id: cudagen

@@ -15,7 +15,13 @@ from cudagen.generator.project.settings import (
     key_of,
 )
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
+README = REPOSITORY / "README.md"
+PAGES = [
+    README,
+    REPOSITORY / "CONTRIBUTING.md",
+    REPOSITORY / "examples/README.md",
+    *sorted(REPOSITORY.glob("docs/**/*.md")),
+]
 # Lets a checkout that is not installed run the library's page.
 PRELUDE = f"""
 import importlib.util, sys
@@ -39,7 +45,7 @@ with_code = pytest.mark.parametrize(
 
 
 def project_of(page, folder, arch):
-    """A block whose first line is a comment with a path is that file."""
+    """Write out each block whose first line is a comment with a path, and generate."""
     tree = Tree(folder, arch)
     for block in blocks(page, "(?:cuda|wgsl|toml)"):
         if named := re.match(r"(?://|#) (?:kernels/)?(\S+\.(?:cu|wgsl|toml))\n", block):
@@ -113,9 +119,9 @@ def test_every_listed_error_is_one_that_cudagen_has():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     prose = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
     links = re.findall(r"\]\(([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
     path = page.relative_to(REPOSITORY).as_posix()
-    assert path == "README.md" or f"({path})" in PAGES[0].read_text()
+    assert path == "README.md" or f"({path})" in README.read_text()

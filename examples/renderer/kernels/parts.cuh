@@ -1,7 +1,7 @@
 #pragma once
 
-/// How long `z` takes to escape, from 0 to 1; 1 if it never does.
+/// Returns how long `z` takes to escape, from 0 to 1; 1 if it never does.
 __device__ float escape_time(float2 z);
 
-/// The colour of an escape time.
+/// Returns the colour for an escape time.
 __device__ uchar3 colour(float time);

@@ -17,7 +17,7 @@ __device__ void wait_for(unsigned barrier, int phase) {
                  " selp.b32 %0, 1, 0, p;}" : "=r"(done) : "r"(barrier), "r"(phase) : "memory");
 }
 
-// How the tensor cores find a tile: groups of 8 rows are 1024 bytes apart, swizzled by 128.
+// Describes a tile to the tensor cores: groups of 8 rows, 1024 bytes apart, swizzled by 128.
 __device__ uint64_t descriptor(unsigned tile) {
   return (tile & 0x3FFFF) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
 }
@@ -33,7 +33,7 @@ __device__ void multiply(float (&d)[32], unsigned a, unsigned b) {
       : "l"(descriptor(a)), "l"(descriptor(b)));
 }
 
-/// y = x @ w.T. Tiles arrive by TMA, which reads zeros past the edges, STAGES at a time.
+/// y = x @ w.T. TMA loads STAGES tiles at a time, and reads zeros past the edges.
 ///
 /// @call x[m, k]: bfloat16, w[n, k]: bfloat16 -> y[m, n]
 /// @tune BM in (64, 128), BN in (64, 128, 256), STAGES in (2, 3, 4)

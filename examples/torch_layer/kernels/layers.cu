@@ -26,7 +26,7 @@ __global__ void swiglu_back(size_t n, const float* dy, const float* gate, const 
   dup[i] = dy[i] * silu;
 }
 
-/// Each row of x, scaled to unit root mean square and then by weight. A warp to a row.
+/// Scales each row of x to unit root mean square, and then by weight. One warp handles each row.
 ///
 /// @call x[*rows, cols], weight[cols], eps = 1e-5 -> y[*rows, cols]
 /// @scratch scale[*rows]

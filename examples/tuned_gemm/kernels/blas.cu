@@ -1,7 +1,8 @@
 /// c = a @ b, in full float32.
 ///
-/// A block computes BM by BN of c, and a thread TM by TN of that, in squares of 4 by 4 that are
-/// spread over the tile. The next BK columns of a and rows of b load while these are multiplied.
+/// Each block computes a BM by BN tile of c. Each thread computes TM by TN of its elements, as
+/// 4 by 4 squares spread over the tile. The block multiplies BK columns of a by BK rows of b at a
+/// time, while it loads the next BK.
 ///
 /// @call a[m, k], b[k, n] -> c[m, n]
 /// @tune BM in (32, 64, 128), BN in (64, 128, 256), BK in (8, 16, 32), TM in (4, 8), TN in (4, 8)
@@ -18,9 +19,9 @@ gemm(int m, int n, int k, const float* __restrict__ a, const float* __restrict__
   constexpr int A_QUADS = BM * BK / 4, B_QUADS = BK * BN / 4;
   constexpr int A_LOADS = (A_QUADS + THREADS - 1) / THREADS;
   constexpr int B_LOADS = (B_QUADS + THREADS - 1) / THREADS;
-  __shared__ __align__(16) float as[2][BK][BM + 4], bs[2][BK][BN];  // as is transposed
+  __shared__ __align__(16) float as[2][BK][BM + 4], bs[2][BK][BN];  // `as` is transposed.
   const int top = blockIdx.y * BM, left = blockIdx.x * BN;
-  // A warp covers 4 by 8 threads' squares, so that its reads of shared memory are few.
+  // A warp's threads form a 4 by 8 patch, which minimises its reads of shared memory.
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int row = (warp / (COLS / 8) * 4 + lane / 8) * 4;
   const int col = (warp % (COLS / 8) * 8 + lane % 8) * 4;

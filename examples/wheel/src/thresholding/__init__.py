@@ -7,6 +7,6 @@ from ._kernels.threshold import threshold as _kernel
 
 
 def threshold(values: Any, level: float) -> None:
-    """Zero what is below `level` in a float32 array of torch, CuPy or Numba."""
+    """Zero the values below `level`, in a float32 array from torch, CuPy or Numba."""
     n = math.prod(values.shape)
     _kernel.forall(n)(n, level, values)
