@@ -25,7 +25,7 @@ from support import small_kernels
 import cudagen
 from cudagen.generator.cuda import parts
 from cudagen.runtime.dispatch import plans
-from cudagen.tools.compiling import modules
+from cudagen.tools.compile import module as modules
 
 SOURCES, ROUNDS_FROM_DISK = 40, 9
 GEMM = """
@@ -113,10 +113,12 @@ def without_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
 
 
 def forget_ours() -> None:
-    modules.keep.cache_clear()
+    modules.keep_alive.cache_clear()
     plans.forget_all()
     gc.collect()
-    assert not any(isinstance(each, modules.Compiled) for each in gc.get_objects())
+    assert not any(
+        isinstance(each, modules.CompiledSource) for each in gc.get_objects()
+    )
 
 
 def new_source(prefix: str) -> tuple[str, str]:

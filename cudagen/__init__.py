@@ -1,11 +1,13 @@
 """Typed, checked Python packages from plain CUDA C++.
 
-Checkers read `__init__.pyi`. A frozen program gets what import statements here name, so
-none of them names a tool, which would bring the generator.
+Every generated package imports this one, so each name here is loaded at its first use.
+Type checkers read `__init__.pyi`.
 """
 
 import sys as _sys
 from importlib import import_module as _import_module
+
+from .cli.version import __version__ as __version__
 
 __all__ = [
     "CompileError",
@@ -21,34 +23,35 @@ __all__ = [
     "watch",
 ]
 
-_TOOLS = {
-    "CompileError": ".tools.compiling.errors",
-    "compile": ".tools.compiling.compile",
-    "load_ipython_extension": ".tools.ipython",
-    "tune": ".tools.tuning.tune",
-    "watch": ".tools.hot_reload",
-}
-
+# PyInstaller bundles whatever an import statement names, even one that never runs. So
+# the submodules get such a statement, and the tools, which need the generator, do not.
 _FOR_FREEZERS = False
 if _FOR_FREEZERS:
     from . import stdlib, wgpu  # noqa: F401
-    from .cli import version  # noqa: F401
+
+_SUBMODULES = "stdlib", "wgpu"  # `wgpu` needs its extra, so `import *` leaves it out.
+_TOOLS = {
+    "CompileError": ".tools.compile.artifact",
+    "compile": ".tools.compile.api",
+    "load_ipython_extension": ".tools.ipython",
+    "tune": ".tools.tune.api",
+    "watch": ".tools.watch",
+}
 
 
 def __getattr__(name: str) -> object:
-    # `wgpu` needs its extra, and so is not in `__all__`.
-    if name in ("stdlib", "wgpu"):
+    if name in _SUBMODULES:
         return _import_module(f".{name}", __name__)
-    homes = {**dict.fromkeys(__all__, ".runtime"), "__version__": ".cli.version"}
-    if name not in (*homes, *_TOOLS):
+    if name not in _TOOLS and name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in _TOOLS and getattr(_sys, "frozen", False):
         raise ImportError(
             f"cudagen.{name} needs the generator, which a frozen program does not "
             "carry. Generate a package beforehand, and import that"
         )
-    globals()[name] = getattr(_import_module((homes | _TOOLS)[name], __name__), name)
-    return globals()[name]
+    module = _import_module(_TOOLS.get(name, ".runtime"), __name__)
+    value = globals()[name] = getattr(module, name)
+    return value
 
 
 def __dir__() -> list[str]:

@@ -2,10 +2,10 @@ from . import stdlib
 from . import wgpu as wgpu
 from .cli.version import __version__ as __version__
 from .runtime import CudaError, profile, raw, strided, tensor_map, torch_op
-from .tools.compiling.compile import compile
-from .tools.compiling.errors import CompileError
-from .tools.hot_reload import watch
-from .tools.tuning.tune import tune
+from .tools.compile.api import compile
+from .tools.compile.artifact import CompileError
+from .tools.tune.api import tune
+from .tools.watch import watch
 
 __all__ = [
     "CompileError",

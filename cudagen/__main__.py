@@ -1,8 +1,10 @@
+"""Runs the command line, as `python -m cudagen`."""
+
 import sys
 
 try:
     from .cli.main import program
-except KeyboardInterrupt:
+except KeyboardInterrupt:  # Too early for `program` to report it.
     print("cudagen: interrupted", file=sys.stderr)
     sys.exit(130)
 

@@ -44,10 +44,9 @@ LAYERS = [
     "generator.cuda",
     "generator.wgsl",
     "generator",
-    "tools.compiling",
+    "tools.compile",
     "tools",
-    "tools.tuning.bench",
-    "tools.tuning",
+    "tools.tune",
     "cli",
 ]
 LOWEST_FILES = {
@@ -127,6 +126,12 @@ def test_the_dispatcher_and_all_below_it_name_no_back_end():
         "runtime.frameworks.jax",
         "runtime.wgpu",
     }
+
+
+def test_what_runs_a_kernel_on_copies_needs_only_the_runtime():
+    own = {f"cudagen.tools.tune.{name}" for name in ("inputs", "memory", "comparison")}
+    imported = {other for name in own for other in imports_of(name)} - own
+    assert [name for name in imported if ".runtime." not in name] == []
 
 
 def test_each_folder_is_described_and_shipped():

@@ -1,9 +1,7 @@
-"""The flags: those of the settings, from their declarations, and those of a run."""
+"""The flags of the main command. Those of the settings come from their declarations."""
 
 import argparse
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ..generator.project.settings import DECLARED, FILE, add_flag, flags_of, parse_value
 from ..generator.report import UsageError
@@ -12,7 +10,7 @@ _EPILOG = """\
 other commands:
   cudagen inspect OUTPUT [--json]   list the kernels of a generated package
   cudagen doctor                    show the compilers, driver and GPUs found
-  cudagen sanitize -- COMMAND...    run it under compute-sanitizer
+  cudagen sanitize -- COMMAND...    run a command under compute-sanitizer
 
 exit status: 0 done; 1 a source failed or the output is stale; 2 wrong usage,
 settings or toolchain"""
@@ -25,6 +23,7 @@ def _positive(text: str) -> int:
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
+    """Add SOURCE, and a flag for each setting that is not only for single files."""
     parser.add_argument(
         "source", nargs="?", metavar="SOURCE", help=DECLARED["source"].help
     )
@@ -36,7 +35,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
             add_flag(group, name)
 
 
-def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
+def settings_from(arguments: argparse.Namespace) -> dict[str, object]:
+    """Return the parsed value of each setting that was given as a flag."""
     flags = {}
     for name in DECLARED:
         if (value := getattr(arguments, name, None)) is not None:
@@ -48,20 +48,20 @@ def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
     return flags
 
 
-def generate_parser() -> argparse.ArgumentParser:
+def main_parser() -> argparse.ArgumentParser:
+    """Return the parser of `cudagen [SOURCE] [options]`."""
     parser = argparse.ArgumentParser(
         prog="cudagen",
         usage="cudagen [SOURCE] [-o OUTPUT] [options]",
         description="Compiles CUDA C++ into a typed, checked Python package.",
         epilog=_EPILOG,
-        # Each flag makes a formatter, which would import shutil to find a width.
-        formatter_class=partial(argparse.HelpFormatter, width=80),
-        allow_abbrev=False,  # Or a new flag could break a script.
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # A new flag could make a script's abbreviation ambiguous.
     )
     mode = parser.add_mutually_exclusive_group()
     for flag, text in {
         "--check": "Write nothing, and say what is stale. Needs no compiler.",
-        "--hook": "Regenerate only what is stale; fail if anything is to be committed.",
+        "--hook": "Regenerate what is stale, and fail if git lacks any of the output.",
         "--watch": "Regenerate on every save.",
     }.items():
         mode.add_argument(flag, action="store_true", help=text)
@@ -70,14 +70,18 @@ def generate_parser() -> argparse.ArgumentParser:
     add(
         "--force",
         action="store_true",
-        help="Rebuild everything, and replace an output of another source.",
+        help="Rebuild everything, even over an output that another SOURCE made.",
     )
-    add("-v", "--verbose", action="store_true", help="Show each command, and why.")
+    add(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="Show each command, and why each module is compiled.",
+    )
     add("-q", "--quiet", action="store_true", help="Show only warnings and errors.")
     add(
         "--log", type=Path, metavar="FILE", help="Write all that -v would show to FILE."
     )
     add("--version", action="store_true", help="Show cudagen's version.")
     add_settings(parser)
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     return parser

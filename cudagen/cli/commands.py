@@ -1,7 +1,13 @@
-"""Runs a command, and turns its end into an exit status."""
+"""Dispatches a command line, and turns its outcome into an exit status.
+
+The modes of the main command are here too: generating, `--check`, `--hook`, `--watch`.
+"""
 
 import errno
+import io
 import os
+import shutil
+import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -9,6 +15,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from ..generator.output import manifest
 from ..generator.pipeline import Options, check, generate, refresh
 from ..generator.project import packages as project
 from ..generator.project.packages import Package
@@ -23,17 +30,21 @@ from ..generator.report import (
     message_of,
     shown,
 )
-from .arguments import generate_parser, settings_from
+from .arguments import main_parser, settings_from
 from .console import Console
 from .version import __version__
 
 
 def run(words: Sequence[str]) -> int:
     """Run the command that these arguments name, and return its exit status."""
-    return _guarded(Report(), partial(_dispatch, list(words)))
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows's code pages lack most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return _exit_status(Report(), partial(_dispatch, list(words)))
 
 
-def _guarded(report: Report, action: Callable[[], int]) -> int:
+def _exit_status(report: Report, action: Callable[[], int]) -> int:
+    """Run an action, and turn an expected error into a message and a status."""
     try:
         return action()
     except BuildError as error:
@@ -41,12 +52,14 @@ def _guarded(report: Report, action: Callable[[], int]) -> int:
         return 1
     except UsageError as error:
         report.error(str(error))
+        return 2
     except OSError as error:
         if _is_broken_pipe(error):  # As in `cudagen inspect generated | head`.
+            # Python flushes stdout at exit, which would fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 0
         report.error(message_of(error))
-    return 2
+        return 2
 
 
 def _is_broken_pipe(error: OSError) -> bool:
@@ -56,39 +69,53 @@ def _is_broken_pipe(error: OSError) -> bool:
 
 
 def _dispatch(words: list[str]) -> int:
-    if words[:1] == ["inspect"]:
-        from .inspect import inspect
+    # Each command is imported when it is used, so that generating loads none of them.
+    match words:
+        case ["doctor", *rest]:
+            from .doctor import doctor
 
-        return inspect(words[1:])
-    if words[:1] == ["doctor"]:
-        from .doctor import doctor
+            return doctor(rest)
+        case ["inspect", *rest]:
+            from .inspect import inspect
 
-        return doctor(words[1:])
-    if words[:1] == ["sanitize"]:
-        from .sanitize import sanitize
+            return inspect(rest)
+        case ["sanitize", *rest]:
+            from .sanitize import sanitize
 
-        return sanitize(words[1:])
-    arguments = generate_parser().parse_args(words)
+            return sanitize(rest)
+
+    arguments = main_parser().parse_args(words)
     if arguments.version:
         print(f"cudagen {__version__}")
         return 0
-    visible = DETAIL if arguments.verbose else WARNING if arguments.quiet else NOTE
-    with closing(Console(visible, arguments.log)) as report:
-        status = _guarded(report, partial(_run, arguments, report))
-    return 2 if report.log_failed else status
+    with closing(Console(_verbosity(arguments), arguments.log)) as console:
+        status = _exit_status(console, partial(_main_command, arguments, console))
+    return 2 if console.log_failed else status
 
 
-def _run(arguments: Namespace, report: Report) -> int:
+def _verbosity(arguments: Namespace) -> int:
+    if arguments.verbose:
+        return DETAIL
+    return WARNING if arguments.quiet else NOTE
+
+
+def _main_command(arguments: Namespace, report: Report) -> int:
     flags, options = settings_from(arguments), Options(arguments.jobs, arguments.force)
     if arguments.watch:
-        from ..tools.watching import Watcher
+        from ..tools.watch import Watcher  # It brings the runtime.
 
         load = partial(project.load, flags, start=Path.cwd())
         Watcher(load, generate, options, report).run()
         return 0
-    action = _check if arguments.check else _hook if arguments.hook else _generate
+    if arguments.check:
+        mode = _check
+    elif arguments.hook:
+        mode = _hook
+    else:
+        mode = _generate
+    # One package's failure does not stop the others.
     return max(
-        _guarded(report, partial(action, package, options, report))
+        _exit_status(report, partial(mode, package, options, report))
         for package in project.load(flags)
     )
 
@@ -100,23 +127,47 @@ def _generate(package: Package, options: Options, report: Report) -> int:
 
 def _check(package: Package, options: Options, report: Report) -> int:
     problems = check(package, report)
+    if not problems:
+        report.say(NOTE, f"cudagen: {shown(package.output)} is up to date")
+        return 0
     for problem in problems:
         report.say(ERROR, f"cudagen: {problem}")
-    if problems:
-        report.error(f"{shown(package.output)} is stale; run cudagen to regenerate it")
-    else:
-        report.say(NOTE, f"cudagen: {shown(package.output)} is up to date")
-    return 1 if problems else 0
+    report.error(f"{shown(package.output)} is stale; run cudagen to regenerate it")
+    return 1
 
 
 def _hook(package: Package, options: Options, report: Report) -> int:
-    from .git import untracked_outputs
-
+    """Regenerate what is stale, and fail if the commit would miss any of the output."""
     written, removed = refresh(package, options, report)
-    states = dict.fromkeys(untracked_outputs(package.output), "untracked")
+    states = dict.fromkeys(_untracked_files(package.output), "untracked")
     states |= dict.fromkeys(written, "wrote") | dict.fromkeys(removed, "removed")
+    if not states:
+        return 0
     for path, state in sorted(states.items()):
         report.say(ERROR, f"cudagen: {state} {shown(package.output / path)}")
-    if states:
-        report.error(f"run `git add {shown(package.output)}`, and commit again")
-    return 1 if states else 0
+    report.error(f"run `git add {shown(package.output)}`, and commit again")
+    return 1
+
+
+def _untracked_files(output: Path) -> list[str]:
+    """Return the generated files that git does not track; none outside a repository.
+
+    pre-commit notices when a hook changes a file, but not when it adds one.
+    """
+    recorded = manifest.read(output)
+    if recorded is None or not shutil.which("git"):
+        return []
+    # In a hook, variables such as GIT_INDEX_FILE may be relative to the working folder,
+    # so stay there if possible.
+    is_inside = output.is_relative_to(Path.cwd())
+    folder = os.path.relpath(output) if is_inside else "."
+    result = subprocess.run(
+        ["git", "--literal-pathspecs", "ls-files", "-z", "--", folder],
+        cwd=None if is_inside else output,
+        capture_output=True,
+    )
+    if result.returncode:
+        return []
+    tracked = set(map(Path, os.fsdecode(result.stdout).split("\0")))
+    paths = [*recorded.files(), manifest.NAME]
+    return [path for path in paths if Path(folder, path) not in tracked]

@@ -1,4 +1,4 @@
-"""The command line's report: a progress bar on a terminal, and a log file."""
+"""The command line's output: messages, a progress bar on a terminal, and a log file."""
 
 import sys
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Console(Report):
+    """Shows the messages from level `visible` up, and writes every message to `log`."""
+
     def __init__(self, visible: int, log: Path | None) -> None:
         super().__init__(DETAIL if log else visible)
         self._visible, self.log_failed = visible, False
@@ -20,8 +22,9 @@ class Console(Report):
         self._bar: Progress | None = None
 
     def close(self) -> None:
+        """Close the log file."""
         if self._log:
-            with suppress(OSError):  # Each line was flushed, or its failure shown.
+            with suppress(OSError):  # `say` has reported any failure to write.
                 self._log.close()
 
     def say(self, level: int, text: str) -> None:
@@ -44,7 +47,7 @@ class Console(Report):
             if self._visible > NOTE or not sys.stderr.isatty():
                 yield
                 return
-            from rich import console, progress
+            from rich import console, progress  # Slow to import; only a bar needs it.
 
             self._bar = progress.Progress(
                 progress.BarColumn(),
@@ -63,6 +66,7 @@ class Console(Report):
 
     def compiled(self, name: str) -> None:
         if self._bar is None:
-            return super().compiled(name)
+            super().compiled(name)
+            return
         self._bar.update(self._bar.task_ids[0], advance=1, description=name)
         self.say(DETAIL, f"cudagen: finished {name}")

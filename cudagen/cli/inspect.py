@@ -1,4 +1,4 @@
-"""`cudagen inspect`: what a generated package holds. It is read, and never run."""
+"""`cudagen inspect`, which lists what a generated package holds without running it."""
 
 import argparse
 import ast
@@ -11,11 +11,20 @@ from ..generator.output import manifest
 from ..generator.report import UsageError, shown
 from ..runtime.schema import formats, images
 from ..runtime.schema.contracts import show_function
-from ..runtime.schema.description import Description, KernelInfo, spelling_of
+from ..runtime.schema.description import (
+    IMMEDIATE,
+    Description,
+    KernelInfo,
+    read_entry,
+    spelling_of,
+)
 from ..runtime.schema.targets import show_version
+
+_Json = dict[str, Any]  # a part of what `--json` prints, from which the tables are made
 
 
 def inspect(words: list[str]) -> int:
+    """Print a table for each module, or JSON."""
     parser = argparse.ArgumentParser(
         prog="cudagen inspect", description="Lists the kernels of a generated package."
     )
@@ -30,10 +39,10 @@ def inspect(words: list[str]) -> int:
             "cudagen generated"
         )
     modules = [
-        {"name": name, "sources": receipt.sources, "targets": receipt.targets}
+        {"name": name, "sources": entry.sources, "targets": entry.targets}
         | _contents(output / path)
-        for name, receipt in recorded.modules.items()
-        for path in receipt.output
+        for name, entry in recorded.modules.items()
+        for path in entry.output
     ]
     if arguments.json:
         print(json.dumps({"modules": modules}, indent=2))
@@ -42,9 +51,9 @@ def inspect(words: list[str]) -> int:
     return 0
 
 
-def _contents(path: Path) -> dict[str, Any]:
+def _contents(path: Path) -> _Json:
     try:
-        description, held = _read_definition(ast.parse(path.read_bytes()))
+        description, held = _parse_module(path)
         unlisted = description.unlisted_symbols()
         listed = (info for info in description.kernels if info.symbol not in unlisted)
         kernels = [_kernel(info, description) for info in listed]
@@ -52,7 +61,7 @@ def _contents(path: Path) -> dict[str, Any]:
         raise UsageError(
             f"{shown(path)} is damaged; run cudagen to regenerate it"
         ) from None
-    if not held:
+    if not held:  # It is a shader.
         return {"kernels": kernels}
     return {
         "oldest_driver": show_version(min(image.driver for image in held)),
@@ -72,20 +81,28 @@ def _contents(path: Path) -> dict[str, Any]:
     }
 
 
-def _read_definition(tree: Any) -> tuple[Description, list[images.Image]]:
-    """The arguments of `define`, a module's last statement. A shader has no images."""
-    assigned = {s.targets[0].id: s.value for s in tree.body if hasattr(s, "targets")}
-    _, description, *calls = tree.body[-1].value.args
+def _parse_module(path: Path) -> tuple[Description, list[images.Image]]:
+    """Read a generated module's description, and its images without their code.
+
+    Its last statement is `define(FUNCTIONS, DESCRIPTION, cubin(...), ptx(...), ...)`,
+    where the description is a name for a literal. Any other shape raises.
+    """
+    statements: list[Any] = ast.parse(path.read_bytes()).body
+    assigned = {s.targets[0].id: s.value for s in statements if hasattr(s, "targets")}
+    _, description, *rest = statements[-1].value.args
     held = []
-    for call in (each for each in calls if hasattr(each, "keywords")):
-        options = {each.arg: each.value.value for each in call.keywords}
-        make: Any = images.cubin if "toolkit" in options else images.ptx
-        held.append(make(call.args[0].value, "", **options))
+    for call in (each for each in rest if hasattr(each, "keywords")):
+        target = call.args[0].value
+        options = {keyword.arg: keyword.value.value for keyword in call.keywords}
+        if "toolkit" in options:
+            held.append(images.cubin(target, "", **options))
+        else:
+            held.append(images.ptx(target, "", **options))
     return formats.read(ast.literal_eval(assigned[description.id])), held
 
 
-def _kernel(info: KernelInfo, description: Description) -> dict[str, Any]:
-    contract = info.contract is not None and description.contracts[info.contract]
+def _kernel(info: KernelInfo, description: Description) -> _Json:
+    contract = None if info.contract is None else description.contracts[info.contract]
     return {
         "name": info.name,
         "function": info.name + show_function(contract) if contract else None,
@@ -93,12 +110,10 @@ def _kernel(info: KernelInfo, description: Description) -> dict[str, Any]:
         "params": [{"name": n, "ctype": spelling_of(key)} for n, key, _ in info.params],
         "dynamic_shared": info.needs.dynamic_shared,
         "targets": {target: usage._asdict() for target, usage in info.usage.items()},
-    } | (_entry(info) if info.shader else {})
+    } | (_shader_details(info) if info.shader else {})
 
 
-def _entry(info: KernelInfo) -> dict[str, Any]:
-    from ..runtime.schema.description import IMMEDIATE, read_entry
-
+def _shader_details(info: KernelInfo) -> _Json:
     entry = read_entry(info.shader)
     return {
         "workgroup_size": info.needs.block,
@@ -111,14 +126,14 @@ def _entry(info: KernelInfo) -> dict[str, Any]:
     }
 
 
-def _print_tables(modules: list[dict[str, Any]]) -> None:
-    from rich import box
+def _print_tables(modules: list[_Json]) -> None:
+    from rich import box  # It is slow to import, and `--json` does not need it.
     from rich.console import Console
     from rich.table import Table
 
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 1000  # One line for each row, as grep would like.
+        console.width = 1000  # Keep each row on one line, for grep.
     for module in modules:
         console.print(
             f"{module['name']}, from {', '.join(module['sources'])}", style="bold"
@@ -151,9 +166,11 @@ def _print_tables(modules: list[dict[str, Any]]) -> None:
         console.print(table)
 
 
-def _rows(kernel: dict[str, Any]) -> Iterator[list[str]]:
+def _rows(kernel: _Json) -> Iterator[list[str]]:
     for target, usage in kernel["targets"].items():
-        shared = f"{usage['shared']}{' + dynamic' * kernel['dynamic_shared']}"
+        shared = str(usage["shared"])
+        if kernel["dynamic_shared"]:
+            shared += " + dynamic"
         yield [target, str(usage["registers"]), shared, str(usage["spills"])]
     if size := kernel.get("workgroup_size"):
         lists = (kernel[key] for key in ("bindings", "overrides", "features"))

@@ -6,16 +6,20 @@ _INTERRUPTED = 130
 
 
 def program() -> int:
-    """Run the command line in a process of its own, and return the exit status."""
-    try:
-        from . import process
+    """Run the command line as a whole process, and return the exit status.
 
-        with process.starting():
+    It installs signal handlers. To run a command within a program, use `commands.run`.
+    """
+    try:
+        from . import signals
+
+        signals.treat_as_interrupts()
+        with signals.deferred():
             from .commands import run
         try:
             return run(sys.argv[1:])
         finally:
-            process.finish()
+            signals.ignore()
     except KeyboardInterrupt:
         print("cudagen: interrupted", file=sys.stderr)
         return _INTERRUPTED

@@ -1,1 +1,3 @@
+"""The release number. pyproject.toml reads it from here."""
+
 __version__ = "0.2.0"

@@ -1,4 +1,5 @@
-"""What needs both halves at once, or another program: watching, hatchling, IPython.
+"""Features that need both the generator and the runtime, or that plug into a host.
 
-It imports the generator, the runtime and `compiling`.
+`watch` rebuilds on every save, `hatch` is a build hook, and `ipython` is a cell magic.
+These import the generator, the runtime and `compile`.
 """

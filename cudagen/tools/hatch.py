@@ -1,6 +1,7 @@
 """A hatchling build hook, so that a wheel never holds stale output.
 
-It judges by the repository, so a fresh committed output builds with no compiler.
+It regenerates only what `cudagen --check` calls stale. If the committed output is
+fresh, building a wheel therefore needs no compiler.
 """
 
 from pathlib import Path
@@ -15,14 +16,17 @@ from ..generator.report import BuildError, Report, UsageError, message_of
 
 
 class BuildHook(BuildHookInterface[Any]):
+    """The hook that `[tool.hatch.build.hooks.cudagen]` turns on."""
+
     PLUGIN_NAME = "cudagen"
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        """Refresh each package, and have it shipped even if git ignores it."""
         root = Path(self.root).resolve()
         try:
             for package in project.load({}, start=root):
                 refresh(package, Options(), Report())
-                if package.output.is_relative_to(root):  # Even if git ignores it.
+                if package.output.is_relative_to(root):
                     folder = package.output.relative_to(root).as_posix()
                     build_data["artifacts"] += [
                         f"/{folder}/**/*.py",
@@ -34,4 +38,5 @@ class BuildHook(BuildHookInterface[Any]):
 
 @hookimpl
 def hatch_register_build_hook() -> type[BuildHook]:
+    """Tell hatchling of the hook. It finds this through an entry point."""
     return BuildHook

@@ -4,22 +4,30 @@ import argparse
 import re
 import shlex
 from contextlib import suppress
-from importlib import import_module
-from typing import Any, NoReturn
+from typing import NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import no_var_expand
+from IPython.utils.text import DollarFormatter
 
 from ..generator.project.labels import INSTALLED
 from ..generator.project.settings import add_flag
 from ..generator.system.files import IS_WINDOWS
-from .compiling.compile import compile_as
-from .compiling.requests import KEYWORDS
+from .compile.api import compile_as
+from .compile.request import KEYWORDS
+
+# `{cuda}` and `{torch}` are cudagen's own markers, and never the notebook's variables.
+_MARKER = re.compile(f"({'|'.join(map(re.escape, INSTALLED))})")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise import_module("IPython.core.error").UsageError(f"%%cudagen: {message}")
+        raise UsageError(f"%%cudagen: {message}")
 
 
-def load_ipython_extension(shell: Any) -> None:
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    """Register `%%cudagen`. IPython calls this for `%load_ext cudagen`."""
     parser = _Parser(
         prog="%%cudagen",
         description="Compiles the cell, and binds the name of each of its kernels, "
@@ -28,24 +36,25 @@ def load_ipython_extension(shell: Any) -> None:
         allow_abbrev=False,
     )
     for name in KEYWORDS:
-        if name != "contracts":  # A table has no form as a flag.
+        if name != "contracts":  # A table cannot be written as a flag.
             add_flag(parser, name)
 
     def cudagen(line: str, cell: str) -> None:
         try:
-            settings = vars(parser.parse_args(_words(_expanded(shell, line))))
-            # The magic's own line is the cell's first.
+            settings = vars(parser.parse_args(_split(_interpolated(shell, line))))
+            # Add a line for the magic itself, so that diagnostics match the cell.
             module = compile_as("cell", f"\n{cell}", settings)
         except ValueError as error:
             parser.error(str(error).removeprefix("cudagen.compile: "))
-        shell.push({name: getattr(module, name) for name in module.__all__})
+        names = {name: getattr(module, name) for name in module.__all__}
+        shell.push(names)  # type: ignore[no-untyped-call]
 
     cudagen.__doc__ = parser.format_help()
-    as_written = import_module("IPython.core.magic").no_var_expand(cudagen)
-    shell.register_magic_function(as_written, magic_kind="cell")
+    shell.register_magic_function(no_var_expand(cudagen), magic_kind="cell")
 
 
-def _words(line: str) -> list[str]:
+def _split(line: str) -> list[str]:
+    """Split a line into words, as a shell would."""
     words = shlex.shlex(line, posix=True)
     words.whitespace_split, words.commenters = True, ""
     if IS_WINDOWS:  # A backslash is part of a path.
@@ -53,12 +62,12 @@ def _words(line: str) -> list[str]:
     return list(words)
 
 
-def _expanded(shell: Any, line: str) -> str:
-    """Replace `{name}` and `$name` with the notebook's values, but not `{torch}`."""
-    # `shell.var_expand` would also look among its caller's locals, which are ours.
-    formatter = import_module("IPython.utils.text").DollarFormatter()
-    parts = re.split(f"({'|'.join(map(re.escape, INSTALLED))})", line)
-    for index in range(0, len(parts), 2):
+def _interpolated(shell: InteractiveShell, line: str) -> str:
+    """Replace `{name}` and `$name` with the values of the notebook's variables."""
+    # `shell.var_expand` would also search its caller's locals, which are ours.
+    formatter = DollarFormatter()
+    parts = _MARKER.split(line)
+    for index in range(0, len(parts), 2):  # The odd ones are markers.
         with suppress(Exception):  # As in any magic, text that has no value stays.
             parts[index] = formatter.vformat(parts[index], [], dict(shell.user_ns))
     return "".join(parts)

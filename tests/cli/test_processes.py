@@ -70,7 +70,7 @@ runpy.run_module("cudagen", run_name="__main__")
         *product(
             ["-m", "script"],
             [
-                "cudagen.cli.process",
+                "cudagen.cli.signals",
                 "argparse",
                 "cudagen.generator.project.packages",
                 "asyncio",

@@ -70,7 +70,9 @@ def test_what_is_missing_is_named(tree, tmp_path):
     result = tree.command("sanitize", "--", "python", PATH="")
     assert (result.status, "cuda-sanitizer-api" in result.text) == (2, True)
     script(tmp_path / "bin/compute-sanitizer", "")
-    assert "train.py is no program" in tree.command("sanitize", "--", "train.py").text
+    assert (
+        "train.py is not a program" in tree.command("sanitize", "--", "train.py").text
+    )
     assert tree.command("sanitize").status == 2
     result = tree.command("sanitize", "--", "true")
     assert (result.status, "could not run the command" in result.text) == (2, True)
@@ -94,7 +96,7 @@ from generated import a
 a.fill[1, 256](len(y), y)
 y.tolist()"""
     result = tree.python("-m", "cudagen", "sanitize", "--", sys.executable, "-c", code)
-    if "was found in no toolkit" in result.text:
+    if "is in no CUDA toolkit" in result.text:
         pytest.skip("needs compute-sanitizer")
     assert result.status in (1, 134), result.text  # torch aborts as it frees y.
     assert "Invalid __global__ write of size 4" in result.text

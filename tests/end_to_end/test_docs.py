@@ -5,7 +5,7 @@ import re
 import pytest
 from support.trees import REPOSITORY, Tree
 
-from cudagen.cli.arguments import generate_parser
+from cudagen.cli.arguments import main_parser
 from cudagen.generator.project.settings import (
     DECLARED,
     FILE,
@@ -103,7 +103,7 @@ def settings_table():
 def test_the_settings_reference_is_that_of_the_declarations():
     page = (REPOSITORY / "docs/reference/settings.md").read_text()
     assert f"\n\n{settings_table()}\n\n" in page, settings_table()
-    for action in generate_parser()._actions[1:]:
+    for action in main_parser()._actions[1:]:
         assert any(flag in page for flag in action.option_strings or ["SOURCE"])
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from cudagen.tools.compiling import modules
+from cudagen.tools.compile import api
+from cudagen.tools.compile import module as modules
 
 
 @pytest.fixture
@@ -9,7 +10,7 @@ def here(tree, monkeypatch):
     monkeypatch.chdir(tree.root)
     for name, value in tree.environment.items():
         monkeypatch.setenv(name, value)
-    modules.keep.cache_clear()
-    modules.by_call.clear()
+    modules.keep_alive.cache_clear()
+    api.by_request.clear()
     modules.registry.unlisted.clear()
     return tree.root

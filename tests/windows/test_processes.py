@@ -17,7 +17,7 @@ from cudagen.generator.system import files, workers
 from cudagen.generator.system.runner import Runner
 from cudagen.generator.system.scratch import run_folder
 from cudagen.runtime.errors import CudaError
-from cudagen.tools.tuning.bench import bench
+from cudagen.tools.tune import bench
 
 
 def test_a_file_that_is_held_for_a_moment_is_waited_for(tree, monkeypatch):

@@ -134,8 +134,8 @@ def test_incremental_equals_clean(tmp_path, seed, compiler):
 WATCH = """
 import sys
 from cudagen.cli.main import program
-from cudagen.tools import watching
-watching.RECHECK_SECONDS = 1e9
+from cudagen.tools import watch
+watch.RECHECK_SECONDS = 1e9
 sys.exit(program())
 """
 
