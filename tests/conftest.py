@@ -14,7 +14,6 @@ from support.trees import COMPILER, REPOSITORY, Tree
 from cudagen.generator.cuda.installations import find_toolkit
 from cudagen.generator.project.settings import Settings
 from cudagen.generator.project.targets import installed_gpus
-from cudagen.runtime.dispatch import plans
 
 settings.register_profile(
     "seeded",
@@ -59,15 +58,6 @@ def chosen_toolkit(tmp_path_factory):
             found = find_toolkit(Settings(compiler="nvrtc")).root
             assert found == home, f"{chosen} is no CUDA toolkit with NVRTC"
         yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def plans_at_once():
-    """So that the launch after any good one meets a plan. Gives the usual number."""
-    with pytest.MonkeyPatch.context() as patch:
-        usual = plans.LAUNCHES_WITHOUT
-        patch.setattr(plans, "LAUNCHES_WITHOUT", 0)
-        yield usual
 
 
 @pytest.fixture(scope="session")

@@ -259,7 +259,7 @@ class Launchable(KernelBase[Call]):
         launch = self._python_launch(config, stream)
         if not native.extension:
             return launch
-        return native.extension.configure(self, launch, *config[:-1]) or launch
+        return native.extension.configure(self, launch, config)
 
     def _by_position(self, args: Args, kwargs: Kwargs) -> Args | None:
         """Put keyword arguments in order, or return None if only the slow path can."""

@@ -1,14 +1,17 @@
-"""Makes a launch cheap once one like it has been accepted.
+"""Makes a launch cheap once the slow path has accepted one like it.
 
-After the slow path accepts a launch, the kinds of its arguments become a plan: the
-checks that are left when those kinds are known. The C extension replays it, or else a
-generated method does. A plan has no messages. A launch that it does not recognise or
-accept takes the slow path, which raises if it must.
+1. The slow path checks a launch in full, and starts it.
+2. `LaunchPlans.learn` turns its arguments into a plan: the checks that are left when
+   their types and dtypes are known, and the traced arithmetic of the size check.
+3. Later launches replay the plan, in the C extension or else in a generated method.
+
+A plan has no error messages. A launch that no plan accepts takes the slow path, which
+raises if it must.
 """
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakSet
 
 from .. import native
@@ -18,21 +21,24 @@ from ..config import Config
 from ..contracts.tracer import LEAST, MOST, Program
 from ..modules.module import Module, lock
 from ..native import encoding
-from ..native.slots import ANY_RANK, Slots, slots_for
-from ..native.target import Target
+from ..native.slots import ANY_RANK, Slot, Slots, slots_for
+from ..native.target import ProgramSpec, Target
 from ..types.kinds import kinds_of
 from .dispatcher import Checked, Submission, written_by
 
-# Making a plan takes longer than a launch, and a kernel may be launched only once.
-LAUNCHES_WITHOUT = 1
+_MOST_PLANS = 32  # of one kernel
+_MOST_KINDS = 256  # of launch that one kernel tries to plan
+_MOST_TRACES = 4  # for one kind of launch, whose sizes may take different branches
 
-_MOST_PLANS, _MOST_KINDS = 32, 256
-_MOST_TRACES = 4  # for launches of one kind, whose sizes may take different branches
 
-# Times every launch within `profile`. Plans take no timer, so none is made meanwhile.
+class _Holder(Protocol):
+    def forget(self) -> None: ...
+
+
+# Set within `profile`. Only the slow path can time a launch, so no plan is then made.
 profiler: Timer | None = None
 
-holders: WeakSet[Any] = WeakSet()  # Each has plans, and can `forget` them.
+holders: WeakSet[_Holder] = WeakSet()  # everything that holds plans
 
 
 def forget_all() -> None:
@@ -42,48 +48,53 @@ def forget_all() -> None:
 
 
 class LaunchPlans:
-    """The plans of one kernel or family."""
+    """The launch plans of one kernel or family.
 
-    def __init__(self, launch_base: type, made: list[Any]) -> None:
-        """`launch_base` is the class of its launches. C reads the list `made`."""
+    Attributes:
+        made: The plans. The C extension reads this list, so it is changed in place.
+        names: The parameters' names, if every overload has the same. The extension
+            reads this list too, to put keyword arguments in order.
+    """
+
+    def __init__(self, launch_base: type, made: list[object]) -> None:
         self._launch_base, self.made = launch_base, made
-        # C reads this too: the parameters' names, if every overload has the same.
         self.names: list[str] = []
-        self._launches_without = LAUNCHES_WITHOUT  # those that are still to come
-        self._tries: dict[Hashable, int] = {}  # those that each kind of launch has left
+        self._tries_left: dict[Hashable, int] = {}  # by kind of launch
 
     @cached_property
     def launch_class(self) -> Any:
-        """A class for this kernel's launches alone. A Python plan is its `__call__`."""
+        """The class of this kernel's launches, whose `__call__` is a plan in Python."""
         base = self._launch_base
         return type(base.__name__, (base,), {"__slots__": (), "__doc__": base.__doc__})
 
     def forget(self) -> None:
+        """Drop the plans, as a reload or a profile must."""
         if "launch_class" in vars(self) and "__call__" in vars(self.launch_class):
             del self.launch_class.__call__
         self.made.clear()
         self.names.clear()
-        self._tries.clear()
+        self._tries_left.clear()
 
     def learn(
         self, checked: Checked, submission: Submission, config: Config, module: Module
     ) -> None:
-        """Add a plan for launches like this one, if they can have one and lack it."""
+        """Add a plan for launches like this one, unless they cannot have one."""
         target, arguments = submission.loaded, checked.arguments
-        if self._launches_without > 0:
-            self._launches_without -= 1
-            return
         if not (checked.is_repeatable and isinstance(target, Target)):
             return
-        for array in arguments.arrays:
+        for (
+            array
+        ) in arguments.arrays:  # A plan holds no lease, and reads few libraries.
             if array.lease is not None or not (array.library and array.library.facts):
                 return
-        config = config.covering(target.needs) if config.items else config
-        # A cooperative grid's limit depends on its blocks.
-        blocks = target.is_cooperative(config) and (config.block, config.shared)
-        kind = target, kinds_of(arguments.given), blocks
-        has_room = len(self.made) < _MOST_PLANS and len(self._tries) < _MOST_KINDS
-        if not (has_room and self._tries.get(kind, 1)):
+        if config.items:
+            config = config.covering(target.needs)
+        # The limit of a cooperative grid depends on its block, so each gets a plan.
+        block = (config.block, config.shared) if target.is_cooperative(config) else None
+        kind = target, kinds_of(arguments.given), block
+        if len(self.made) >= _MOST_PLANS or len(self._tries_left) >= _MOST_KINDS:
+            return
+        if self._tries_left.get(kind) == 0:
             return
         with lock:  # A reload or a profile may have begun since the launch.
             if checked.overload.build is module.build() and not profiler:
@@ -93,53 +104,61 @@ class LaunchPlans:
     def _add(
         self, kind: Hashable, target: Target, checked: Checked, config: Config
     ) -> None:
-        tries_left, self._tries[kind] = self._tries.get(kind, _MOST_TRACES) - 1, 0
+        tries_left = self._tries_left.get(kind, _MOST_TRACES) - 1
+        self._tries_left[kind] = 0  # Only a plan with a program is worth making again.
         signature, given, *_ = checked.arguments
-        slots = slots_for(
-            signature.fields, target.ordinal, given, bool(native.extension)
-        )
-        if slots is None or (checked.has_rivals and slots.hide_kinds()):
+        with_parts = bool(native.extension)
+        slots = slots_for(signature.fields, target.ordinal, given, with_parts)
+        if slots is None or (checked.has_rivals and slots.may_take_other_overloads()):
             return
         slots.mark_written({held.offset for held in written_by(checked)})
-        program: Any = (), ()
+        program = ProgramSpec()
         if checked.bounds or any(slot.rank != ANY_RANK for slot in slots):
             try:
                 program = _program_for(slots, checked)
             except LookupError:
                 return
-            self._tries[kind] = tries_left
+            self._tries_left[kind] = tries_left
         if native.extension:
-            plan = encoding.plan(target, slots, program, config)
+            plan = encoding.launch_plan(target, slots, program, config)
         elif plan := target.python_plan(slots, program, self.launch_class.__call__):
             self.launch_class.__call__ = plan
         if plan:
             self.made.append(plan)
 
 
-def _program_for(slots: Slots, checked: Checked) -> tuple[Any, ...]:
-    """Trace the arithmetic of a launch: the sizes of its views, and its size check.
+def _program_for(slots: Slots, checked: Checked) -> ProgramSpec:
+    """Trace the arithmetic of a launch: the sizes of its spans, and its size check.
 
-    The first registers hold the arrays' sizes, and `slots` are given their others.
-    Raises LookupError if an array that must be checked has no slot.
+    The program starts with a register for each slot, which holds its array's size.
+    A slot with a rank gets further registers, and is updated to say which.
+
+    Raises:
+        LookupError: If the size check needs an array that has no slot.
     """
     program = Program(len(slots))
     for index, slot in enumerate(slots):
         if slot.rank == ANY_RANK:
             continue
         if slot.library:
-            slots[index] = slot._replace(first=len(program.registers))
-            _trace_view(program, slot.sample, slot.rules, slot.offset)
-        else:  # A tensor map
-            slots[index] = slot._replace(first=slots[slot.array].first)
+            first = len(program.registers)
+            _trace_layout(program, slot)
+        else:  # The bytes of a tensor map are compared with its array's registers.
+            first = slots[slot.array_slot].first_register
+        slots[index] = slot._replace(first_register=first)
     if checked.bounds:
         checked.bounds.trace(program, slots.arrays, checked.arguments)
-    return program.packed()
+    return ProgramSpec(*program.packed())
 
 
-def _trace_view(program: Program, value: object, view: Any, offset: int) -> None:
-    array = read(value)
+def _trace_layout(program: Program, slot: Slot) -> None:
+    """Give an array its registers. For a span or mdspan, also store its sizes."""
+    array, span = read(slot.sample), slot.ctype
     _, shape, strides = program.array(array)
-    numbers = view.measure(shape, strides, array.dtype) if view else ()
-    for (_, index, at), number in zip(view.sizes if view else (), numbers, strict=True):
-        bool(max(index.low, LEAST) <= number <= min(index.high, MOST))  # Two guards
-        program.store(number, offset + at, index.size)
+    if not span:  # It is the array of a tensor map.
+        return
+    numbers = span.measure(shape, strides, array.dtype)
+    for (_, integer, offset), number in zip(span.sizes, numbers, strict=True):
+        # Testing a tracer records guards, here that the number fits its field.
+        bool(max(integer.low, LEAST) <= number <= min(integer.high, MOST))
+        program.store(number, slot.offset + offset, integer.size)

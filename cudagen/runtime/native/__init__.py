@@ -1,6 +1,8 @@
-"""The optional C extension, which follows plans for a fraction of Python's cost.
+"""The optional C extension, which replays plans for a fraction of Python's cost.
 
-The files beside it make the data of a plan. They import `types` and all below that.
+`_native.c` gives an overview of the C. In Python, `slots` works out what a plan must
+check of each argument, `encoding` hands a plan to the extension, and `target` says what
+a back end must provide. They import `types` and the layers below it.
 """
 
 from __future__ import annotations
@@ -21,12 +23,16 @@ def _import_extension() -> Any:
         return None
 
 
-extension = _import_extension()
+extension = _import_extension()  # None if it was not built, or is turned off
 
 if TYPE_CHECKING or not extension:
 
     class NativeBase:
-        """The extension's does `k[...]`, `k.forall(n)` and `k()` in C."""
+        """The base class of kernels and functions.
+
+        This version stands in for the extension's, which implements `k[...]`,
+        `k.forall(n)` and `k(...)` in C.
+        """
 
         def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             return self._call(*args, **kwargs)
@@ -36,7 +42,10 @@ else:
 
 
 def call_natively(cls: _Class) -> _Class:
-    """Calls of its instances skip its `__call__`, which is left for Dynamo to read."""
+    """Make calls of a class's instances go straight to the extension.
+
+    The class keeps its `__call__`, which Dynamo reads when it traces a call.
+    """
     if extension:
         extension.call_natively(cls)
     return cls

@@ -1,69 +1,261 @@
-/* The array readers of the fast path: torch's tensors, and CuPy's arrays.
- *
- * A reader gives the facts of an array of its sample's dtype. For any other it is false,
- * possibly with an exception set.
- */
+// Reads the address, device and layout of torch's tensors and CuPy's arrays.
+//
+// A reader is made from a sample array, and reads only arrays of that type and dtype. For any other
+// it returns false, perhaps with an exception set.
+#ifndef CUDAGEN_ARRAYS_H
+#define CUDAGEN_ARRAYS_H
 
-#define DEFAULT_STREAM ((void*)1)
+#include "objects.h"
+#include "checks.h"
+#include "driver.h"
+#include "specs.h"
 
-/* The parts of DLPack 1.x that are read here. */
-enum { DL_CUDA = 2, MOST_AXES = 64 };
+#include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+// ---- The parts of DLPack 1.x that are used here, copied from dlpack.h ----
+
+enum { DL_CUDA = 2 };
 
 typedef struct {
   void* data;
   int32_t device_type, device_id, ndim;
-  uint32_t dtype; /* code, bits and lanes */
+  uint32_t dtype;  // code, bits and lanes
   const int64_t *shape, *strides;
   uint64_t byte_offset;
 } DLTensor;
+static_assert(sizeof(DLTensor) == 48 && offsetof(DLTensor, device_type) == 8 &&
+                  offsetof(DLTensor, ndim) == 16 && offsetof(DLTensor, dtype) == 20 &&
+                  offsetof(DLTensor, shape) == 24 && offsetof(DLTensor, byte_offset) == 40,
+              "DLTensor");
 
+// DLPackExchangeAPI: functions that a library exports, to describe an array without Python.
 typedef struct {
   uint32_t major, minor;
   void *older, *allocate, *export_owned, *import_owned;
   int (*view)(PyObject*, DLTensor*);
   int (*current_stream)(int32_t device_type, int32_t device_id, void** stream);
 } DLExchange;
+static_assert(sizeof(DLExchange) == 56 && offsetof(DLExchange, view) == 40 &&
+                  offsetof(DLExchange, current_stream) == 48,
+              "DLPackExchangeAPI");
+
+// ---- What a reader finds ----
+
+enum { ANY_RANK = -1, MOST_AXES = 64 };
+
+// These facts take time to read, so each is valid only if it was asked for.
+#define COSTLY_FACTS (FACT_BIT(FACT_SIZE) | FACT_BIT(FACT_WRITABLE) | FACT_BIT(FACT_NEGATED))
 
 typedef struct {
-  PyObject *dtype, *raw_stream;
+  long long address, device;
+  long long size;  // in elements, from the first to the last, with any gaps
+  bool contiguous, writable, negated;
+} ArrayFacts;
+
+typedef struct {
+  int rank;         // ANY_RANK until an array has been read, if the caller wants no axes
+  long long* axes;  // the shape, and then the strides in elements
+} Layout;
+
+// Its objects are borrowed from the slot's helpers, which the plan keeps alive.
+typedef struct {
+  bool is_torch;
+  PyObject* dtype;
+  PyObject* raw_stream;  // a function from a device to the handle of its current stream
   Attribute dtype_of;
-  /* torch; it has `exchange` from 2.10 on */
-  const DLExchange* exchange;
-  uint32_t tensor_dtype;
+  // For torch:
+  const DLExchange* exchange;  // NULL before torch 2.10
+  uint32_t dlpack_dtype;
   PyObject* is_grad_enabled;
   Attribute requires_grad;
   Method is_neg;
-  /* CuPy; it has `cupy_stream` from 14 on */
-  intptr_t (*cupy_stream)(int device);
+  // For CuPy:
+  intptr_t (*cupy_stream)(int device);  // NULL before CuPy 14
   Attribute data, ptr, device_id, is_contiguous, size;
 } Reader;
 
-/* Where an array's axes are wanted: its shape, and then its strides. */
-typedef struct {
-  int rank;
-  long long* axes;
-} Layout;
-
-#define NAMES(X) \
-  X(requires_grad) X(is_neg) X(dtype) X(shape) X(strides) X(size) X(itemsize) X(_c_contiguous) \
-  X(data) X(ptr) X(device_id) X(data_ptr) X(get_device) X(is_contiguous) X(numel) X(stride) \
-  X(storage_offset) X(element_size)
-#define AS_MEMBER(name) PyObject* name;
-#define AS_INTERNED(name) (names.name = PyUnicode_InternFromString(#name)) &&
-
-static struct {
-  NAMES(AS_MEMBER)
-} names;
-
-static bool intern_array_names(void) { return NAMES(AS_INTERNED) true; }
-
-static void fill_contiguous_strides(const Layout* layout) {
-  long long step = 1;
-  for (int axis = layout->rank; axis--; step *= layout->axes[axis])
-    layout->axes[layout->rank + axis] = step;
+// Consumes a tuple, and makes it the shape of `layout`.
+static bool take_shape(PyObject* shape, Layout* layout) {
+  if (layout->rank == ANY_RANK && shape && PyTuple_Check(shape) &&
+      PyTuple_GET_SIZE(shape) <= MOST_AXES)
+    layout->rank = (int)PyTuple_GET_SIZE(shape);
+  return take_numbers(shape, layout->rank, 1, layout->axes);
 }
 
-/* The elements from its first to its last, with any gaps. */
+// Consumes a tuple of strides, which count `unit` for each element.
+static bool take_strides(PyObject* strides, long long unit, Layout* layout) {
+  return take_numbers(strides, layout->rank, unit, layout->axes + layout->rank);
+}
+
+// ---- torch ----
+
+// `helpers` comes from the torch adapter's `native_helpers`.
+static bool make_torch_reader(Reader* reader, PyObject* sample, PyObject* helpers) {
+  PyObject* capsule;
+  if (!unpack(helpers, "OOOO", &reader->dtype, &reader->raw_stream, &capsule,
+              &reader->is_grad_enabled))
+    return false;
+  reader->is_torch = true;
+  reader->dtype_of = find_attribute(Py_TYPE(sample), names.dtype);
+  reader->requires_grad = find_attribute(Py_TYPE(sample), names.requires_grad);
+  reader->is_neg = find_method(Py_TYPE(sample), names.is_neg);
+
+  if (!PyCapsule_IsValid(capsule, "dlpack_exchange_api")) return true;
+  const DLExchange* exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+  if (exchange->major != 1 || !exchange->view) return true;
+  DLTensor tensor;
+  if (exchange->view(sample, &tensor))
+    return dismiss_error() && unsupported("a tensor that DLPack cannot describe");
+  reader->exchange = exchange;
+  reader->dlpack_dtype = tensor.dtype;
+  return true;
+}
+
+// Reads a tensor with one call into torch.
+HOT bool read_by_dlpack(const Reader* reader, PyObject* value, ArrayFacts* array, Layout* layout) {
+  bool wants_axes = layout->rank != ANY_RANK;
+  DLTensor tensor;
+  if (reader->exchange->view(value, &tensor) || tensor.dtype != reader->dlpack_dtype ||
+      tensor.device_type != DL_CUDA || !tensor.data ||
+      (wants_axes ? tensor.ndim != layout->rank : tensor.ndim > MOST_AXES))
+    return false;
+  array->address = (long long)((uintptr_t)tensor.data + tensor.byte_offset);
+  array->device = tensor.device_id;
+
+  int64_t size = 1;
+  bool contiguous = true;
+  for (int axis = tensor.ndim - 1; axis >= 0; axis--) {
+    if (tensor.strides && tensor.shape[axis] != 1 && tensor.strides[axis] != size)
+      contiguous = false;
+    size *= tensor.shape[axis];
+  }
+  array->size = size;
+  array->contiguous = contiguous;
+  if (contiguous && !wants_axes) return true;
+
+  layout->rank = tensor.ndim;
+  for (int axis = 0; axis < tensor.ndim; axis++) {
+    layout->axes[axis] = tensor.shape[axis];
+    if (!contiguous) layout->axes[tensor.ndim + axis] = tensor.strides[axis];
+  }
+  return true;
+}
+
+// Calls a method that returns a number or a bool. Returns false unless that is `least` or more.
+static bool ask(PyObject* value, PyObject* method, long long least, long long* out) {
+  *out = take_number(PyObject_CallMethodNoArgs(value, method));
+  return *out >= least;
+}
+
+// Reads a tensor through the methods that every release of torch has.
+static bool read_by_methods(const Reader* reader, PyObject* value, ArrayFacts* array,
+                            Layout* layout) {
+  long long contiguous;
+  if (!take_is(get_attribute(&reader->dtype_of, value), reader->dtype) ||
+      !ask(value, names.data_ptr, 1, &array->address) ||
+      !ask(value, names.get_device, 0, &array->device) ||
+      !ask(value, names.numel, 0, &array->size) || !ask(value, names.is_contiguous, 0, &contiguous))
+    return false;
+  array->contiguous = contiguous;
+  if (contiguous && layout->rank == ANY_RANK) return true;
+  return take_shape(PyObject_GetAttr(value, names.shape), layout) &&
+         (contiguous || take_strides(PyObject_CallMethodNoArgs(value, names.stride), 1, layout));
+}
+
+// A tensor with no storage reports its byte offset as its address. No offset is this large.
+#define PAST_ANY_OFFSET (1LL << 40)
+
+static bool has_storage(PyObject* tensor, long long address) {
+  long long offset, element_size;
+  return ask(tensor, names.storage_offset, 0, &offset) &&
+         ask(tensor, names.element_size, 1, &element_size) && address != offset * element_size;
+}
+
+HOT bool read_torch(const Reader* reader, PyObject* value, unsigned asked, ArrayFacts* array,
+                    Layout* layout) {
+  if (!(reader->exchange ? read_by_dlpack(reader, value, array, layout)
+                         : read_by_methods(reader, value, array, layout)))
+    return false;
+  if (array->size == 0) return false;  // The slow path gives an empty tensor a null address.
+  if (array->address < PAST_ANY_OFFSET && !has_storage(value, array->address)) return false;
+
+  // No kernel takes a lazily negated view, so there is no need to report one.
+  if ((asked & FACT_BIT(FACT_NEGATED)) && !take_is(call_method(&reader->is_neg, value), Py_False))
+    return false;
+  // A kernel must not write to a tensor that autograd is tracking.
+  if ((asked & FACT_BIT(FACT_WRITABLE)) &&
+      !take_is(get_attribute(&reader->requires_grad, value), Py_False)) {
+    if (PyErr_Occurred()) return false;
+    array->writable = take_is(PyObject_CallNoArgs(reader->is_grad_enabled), Py_False);
+    return !PyErr_Occurred();
+  }
+  return true;
+}
+
+// ---- CuPy ----
+
+// `helpers` comes from the CuPy adapter's `native_helpers`.
+static bool make_cupy_reader(Reader* reader, PyObject* sample, PyObject* helpers) {
+  PyObject* capsule;
+  PyTypeObject *array = Py_TYPE(sample), *memory_pointer;
+  if (!unpack(helpers, "OOOO!", &reader->dtype, &reader->raw_stream, &capsule, &PyType_Type,
+              &memory_pointer))
+    return false;
+  reader->dtype_of = find_attribute(array, names.dtype);
+  reader->data = find_attribute(array, names.data);
+  reader->is_contiguous = find_attribute(array, names._c_contiguous);
+  reader->size = find_attribute(array, names.size);
+  reader->ptr = find_attribute(memory_pointer, names.ptr);
+  reader->device_id = find_attribute(memory_pointer, names.device_id);
+  if (PyCapsule_IsValid(capsule, "intptr_t (int)"))  // Cython names it by its signature.
+    reader->cupy_stream = (intptr_t (*)(int))PyCapsule_GetPointer(capsule, "intptr_t (int)");
+  return true;
+}
+
+static bool read_cupy_layout(PyObject* value, bool contiguous, Layout* layout) {
+  if (!take_shape(PyObject_GetAttr(value, names.shape), layout)) return false;
+  if (contiguous) return true;
+  long long item_size = take_number(PyObject_GetAttr(value, names.itemsize));
+  return item_size > 0 && take_strides(PyObject_GetAttr(value, names.strides), item_size, layout);
+}
+
+HOT bool read_cupy(const Reader* reader, PyObject* value, unsigned asked, ArrayFacts* array,
+                   Layout* layout) {
+  PyObject* dtype = get_attribute(&reader->dtype_of, value);
+  bool has_dtype = dtype == reader->dtype ||
+                   (dtype && PyObject_RichCompareBool(dtype, reader->dtype, Py_EQ) == 1);
+  Py_XDECREF(dtype);
+  PyObject* memory = has_dtype ? get_attribute(&reader->data, value) : NULL;
+  if (!memory) return false;
+  array->device = take_number(get_attribute(&reader->device_id, memory));
+  if (array->device >= 0) array->address = take_number(get_attribute(&reader->ptr, memory));
+  Py_DECREF(memory);
+  if (array->address <= 0) return false;
+
+  array->contiguous = take_is(get_attribute(&reader->is_contiguous, value), Py_True);
+  if (!array->contiguous && PyErr_Occurred()) return false;
+  bool wants_size = asked & FACT_BIT(FACT_SIZE);
+  if (wants_size) array->size = take_number(get_attribute(&reader->size, value));
+  if (array->size < 0) return false;
+  bool needs_axes = layout->rank != ANY_RANK || (wants_size && !array->contiguous);
+  return !needs_axes || read_cupy_layout(value, array->contiguous, layout);
+}
+
+// ---- Either library ----
+
+static void fill_contiguous_strides(const Layout* layout) {
+  long long stride = 1;
+  for (int axis = layout->rank - 1; axis >= 0; axis--) {
+    layout->axes[layout->rank + axis] = stride;
+    stride *= layout->axes[axis];
+  }
+}
+
+// Returns the number of elements from an array's first to its last, with any gaps.
 static long long extent_of(const Layout* layout) {
   long long extent = 1;
   for (int axis = 0; axis < layout->rank; axis++)
@@ -71,165 +263,42 @@ static long long extent_of(const Layout* layout) {
   return extent;
 }
 
-/* Takes over a tuple, and gives `layout` that shape. One of rank -1 takes any. */
-static bool take_shape(PyObject* shape, Layout* layout) {
-  if (layout->rank < 0 && shape && PyTuple_Check(shape) && PyTuple_GET_SIZE(shape) <= MOST_AXES)
-    layout->rank = (int)PyTuple_GET_SIZE(shape);
-  return taken_numbers(shape, layout->rank, 1, layout->axes);
-}
-
-/* ---- torch ---- */
-
-static bool tensor_reader(Reader* reader, PyObject* sample, PyObject* helpers) {
-  PyObject* capsule;
-  if (!PyArg_ParseTuple(helpers, "OOOO", &reader->dtype, &reader->raw_stream, &capsule,
-                        &reader->is_grad_enabled))
+// Reads an array's facts. Unless `rank` is ANY_RANK, the array must have that rank, and its shape
+// and strides are written to `axes`.
+HOT bool read_array(const Reader* reader, PyObject* value, unsigned asked, int rank,
+                    long long* axes, ArrayFacts* array) {
+  long long scratch[2 * MOST_AXES];
+  Layout layout = {rank, rank == ANY_RANK ? scratch : axes};
+  *array = (ArrayFacts){.writable = true};
+  if (!(reader->is_torch ? read_torch(reader, value, asked, array, &layout)
+                         : read_cupy(reader, value, asked, array, &layout)))
     return false;
-  reader->dtype_of = attribute_of(Py_TYPE(sample), names.dtype);
-  reader->requires_grad = attribute_of(Py_TYPE(sample), names.requires_grad);
-  reader->is_neg = method_of(Py_TYPE(sample), names.is_neg);
-  if (!PyCapsule_IsValid(capsule, "dlpack_exchange_api")) return true;
-  const DLExchange* exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-  if (exchange->major != 1 || !exchange->view) return true;
-  DLTensor tensor;
-  if (exchange->view(sample, &tensor)) return false;
-  reader->exchange = exchange;
-  reader->tensor_dtype = tensor.dtype;
+  if (array->contiguous && rank != ANY_RANK) fill_contiguous_strides(&layout);
+  if (!array->contiguous && (asked & FACT_BIT(FACT_SIZE))) array->size = extent_of(&layout);
   return true;
 }
 
-STEP bool view_tensor(const Reader* reader, PyObject* value, long long* facts, Layout* layout,
-                      bool wants_axes) {
-  DLTensor tensor;
-  if (reader->exchange->view(value, &tensor) || tensor.dtype != reader->tensor_dtype ||
-      tensor.device_type != DL_CUDA || !tensor.data ||
-      (wants_axes ? tensor.ndim != layout->rank : tensor.ndim > MOST_AXES))
-    return false;
-  int64_t size = 1;
-  bool is_contiguous = true;
-  for (int axis = tensor.ndim; axis--; size *= tensor.shape[axis])
-    if (tensor.strides && tensor.shape[axis] != 1 && tensor.strides[axis] != size) is_contiguous = false;
-  layout->rank = tensor.ndim;
-  for (int axis = 0; (wants_axes || !is_contiguous) && axis < tensor.ndim; axis++) {
-    layout->axes[axis] = tensor.shape[axis];
-    if (!is_contiguous) layout->axes[tensor.ndim + axis] = tensor.strides[axis];
-  }
-  facts[FACT_contiguous] = is_contiguous;
-  facts[FACT_size] = size;
-  facts[FACT_address] = (long long)((uintptr_t)tensor.data + tensor.byte_offset);
-  facts[FACT_device] = tensor.device_id;
-  return true;
+HOT bool array_passes(const Checks* checks, const ArrayFacts* array) {
+  return holds(checks, FACT_ADDRESS, array->address) && !(array->address & checks->misaligned) &&
+         holds(checks, FACT_DEVICE, array->device) &&
+         holds(checks, FACT_CONTIGUOUS, array->contiguous) &&
+         holds(checks, FACT_WRITABLE, array->writable) &&
+         holds(checks, FACT_NEGATED, array->negated);
 }
 
-/* The same, through the methods that every release has. */
-static bool ask_tensor(const Reader* reader, PyObject* value, long long* facts, Layout* layout,
-                       bool wants_axes) {
-#define ASK(name) PyObject_CallMethodNoArgs(value, names.name)
-  if (!taken_is(get(&reader->dtype_of, value), reader->dtype) ||
-      (facts[FACT_address] = taken_number(ASK(data_ptr))) <= 0 ||
-      (facts[FACT_device] = taken_number(ASK(get_device))) < 0 ||
-      (facts[FACT_size] = taken_number(ASK(numel))) < 0 ||
-      (facts[FACT_contiguous] = taken_number(ASK(is_contiguous))) < 0)
-    return false;
-  if (facts[FACT_contiguous] && !wants_axes) return true;
-  return take_shape(PyObject_GetAttr(value, names.shape), layout) &&
-         (facts[FACT_contiguous] || taken_numbers(ASK(stride), layout->rank, 1, layout->axes + layout->rank));
-#undef ASK
-}
-
-/* A view of no storage gives its offset for its address. No offset is as large as this. */
-#define PAST_ANY_OFFSET (1LL << 40)
-
-static bool has_memory(PyObject* tensor, long long address) {
-  long long offset = taken_number(PyObject_CallMethodNoArgs(tensor, names.storage_offset));
-  long long size = offset < 0 ? -1 : taken_number(PyObject_CallMethodNoArgs(tensor, names.element_size));
-  return size > 0 && address != offset * size;
-}
-
-STEP bool read_tensor(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
-                      Layout* layout) {
-  bool wants_axes = layout->rank >= 0;
-  if (!(reader->exchange ? view_tensor(reader, value, facts, layout, wants_axes)
-                         : ask_tensor(reader, value, facts, layout, wants_axes)))
-    return false;
-  if (facts[FACT_address] < PAST_ANY_OFFSET && !has_memory(value, facts[FACT_address])) return false;
-  facts[FACT_negated] = asked & 1u << FACT_negated && !taken_is(call_method(&reader->is_neg, value), Py_False);
-  if (facts[FACT_negated]) return false;
-  facts[FACT_writable] =
-      asked & 1u << FACT_writable &&
-      (taken_is(get(&reader->requires_grad, value), Py_False) ||
-       (!PyErr_Occurred() && taken_is(PyObject_CallNoArgs(reader->is_grad_enabled), Py_False)));
-  return facts[FACT_size] > 0; /* torch's own address for an empty tensor is null */
-}
-
-/* ---- CuPy ---- */
-
-static bool cupy_reader(Reader* reader, PyObject* sample, PyObject* helpers) {
-  PyObject* capsule;
-  PyTypeObject *array = Py_TYPE(sample), *memory;
-  if (!PyArg_ParseTuple(helpers, "OOOO!", &reader->dtype, &reader->raw_stream, &capsule, &PyType_Type,
-                        &memory))
-    return false;
-  reader->dtype_of = attribute_of(array, names.dtype);
-  reader->data = attribute_of(array, names.data);
-  reader->is_contiguous = attribute_of(array, names._c_contiguous);
-  reader->size = attribute_of(array, names.size);
-  reader->ptr = attribute_of(memory, names.ptr);
-  reader->device_id = attribute_of(memory, names.device_id);
-  if (PyCapsule_IsValid(capsule, "intptr_t (int)"))
-    reader->cupy_stream = (intptr_t (*)(int))PyCapsule_GetPointer(capsule, "intptr_t (int)");
-  return true;
-}
-
-static bool read_cupy_layout(PyObject* value, bool is_contiguous, Layout* layout) {
-  if (!take_shape(PyObject_GetAttr(value, names.shape), layout)) return false;
-  long long unit = is_contiguous ? 0 : taken_number(PyObject_GetAttr(value, names.itemsize));
-  return is_contiguous || (unit > 0 && taken_numbers(PyObject_GetAttr(value, names.strides),
-                                                     layout->rank, unit, layout->axes + layout->rank));
-}
-
-STEP bool read_cupy(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
-                    Layout* layout) {
-  PyObject* dtype = get(&reader->dtype_of, value);
-  bool fits = dtype == reader->dtype || (dtype && PyObject_RichCompareBool(dtype, reader->dtype, Py_EQ) == 1);
-  Py_XDECREF(dtype);
-  PyObject* memory = fits ? get(&reader->data, value) : NULL;
-  if (!memory) return false;
-  fits = (facts[FACT_device] = taken_number(get(&reader->device_id, memory))) >= 0 &&
-         (facts[FACT_address] = taken_number(get(&reader->ptr, memory))) > 0;
-  Py_DECREF(memory);
-  facts[FACT_contiguous] = fits && taken_is(get(&reader->is_contiguous, value), Py_True);
-  facts[FACT_negated] = false, facts[FACT_writable] = true;
-  bool wants_size = asked & 1u << FACT_size;
-  if (fits && wants_size) fits = (facts[FACT_size] = taken_number(get(&reader->size, value))) >= 0;
-  bool wants_axes = layout->rank >= 0 || (wants_size && !facts[FACT_contiguous]);
-  return fits && (!wants_axes || read_cupy_layout(value, facts[FACT_contiguous], layout));
-}
-
-/* ---- Either ---- */
-
-/* With a `rank` of -1 it takes any, and leaves `axes` alone. Its `size` counts any gaps. */
-STEP bool read_array(const Reader* reader, PyObject* value, unsigned asked, long long* facts,
-                     int rank, long long* axes) {
-  long long unwanted[2 * MOST_AXES];
-  Layout layout = {rank, rank < 0 ? unwanted : axes};
-  facts[FACT_size] = 0;
-  if (!(reader->is_grad_enabled ? read_tensor(reader, value, asked, facts, &layout)
-                                : read_cupy(reader, value, asked, facts, &layout)))
-    return false;
-  if (facts[FACT_contiguous] && rank >= 0) fill_contiguous_strides(&layout);
-  if (!facts[FACT_contiguous] && asked & 1u << FACT_size) facts[FACT_size] = extent_of(&layout);
-  return true;
-}
-
-STEP bool current_stream(const Reader* reader, int device, void** stream) {
+// Finds the stream that the reader's library is using on a device.
+HOT bool current_stream(const Reader* reader, int device, void** stream) {
   if (reader->exchange) {
     if (reader->exchange->current_stream(DL_CUDA, device, stream)) return false;
   } else {
-    *stream = (void*)(reader->cupy_stream ? reader->cupy_stream(device)
-                                          : (intptr_t)taken_number(PyObject_CallFunction(reader->raw_stream, "i", device)));
+    intptr_t handle = reader->cupy_stream
+                          ? reader->cupy_stream(device)
+                          : take_number(PyObject_CallFunction(reader->raw_stream, "i", device));
     if (PyErr_Occurred()) return false;
+    *stream = (void*)handle;
   }
   if (!*stream) *stream = DEFAULT_STREAM;
   return true;
 }
+
+#endif

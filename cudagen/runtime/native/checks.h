@@ -1,48 +1,86 @@
-/* Checks, as types/checks.py declares them: a fact, and the range that it must be in. */
+// Checks, as Python declares them: a fact about a number, an array or a launch, and the range that
+// it must lie in. See `Check` in runtime/types.
+#ifndef CUDAGEN_CHECKS_H
+#define CUDAGEN_CHECKS_H
 
-#define ARRAY_FACTS(X) X(address) X(contiguous) X(writable) X(negated)
-#define PLAIN_FACTS(X) X(grid_x) X(grid_y) X(grid_z) X(block_x) X(block_y) X(block_z) X(threads) X(shared)
-#define SPECIAL_FACTS(X) \
-  X(cluster_x) X(cluster_y) X(cluster_z) X(cluster_blocks) X(uneven) X(cooperative) X(blocks)
-#define FACTS(X) X(real) X(size) ARRAY_FACTS(X) X(device) PLAIN_FACTS(X) SPECIAL_FACTS(X)
-#define AS_CONSTANT(name) FACT_##name,
-#define AS_TEXT(name) #name,
+#include "objects.h"
+#include "specs.h"
 
-enum { FACTS(AS_CONSTANT) FACT_COUNT };
+#include <assert.h>
+#include <limits.h>
+#include <stdbool.h>
 
-/* All the checks of one fact make one range, so that following them takes no loop. */
+// The order matters: each subject knows a consecutive run of facts, and the runs overlap.
+// clang-format off
+enum {
+  FACT_REAL,  // the value of a number
+  // Of an array:
+  FACT_SIZE, FACT_ADDRESS, FACT_CONTIGUOUS, FACT_WRITABLE, FACT_NEGATED,
+  FACT_DEVICE,  // of an array, or of a launch
+  // Of any launch:
+  FACT_GRID_X, FACT_GRID_Y, FACT_GRID_Z, FACT_BLOCK_X, FACT_BLOCK_Y, FACT_BLOCK_Z,
+  FACT_THREADS, FACT_SHARED,
+  // Of a clustered or cooperative launch:
+  FACT_CLUSTER_X, FACT_CLUSTER_Y, FACT_CLUSTER_Z, FACT_CLUSTER_BLOCKS,
+  FACT_UNEVEN, FACT_COOPERATIVE, FACT_BLOCKS,
+  FACT_COUNT
+};
+
+static const char* const FACT_NAMES[] = {
+  "real",
+  "size", "address", "contiguous", "writable", "negated",
+  "device",
+  "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z",
+  "threads", "shared",
+  "cluster_x", "cluster_y", "cluster_z", "cluster_blocks",
+  "uneven", "cooperative", "blocks",
+};
+// clang-format on
+static_assert(sizeof FACT_NAMES / sizeof *FACT_NAMES == FACT_COUNT, "a name for each fact");
+
+#define FACT_BIT(fact) (1u << (fact))
+
+// All the checks of one subject. Those of one fact are intersected into one range, so following
+// them takes one comparison for each fact, and no loop.
 typedef struct {
-  unsigned asked;       /* a bit for each fact, so that a reader can skip the costly ones */
-  long long misaligned; /* the bits that an address must not have */
+  unsigned asked;        // a bit for each fact that is checked; costly facts are read only then
+  long long misaligned;  // the bits that must be clear in an address
   struct {
     unsigned long long low, span;
-  } of[FACT_COUNT];
+  } ranges[FACT_COUNT];
 } Checks;
 
+// Tests `low <= value <= low + span`. A value below `low` wraps around to a large difference.
 static inline bool holds(const Checks* checks, int fact, long long value) {
-  return (unsigned long long)value - checks->of[fact].low <= checks->of[fact].span;
+  return (unsigned long long)value - checks->ranges[fact].low <= checks->ranges[fact].span;
 }
 
-/* As in `PLAIN_FACTS(HOLDS) true`, where `checks` and `facts` are in scope. */
-#define HOLDS(name) holds(checks, FACT_##name, facts[FACT_##name]) &&
-
-/* False unless each fact is among those from `first` to `last`, which the caller learns. */
-static bool read_checks(PyObject* rows, int first, int last, Checks* checks) {
-  static const char* const facts[] = {FACTS(AS_TEXT) NULL};
-  for (int fact = 0; fact < FACT_COUNT; fact++)
-    checks->of[fact].low = (unsigned long long)LLONG_MIN, checks->of[fact].span = ULLONG_MAX;
-  for (Py_ssize_t i = 0; i < PyTuple_Size(rows); i++) {
+// Reads a tuple of (fact, low, high, step), about a subject that knows facts `first` to `last`.
+static bool read_checks(PyObject* spec, const char* field, int first, int last, Checks* checks) {
+  PyObject* rows;
+  if (!tuple_field(spec, field, &rows)) return false;
+  for (int fact = 0; fact < FACT_COUNT; fact++) {
+    checks->ranges[fact].low = (unsigned long long)LLONG_MIN;
+    checks->ranges[fact].span = ULLONG_MAX;
+  }
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rows); i++) {
     const char* name;
     long long low, high, step;
-    if (!PyArg_ParseTuple(PyTuple_GET_ITEM(rows, i), "sLLL", &name, &low, &high, &step)) return false;
-    int fact = index_of(name, facts);
-    if (fact < first || fact > last) return false;
-    if (step != 1 && (fact != FACT_address || step & (step - 1) || low % step)) return false;
-    low = Py_MAX(low, (long long)checks->of[fact].low);
-    high = Py_MIN(high, (long long)(checks->of[fact].low + checks->of[fact].span));
-    if (low > high) return false;
-    checks->of[fact].low = low, checks->of[fact].span = (unsigned long long)high - low;
-    checks->misaligned |= step - 1, checks->asked |= 1u << fact;
+    if (!unpack(PyTuple_GET_ITEM(rows, i), "sLLL", &name, &low, &high, &step)) return false;
+    int fact = index_of(name, FACT_NAMES, FACT_COUNT);
+    if (fact < first || fact > last) return unsupported("a check of this fact");
+    bool is_alignment = fact == FACT_ADDRESS && step > 0 && !(step & (step - 1)) && low % step == 0;
+    if (step != 1 && !is_alignment) return unsupported("a range with gaps");
+
+    low = Py_MAX(low, (long long)checks->ranges[fact].low);
+    high = Py_MIN(high, (long long)(checks->ranges[fact].low + checks->ranges[fact].span));
+    if (low > high) return unsupported("an empty range");
+    checks->ranges[fact].low = low;
+    checks->ranges[fact].span = (unsigned long long)high - low;
+    checks->misaligned |= step - 1;
+    checks->asked |= FACT_BIT(fact);
   }
   return true;
 }
+
+#endif

@@ -1,184 +1,203 @@
-/* A plan: how to check, pack and launch arguments of known Python types, for one function. */
+// A launch plan: how to check, pack and launch arguments of known types, for one kernel on one GPU.
+#ifndef CUDAGEN_PLAN_H
+#define CUDAGEN_PLAN_H
 
+#include "objects.h"
+#include "arrays.h"
+#include "checks.h"
+#include "driver.h"
+#include "program.h"
+#include "shape.h"
+#include "slots.h"
+#include "specs.h"
+
+#include <limits.h>
+#include <stdbool.h>
+#include <string.h>
+
+enum { MOST_PARAMS = 64, MOST_BYTES = 4096 };
+
+// The handles of a loaded kernel, and the driver's functions that start it.
+typedef struct {
+  void *function, *context;
+  CuLaunchKernel launch;
+  CuLaunchKernelEx launch_ex;
+  CuCtxGetCurrent get_context;
+  CuCtxGetDevice get_device;
+  CuCtxPushCurrent push_context;
+  CuCtxPopCurrent pop_context;
+  CuStreamIsCapturing is_capturing;  // NULL unless the kernel's code may be unloaded
+} Driver;
+
+// A plan never changes once it is made, so any number of threads may replay it.
 typedef struct {
   PyObject_HEAD
-  PyObject* keep; /* owns every object that the slots point to */
-  Slot* slots;    /* the arguments', and then those of their parts */
-  Py_ssize_t count, slot_count;
-  const Slot* first_array;
-  bool is_flat; /* It has no parts, and no registers but its arrays' sizes. */
-  int (*launch)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                unsigned, void*, void**, void**);
-  int (*launch_extended)(const CuLaunch*, void*, void**, void**);
-  int (*get_context)(void**);
-  int (*get_device)(int*);
-  int (*push_context)(void*);
-  int (*pop_context)(void**);
-  /* Set for code that may be unloaded, which Python must keep once a graph has it. */
-  int (*is_capturing)(void*, int*);
-  void *function, *context;
+  PyObject* keep;  // owns every object that the plan points to
+  Slot* slots;     // those of the arguments, and then those of their parts
+  int argument_count, slot_count;
+  const Slot* first_array;  // Its library names the stream. NULL if there is no array.
+  bool is_flat;             // There are no parts and no program.
+  Program program;          // Register `i` starts as the size of the array in slot `i`.
+  Driver driver;
   int device;
   Traits traits;
-  Program sizes; /* its first registers are the sizes of the arrays, by their slots */
-  int size, param_count, offsets[MOST_PARAMS];
-  Checks plain, special; /* of a shape */
-  int written_count, written[MOST_SLOTS]; /* the slots of the arrays that a launch changes */
-  PyObject* note_write;                   /* tells their library, given a tuple of them */
+  Checks limits, special_limits;  // of any launch; of a clustered or cooperative one
+  int size;                       // of the packed arguments, in bytes
+  int param_count, param_offsets[MOST_PARAMS];
+  int written_count, written[MOST_SLOTS];  // the slots of the arrays that the kernel changes
+  PyObject* note_write;                    // tells their library so, given a tuple of them
 } Plan;
 
+// A launch's arguments, as the driver takes them.
 typedef struct {
-  void* params[MOST_PARAMS];
-  char buffer[MOST_BYTES + sizeof(long long)];
+  void* params[MOST_PARAMS];                    // each points into `buffer`
+  char buffer[MOST_BYTES + sizeof(long long)];  // `load_integer` reads past the last argument
 } Packed;
 
-static PyTypeObject PlanType;
+// ---- Replaying a launch ----
+//
+//   1. Check the grid, the block and the options against the limits of the kernel and its GPU.
+//   2. For each slot, check the value's type and facts, and pack its bytes.
+//   3. Run the program, which checks the arrays' sizes and fills in those of spans and mdspans.
+//   4. Tell the arrays' library which of them the kernel will change.
+//   5. Find the stream, enter the kernel's context if need be, and launch without the GIL.
+//
+// Any step may return false, perhaps with an exception set. Nothing has been launched then, and the
+// caller tries another plan or the slow path. All state of a launch is on its thread's stack.
 
-STEP bool pack_arguments(const Plan* plan, PyObject* const* args, char* buffer, Register* registers) {
+// Step 1.
+HOT bool within_limits(const Plan* plan, const Shape* shape) {
+  int device = shape->device == UNSET ? plan->device : shape->device;
+  return grid_and_block_pass(&plan->limits, shape) && holds(&plan->limits, FACT_DEVICE, device) &&
+         (!is_special(shape, &plan->traits) ||
+          special_launch_passes(&plan->special_limits, shape, &plan->traits));
+}
+
+// Step 2, without the parts. If `known` is not NULL, it has the facts of each argument that is an
+// array which the caller has just read, and NULL for the others.
+HOT bool pack_arguments(const Plan* plan, PyObject* const* args, const ArrayFacts* const* known,
+                        char* buffer, Register* registers) {
   const Slot* slot = plan->slots;
-  for (Py_ssize_t i = 0, count = plan->count; i < count; i++, slot++)
-    if (!Py_IS_TYPE(args[i], slot->type) || !pack_slot(slot, args[i], buffer, registers, &registers[i]))
-      return false;
+  for (int i = 0, count = plan->argument_count; i < count; i++, slot++) {
+    bool fits = known && known[i] ? pack_array(slot, known[i], buffer)
+                                  : pack_slot(slot, args[i], buffer, registers, &registers[i]);
+    if (!fits) return false;
+  }
   return true;
 }
 
-/* `parts` has the objects of the slots that are no arguments. */
-STEP bool note_writes(const Plan* plan, PyObject* const* args, PyObject* const* parts) {
+// Step 4. `values` has the value of each slot.
+HOT bool note_writes(const Plan* plan, PyObject* const* values) {
   if (!plan->written_count) return true;
   PyObject* arrays = PyTuple_New(plan->written_count);
   if (!arrays) return false;
-  for (int i = 0; i < plan->written_count; i++) {
-    int slot = plan->written[i];
-    PyTuple_SET_ITEM(arrays, i, Py_NewRef((slot < plan->count ? args : parts)[slot]));
-  }
+  for (int i = 0; i < plan->written_count; i++)
+    PyTuple_SET_ITEM(arrays, i, Py_NewRef(values[plan->written[i]]));
   PyObject* result = PyObject_CallOneArg(plan->note_write, arrays);
   Py_DECREF(arrays);
   Py_XDECREF(result);
   return result != NULL;
 }
 
-/* Apart from `pack`, as a flat plan is quicker without so much of the stack. */
+// Steps 2 to 4 for a plan that is not flat. This is kept out of `pack` for its large stack frame.
 static bool pack_with_parts(const Plan* plan, PyObject* const* args, char* buffer) {
   Register registers[MOST_REGISTERS];
-  start_program(&plan->sizes, registers);
-  PyObject* parts[MOST_SLOTS];
-  Py_ssize_t done = plan->count;
-  bool fits = pack_arguments(plan, args, buffer, registers);
-  for (; fits && done < plan->slot_count; done++) {
-    const Slot* slot = &plan->slots[done];
-    PyObject* whole = slot->parent < plan->count ? args[slot->parent] : parts[slot->parent];
-    PyObject* part = parts[done] = part_of(whole, slot);
-    fits = part && Py_IS_TYPE(part, slot->type) && pack_slot(slot, part, buffer, registers, &registers[done]);
+  reset_registers(&plan->program, registers);
+  if (!pack_arguments(plan, args, NULL, buffer, registers)) return false;
+
+  PyObject* values[MOST_SLOTS];  // borrowed for the arguments, and owned for the parts
+  int count = 0;
+  for (; count < plan->argument_count; count++) values[count] = args[count];
+  bool fits = true;
+  for (; fits && count < plan->slot_count; count++) {
+    const Slot* slot = &plan->slots[count];
+    PyObject* part = values[count] = part_of(values[slot->parent], slot);
+    fits = part && pack_slot(slot, part, buffer, registers, &registers[count]);
   }
-  fits = fits && run_program(&plan->sizes, registers, buffer) && note_writes(plan, args, parts);
-  while (done-- > plan->count) Py_XDECREF(parts[done]);
+  fits = fits && run_program(&plan->program, registers, buffer) && note_writes(plan, values);
+  for (int i = plan->argument_count; i < count; i++) Py_XDECREF(values[i]);
   return fits;
 }
 
-STEP bool pack(const Plan* plan, PyObject* const* args, Packed* packed) {
+// Steps 2 to 4. `known` is as for `pack_arguments`.
+HOT bool pack(const Plan* plan, PyObject* const* args, const ArrayFacts* const* known,
+              Packed* packed) {
   memset(packed->buffer, 0, plan->size);
-  for (int i = 0; i < plan->param_count; i++) packed->params[i] = packed->buffer + plan->offsets[i];
+  for (int i = 0; i < plan->param_count; i++)
+    packed->params[i] = packed->buffer + plan->param_offsets[i];
   if (!plan->is_flat) return pack_with_parts(plan, args, packed->buffer);
-  Register sizes[MOST_PARAMS];
-  return pack_arguments(plan, args, packed->buffer, sizes) && note_writes(plan, args, args);
+  Register unused_sizes[MOST_PARAMS];
+  return pack_arguments(plan, args, known, packed->buffer, unused_sizes) && note_writes(plan, args);
 }
 
-STEP bool within_limits(const Shape* shape, const Plan* plan) {
-  long long facts[FACT_COUNT];
-  plain_facts(shape, plan->device, facts);
-  const Checks* checks = &plan->plain;
-  if (!(PLAIN_FACTS(HOLDS) HOLDS(device) true)) return false;
-  checks = &plan->special;
-  return !special_facts(shape, &plan->traits, facts) || (PLAIN_FACTS(HOLDS) SPECIAL_FACTS(HOLDS) true);
-}
-
-STEP int start(const Shape* shape, const Plan* plan, void* stream, void** params) {
+HOT int call_driver(const Plan* plan, const Shape* shape, void* stream, void** params) {
+  const Driver* driver = &plan->driver;
   const unsigned *grid = shape->grid, *block = shape->block;
   CuAttribute attributes[MOST_ATTRIBUTES];
-  CuLaunch config = {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shape->shared, stream, attributes};
+  CuConfig config = {.grid = {grid[0], grid[1], grid[2]},
+                     .block = {block[0], block[1], block[2]},
+                     .shared = shape->shared,
+                     .stream = stream,
+                     .attributes = attributes};
   add_attributes(shape, &plan->traits, &config);
-  if (config.count) return plan->launch_extended(&config, plan->function, params, NULL);
-  return plan->launch(plan->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                      shape->shared, stream, params, NULL);
+  if (config.attribute_count) return driver->launch_ex(&config, driver->function, params, NULL);
+  return driver->launch(driver->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                        shape->shared, stream, params, NULL);
 }
 
-STEP bool submit(const Shape* shape, const Plan* plan, Packed* packed) {
-  void *stream = shape->stream, *context;
+// Step 5.
+HOT bool submit(const Plan* plan, const Shape* shape, Packed* packed) {
+  const Driver* driver = &plan->driver;
   const Slot* array = plan->first_array;
-  if (array && !shape->has_stream && !current_stream(&array->reader, plan->device, &stream)) return false;
-  if (plan->get_context(&context)) return false;
-  bool entering = context != plan->context;
-  /* With neither arrays nor device=, the stream or the thread names the device. */
-  if (!array && shape->device < 0 && (entering || shape->has_stream)) return false;
-  /* Another context of the same device may be a green one, which Python can tell. */
-  int device;
-  if (entering && context && (plan->get_device(&device) || device == plan->device)) return false;
-  if (entering && plan->push_context(plan->context)) return false;
+  void *stream = shape->stream, *context;
+  if (array && !shape->has_stream && !current_stream(&array->reader, plan->device, &stream))
+    return false;
 
-  int capture = 0, status = plan->is_capturing && (plan->is_capturing(stream, &capture) || capture);
-  if (!status) {
-    Py_BEGIN_ALLOW_THREADS /* it blocks while the stream's queue is full */
-    status = start(shape, plan, stream, packed->params);
-    Py_END_ALLOW_THREADS
+  if (driver->get_context(&context)) return false;
+  bool must_enter = context != driver->context;
+  // With no array and no `device=`, the stream or the current context chooses the GPU.
+  if (!array && shape->device == UNSET && (must_enter || shape->has_stream)) return false;
+  if (must_enter) {
+    // Another context on the same GPU may be a green context, which only the slow path handles.
+    int device;
+    if (context && (driver->get_device(&device) || device == plan->device)) return false;
+    if (driver->push_context(driver->context)) return false;
   }
-  if (entering) plan->pop_context(&context);
-  return !status;
+
+  // Code that a CUDA graph captures must never be unloaded, and the slow path sees to that.
+  int capturing = 0;
+  bool failed = driver->is_capturing && (driver->is_capturing(stream, &capturing) || capturing);
+  if (!failed) {
+    // The driver blocks while the stream's queue is full, perhaps on work that needs the GIL.
+    PyThreadState* thread = PyEval_SaveThread();
+    failed = call_driver(plan, shape, stream, packed->params);
+    PyEval_RestoreThread(thread);
+  }
+  if (must_enter) driver->pop_context(&context);
+  return !failed;
 }
 
-/* ---- Making one ---- */
-
-/* plan(...): see native_plan.py. None if this file cannot follow it. */
-static PyObject* make_plan(PyObject* module, PyObject* args) {
-  Plan* self = (Plan*)PyType_GenericAlloc(&PlanType, 0);
-  if (!self) return NULL;
-  PyObject *rows, *offsets, *sizes, *plain, *special, *written, *note_write;
-  Traits* traits = &self->traits;
-  if (!PyArg_ParseTuple(args, "O!niOO(OO)((III)ppp)(O&O&O&O&O&O&)O&O&iO&OO", &PyTuple_Type, &rows, &self->count,
-                        &self->size, &offsets, &sizes, &plain, &special,
-                        &traits->cluster[0], &traits->cluster[1],
-                        &traits->cluster[2], &traits->grid_sync, &traits->can_wait, &traits->has_carveout,
-                        read_address, &self->launch, read_address, &self->launch_extended,
-                        read_address, &self->get_context, read_address, &self->get_device,
-                        read_address, &self->push_context, read_address, &self->pop_context,
-                        read_address, &self->function, read_address, &self->context, &self->device,
-                        read_address, &self->is_capturing, &written, &note_write)) {
-    Py_DECREF(self);
-    return NULL;
-  }
-  self->slot_count = PyTuple_GET_SIZE(rows);
-  self->param_count = read_numbers(offsets, self->offsets, MOST_PARAMS);
-  self->written_count = read_numbers(written, self->written, MOST_SLOTS);
-  self->note_write = Py_NewRef(note_write);
-  if (self->param_count >= 0 && self->written_count >= 0 && self->count <= MOST_PARAMS && self->size <= MOST_BYTES &&
-      read_checks(plain, FACT_device, FACT_shared, &self->plain) &&
-      read_checks(special, FACT_grid_x, FACT_COUNT - 1, &self->special) && read_program(sizes, &self->sizes) &&
-      read_slots(rows, &self->slots, &self->keep)) {
-    self->is_flat = self->slot_count == self->count && !self->sizes.registers;
-    for (Slot* slot = self->slots + self->slot_count; slot-- > self->slots;) {
-      if (slot->kind == TENSOR || slot->kind == CUPY) self->first_array = slot;
-      if (slot->rank >= 0) self->is_flat = false;
-      if (self->sizes.count) slot->checks.asked |= 1u << FACT_size;
-    }
-    return (PyObject*)self;
-  }
-  PyErr_Clear();
-  Py_DECREF(self);
-  Py_RETURN_NONE;
+HOT bool replay_launch(const Plan* plan, const Shape* shape, PyObject* const* args,
+                       Py_ssize_t count) {
+  Packed packed;
+  return count == plan->argument_count && within_limits(plan, shape) &&
+         pack(plan, args, NULL, &packed) && submit(plan, shape, &packed);
 }
 
-/* What a plan keeps leads back to its module, which holds the plan. */
-static int plan_visit(PyObject* object, visitproc visit, void* arg) {
-  Py_VISIT(((Plan*)object)->keep);
-  Py_VISIT(((Plan*)object)->note_write);
+// ---- The Python type ----
+
+// The collector must see `keep`, which can lead back to the module that holds the plan.
+static int plan_traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(((Plan*)self)->keep);
   return 0;
 }
 
-static void plan_free(PyObject* object) {
-  Plan* self = (Plan*)object;
-  PyObject_GC_UnTrack(object);
-  Py_XDECREF(self->keep);
-  Py_XDECREF(self->note_write);
-  PyMem_Free(self->slots);
-  free_program(&self->sizes);
+static void plan_dealloc(PyObject* self) {
+  Plan* plan = (Plan*)self;
+  PyObject_GC_UnTrack(self);
+  Py_XDECREF(plan->keep);
+  PyMem_Free(plan->slots);
+  free_program(&plan->program);
   PyObject_GC_Del(self);
 }
 
@@ -187,6 +206,110 @@ static PyTypeObject PlanType = {
     .tp_name = "cudagen.runtime.native._native.Plan",
     .tp_basicsize = sizeof(Plan),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
-    .tp_traverse = plan_visit,
-    .tp_dealloc = plan_free,
+    .tp_traverse = plan_traverse,
+    .tp_dealloc = plan_dealloc,
 };
+
+// ---- Making a plan ----
+
+// Reads a DriverFields.
+static bool read_driver(PyObject* spec, Driver* driver, Traits* traits) {
+  PyObject* is_capturing;
+  return pointer_field(spec, "function", &driver->function) &&
+         pointer_field(spec, "context", &driver->context) &&
+         pointer_field(spec, "launch", &driver->launch) &&
+         pointer_field(spec, "launch_ex", &driver->launch_ex) &&
+         pointer_field(spec, "get_context", &driver->get_context) &&
+         pointer_field(spec, "get_device", &driver->get_device) &&
+         pointer_field(spec, "push_context", &driver->push_context) &&
+         pointer_field(spec, "pop_context", &driver->pop_context) &&
+         object_field(spec, "is_capturing", &is_capturing) &&
+         to_pointer(is_capturing, &driver->is_capturing) &&
+         bool_field(spec, "can_wait", &traits->can_wait) &&
+         bool_field(spec, "has_carveout", &traits->has_carveout);
+}
+
+// Reads the fields of a PlanSpec that tell where and in what shapes the kernel can run.
+static bool read_kernel(PyObject* spec, Plan* plan) {
+  PyObject *driver, *cluster;
+  unsigned* axes = plan->traits.cluster;
+  return object_field(spec, "driver", &driver) &&
+         read_driver(driver, &plan->driver, &plan->traits) &&
+         int_field(spec, "device", 0, INT_MAX, &plan->device) &&
+         object_field(spec, "cluster", &cluster) &&
+         unpack(cluster, "III", &axes[0], &axes[1], &axes[2]) &&
+         bool_field(spec, "grid_sync", &plan->traits.grid_sync) &&
+         read_checks(spec, "limits", FACT_DEVICE, FACT_SHARED, &plan->limits) &&
+         read_checks(spec, "special_limits", FACT_GRID_X, FACT_BLOCKS, &plan->special_limits);
+}
+
+// Checks that what a slot writes lies within the packed arguments.
+static bool check_slot_bytes(const Plan* plan, const Slot* slot) {
+  if (slot->kind == SLOT_INTEGER && !check_range("the size of an integer", slot->size, 1, 8))
+    return false;
+  if (slot->kind == SLOT_FLOAT && slot->size != sizeof(float) && slot->size != sizeof(double))
+    return malformed("the size of a float is neither 4 nor 8");
+  if (is_array(slot) && slot->size && slot->size < (int)sizeof(void*))
+    return malformed("the size of an array's slot is less than a pointer's");
+  return check_range("the end of a slot", (long long)slot->offset + slot->size, 0, plan->size);
+}
+
+// Checks that an argument has no parent, and that a part has an earlier one which contains it.
+static bool check_slot_parent(const Plan* plan, int index) {
+  const Slot* slot = &plan->slots[index];
+  if (index < plan->argument_count)
+    return slot->parent == NO_PARENT || malformed("an argument has a parent");
+  if (!check_index("the parent of a part", slot->parent, index)) return false;
+  if (slot->name) return true;
+  const Slot* parent = &plan->slots[slot->parent];
+  if (parent->kind != SLOT_SEQUENCE) return malformed("the parent of an item is no sequence");
+  return check_index("the index of an item", slot->index, parent->length);
+}
+
+// Reads the fields of a PlanSpec that tell how to check and pack the arguments.
+static bool read_arguments(PyObject* spec, Plan* plan) {
+  PyObject *program, *slots;
+  if (!int_field(spec, "size", 0, INT_MAX, &plan->size)) return false;
+  if (plan->size > MOST_BYTES) return unsupported("so many bytes of arguments");
+  if (!ints_field(spec, "param_offsets", plan->size, MOST_PARAMS, plan->param_offsets,
+                  &plan->param_count) ||
+      !object_field(spec, "program", &program) ||
+      !read_program(program, plan->size, &plan->program) || !tuple_field(spec, "slots", &slots) ||
+      !read_slots(slots, &plan->program, plan->keep, &plan->slots, &plan->slot_count) ||
+      !int_field(spec, "argument_count", 0, plan->slot_count, &plan->argument_count))
+    return false;
+  if (plan->argument_count > MOST_PARAMS) return unsupported("so many arguments");
+  if (plan->program.register_count && plan->program.register_count < plan->slot_count)
+    return malformed("the program lacks a register for the size of each slot");
+
+  for (int i = 0; i < plan->slot_count; i++) {
+    Slot* slot = &plan->slots[i];
+    if (!check_slot_bytes(plan, slot) || !check_slot_parent(plan, i)) return false;
+    if (is_array(slot) && !plan->first_array) plan->first_array = slot;
+    if (plan->program.instruction_count) slot->checks.asked |= FACT_BIT(FACT_SIZE);
+  }
+  plan->is_flat = plan->slot_count == plan->argument_count && !plan->program.register_count;
+  return true;
+}
+
+static bool read_writes(PyObject* spec, Plan* plan) {
+  if (!ints_field(spec, "written", plan->slot_count - 1, MOST_SLOTS, plan->written,
+                  &plan->written_count) ||
+      !object_field(spec, "note_write", &plan->note_write))
+    return false;
+  if (plan->note_write == Py_None) plan->written_count = 0;  // The library need not be told.
+  return !PyList_Append(plan->keep, plan->note_write);
+}
+
+// plan(spec): makes a plan from a PlanSpec, or raises as specs.h describes.
+static PyObject* make_plan(PyObject* module, PyObject* spec) {
+  Plan* plan = (Plan*)PyType_GenericAlloc(&PlanType, 0);
+  if (!plan) return NULL;
+  plan->keep = PyList_New(0);
+  if (!plan->keep || !read_kernel(spec, plan) || !read_arguments(spec, plan) ||
+      !read_writes(spec, plan) || !freeze(&plan->keep))
+    Py_CLEAR(plan);
+  return (PyObject*)plan;
+}
+
+#endif

@@ -1,61 +1,84 @@
-/* Replays the arithmetic and the guards that calls/binding/tracing.py recorded.
- *
- * Where calls/binding/arithmetic.py would raise, a program stops, and Python takes the call.
- */
+// Programs: the arithmetic on sizes that contracts/tracer.py recorded during one call.
+//
+// A program is a straight line of instructions over 64-bit registers. Every branch that Python
+// took is a guard. A program stops at a guard that fails, and wherever Python's arithmetic would
+// raise, and the call then takes the slow path.
+#ifndef CUDAGEN_PROGRAM_H
+#define CUDAGEN_PROGRAM_H
 
+#include "objects.h"
+#include "specs.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Each operation, and the tracer's name for it.
+// clang-format off
 #define OPERATIONS(X) \
-  X(GUARD, "guard") X(LOAD, "load") X(STORE, "store") \
-  X(ADD, "+") X(SUB, "-") X(MUL, "*") X(DIV, "/") \
-  X(FLOOR_DIV, "//") X(MOD, "%") X(CDIV, "cdiv") X(SHL, "<<") X(SHR, ">>") X(LT, "<") \
-  X(LE, "<=") X(EQ, "==") X(NE, "!=") X(MIN, "min") X(MAX, "max") X(POW2, "next_pow2") \
+  X(GUARD, "guard") X(LOAD, "load") X(STORE, "store") X(NEAREST, "nearest") \
+  X(ADD, "+") X(SUB, "-") X(MUL, "*") X(DIV, "/") X(FLOOR_DIV, "//") X(MOD, "%") X(CDIV, "cdiv") \
+  X(SHL, "<<") X(SHR, ">>") X(LT, "<") X(LE, "<=") X(EQ, "==") X(NE, "!=") \
+  X(MIN, "min") X(MAX, "max") X(NEXT_POW2, "next_pow2") \
   X(TO_FLOAT, "float") X(F_ADD, "float +") X(F_SUB, "float -") X(F_MUL, "float *") \
   X(F_DIV, "float /") X(F_LT, "float <") X(F_LE, "float <=") X(F_EQ, "float ==") \
-  X(F_NE, "float !=") X(F_MIN, "float min") X(F_MAX, "float max") X(F_SQRT, "float sqrt") \
-  X(NEAREST, "nearest")
-#define AS_OPERATION(name, text) OP_##name,
-#define AS_SPELLING(name, text) text,
+  X(F_NE, "float !=") X(F_MIN, "float min") X(F_MAX, "float max") X(F_SQRT, "float sqrt")
+// clang-format on
+#define AS_CONSTANT(name, text) OP_##name,
+#define AS_TEXT(name, text) text,
 
-enum { OPERATIONS(AS_OPERATION) MOST_REGISTERS = 2048 };
+enum { OPERATIONS(AS_CONSTANT) OPERATION_COUNT };
+enum { MOST_REGISTERS = 2048 };
 
 typedef union {
   long long i;
   double f;
 } Register;
 
+// Most instructions compute `target = a <operation> b`, where all three are registers. But:
+//
+//   guard    stops the program unless registers `a` and `b` are equal.
+//   load     reads the packed argument at offset `a`, of `abs(b)` bytes; it is signed if `b < 0`.
+//   store    writes register `target` to the packed argument at offset `a`, of `b` bytes.
+//   nearest  searches the table of constants that starts at register `a`.
 typedef struct {
   int operation, target, a, b;
 } Instruction;
 
 typedef struct {
-  Py_ssize_t registers, count;
-  Register* initial;
+  Py_ssize_t register_count, instruction_count;
+  Register* initial;  // the constants, and zeros for inputs and results
   Instruction* instructions;
 } Program;
 
-static inline void start_program(const Program* program, Register* registers) {
-  if (program->registers) memcpy(registers, program->initial, program->registers * sizeof(Register));
-}
+// ---- Integers among a launch's packed arguments. Every CUDA host is little-endian. ----
 
-/* An integer among a launch's packed arguments. A negative width is a signed one's. */
+// Returns false for an unsigned value that a register cannot hold.
 static inline bool load_integer(const char* at, int width, long long* out) {
   int unused = 64 - 8 * abs(width);
   unsigned long long bits;
-  memcpy(&bits, at, sizeof bits); /* the buffer has room past its last argument */
-  *out = width < 0 ? (long long)(bits << unused) >> unused : (long long)(bits << unused >> unused);
+  memcpy(&bits, at, sizeof bits);  // The buffer has eight spare bytes after its last argument.
+  bits <<= unused;
+  *out = width < 0 ? (long long)bits >> unused : (long long)(bits >> unused);
   return width < 0 || *out >= 0;
 }
 
-/* Every CUDA host is little-endian. A copy of a constant size is one instruction. */
 static inline void store_integer(char* at, int width, long long number) {
-  if (width == 4) memcpy(at, &number, 4);
-  else if (width == 8) memcpy(at, &number, 8);
-  else memcpy(at, &number, width);
+  switch (width) {  // A copy of a constant size is one instruction.
+    case 4: memcpy(at, &number, 4); break;
+    case 8: memcpy(at, &number, 8); break;
+    default: memcpy(at, &number, width);
+  }
 }
 
-/* These are false where the result overflows. */
+// ---- Arithmetic. Each function returns false on overflow or division by zero. ----
+
 static inline bool add(long long a, long long b, long long* out) {
   *out = (long long)((unsigned long long)a + (unsigned long long)b);
-  return ((a ^ *out) & (b ^ *out)) >= 0;
+  return ((a ^ *out) & (b ^ *out)) >= 0;  // It overflowed if its sign differs from both.
 }
 
 static inline bool subtract(long long a, long long b, long long* out) {
@@ -66,112 +89,190 @@ static inline bool subtract(long long a, long long b, long long* out) {
 static inline bool multiply(long long a, long long b, long long* out) {
   *out = (long long)((unsigned long long)a * (unsigned long long)b);
   if (a == (int32_t)a && b == (int32_t)b) return true;
-  return a == -1 ? b != LLONG_MIN : !a || *out / a == b;
+  if (a == -1) return b != LLONG_MIN;
+  return a == 0 || *out / a == b;
 }
 
+// `/` truncates, as in C++. `//` and `%` round down, as in Python, and `cdiv` rounds up.
 static inline bool divide(int operation, long long a, long long b, long long* out) {
-  if (!b || (a == LLONG_MIN && b == -1)) return false;
+  if (b == 0 || (a == LLONG_MIN && b == -1)) return false;
   long long quotient = a / b, rest = a % b;
-  bool below = rest && (rest < 0) != (b < 0), above = rest && !below;
-  *out = operation == OP_MOD    ? rest + (below ? b : 0)
-         : operation == OP_CDIV ? quotient + above
-                                : quotient - (operation == OP_FLOOR_DIV && below);
+  bool was_rounded_up = rest && (rest < 0) != (b < 0);
+  bool was_rounded_down = rest && !was_rounded_up;
+  switch (operation) {
+    case OP_FLOOR_DIV: *out = quotient - was_rounded_up; break;
+    case OP_CDIV: *out = quotient + was_rounded_down; break;
+    case OP_MOD: *out = was_rounded_up ? rest + b : rest; break;
+    default: *out = quotient;
+  }
   return true;
 }
 
-/* As tracing.py's. The table has the counts of rows and sizes, the sizes' registers, and the rows. */
+static inline bool next_pow2(long long a, long long* out) {
+  if (a > 1LL << 62) return false;
+  for (*out = 1; *out < a;) *out *= 2;
+  return true;
+}
+
+// Returns the label of the tuned record that is nearest to a call's sizes, as the tracer's
+// `nearest` does. The table holds the number of rows, the number of sizes, the register of each
+// size, and then the rows. A row is a label, a scale, and the sizes that it was tuned for.
 static long long nearest(const Register* table, const Register* registers) {
-  const long long count = table[0].i, rank = table[1].i;
-  const Register *places = table + 2, *row = places + rank;
+  const long long row_count = table[0].i, size_count = table[1].i;
+  const Register *sizes = table + 2, *row = sizes + size_count;
   long long label = row[0].i;
   double least = INFINITY;
-  for (long long i = 0; i < count; i++, row += 2 + rank) {
+  for (long long i = 0; i < row_count; i++, row += 2 + size_count) {
     double distance = row[1].f;
-    for (long long axis = 0; axis < rank; axis++) {
-      double size = registers[places[axis].i].f, own = row[2 + axis].f;
-      distance *= own > size ? own : size;
+    for (long long k = 0; k < size_count; k++) {
+      double given = registers[sizes[k].i].f, tuned = row[2 + k].f;
+      distance *= tuned > given ? tuned : given;
     }
-    if (distance < least) least = distance, label = row[0].i;
+    if (distance < least) {
+      least = distance;
+      label = row[0].i;
+    }
   }
   return label;
 }
 
-static bool run_program(const Program* program, Register* registers, char* arguments) {
-  for (Py_ssize_t i = 0; i < program->count; i++) {
-    const Instruction* step = &program->instructions[i];
-    Register* out = &registers[step->target];
-    if (step->operation == OP_LOAD) {
-      if (!load_integer(arguments + step->a, step->b, &out->i)) return false;
-      continue;
-    }
-    if (step->operation == OP_STORE) { /* Its target is what it reads. */
-      store_integer(arguments + step->a, step->b, out->i);
-      continue;
-    }
-    const Register a = registers[step->a], b = registers[step->b];
-    bool fails = false;
-    switch (step->operation) {
-      case OP_GUARD: fails = a.i != b.i; break;
-      case OP_ADD: fails = !add(a.i, b.i, &out->i); break;
-      case OP_SUB: fails = !subtract(a.i, b.i, &out->i); break;
-      case OP_MUL: fails = !multiply(a.i, b.i, &out->i); break;
-      case OP_DIV: case OP_FLOOR_DIV: case OP_MOD: case OP_CDIV:
-        fails = !divide(step->operation, a.i, b.i, &out->i);
-        break;
-      case OP_SHL: fails = b.i < 0 || b.i > 62 || !multiply(a.i, 1LL << b.i, &out->i); break;
-      case OP_SHR: if (!(fails = b.i < 0 || b.i > 63)) out->i = a.i >> b.i; break;
-      case OP_LT: out->i = a.i < b.i; break;
-      case OP_LE: out->i = a.i <= b.i; break;
-      case OP_EQ: out->i = a.i == b.i; break;
-      case OP_NE: out->i = a.i != b.i; break;
-      case OP_MIN: out->i = b.i < a.i ? b.i : a.i; break;
-      case OP_MAX: out->i = b.i > a.i ? b.i : a.i; break;
-      case OP_POW2:
-        fails = a.i > 1LL << 62;
-        for (out->i = 1; !fails && out->i < a.i;) out->i *= 2;
-        break;
-      case OP_TO_FLOAT: out->f = (double)a.i; break;
-      case OP_F_ADD: out->f = a.f + b.f; break;
-      case OP_F_SUB: out->f = a.f - b.f; break;
-      case OP_F_MUL: out->f = a.f * b.f; break;
-      case OP_F_DIV: if (!(fails = b.f == 0)) out->f = a.f / b.f; break;
-      case OP_F_LT: out->i = a.f < b.f; break;
-      case OP_F_LE: out->i = a.f <= b.f; break;
-      case OP_F_EQ: out->i = a.f == b.f; break;
-      case OP_F_NE: out->i = a.f != b.f; break;
-      case OP_F_MIN: out->f = b.f < a.f ? b.f : a.f; break;
-      case OP_F_MAX: out->f = b.f > a.f ? b.f : a.f; break;
-      case OP_NEAREST: out->i = nearest(registers + step->a, registers); break;
-      case OP_F_SQRT: if (!(fails = a.f < 0)) out->f = sqrt(a.f); break;
-    }
-    if (fails) return false;
+static inline bool compute(int operation, Register a, Register b, Register* out) {
+  switch (operation) {
+    case OP_GUARD: return a.i == b.i;
+    case OP_ADD: return add(a.i, b.i, &out->i);
+    case OP_SUB: return subtract(a.i, b.i, &out->i);
+    case OP_MUL: return multiply(a.i, b.i, &out->i);
+    case OP_DIV:
+    case OP_FLOOR_DIV:
+    case OP_MOD:
+    case OP_CDIV: return divide(operation, a.i, b.i, &out->i);
+    case OP_NEXT_POW2: return next_pow2(a.i, &out->i);
+    case OP_SHL: return 0 <= b.i && b.i < 63 && multiply(a.i, 1LL << b.i, &out->i);
+    case OP_SHR:
+      if (b.i < 0 || b.i > 63) return false;
+      out->i = a.i >> b.i;
+      break;
+    case OP_LT: out->i = a.i < b.i; break;
+    case OP_LE: out->i = a.i <= b.i; break;
+    case OP_EQ: out->i = a.i == b.i; break;
+    case OP_NE: out->i = a.i != b.i; break;
+    case OP_MIN: out->i = b.i < a.i ? b.i : a.i; break;
+    case OP_MAX: out->i = b.i > a.i ? b.i : a.i; break;
+    case OP_TO_FLOAT: out->f = (double)a.i; break;
+    case OP_F_ADD: out->f = a.f + b.f; break;
+    case OP_F_SUB: out->f = a.f - b.f; break;
+    case OP_F_MUL: out->f = a.f * b.f; break;
+    case OP_F_DIV:
+      if (b.f == 0) return false;
+      out->f = a.f / b.f;
+      break;
+    case OP_F_SQRT:
+      if (a.f < 0) return false;
+      out->f = sqrt(a.f);
+      break;
+    case OP_F_LT: out->i = a.f < b.f; break;
+    case OP_F_LE: out->i = a.f <= b.f; break;
+    case OP_F_EQ: out->i = a.f == b.f; break;
+    case OP_F_NE: out->i = a.f != b.f; break;
+    // These treat NaN and -0.0 as Python's `min` and `max` do, which `fmin` and `fmax` do not.
+    case OP_F_MIN: out->f = b.f < a.f ? b.f : a.f; break;
+    case OP_F_MAX: out->f = b.f > a.f ? b.f : a.f; break;
   }
   return true;
 }
 
-/* False if it is too long, or has an operation or a constant that C has not. */
-static bool read_program(PyObject* packed, Program* program) {
-  static const char* const names[] = {OPERATIONS(AS_SPELLING) NULL};
-  PyObject *registers, *instructions;
-  if (!PyArg_ParseTuple(packed, "O!O!", &PyTuple_Type, &registers, &PyTuple_Type, &instructions))
-    return false;
-  program->registers = PyTuple_GET_SIZE(registers);
-  program->count = PyTuple_GET_SIZE(instructions);
-  program->initial = PyMem_Calloc(program->registers, sizeof(Register));
-  program->instructions = PyMem_Calloc(program->count, sizeof(Instruction));
-  if (!program->initial || !program->instructions || program->registers > MOST_REGISTERS)
-    return false;
-  for (Py_ssize_t i = 0; i < program->registers; i++) {
-    PyObject* value = PyTuple_GET_ITEM(registers, i);
-    if (PyFloat_Check(value)) program->initial[i].f = PyFloat_AS_DOUBLE(value);
-    else if ((program->initial[i].i = PyLong_AsLongLong(value)) == -1 && PyErr_Occurred()) return false;
+// ---- Running a program ----
+
+// Sets the registers to their initial values. The caller then fills in the inputs.
+static inline void reset_registers(const Program* program, Register* registers) {
+  if (program->register_count)
+    memcpy(registers, program->initial, program->register_count * sizeof(Register));
+}
+
+// Returns false if the program stopped early. `arguments` may be NULL if its size is 0.
+static bool run_program(const Program* program, Register* registers, char* arguments) {
+  const Instruction* end = program->instructions + program->instruction_count;
+  for (const Instruction* at = program->instructions; at < end; at++) {
+    Register* target = &registers[at->target];
+    switch (at->operation) {
+      case OP_LOAD:
+        if (!load_integer(arguments + at->a, at->b, &target->i)) return false;
+        break;
+      case OP_STORE: store_integer(arguments + at->a, at->b, target->i); break;
+      // The table was validated in `initial`, where no instruction can overwrite it.
+      case OP_NEAREST: target->i = nearest(program->initial + at->a, registers); break;
+      default:
+        if (!compute(at->operation, registers[at->a], registers[at->b], target)) return false;
+    }
   }
-  for (Py_ssize_t i = 0; i < program->count; i++) {
-    Instruction* step = &program->instructions[i];
-    const char* name;
-    if (!PyArg_ParseTuple(PyTuple_GET_ITEM(instructions, i), "siii", &name, &step->target, &step->a, &step->b) ||
-        (step->operation = index_of(name, names)) < 0)
+  return true;
+}
+
+// ---- Making a program ----
+
+static bool check_table(const Program* program, int first) {
+  const long long room = program->register_count - first;
+  if (!check_range("the register of a table", first, 0, program->register_count - 2)) return false;
+  const Register* table = program->initial + first;
+  const long long row_count = table[0].i, size_count = table[1].i;
+  if (!check_range("the number of a table's rows", row_count, 1, room) ||
+      !check_range("the number of a table's sizes", size_count, 0, room) ||
+      !check_range("the length of a table", 2 + size_count + row_count * (2 + size_count), 0, room))
+    return false;
+  for (long long k = 0; k < size_count; k++)
+    if (!check_index("the register of a size", table[2 + k].i, program->register_count))
       return false;
+  return true;
+}
+
+static bool check_access(int offset, long long width, int arguments_size) {
+  if (width > 8) return unsupported("an integer of more than 64 bits");
+  return check_range("the width of a load or store", width, 1, 8) &&
+         check_range("the offset of a load or store", offset, 0, arguments_size - width);
+}
+
+static bool check_instruction(const Program* program, const Instruction* at, int arguments_size) {
+  if (!check_index("a target register", at->target, program->register_count)) return false;
+  switch (at->operation) {
+    case OP_LOAD: return check_access(at->a, llabs(at->b), arguments_size);
+    case OP_STORE: return check_access(at->a, at->b, arguments_size);
+    case OP_NEAREST: return check_table(program, at->a);
+    default:
+      return check_index("an operand register", at->a, program->register_count) &&
+             check_index("an operand register", at->b, program->register_count);
+  }
+}
+
+// Reads a ProgramSpec, whose loads and stores must stay within `arguments_size` bytes.
+static bool read_program(PyObject* spec, int arguments_size, Program* program) {
+  static const char* const operations[] = {OPERATIONS(AS_TEXT)};
+  PyObject *registers, *instructions;
+  if (!tuple_field(spec, "registers", &registers) ||
+      !tuple_field(spec, "instructions", &instructions))
+    return false;
+  program->register_count = PyTuple_GET_SIZE(registers);
+  program->instruction_count = PyTuple_GET_SIZE(instructions);
+  if (program->register_count > MOST_REGISTERS) return unsupported("so many registers");
+  program->initial = allocate_array(program->register_count, sizeof(Register));
+  program->instructions = allocate_array(program->instruction_count, sizeof(Instruction));
+  if (!program->initial || !program->instructions) return false;
+
+  for (Py_ssize_t i = 0; i < program->register_count; i++) {
+    PyObject* value = PyTuple_GET_ITEM(registers, i);
+    if (PyFloat_Check(value)) {
+      program->initial[i].f = PyFloat_AS_DOUBLE(value);
+    } else if (!PyArg_Parse(value, "L", &program->initial[i].i)) {
+      return false;
+    }
+  }
+  for (Py_ssize_t i = 0; i < program->instruction_count; i++) {
+    Instruction* at = &program->instructions[i];
+    const char* name;
+    if (!unpack(PyTuple_GET_ITEM(instructions, i), "siii", &name, &at->target, &at->a, &at->b))
+      return false;
+    at->operation = index_of(name, operations, OPERATION_COUNT);
+    if (at->operation < 0) return unsupported("this operation");
+    if (!check_instruction(program, at, arguments_size)) return false;
   }
   return true;
 }
@@ -180,3 +281,5 @@ static void free_program(Program* program) {
   PyMem_Free(program->initial);
   PyMem_Free(program->instructions);
 }
+
+#endif

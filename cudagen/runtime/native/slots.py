@@ -1,6 +1,8 @@
-"""What is left to check of each argument, once its type and dtype are known.
+"""Works out what a plan must still check of arguments whose types and dtypes it knows.
 
-An argument that has parts, such as a struct or a view, has a slot for each too.
+Each argument gets a slot. If it has parts, as a struct, a tuple or a view does, each
+part gets a slot too. The slots are made breadth first, so the arguments' come first,
+and every part comes after its parent.
 """
 
 from __future__ import annotations
@@ -10,83 +12,90 @@ from typing import Any, NamedTuple
 
 from ..arrays.array import Array, Library, is_view
 from ..arrays.readers import library_of
-from ..types.base import YES, Field
+from ..types.base import YES, CType, Field
 from ..types.kinds import type_decides
 from ..types.numbers import Floating, Integer
 from ..types.pointer import DTYPE_FACTS, Pointer, is_address
 
-INTEGER, FLOAT, ENCODED = "integer", "float", "encoded"  # The last is checked in full.
-BYTES = "bytes"
-# These pack nothing. They check an object's type, and then its identity or its length.
-WHOLE, SAME, SEQUENCE = "whole", "same", "sequence"
+# The kinds of slot. That of an array is the name of its library.
+INTEGER = "integer"
+FLOAT = "float"
+ENCODED = "encoded"  # Python checks and packs the value, as on the slow path.
+BYTES = "bytes"  # The value is its own bytes.
+# These three pack nothing.
+WHOLE = "whole"  # Only the value's type is checked.
+SEQUENCE = "sequence"  # Its type and length are checked.
+SAME = "same"  # It must be the very object that was sampled.
 
 ANY_RANK = -1
-_MOST_SLOTS, _MOST_ITEMS = 256, 32  # A longer list of numbers is packed by Python.
-_WAIVED = {
-    False: ("contiguous",),
-    True: ("contiguous", "writable"),
-}  # by a view's `raw`
+NO_PARENT = -1
+
+_MOST_SLOTS = 256
+_MOST_ITEMS = 32  # A longer list of numbers gets one ENCODED slot.
 _FIT_A_DOUBLE = range(1 - 2**53, 2**53)
 
-Ranges = Sequence[tuple[str, range]]  # by fact
+Ranges = Sequence[tuple[str, range]]  # each a fact, and the values that it may have
 
 
 class _NoArrays(list[Array]):
+    """A list of a launch's arrays that must stay empty, since a plan keeps none."""
+
     def append(self, array: Array) -> None:
-        raise LookupError("only the slow path keeps a texture alive")
+        raise LookupError("only the slow path can keep this array alive")
 
 
 NO_ARRAYS = _NoArrays()
 
 
 class Slot(NamedTuple):
-    kind: str  # one of those above, or the name of a library
-    sample: Any  # a value that was accepted
-    rules: Any = None  # the type whose rules apply to it, if it is packed
-    offset: int = 0
+    """What a plan checks and packs of one argument, or of one part of one."""
+
+    kind: str
+    sample: Any  # a value that the slow path has accepted
+    ctype: Any = None  # the C++ type that it is packed as; None if it packs nothing
+    offset: int = 0  # among the packed arguments
     ranges: Ranges = ()
-    library: Library | None = None
-    rank: int = ANY_RANK  # of an array whose axes are wanted, or of a map's array
-    first: int = 0  # of the registers that hold that array's address and axes
-    array: int = -1  # of a tensor map: the slot of its array
-    parent: int = -1  # the slot that it is a part of
-    key: str | int = 0  # its name or index there
-    is_written: bool = False  # A launch tells its library so.
+    library: Library | None = None  # of an array
+    # With a rank, the array's address, shape and strides go to a program's registers.
+    rank: int = ANY_RANK
+    first_register: int = 0
+    array_slot: int = -1  # for the bytes of a tensor map, the slot of the map's array
+    parent: int = NO_PARENT  # the slot of the value that this is a part of
+    key: str | int = 0  # its attribute name or index within that value
+    is_written: bool = False  # The kernel changes this array.
 
 
-class Place(NamedTuple):
-    """A value among the arguments."""
+class _Pending(NamedTuple):
+    """An argument or part that is waiting for its slot."""
 
     value: Any
-    ctype: Any = None  # None if nothing is packed of it
+    ctype: Any = None  # None if nothing of it is packed
     offset: int = 0
-    path: tuple[int, ...] = ()  # as a contract's leaves have it
-    waived: tuple[str, ...] = ()
-    parent: int = -1
+    path: tuple[int, ...] = ()  # the index of its argument, and then of each field
+    waived: tuple[str, ...] = ()  # the facts that `strided` or `raw` leaves unchecked
+    parent: int = NO_PARENT
     key: str | int = 0
-    ready: Slot | None = None  # its slot, if its parent has settled that
+    ready: Slot | None = None  # its slot, if its parent has already made that
 
 
 class Slots(list[Slot]):
-    """Those of the arguments, and then those of their parts."""
+    """The slots of one launch: those of its arguments, and then of their parts."""
 
     def __init__(self, device: int, with_parts: bool) -> None:
-        self._here = "device", range(device, device + 1)
+        self._on_device = "device", range(device, device + 1)
         self._with_parts = with_parts
-        self._places: list[Place] = []
-        self.arrays: dict[tuple[int, ...], int] = {}  # their slots, by their paths
+        self._queue: list[_Pending] = []
+        self.arrays: dict[tuple[int, ...], int] = {}  # each array's slot, by its path
 
-    def fill(self, fields: Sequence[Field], args: Sequence[Any]) -> None:
-        """A LookupError if no plan can check one of them."""
-        for index, ((_, ctype, at), value) in enumerate(zip(fields, args, strict=True)):
-            self._places.append(Place(value, ctype, at, (index,)))
-        for place in self._places:  # It grows meanwhile.
-            slot = place.ready or self._slot(place)
-            if place.parent >= 0:
-                slot = slot._replace(parent=place.parent, key=place.key)
-            self.append(slot)
-            if len(self._places) > _MOST_SLOTS:
-                raise LookupError("too many parts")
+    def fill(self, fields: Sequence[Field], args: Sequence[object]) -> None:
+        """Make the slots of `args`, or raise LookupError if no plan can check one."""
+        for index, (field, value) in enumerate(zip(fields, args, strict=True)):
+            self._queue.append(_Pending(value, field.ctype, field.offset, (index,)))
+        for item in self._queue:  # Making a slot adds its parts to the queue.
+            slot = item.ready or self._slot(item)
+            self.append(slot._replace(parent=item.parent, key=item.key))
+            if len(self._queue) > _MOST_SLOTS:
+                raise LookupError("the arguments have too many parts")
 
     def mark_written(self, offsets: Collection[int]) -> None:
         """Mark the arrays whose pointers or tensor maps are at these offsets."""
@@ -94,128 +103,150 @@ class Slots(list[Slot]):
             if slot.library and slot.offset in offsets:
                 self[index] = slot._replace(is_written=True)
 
-    def hide_kinds(self) -> bool:
-        """Whether they take values that would make a family choose another member."""
+    def may_take_other_overloads(self) -> bool:
+        """Return whether the slots could accept values that suit another overload."""
         return any(s.kind == ENCODED and not type_decides(s.sample) for s in self)
 
-    def _slot(self, place: Place) -> Slot:
-        value, offset, kind = place.value, place.offset, type(place.value)
-        rules = place.ctype.for_value(value)
-        if isinstance(rules, Integer) and kind in (int, bool) and rules.size <= 8:
-            return Slot(INTEGER, value, rules, offset, ranges_of(rules))
-        if isinstance(rules, Floating) and kind in (int, float) and rules.code in "fd":
-            # A plan goes through a double, which must not round an integer beforehand.
-            exact = kind is int and rules.code == "f"
-            return Slot(FLOAT, value, rules, offset, [("real", _FIT_A_DOUBLE)] * exact)
-        if isinstance(rules, Pointer) and library_of(kind):
-            return self._array(place, rules)
-        if self._with_parts and (slot := self._with_its_parts(place, rules)):
+    def _slot(self, item: _Pending) -> Slot:
+        value, offset, kind = item.value, item.offset, type(item.value)
+        ctype = item.ctype.for_value(value)
+        if isinstance(ctype, Integer) and kind in (int, bool) and ctype.size <= 8:
+            return Slot(INTEGER, value, ctype, offset, _ranges_of(ctype))
+        if isinstance(ctype, Floating) and kind in (int, float) and ctype.code in "fd":
+            # A plan converts through a double, which would round a large int twice.
+            may_round_twice = kind is int and ctype.code == "f"
+            ranges = [("real", _FIT_A_DOUBLE)] if may_round_twice else []
+            return Slot(FLOAT, value, ctype, offset, ranges)
+        if isinstance(ctype, Pointer) and library_of(kind):
+            return self._array(item, ctype)
+        if self._with_parts and (slot := self._compound(item, ctype)):
             return slot
         is_address_or_none = value is None or is_address(value)
         if hasattr(value, "__cudagen_bytes__") or (
-            rules.holds_pointers and not is_address_or_none
+            ctype.holds_pointers and not is_address_or_none
         ):
-            raise LookupError("it holds an array")
-        return Slot(ENCODED, value, place.ctype, offset)
+            raise LookupError("it holds an array that no slot would check")
+        return Slot(ENCODED, value, item.ctype, offset)
 
-    def _array(self, place: Place, rules: Pointer | None) -> Slot:
-        value, library = place.value, library_of(type(place.value))
-        if not (library and library.plannable(value)):
-            raise LookupError("its library has no reader")
-        own = ranges_of(rules) if rules else []
-        ranges = [self._here, *(each for each in own if each[0] not in place.waived)]
-        if rules:
-            self.arrays[place.path] = len(self)
-        return Slot(library.name, value, rules, place.offset, ranges, library)
+    def _array(self, item: _Pending, pointer: Pointer | None) -> Slot:
+        """Make an array's slot. With no `pointer`, it is checked but not packed."""
+        library = library_of(type(item.value))
+        if not (library and library.plannable(item.value)):
+            raise LookupError("plans cannot read the arrays of its library")
+        ranges = [self._on_device]
+        if pointer:
+            ranges += [r for r in _ranges_of(pointer) if r[0] not in item.waived]
+            self.arrays[item.path] = len(self)
+        return Slot(library.name, item.value, pointer, item.offset, ranges, library)
 
-    def _with_its_parts(self, place: Place, rules: Any) -> Slot | None:
-        value, kind = place.value, type(place.value)
+    def _compound(self, item: _Pending, ctype: Any) -> Slot | None:
+        """Make the slot of a value that C can take apart, and queue its parts.
+
+        Return None if only Python can pack the value.
+        """
+        value, kind = item.value, type(item.value)
         if value is None:
-            is_zeros = not any(rules.encode(None, NO_ARRAYS))
-            return Slot(WHOLE, None) if is_zeros else None
+            packs_as_zeros = not any(ctype.encode(None, NO_ARRAYS))
+            return Slot(WHOLE, None) if packs_as_zeros else None
         if kind is bytes:
-            return Slot(BYTES, value, place.ctype, place.offset)
+            return Slot(BYTES, value, item.ctype, item.offset)
         if is_view(kind):
-            if not isinstance(rules, Pointer):
-                return None
-            waived = place.waived + _WAIVED[value.raw]
-            self._part(0, place._replace(value=value.array, waived=waived))
-            self._same(1, value.raw)
-            return Slot(SEQUENCE, value)
+            return self._view(item) if isinstance(ctype, Pointer) else None
         if hasattr(value, "__cudagen_latest__"):
-            return self._tensor_map(place)
-        if hasattr(rules, "measure") and library_of(kind):  # A span, or the like
-            slot = self._array(place, rules.like)
-            return slot._replace(rules=rules, rank=len(value.shape))
-        if built_as := getattr(value, "__cudagen_type__", None):
-            if rules.like:  # Its paths are those of what it stands for.
+            return self._tensor_map(item)
+        if hasattr(ctype, "measure") and library_of(kind):  # A span or an mdspan
+            slot = self._array(item, ctype.like)
+            return slot._replace(ctype=ctype, rank=len(value.shape))
+        if built_as := getattr(value, "__cudagen_type__", None):  # A struct
+            if ctype.like:  # Contracts name the parts of the type that it stands for.
                 return None
-            self._same("__cudagen_type__", built_as)
-            self._fields(
-                place, rules, {f.name: vars(value)[f.name] for f in rules.fields}
-            )
+            self._queue_same("__cudagen_type__", built_as)
+            fields = {field.name: vars(value)[field.name] for field in ctype.fields}
+            self._queue_fields(item, ctype, fields)
             return Slot(WHOLE, value)
-        items = rules.like or rules
+        plain = ctype.like or ctype
         if kind in (tuple, list) and (
-            items.holds_pointers or len(value) <= _MOST_ITEMS
+            plain.holds_pointers or len(value) <= _MOST_ITEMS
         ):
-            self._fields(place, items, dict(enumerate(value)))
+            self._queue_fields(item, plain, dict(enumerate(value)))
             return Slot(SEQUENCE, value)
         return None
 
-    def _tensor_map(self, place: Place) -> Slot:
-        """It is packed as it last was, if its array is where and as it was then."""
-        array, latest = place.value.array, place.value.__cudagen_latest__
-        slot = self._array(Place(array, offset=place.offset), None)._replace(
-            rank=len(array.shape)
+    def _view(self, item: _Pending) -> Slot:
+        """Make the slot of `strided(array)` or `raw(array)`, which is a named tuple."""
+        view = item.value
+        waived = ("contiguous", "writable") if view.raw else ("contiguous",)
+        self._queue_part(
+            0, item._replace(value=view.array, waived=item.waived + waived)
         )
-        slot = slot._replace(
-            ranges=[*slot.ranges, *[("writable", YES)] * latest.written]
-        )
-        own = self._part("array", Place(array, ready=slot))
-        whole = self._part(
-            "__cudagen_latest__", Place(latest, ready=Slot(SEQUENCE, latest))
-        )
-        packed = Slot(
-            BYTES, latest.data, place.ctype, place.offset, rank=slot.rank, array=own
-        )
-        for index, part in enumerate(
-            (Slot(SAME, latest.dtype), Slot(SAME, latest.written), packed)
-        ):
-            self._part(index, Place(part.sample, ready=part), whole)
-        return Slot(WHOLE, place.value)
+        self._queue_same(1, view.raw)
+        return Slot(SEQUENCE, view)
 
-    def _fields(self, place: Place, whole: Any, values: dict[Any, Any]) -> None:
-        for index, (key, value) in enumerate(values.items()):
+    def _tensor_map(self, item: _Pending) -> Slot:
+        """Reuse the encoded map while its array's address, shape and strides last."""
+        array, latest = item.value.array, item.value.__cudagen_latest__
+        rank = len(array.shape)
+        slot = self._array(_Pending(array, offset=item.offset), None)
+        ranges = [*slot.ranges, ("writable", YES)] if latest.written else slot.ranges
+        slot = slot._replace(ranges=ranges, rank=rank)
+        array_slot = self._queue_slot("array", slot)
+
+        parent = self._queue_slot("__cudagen_latest__", Slot(SEQUENCE, latest))
+        data = Slot(BYTES, latest.data, item.ctype, item.offset, rank=rank)
+        self._queue_slot(0, Slot(SAME, latest.dtype), parent)
+        self._queue_slot(1, Slot(SAME, latest.written), parent)
+        self._queue_slot(2, data._replace(array_slot=array_slot), parent)
+        return Slot(WHOLE, item.value)
+
+    def _queue_fields(
+        self, item: _Pending, whole: CType, parts: dict[Any, Any]
+    ) -> None:
+        for index, (key, value) in enumerate(parts.items()):
             _, ctype, offset = whole.part(index)
-            path = *place.path, index
-            self._part(key, Place(value, ctype, place.offset + offset, path))
+            path = *item.path, index
+            self._queue_part(key, _Pending(value, ctype, item.offset + offset, path))
 
-    def _part(self, key: str | int, place: Place, parent: int | None = None) -> int:
-        """Of the slot that is being made, unless of `parent`. Gives its index."""
+    def _queue_same(self, key: str | int, value: object) -> None:
+        self._queue_slot(key, Slot(SAME, value))
+
+    def _queue_slot(self, key: str | int, slot: Slot, parent: int | None = None) -> int:
+        return self._queue_part(key, _Pending(slot.sample, ready=slot), parent)
+
+    def _queue_part(
+        self, key: str | int, part: _Pending, parent: int | None = None
+    ) -> int:
+        """Queue a part, and return the index that its slot will have.
+
+        Its parent is by default the slot that is now being made.
+        """
         parent = len(self) if parent is None else parent
-        self._places.append(place._replace(parent=parent, key=key))
-        return len(self._places) - 1
-
-    def _same(self, key: str | int, value: object) -> None:
-        self._part(key, Place(value, ready=Slot(SAME, value)))
+        self._queue.append(part._replace(parent=parent, key=key))
+        return len(self._queue) - 1
 
 
 def slots_for(
-    fields: Sequence[Field], device: int, args: Sequence[Any], with_parts: bool
+    fields: Sequence[Field], device: int, args: Sequence[object], with_parts: bool
 ) -> Slots | None:
-    """None if no plan can check such a call, or order it with other streams."""
+    """Return the slots for arguments like `args`, or None if they can have no plan.
+
+    Args:
+        fields: The kernel's parameters.
+        device: The ordinal of the GPU that every array must be on.
+        args: Arguments that the slow path has accepted.
+        with_parts: Whether parts may get slots, which only the C extension replays.
+    """
     slots = Slots(device, with_parts)
     try:
         slots.fill(fields, args)
     except LookupError:
         return slots_for(fields, device, args, False) if with_parts else None
-    libraries = {slot.library for slot in slots} - {None}
-    ranges = (allowed for slot in slots for _, allowed in slot.ranges)
-    is_known = all(isinstance(allowed, range) for allowed in ranges)
-    return slots if is_known and len(libraries) < 2 else None
+    # Two libraries have two streams, and only the slow path orders one after the other.
+    libraries = {slot.library for slot in slots if slot.library}
+    checks = (allowed for slot in slots for _, allowed in slot.ranges)
+    are_ranges = all(isinstance(allowed, range) for allowed in checks)
+    return slots if are_ranges and len(libraries) < 2 else None
 
 
-def ranges_of(subject: Any) -> list[tuple[str, range]]:
-    """Its checks, but for those that an array's dtype has settled."""
-    return [(c.fact, c.allowed) for c in subject.checks if c.fact not in DTYPE_FACTS]
+def _ranges_of(ctype: CType) -> list[tuple[str, Any]]:
+    """Return a type's checks, except those that an array's dtype already settles."""
+    return [(c.fact, c.allowed) for c in ctype.checks if c.fact not in DTYPE_FACTS]

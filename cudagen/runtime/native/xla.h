@@ -1,26 +1,49 @@
-/* The handler that XLA calls for a function within jax.jit. It runs on XLA's threads,
- * without the GIL, and starts the launch that frameworks/jax/launches.py has packed. */
+// The handler that XLA calls to run a function within `jax.jit`.
+//
+// It runs on XLA's threads, without the GIL. Python checked and packed the launch when JAX traced
+// it (see `PackedLaunch` in frameworks/jax), so only the addresses of the buffers are missing.
+#ifndef CUDAGEN_XLA_H
+#define CUDAGEN_XLA_H
 
+#include "objects.h"
+#include "driver.h"
+#include "specs.h"
+
+#include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-/* ---- The parts of XLA's FFI, version 0.1, that are used here ---- */
+// ---- The parts of XLA's FFI 0.1 that are used here, copied from xla/ffi/api/c_api.h ----
+//
+// The structs that only XLA makes are cut short after the last field that is read.
 
-#define XLA_HEAD size_t size; void* extensions
-enum { XLA_METADATA = 1, XLA_COMMAND_BUFFER_COMPATIBLE = 1, XLA_INTERNAL = 13 };
+enum {
+  XLA_EXTENSION_METADATA = 1,
+  XLA_COMMAND_BUFFER_COMPATIBLE = 1,
+  XLA_ATTRIBUTE_STRING = 4,
+  XLA_ERROR_INTERNAL = 13,
+};
 
-typedef struct { XLA_HEAD; int major, minor; } XlaVersion;
-typedef struct { XLA_HEAD; const char* message; int code; } XlaErrorArgs;
-typedef struct { XLA_HEAD; void* error; } XlaDestroyArgs;
-typedef struct { XLA_HEAD; void *context, *stream; } XlaStreamArgs;
-typedef struct { XLA_HEAD; int dtype; void* data; } XlaBuffer;
-typedef struct { XLA_HEAD; int64_t count; int* types; XlaBuffer** items; } XlaBuffers;
+// clang-format off
+typedef struct { size_t size; void* extensions; } XlaHead;
+typedef struct { XlaHead head; int major, minor; } XlaVersion;
+typedef struct { XlaHead head; const char* message; int code; } XlaErrorArgs;
+typedef struct { XlaHead head; void* error; } XlaDestroyArgs;
+typedef struct { XlaHead head; void *context, *stream; } XlaStreamArgs;
+typedef struct { XlaHead head; int dtype; void* data; } XlaBuffer;
+typedef struct { XlaHead head; int64_t count; int* types; XlaBuffer** items; } XlaBuffers;
 typedef struct { const char* data; size_t length; } XlaBytes;
-typedef struct { XLA_HEAD; int64_t count; int* types; XlaBytes **names, **values; } XlaAttributes;
+typedef struct { XlaHead head; int64_t count; int* types; XlaBytes **names, **values; } XlaAttrs;
 typedef struct { size_t size; XlaVersion version; uint32_t traits; } XlaMetadata;
 typedef struct { size_t size; int type; void* next; XlaMetadata* metadata; } XlaExtension;
+// clang-format on
 
 typedef struct {
-  XLA_HEAD;
+  XlaHead head;
   XlaVersion version;
   void* internal;
   void* (*create_error)(XlaErrorArgs*);
@@ -31,146 +54,245 @@ typedef struct {
 } XlaApi;
 
 typedef struct {
-  XLA_HEAD;
+  XlaHead head;
   const XlaApi* api;
   void* context;
   int stage;
   XlaBuffers operands, results;
-  XlaAttributes attributes; /* by name: "launch", and "title" */
+  XlaAttrs attributes;
 } XlaFrame;
 
-/* ---- A packed launch ---- */
+static_assert(sizeof(XlaVersion) == 24 && offsetof(XlaVersion, major) == 16, "XLA_FFI_Api_Version");
+static_assert(sizeof(XlaErrorArgs) == 32 && offsetof(XlaErrorArgs, code) == 24,
+              "XLA_FFI_Error_Create_Args");
+static_assert(sizeof(XlaDestroyArgs) == 24, "XLA_FFI_Error_Destroy_Args");
+static_assert(sizeof(XlaStreamArgs) == 32 && offsetof(XlaStreamArgs, stream) == 24,
+              "XLA_FFI_Stream_Get_Args");
+static_assert(offsetof(XlaBuffer, data) == 24, "XLA_FFI_Buffer");
+static_assert(sizeof(XlaBuffers) == 40 && offsetof(XlaBuffers, items) == 32, "XLA_FFI_Args");
+static_assert(sizeof(XlaBytes) == 16, "XLA_FFI_ByteSpan");
+static_assert(sizeof(XlaAttrs) == 48 && offsetof(XlaAttrs, values) == 40, "XLA_FFI_Attrs");
+static_assert(offsetof(XlaMetadata, traits) == 32, "XLA_FFI_Metadata");
+static_assert(offsetof(XlaExtension, metadata) == 24, "XLA_FFI_Metadata_Extension");
+static_assert(offsetof(XlaApi, create_error) == 48 && offsetof(XlaApi, destroy_error) == 64 &&
+                  offsetof(XlaApi, get_stream) == 80,
+              "XLA_FFI_Api");
+static_assert(offsetof(XlaFrame, operands) == 40 && offsetof(XlaFrame, results) == 80 &&
+                  offsetof(XlaFrame, attributes) == 120,
+              "XLA_FFI_CallFrame");
 
-/* After it come `params` offsets, `pointers` patches, and the arguments' bytes. */
+// ---- A packed launch, as `bytes(PackedLaunch)` lays it out ----
+
+// The custom call's attributes, which XLA sorts by name. The title starts every error message.
+enum { ATTRIBUTE_LAUNCH, ATTRIBUTE_TITLE, ATTRIBUTE_COUNT };
+
+// After this header come an offset for each parameter, the patches, and the packed arguments.
 typedef struct {
-  uint64_t kernel;
-  uint32_t grid[3], block[3], shared, cluster[3], cooperative, alignment, params, pointers;
-} XlaLaunch;
+  uint64_t kernel;  // its id in `offer_to_xla`
+  uint32_t grid[3], block[3], shared, cluster[3], cooperative;
+  uint32_t alignment;  // that every buffer must have
+  uint32_t param_count, patch_count;
+} LaunchHeader;
 
-typedef struct { uint32_t offset, buffer; } Patch;
+// Says that the pointer at `offset` is the address of a buffer. Results count on from operands.
+typedef struct {
+  uint32_t offset, buffer;
+} Patch;
 
-/* A kernel in one context. A compiled program may outlive all else, so none is freed. */
-typedef struct Offered {
-  struct Offered* next;
-  uint64_t kernel;
+static_assert(sizeof(LaunchHeader) == 64 && sizeof(Patch) == 8, "as PackedLaunch packs them");
+
+// ---- The kernels that Python has loaded for XLA ----
+
+// A kernel in one context. It is never freed, since a compiled program may outlive its module.
+typedef struct XlaKernel {
+  struct XlaKernel* next;
+  uint64_t id;
   void *context, *function;
-  int (*launch)(const CuLaunch*, void*, void**, void**);
-  int (*context_of)(void*, void**);
-  int (*push_context)(void*);
-  int (*pop_context)(void**);
-  int (*name_error)(int, const char**);
-} Offered;
+  CuLaunchKernelEx launch;
+  CuStreamGetCtx context_of;
+  CuCtxPushCurrent push_context;
+  CuCtxPopCurrent pop_context;
+  CuGetErrorName name_error;
+} XlaKernel;
 
-static Offered* offered; /* the newest first */
-static PyThread_type_lock offering;
+static XlaKernel* xla_kernels;               // the newest first
+static PyThread_type_lock xla_kernels_lock;  // guards only the head; a linked node never changes
 
-static const Offered* find_offered(uint64_t kernel, void* stream) {
-  PyThread_acquire_lock(offering, WAIT_LOCK);
-  const Offered* each = offered;
-  PyThread_release_lock(offering);
+// Returns the kernel with this id in the context of `stream`, or NULL.
+static const XlaKernel* find_kernel(uint64_t id, void* stream) {
+  PyThread_acquire_lock(xla_kernels_lock, WAIT_LOCK);
+  const XlaKernel* kernel = xla_kernels;
+  PyThread_release_lock(xla_kernels_lock);
   void* context = NULL;
-  for (; each; each = each->next)
-    if (each->kernel == kernel && (context || !each->context_of(stream, &context)) &&
-        each->context == context)
-      break;
-  return each;
+  for (; kernel; kernel = kernel->next) {
+    if (kernel->id != id) continue;
+    if (!context && kernel->context_of(stream, &context)) return NULL;
+    if (kernel->context == context) return kernel;
+  }
+  return NULL;
 }
 
-static void* xla_error(const XlaFrame* frame, const char* problem, const char* detail) {
-  const XlaBytes* title = frame->attributes.values[1];
+// offer_to_xla(id, context, function, driver_functions): lets the handler launch a loaded kernel.
+static PyObject* offer_to_xla(PyObject* module, PyObject* args) {
+  XlaKernel given;
+  PyObject* functions;
+  if (!unpack(args, "KO&O&O", &given.id, to_pointer, &given.context, to_pointer, &given.function,
+              &functions) ||
+      !unpack(functions, "O&O&O&O&O&", to_pointer, &given.launch, to_pointer, &given.context_of,
+              to_pointer, &given.push_context, to_pointer, &given.pop_context, to_pointer,
+              &given.name_error))
+    return NULL;
+  XlaKernel* kernel = malloc(sizeof given);
+  if (!kernel) return PyErr_NoMemory();
+  *kernel = given;
+  PyThread_acquire_lock(xla_kernels_lock, WAIT_LOCK);
+  kernel->next = xla_kernels;
+  xla_kernels = kernel;
+  PyThread_release_lock(xla_kernels_lock);
+  Py_RETURN_NONE;
+}
+
+// ---- Handling a call ----
+//
+//   1. Check that the call has a packed launch, and that the launch's tables fit within it.
+//   2. Copy it, since other threads may be running the same program.
+//   3. Patch the buffers' addresses into the arguments, checking each offset and index.
+//   4. Find the kernel in the context of XLA's stream, and launch it on that stream.
+//
+// The launch is checked at every call because the handler keeps no state, and the bytes may have
+// come from JAX's cache on disk. Each function returns NULL, or an error for XLA to report.
+
+static void* make_error(const XlaFrame* frame, const char* message) {
+  XlaErrorArgs args = {.head.size = sizeof args, .message = message, .code = XLA_ERROR_INTERNAL};
+  return frame->api->create_error(&args);
+}
+
+static void* titled_error(const XlaFrame* frame, const char* problem, const char* detail) {
+  const XlaBytes* title = frame->attributes.values[ATTRIBUTE_TITLE];
   char message[1024];
   snprintf(message, sizeof message, "%.*s: %s%s", (int)title->length, title->data, problem, detail);
-  return frame->api->create_error(&(XlaErrorArgs){sizeof(XlaErrorArgs), NULL, message, XLA_INTERNAL});
+  return make_error(frame, message);
 }
 
-/* False if a buffer is less aligned than the contract was told. */
-static bool patch_pointers(const XlaFrame* frame, const XlaLaunch* launch, const Patch* patches, char* data) {
-  for (const Patch* patch = patches; patch < patches + launch->pointers; patch++) {
-    int64_t result = (int64_t)patch->buffer - frame->operands.count;
-    void* address = (result < 0 ? frame->operands.items[patch->buffer] : frame->results.items[result])->data;
-    if ((uintptr_t)address % launch->alignment) return false;
-    memcpy(data + patch->offset, &address, sizeof address);
+static void* malformed_launch(const XlaFrame* frame) {
+  return make_error(frame,
+                    "cudagen: a compiled program holds a malformed launch; "
+                    "clear JAX's compilation cache, and trace the call again");
+}
+
+// Returns how many bytes of a packed launch come before its arguments.
+static uint64_t arguments_start(const LaunchHeader* header) {
+  return sizeof *header + (uint64_t)header->param_count * sizeof(uint32_t) +
+         (uint64_t)header->patch_count * sizeof(Patch);
+}
+
+// Step 1.
+static bool read_header(const XlaAttrs* attributes, LaunchHeader* header) {
+  if (attributes->count != ATTRIBUTE_COUNT ||
+      attributes->types[ATTRIBUTE_LAUNCH] != XLA_ATTRIBUTE_STRING ||
+      attributes->types[ATTRIBUTE_TITLE] != XLA_ATTRIBUTE_STRING)
+    return false;
+  const XlaBytes* packed = attributes->values[ATTRIBUTE_LAUNCH];
+  if (packed->length < sizeof *header) return false;
+  memcpy(header, packed->data, sizeof *header);
+  return header->alignment > 0 && arguments_start(header) <= packed->length;
+}
+
+// Step 3. Completes a copy of a packed launch, and points `params` at its arguments.
+static void* patch_launch(const XlaFrame* frame, LaunchHeader* launch, size_t length,
+                          void** params) {
+  const uint32_t* offsets = (const uint32_t*)(launch + 1);
+  const Patch* patches = (const Patch*)(offsets + launch->param_count);
+  char* arguments = (char*)launch + arguments_start(launch);
+  const uint64_t size = length - arguments_start(launch);
+
+  for (uint32_t i = 0; i < launch->param_count; i++) {
+    if (offsets[i] > size) return malformed_launch(frame);
+    params[i] = arguments + offsets[i];
   }
-  return true;
+  for (const Patch* patch = patches; patch < patches + launch->patch_count; patch++) {
+    int64_t result = (int64_t)patch->buffer - frame->operands.count;
+    if (result >= frame->results.count || patch->offset + sizeof(void*) > size)
+      return malformed_launch(frame);
+    const XlaBuffer* buffer =
+        result < 0 ? frame->operands.items[patch->buffer] : frame->results.items[result];
+    if ((uintptr_t)buffer->data % launch->alignment)
+      return titled_error(frame, "an array is less aligned than its contract requires; ",
+                          "pass a copy");
+    memcpy(arguments + patch->offset, &buffer->data, sizeof(void*));
+  }
+  return NULL;
 }
 
-static int start_for_xla(const XlaLaunch* launch, const Offered* kernel, void* stream, void** params) {
-  CuAttribute attributes[2];
-  CuLaunch config = {.shared = launch->shared, .stream = stream, .attributes = attributes};
+static int launch_in_context(const XlaKernel* kernel, const LaunchHeader* launch, void* stream,
+                             void** params) {
+  CuAttribute attributes[MOST_ATTRIBUTES];
+  CuConfig config = {.shared = launch->shared, .stream = stream, .attributes = attributes};
   memcpy(config.grid, launch->grid, sizeof config.grid);
   memcpy(config.block, launch->block, sizeof config.block);
   if (launch->cluster[0]) add_attribute(&config, CU_CLUSTER_DIMENSION, launch->cluster, 3);
   if (launch->cooperative) add_attribute(&config, CU_COOPERATIVE, &launch->cooperative, 1);
-  void* left;
+
   int status = kernel->push_context(kernel->context);
   if (status) return status;
   status = kernel->launch(&config, kernel->function, params, NULL);
-  kernel->pop_context(&left);
+  void* popped;
+  kernel->pop_context(&popped);
   return status;
 }
 
-/* `launch` is a copy that may be written, and `params` has room for its pointers. */
-static void* launch_for_xla(const XlaFrame* frame, XlaLaunch* launch, void** params) {
-  XlaStreamArgs place = {sizeof place, NULL, frame->context};
-  void* no_stream = frame->api->get_stream(&place);
-  if (no_stream) {
-    frame->api->destroy_error(&(XlaDestroyArgs){sizeof(XlaDestroyArgs), NULL, no_stream});
-    return xla_error(frame, "its arrays are not on an NVIDIA GPU; ", "move them with jax.device_put");
+// Steps 3 and 4.
+static void* run_launch(const XlaFrame* frame, LaunchHeader* launch, size_t length, void** params) {
+  XlaStreamArgs place = {.head.size = sizeof place, .context = frame->context};
+  void* error = frame->api->get_stream(&place);
+  if (error) {
+    XlaDestroyArgs args = {.head.size = sizeof args, .error = error};
+    frame->api->destroy_error(&args);
+    return titled_error(frame, "its arrays are not on an NVIDIA GPU; ",
+                        "move them with jax.device_put");
   }
-  const Offered* kernel = find_offered(launch->kernel, place.stream);
+  error = patch_launch(frame, launch, length, params);
+  if (error) return error;
+
+  const XlaKernel* kernel = find_kernel(launch->kernel, place.stream);
   if (!kernel)
-    return xla_error(frame, "it is not loaded on this GPU; ", "trace the call in this process, with "
-                     "this GPU's kind as JAX's default device");
-  const uint32_t* offsets = (uint32_t*)(launch + 1);
-  const Patch* patches = (Patch*)(offsets + launch->params);
-  char* data = (char*)(patches + launch->pointers);
-  if (!patch_pointers(frame, launch, patches, data))
-    return xla_error(frame, "an array is less aligned than its contract requires; ", "pass a copy");
-  for (uint32_t i = 0; i < launch->params; i++) params[i] = data + offsets[i];
-  const char* name = "an unknown error";
-  int status = start_for_xla(launch, kernel, place.stream, params);
-  if (status) kernel->name_error(status, &name);
-  return status ? xla_error(frame, "its launch failed with ", name ? name : "an unknown error") : NULL;
+    return titled_error(
+        frame, "it is not loaded on this GPU; ",
+        "trace the call in this process, with this GPU's kind as JAX's default device");
+  int status = launch_in_context(kernel, launch, place.stream, params);
+  if (!status) return NULL;
+  const char* name = NULL;
+  kernel->name_error(status, &name);
+  return titled_error(frame, "its launch failed with ", name ? name : "an unknown error");
 }
 
 static void* xla_handler(XlaFrame* frame) {
-  const XlaExtension* extension = frame->extensions;
-  if (extension && extension->type == XLA_METADATA) {
-    extension->metadata->version = (XlaVersion){sizeof(XlaVersion), NULL, 0, 1};
+  const XlaExtension* extension = frame->head.extensions;
+  if (extension && extension->type == XLA_EXTENSION_METADATA) {  // XLA is only asking about it.
+    extension->metadata->version = (XlaVersion){.head.size = sizeof(XlaVersion), .minor = 1};
     extension->metadata->traits = XLA_COMMAND_BUFFER_COMPATIBLE;
     return NULL;
   }
-  const XlaBytes* packed = frame->attributes.values[0];
-  XlaLaunch head;
-  memcpy(&head, packed->data, sizeof head);
-  void** params = malloc(head.params * sizeof(void*) + packed->length);
-  if (!params) return xla_error(frame, "the host's memory is full", "");
-  void* error = launch_for_xla(frame, memcpy(params + head.params, packed->data, packed->length), params);
+  LaunchHeader header;
+  if (!read_header(&frame->attributes, &header)) return malformed_launch(frame);
+
+  // Step 2. One allocation holds the pointers to the parameters, and then the copy.
+  const XlaBytes* packed = frame->attributes.values[ATTRIBUTE_LAUNCH];
+  void** params = malloc(header.param_count * sizeof(void*) + packed->length);
+  if (!params) return titled_error(frame, "the host's memory is full", "");
+  LaunchHeader* copy = memcpy(params + header.param_count, packed->data, packed->length);
+  void* error = run_launch(frame, copy, packed->length, params);
   free(params);
   return error;
 }
 
-/* offer_to_xla(kernel, context, function, driver_functions) */
-static PyObject* offer_to_xla(PyObject* module, PyObject* args) {
-  Offered row;
-  if (!PyArg_ParseTuple(args, "KO&O&(O&O&O&O&O&)", &row.kernel, read_address, &row.context,
-                        read_address, &row.function, read_address, &row.launch, read_address,
-                        &row.context_of, read_address, &row.push_context, read_address,
-                        &row.pop_context, read_address, &row.name_error))
-    return NULL;
-  Offered* kept = malloc(sizeof row);
-  if (!kept) return PyErr_NoMemory();
-  PyThread_acquire_lock(offering, WAIT_LOCK);
-  row.next = offered;
-  offered = memcpy(kept, &row, sizeof row);
-  PyThread_release_lock(offering);
-  Py_RETURN_NONE;
-}
-
 static bool add_xla_handler(PyObject* module) {
-  PyObject* capsule = PyCapsule_New((void*)xla_handler, NULL, NULL);
+  xla_kernels_lock = PyThread_allocate_lock();
+  PyObject* capsule =
+      xla_kernels_lock ? PyCapsule_New((void*)xla_handler, NULL, NULL) : PyErr_NoMemory();
   bool added = capsule && !PyModule_AddObjectRef(module, "xla_handler", capsule);
   Py_XDECREF(capsule);
-  if (added && !(offering = PyThread_allocate_lock())) PyErr_NoMemory();
-  return added && offering;
+  return added;
 }
+
+#endif

@@ -16,7 +16,6 @@ from support.paths import mostly, needs_extension, outcome, paths
 from cudagen.runtime import config as configuring
 from cudagen.runtime.api.launch import Launch
 from cudagen.runtime.arrays.array import Array
-from cudagen.runtime.dispatch import plans
 from cudagen.runtime.errors import Refusal
 from cudagen.runtime.modules.module import registry
 from cudagen.runtime.types.base import Check
@@ -192,12 +191,9 @@ def test_no_plan_rounds_an_integer_twice(kinds, cuda, extension, sign):
     assert cuda.launches[-1].data == np.float32(sign * (2**60 + 2**37)).tobytes()
 
 
-def test_a_kernel_that_is_launched_once_gets_no_plan(
-    kinds, cuda, monkeypatch, plans_at_once
-):
-    monkeypatch.setattr(plans, "LAUNCHES_WITHOUT", plans_at_once)
+def test_the_first_launch_makes_the_only_plan(kinds, cuda):
     kernel, counts = kinds.i32, []
     for _ in range(3):
         kernel[1, 1](5)
         counts.append(len(kernel._launch_plans.made))
-    assert counts == [0, 1, 1]
+    assert counts == [1, 1, 1]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...arrays.array import Array
 from ...config import Config
 from ...native.slots import Ranges, Slot
+from ...native.target import DriverFields, ProgramSpec
 from ...native.target import Target as PlanTarget
 from ...schema.description import KernelInfo
 from ...schema.targets import Target
@@ -26,10 +27,6 @@ from .streams import hold, ordered, streams_of
 _MOST_ACCEPTED = 32  # configs that a kernel remembers having checked
 _FIRST_WITH_CARVEOUT = 12, 5  # a version of the driver
 # The driver's functions that a C plan calls, in the order that it expects them.
-_CALLS_OF_PLANS = (
-    *("cuLaunchKernel", "cuLaunchKernelEx"),
-    *("cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxPushCurrent", "cuCtxPopCurrent"),
-)
 
 
 def has_carveout() -> bool:
@@ -251,19 +248,22 @@ class CudaKernel(LoadedKernel, PlanTarget):
     def is_confined(self, arrays: Sequence[Array]) -> bool:
         return bool(green_context_of(self.device, streams_of(arrays, self.ordinal)[0]))
 
-    def driver_fields(self) -> dict[str, Any]:
-        return {
-            "calls": tuple(map(address_of, _CALLS_OF_PLANS)),
-            "is_capturing": (
-                address_of("cuStreamIsCapturing") if self.when_captured else 0
-            ),
-            "function": int(self.handle),
-            "context": self.device.context,
-            "can_wait": self.can_wait,
-            "has_carveout": has_carveout(),
-        }
+    def driver_fields(self) -> DriverFields:
+        return DriverFields(
+            function=int(self.handle),
+            context=self.device.context,
+            launch=address_of("cuLaunchKernel"),
+            launch_ex=address_of("cuLaunchKernelEx"),
+            get_context=address_of("cuCtxGetCurrent"),
+            get_device=address_of("cuCtxGetDevice"),
+            push_context=address_of("cuCtxPushCurrent"),
+            pop_context=address_of("cuCtxPopCurrent"),
+            is_capturing=address_of("cuStreamIsCapturing") if self.when_captured else 0,
+            can_wait=self.can_wait,
+            has_carveout=has_carveout(),
+        )
 
     def python_plan(
-        self, slots: list[Slot], program: Any, otherwise: Callable[..., None]
+        self, slots: list[Slot], program: ProgramSpec, otherwise: Callable[..., None]
     ) -> Callable[..., None] | None:
         return python_plan.plan(self, slots, program, otherwise)

@@ -1,7 +1,7 @@
-"""A plan as one straight-line method of a launch, for where there is no C extension.
+"""Launch plans for when there is no C extension, each one generated Python method.
 
-The source is made of cudagen's own fragments and of integers. All else that comes from
-a kernel or a caller is passed to it as a value.
+The method's source holds only cudagen's own fragments, and numbers. Everything else
+that comes from a kernel or a caller reaches the method as a global variable.
 """
 
 import ctypes
@@ -12,6 +12,7 @@ from typing import Any
 from ...arrays.array import DEFAULT_STREAM
 from ...config import Config
 from ...native.slots import ENCODED, FLOAT, INTEGER, NO_ARRAYS, Slot
+from ...native.target import ProgramSpec
 from ...types.base import NO, YES
 from . import device as gpus
 from . import driver
@@ -19,12 +20,14 @@ from .argument_buffer import buffers_for
 
 Call = Callable[..., None]
 
-# A CUlaunchConfig with no attributes. It goes before the arguments, so that one call
-# packs both. ctypes charges for each argument, and cuLaunchKernelEx takes few.
+# A CUlaunchConfig with no attributes. It precedes the arguments in one buffer, so one
+# call packs both. cuLaunchKernelEx is used because ctypes is slow for each argument,
+# and it takes four where cuLaunchKernel takes eleven.
 _CONFIG = "<32sQ16x"
 
-# The context is not checked. The driver refuses the launch unless the kernel's primary
-# context, or a green share of it, is current; the slow path then takes over.
+# The method need not check the context. The driver refuses the launch unless the
+# kernel's primary context, or a green context of it, is current, and the slow path
+# then takes over.
 _TEMPLATE = """
 def follow(self, {parameters} /, *more, **kwargs):
     status = True
@@ -60,10 +63,20 @@ _OPERATIONS = {
 
 
 class _Absent:
-    """The default of each parameter, and of a type that no argument has."""
+    """The type of a missing argument, which fails every check of a type."""
 
 
-def plan(loaded: Any, slots: list[Slot], program: Any, otherwise: Call) -> Call | None:
+def plan(
+    loaded: Any, slots: list[Slot], program: ProgramSpec, otherwise: Call
+) -> Call | None:
+    """Generate a launch's `__call__`, or return None if Python has no plan for it.
+
+    Args:
+        loaded: The `CudaKernel` to launch.
+        slots: What to check and pack of each argument.
+        program: The arithmetic that checks the arrays' sizes.
+        otherwise: The method to call with a launch that this plan does not accept.
+    """
     if loaded.needs.grid_sync:
         return None
 
@@ -84,21 +97,21 @@ def plan(loaded: Any, slots: list[Slot], program: Any, otherwise: Call) -> Call 
         "idle": buffers.idle,
         "ABSENT": _Absent(),
         "NO_ARRAYS": NO_ARRAYS,
-        # Only its address is used. ctypes passes a `byref` fastest.
+        # The handle is wrapped as a `byref`, which ctypes passes fastest.
         "handle": ctypes.byref(ctypes.c_char.from_address(int(loaded.handle))),
         "start": ctypes.CFUNCTYPE(ctypes.c_int)(driver.address_of("cuLaunchKernelEx")),
     }
     types, guards, values = [], [], []
     layout, end, stream = _CONFIG, 0, str(DEFAULT_STREAM)
-    for i, (kind, sample, rules, offset, ranges, library, *_) in enumerate(slots):
+    for i, (kind, sample, ctype, offset, ranges, library, *_) in enumerate(slots):
         names[f"type{i}"] = type(sample)
         types.append(f"type(a{i}) is type{i}")
-        code, value = rules.code, f"a{i}"
+        code, value = ctype.code, f"a{i}"
         if kind == ENCODED:
-            names[f"encode{i}"] = rules.encode
-            code, value = f"{rules.size}s", f"encode{i}(a{i}, NO_ARRAYS)"
-        elif kind == INTEGER:  # `struct` checks a range that is all of its type's.
-            narrow = (r for _, r in ranges if r.stop - r.start < 256**rules.size)
+            names[f"encode{i}"] = ctype.encode
+            code, value = f"{ctype.size}s", f"encode{i}(a{i}, NO_ARRAYS)"
+        elif kind == INTEGER:  # `struct` itself checks the full range of the type.
+            narrow = (r for _, r in ranges if r.stop - r.start < 256**ctype.size)
             guards += [f"{r.start} <= a{i} < {r.stop}" for r in narrow]
         elif kind == FLOAT:
             guards += [f"{r.start} <= a{i} < {r.stop}" for _, r in ranges]
@@ -113,7 +126,7 @@ def plan(loaded: Any, slots: list[Slot], program: Any, otherwise: Call) -> Call 
             facts["address"] = value
             guards += [_guard(facts[fact], allowed) for fact, allowed in ranges]
         layout += f"{offset - end}x{code}"
-        end = offset + rules.size
+        end = offset + ctype.size
         values.append(value)
     try:
         guards += _replayed(program, slots)
@@ -138,8 +151,8 @@ def plan(loaded: Any, slots: list[Slot], program: Any, otherwise: Call) -> Call 
     return follow
 
 
-def _replayed(program: Any, slots: list[Slot]) -> Iterator[str]:
-    """The guards of a traced size check. A LookupError if it needs what is not here."""
+def _replayed(program: ProgramSpec, slots: list[Slot]) -> Iterator[str]:
+    """Yield a program as conditions, or raise LookupError for an unknown operation."""
     registers, instructions = program
     values = [f"({number!r})" for number in registers]
     integers = {s.offset: f"a{i}" for i, s in enumerate(slots) if s.kind == INTEGER}
@@ -161,6 +174,6 @@ def _guard(fact: str, allowed: range) -> str:
         return f"({fact})" if allowed is YES else f"not ({fact})"
     if allowed.stop == allowed.start + 1:
         return f"{fact} == {allowed.start}"
-    if (allowed.start, allowed.stop) == (0, 2**64):  # as far as `struct` checks
+    if (allowed.start, allowed.stop) == (0, 2**64):  # `struct` checks these bounds.
         return f"not {fact} % {allowed.step}"
     return f"{fact} in {allowed!r}"

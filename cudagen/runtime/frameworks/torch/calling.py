@@ -5,12 +5,10 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from ... import native
 from ...arrays.readers import library_of
 from ...arrays.torch import AUTOGRAD, DISPATCHER
-from ...contracts.tracer import Program
 from ...dispatch.function import Function
-from ...native import encoding as native_plan
+from ...native.encoding import CallSpec, Step, call_plan, slot_specs
 from ...native.slots import SAME, WHOLE, Slot
 from ...types.base import NO, YES
 from ..arguments import Layout
@@ -73,18 +71,22 @@ def tracked_plan(backward: Backward, leaves: Sequence[Any]) -> Any:
         return None
 
     guards = [*_library.unwatched(), (torch._C._are_functorch_transforms_active, False)]
-    steps: list[Any] = [("expect", guard, ()) for guard in guards]
-    every, first = tuple(range(len(leaves))), len(leaves) + len(steps)
-    steps += [("call", partial(apply_eagerly, backward, form.run), every)]
+    steps = [Step("expect", guard) for guard in guards]
+    every, made = tuple(range(len(leaves))), len(leaves) + len(steps)
+    steps.append(Step("call", partial(apply_eagerly, backward, form.run), every))
     if form.makes_one_output:
-        steps += [("call", itemgetter(0), (first,))]
+        steps.append(Step("call", itemgetter(0), (made,)))
     else:
-        steps += [("tuple", None, every), ("call", form.result, (first + 1, first))]
-    program, last = Program().packed(), len(leaves) + len(steps) - 1
-    rows = tuple(map(native_plan.row_of, filter(None, inputs)))
-    return native.extension.call_plan(
-        keywords, rows, program, tuple(steps), len(guards), last
+        steps.append(Step("tuple", operands=every))
+        steps.append(Step("call", form.result, (made + 1, made)))
+    spec = CallSpec(
+        inputs=slot_specs([slot for slot in inputs if slot]),
+        keywords=keywords,
+        steps=tuple(steps),
+        first_effect=len(guards),
+        result=len(leaves) + len(steps) - 1,
     )
+    return call_plan(spec)
 
 
 def _input(leaf: Any, keyword: str | None, is_tracked: bool) -> Slot | None:
