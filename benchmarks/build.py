@@ -2,8 +2,8 @@
 
     python benchmarks/build.py [ROW ...] [--beside CHECKOUT] [--rounds N] [-j N]
 
-Needs ninja, and no GPU. Ours includes signatures and formatting. The contenders take
-turns, and each figure is a median.
+Needs ninja, and no GPU. cudagen's time also includes reading signatures and formatting
+the output. The contenders take turns, and each figure is a median.
 """
 
 import argparse
@@ -58,6 +58,7 @@ class Cost(NamedTuple):
 
 
 def run(folder: Path, command: Sequence[object]) -> Cost:
+    """Run a command in a folder, with that folder's own cache, and measure it."""
     variables = {
         "CUDAGEN_CACHE_DIR": str(folder / "cache"),
         "PYTHONDONTWRITEBYTECODE": "",
@@ -73,7 +74,10 @@ def run(folder: Path, command: Sequence[object]) -> Cost:
 
 
 def python_with(checkout: Path, folder: Path) -> Path:
-    """One with no start-up hooks. An editable install's double `python -c pass`."""
+    """Make a bare environment that imports cudagen from `checkout`; return its Python.
+
+    The import hooks of an editable install would double Python's start-up time.
+    """
     venv.create(folder, symlinks=True)
     site = sysconfig.get_path("purelib", "venv", vars={"base": str(folder)})
     paths = [str(checkout.resolve()), *filter(None, sys.path[1:])]
@@ -93,6 +97,7 @@ def half_kernels(count: int, prefix: str) -> str:
 def write_tree(
     folder: Path, files: int, kernels: int, write: Callable[[int, str], str]
 ) -> None:
+    """Write a project's sources, and a build.ninja that compiles them."""
     (folder / "kernels").mkdir(parents=True)
     (folder / "kernels/shared.cuh").write_text("#pragma once\n#define TILE 16\n")
     found = toolkit()
@@ -111,6 +116,8 @@ def remove(folder: Path, *names: str) -> None:
 
 
 class Race:
+    """Measures ninja and each checkout of cudagen, on separate copies of a project."""
+
     def __init__(self, scratch: Path, checkouts: dict[str, Path], jobs: int) -> None:
         self.scratch, self.jobs = scratch, jobs
         self.pythons = {
@@ -118,15 +125,16 @@ class Race:
             for name, checkout in checkouts.items()
         }
         self.costs: dict[tuple[str, str], list[Cost]] = defaultdict(list)
+        # For each row, the key in `costs` of the measurement to compare it with.
         self.peers: dict[str, tuple[str, str]] = {}
         self.new_tree(1, 1, small_kernels)
-        for name in self.pythons:  # This writes their bytecode.
+        for name in self.pythons:  # A first run writes the bytecode.
             self.cudagen(name)
 
     def new_tree(
         self, files: int, kernels: int, write: Callable[[int, str], str]
     ) -> None:
-        """A copy for each contender."""
+        """Replace each contender's project with a new one."""
         for name in "ninja", *self.pythons:
             remove(self.scratch, name)
             write_tree(self.scratch / name, files, kernels, write)
@@ -137,6 +145,7 @@ class Race:
         return run(self.scratch / name, [python, *command, "-j", self.jobs, *flags])
 
     def turn(self, row: str, peer: tuple[str, str], *flags: str) -> None:
+        """Run each checkout once, for a row of the table."""
         self.peers[row] = peer
         for name in self.pythons:
             self.costs[row, name].append(self.cudagen(name, *flags))
@@ -157,11 +166,13 @@ class Race:
             source.write_text(source.read_text().replace("x[i] +", "x[i] * a +", 1))
 
     def everyday(self, rows: Sequence[str]) -> None:
+        """Measure one round of a cold build, edits and unchanged runs."""
         self.new_tree(20, 10, small_kernels)
         self.beside_ninja("cold")
-        for _ in range(EDITS * ("edited" in rows)):
-            self.edit()
-            self.beside_ninja("one file edited")
+        if "edited" in rows:
+            for _ in range(EDITS):
+                self.edit()
+                self.beside_ninja("one file edited")
         if "unchanged" not in rows:
             return
         for row, flags in {"nothing changed": [], "--check": ["--check"]}.items():
@@ -190,8 +201,10 @@ class Race:
                 )
 
     def rows(self, rows: Sequence[str], rounds: int) -> None:
-        for _ in range(rounds * bool({"cold", "edited", "unchanged"} & set(rows))):
-            self.everyday(rows)
+        """Measure and print these rows."""
+        if {"cold", "edited", "unchanged"} & set(rows):
+            for _ in range(rounds):
+                self.everyday(rows)
         for row, write in {"math": math_kernels, "half": half_kernels}.items():
             if row in rows:
                 self.new_tree(20, 10, write)
@@ -202,6 +215,7 @@ class Race:
         self.show()
 
     def scaling(self) -> None:
+        """Measure and print cold and unchanged builds of ever larger projects."""
         print("files  kernels  PTX MB  ninja s  cold s  ratio  peak MB  unchanged s")
         for files, kernels, write in SCALES:
             self.new_tree(files, kernels, write)
@@ -220,17 +234,19 @@ class Race:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    add, listed = parser.add_argument, (f"{row}: {it}" for row, it in ROWS.items())
+    add = parser.add_argument
+    listed = [f"{row}: {meaning}" for row, meaning in ROWS.items()]
     add("rows", nargs="*", metavar="ROW", help=". ".join([*listed, "By default, all."]))
     add("--beside", type=Path, metavar="CHECKOUT", help="Another cudagen to measure.")
-    add("--rounds", type=int, default=3, help="Of cold, edited and unchanged.")
+    add("--rounds", type=int, default=3, help="Repeats of the everyday rows.")
     add("-j", "--jobs", type=int, default=2, help="Compilers to run at once.")
-    add("--scaling", action="store_true", help="Trees of many sizes, and no rows.")
+    add("--scaling", action="store_true", help="Measure many sizes of project instead.")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)}; choose from {', '.join(ROWS)}")
     checkouts = {"ours": Path(__file__).resolve().parents[1]}
-    checkouts |= {"other": arguments.beside} if arguments.beside else {}
+    if arguments.beside:
+        checkouts["other"] = arguments.beside
     with tempfile.TemporaryDirectory() as scratch:
         race = Race(Path(scratch), checkouts, arguments.jobs)
         if arguments.scaling:

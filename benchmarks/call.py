@@ -19,7 +19,7 @@ import torch
 import triton
 import triton.language as tl
 from support import cudagen_command, toolkit
-from turns import BURST, Burst, looped, microseconds
+from timing import BURST, Burst, looped, microseconds
 
 N = 256
 CONTRACT = "/// @call x[*n] -> y[*n]\n/// @threads n\n/// @backward negate_back\n"
@@ -72,12 +72,12 @@ def triton_negate(n, x, y, block: tl.constexpr):  # type: ignore[no-untyped-def]
 
 
 def by_hand(kernel: Any) -> Any:
-    """It keeps x, as the contract's backward does. Only its forward is timed."""
+    """Wrap a raw kernel in an `autograd.Function`, of which only forward is timed."""
 
     class Negate(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
-            ctx.save_for_backward(x)
+            ctx.save_for_backward(x)  # The contract's backward kernel takes x too.
             y, n = torch.empty_like(x), x.numel()
             kernel.forall(n)(n, x, y)
             return y
@@ -86,8 +86,10 @@ def by_hand(kernel: Any) -> Any:
 
 
 def ours(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
+    """Return cudagen's contenders, with the peers that need its generated kernels."""
     (folder / "checked.cu").write_text(CONTRACT + KERNEL + BACKWARD)
     (folder / "plain.cu").write_text(KERNEL)
+    # A standalone package has no C extension, and so measures the Python path.
     for name, flags in ("fast", []), ("pure", ["--standalone"]):
         subprocess.run(cudagen_command(folder, "-o", folder / name, *flags), check=True)
     sys.path.insert(0, str(folder))
@@ -95,7 +97,7 @@ def ours(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
     f = fast.checked.negate
     if "native" not in type(f[1, 1]).__module__:
         sys.exit("the C extension is not built")
-    # No shape comes twice in a turn. Each has its own tensor, in both lists.
+    # Both lists hold a new tensor for each call of a burst, but only one varies shape.
     shapes = [x[:n] for n in range(N - BURST + 1, N + 1)]
     same = [x[:] for _ in shapes]
     raw = {"n": N, "x": x, "y": torch.empty_like(x)}
@@ -155,6 +157,7 @@ def peers(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
 
 
 def main(folder: Path) -> bool:
+    """Check and time every contender, and return whether all targets are met."""
     x = torch.randn(N, device="cuda")
     contenders = peers(folder, x) | ours(folder, x)
     for name, burst in contenders.items():

@@ -1,9 +1,10 @@
-"""`cudagen.compile` beside CuPy's RawModule; and a module of many instances.
+"""The time of `cudagen.compile`, beside CuPy's RawModule, or for many instances.
 
     python benchmarks/compile.py [--instances] [--no-gpu]
 
-Needs a GPU and CuPy, and each figure then ends with one launch. With --no-gpu,
-nothing is launched, and the peer is one bare call of NVRTC. --instances needs no GPU.
+By default it needs a GPU and CuPy, and times from a source's text to its first launch.
+With --no-gpu nothing is launched, and the peer is one bare call of NVRTC. --instances
+times one module of 108 template instances, and needs no GPU.
 """
 
 import argparse
@@ -73,7 +74,7 @@ FIRST_USES = {
     "CuPy": 'cupy.RawModule(code=text).get_function("k")((1,), (1,), (y,))',
 }
 
-Compile = Callable[[str, str], object]  # of a text, and its kernel's name
+Compile = Callable[[str, str], object]  # takes a text, and its kernel's name
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -83,7 +84,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def on_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
-    """What takes a source to its first launch, and how the peer forgets them."""
+    """Return the contenders, and a function that empties the peer's cache in memory."""
     import cupy
 
     x, y = cupy.zeros(1, "float32"), cupy.zeros(1, "float32")
@@ -99,6 +100,7 @@ def on_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
 
 
 def without_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
+    """Return the same as `on_a_gpu`, for contenders that only compile."""
     from cuda.bindings import nvrtc
 
     def bare(text: str, kernel: str) -> None:
@@ -113,6 +115,7 @@ def without_a_gpu() -> tuple[dict[str, Compile], Callable[[], None]]:
 
 
 def forget_ours() -> None:
+    """Free every compiled module, so that the next compile reads the disk."""
     modules.keep_alive.cache_clear()
     plans.forget_all()
     gc.collect()
@@ -122,7 +125,7 @@ def forget_ours() -> None:
 
 
 def new_source(prefix: str) -> tuple[str, str]:
-    """Code that no cache has seen, the driver's included; and its kernel's name."""
+    """Return a text that no cache has seen, not even the driver's, and its kernel."""
     text = small_kernels(1, prefix).replace("+ 0;", f"+ {random.random()}f;")
     return text, f"{prefix}0"
 
@@ -134,11 +137,12 @@ def one_small_kernel(has_gpu: bool) -> None:
         for index in range(SOURCES)
         for name in contenders
     ]
-    # A kernel's second launch makes its plan.
+    # The second and third times differ, because a second launch makes the plan.
     for case in "A new source", "A second time", "A third", "From the cache on disk":
         samples: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(ROUNDS_FROM_DISK if "disk" in case else 1):
-            if "disk" in case:
+        is_from_disk = "disk" in case
+        for _ in range(ROUNDS_FROM_DISK if is_from_disk else 1):
+            if is_from_disk:
                 forget()
                 forget_ours()
             for name, source in sources:
@@ -147,10 +151,10 @@ def one_small_kernel(has_gpu: bool) -> None:
 
 
 def in_new_processes() -> None:
-    """With the import of cudagen. The first round fills both caches."""
+    """Time a cached compile in a new process, including the import of cudagen."""
     samples: dict[str, list[float]] = {name: [] for name in FIRST_USES}
     with_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    for _ in range(1 + ROUNDS_FROM_DISK):
+    for _ in range(1 + ROUNDS_FROM_DISK):  # The first round only fills the caches.
         for name, use in FIRST_USES.items():
             command = [sys.executable, "-c", IN_A_NEW_PROCESS.format(use)]
             printed = subprocess.check_output(command, env=with_bytecode)
@@ -169,6 +173,7 @@ def show(case: str, samples: dict[str, list[float]]) -> None:
 
 
 def many_instances(folder: Path) -> None:
+    """Time one module that is compiled in parallel parts, and then in one piece."""
     print(f"108 instances on {len(os.sched_getaffinity(0))} cores")
     for compiler in "nvcc", "nvrtc":
         taken = []

@@ -1,9 +1,9 @@
-"""From import to the first result, for a module of 120 kernels.
+"""The time from import to the first result, for a module of 120 kernels.
 
     python benchmarks/first_launch.py
 
-Needs a GPU, nvcc, CuPy and cuda.core. Each sample is a fresh process that has made
-its context and arrays already, with bytecode cached and the driver's cache off.
+Needs a GPU, nvcc, CuPy and cuda.core. Each sample is a fresh process, timed after it
+has made its context and arrays. Bytecode is cached, and the driver's cache is off.
 """
 
 import os
@@ -62,6 +62,7 @@ core.launch(device.default_stream, core.LaunchConfig(grid=1, block=32), kernel, 
 
 
 def sample(folder: str, body: str) -> float:
+    """Run a contender in a new process, and return its milliseconds."""
     variables = {"CUDA_CACHE_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": ""}
     printed = subprocess.check_output(
         [sys.executable, "-c", HARNESS.format(body)],
@@ -79,6 +80,7 @@ def main() -> None:
         )
         assemble = [str(toolkit().program), "-cubin", "-arch=native", "many.cu"]
         subprocess.run(assemble, cwd=folder, check=True)
+        # The first round only fills the caches.
         rounds = [
             [sample(folder, body) for body in CONTENDERS.values()]
             for _ in range(1 + SAMPLES)

@@ -3,7 +3,7 @@
     python benchmarks/kernels.py [PATTERN]
 
 Prints a Markdown table, and exits 1 if a target is missed. Every kernel is called as a
-function, with its output passed. rows.py has the module `rows`.
+function, with its output passed. rows.py measures the softmax and the norms.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from turns import device_seconds
+from timing import device_seconds
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -30,7 +30,7 @@ UNARY = (
     "abs neg sign ceil floor square cube sqrt rsqrt reciprocal exp expm1 log log2 "
     "log1p sin cos tanh sigmoid softplus relu gelu silu"
 )
-# Not one of the exponents for which torch has a short cut.
+# torch has shortcuts for exponents such as 2 and 0.5, so this is none of them.
 SCALAR = 1.7
 
 
@@ -50,8 +50,8 @@ def size_of(*args) -> int:
     return sum(arg.nbytes for arg in args if torch.is_tensor(arg))
 
 
-def flat(name, kernel, args, theirs) -> Case:
-    """The last of `args` is the output."""
+def elementwise(name, kernel, args, theirs) -> Case:
+    """Return the case of a kernel whose output is the last of `args`."""
     ours = partial(kernel, *args[:-1], out=args[-1])
     return Case(name, size_of(*args), ours, theirs)
 
@@ -64,11 +64,11 @@ def unary_cases(x, out) -> Iterator[Case]:
             theirs = partial(torch.pow, source, 3)
         else:
             theirs = partial(getattr(torch, name, None) or getattr(F, name), source)
-        yield flat(f"unary.{name}", getattr(unary, name), (source, out), theirs)
+        yield elementwise(f"unary.{name}", getattr(unary, name), (source, out), theirs)
 
 
 def torch_binary(name, x, y):
-    """torch's one kernel for the operation, wherever the scalar is."""
+    """Return a call that makes torch do the operation in one kernel."""
     if name in ("min", "max"):
         if torch.is_tensor(x) and torch.is_tensor(y):
             return partial(getattr(torch, f"{name}imum"), x, y)
@@ -89,7 +89,9 @@ def binary_cases(x, y, out) -> Iterator[Case]:
         for name in names.split():
             for form, pair in forms.items():
                 kernel, theirs = getattr(module, name), torch_binary(name, *pair)
-                yield flat(f"{label}.{name}({form})", kernel, (*pair, result), theirs)
+                yield elementwise(
+                    f"{label}.{name}({form})", kernel, (*pair, result), theirs
+                )
 
 
 def basic_cases(x, out) -> Iterator[Case]:
@@ -97,10 +99,12 @@ def basic_cases(x, out) -> Iterator[Case]:
     yield Case("blas.axpy", size_of(x, out, out), axpy, partial(out.add_, x, alpha=0.5))
     yield Case("basics.fill", size_of(out), fill, partial(out.fill_, SCALAR))
     other = x.to(torch.bfloat16 if x.dtype == torch.float32 else torch.float32)
-    yield flat("basics.cast", basics.cast, (x, other), partial(other.copy_, x))
+    yield elementwise("basics.cast", basics.cast, (x, other), partial(other.copy_, x))
     square, flipped = (each.view(int(N**0.5), -1) for each in (x, out))
     transpose = square.t().contiguous
-    yield flat("basics.transpose", basics.transpose, (square, flipped), transpose)
+    yield elementwise(
+        "basics.transpose", basics.transpose, (square, flipped), transpose
+    )
 
 
 def reduction_cases(x, y) -> Iterator[Case]:
@@ -117,15 +121,17 @@ def reduction_cases(x, y) -> Iterator[Case]:
 
 
 def unaligned_cases(x, y, out) -> Iterator[Case]:
-    """Each array starts so many elements past a 16-byte boundary."""
+    """Yield cases whose arrays start a few elements past a 16-byte boundary."""
     for offsets in (1, 1, 1), (1, 1, 0), (1, 2, 3):
         a, b, c = (
             each[at:][: N - 4] for each, at in zip((x, y, out), offsets, strict=True)
         )
         name = f"unaligned by {offsets}:"
-        yield flat(f"{name} neg", unary.neg, (a, c), partial(torch.neg, a, out=c))
-        yield flat(f"{name} gelu", unary.gelu, (a, c), partial(F.gelu, a, out=c))
-        yield flat(
+        yield elementwise(
+            f"{name} neg", unary.neg, (a, c), partial(torch.neg, a, out=c)
+        )
+        yield elementwise(f"{name} gelu", unary.gelu, (a, c), partial(F.gelu, a, out=c))
+        yield elementwise(
             f"{name} add", binary.add, (a, b, c), partial(torch.add, a, b, out=c)
         )
         yield Case(f"{name} sum", size_of(a), partial(reduce.sum, a), a.sum)

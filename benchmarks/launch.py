@@ -1,4 +1,4 @@
-"""Host time of one four-argument launch, beside a C loop and the peers.
+"""Host time of one four-argument launch, beside a C loop and other Python libraries.
 
     python benchmarks/launch.py
 
@@ -16,14 +16,14 @@ from typing import Any
 
 import cupy
 import numpy as np
+import timing
 import torch
 import triton
 import triton.language as tl
-import turns
 from cuda import core
 from cuda.bindings import driver
 from support import cudagen_command, toolkit
-from turns import BURST, Burst
+from timing import BURST, Burst
 
 N, GRID, BLOCK = 1024, 4, 256
 
@@ -56,13 +56,14 @@ def triton_saxpy(n, a, x, y, block: tl.constexpr):  # type: ignore[no-untyped-de
     tl.store(y + i, total, i < n)
 
 
-looped = partial(turns.looped, n=N, grid=GRID, block=BLOCK, np=np, core=core)
+looped = partial(timing.looped, n=N, grid=GRID, block=BLOCK, np=np, core=core)
 
 
 def ours(
     folder: Path, tensors: dict[str, Any], arrays: dict[str, Any]
 ) -> dict[str, Burst]:
     (folder / "blas.cu").write_text(SAXPY)
+    # A standalone package has no C extension, and so measures the Python path.
     for name, flags in ("fast", []), ("pure", ["--standalone"]):
         command = cudagen_command(folder / "blas.cu", "-o", folder / name, *flags)
         subprocess.run(command, check=True)
@@ -113,7 +114,7 @@ def peers(
     device.set_current()
     options = core.ProgramOptions(arch=f"sm_{device.arch}")
     kernel = core.Program(SAXPY, "c++", options).compile("cubin").get_kernel("saxpy")
-    of_core = {"kernel": kernel, "stream": device.default_stream}
+    core_names = {"kernel": kernel, "stream": device.default_stream}
     scalars = np.int32(N), np.float32(2)
 
     os.environ.setdefault("CUDA_HOME", str(toolkit().root))
@@ -129,12 +130,12 @@ def peers(
             launch=core.launch,
             config=core.LaunchConfig(grid=GRID, block=BLOCK),
             args=(*scalars, *addresses),
-            **of_core,
+            **core_names,
         ),
         "cuda.core, as usually written": looped(
             "core.launch(stream, core.LaunchConfig(grid=grid, block=block), kernel, "
             "np.int32(n), np.float32(2), x.data_ptr(), y.data_ptr())",
-            **of_core,
+            **core_names,
             **tensors,
         ),
         "CuPy RawKernel, all prebuilt": looped(
@@ -166,7 +167,7 @@ def main(folder: Path) -> None:
         if not (tensors["y"] == 2 * BURST).all():
             sys.exit(f"{name} computed a wrong result")
 
-    medians = turns.microseconds(contenders)
+    medians = timing.microseconds(contenders)
     print(f"{torch.cuda.get_device_name()}, Python {sys.version.split()[0]}")
     for name, median in sorted(medians.items(), key=lambda item: item[1]):
         print(f"{name:36}{median:7.2f} us{median / medians['C loop']:7.2f} x C")

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import cupy
+import timing
 import torch
-import turns
 from cuda.bindings import driver
-from turns import BURST, Burst
+from timing import BURST, Burst
 
 import cudagen
 from cudagen.runtime.arrays.readers import library_of
@@ -60,14 +60,14 @@ void extended(Extended* launch, void* config, void* function, void** params, int
 
 class Case(NamedTuple):
     kernel: Any
-    call: str  # with `launch`, and the names of `main`
-    offsets: tuple[int, ...] = (0, 4, 8, 16)  # of the parameters
+    call: str  # an expression that uses `launch`, and the `names` in `main`
+    offsets: tuple[int, ...] = (0, 4, 8, 16)  # of the kernel's parameters, in bytes
     cluster: int | None = None
-    attribute: str = ""
+    attribute: str = ""  # the launch attribute that the C loop must set
 
 
 def in_c(loops: ctypes.CDLL, case: Case, names: dict[str, Any]) -> Burst:
-    """With the very function, and the bytes that cudagen packs."""
+    """Return a C loop that launches the same kernel with the same bytes."""
     data = ctypes.create_string_buffer(
         eval(case.call, names | {"launch": case.kernel.pack})
     )
@@ -80,7 +80,7 @@ def in_c(loops: ctypes.CDLL, case: Case, names: dict[str, Any]) -> Burst:
     if case.attribute:
         attribute, ids = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
         attribute.id = getattr(ids, f"CU_LAUNCH_ATTRIBUTE_{case.attribute}")
-        size = attribute.value.clusterDim  # A flag shares its first word.
+        size = attribute.value.clusterDim  # In this union, `x` also sets a flag.
         size.x, size.y, size.z = case.cluster or 1, 1, 1
         config.attrs, config.numAttrs = [attribute], 1
         loop, name = loops.extended, b"cuLaunchKernelEx"
@@ -88,11 +88,15 @@ def in_c(loops: ctypes.CDLL, case: Case, names: dict[str, Any]) -> Burst:
     (kernel,) = (each for each in members if each.params[0].ctype != "Wide")
     launch = int(driver.cuGetProcAddress(name, 12000, 0)[1])
     pointers = [*map(ctypes.c_void_p, (launch, config.getPtr(), kernel.handle()))]
+    # The default argument keeps alive the memory that the pointers lead to.
     return lambda kept=(data, config): loop(*pointers, params, BURST)
 
 
 def plan_as_for_older_releases(kernel: Any, *arrays: Any) -> None:
-    """Without what torch exports to C from 2.10 on, and CuPy from 14 on."""
+    """Make a kernel's plan as it would be with torch before 2.10, or CuPy before 14.
+
+    Those releases export no C interface for their arrays and streams.
+    """
     library = library_of(type(arrays[0]))
     dtype, stream, _, last = library.native_helpers(arrays[0])
     with mock.patch.object(
@@ -141,7 +145,7 @@ def main(folder: Path) -> None:
     contenders = {}
     for name, case in cases.items():
         launch = case.kernel.configure(GRID, BLOCK, cluster=case.cluster)
-        contenders[name] = turns.looped(case.call, launch=launch, **names)
+        contenders[name] = timing.looped(case.call, launch=launch, **names)
         contenders[f"{name} in C"] = in_c(loops, case, names)
     for name, burst in contenders.items():
         y.zero_()
@@ -149,7 +153,7 @@ def main(folder: Path) -> None:
         if not (y == 2 * BURST).all():
             sys.exit(f"{name} computed a wrong result")
 
-    medians = turns.microseconds(contenders)
+    medians = timing.microseconds(contenders)
     print(f"{torch.cuda.get_device_name()}, Python {sys.version.split()[0]}")
     for name in cases:
         ours, loop = medians[name], medians[f"{name} in C"]

@@ -1,8 +1,9 @@
 """The library's softmax and norms at every row length, beside torch and a copy.
 
-    python benchmarks/rows.py [lengths] [few] [training] [--plot docs/reference/rows.svg]
+    python benchmarks/rows.py [lengths] [few] [training] [--plot FILE]
 
-Prints Markdown tables, and exits 1 if torch is faster. The plot needs matplotlib.
+Prints Markdown tables, and exits 1 if torch is faster. --plot needs matplotlib, and
+draws the manual's docs/reference/rows.svg.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from turns import device_seconds
+from timing import device_seconds
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -27,11 +28,10 @@ DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16}
 EPS = 1e-5
 
 # Each power of two, its neighbours, the length halfway to the next, and vocabularies.
-_AROUND = (
-    n for bits in range(3, 19) for p in [2**bits] for n in (p - 1, p, p + 1, p * 3 // 2)
-)
+_POWERS = [2**bits for bits in range(3, 19)]
+_AROUND = [n for p in _POWERS for n in (p - 1, p, p + 1, p * 3 // 2)]
 LENGTHS = sorted({n for n in _AROUND if 8 <= n <= 2**18} | {50_257, 128_256, 151_936})
-BANDS = 8, 64, 512, 4096, 32_768, 2**18
+BANDS = 0, 64, 512, 4096, 32_768, 2**18  # A table's row covers (low, high].
 FEW = list(product((1, 4, 32), (4096, 16_384, 50_257, 131_072, 262_144)))
 TRAINING = 128, 1024, 4096, 16_384
 
@@ -69,6 +69,7 @@ def require_the_same(ours: torch.Tensor, theirs: torch.Tensor, what: object) -> 
 
 
 def both(name: str, args: list[torch.Tensor]) -> list[Callable[[], torch.Tensor]]:
+    """Return our call and torch's, after checking that their results agree."""
     ours, theirs = (partial(each[name], *args) for each in (OURS, TORCH))
     require_the_same(ours(), theirs(), (name, args[0].shape))
     return [ours, theirs]
@@ -78,18 +79,20 @@ def every_length(name: str, dtype: str) -> Iterator[Point]:
     for length in LENGTHS:
         x, *_ = args = arguments(N // length, length, dtype)
         copy = partial(torch.empty_like(x).copy_, x)
-        slow = length < 64 and name != "softmax"  # torch takes up to 30 ms.
-        times = device_seconds([*both(name, args), copy], *(3, 1) if slow else (5, 3))
+        is_slow = length < 64 and name != "softmax"  # torch takes up to 30 ms.
+        rounds, repeats = (3, 1) if is_slow else (5, 3)
+        times = device_seconds([*both(name, args), copy], rounds, repeats)
         yield Point(length, *(2 * x.nbytes / each / 1e9 for each in times))
 
 
 def spread(values: list[float], form: str) -> str:
-    return "\N{EN DASH}".join(
-        dict.fromkeys(format(f(values), form) for f in (min, max))
-    )
+    """Format the range of some values, as one number if both ends look alike."""
+    low, high = format(min(values), form), format(max(values), form)
+    return low if low == high else f"{low}\N{EN DASH}{high}"
 
 
 def lengths(plot: Path | None) -> list[float]:
+    """Print the speed on large matrices of each row length. Return the speedups."""
     curves = {kind: list(every_length(*kind)) for kind in KINDS}
     print(
         "| Function | Rows | float32: of copy | vs torch | bf16: of copy | vs torch |"
@@ -97,9 +100,7 @@ def lengths(plot: Path | None) -> list[float]:
     for name, (low, high) in product(OURS, pairwise(BANDS)):
         cells = []
         for dtype in DTYPES:
-            band = [
-                p for p in curves[name, dtype] if low + (low > 8) <= p.length <= high
-            ]
+            band = [p for p in curves[name, dtype] if low < p.length <= high]
             cells.append(spread([p.ours / p.copy for p in band], ".0%"))
             cells.append(spread([p.ours / p.torch for p in band], ".2f"))
         print(f"| `{name}` | to {high:,} | {' | '.join(cells)} |")
@@ -138,7 +139,7 @@ def draw(curves: dict[tuple[str, str], list[Point]], path: Path) -> None:
 
 
 def graphed(call: Callable[[], object], times: int) -> Callable[[], None]:
-    """So that the host's pace is not in the figure."""
+    """Capture repeats of a call in a CUDA graph, so that host time does not count."""
     call()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         for _ in range(times):
@@ -147,6 +148,7 @@ def graphed(call: Callable[[], object], times: int) -> Callable[[], None]:
 
 
 def few() -> list[float]:
+    """Print the speed on a few long rows. Return the speedups."""
     every = []
     print("| Function | Dtype | vs torch | Slowest at |")
     for name, dtype in KINDS:
@@ -166,7 +168,10 @@ def step(function: Callable, args: list[torch.Tensor], dy: torch.Tensor) -> tupl
 
 
 def training() -> list[float]:
-    """Forward and backward, beside the faster of eager and compiled torch."""
+    """Print the speed of forward and backward, and return the mean speedup.
+
+    The peer is the faster of eager and compiled torch.
+    """
     every = []
     torch._dynamo.config.recompile_limit = len(TRAINING) * len(DTYPES)
     print(f"| Function | Dtype | {' | '.join(map(str, TRAINING))} |")

@@ -1,6 +1,6 @@
-"""Dispatches through cudagen, beside the same ones written by hand with wgpu.
+"""The time of a dispatch through cudagen, beside the same one by hand with wgpu.
 
-python benchmarks/shaders.py [--rows N]
+    python benchmarks/shaders.py [--rows N]
 
 It needs naga and the extra `wgpu`, and runs on wgpu's default device.
 """
@@ -64,6 +64,8 @@ Contenders = dict[str, Callable[[], Any]]
 
 
 class ByHand:
+    """Dispatches the shader with wgpu's own API."""
+
     def __init__(self, device: Any, rows: int) -> None:
         self.device, self.rows = device, rows
         kinds = enumerate(["read-only-storage", "read-only-storage", "storage"])
@@ -118,7 +120,10 @@ def generated(folder: Path) -> Any:
 
 
 def tables(module: Any, rows: int) -> list[Contenders]:
-    """The first of each is the peer. One that returns nothing has written `scores`."""
+    """Return three tables of contenders, after checking their results.
+
+    The first contender of each table is the peer that the others are compared with.
+    """
     entry, device = module.main, cudagen.wgpu.default_device()
     hand, groups = ByHand(device, rows), -(-rows // 64)
     matrix = np.random.default_rng(0).standard_normal((rows, COLS), "float32")
@@ -126,10 +131,9 @@ def tables(module: Any, rows: int) -> list[Contenders]:
     hosts = matrix, query, np.zeros(rows, "float32")
     m, q, scores = map(cudagen.wgpu.array, hosts)
     buffers = [cudagen.wgpu.array(each).buffer for each in hosts]
-    group, scales = hand.bind(*buffers), itertools.count(
-        1, 2**-23
-    )  # Each is another f32.
-    # That helper has no immediates.
+    group = hand.bind(*buffers)
+    scales = itertools.count(1, 2**-23)  # Each is a different float32.
+    # `compute_with_buffers` cannot pass immediates, so it gets a constant.
     constants = SHADER.replace(
         "var<immediate> sizes: Sizes", f"const sizes = Sizes({rows}, {COLS}, 1)"
     )
@@ -161,7 +165,7 @@ def tables(module: Any, rows: int) -> list[Contenders]:
     ]
     for name, call in (item for table in found for item in table.items()):
         written = buffers[2] if "By hand" in name or "GPUBuffers" in name else scores
-        entry(m, q, 0, scores=scores)
+        entry(m, q, 0, scores=scores)  # Zero both outputs.
         device.queue.write_buffer(buffers[2], 0, hosts[2])
         result = call()
         np.testing.assert_allclose(
@@ -177,7 +181,10 @@ def on_host(result: Any) -> Any:
 
 
 def microseconds(contenders: Contenders) -> dict[str, list[Any]]:
-    """For one call in each turn: until the device is idle, and of this thread's CPU."""
+    """Return each round's (wall, CPU) time for one call of each contender.
+
+    Wall time lasts until the device is idle. CPU time is that of this thread.
+    """
     samples: dict[str, list[Any]] = {name: [] for name in contenders}
     marker = cudagen.wgpu.array(bytes(4))
     for _ in range(ROUNDS):
@@ -186,7 +193,7 @@ def microseconds(contenders: Contenders) -> dict[str, list[Any]]:
             for _ in range(BURST):
                 call()
             used = time.thread_time() - used
-            marker.numpy()
+            marker.numpy()  # This waits for the device.
             seconds = np.array([time.perf_counter() - start, used])
             samples[name].append(seconds / BURST * 1e6)
     return samples

@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""The toolkit, the command line and the synthetic kernels that benchmarks share."""
 
 import sys
 
@@ -8,15 +8,17 @@ from cudagen.generator.project.settings import Settings
 
 
 def toolkit() -> Toolkit:
-    """The one that cudagen will use, so that its peers use it too."""
+    """Return the toolkit that cudagen would pick, so that its peers can use it too."""
     return find_toolkit(Settings())
 
 
 def cudagen_command(*arguments: object) -> list[str]:
+    """Return the command that runs cudagen quietly, in this Python."""
     return [sys.executable, "-m", "cudagen", "--quiet", *map(str, arguments)]
 
 
 def small_kernels(count: int, prefix: str = "k") -> str:
+    """Return the source of `count` distinct one-line kernels."""
     return "".join(f"""
 /// y = a * x + {index}
 extern "C" __global__ void {prefix}{index}(int n, float a, const float* x, float* y) {{
@@ -27,7 +29,7 @@ extern "C" __global__ void {prefix}{index}(int n, float a, const float* x, float
 
 
 def long_kernels(count: int, prefix: str = "k") -> str:
-    """Each is about 10 KB of PTX, as an unrolled filter is."""
+    """Return the source of `count` unrolled filters, of about 10 KB of PTX each."""
     return "".join(f"""
 /// A filter of 120 taps, plus {index}
 extern "C" __global__ void {prefix}{index}(int n, const float* x, float* y) {{

@@ -1,4 +1,4 @@
-"""`cudagen.tune` beside Kernel Tuner on one space; and a tuned call's host time.
+"""The time of `cudagen.tune`, beside Kernel Tuner, or the host time of a tuned call.
 
     python benchmarks/tune.py [--calls]
 
@@ -20,7 +20,7 @@ from typing import Any
 
 import torch
 from support import cudagen_command
-from turns import looped, microseconds
+from timing import looped, microseconds
 
 import cudagen
 from cudagen.generator.builder import records
@@ -37,10 +37,11 @@ SPACE = {
 
 
 def with_kernel_tuner(source: str, a: Any, b: Any, c: Any) -> dict[str, int]:
-    """It defines its parameters as macros, so the template line goes."""
+    """Tune with Kernel Tuner, and return the winner."""
     import numpy
     from kernel_tuner import tune_kernel
 
+    # Kernel Tuner passes parameters as macros, so the template's header must go.
     header = f"template <{', '.join(f'int {name}' for name in SPACE)}>"
     arrays = [each.cpu().numpy() for each in (a, b, torch.zeros_like(c))]
     results, _ = tune_kernel(
@@ -80,7 +81,7 @@ def beside_kernel_tuner(folder: Path) -> None:
     sys.path.insert(0, str(folder))
     gemm, source = import_module("generated.blas").gemm, folder / "kernels/blas.cu"
     a, b = torch.randn(2, SIZE, SIZE, device="cuda")
-    for peer in "kernel_tuner", "cupy":  # Importing it is not tuning.
+    for peer in "kernel_tuner", "cupy":  # Keep their imports out of the timing.
         import_module(peer)
     tuners = {
         "cudagen": lambda: with_cudagen(gemm, a, b, a @ b),
@@ -117,6 +118,7 @@ __global__ void f(int m, int n, int k, const __grid_constant__ CUtensorMap a_map
 
 
 def calls(folder: Path) -> None:
+    """Time a call that must choose among more and more tuned records."""
     folder.mkdir()
     functions, gpu = {}, torch.cuda.get_device_name()
     for count in 0, 1, 4, 16, 64:

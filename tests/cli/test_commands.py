@@ -1,3 +1,5 @@
+"""`cudagen doctor` and `cudagen inspect`."""
+
 import json
 
 import pytest

@@ -1,10 +1,12 @@
+"""`cudagen sanitize`, with a fake sanitizer unless there is a GPU."""
+
 import sys
 
 import pytest
 from support.trees import script
 
-# It shows its options, writes $REPORT as its log, and runs the command. As the real
-# one does if CUDA was not used, it loses the command's status.
+# This fake prints its options, writes $REPORT as its log, and runs the command. It
+# loses the command's status, as the real one does when CUDA was not used.
 SANITIZER = """
 while [ "${1#--}" != "$1" ]; do
   if [ "$1" = --log-file ]; then printf %s "$REPORT" > "$2"; else echo "$1 $2"; fi

@@ -6,7 +6,7 @@ from cudagen.tools.compile import module as modules
 
 @pytest.fixture
 def here(tree, monkeypatch):
-    """A working folder and a cache of its own, and no module of an earlier test."""
+    """Give a test its own working folder and cache, and forget earlier modules."""
     monkeypatch.chdir(tree.root)
     for name, value in tree.environment.items():
         monkeypatch.setenv(name, value)

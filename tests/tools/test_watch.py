@@ -1,3 +1,5 @@
+"""`cudagen.watch`, which swaps new code into a running program."""
+
 import importlib
 import queue
 import struct
@@ -22,7 +24,7 @@ SHAPE = "struct Shape { int a; };\n#define REAL float"
 
 @pytest.fixture
 def live(tree, cuda, monkeypatch):
-    """The package, being watched, and a function that saves files and waits."""
+    """Yield a watched package, and a function that saves files and awaits a reload."""
     files = {
         "a.cu": SOURCE,
         "shape.h": SHAPE,

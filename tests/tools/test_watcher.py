@@ -1,4 +1,4 @@
-"""What a watcher must not sleep through."""
+"""Changes that `cudagen --watch` must notice."""
 
 import shutil
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ NEVER = 1e9
 
 @contextmanager
 def watching(tree, recheck=NEVER, variables=()):
-    """Gives a function that waits until the log has a text so many times."""
+    """Run a watcher, and yield a function that waits for a text in its log."""
     log = tree.root.parent / "log"
     log.touch()
     paths = tree.kernels, "-o", tree.output, "--log", log, *CHOICE

@@ -5,12 +5,12 @@ from cudagen.generator.system import workers
 
 @pytest.fixture(autouse=True)
 def always_here(here):
-    pass
+    """Run every test of this folder in a project of its own."""
 
 
 @pytest.fixture
 def compiles(monkeypatch):
-    """The commands that NVRTC is given."""
+    """Return a list that collects each command that NVRTC is given."""
     seen, run = [], workers.run
 
     def counted(*arguments):

@@ -96,10 +96,10 @@ def test_an_edited_header_is_noticed(here, place):
     if place == "file":
         (here / "a.cu").write_bytes(codecs.BOM_UTF8 + source.encode())
         source = here / "a.cu"
-    include = [folder] * (place == "include")
+    include = [folder] if place == "include" else []
     seen = []
     for value in 1, 2, 1:
-        start = codecs.BOM_UTF8 * (place != "absolute")
+        start = b"" if place == "absolute" else codecs.BOM_UTF8
         (folder / "n.h").write_bytes(start + b"#define N %d\r\n" % value)
         seen.append(cudagen.compile(source, include=include, constants="N"))
     assert [ops.N for ops in seen] == [1, 2, 1]
@@ -122,8 +122,8 @@ def test_a_header_that_satisfies_has_include_is_noticed(here, compiler, place):
         (here / "a.cu").write_text(source)
         source = here / "a.cu"
     settings = {
-        "include": [here] * (place == "include"),
-        "flags": [f"-I{here.as_posix()}"] * (place == "flags"),
+        "include": [here] if place == "include" else [],
+        "flags": [f"-I{here.as_posix()}"] if place == "flags" else [],
     }
     counts = []
     for change in tuple, (here / "n.h").touch, (here / "n.h").unlink:
@@ -140,7 +140,7 @@ def test_a_header_that_satisfies_has_include_is_noticed(here, compiler, place):
 def test_a_shadow_in_a_flags_folder_is_noticed(here, monkeypatch, compiler, way):
     folders = [here, here / "kernels"]
     flags = [f"-I{folder.as_posix()}" for folder in folders if way == "flags"]
-    monkeypatch.setenv("CPATH", ":".join(map(str, folders)) * (way == "CPATH"))
+    monkeypatch.setenv("CPATH", ":".join(map(str, folders)) if way == "CPATH" else "")
     source = f"#include <n.h>\n{kernel('a')}"
     for value, folder in enumerate(reversed(folders)):
         (folder / "n.h").write_text(f"#define N {value}")

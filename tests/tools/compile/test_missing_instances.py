@@ -115,8 +115,9 @@ template <class T> __global__ void back(int n, const T* dy, T* dx) {}
 """
     for listed in [], ["forth<float>", "back<float>"]:
         double = cudagen.compile(source, instantiate=listed).forth.of("double")
-        home, _, _ = double.__reduce__()[1]
-        assert "back<double>" in [each.name for each in home.public.back.members]
+        source_of_instance, _, _ = double.__reduce__()[1]
+        members = source_of_instance.public.back.members
+        assert "back<double>" in [each.name for each in members]
 
 
 def test_an_instance_is_never_of_another_source(here):

@@ -1,4 +1,4 @@
-"""Modules from `compile` that have one description, and code of their own."""
+"""Two compiled modules with the same signatures must not share code or state."""
 
 import gc
 import struct

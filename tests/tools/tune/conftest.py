@@ -76,7 +76,7 @@ def host_build(tmp_path_factory):
 
 @pytest.fixture
 def host(host_build, here, libraries, monkeypatch):
-    """This process and the bench both run kernels on the host."""
+    """Make this process and the tuning worker run kernels on the host's CPU."""
     paths = host_build.folder, REPOSITORY / "tests", REPOSITORY
     monkeypatch.setenv("PYTHONPATH", ":".join(map(str, paths)), prepend=os.pathsep)
     monkeypatch.setattr(race, "_WARM_UP_SECONDS", 0)
@@ -95,5 +95,5 @@ class Resident(CupyArray):
 
 @pytest.fixture
 def resident():
-    """An array whose memory the host's kernels can reach."""
+    """Return a class of fake GPU arrays, whose memory kernels on the host can reach."""
     return Resident

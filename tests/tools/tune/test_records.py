@@ -287,8 +287,8 @@ def test_a_record_is_for_one_set_of_defines(here, tree, cuda, tensor):
 
 def test_no_winner_is_swapped_in_from_an_edited_source(here, tree, cuda):
     path = tuned_source(tree)
-    home = origin.origin_of(cudagen.compile(path).__cudagen_module__)
+    found = origin.origin_of(cudagen.compile(path).__cudagen_module__)
     path.write_text(f"{OVERLOADS}\n// edited")
     with pytest.raises(cudagen.CompileError, match="has changed since"):
-        home.record(record(1, 8, kernel="k", B=64))
-    assert json.loads(home.tuned_file.read_text()) == [{"format": 1}]
+        found.record(record(1, 8, kernel="k", B=64))
+    assert json.loads(found.tuned_file.read_text()) == [{"format": 1}]

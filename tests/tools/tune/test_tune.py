@@ -1,3 +1,5 @@
+"""`cudagen.tune`, with kernels that really run, but on the host's CPU."""
+
 import ctypes
 import json
 import os
@@ -26,7 +28,7 @@ def ops(host, host_build):
     return cudagen.compile(host_build.source, instantiate=INSTANCE)
 
 
-def benches():
+def workers():
     children = psutil.Process().children()
     return [each for each in children if "tune.worker" in " ".join(each.cmdline())]
 
@@ -66,7 +68,7 @@ def test_a_package_gets_the_winner_and_every_bad_candidate_is_listed(
         "    1     32  10000.0  best",
     ]
     assert "8.00 times as fast" in report.verdict
-    assert x.like.tolist() == list(range(640)) and not host.launches and not benches()
+    assert x.like.tolist() == list(range(640)) and not host.launches and not workers()
 
     assert report.path == tree.kernels / "ops.tuned.json"
     assert report.path.read_text().splitlines()[1] == (
@@ -95,7 +97,7 @@ def test_written_inputs_structs_and_variables_are_copied(ops, host_build, reside
     assert report.best == {"BLOCK": 64} and x.like[5] == 5 and ops.gain.get() == 3
     assert ops.in_place.explain(x, shift).values == {"n": 128, "BLOCK": 64}
     assert cudagen.compile(host_build.source, instantiate=INSTANCE) is ops
-    # As another process would, and with other instances.
+    # A build with other instances finds the same record, as another process would.
     again = cudagen.compile(host_build.source)
     assert again.in_place.explain(x, shift).block[0] == 64
 
@@ -175,7 +177,7 @@ def test_the_comparison_reads_every_value_of_a_narrow_dtype(host, dtype):
 def test_an_interrupt_leaves_no_process_and_no_file(
     ops, resident, monkeypatch, request
 ):
-    # A shell's background job starts with it ignored.
+    # A shell's background job starts with SIGINT ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     x, check = resident(range(640)), race.Race.check
@@ -190,17 +192,17 @@ def test_an_interrupt_leaves_no_process_and_no_file(
             candidates, "combinations", lambda *_: [({"WAY": 4, "BLOCK": 32}, "")]
         )
         cudagen.tune(ops.twice, x)
-    assert not benches()
+    assert not workers()
 
-    home = origin.origin_of(ops.__cudagen_module__)
-    monkeypatch.setattr(home, "rebuild", lambda: signal.raise_signal(signal.SIGINT))
+    found = origin.origin_of(ops.__cudagen_module__)
+    monkeypatch.setattr(found, "rebuild", lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        home.record(origin.records.Record("nearly", "Fake GPU", {}, {}, {}))
-    assert list(home.tuned_file.parent.iterdir()) == []
+        found.record(origin.records.Record("nearly", "Fake GPU", {}, {}, {}))
+    assert list(found.tuned_file.parent.iterdir()) == []
 
 
 class Scripted:
-    """A bench on which each candidate takes its times in turn."""
+    """A bench on which each candidate cycles through a list of times, in µs."""
 
     def __init__(self, *times):
         self.times, self.order = times, []

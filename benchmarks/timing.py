@@ -1,4 +1,4 @@
-"""Times calls that take turns, so that a change of clock speed falls on all alike."""
+"""Times contenders in turns, so that a change of clock speed affects all alike."""
 
 import os
 import random
@@ -15,17 +15,22 @@ Burst = Callable[[], Any]
 
 
 def looped(call: str, over: str = f"_ in range({BURST})", **names: Any) -> Burst:
-    """The call as written in a loop, with no wrapper. It gives the last result."""
-    source = f"def burst({', '.join(f'{n}={n}' for n in names)}):\n"
-    exec(f"{source}    for {over}: last = {call}\n    return last", names)
+    """Return a function that evaluates `call` in a loop, and returns the last result.
+
+    The loop is compiled from text, so that no wrapper's cost is timed. `names` are the
+    variables of `call`, and become locals, as they would be in a user's loop.
+    """
+    parameters = ", ".join(f"{name}={name}" for name in names)
+    source = f"def burst({parameters}):\n for {over}: last = {call}\n return last"
+    exec(source, names)
     burst: Burst = names["burst"]
     return burst
 
 
 def microseconds(contenders: dict[str, Burst]) -> dict[str, float]:
-    """The median host time for one call of each, in a pinned process.
+    """Return each contender's median host time for one call, on one pinned core.
 
-    A burst is too short to fill the stream's queue, so the GPU's pace is not in it.
+    A burst is too short to fill the stream's queue, so the GPU's speed does not count.
     """
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     samples: dict[str, list[float]] = {name: [] for name in contenders}
@@ -45,7 +50,7 @@ def microseconds(contenders: dict[str, Burst]) -> dict[str, float]:
 def device_seconds(
     calls: Sequence[Burst], rounds: int = 7, each: int = 5
 ) -> list[float]:
-    """The median for one call of each, between CUDA events."""
+    """Return each call's median GPU time, measured between CUDA events."""
 
     def seconds(call: Burst) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
