@@ -150,7 +150,9 @@ class Entry(KernelBase[Call]):
         if not plans.replay(config, args):
             checked, submission = self._dispatcher.launch(config, args, {})
             if submission and checked.arguments.signature is plans.signature:
-                plans.learn(config, args, checked.bounds, submission.prepared)
+                plans.learn(
+                    config, checked.arguments, checked.bounds, submission.prepared
+                )
 
     @cached_property
     def _dispatch_plans(self) -> "DispatchPlans":

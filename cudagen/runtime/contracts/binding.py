@@ -10,7 +10,7 @@ from ..arrays.readers import read
 from ..arrays.tiling import TensorMapOf, tiling_of
 from ..backends.protocol import Device
 from ..config import Config
-from ..errors import Refusal
+from ..errors import Refusal, refusals_of
 from ..schema.contracts import INPUT, TENSOR_MAP_BYTES, Expression, Operand
 from ..types.base import enforce
 from ..types.numbers import Integer
@@ -19,10 +19,21 @@ from .member import Given, Leaf, Member
 from .sizes import Sizes
 from .tracer import LEAST, MOST, pinned, value_of
 
-_NO_MAP = bytes(TENSOR_MAP_BYTES)
+_NO_MAP = bytes(TENSOR_MAP_BYTES)  # for an absent array, and until a map is encoded
 
 
 class Binding(Sizes):
+    """One call of one member, worked out in full. Nothing is allocated or launched.
+
+    Attributes:
+        lets: The value of each `@let` name.
+        made: The shape and dtype of each output and scratch array to allocate.
+        fills: The value to fill an array with before the launch, by operand.
+        config: The launch's shape.
+        leaves: The value for each of the member's leaves.
+        maps: The tensor maps that the device must encode, by the index of their leaves.
+    """
+
     def __init__(
         self,
         member: Member,
@@ -30,7 +41,7 @@ class Binding(Sizes):
         dtype: str | None,
         device: Callable[[], Device],
     ) -> None:
-        """Raises if the call breaks the contract."""
+        """Work out the call, or raise if it breaks the contract."""
         super().__init__(member, given, dtype, device)
         self.copied  # noqa: B018 (it raises for a written array with gaps)
         self._check_dtypes_within()
@@ -54,18 +65,16 @@ class Binding(Sizes):
         return super().ask(question, array, argument)
 
     def _check_dtypes_within(self) -> None:
-        """A struct took its arrays as a launch would, which allows another sign."""
+        """Check the arrays in structs again, by a function's stricter rules."""
         for name, held in self.within.items():
             if held.pointer and held.pointer.dtype:
-                try:
-                    enforce(held.pointer.in_function(()).dtype_checks, read(held.value))
-                except Refusal as refusal:
-                    raise refusal.within(name, held.pointer.name).error(
-                        self.display_name
-                    ) from None
+                checks = held.pointer.in_function(()).dtype_checks
+                with refusals_of(self.display_name, name, held.pointer.name):
+                    enforce(checks, read(held.value))
 
-    def _tensor_map(self, operand: Operand, *options: Expression) -> Any:
-
+    def _tensor_map(
+        self, operand: Operand, *options: Expression
+    ) -> TensorMapOf | bytes:
         name, what = operand.name, f"the tensor map of {operand.name}"
         if self.lookup(name) is None:
             return _NO_MAP
@@ -85,8 +94,7 @@ class Binding(Sizes):
         return TensorMapOf(name, tiling)
 
     def _maps(self) -> dict[int, TensorMapOf]:
-        """Those that the driver is to encode, by their leaves' indices."""
-
+        """Take the tensor maps out of `leaves`, and return them by their indices."""
         found = {i: v for i, v in enumerate(self.leaves) if type(v) is TensorMapOf}
         self.leaves = [_NO_MAP if type(v) is TensorMapOf else v for v in self.leaves]
         if not all(self.config.grid):
@@ -100,6 +108,7 @@ class Binding(Sizes):
         return found
 
     def _fill(self, operand: Operand) -> Any:
+        """Return an output's first value. For integers, infinity means their limit."""
         value = self.evaluate(operand.default[0])
         dtype = self.ask("dtype", operand.name) or self.member.stated_dtype(operand)
         limits = integer_limits(dtype or "")
@@ -115,11 +124,11 @@ class Binding(Sizes):
         return int(value)
 
     def _configure(self) -> Config:
-        """With no threads to run, its grid has a 0 in it."""
+        """Return the launch's config, whose grid has a 0 if there is nothing to run."""
         block, items = self.block(), self.line("threads")
         grid = self.line("grid") or items
         needs, cluster = self.member.overload.info.needs, self.line("cluster")
-        if cluster == (1, 1, 1) and not needs.cluster:  # So it runs on any GPU.
+        if cluster == (1, 1, 1) and not needs.cluster:  # This way it runs on any GPU.
             cluster = None
         config = Config(grid, block, self.shared(), cluster=cluster)
         if not all(grid):
@@ -134,7 +143,7 @@ class Binding(Sizes):
         return config._replace(items=items).covering(needs) if items else config
 
     def _has_work(self) -> bool:
-        """Whether anything that the kernel writes has an element."""
+        """Return whether any array that the kernel writes has an element."""
         member, arrays = self.member, self.arrays.items()
         shapes: list[Any] = [shape for shape, _ in self.made.values()]
         shapes += [
@@ -143,10 +152,11 @@ class Binding(Sizes):
         return not shapes or any(map(all, shapes))
 
     def _measure(self, name: str, view: ArrayView) -> list[Any]:
+        """Return the extents and strides that a span or mdspan passes to the kernel."""
         operand = self.lookup(name)
         if operand is None:
             return [0] * len(view.sizes)
-        try:
+        with refusals_of(self.display_name, operand.name, view.name):
             if array := self.arrays.get(operand.name):
                 shape, dtype = array.shape, array.dtype or own_dtype(array.source)
             elif operand.name in self.made:
@@ -155,13 +165,9 @@ class Binding(Sizes):
                 raise Refusal(TypeError, "a bare address", "pass an array")
             strides = [self.ask("stride", operand.name, i) for i in range(len(shape))]
             return view.measure(shape, strides, dtype)
-        except Refusal as refusal:
-            raise refusal.within(operand.name, view.name).error(
-                self.display_name
-            ) from None
 
     def _leaf(self, leaf: Leaf) -> Any:
-        """A number that does not fit rules this member out; another may hold it."""
+        """Evaluate a leaf. A number that does not fit rules out this member only."""
         value, ctype = self.evaluate(leaf.expression), leaf.field.ctype
         is_whole = isinstance(value_of(value), int)
         if isinstance(ctype, Tag) and is_whole and value not in ctype.values:
@@ -178,20 +184,23 @@ class Binding(Sizes):
         return value
 
     def source_of(self, leaf: Leaf, value: Any) -> str | None:
-        """The array, or the caller's own argument, that goes into a leaf as it is."""
+        """Name the array or argument that goes into a leaf unchanged, if one does."""
         if isinstance(value, Operand):
             return value.name
         passed = leaf.operands and leaf.expression in self.given
         return leaf.expression if passed else None
 
     def arguments(self, arrays: dict[str, Any]) -> tuple[Any, ...]:
-        """One for each leaf, where `maps` are still blank.
+        """Return the kernel's argument for each leaf, with `maps` still blank.
 
-        An argument stays as it was, so enums keep their class.
+        `arrays` are the copies and new arrays. A caller's argument is passed on as the
+        same object, so that an enumerator keeps its class.
         """
         objects = self.given | arrays
         for operand, array in self.arrays.items():
-            if not self.member.operands[operand].is_array:  # It fills a vector, say.
+            if not self.member.operands[
+                operand
+            ].is_array:  # It fills a vector or struct.
                 objects[operand] = array.source
         pairs = zip(self.member.leaves, self.leaves, strict=True)
         return tuple(

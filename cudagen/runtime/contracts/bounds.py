@@ -7,9 +7,10 @@ A launch passes its sizes as numbers, so the check runs the contract backwards:
 3. Compare the elements that the shape needs with those that the array has.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from math import prod
+from math import inf, prod
+from operator import le
 from typing import Any
 
 from ..arrays.array import Array, is_view
@@ -39,7 +40,7 @@ class Bounds:
         """`overrides` replace some constants of a shader."""
         self._member = member = Member(overload)
         self._constants = dict(member.constants)
-        if overrides:  # One that is not given may be computed from one that is.
+        if overrides:  # Forget them all, as one may be computed from another.
             for name in overload.info.shader["overrides"]:
                 self._constants.pop(name, None)
             self._constants.update(overrides)
@@ -56,7 +57,7 @@ class Bounds:
             if isinstance(leaf.field.ctype, Pointer)
             and leaf.operands
             and leaf.path
-            and not isinstance(lets.get(leaf.expression), list)  # It may be either.
+            and not isinstance(lets.get(leaf.expression), list)  # It chooses an array.
         ]
         # The offsets of the pointers that the contract calls `const`.
         self.const_offsets = {
@@ -68,8 +69,7 @@ class Bounds:
 
     def check(self, arguments: Arguments, will_run: bool = True) -> None:
         """Raise ValueError for the first array that is too small."""
-        pairs = zip(arguments.signature.fields, arguments.given, strict=True)
-        if any(field.ctype.hides(value) for field, value in pairs):
+        if _hides_sizes(arguments):
             return
         numbers, arrays = self._read(arguments)
         if not will_run:  # To `pack`, None may be a place to fill in later.
@@ -88,6 +88,20 @@ class Bounds:
                 cure = "If it is in bounds, pass it as cudagen.raw(...)"
                 raise ValueError(f"{error}. {cure}")
 
+    def for_same_arrays(self, arguments: Arguments) -> Callable[[bytes], bool]:
+        """Return a quick test of other packed arguments, with arrays of these sizes."""
+        if _hides_sizes(arguments):
+            return lambda data: True
+        _, arrays = self._read(arguments)
+        dtypes = tuple(array.dtype if array else None for array in arrays)
+        sizes = [_extent(array) if array else inf for array in arrays]
+
+        def passes(data: bytes) -> bool:
+            needs = self._remembered_needs(self._numbers(data), dtypes)
+            return all(map(le, needs, sizes))
+
+        return passes
+
     def trace(
         self, program: Program, sizes: Mapping[Any, int], arguments: Arguments
     ) -> None:
@@ -104,10 +118,12 @@ class Bounds:
                 bool(needed > Tracer(program, sizes[tuple(leaf.path)], _extent(array)))
 
     def _read(self, arguments: Arguments) -> tuple[Numbers, list[Array | None]]:
-        data = arguments.packed()
-        numbers = (c.decode(data[at : at + c.size]) for _, c, at in self._integers)
         arrays = [self._array_at(leaf, arguments.given) for leaf in self._pointers]
-        return tuple(map(int, numbers)), arrays
+        return self._numbers(arguments.packed()), arrays
+
+    def _numbers(self, data: bytes) -> Numbers:
+        fields = self._integers
+        return tuple([int(c.decode(data[at : at + c.size])) for _, c, at in fields])
 
     def _array_at(self, leaf: Leaf, args: Args) -> Array | None:
         """Return the array that fills a pointer, or None if it is not to be checked."""
@@ -171,6 +187,12 @@ class Bounds:
                     yield ("stride", array, axis), known[name]
 
 
+def _hides_sizes(arguments: Arguments) -> bool:
+    """Return whether a value lies on the device, so that no size can be checked."""
+    pairs = zip(arguments.signature.fields, arguments.given, strict=True)
+    return any(field.ctype.hides(value) for field, value in pairs)
+
+
 def _loaded(program: Program, field: Field, number: int) -> Any:
     """Return a tracer for an integer that a replay loads from the packed arguments."""
     _, ctype, offset = field
@@ -191,7 +213,7 @@ def _needed(evaluator: Evaluator, leaf: Leaf) -> Any:
     except (LookupError, TypeError, ValueError):
         return 0
     except OverflowError:
-        return float("inf")
+        return inf
     return needed
 
 

@@ -1,4 +1,8 @@
-"""Makes a call's result the same whether or not its arrays share memory."""
+"""Decides which inputs of a call must be copied before the kernel gets them.
+
+An input is copied if the kernel cannot follow its layout, or if it shares memory with
+an array that the kernel writes. So a call gives the same result whatever views it gets.
+"""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -18,6 +22,47 @@ class _Use(NamedTuple):
     name: str
     array: Array
     is_written: bool
+
+
+def needs_copy(member: Member, operand: Operand, array: Array) -> bool:
+    """Return whether an array's layout calls for a copy.
+
+    Raises ValueError for such an array if it is written, since a copy would lose the
+    writes.
+    """
+    if not member.ctypes[operand.name]:
+        return False
+    if not member.writes(operand):
+        return array.negated or not _can_be_followed(operand, array)
+    waived = is_view(type(array.source)) and _can_be_followed(operand, array)
+    if array.contiguous or waived:
+        return False
+    cure = "pass a contiguous array"
+    if _can_be_followed(operand, array):
+        cure += ", or cudagen.strided() of this one"
+    raise ValueError(
+        f"{member.display_name}: {operand.name} is written, so it must be contiguous in"
+        f" C order; {cure}. If it is only read, the contract should say `const"
+        f" {operand}`"
+    )
+
+
+def _can_be_followed(operand: Operand, array: Array) -> bool:
+    """Return whether the kernel can find an array's elements.
+
+    Each stride that the kernel is not told must be what it would assume: the next
+    axis's stride times its length.
+    """
+    if array.contiguous or not (operand.strides and array.strides):
+        return array.contiguous
+    rank, step = len(array.shape), 1
+    for axis in reversed(range(rank)):
+        if axis in operand.strides or axis - rank in operand.strides:
+            step = array.strides[axis]
+        elif array.strides[axis] != step and array.shape[axis] != 1:
+            return False
+        step = step * array.shape[axis]
+    return True
 
 
 def overlapping_reads(
@@ -63,7 +108,7 @@ def overlapping_reads(
 
 
 def _unshareable(member: Member, pair: Sequence[_Use]) -> str | None:
-    """Return the one that is only read, if the back end cannot bind both to one memory."""
+    """Name the read-only one of a pair that the back end cannot bind to one memory."""
     one, other = (member.ctypes.get(use.name, []) for use in pair)
     if all(a.can_share(pair[0].array, b) for a in one for b in other):
         return None
@@ -79,13 +124,17 @@ def both_written(display_name: str, first: str, second: str) -> str:
 
 
 def _are_apart(a: Array, b: Array) -> bool:
-    """Return whether one ends before the other starts, by one guard of a plan."""
+    """Return whether one ends before the other starts. A plan gets one guard for it."""
     (a_start, a_end), (b_start, b_end) = span_of(a), span_of(b)
     return bool(apply("min", a_end, b_end) <= apply("max", a_start, b_start))
 
 
 def _may_be_in_place(member: Member, source: str, written: str) -> bool:
-    """A filled output never is, since the fill would come before the kernel's reads."""
+    """Return whether `@inplace` lets the two be the same elements.
+
+    It never does for an output with a fill, which would overwrite the input before the
+    kernel read it.
+    """
     is_declared = any(
         (source, written) == tuple(pair) for pair in member.contract.inplace
     )
@@ -93,7 +142,7 @@ def _may_be_in_place(member: Member, source: str, written: str) -> bool:
 
 
 def _pinned(array: Array, origin: Array) -> Array:
-    """Return it with plain numbers, which a plan guards, relative to `origin`."""
+    """Return an array with its tracers pinned, and its address relative to `origin`."""
     plain = copy.copy(array)
     plain.address = pinned(array.address - origin.address)
     plain.shape = tuple(map(pinned, array.shape))
@@ -104,7 +153,11 @@ def _pinned(array: Array, origin: Array) -> Array:
 def _require_copyable(
     member: Member, use: _Use, written: _Use, held: Held | None
 ) -> None:
-    """A copy is contiguous, which only a contract's own strides and maps can follow."""
+    """Raise ValueError if a copy would not do, because the kernel expects the gaps.
+
+    A copy is contiguous. A contract's own strides and tensor maps adapt to that, but
+    those that the caller passed do not.
+    """
     has_own_layout = held is not None or use.array.dtype is None
     has_gaps = not (use.array.footprint or use.array).contiguous
     if (held and held.is_mapped) or (has_own_layout and has_gaps):
@@ -113,37 +166,3 @@ def _require_copyable(
             " which is written, and a copy would have another layout; pass separate"
             " arrays"
         )
-
-
-# MERGED: Whether an array can reach a kernel as it is.
-def needs_copy(member: Member, operand: Operand, array: Array) -> bool:
-    """Raises where a copy would not do, as the kernel writes the array."""
-    if not member.ctypes[operand.name]:
-        return False
-    if not member.writes(operand):
-        return array.negated or not _can_be_followed(operand, array)
-    waived = is_view(type(array.source)) and _can_be_followed(operand, array)
-    if array.contiguous or waived:
-        return False
-    cure = "pass a contiguous array"
-    if _can_be_followed(operand, array):
-        cure += ", or cudagen.strided() of this one"
-    raise ValueError(
-        f"{member.display_name}: {operand.name} is written, so it must be contiguous in"
-        f" C order; {cure}. If it is only read, the contract should say `const"
-        f" {operand}`"
-    )
-
-
-def _can_be_followed(operand: Operand, array: Array) -> bool:
-    """A stride that the kernel is not told must be the next axis's times its length."""
-    if array.contiguous or not (operand.strides and array.strides):
-        return array.contiguous
-    rank, step = len(array.shape), 1
-    for axis in reversed(range(rank)):
-        if axis in operand.strides or axis - rank in operand.strides:
-            step = array.strides[axis]
-        elif array.strides[axis] != step and array.shape[axis] != 1:
-            return False
-        step = step * array.shape[axis]
-    return True

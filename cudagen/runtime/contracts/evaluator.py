@@ -1,4 +1,4 @@
-"""Evaluates a contract's expressions, which are data and never Python."""
+"""Evaluates a contract's expressions, which are data and are never run as Python."""
 
 from collections.abc import Mapping
 from functools import partial, reduce
@@ -7,7 +7,7 @@ from typing import Any
 from ..schema.contracts import Expression, Operand, terms_of, text_of
 from .tracer import apply, value_of
 
-_SWAPPED = {">": "<", ">=": "<="}
+_SWAPPED = {">": "<", ">=": "<="}  # These are computed with their operands reversed.
 
 
 class Evaluator:
@@ -40,7 +40,7 @@ class Evaluator:
         return self.evaluate(self._lets[name])
 
     def ask(self, question: str, array: str, argument: Any = None) -> Any:
-        """Return an array's `dtype`, `stride` or `tensor_map`, or if it is `aligned`."""
+        """Answer `dtype`, `stride`, `aligned` or `tensor_map` for an array."""
         if question == "tensor_map":
             raise LookupError(array)
         return self.known[question, array, argument]
@@ -57,6 +57,7 @@ class Evaluator:
             return None
 
     def evaluate(self, expression: Expression) -> Any:
+        """Return an expression's value. `schema/contracts.py` lists the forms."""
         if isinstance(expression, str):
             return self.lookup(expression)
         if not isinstance(expression, list):
@@ -103,20 +104,18 @@ class Evaluator:
     def error(
         self, kind: type[Exception], problem: str, about: Expression
     ) -> Exception:
-        """With the value of each name in `about`, and where it came from."""
-        facts, terms = {}, [*terms_of(about)]
-        for term in terms if not self._is_explaining else ():
+        """Return an error that also gives each value behind `about`, and its origin."""
+        terms = [] if self._is_explaining else list(terms_of(about))
+        facts = {}
+        for term in terms:  # The list grows, to follow each `@let`.
             if (text := text_of(term)) not in facts:
                 facts[text] = self._fact(term)
                 terms += terms_of(self._lets.get(text))
-        return kind(
-            "; ".join(
-                [f"{self.display_name}: {problem}", *filter(None, facts.values())]
-            )
-        )
+        message = f"{self.display_name}: {problem}"
+        return kind("; ".join([message, *filter(None, facts.values())]))
 
     def _fact(self, term: Expression) -> str | None:
-        self._is_explaining = True  # A term that fails in its turn is left out.
+        self._is_explaining = True  # If this term fails too, do not explain that.
         try:
             is_array = isinstance(self.evaluate(term), Operand)  # It has no value.
             return None if is_array else self.state(term)
@@ -126,12 +125,13 @@ class Evaluator:
             self._is_explaining = False
 
     def state(self, term: Expression) -> str:
+        """Say a term's value, as in "cols is 8, from matrix of shape (100, 8)"."""
         text = text_of(term)
         return f"{text} is {value_of(self.evaluate(term))}{self.origin(text)}"
 
 
 class _Failed(Exception):
-    """On its way out to the text that its author wrote."""
+    """An operation failed. The enclosing `quoted` adds the author's own text."""
 
     def __init__(self, kind: type[Exception], why: str) -> None:
         super().__init__(why)

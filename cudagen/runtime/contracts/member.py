@@ -21,7 +21,7 @@ from ..schema.contracts import (
 )
 from ..schema.description import TypeInfo
 from ..types.aggregates import Opaque
-from ..types.base import EXACT, Field, Score, enforce
+from ..types.base import EXACT, CType, Field, Score, enforce
 from ..types.numbers import Floating
 from ..types.pointer import Pointer, is_address
 from ..types.signature import Args, Held, Kwargs, Signature, arrays_in
@@ -31,17 +31,23 @@ Given = dict[str, Any]  # by operand: an Array, or whatever else the caller pass
 
 
 class Leaf(NamedTuple):
-    """A parameter, or a field or item of one that is filled piece by piece."""
+    """One value that a contract fills: a parameter, or a field or item of one."""
 
-    path: Sequence[int]  # empty for the array of a tensor map
-    field: Field  # named as messages should, at its offset among all the parameters
+    path: Sequence[int]  # the parameter's index, then each part's; empty behind a map
+    field: Field  # with its name for messages, and its offset among all the parameters
     expression: Expression
-    operands: Sequence[Operand]  # those that may go into it as they are
+    operands: Sequence[Operand]  # the operands that may go into it unchanged
 
 
 class Member:
+    """An overload that has a contract, as one candidate for a function's call.
+
+    A contract speaks of *operands*: the inputs, outputs and scratch arrays of its
+    `@call` line. A kernel has parameters. `leaves` joins the two.
+    """
+
     def __init__(self, overload: Overload, tuned: Mapping[str, Any] = {}) -> None:
-        """`tuned` are values in the place of some `@let` lines' own."""
+        """Read an overload's contract. `tuned` replaces the values of some `@let`s."""
         self.overload, self.display_name = overload, overload.display_name
         self.name, self.signature = overload.name, overload.signature
         assert overload.contract
@@ -54,17 +60,19 @@ class Member:
         self.prefilled = [o for o in contract.operands if o.default and o.role != INPUT]
         # In a shape, any other name is a size that an array binds.
         self.defined = {*self.operands, *contract.lets, *self.constants, *DEVICE_NAMES}
-        self.views: list[tuple[str, ArrayView, list[str]]] = []  # with its sizes' names
+        # For each span or mdspan: its array, its type, and the names of its sizes.
+        self.views: list[tuple[str, ArrayView, list[str]]] = []
         self.leaves = [leaf for fill in contract.fills for leaf in self._leaves(*fill)]
         self.mapped = mapped_arrays(contract.lets)
         self.leaves += map(self._leaf_behind_map, range(len(self.mapped)), self.mapped)
+        # The types of the leaves that each operand goes into.
         self.ctypes: dict[str, list[Any]] = {name: [] for name in self.operands}
         for leaf in self.leaves:
             for operand in leaf.operands:
                 self.ctypes[operand.name].append(leaf.field.ctype)
 
     def _leaves(self, path: Sequence[int], expression: Expression) -> list[Leaf]:
-        """A view is its pointer and then its sizes, so that a plan can fill it."""
+        """Return the leaves of one fill. A view has its pointer, then its sizes."""
         name, ctype, offset = self.overload.signature.fields[path[0]]
         for index in path[1:]:
             step, ctype, inner = (ctype.like or ctype).part(index)
@@ -85,9 +93,10 @@ class Member:
         return leaves
 
     def _leaf_behind_map(self, index: int, name: str) -> Leaf:
-        """A pointer past the last parameter, which the driver is never given.
+        """Return an extra pointer for the array behind a tensor map.
 
-        So the array is checked and followed to its stream as any other is.
+        It lies past the last parameter, so the kernel never gets it. It is there so
+        that the array is checked, and followed to its stream, as any other is.
         """
         operand, overload = self.operands[name], self.overload
         const = operand.role == INPUT and not self.mapped[name]
@@ -106,7 +115,7 @@ class Member:
 
     @cached_property
     def computed_with(self) -> set[str]:
-        """The names whose values matter to more than their own parameters."""
+        """The names that some expression uses, unlike those that are only passed on."""
         contract = self.contract
         expressions = [*contract.lets.values(), *contract.requires]
         expressions += [each for line in contract.launch.values() for each in line]
@@ -123,12 +132,14 @@ class Member:
             found |= names
             for name in names:
                 operand = self.operands.get(name)
-                pending += (
-                    operand.default if operand else [self.contract.lets.get(name)]
-                )
+                if operand:
+                    pending += operand.default
+                else:
+                    pending.append(self.contract.lets.get(name))
         return found
 
     def writes(self, operand: Operand) -> bool:
+        """Return whether the kernel may write an operand, going by `const` alone."""
         pointers = self.ctypes[operand.name] if operand.is_array else ()
         return not (operand.const or all(pointer.const for pointer in pointers))
 
@@ -162,8 +173,8 @@ class Member:
     def is_floating(self, operand: Operand) -> bool:
         return any(isinstance(ctype, Floating) for ctype in self.ctypes[operand.name])
 
-    def stated_dtype(self, operand: Operand) -> Any:
-        """An array's, where it is the same in every call."""
+    def stated_dtype(self, operand: Operand) -> str | None:
+        """Return an array's dtype if it is the same in every call, and else None."""
         if operand.dtype is not None:
             return operand.stated_dtype(self.constants)
         dtypes = (p.dtype or p.stores for p in self.ctypes[operand.name])
@@ -173,6 +184,7 @@ class Member:
         return show_parameters(self.contract)
 
     def bind(self, args: Args, kwargs: Kwargs) -> Given:
+        """Match a call's arguments to operands, or raise TypeError."""
         if len(args) > len(self.inputs):
             most = counted(len(self.inputs), "argument")
             problem = f"{most} by position but got {len(args)}"
@@ -190,6 +202,7 @@ class Member:
         return given
 
     def operand_for(self, keyword: str) -> Operand:
+        """Return the operand that a keyword names, or raise TypeError."""
         known: list[Operand] = [*self.inputs, *self.outputs]
         for operand in known:
             if keyword in (operand.keyword, operand.name):
@@ -212,6 +225,7 @@ class Member:
         return Score(max([*scores, EXACT if is_stated else 0]), 0)
 
     def _require_kind(self, operand: Operand, value: object) -> None:
+        """Raise TypeError for a number in an array's place, or the reverse."""
         may_be_none = list(operand.default) == [None]
         if operand.is_array:
             bare = operand.shape is None and is_address(value)
@@ -221,15 +235,14 @@ class Member:
         elif self.ctypes[operand.name]:
             return  # Its parameter knows what it takes.
         elif isinstance(value, Array) or (value is None and not may_be_none):
-            problem = (
-                f"takes a number but got {'None' if value is None else 'an array'}"
-            )
+            got = "None" if value is None else "an array"
+            problem = f"takes a number but got {got}"
         else:
             return
         raise TypeError(f"{self.display_name}: {operand} {problem}")
 
-    def _closeness(self, name: str, ctype: Any, value: Any) -> int:
-        """Only types count. A wrong value is refused once the member is chosen."""
+    def _closeness(self, name: str, ctype: CType, value: Any) -> int:
+        """Rate a value by its type. A wrong value is refused later, after ranking."""
         is_array = isinstance(value, Array)
         try:
             if not isinstance(ctype, Pointer):
@@ -239,11 +252,10 @@ class Member:
                 enforce(ctype.dtype_checks, value)
         except Refusal as refusal:
             if refusal.kind is TypeError:
-                raise refusal.within(name, ctype.name).error(
-                    self.display_name
-                ) from None
+                refusal.within(name, ctype.name)
+                raise refusal.error(self.display_name) from None
         if isinstance(ctype, Pointer):
-            # Unlike a raw launch, a call likes `float4*` as well as `float*`.
+            # Unlike a launch, a call rates `float4*` as highly as `float*`.
             exact = is_array and value.dtype == (ctype.dtype or ctype.stores)
             return EXACT if exact else 0
-        return int(ctype.closeness(value))
+        return ctype.closeness(value)

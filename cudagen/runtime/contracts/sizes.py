@@ -24,6 +24,7 @@ from .member import Given, Member
 from .tracer import as_float, pinned, value_of
 
 FRESH_ALIGNMENT = 256  # of all that CUDA's allocators return
+# The smallest number that each line of the launch may have
 _LEAST = {"grid": 0, "threads": 0, "block": 0, "cluster": 1, "shared": 0}
 
 
@@ -40,13 +41,21 @@ class Sizes(Evaluator):
         dtype: str | None,
         device: Callable[[], Device],
     ) -> None:
-        """`dtype` is the caller's, for outputs. Raises if a shape or dtype is wrong."""
+        """Bind the sizes, or raise if an array has the wrong shape or dtype.
+
+        1. A name that stands alone in a shape takes its value from the first array that
+           has it.
+        2. Every other axis is then evaluated, and must match its array.
+        3. Each dtype that the contract states must match too.
+
+        `dtype` is the one that the caller chose for outputs.
+        """
         super().__init__(member.display_name, member.contract.lets)
         self.member, self.given = member, given
         self._dtype, self._device = dtype, device
         self.arrays = {n: value for n, value in given.items() if type(value) is Array}
         self.sizes: dict[str, Any] = {}
-        self.alignments: dict[str, int] = {}  # the most that each was found to have
+        self.alignments: dict[str, int] = {}  # the best that `aligned` found, by array
         self._axes: dict[str, tuple[Any, ...]] = {}  # of each starred size
         self._binders: dict[str, str] = {}  # the array that gave each size
         self.has_asked_device = False  # for a name such as `SMS`
@@ -60,15 +69,14 @@ class Sizes(Evaluator):
         for name, array in self.arrays.items():
             self._match_dtype(member.operands[name], array)
 
-    def _bind(self, operand: Operand) -> list[tuple[Any, ...]]:
-        """Binds the sizes that are new, and returns the axes that are left to match."""
+    def _bind(self, operand: Operand) -> list[tuple[Operand, Expression, Any]]:
+        """Bind an array's new sizes, and return the axes that are left to match."""
         axes, lengths = list(operand.shape or ()), list(self.arrays[operand.name].shape)
         star = next((i for i, axis in enumerate(axes) if starred(axis)), None)
         rank = len(axes) - (star is not None)
         if len(lengths) < rank or (len(lengths) > rank and star is None):
-            least, noun = "at least " * (star is not None), (
-                "axis" if rank == 1 else "axes"
-            )
+            least = "" if star is None else "at least "
+            noun = "axis" if rank == 1 else "axes"
             raise self._wrong(operand, f"{operand} has {least}{rank} {noun}")
         if star is not None:
             name, end = axes[star][1], star + len(lengths) - rank
@@ -83,14 +91,14 @@ class Sizes(Evaluator):
                 raise self._wrong(operand, f"*{name} is {self._axes[name]}{origin}")
         left = []
         for axis, length in zip(axes, lengths, strict=True):
-            if isinstance(axis, str) and axis not in (
-                *self.member.defined,
-                *self.sizes,
-            ):
+            if isinstance(axis, str) and self._is_unbound(axis):
                 self.sizes[axis], self._binders[axis] = length, operand.name
             else:
                 left.append((operand, axis, length))
         return left
+
+    def _is_unbound(self, name: str) -> bool:
+        return name not in self.member.defined and name not in self.sizes
 
     def _match(self, operand: Operand, axis: Expression, length: Any) -> None:
         expected = self.evaluate(axis)
@@ -113,15 +121,13 @@ class Sizes(Evaluator):
 
     def origin(self, name: str) -> str:
         binder = self._binders.get(name)
-        return (
-            f", from {binder} of shape {tuple(self.arrays[binder].shape)}"
-            if binder
-            else ""
-        )
+        if not binder:
+            return ""
+        return f", from {binder} of shape {tuple(self.arrays[binder].shape)}"
 
     @cached_property
     def copied(self) -> list[str]:
-        """The arrays that the kernel gets copies of: for their layout, or overlap."""
+        """The arrays that must be copied, for their layout or because they overlap."""
         member, arrays = self.member, dict(self.arrays)
         found = [
             n for n, a in arrays.items() if needs_copy(member, member.operands[n], a)
@@ -136,11 +142,13 @@ class Sizes(Evaluator):
 
     @classmethod
     def required(cls, *call: Any) -> Self:
+        """Bind the sizes of a call, and check its `@require` lines."""
         sizes = cls(*call)
         sizes.require()
         return sizes
 
     def require(self) -> None:
+        """Raise ValueError for the first `@require` that does not hold."""
         for requirement in self.member.contract.requires:
             if not self.evaluate(requirement):
                 problem = f"it requires `{text_of(requirement)}`"
@@ -181,7 +189,7 @@ class Sizes(Evaluator):
         return loaded.limit(name, config, list(self.arrays.values()))
 
     def _argument(self, operand: Operand) -> Any:
-        """An array is stood for by its operand."""
+        """Return an operand's value. An array's value is its `Operand`, or None."""
         if operand.is_array:
             absent = operand.role == INPUT and self.given.get(operand.name) is None
             return None if absent else operand
@@ -194,7 +202,7 @@ class Sizes(Evaluator):
         return as_float(value) if whole and self.member.is_floating(operand) else value
 
     def number(self, value: Any) -> Any:
-        """Python's own, for a scalar of NumPy or ctypes. All else is left alone."""
+        """Convert a NumPy or ctypes scalar to Python's. Other values pass through."""
         number = plain_number(value)
         return value if number is None else number
 
@@ -227,6 +235,7 @@ class Sizes(Evaluator):
     # Outputs, and the lines of the launch
 
     def shape_of(self, operand: Operand) -> tuple[Any, ...]:
+        """Evaluate the shape of an array that the call allocates."""
         if operand.shape is None:
             raise TypeError(f"{self.display_name}: {operand} has any shape, so pass it")
         shape: list[Any] = []
@@ -238,6 +247,7 @@ class Sizes(Evaluator):
         return tuple(shape)
 
     def dtype_of(self, operand: Operand) -> str:
+        """Work out the dtype of an array that the call allocates."""
         declared = operand.dtype and self.evaluate(operand.dtype)
         if dtype := declared or self.member.stated_dtype(operand) or self._dtype:
             return str(dtype)
@@ -245,9 +255,10 @@ class Sizes(Evaluator):
         raise TypeError(f"{self.display_name}: {problem}")
 
     def _count(self, expression: Expression, least: int, of: object) -> Any:
+        """Evaluate an integer of at least `least`. An error names it as `of`."""
         number = self.evaluate(expression)
         if isinstance(value_of(number), bool):
-            number = self.apply("+", number, 0)  # As an int.
+            number = self.apply("+", number, 0)  # Make it an int.
         if hasattr(value_of(number), "__index__") and number >= least:
             return number
         problem = f"{of} takes integers of at least {least}, but got {number}"
@@ -256,16 +267,18 @@ class Sizes(Evaluator):
         raise self.error(ValueError, problem, expression)
 
     def line(self, tag: str) -> Any:
-        """Three numbers; None if the contract has no such line."""
+        """Return x, y and z of a line such as `@grid`, or None if there is none."""
         expressions = self.member.contract.launch.get(tag, ())
         counts = [self._count(each, _LEAST[tag], f"@{tag}") for each in expressions]
         return (*counts, 1, 1)[:3] if counts else None
 
     def block(self) -> Any:
+        """Return the block: the contract's, else the kernel's, else `forall`'s."""
         needs, launch = self.member.overload.info.needs, self.member.contract.launch
         rank = len(launch.get("threads", ()))
         return self.line("block") or needs.block or forall_block([needs], rank)
 
     def shared(self) -> Any:
+        """Return the bytes that `@shared` asks for, or None without that line."""
         line = self.line("shared")
         return line and line[0]

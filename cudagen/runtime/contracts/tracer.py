@@ -1,8 +1,12 @@
-"""Records the arithmetic of one call, as a program that the C extension can replay.
+"""A contract's arithmetic, and the tracer that records it for a plan to replay.
 
-A `Tracer` number acts as its value does. Each branch that is taken on one becomes a
-guard, so the program accepts only calls that would take the same way through the code.
-So whatever varies between calls and is computed with must be traced, or `pinned`.
+1. A call is worked out once with a `Tracer` in the place of each size and address.
+2. A tracer acts as its value does, and adds each operation on it to a `Program`.
+3. A branch on a tracer becomes a *guard*, so the program accepts only calls that would
+   take the same branches.
+
+So any number that varies between calls, and is computed with, must be either traced or
+`pinned`.
 """
 
 import math
@@ -16,25 +20,88 @@ from typing import Any
 
 from ..arrays.array import Array, contiguous_strides
 
+LEAST, MOST = -(2**63), 2**63 - 1  # A contract's integers have 64 bits.
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Divide as C++ does, which truncates between integers."""
+    if isinstance(a, float):
+        return a / b
+    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+
+
+def _shift_left(a: int, b: int) -> int:
+    return a << min(b, 64)  # Any longer shift would overflow just the same.
+
+
+def _next_pow2(a: int, _: object) -> int:
+    return 1 << operator.index(max(a, 1) - 1).bit_length()
+
+
+# What each operator computes, which `native/program.h` must match. Each takes two
+# operands of one type, and a unary one ignores the second.
+OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": _divide,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "<<": _shift_left,
+    ">>": operator.rshift,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "min": min,
+    "max": max,
+    "cdiv": lambda a, b: -(-a // b),
+    "next_pow2": _next_pow2,
+    "sqrt": lambda a, _: math.sqrt(a),
+}
+
+
+def compute(name: str, a: Any, b: Any) -> Any:
+    """Apply an operator to plain values.
+
+    Raises ArithmeticError, ValueError or TypeError if the result is not defined.
+    """
+    if not (isinstance(a, (int, float)) and isinstance(b, (int, float))):
+        if name not in ("==", "!="):
+            raise TypeError(f"{name} takes numbers")
+    elif isinstance(a, float) or isinstance(b, float):
+        a, b = float(a), float(b)
+    elif not (LEAST <= a <= MOST and LEAST <= b <= MOST):
+        raise OverflowError("an integer overflows 64 bits")
+    result = OPERATIONS[name](a, b)
+    if type(result) is int and not LEAST <= result <= MOST:
+        raise OverflowError("an integer overflows 64 bits")
+    return result
+
 
 class Program:
+    """Straight-line code over registers. A constant is a register's first value."""
+
     def __init__(self, inputs: int = 0) -> None:
-        """The first registers are filled by whoever runs it."""
+        """Reserve the first `inputs` registers, which whoever runs it must fill."""
         self.registers: list[int | float] = [0] * inputs
-        self.instructions: list[tuple[str, int, int, int]] = []  # target, operands
-        self._known: dict[object, int] = {}
+        # Each is an operation's name, its target register, and its two operands.
+        self.instructions: list[tuple[str, int, int, int]] = []
+        self._known: dict[object, int] = {}  # the register of each constant or result
 
     def input(self, value: float) -> "Tracer":
+        """Add a register that each replay fills, and which now has `value`."""
         self.registers.append(0)
         return Tracer(self, len(self.registers) - 1, value)
 
     def array(self, array: Array) -> tuple[Any, tuple[Any, ...], tuple[Any, ...]]:
-        """Inputs for its address, shape and strides, in the extension's order."""
+        """Add inputs for an array's address, shape and strides, in that order."""
         strides = array.strides or contiguous_strides(array.shape)
         address, shape = self.input(array.address), tuple(map(self.input, array.shape))
         return address, shape, tuple(map(self.input, strides))
 
     def register_of(self, value: Any) -> int:
+        """Return a tracer's register, or one that holds a constant."""
         if type(value) is Tracer:
             return value.register
         key = struct.pack("d", value) if isinstance(value, float) else int(value)
@@ -44,16 +111,18 @@ class Program:
         return self._known[key]
 
     def emit(self, name: str, a: int, b: int, value: Any) -> "Tracer":
+        """Add an instruction, unless it is there already, and trace its `value`."""
         if (name, a, b) not in self._known:
             self._known[name, a, b] = target = self.input(0).register
             self.instructions.append((name, target, a, b))
         return Tracer(self, self._known[name, a, b], value)
 
     def store(self, value: Any, offset: int, size: int) -> None:
-        """Among a launch's packed arguments."""
+        """Have each replay write a value into the launch's packed arguments."""
         self.instructions.append(("store", self.register_of(value), offset, size))
 
-    def packed(self) -> tuple[Any, ...]:
+    def packed(self) -> tuple[tuple[float, ...], tuple[tuple[str, int, int, int], ...]]:
+        """Return the registers and the instructions, as a plan takes them."""
         return tuple(self.registers), tuple(self.instructions)
 
 
@@ -62,6 +131,8 @@ def _reversed(name: str) -> Callable[["Tracer", Any], Any]:
 
 
 class Tracer:
+    """A number that records the arithmetic that is done with it."""
+
     __slots__ = ("program", "register", "value")
 
     def __init__(self, program: Program, register: int, value: Any) -> None:
@@ -90,12 +161,15 @@ class Tracer:
 
 
 def value_of(number: Any) -> Any:
-    """For messages and samples. Nothing that a plan replays may depend on it."""
+    """Return a number's present value, with no guard.
+
+    This is for messages and samples. Nothing that a plan replays may depend on it.
+    """
     return number.value if type(number) is Tracer else number
 
 
 def pinned(number: Any) -> Any:
-    """The value, with a guard that it is the same in every replay."""
+    """Return a number's value, and guard that it is the same in every replay."""
     if type(number) is Tracer:
         expected = number.program.register_of(number.value)
         number.program.emit("guard", number.register, expected, None)
@@ -103,6 +177,7 @@ def pinned(number: Any) -> Any:
 
 
 def apply(name: str, a: Any, b: Any = 0) -> Any:
+    """Apply an operator, and record it if either operand is a tracer."""
     if type(a) is not Tracer and type(b) is not Tracer:
         return compute(name, a, b)
     program: Program = (a if type(a) is Tracer else b).program
@@ -120,9 +195,10 @@ def apply(name: str, a: Any, b: Any = 0) -> Any:
 
 
 def nearest(sizes: Sequence[Any], rows: Sequence[Sequence[float]]) -> Any:
-    """The label of the first row with the least `scale * prod(map(max, sizes, own))`.
+    """Return the label of the row that minimises `scale * prod(map(max, sizes, own))`.
 
-    A row is a label, a scale and its own sizes. One instruction replays all that.
+    A row is a label, a scale and then its `own` sizes. The first row wins a tie. One
+    instruction replays the whole search.
     """
     values = [float(value_of(size)) for size in sizes]
     label = min(rows, key=lambda row: prod(map(max, values, row[2:]), start=row[1]))[0]
@@ -136,64 +212,9 @@ def nearest(sizes: Sequence[Any], rows: Sequence[Sequence[float]]) -> Any:
 
 
 def as_float(number: Any) -> Any:
+    """Convert a number or a tracer to a float."""
     if type(number) is not Tracer:
         return float(number)
     if isinstance(number.value, float):
         return number
     return number.program.emit("float", number.register, 0, float(number.value))
-
-
-# MERGED: What each operator of a contract computes. `fast/c/program.h` must agree.
-LEAST, MOST = -(2**63), 2**63 - 1
-
-
-def _divide(a: Any, b: Any) -> Any:
-    """Between integers it truncates, as C++ does."""
-    if isinstance(a, float):
-        return a / b
-    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
-
-
-def _shift_left(a: int, b: int) -> int:
-    return a << min(b, 64)  # It has overflowed by then, unless it is 0.
-
-
-def _next_pow2(a: int, _: object) -> int:
-    return 1 << operator.index(max(a, 1) - 1).bit_length()
-
-
-# Each takes two operands, of one type.
-OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": _divide,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "<<": _shift_left,
-    ">>": operator.rshift,
-    "<": operator.lt,
-    "<=": operator.le,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "min": min,
-    "max": max,
-    "cdiv": lambda a, b: -(-a // b),
-    "next_pow2": _next_pow2,
-    "sqrt": lambda a, _: math.sqrt(a),
-}
-
-
-def compute(name: str, a: Any, b: Any) -> Any:
-    """Raises ArithmeticError, ValueError or TypeError."""
-    if not (isinstance(a, (int, float)) and isinstance(b, (int, float))):
-        if name not in ("==", "!="):
-            raise TypeError(f"{name} takes numbers")
-    elif isinstance(a, float) or isinstance(b, float):
-        a, b = float(a), float(b)
-    elif not (LEAST <= a <= MOST and LEAST <= b <= MOST):
-        raise OverflowError("an integer overflows 64 bits")
-    result = OPERATIONS[name](a, b)
-    if type(result) is int and not LEAST <= result <= MOST:
-        raise OverflowError("an integer overflows 64 bits")
-    return result

@@ -1,4 +1,4 @@
-"""What a build consists of: its description and its images. It imports `common`.
+"""What a build consists of: its description, its images, and what its PTX shows.
 
-The generator writes these, and the runtime reads them.
+The generator writes these, and the runtime reads them. This folder imports no other.
 """

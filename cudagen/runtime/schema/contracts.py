@@ -1,16 +1,17 @@
-"""A contract as data."""
+"""A contract as data, and the Python signature that it gives its function."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-# A number, None, a name, or a list of an operator and its operands. Besides arithmetic:
+# An expression is a number, None, a name, or a list of an operator and its operands.
+# Besides arithmetic, the operators are:
 #   ["quoted", text, e]     e, and how its author wrote it
 #   ["text", dtype]         a dtype's name
 #   ["star", name]          in a shape, any number of axes
 #   ["dtype", array], ["stride", array, axis], ["aligned", array, bytes]
 #   ["tensor_map", array, written, box, steps, swizzle, l2_promotion, nan_fill]
 Expression = Any
-Value = bool | int | float | str  # of a tuned name; text is a template's argument
+Value = bool | int | float | str  # of a tuned name; a string is a template argument
 
 INPUT, OUTPUT, SCRATCH = "input", "output", "scratch"
 DEVICE_NAMES = "SMS", "MAX_BLOCKS", "MAX_CLUSTER_BLOCKS"
@@ -18,23 +19,25 @@ TENSOR_MAP_BYTES = 128
 
 
 class Operand(NamedTuple):
+    """An input, output or scratch array of a contract's `@call` line."""
+
     name: str  # as in the source
     keyword: str  # as in Python
     role: str = INPUT
     is_array: bool = False
-    shape: Sequence[Expression] | None = None  # None fits any
+    shape: Sequence[Expression] | None = None  # None accepts any shape
     dtype: Expression = None
-    default: Sequence[Expression] = ()  # one, if any; an output is filled with it
+    default: Sequence[Expression] = ()  # has one item or none; it prefills an output
     strides: Sequence[int] = ()  # the axes whose strides the contract uses
     const: bool = False  # The kernel only reads it, whatever its pointer says.
 
     def axis_names(self) -> list[str]:
-        """Those that stand alone for an axis, with a star or without."""
+        """Return the names that stand alone for an axis, with a star or without."""
         axes = (axis[1] if starred(axis) else axis for axis in self.shape or ())
         return [axis for axis in axes if isinstance(axis, str)]
 
     def stated_dtype(self, constants: Mapping[str, object]) -> str | None:
-        """The one after its colon, if that is the same in every call."""
+        """Return the dtype after its colon, if that is the same in every call."""
         match self.dtype:
             case ["quoted", _, ["text", str(dtype)]]:
                 return dtype
@@ -48,6 +51,8 @@ class Operand(NamedTuple):
 
 
 class Contract(NamedTuple):
+    """A kernel's contract, as the generator has parsed it from the doc comment."""
+
     operands: Sequence[Operand]
     lets: Mapping[str, Expression]
     requires: Sequence[Expression]
@@ -56,23 +61,26 @@ class Contract(NamedTuple):
     fills: Sequence[tuple[Sequence[int], Expression]]
     takes_dtype: bool = False  # The inputs leave the dtype of an output open.
     backward: Sequence[str] = ()  # the families that give its gradients
-    tunes: Mapping[str, Sequence[Value]] = {}  # Those of no template are `lets` too.
-    template: Sequence[str] = ()  # the names of its parameters, if it has `tunes`
-    source: int = 0  # the one of a linked module that defines it, if it has `tunes`
+    # The values to try for each tuned name. One that is no template parameter is also
+    # among `lets`. The next two fields are set only if something is tuned.
+    tunes: Mapping[str, Sequence[Value]] = {}
+    template: Sequence[str] = ()  # the names of the template's parameters
+    source: int = 0  # which of a linked module's files defines the kernel
     # From `@inplace`: an input, and a written array that may be the very same elements.
     inplace: Sequence[tuple[str, str]] = ()
 
     def each(self, role: str) -> list[Operand]:
+        """Return the operands that have this role."""
         return [operand for operand in self.operands if operand.role == role]
 
     def names(self) -> set[str]:
-        """Of its operands, its `@let` lines, and all that stands alone in a shape."""
+        """Return the names of its operands, its `@let` lines and its sizes."""
         sizes = (name for operand in self.operands for name in operand.axis_names())
         return {*(operand.name for operand in self.operands), *self.lets, *sizes}
 
 
 def passed_on(name: str, lets: Mapping[str, Expression]) -> list[str]:
-    """The names whose values it may have, as they are: its own, and through `@let`."""
+    """Return a name, and each name whose value its `@let` may pass on unchanged."""
     found: list[str] = []
     pending: list[Expression] = [name]
     for expression in pending:
@@ -86,7 +94,7 @@ def passed_on(name: str, lets: Mapping[str, Expression]) -> list[str]:
 
 
 def mapped_arrays(lets: Mapping[str, Expression]) -> dict[str, bool]:
-    """Those that have a tensor map, and whether one of their maps says `written`."""
+    """Return each array that has a tensor map, and whether a map says `written`."""
     found: dict[str, bool] = {}
     for value in lets.values():
         match value:
@@ -96,18 +104,19 @@ def mapped_arrays(lets: Mapping[str, Expression]) -> dict[str, bool]:
 
 
 def differentiated(gradient: str, among: Iterable[str]) -> str | None:
-    """Whose gradient that is, as `dx` and `grad_x` are that of `x`."""
+    """Return the name that a gradient belongs to, as `dx` and `grad_x` do to `x`."""
     return next((n for n in among if gradient in (f"d{n}", f"grad_{n}")), None)
 
 
 def read_contract(row: dict[str, Any]) -> Contract:
+    """Read a contract from its JSON."""
     operands = [Operand(**{"keyword": each["name"]} | each) for each in row["operands"]]
     whole: dict[str, Any] = {"lets": {}, "requires": (), **row, "operands": operands}
     return Contract(**whole)
 
 
 def contract_row(contract: Contract) -> dict[str, Any]:
-    """Without what `read_contract` would assume."""
+    """Return a contract as JSON, leaving out what `read_contract` would assume."""
 
     def operand_row(operand: Operand) -> dict[str, Any]:
         plain = Operand("", operand.name)._asdict()
@@ -123,10 +132,12 @@ def contract_row(contract: Contract) -> dict[str, Any]:
 
 
 def starred(axis: Expression) -> bool:
+    """Return whether an axis of a shape is a `*name`, which stands for several."""
     return isinstance(axis, list) and axis[0] == "star"
 
 
 def text_of(expression: Expression) -> str:
+    """Return an expression as its author wrote it, or "..." if that was not kept."""
     match expression:
         case ["quoted", text, _]:
             return str(text)
@@ -142,7 +153,7 @@ def text_of(expression: Expression) -> str:
 
 
 def terms_of(expression: Expression) -> Iterator[Expression]:
-    """The names in it, and what it asks of arrays."""
+    """Yield the names in an expression, and the questions that it asks of arrays."""
     match expression:
         case str() | ["dtype" | "stride", *_]:
             yield expression
@@ -156,17 +167,18 @@ def terms_of(expression: Expression) -> Iterator[Expression]:
                 yield from terms_of(operand)
 
 
-# MERGED: The Python signature that a contract gives its function.
 class Computed(str):
-    """A default that is no literal, as its author wrote it."""
+    """A default that is not a literal. It prints as its author wrote it."""
 
     __repr__ = str.__str__
 
 
 class Parameter(NamedTuple):
+    """One parameter of a function's Python signature."""
+
     name: str
     operand: Operand | None  # None for `dtype`
-    default: Sequence[Any] = ()  # one, if any
+    default: Sequence[Any] = ()  # has one item or none
 
     @property
     def is_keyword_only(self) -> bool:
@@ -177,7 +189,10 @@ class Parameter(NamedTuple):
 
 
 def parameters_of(contract: Contract) -> list[Parameter]:
-    """Python cannot show a default that comes before a required argument."""
+    """Return a function's parameters: its inputs, its outputs, and any `dtype`.
+
+    A default that comes before a required input is left out, as Python cannot show it.
+    """
     found: list[Parameter] = []
     for operand in reversed(contract.each(INPUT)):
         shown = operand.default if not found or found[0].default else ()
@@ -192,12 +207,14 @@ def parameters_of(contract: Contract) -> list[Parameter]:
 
 
 def returned(outputs: Sequence[Any]) -> Any:
-    """None, the only output, or a tuple of them."""
-    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+    """Return outputs as a call does: None, the only one, or a tuple of them."""
+    if len(outputs) == 1:
+        return outputs[0]
+    return tuple(outputs) or None
 
 
 def joined(parameters: Sequence[Parameter], texts: Sequence[str]) -> str:
-    """A text for each parameter, in brackets and with the `*` that Python needs."""
+    """Join the parameters' texts in brackets, with a `*` before keyword-only ones."""
     texts = list(texts)
     positional = sum(not parameter.is_keyword_only for parameter in parameters)
     if positional < len(texts):
@@ -206,11 +223,12 @@ def joined(parameters: Sequence[Parameter], texts: Sequence[str]) -> str:
 
 
 def show_parameters(contract: Contract) -> str:
+    """Return a function's parameters, as in `(x, weight=None, *, out=None)`."""
     parameters = parameters_of(contract)
     return joined(parameters, list(map(str, parameters)))
 
 
 def show_function(contract: Contract) -> str:
-    """As in `(x, weight=None, *, out=None) -> out[*rows, cols]`."""
+    """Return its parameters and outputs, as in `(x, *, out=None) -> out[*rows]`."""
     outputs = ", ".join(map(str, contract.each(OUTPUT)))
     return f"{show_parameters(contract)} -> {outputs or None}"

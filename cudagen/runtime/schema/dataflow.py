@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from .ptx import params_of
 
-# A register or parameter with the function that it belongs to; a variable, with "".
-# A load from a kernel's parameters is the range of bytes that it reads.
+# A node is (function, name) for a register or parameter, and ("", name) for a variable.
+# A load from the kernel's own parameters is the range of bytes that it reads.
 Node = tuple[str, str] | range
 
 NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
@@ -40,6 +40,8 @@ _HARMLESS_CALLS = "vprintf", "__assertfail"
 
 
 class Function(NamedTuple):
+    """The PTX text of a kernel or device function."""
+
     params: str  # their declarations
     body: str
 
@@ -90,7 +92,7 @@ class Dataflow:
         }
 
     def adds_floats_atomically(self) -> bool:
-        """Return whether it does so with an instruction, or a compare-and-swap loop."""
+        """Return whether it has a float atomic add, or a loop that acts as one."""
         for seen, *_, replacement in self._swaps:
             for total in self._float_sums & self._upstream([replacement]):
                 if seen in self._upstream([total]):
@@ -135,6 +137,7 @@ class Dataflow:
             self._compute(opcode, operands)
 
     def _compute(self, opcode: str, operands: str) -> None:
+        """Read an instruction that has only registers and constants."""
         split = _FIRST_OPERAND.match(operands).end()  # type: ignore[union-attr]
         targets, sources = self._nodes(operands[:split]), self._nodes(operands[split:])
         if opcode.startswith("and.") and _SMALL_MASK.search(operands):
@@ -143,9 +146,8 @@ class Dataflow:
             self._sinks += sources
         elif opcode.startswith("mov.") and sources and sources[0] in self._params:
             self._params[targets[0]] = self._params[sources[0]]
-        elif (
-            targets and targets[0] in self._params
-        ):  # It no longer points to the start.
+        elif targets and targets[0] in self._params:
+            # It no longer points to the parameter's start, so assume the worst.
             self._sinks.append(self._params.pop(targets[0]))
         if opcode.startswith(("add.", "sub.", "fma.")) and _FLOAT.search(opcode):
             self._float_sums.update(targets)

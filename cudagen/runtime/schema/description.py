@@ -1,6 +1,8 @@
-"""All that the runtime knows of a module's kernels, variables and types."""
+"""All that the runtime knows of a module's kernels, variables and types.
 
-from __future__ import annotations
+`formats.py` turns a `Description` into JSON and back. The records at the end of this
+file serve only shaders.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,32 +17,37 @@ TEXTURES = {"cudaTextureObject_t", "CUtexObject"}
 SURFACES = {"cudaSurfaceObject_t", "CUsurfObject"}
 HANDLES = TEXTURES | SURFACES
 
-# The orders of a view, besides "C" and "F". A flat one takes any shape.
+# The orders of a span or mdspan, besides "C" and "F". A flat one takes any shape.
 FLAT, STRIDED = "flat", "strided"
+
+# The address spaces of a shader's resources
+IMMEDIATE, UNIFORM, STORAGE, HANDLE = "immediate", "uniform", "storage", "handle"
 
 
 class TypeInfo(NamedTuple):
+    """One type. Which of the fields apply depends on its `kind`."""
+
     kind: str  # int, bool, enum, float, pointer, array, struct, bytes or sized
-    ptx: str = ""  # of a sized one: the letter of its PTX type
+    ptx: str = ""  # of a `sized` type: the letter of its PTX type
     size: int = 0
-    signed: bool | None = False  # None: an enum that could be either
-    class_: str = ""  # of a struct or enum, in the module
+    signed: bool | None = False  # None for an enum whose sign is unknown
+    class_: str = ""  # the Python name of a struct or enum
     dtype: str | None = None  # of a float, or of the arrays that suit a pointer
     align: int = 0  # of what a pointer points to
     const: bool = False  # a pointer to const
-    means: str | None = None  # the toolkit's typedef behind its own name
+    means: str | None = None  # the toolkit's typedef that its name stands for
     tag: str = ""  # a struct's own name, whatever typedef it goes by
     vector: bool = False  # a vector, or a pointer to one
-    stores: str | None = None  # the dtype whose bits are pointed to
-    stride: int = 0  # between the structs pointed to, or between padded items
+    stores: str | None = None  # of a pointer to packed or raw bits: their dtype
+    stride: int = 0  # bytes between the structs pointed to, or between padded items
     element: str = ""
     length: int = 0
     fields: Sequence[Placed] = ()
     is_tag: bool = False  # a struct with no data
-    values: Sequence[int] = ()  # of a tag such as `std::true_type`: one
+    values: Sequence[int] = ()  # the one value of a tag such as `std::true_type`
     like: str = ""  # the simpler type that a struct stands for
-    # Of a view's pointer. Its `size` is then an element's, and `fields` are the view's
-    # open extents and its strides.
+    # The next two are set on the pointer of a span or mdspan. Its `size` is then that
+    # of an element, and its `fields` are the view's dynamic extents and its strides.
     order: str = ""
     extents: Sequence[int | None] = ()
     pointee: str = ""  # the class of the struct or enum that is pointed to
@@ -58,7 +65,7 @@ class Needs(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """What the assembler gave a kernel; all but registers are in bytes."""
+    """The resources that ptxas gave a kernel. `shared` and `spills` are in bytes."""
 
     registers: int = 0
     shared: int = 0
@@ -66,6 +73,8 @@ class Usage(NamedTuple):
 
 
 class KernelInfo(NamedTuple):
+    """One overload of a kernel, or one entry of a shader."""
+
     name: str  # qualified, with its template arguments
     symbol: str
     aliases: Sequence[str]  # other spellings of the name
@@ -79,6 +88,8 @@ class KernelInfo(NamedTuple):
 
 
 class VariableInfo(NamedTuple):
+    """A `__device__` or `__constant__` variable, and the targets that have it."""
+
     name: str
     symbol: str
     const: bool
@@ -87,22 +98,26 @@ class VariableInfo(NamedTuple):
 
 
 class TunedRecord(NamedTuple):
-    member: str  # the untuned one
-    symbol: str  # of that
+    """What `cudagen.tune` found best for one member, GPU, dtypes and sizes."""
+
+    member: str  # the name of the untuned member
+    symbol: str  # of that member
     gpu: str
     dtypes: Mapping[str, str]
     sizes: Mapping[str, int]
     winner: str  # the name of the kernel that runs in its place
-    lets: Mapping[str, Any]  # the values of its tuned names that are no template's
+    lets: Mapping[str, Any]  # the tuned values, other than template arguments
 
 
 class Description(NamedTuple):
+    """Everything about one build of a module but its code."""
+
     kernels: Sequence[KernelInfo]
     variables: Sequence[VariableInfo]
     types: Mapping[str, TypeInfo]  # by spelling, then `#2` where two are spelled alike
-    renamed: Mapping[str, str]  # names, by nvcc's spelling of letters outside ASCII
+    renamed: Mapping[str, str]  # non-ASCII names, by nvcc's spelling of them
     contracts: Sequence[Contract] = ()
-    winners: Sequence[KernelInfo] = ()  # those that only a tuned record leads to
+    winners: Sequence[KernelInfo] = ()  # kernels that only tuned records lead to
     tuned: Sequence[TunedRecord] = ()
     # Names with no stub, and what each is: a kernel's key, ("struct", its own name), or
     # ("class", another name).
@@ -110,20 +125,20 @@ class Description(NamedTuple):
     int64: str = "long"  # what `int64_t` was to its compiler
 
     def unlisted_symbols(self) -> set[str]:
+        """Return the symbols of the kernels that have no stub."""
         keys = self.unlisted.values()
         families = {name for kind, name in keys if kind in ("family", "name")}
         return {k.symbol for k in self.kernels if k.name.partition("<")[0] in families}
 
 
 def spelling_of(type_key: str) -> str:
+    """Return a type as the source spells it, given its key in `types`."""
     return type_key.partition("#")[0]
 
 
-# MERGED: What a dispatch must know of a shader's entry, beside its parameters.
-IMMEDIATE, UNIFORM, STORAGE, HANDLE = "immediate", "uniform", "storage", "handle"
-
-
 class Resource(NamedTuple):
+    """Where one parameter of a shader's entry is bound."""
+
     space: str
     group: int = 0
     binding: int = 0
@@ -131,15 +146,20 @@ class Resource(NamedTuple):
 
 
 class Override(NamedTuple):
-    key: str  # by which a pipeline knows it: its @id, or else its name
+    """An `override` constant of a shader."""
+
+    key: str  # its name in a pipeline: its @id if it has one
     dtype: str
     value: float | None = None  # from the setting `define`
 
 
 class EntryInfo(NamedTuple):
+    """What a dispatch must know of a shader's entry, besides its parameters."""
+
     resources: Sequence[Resource]  # one for each parameter
     overrides: Mapping[str, Override]  # by name
-    sized_by: Sequence[str | None]  # the override that is its workgroup size, by axis
+    # The override that gives each axis of the workgroup. Only earlier runtimes read it.
+    sized_by: Sequence[str | None]
     workgroup_bytes: int  # of the variables whose size no override gives
     features: Sequence[str]  # that the whole shader needs
     # The stride of each workgroup array whose length an override gives, from format 3.
@@ -147,6 +167,7 @@ class EntryInfo(NamedTuple):
 
 
 def entry_row(info: EntryInfo) -> dict[str, Any]:
+    """Return an entry as JSON, for `KernelInfo.shader`."""
     return info._asdict()
 
 

@@ -28,16 +28,16 @@ class Effects:
 
     @cached_property
     def adds_floats_atomically(self) -> bool:
-        """Whether it does, so that its results depend on the order of its threads."""
+        """Whether it adds floats atomically, so that results vary with thread order."""
         flows = (text.flow(self._symbol) for text in self._texts)
         return any(flow.adds_floats_atomically() for flow in flows)
 
     def used_variables(self) -> set[str]:
-        """Return the symbols of the variables that its PTX leads to."""
+        """Return the symbols of the variables that the kernel may use."""
         return {name for it in self._texts for name in it.variables_of(self._symbol)}
 
     def written_variables(self) -> set[str]:
-        """Return the symbols of those that its PTX may write."""
+        """Return the symbols of the variables that the kernel may write."""
         return {name for it in self._texts for name in it.written_by(self._symbol)}
 
     def may_write_through(self, offset: int) -> bool:
@@ -58,9 +58,9 @@ class ModuleEffects:
     def __init__(
         self, texts: Sequence[str], holding_pointers: set[str], has_variables: bool
     ) -> None:
-        """`texts` are its PTX, and `holding_pointers` the symbols of such variables.
+        """Take a module's PTX, and the symbols of variables that hold pointers.
 
-        A kernel that is in none of them may write every pointer and variable.
+        A kernel that is in none of the texts may write every pointer and variable.
         """
         self._texts = [_Ptx(text, holding_pointers) for text in texts]
         self._has_variables = has_variables

@@ -1,11 +1,11 @@
-"""A description as the JSON that generated modules hold. Only this file knows its keys.
+"""Turns a description into the JSON that a generated module holds, and back.
 
-A key may be added freely. One that no runtime may ignore needs a higher `FORMAT`.
+A key may be added freely. One that an earlier runtime must not ignore needs a higher
+`FORMAT`.
 """
 
-from __future__ import annotations
-
 import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .contracts import contract_row, read_contract
@@ -23,10 +23,11 @@ from .description import (
 # struct that stands for a simpler type is still of format 1.
 FORMAT = 3
 
+# The JSON key of each field of a `TypeInfo`
 _TYPE_KEYS = [
     {"class_": "class", "length": "count"}.get(name, name) for name in TypeInfo._fields
 ]
-# Other keys are left out when they are empty.
+# The keys that each kind of type has even when they are empty
 _ALWAYS = {
     "int": ("signed",),
     "enum": ("signed",),
@@ -88,41 +89,47 @@ def _read_kernel(row: dict[str, Any]) -> KernelInfo:
 
 
 def write(description: Description) -> str:
-    """One line for each kernel, variable and type, so that a diff stays small."""
+    """Return the JSON. Each kernel, variable and type has a line, for small diffs."""
 
     def section(name: str, brackets: str, lines: list[str]) -> str:
         body = f"\n{_INDENT}" + f",\n{_INDENT}".join(lines) + "\n" if lines else ""
         return f'"{name}": {brackets[0]}{body}{brackets[1]}'
 
-    kernels, variables, types, renamed, contracts, winners, tuned, unlisted, int64 = (
-        description
-    )
-    optional = {
-        "winners": [json.dumps(_kernel_row(each)) for each in winners],
-        "tuned": [json.dumps(each._asdict()) for each in tuned],
-    }
-    hidden = [f"{json.dumps(name)}: {json.dumps(it)}" for name, it in unlisted.items()]
-    functions = [json.dumps(contract_row(each)) for each in contracts]
-    rows = [f"{json.dumps(k)}: {json.dumps(_type_row(t))}" for k, t in types.items()]
+    def array(name: str, rows: Iterable[object]) -> str:
+        return section(name, "[]", [json.dumps(row) for row in rows])
+
+    def mapping(name: str, rows: Mapping[str, object]) -> str:
+        lines = [f"{json.dumps(key)}: {json.dumps(row)}" for key, row in rows.items()]
+        return section(name, "{}", lines)
+
+    types = {key: _type_row(info) for key, info in description.types.items()}
     sections = [
-        section("kernels", "[]", [json.dumps(_kernel_row(k)) for k in kernels]),
-        section("variables", "[]", [json.dumps(_named_row(v)) for v in variables]),
-        section("types", "{}", rows),
-        *[section("contracts", "[]", functions)] * bool(functions),
-        *(section(name, "[]", lines) for name, lines in optional.items() if lines),
-        *[section("unlisted", "{}", hidden)] * bool(hidden),
-        *[f'"renamed": {json.dumps(renamed)}'] * bool(renamed),
-        *[f'"int64": {json.dumps(int64)}'] * (int64 != "long"),
+        array("kernels", map(_kernel_row, description.kernels)),
+        array("variables", map(_named_row, description.variables)),
+        mapping("types", types),
     ]
+    if description.contracts:
+        sections.append(array("contracts", map(contract_row, description.contracts)))
+    if description.winners:
+        sections.append(array("winners", map(_kernel_row, description.winners)))
+    if description.tuned:
+        sections.append(array("tuned", (each._asdict() for each in description.tuned)))
+    if description.unlisted:
+        sections.append(mapping("unlisted", description.unlisted))
+    if description.renamed:
+        sections.append(f'"renamed": {json.dumps(description.renamed)}')
+    if description.int64 != "long":
+        sections.append(f'"int64": {json.dumps(description.int64)}')
     return "{" + ",\n".join(sections) + "}\n"
 
 
 def _present(values: dict[str, Any], *always: str) -> dict[str, Any]:
+    """Drop the empty values, except those whose keys are in `always`."""
     return {key: value for key, value in values.items() if value or key in always}
 
 
 def _named_row(info: KernelInfo | VariableInfo) -> dict[str, Any]:
-    symbol = info.symbol != info.name and info.symbol
+    symbol = None if info.symbol == info.name else info.symbol
     return _present(info._asdict() | {"symbol": symbol}, "params")
 
 
@@ -135,7 +142,8 @@ def _kernel_row(info: KernelInfo) -> dict[str, Any]:
     row, needs = _named_row(info), info.needs
     del row["needs"]
     row.pop("usage", None)  # A shader has none.
-    row |= {} if info.contract is None else {"contract": info.contract}
+    if info.contract is not None:  # An index of 0 is not empty.
+        row["contract"] = info.contract
     stated = ["grid_of_clusters"] if needs.block and needs.cluster else []
     usage = {target: _present(use._asdict()) for target, use in info.usage.items()}
     return row | _present(needs._asdict(), *stated) | {"targets": usage}

@@ -1,7 +1,5 @@
 """A module's code for each target, and which of it a GPU and driver can load."""
 
-from __future__ import annotations
-
 import binascii
 import lzma
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ from .targets import Target, Version, driver_for_ptx, parse_version, show_versio
 
 
 def unpack(blob: str) -> bytes:
+    """Decode a blob of a generated module, which is xz data in base64."""
     return lzma.decompress(binascii.a2b_base64(blob))
 
 
@@ -21,7 +20,7 @@ class Image(NamedTuple):
     target: Target | None  # None for a shader, and for machine code registered by hand
     driver: Version  # the oldest that loads it
     content: str | bytes
-    packed: bool = False
+    packed: bool = False  # `content` is a blob for `unpack`.
 
     def data(self) -> bytes:
         if isinstance(self.content, bytes):
@@ -29,6 +28,7 @@ class Image(NamedTuple):
         return unpack(self.content) if self.packed else self.content.encode()
 
     def runs_on(self, gpu: int) -> bool:
+        """Return whether it runs on a GPU of this compute capability, such as 86."""
         if self.target is None:
             return True
         if self.kind == "cubin":
@@ -42,23 +42,24 @@ class Image(NamedTuple):
 
 
 def cubin(target: str, blob: str, *, toolkit: str) -> Image:
-    """Machine code, which every driver of its toolkit's major version loads."""
+    """Make an image of a cubin. Any driver of its toolkit's major version loads it."""
     driver = parse_version(toolkit)[0], 0
     return Image("cubin", Target.parse(target), driver, blob, packed=True)
 
 
 def ptx(target: str, text: str, *, version: str, packed: bool = False) -> Image:
+    """Make an image of PTX, whose `version` decides which drivers load it."""
     driver = driver_for_ptx(parse_version(version))
     return Image("ptx", Target.parse(target), driver, text, packed)
 
 
 def portable(kind: str, content: str | bytes) -> Image:
-    """Code for every GPU and driver."""
+    """Make an image that any GPU and driver can load."""
     return Image(kind, None, (0, 0), content)
 
 
 def loadable(images: Sequence[Image], gpu: int, driver: Version) -> list[Image]:
-    """The images that fit, best first: a cubin spares the driver a compile."""
+    """Return the images that fit, best first. A cubin wins, as it needs no JIT."""
     fitting = [i for i in images if i.runs_on(gpu) and i.driver <= driver]
     return sorted(
         fitting,
@@ -68,7 +69,7 @@ def loadable(images: Sequence[Image], gpu: int, driver: Version) -> list[Image]:
 
 
 def cure(images: Sequence[Image], gpu: int, driver: Version) -> str:
-    """What would let a GPU and driver that can load none of `images` run them."""
+    """Tell the user what to do when a GPU and driver can load none of `images`."""
     cures = []
     if for_gpu := [image for image in images if image.runs_on(gpu)]:
         needed = show_version(min(image.driver for image in for_gpu))

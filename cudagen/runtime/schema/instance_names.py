@@ -6,6 +6,7 @@ from functools import lru_cache
 
 # What `int64_t` is in code that is compiled on this system.
 INT64 = "long" if ctypes.sizeof(ctypes.c_long) == 8 else "long long"
+# In these, `{}` stands for the compiler's `int64_t`.
 _ALIASES = {
     "int8_t": "signed char",
     "uint8_t": "unsigned char",
@@ -30,7 +31,7 @@ _TRAILING_CONST = re.compile(r"([\w: ]+?)\s+const\b")
 
 @lru_cache(maxsize=4096)
 def canonical(name: str, int64: str = INT64) -> str:
-    """`fill<size_t,4>` and `fill<unsigned long, 4u>` give the same text."""
+    """Normalise a name, so that `f<size_t,4>` equals `f<unsigned long, 4u>`."""
     base, bracket, arguments = name.partition("<")
     arguments = _WORD.sub(
         lambda word: _ALIASES.get(word[1], word[0]).format(int64), arguments

@@ -38,6 +38,8 @@ _GRID_BARRIER = {"%envreg1", "%envreg2"}
 
 
 class PtxParam(NamedTuple):
+    """A kernel's parameter, as PTX declares it."""
+
     kind: str  # u, s, f, b (untyped bits) or bytes (an aggregate)
     size: int
     offset: int
@@ -51,23 +53,25 @@ class PtxParam(NamedTuple):
 
     @property
     def type(self) -> TypeInfo:
-        """For where no C++ type is known."""
+        """The type to check it by, where its C++ type is unknown."""
         if self.kind == "bytes":
             return TypeInfo("bytes", size=self.size)
         return TypeInfo("sized", self.kind, self.size)
 
 
 class PtxEntry(NamedTuple):
+    """A kernel, as PTX declares it."""
+
     symbol: str
     params: tuple[PtxParam, ...]
     needs: Needs
 
 
 def read_entries(ptx: str) -> list[PtxEntry]:
-    """Every kernel that the text defines, in its order.
+    """Return every kernel that the text defines, in order.
 
     These are the `.entry` directives. The `// .globl` comments would miss static
-    kernels, and list device functions.
+    kernels, and would list device functions.
     """
     code = code_of(ptx)
     functions = list(functions_of(code))
@@ -94,11 +98,12 @@ def read_entries(ptx: str) -> list[PtxEntry]:
 
 
 def read_variables(ptx: str) -> dict[str, str]:
-    """The initialiser of each global and constant variable; empty means zero."""
+    """Return each global and constant variable's initialiser, or "" for zeros."""
     return dict(_VARIABLE.findall(code_of(ptx)))
 
 
 def read_header(ptx: str) -> tuple[Version, Target]:
+    """Return the text's PTX version and target, or raise ValueError."""
     header = re.match(r"\s*\.version\s+(\d+\.\d+)\s*\.target\s+(\w+)", code_of(ptx))
     if not header:
         raise ValueError("PTX must begin with a .version and a .target directive")
@@ -111,7 +116,7 @@ def code_of(ptx: str) -> str:
 
 
 def functions_of(code: str) -> Iterator[tuple[re.Match[str], str]]:
-    """The header and body of each definition; a declaration has no body."""
+    """Yield the header and body of each kernel and function that is defined."""
     position = 0
     while header := _FUNCTION.search(code, position):
         position = header.end()
@@ -125,7 +130,7 @@ def functions_of(code: str) -> Iterator[tuple[re.Match[str], str]]:
 
 
 def _users_of(names: set[str], functions: list[tuple[re.Match[str], str]]) -> set[str]:
-    """The functions that mention one of `names`, themselves or through a call."""
+    """Return the functions that mention one of `names`, directly or through calls."""
     if not names:
         return set()
     callable_ = {h["symbol"] for h, _ in functions if h["kind"] == "func"}
@@ -144,6 +149,7 @@ def _users_of(names: set[str], functions: list[tuple[re.Match[str], str]]) -> se
 
 
 def params_of(text: str) -> Iterator[PtxParam]:
+    """Yield the parameters in a kernel's declaration, each at its aligned offset."""
     end = 0
     for declared_align, kind, bits, count in _PARAM.findall(text):
         width = int(bits) // 8

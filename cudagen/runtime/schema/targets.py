@@ -1,9 +1,7 @@
 """Compute capabilities, and which GPUs run code built for them."""
 
-from __future__ import annotations
-
 import re
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 Version = tuple[int, int]
 
@@ -17,7 +15,8 @@ class Target(NamedTuple):
     suffix: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> Target:
+    def parse(cls, text: str) -> Self:
+        """Read a target in any usual spelling, or raise ValueError."""
         match = re.fullmatch(_SPELLING, text.strip().lower())
         if not match:
             raise ValueError(
@@ -30,10 +29,11 @@ class Target(NamedTuple):
 
     @property
     def capability(self) -> str:
+        """The target as NVIDIA's documents write it, such as "9.0a"."""
         return f"{self.number // 10}.{self.number % 10}{self.suffix}"
 
     def rank(self) -> tuple[int, int]:
-        """A sort key: the later, the fewer GPUs and the more instructions."""
+        """Return a sort key. Later targets have more instructions, and fewer GPUs."""
         return self.number, ("", "f", "a").index(self.suffix)
 
     def cubin_runs_on(self, gpu: int) -> bool:
@@ -55,13 +55,15 @@ def show_version(version: Version) -> str:
 
 
 def ptx_version_of(driver: Version) -> Version:
-    """The newest PTX that a driver of this CUDA version reads."""
+    """Return the newest PTX version that a driver of this CUDA version reads."""
     major, minor = driver
     # CUDA 12.6 brought no new PTX, so the rest of 12 is one behind.
-    return major - 4, minor - (major == 12 and minor >= 6)
+    behind = 1 if major == 12 and minor >= 6 else 0
+    return major - 4, minor - behind
 
 
 def driver_for_ptx(version: Version) -> Version:
-    """The oldest driver that reads this version of PTX."""
+    """Return the CUDA version of the oldest driver that reads this PTX version."""
     major, minor = version
-    return major + 4, minor + (major == 8 and minor >= 6)
+    behind = 1 if major == 8 and minor >= 6 else 0
+    return major + 4, minor + behind

@@ -1,4 +1,4 @@
-"""Structs, vectors, C arrays, and types that only travel as bytes."""
+"""Structs, vectors, C arrays, and types that can only be passed as bytes."""
 
 import ctypes
 import struct
@@ -14,6 +14,14 @@ from .base import ACCEPTED, EXACT, WIDENED, CType, Field, Numbers
 
 _COMPLEX = "cuComplex", "cuFloatComplex", "cuDoubleComplex"
 
+# The kind of number for each format letter of the buffer protocol
+_KINDS = {
+    **dict.fromkeys("bhilqn", "int"),
+    **dict.fromkeys("BHILQN", "uint"),
+    **dict.fromkeys("efd", "float"),
+    "?": "bool",
+}
+
 
 class Opaque(CType):
     """A union, a struct with bit-fields, a tensor map, or an unknown aggregate."""
@@ -22,11 +30,12 @@ class Opaque(CType):
         super().__init__(name, f"{size}s")
 
     def convert(self, value: Any, arrays: list[Array]) -> bytes:
-        if own := getattr(value, "__cudagen_bytes__", None):  # It stands for an array.
+        if own := getattr(value, "__cudagen_bytes__", None):  # It is a tensor map.
             value = own(arrays)
         return self._copy(value, "")
 
     def _copy(self, value: Any, or_else: str) -> bytes:
+        """Return a buffer's bytes. `or_else` names what else fits, for the message."""
         if self.name.endswith("CUtensorMap"):
             or_else = "cudagen.tensor_map(...) or "
         way_out = f"pass {or_else}a buffer of {self.size} bytes"
@@ -46,6 +55,7 @@ class _Composite(Opaque):
     """A type made of others, each at its offset."""
 
     def _from_buffer(self, value: Any, or_else: str) -> bytes:
+        """Convert a host array number by number if possible, and else copy it."""
         numbers = self.numbers
         if numbers and (values := _read_host_values(value)):
             return _encode_host_values(values, numbers, self.size)
@@ -62,6 +72,7 @@ class _Composite(Opaque):
     def _assemble(
         self, parts: Iterable[Field], values: Iterable[Any], arrays: list[Array]
     ) -> bytes:
+        """Encode each value into its part, and leave the padding zero."""
         data = bytearray(self.size)
         for (step, ctype, offset), value in zip(parts, values, strict=True):
             try:
@@ -76,6 +87,8 @@ class _Composite(Opaque):
 
 
 class FixedArray(_Composite):
+    """A C array, which takes a tuple, a list or a host array."""
+
     def __init__(self, name: str, element: CType, count: int) -> None:
         super().__init__(name, element.size * count)
         self.element, self.count = element, count
@@ -104,7 +117,7 @@ class FixedArray(_Composite):
 
 
 class StructType(_Composite):
-    """A struct; or a vector such as float4, which also takes a tuple."""
+    """A struct, or a vector such as `float4`, which also takes a tuple."""
 
     def __init__(
         self, name: str, info: TypeInfo, fields: list[Field], class_: Callable[[], type]
@@ -120,7 +133,7 @@ class StructType(_Composite):
         self._parts = [field._replace(name=f".{field.name}") for field in fields]
 
     def convert(self, value: Any, arrays: list[Array]) -> bytes:
-        # Classes of other modules that include the same header are as good as ours.
+        # Another module's class fits too, if its name and layout are the same.
         if built_as := getattr(value, "__cudagen_type__", None):
             if built_as is not self and built_as.identity != self.identity:
                 got = describe(value)
@@ -130,7 +143,7 @@ class StructType(_Composite):
             values = (vars(value)[field.name] for field in self.fields)
             return self._assemble(self._parts, values, arrays)
         if not self.vector:
-            if hasattr(value, "__cudagen_bytes__"):  # A source's own CUtensorMap
+            if hasattr(value, "__cudagen_bytes__"):  # The source declares its own map.
                 return super().convert(value, arrays)
             return self._from_buffer(value, f"{self._class_name}(...) or ")
         scalars = (int, float, complex) if self._is_complex else complex
@@ -159,7 +172,7 @@ class StructType(_Composite):
     def closeness(self, value: Any) -> int:
         if hasattr(value, "__cudagen_type__"):
             return EXACT
-        real = self._is_complex and isinstance(value, float)  # as NumPy's float64 is
+        real = self._is_complex and isinstance(value, float)  # NumPy's float64 too
         return WIDENED if real else super().closeness(value)
 
     @cached_property
@@ -177,26 +190,17 @@ class StructType(_Composite):
         return self.tag, self.size, fields
 
 
-# MERGED: Arrays and scalars on the host, given for a value that is made of numbers.
-# By the letters of the struct module, which buffers use too.
-_KINDS = {
-    **dict.fromkeys("bhilqn", "int"),
-    **dict.fromkeys("BHILQN", "uint"),
-    **dict.fromkeys("efd", "float"),
-    "?": "bool",
-}
-
-
 class HostValues(NamedTuple):
-    dtype: str  # no name of a dtype, if its byte order is foreign
+    """The numbers in a host array or scalar, passed for a vector, array or struct."""
+
+    dtype: str  # empty if its byte order is not the native one
     value: Any
     size: int  # in bytes
 
     def tobytes(self) -> bytes:
-        holder = (
-            self.value if hasattr(self.value, "tobytes") else memoryview(self.value)
-        )
-        return bytes(holder.tobytes())
+        if hasattr(self.value, "tobytes"):
+            return bytes(self.value.tobytes())
+        return memoryview(self.value).tobytes()
 
     def tolist(self) -> list[Any]:
         if hasattr(self.value, "__array_interface__"):
@@ -205,13 +209,15 @@ class HostValues(NamedTuple):
         return [number for (number,) in struct.iter_unpack(layout, self.tobytes())]
 
     def is_made_of(self, numbers: Numbers) -> bool:
+        """Return whether it holds these very numbers, or complex pairs of them."""
         dtype = numbers.each.dtype or ""
-        pairs = dtype in ("float32", "float64") and f"complex{16 * numbers.each.size}"
-        return self.dtype in (dtype, pairs)
+        if dtype in ("float32", "float64"):
+            return self.dtype in (dtype, f"complex{16 * numbers.each.size}")
+        return self.dtype == dtype
 
 
 def _read_host_values(value: Any) -> HostValues | None:
-    """None for records, strings of bytes, and what has no buffer."""
+    """Describe a buffer of numbers, or return None for records, bytes and the rest."""
     if hasattr(value, "__array_interface__") and hasattr(value, "dtype"):
         dtype = value.dtype
         if not dtype.name.startswith(("bool", "int", "uint", "float", "bf", "complex")):
@@ -229,7 +235,7 @@ def _read_host_values(value: Any) -> HostValues | None:
 
 
 def _encode_host_values(values: HostValues, numbers: Numbers, size: int) -> bytes:
-    """As a list of the same numbers would be. Memory that is right is only copied."""
+    """Convert host values as a list of them would be, or copy them if they match."""
     each, count = numbers.each, size // numbers.each.size
     as_it_is = values.is_made_of(numbers) or values.dtype in ("int8", "uint8")
     if as_it_is and values.size == size:

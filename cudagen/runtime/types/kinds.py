@@ -1,4 +1,4 @@
-"""The kind of an argument: all about it that decides which C++ types can take it.
+"""The *kind* of an argument: all that decides which C++ types can take it.
 
 Calls whose arguments have equal kinds have the same candidate overloads, and can share
 a plan.
@@ -10,12 +10,12 @@ from typing import Any
 from ..arrays.array import Array, is_view
 from ..arrays.readers import library_of
 
-_MOST_ITEMS = 256
+_MOST_ITEMS = 256  # A longer list's kind leaves out its items.
 _NUMBERS = int, float
 
 
-def kinds_of(values: Iterable[Any]) -> tuple[Any, ...]:
-    """Each one's type and, where that leaves them open, its dtype, rank and parts."""
+def kinds_of(values: Iterable[object]) -> tuple[object, ...]:
+    """Return each value's kind: its type, with any dtype, rank and parts."""
     return tuple([type(v) if type(v) in _NUMBERS else _kind_of(v) for v in values])
 
 
@@ -40,7 +40,7 @@ def _is_short_list(value: Any) -> bool:
 
 
 def type_decides(value: object) -> bool:
-    """Whether its type and dtype alone say which C++ types can take it."""
+    """Return whether a value's type and dtype alone say which C++ types take it."""
     kind = type(value)
     return (
         value is None
@@ -51,7 +51,7 @@ def type_decides(value: object) -> bool:
 
 
 def kind_decides(value: Any) -> bool:
-    """Return whether its kind alone says which C++ types can take it."""
+    """Return whether a value's kind alone says which C++ types take it."""
     if is_view(type(value)):
         return kind_decides(value.array)
     if _is_short_list(value):

@@ -1,6 +1,4 @@
-"""Integers, bool, enums and floating types."""
-
-from __future__ import annotations
+"""Integers, bool, enums, texture handles and floating types."""
 
 import ctypes
 import math
@@ -21,13 +19,13 @@ from .base import ACCEPTED, EXACT, SAME_KIND, Check, CType, Numbers, enforce
 # Halfway between the largest float and 2**128; from here on, rounding overflows.
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103
 
-
-def _dtype_of(value: object) -> str:
-    return str(getattr(value, "dtype", ""))
+# The classes of texture and surface objects: CuPy's, and those of cuda-bindings, which
+# are named after the typedefs.
+_TEXTURES, _SURFACES = {"TextureObject", *TEXTURES}, {"SurfaceObject", *SURFACES}
 
 
 def plain_number(value: Any) -> int | float | None:
-    """A scalar of Python, NumPy or ctypes as an int or a float; else None."""
+    """Return a scalar of Python, NumPy or ctypes as an int or float, or else None."""
     if isinstance(value, ctypes._SimpleCData):
         value = value.value
     if type(value).__name__ in ("datetime64", "timedelta64"):
@@ -43,29 +41,9 @@ def plain_number(value: Any) -> int | float | None:
     return float(value) if hasattr(value, "__float__") else None
 
 
-def _for_one_rounding(number: float) -> float:
-    """Cuts an integer to a double's bits; the last says whether any were lost."""
-    excess = number.bit_length() - 53 if isinstance(number, int) else 0
-    if excess <= 0:
-        return number
-    kept, lost = divmod(int(number), 1 << excess)
-    return (kept | bool(lost)) << excess
-
-
-def _not_a(wanted: str, value: object) -> Refusal:
-    refuse_tracer(value)
-    if is_array(value):
-        return Refusal(TypeError, "an array", f"pass {wanted}, as .item() gives")
-    return Refusal(TypeError, describe(value), f"pass {wanted}")
-
-
-def _shown(number: float) -> str:
-    if isinstance(number, int) and number.bit_length() > 256:
-        return f"an integer of {number.bit_length()} bits"
-    return repr(number)
-
-
 class Integer(CType):
+    """An integer type of 1 to 16 bytes."""
+
     def __init__(self, name: str, size: int, signed: bool) -> None:
         code = {1: "b", 2: "h", 4: "i", 8: "q"}.get(size)
         super().__init__(name, (code if signed else code.upper()) if code else "16s")
@@ -74,11 +52,14 @@ class Integer(CType):
         self.allow(low, low + (1 << 8 * size) - 1)
 
     def allow(self, low: int, high: int) -> None:
+        """Set the range of the values that it accepts, with both ends included."""
+
         def refusal(number: int) -> Refusal:
             return Refusal(OverflowError, _shown(number), f"it holds {low} to {high}")
 
         self.low, self.high = low, high
-        self.checks = [Check("real", range(low, high + 1), refusal)]  # an int's value
+        # A check reads an attribute, and an int's `real` is the int itself.
+        self.checks = [Check("real", range(low, high + 1), refusal)]
 
     def convert(self, value: Any, arrays: list[Array]) -> int | bytes:
         number = value if type(value) is int else plain_number(value)
@@ -120,6 +101,8 @@ class Bool(Integer):
 
 
 class Enumeration(Integer):
+    """An enum, which takes its own enumerators and any integer in its range."""
+
     def __init__(
         self,
         name: str,
@@ -127,7 +110,7 @@ class Enumeration(Integer):
         signed: bool | None,
         class_: Callable[[], type[Enum]],
     ) -> None:
-        """Where nothing says whether it is signed, either range fits."""
+        """If `signed` is None, the sign is unknown, and the range of either fits."""
         super().__init__(name, size, size == 4 if signed is None else signed)
         self._class, self._least, self._span = class_, self.low, 1 << 8 * size
         if signed is None:
@@ -151,60 +134,29 @@ class Enumeration(Integer):
         return EXACT if isinstance(value, self._class()) else ACCEPTED
 
 
-class Floating(CType):
-    """A finite number overflows from `limit` up."""
+class Handle(Integer):
+    """A texture or surface object, which C++ declares as a plain integer."""
 
-    def __init__(self, name: str, dtype: str) -> None:
-        self.dtype, self._narrow = dtype, NARROW_FLOATS.get(dtype)
-        if self._narrow:
-            code = "H" if self._narrow.bits == 16 else "B"
-            self.limit, self._largest = 0.0, self._narrow.largest
-        elif dtype == "float32":
-            code, self.limit, self._largest = "f", _FLOAT32_LIMIT, 3.4028235e38
-        else:
-            code, self.limit, self._largest = "d", math.inf, sys.float_info.max
-        super().__init__(name, code)
+    def __init__(self, name: str, typedef: str) -> None:
+        super().__init__(name, 8, signed=False)
+        self._classes = _TEXTURES if typedef in _TEXTURES else _SURFACES
 
-    def convert(self, value: Any, arrays: list[Array]) -> int | float:
-        if type(value) is float and abs(value) < self.limit:
-            return value
-        try:
-            number = plain_number(value)
-            if number is None:
-                raise _not_a("a real number", value)
-            rounded = float(number if self.code == "d" else _for_one_rounding(number))
-            # A wider type, such as long double, turns into infinity in silence.
-            if math.isinf(rounded) and getattr(value, "value", value) != rounded:
-                raise OverflowError
-            if self._narrow:
-                return self._narrow.encode(rounded)
-            if self.limit <= abs(rounded) < math.inf:
-                raise OverflowError
-            return rounded
-        except OverflowError:
-            way_out = f"its largest value is {self._largest:g}"
-            raise Refusal(OverflowError, _shown(value), way_out) from None
-
-    def decode(self, data: bytes) -> Any:
-        number = super().decode(data)
-        return self._narrow.decode(number) if self._narrow else number
-
-    def closeness(self, value: Any) -> int:
-        if _dtype_of(value) == self.dtype:
-            return EXACT
-        return SAME_KIND if isinstance(plain_number(value), float) else ACCEPTED
-
-    @property
-    def identity(self) -> Hashable:
-        return self.dtype
-
-    @property
-    def numbers(self) -> Numbers:
-        return Numbers(self)
+    def convert(self, value: Any, arrays: list[Array]) -> int | bytes:
+        names = {each.__name__ for each in type(value).__mro__}
+        if names & self._classes:
+            # An empty array carries the lease that keeps the object alive.
+            arrays.append(Array(0, None, (), None, True, None, None))
+            arrays[-1].lease = value
+            return int(getattr(value, "ptr", value))
+        if names & (_TEXTURES | _SURFACES):
+            wanted = "texture" if self._classes is _TEXTURES else "surface"
+            raise Refusal(TypeError, describe(value), f"pass a {wanted} object")
+        return super().convert(value, arrays)
 
 
-# MERGED: Half, bfloat16 and fp8, rounded once from a double, to nearest and ties to even.
 class NarrowFloat:
+    """The bit format of half, bfloat16 or an fp8 type."""
+
     def __init__(self, exponent_bits: int, fraction_bits: int, infinite: bool) -> None:
         self.bits = 1 + exponent_bits + fraction_bits
         self._fraction_bits = fraction_bits
@@ -217,6 +169,7 @@ class NarrowFloat:
         self.largest = self.decode(self._first_reserved - 1)
 
     def encode(self, number: float) -> int:
+        """Return a number's bits, rounded to nearest even, or raise OverflowError."""
         if math.isnan(number):
             return self._nan
         sign = self._sign if math.copysign(1, number) < 0 else 0
@@ -252,26 +205,57 @@ NARROW_FLOATS = {
 }
 
 
-# MERGED: Texture and surface objects, which C++ declares as plain integers.
-# The classes of CuPy and cuda-bindings. The latter are named as the typedefs are.
-_TEXTURES, _SURFACES = {"TextureObject", *TEXTURES}, {"SurfaceObject", *SURFACES}
+class Floating(CType):
+    """A floating type. A finite number that would round to infinity is refused."""
 
+    def __init__(self, name: str, dtype: str) -> None:
+        # A Python float below `limit` needs no more checks, and is packed as it is.
+        self.dtype, self._narrow = dtype, NARROW_FLOATS.get(dtype)
+        if self._narrow:
+            code = "H" if self._narrow.bits == 16 else "B"
+            self.limit, self._largest = 0.0, self._narrow.largest
+        elif dtype == "float32":
+            code, self.limit, self._largest = "f", _FLOAT32_LIMIT, 3.4028235e38
+        else:
+            code, self.limit, self._largest = "d", math.inf, sys.float_info.max
+        super().__init__(name, code)
 
-class Handle(Integer):
-    def __init__(self, name: str, typedef: str) -> None:
-        super().__init__(name, 8, signed=False)
-        self._classes = _TEXTURES if typedef in _TEXTURES else _SURFACES
+    def convert(self, value: Any, arrays: list[Array]) -> int | float:
+        if type(value) is float and abs(value) < self.limit:
+            return value
+        try:
+            number = plain_number(value)
+            if number is None:
+                raise _not_a("a real number", value)
+            rounded = float(number if self.code == "d" else _for_one_rounding(number))
+            # A wider type, such as long double, may have silently become infinite.
+            if math.isinf(rounded) and getattr(value, "value", value) != rounded:
+                raise OverflowError
+            if self._narrow:
+                return self._narrow.encode(rounded)
+            if self.limit <= abs(rounded) < math.inf:
+                raise OverflowError
+            return rounded
+        except OverflowError:
+            way_out = f"its largest value is {self._largest:g}"
+            raise Refusal(OverflowError, _shown(value), way_out) from None
 
-    def convert(self, value: Any, arrays: list[Array]) -> int | bytes:
-        names = {each.__name__ for each in type(value).__mro__}
-        if names & self._classes:
-            arrays.append(Array(0, None, (), None, True, None, None))
-            arrays[-1].lease = value
-            return int(getattr(value, "ptr", value))
-        if names & (_TEXTURES | _SURFACES):
-            wanted = "texture" if self._classes is _TEXTURES else "surface"
-            raise Refusal(TypeError, describe(value), f"pass a {wanted} object")
-        return super().convert(value, arrays)
+    def decode(self, data: bytes) -> Any:
+        number = super().decode(data)
+        return self._narrow.decode(number) if self._narrow else number
+
+    def closeness(self, value: Any) -> int:
+        if _dtype_of(value) == self.dtype:
+            return EXACT
+        return SAME_KIND if isinstance(plain_number(value), float) else ACCEPTED
+
+    @property
+    def identity(self) -> Hashable:
+        return self.dtype
+
+    @property
+    def numbers(self) -> Numbers:
+        return Numbers(self)
 
 
 def bytes_of(value: float, dtype: str) -> bytes:
@@ -282,3 +266,32 @@ def bytes_of(value: float, dtype: str) -> bytes:
     if "float" in dtype and repr(value) not in ("0", "0.0"):
         return Floating(dtype, dtype).encode(value, [])
     return int(value).to_bytes(size, "little", signed=value < 0)
+
+
+def _dtype_of(value: object) -> str:
+    return str(getattr(value, "dtype", ""))
+
+
+def _for_one_rounding(number: float) -> float:
+    """Cut a large integer to 53 bits, so that narrowing it later rounds only once.
+
+    The last bit is set if any were lost, which is known as rounding to odd.
+    """
+    excess = number.bit_length() - 53 if isinstance(number, int) else 0
+    if excess <= 0:
+        return number
+    kept, lost = divmod(int(number), 1 << excess)
+    return (kept | bool(lost)) << excess
+
+
+def _not_a(wanted: str, value: object) -> Refusal:
+    refuse_tracer(value)
+    if is_array(value):
+        return Refusal(TypeError, "an array", f"pass {wanted}, as .item() gives")
+    return Refusal(TypeError, describe(value), f"pass {wanted}")
+
+
+def _shown(number: float) -> str:
+    if isinstance(number, int) and number.bit_length() > 256:
+        return f"an integer of {number.bit_length()} bits"
+    return repr(number)

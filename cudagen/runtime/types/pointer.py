@@ -1,11 +1,9 @@
-"""Pointers, and the arrays that may stand for them."""
-
-from __future__ import annotations
+"""Pointers, and the checks on the arrays that are passed for them."""
 
 import copy
 import ctypes
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ..arrays.array import COPIED, HOST, TRACKED, Array, is_view, records
 from ..arrays.dtypes import item_size
@@ -28,10 +26,13 @@ from .base import (
 # A back end's way to make a host array fit for a kernel, or to refuse it.
 Reach = Callable[[Array], None]
 
-DTYPE_FACTS = "dtype", "record_size", "record"  # those that an array's dtype settles
+DTYPE_FACTS = "dtype", "record_size", "record"  # facts that the dtype decides
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
+
+_WIDE_FLOATS = "float32", "float64"
+
 _WAYS_TO_WRITE = {
     TRACKED: "launch under torch.no_grad(), pass .detach()",
     COPIED: "pass an array that its library can share",
@@ -39,14 +40,15 @@ _WAYS_TO_WRITE = {
 
 
 def is_address(value: object) -> bool:
+    """Return whether a value is a bare device address, with no array behind it."""
     return isinstance(value, ctypes.c_void_p) or type(value).__name__ == "CUdeviceptr"
 
 
-_WIDE_FLOATS = "float32", "float64"
-
-
 class StructFields(NamedTuple):
-    """What a record must agree with. It contains the dtypes that do."""
+    """The layout of a struct that is pointed to, which a record dtype must agree with.
+
+    It serves as the `allowed` of a `Check`: a dtype is `in` it if the two agree.
+    """
 
     offsets: Mapping[str, int]  # of the struct's own fields, by name
     dtypes: Mapping[int, str]  # of each number in it, by offset
@@ -65,10 +67,11 @@ class StructFields(NamedTuple):
         for offset, number in _numbers_in(record, 0):
             if not (wanted := self.dtypes.get(offset)) or number.itemsize == 1:
                 continue
-            is_float = number.kind == "f"
-            if not number.isnative or (
-                number.name != wanted if is_float else wanted in _WIDE_FLOATS
-            ):
+            if number.kind == "f":
+                is_misread = number.name != wanted
+            else:
+                is_misread = wanted in _WIDE_FLOATS
+            if is_misread or not number.isnative:
                 return f"have {number} at byte {offset}, not {wanted}"
         return None
 
@@ -83,6 +86,8 @@ def _numbers_in(dtype: Any, start: int) -> Iterator[tuple[int, Any]]:
 
 
 class Pointer(CType):
+    """A pointer or reference, which takes an array, a bare address or None."""
+
     holds_pointers = True
 
     def __init__(
@@ -111,7 +116,7 @@ class Pointer(CType):
             yield Check("record_size", {info.stride, None}, self._wrong_records)
         if self._fields:
             yield Check("record", self._fields, self._wrong_fields)
-        if info.order not in (STRIDED, "F"):  # Such a view checks its own strides.
+        if info.order not in (STRIDED, "F"):  # An `ArrayView` checks those orders.
             yield Check("contiguous", YES, self._has_gaps)
         if not info.const:
             yield Check("writable", YES, _locked)
@@ -119,6 +124,7 @@ class Pointer(CType):
 
     @property
     def dtype_checks(self) -> list[Check]:
+        """Those of its checks that an array's dtype alone decides."""
         return [check for check in self.checks if check.fact in DTYPE_FACTS]
 
     def _dtype_check(self, *dtypes: str) -> Check:
@@ -134,7 +140,7 @@ class Pointer(CType):
                 fits.add(pair)
         return Check("dtype", fits, self._wrong_dtype)
 
-    def in_function(self, operands: Sequence[Operand]) -> Pointer:
+    def in_function(self, operands: Sequence[Operand]) -> Self:
         """Return this pointer with a function's checks, for the operands that fill it.
 
         The contract takes over the checks of strides that it uses, and of writing to
@@ -152,7 +158,11 @@ class Pointer(CType):
         return pointer
 
     def _function_dtypes(self, is_stated: bool) -> list[Check]:
-        """Check dtypes strictly: a shape counts elements, so only a contract may differ."""
+        """Return a function's checks of the dtype, which are stricter than a launch's.
+
+        A contract's shapes count elements, so the array must have the pointer's own
+        dtype, unless the contract states another.
+        """
         info = self._info
         if is_stated and info.dtype and info.stride:
             return [Check("record_size", {info.stride, None}, self._wrong_records)]
@@ -168,7 +178,7 @@ class Pointer(CType):
                 return [Check("dtype", {records(info.stride), None}, self._no_records)]
         return [each for each in self.dtype_checks if each.fact != "record"]
 
-    def can_share(self, array: Array, other: Pointer) -> bool:
+    def can_share(self, array: Array, other: "Pointer") -> bool:
         """Return whether one array's memory may be bound to both pointers at once."""
         return True
 
@@ -194,7 +204,7 @@ class Pointer(CType):
         if value is None:
             return 0
         if is_address(value):
-            return value.value or 0 if hasattr(value, "value") else int(value)
+            return (value.value or 0) if hasattr(value, "value") else int(value)
         if isinstance(value, int) and not isinstance(value, bool):
             way_out = "wrap a device address in ctypes.c_void_p"
             raise Refusal(TypeError, "a bare int", way_out)
@@ -212,9 +222,8 @@ class Pointer(CType):
 
     @property
     def identity(self) -> Hashable:
-        dtype = (
-            None if self._info.stride else self.dtype
-        )  # Old modules may not tell it.
+        # Modules of an old format do not give the dtype of a struct that is pointed to.
+        dtype = None if self._info.stride else self.dtype
         return "*", dtype, self._info.align, self.const
 
     def _wrong_dtype(self, array: Array) -> Refusal:
@@ -254,7 +263,7 @@ class Pointer(CType):
 
     def _has_gaps(self, array: Array) -> Refusal:
         way_out = "pass a contiguous copy"
-        if not self._info.order:  # A view that cannot follow strides has one.
+        if not self._info.order:  # `strided` does not help a span or an mdspan.
             way_out += ", or cudagen.strided() if the kernel takes strides"
         got = "an array that is not contiguous in C order"
         return Refusal(ValueError, got, way_out)

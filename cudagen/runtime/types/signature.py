@@ -1,6 +1,7 @@
-"""A kernel's parameters: binding a call to them, checking it and packing it."""
+"""A kernel's parameters: binding arguments to them, and checking and packing those.
 
-from __future__ import annotations
+`arrays_in` also finds the arrays that are nested in structs, tuples and tensor maps.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -21,23 +22,27 @@ Kwargs = dict[str, Any]
 
 @frozen("signature.Param")
 class Param(NamedTuple):
+    """One parameter of a kernel, as `kernel.params` lists it.
+
+    Attributes:
+        name: The name by which its argument can be passed.
+        ctype: Its type, as the source spells it.
+
+    Example:
+        ```python
+        for name, ctype in ops.scale.params:
+            print(ctype, name)  # int n, float by, const float* x, float* y
+        ```
+    """
+
     name: str
     ctype: str
-
-
-def by_device(arrays: list[Array]) -> dict[int, Array]:
-    """The first array of each device. Memory that every device reaches has none."""
-    found: dict[int, Array] = {}
-    for array in arrays:
-        if array.device is not None:
-            found.setdefault(array.device, array)
-    return found
 
 
 class Arguments(NamedTuple):
     """The arguments of one launch, once its signature has accepted them."""
 
-    signature: Signature
+    signature: "Signature"
     given: Args  # as the caller passed them, in the order of the parameters
     values: list[Any]  # the numbers and bytes that they become
     arrays: list[Array]  # all that are among them, or within them
@@ -77,11 +82,12 @@ class Signature:
         self,
         display_name: str,
         fields: list[Field],
-        declared: Signature | None = None,
+        declared: "Signature | None" = None,
     ) -> None:
-        """A function fills parameters piece by piece, and so has a signature of its own.
+        """Lay out the fields at their offsets.
 
-        `declared` is then the kernel's, whose layout it shares.
+        A function fills a struct field by field, and so has a flattened signature.
+        `declared` is then the kernel's own, whose size it shares.
         """
         self.display_name, self.fields = display_name, fields
         self.declared = declared.fields if declared else fields
@@ -100,7 +106,7 @@ class Signature:
         return f"({', '.join(f'{ctype} {name}' for name, ctype in self.params)})"
 
     def bind(self, args: Args, kwargs: Kwargs) -> Args:
-        """The arguments in the order of the parameters."""
+        """Return the arguments in the order of the parameters, or raise TypeError."""
         if not kwargs and len(args) == len(self.fields):
             return args
         names = [field.name for field in self.fields]
@@ -134,9 +140,8 @@ class Signature:
         return Arguments(self, args, values, arrays)
 
 
-# MERGED: Finds the arrays among a kernel's arguments, also within structs, tuples and maps.
 class Held(NamedTuple):
-    """An array that an argument is, or holds."""
+    """An array that is an argument, or is nested in one."""
 
     name: str  # as in `blend.source`
     value: Any  # as it was passed, perhaps in `raw` or `strided`
@@ -167,3 +172,12 @@ def arrays_in(field: Field, value: Any) -> Iterator[Held]:
     for index, part in enumerate(parts):
         step, inner, at = ctype.part(index)
         yield from arrays_in(Field(name + step, inner, offset + at), part)
+
+
+def by_device(arrays: list[Array]) -> dict[int, Array]:
+    """Return the first array on each device, skipping memory that all can reach."""
+    found: dict[int, Array] = {}
+    for array in arrays:
+        if array.device is not None:
+            found.setdefault(array.device, array)
+    return found

@@ -20,15 +20,17 @@ from .numbers import Floating, plain_number
 
 _BYTES = bytes, bytearray, memoryview, ctypes.Structure, ctypes.Union
 
+# The arguments of `StructType`
 Struct = tuple[str, TypeInfo, list[Field], Callable[[], type]]
 
 
 def _is_spelled_out(value: object) -> bool:
+    """Return whether a value is the struct itself, or its bytes."""
     return hasattr(value, "__cudagen_type__") or isinstance(value, _BYTES)
 
 
 class Tag(StructType):
-    """It holds no data. One such as `std::true_type` has a value in its type."""
+    """An empty struct. It takes None, or the value in a type like `std::true_type`."""
 
     def __init__(self, struct: Struct) -> None:
         super().__init__(*struct)
@@ -51,7 +53,10 @@ class Tag(StructType):
 
 
 class StandIn(StructType):
-    """It takes what `like` takes: `std::array` as a C array, `c10::Half` as a half."""
+    """A struct that takes the values of a simpler type, `like`.
+
+    `std::array` takes those of a C array, and `c10::Half` those of a half.
+    """
 
     like: CType
 
@@ -63,7 +68,7 @@ class StandIn(StructType):
         if _is_spelled_out(value):
             return super().convert(value, arrays)
         if isinstance(self.like, Floating) and self._may_be_bytes(value):
-            return self._copy(value, "")  # As a `uint16` holds the bits of a half.
+            return self._copy(value, "")  # A `uint16`, say, holds the half's bits.
         try:
             return self._convert_plain(value, arrays)
         except Refusal:
@@ -72,7 +77,7 @@ class StandIn(StructType):
         return super().convert(value, arrays)
 
     def _may_be_bytes(self, value: Any) -> bool:
-        """A host buffer of its size, of records or of integers."""
+        """Return whether a value is a buffer of records or integers of this size."""
         try:
             view = memoryview(value)
         except (TypeError, ValueError, BufferError):
@@ -85,12 +90,15 @@ class StandIn(StructType):
     def closeness(self, value: Any) -> int:
         if _is_spelled_out(value) or self._may_be_bytes(value):
             return super().closeness(value)
-        # An overload that takes the plain type comes first.
+        # Score below every plain type, so that an overload that takes one wins.
         return self.like.closeness(value) + WIDENED - EXACT - 1
 
 
 class ArrayView(StandIn):
-    """A span, mdspan or tensor accessor: the pointer `like`, and then `sizes`."""
+    """A span, mdspan or tensor accessor, which takes an array.
+
+    In memory it is the pointer `like`, followed by the integers `sizes`.
+    """
 
     def __init__(
         self, struct: Struct, like: CType, layout: TypeInfo, sizes: list[Field]
@@ -123,7 +131,10 @@ class ArrayView(StandIn):
         return bytes(data)
 
     def lengths(self, sizes: Sequence[Any], dtype: str | None) -> list[Any]:
-        """The shape that these `sizes` stand for, if each element is one `dtype`."""
+        """Return the shape that these values of `sizes` stand for.
+
+        It is empty unless each of the view's elements is exactly one `dtype`.
+        """
         if not dtype or item_size(dtype) != self._width:
             return []
         given = iter(sizes)
@@ -132,7 +143,14 @@ class ArrayView(StandIn):
     def measure(
         self, shape: Sequence[Any], strides: Sequence[Any], dtype: str | None
     ) -> list[Any]:
-        """A value for each of `sizes`, or a Refusal. The numbers may be traced."""
+        """Return a value for each of `sizes`, or raise a Refusal.
+
+        1. Count the shape and strides in the view's elements, which may be vectors.
+        2. Check them against the rank, extents and order in the view's type.
+        3. Check that the view's index type can hold them.
+
+        Any of the numbers may be a tracer.
+        """
 
         def refusal(way_out: str, kind: type[Exception] = ValueError) -> Refusal:
             return Refusal(kind, f"an array of shape {tuple(shape)}", way_out)
@@ -144,7 +162,7 @@ class ArrayView(StandIn):
             if size % self._width != 0:
                 raise refusal(f"pass whole elements of {self._width} bytes")
             lengths, steps = [size // self._width], [1]
-        elif item != self._width:  # As a `float4` is four floats.
+        elif item != self._width:  # An element such as `float4` takes the last axis.
             lanes, rest = divmod(self._width, item)
             is_whole = not rest and lengths[-1:] == [lanes] and steps[-1] == 1
             element = f"element of {self._width} bytes"
@@ -166,8 +184,9 @@ class ArrayView(StandIn):
         if self._order == "C" and not _is_column_major(lengths[::-1], steps[::-1]):
             raise refusal("it cannot follow strides, so pass one in C order")
         numbers = [length for length, fixed in pairs if fixed is None]
-        numbers += steps * (self._order == STRIDED)
-        if self.sizes:  # The kernel computes offsets in the same type.
+        if self._order == STRIDED:
+            numbers += steps
+        if self.sizes:  # The kernel computes offsets in the type of its sizes.
             index: Any = self.sizes[0].ctype
             axes = zip(lengths, steps, strict=True)
             reach = sum((n - 1) * max(step, step * -1) for n, step in axes)
@@ -183,7 +202,7 @@ class ArrayView(StandIn):
 
 
 def own_dtype(value: object) -> str | None:
-    """That of the array within a `cudagen.raw`."""
+    """Return an array's real dtype, even if `cudagen.raw` hides it."""
     plain = unwrapped(value)
     array = readers[type(plain)](plain)
     return array.dtype if array else None

@@ -1,8 +1,6 @@
 """Builds the types of a description, each when it is first needed."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,16 +9,19 @@ from .aggregates import FixedArray, Opaque, StructType
 from .base import CType, Field
 from .numbers import Bool, Enumeration, Floating, Handle, Integer
 from .pointer import Pointer, Reach, StructFields
-from .stand_ins import ArrayView, StandIn, Tag
+from .stand_ins import ArrayView, StandIn, Struct, Tag
 from .unknown import Sized
 
 _QUALIFIERS = "const", "volatile", "__restrict__"
 
 
 class TypeTable(dict[str, CType]):
+    """The types of one module, by their keys in its description."""
+
     def __init__(
         self, infos: Mapping[str, TypeInfo], classes: Mapping[str, Any], reach: Reach
     ) -> None:
+        """Take the module's struct and enum classes, and its back end's `reach`."""
         self._infos, self._classes, self._reach = infos, classes, reach
 
     def __missing__(self, key: str) -> CType:
@@ -31,10 +32,11 @@ class TypeTable(dict[str, CType]):
         return Field(name, self[key], offset)
 
     def parameter(self, placed: Placed) -> Field:
-        """Return a kernel's own parameter, which a language may let take more."""
+        """Return a kernel's parameter. A language may let it take more than a field."""
         return self.field(placed)
 
     def of_class(self, name: str) -> CType | None:
+        """Return the type of the struct or enum class with this name, or None."""
         key = self._keys_of_classes.get(name)
         return None if key is None else self[key]
 
@@ -64,7 +66,7 @@ class TypeTable(dict[str, CType]):
         return self._aggregate(name, info, class_)
 
     def pointer(self, name: str, info: TypeInfo) -> Pointer:
-        """Make a pointer, with what its enum's sign or its struct's fields tell."""
+        """Make a pointer, using the sign of its enum or the fields of its struct."""
         key = self._keys_of_classes.get(info.pointee) if info.pointee else None
         if not key:  # Before format 3, only its spelling tells what it points to.
             words = name.replace("*", " ").replace("&", " ").split()
@@ -100,7 +102,9 @@ class TypeTable(dict[str, CType]):
             for _, field, offset in info.fields:
                 yield from self._numbers_in(field, start + offset)
 
-    def _aggregate(self, name: str, info: TypeInfo, class_: Any) -> CType:
+    def _aggregate(
+        self, name: str, info: TypeInfo, class_: Callable[[], type]
+    ) -> CType:
         if info.kind == "array":
             return FixedArray(name, self[info.element], info.length)
         if info.kind != "struct":
@@ -110,7 +114,7 @@ class TypeTable(dict[str, CType]):
             return self._stand_in((name, info, fields, class_), info)
         return StructType(name, info, fields, class_)
 
-    def _stand_in(self, struct: Any, info: TypeInfo) -> CType:
+    def _stand_in(self, struct: Struct, info: TypeInfo) -> CType:
         if info.is_tag:
             return Tag(struct)
         like, layout = self[info.like], self._infos[info.like]

@@ -14,6 +14,12 @@ from .pointer import Pointer, Reach, is_address
 
 
 class Sized(CType):
+    """A parameter of which only the size, and perhaps the PTX type, is known.
+
+    Each value is converted by the rules of whichever type suits it: a pointer, an
+    integer, a float or plain bytes.
+    """
+
     def __init__(self, name: str, info: TypeInfo, reach: Reach) -> None:
         ptx, size = info.ptx, info.size  # A cubin has no PTX type.
         super().__init__(name, f"{size}s")
@@ -50,6 +56,7 @@ class Sized(CType):
 
 
 def _has_size(value: object) -> bool:
+    """Return whether a value is a scalar or buffer that has a size of its own."""
     if type(value) in (int, float, bool):
         return False
     return isinstance(value, ctypes._SimpleCData) or not is_array(value)

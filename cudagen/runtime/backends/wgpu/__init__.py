@@ -1,5 +1,8 @@
 """The wgpu back end, which runs shaders. Start at `backend.py`.
 
-It imports `contracts` and all below that. Only `types.py` can be imported without wgpu
-and NumPy.
+A dispatch checks its arguments (`bindings.py`), finds its pipeline (`pipelines.py`),
+and copies and submits (`dispatch.py`). `plans.py` repeats one without the checks.
+
+It imports `contracts` and the layers below it. Only `types.py` can be imported without
+wgpu and NumPy.
 """

@@ -1,4 +1,4 @@
-"""Arrays on a device, and reading those of the host."""
+"""Arrays that stay on a wgpu device, and the copies between it and the host."""
 
 from contextlib import suppress
 from math import prod
@@ -9,7 +9,7 @@ from ...arrays.array import HOST, READ_ONLY, is_view, records
 from ...arrays.views import unwrapped
 from ...errors import Refusal, describe
 from .devices import can_bind, checked_device, default_device, device_of, enforce_limit
-from .layouts import Dtype, Shape
+from .layouts import Dtype, HostArray, Shape
 from .libraries import np, wgpu
 from .types import is_on_device
 
@@ -18,52 +18,95 @@ _ANY_USE = _USE.STORAGE | _USE.UNIFORM | _USE.COPY_SRC | _USE.COPY_DST
 
 
 class Array:
-    """An array on a wgpu device. `cudagen.wgpu.array` makes one."""
+    """An array that stays on a wgpu device between calls of shaders.
 
-    __slots__ = (
-        "__cudagen_buffer__",
-        "__cudagen_key__",
-        "__cudagen_lent__",
-    )
+    `cudagen.wgpu.array` makes one, and a function that is given one returns its outputs
+    as such arrays too. It has no arithmetic of its own.
+
+    Example:
+        ```python
+        resident = cudagen.wgpu.array(matrix)
+        scores = search.dot_rows(resident, query)
+        print(scores.shape, scores.numpy())
+        ```
+    """
+
+    # Dunder names, so that a standalone package's runtime can read them too.
+    __slots__ = ("__cudagen_buffer__", "__cudagen_key__", "__cudagen_lent__")
 
     def __init__(
-        self, buffer: Any, shape: Shape, dtype: Dtype, device: Any, is_lent: bool = True
+        self,
+        buffer: wgpu.GPUBuffer,
+        shape: Shape,
+        dtype: Dtype,
+        device: wgpu.GPUDevice,
+        is_lent: bool = True,
     ) -> None:
         self.__cudagen_buffer__, self.__cudagen_key__ = buffer, (shape, dtype, device)
-        self.__cudagen_lent__ = is_lent  # If so, its buffer may have been destroyed.
+        # Once the user has had the buffer, it may have been destroyed.
+        self.__cudagen_lent__ = is_lent
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self.__cudagen_key__[0]
 
     @property
     def dtype(self) -> Dtype:
+        """The NumPy dtype of the elements."""
         return self.__cudagen_key__[1]
 
     @property
-    def device(self) -> Any:
+    def device(self) -> wgpu.GPUDevice:
+        """The `wgpu.GPUDevice` that holds the array."""
         return self.__cudagen_key__[2]
 
     @property
-    def buffer(self) -> Any:
-        """Its `wgpu.GPUBuffer`, whose size is rounded up to a multiple of 4."""
+    def buffer(self) -> wgpu.GPUBuffer:
+        """The array's `wgpu.GPUBuffer`, whose size is rounded up to 4 bytes."""
         self.__cudagen_lent__ = True
         return self.__cudagen_buffer__
 
-    def numpy(self) -> Any:
-        """A copy on the host, once the work submitted so far is done."""
+    def numpy(self) -> HostArray:
+        """Copy the array to the host, once the work submitted so far is done.
+
+        Returns:
+            A NumPy array of the same shape and dtype.
+
+        Example:
+            ```python
+            best = search.dot_rows(resident, query).numpy().argmax()
+            ```
+        """
         return download(self.device, self.__cudagen_buffer__, self.shape, self.dtype)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        """Or NumPy would take it for one object, and compute with that."""
+        """Refuse, or NumPy would silently treat the array as a single object."""
         raise TypeError(f"{self} is on a device; call .numpy() for a copy")
 
     def __repr__(self) -> str:
         return f"<wgpu array of shape {self.shape}, {self.dtype}>"
 
 
-def array(host: object, device: Any = None) -> Array:
-    """A copy of a host array, on a `wgpu.GPUDevice` or the default one."""
+def array(host: object, device: wgpu.GPUDevice | None = None) -> Array:
+    """Copy a host array to a wgpu device.
+
+    Args:
+        host: A NumPy array, or any array or buffer whose memory NumPy can share.
+        device: A `wgpu.GPUDevice`. The default is `default_device()`.
+
+    Returns:
+        The array on the device, with the same shape and dtype.
+
+    Raises:
+        TypeError: `host` is not an array of numbers or records on the host.
+        ValueError: It is larger than the device's largest buffer.
+
+    Example:
+        ```python
+        resident = cudagen.wgpu.array(np.ones((100, 8), "float32"))
+        ```
+    """
     display_name = "cudagen.wgpu.array"
     device = checked_device(display_name, device) or default_device()
     try:
@@ -118,13 +161,15 @@ def _footprint(own: Any) -> described.Array:
         return found
     found.address = own.ctypes.data
     if not own.flags.c_contiguous:
-        # NumPy's strides need not be whole elements, so each element is an axis of bytes.
+        # NumPy's strides may split elements, so count in bytes, with one more axis.
         found.dtype, found.shape, found.contiguous = "uint8", (*shape, size), False
         found.strides = (*own.strides, 1)
     return found
 
 
-def new_array(shape: Shape, dtype: Dtype, device: Any) -> Any:
+def new_array(
+    shape: Shape, dtype: Dtype, device: wgpu.GPUDevice | None
+) -> Array | HostArray:
     """Return zeros on a device, or on the host if that is None."""
     if device is None:
         return np.zeros(shape, dtype)
@@ -149,8 +194,8 @@ def fill(own: Any, value: float, is_new: bool) -> None:
         own.device.queue.write_buffer(own.__cudagen_buffer__, 0, data)
 
 
-def on_host(value: Any) -> Any:
-    """A NumPy array that shares its memory. Raises a Refusal."""
+def on_host(value: Any) -> HostArray:
+    """Return a NumPy array that shares a value's memory, or raise a Refusal."""
     found = None
     if isinstance(value, np.ndarray):
         found = value
@@ -170,23 +215,25 @@ def on_host(value: Any) -> Any:
     return found
 
 
-def allocate(device: Any, size: int) -> Any:
-    """Zeroed. WebGPU binds only whole words, and at least one."""
+def allocate(device: wgpu.GPUDevice, size: int) -> wgpu.GPUBuffer:
+    """Return a buffer of zeros. WebGPU binds only whole words, and at least one."""
     return device.create_buffer(size=size + -size % 4 or 4, usage=_ANY_USE)
 
 
-def as_words(values: Any) -> Any:
+def as_words(values: HostArray) -> HostArray:
+    """Return an array's bytes in C order, padded to a whole number of words."""
     data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
     return np.pad(data, (0, -data.size % 4)) if data.size % 4 else data
 
 
-def upload(device: Any, values: Any) -> Any:
+def upload(device: wgpu.GPUDevice, values: HostArray) -> wgpu.GPUBuffer:
+    """Return a new buffer that holds a NumPy array's bytes."""
     if not values.nbytes:
         return allocate(device, 0)
     return device.create_buffer_with_data(data=as_words(values), usage=_ANY_USE)
 
 
-def require_usable(array: Any, usage: int = _USE.COPY_SRC) -> None:
+def require_usable(array: Array, usage: int = _USE.COPY_SRC) -> None:
     """Raise a Refusal for a destroyed buffer, whose copy would end the process."""
     buffer, layout = array.__cudagen_buffer__, {"buffer": {"type": "storage"}}
     if array.__cudagen_lent__ and not (
@@ -200,14 +247,16 @@ def require_usable(array: Any, usage: int = _USE.COPY_SRC) -> None:
         )
 
 
-def copy_bytes(device: Any, source: Any, target: Any) -> None:
+def copy_bytes(
+    device: wgpu.GPUDevice, source: wgpu.GPUBuffer, target: wgpu.GPUBuffer
+) -> None:
     """Copy as much of one buffer as another has room for, after the work so far."""
     encoder = device.create_command_encoder()
     encoder.copy_buffer_to_buffer(source, 0, target, 0, min(source.size, target.size))
     device.queue.submit([encoder.finish()])
 
 
-def duplicate(array: Any) -> Array:
+def duplicate(array: Array) -> Array:
     """Return a copy of a device array, on the same device."""
     require_usable(array)
     device, source = array.device, array.__cudagen_buffer__
@@ -215,6 +264,9 @@ def duplicate(array: Any) -> Array:
     return Array(target, array.shape, array.dtype, device)
 
 
-def download(device: Any, buffer: Any, shape: Shape, dtype: Dtype) -> Any:
+def download(
+    device: wgpu.GPUDevice, buffer: wgpu.GPUBuffer, shape: Shape, dtype: Dtype
+) -> HostArray:
+    """Wait for the device, and return a buffer's contents as a NumPy array."""
     data = device.queue.read_buffer(buffer)
     return np.frombuffer(data, dtype, prod(shape)).reshape(shape)

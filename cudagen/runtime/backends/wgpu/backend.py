@@ -17,6 +17,7 @@ from .arrays import describe_array, duplicate, fill, new_array
 from .bindings import Bindings
 from .devices import default_device
 from .layouts import dtype_of_new, fit
+from .libraries import wgpu
 from .pipelines import Shader
 from .types import Buffer, Signs, is_buffer, is_on_device
 
@@ -24,7 +25,7 @@ from .types import Buffer, Signs, is_buffer, is_on_device
 class WgpuDevice(Device):
     """A `wgpu.GPUDevice`, as the dispatcher sees it."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: wgpu.GPUDevice) -> None:
         self.id = self._device = device
         most = device.limits["max-compute-workgroups-per-dimension"]
         self.max_grid = most, most, most
@@ -42,7 +43,7 @@ _device_of = cache(WgpuDevice)
 
 
 class WgpuBackend(Backend):
-    """Host arrays are copied in and out by each dispatch. Device arrays stay there."""
+    """Runs shaders. Each dispatch copies its host arrays to the device and back."""
 
     def read(self, value: Any) -> Array | None:
         if is_buffer(value):
@@ -77,7 +78,7 @@ class WgpuBackend(Backend):
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
     ) -> Array:
-        """Make it on the device if any array of the call is there."""
+        """Make an array on the device if the call has one there, else on the host."""
         buffer, shape = wanted.pointer, wanted.shape
         dtype = dtype_of_new(buffer, wanted.dtype, wanted.keyword)
         devices = (array.device for array in (*inputs.values(), *outputs.values()))
@@ -85,7 +86,7 @@ class WgpuBackend(Backend):
         if isinstance(buffer, Buffer) and not wanted.is_output:
             with suppress(Refusal):  # The dispatch will say what is wrong.
                 if fit(buffer, shape, dtype, Signs.EITHER).layout:
-                    device = None  # Only a host array is given padding.
+                    device = None  # Padding is added as a host array is copied in.
         return _described(new_array(shape, dtype, device))
 
     def copy(self, array: Array) -> Array:

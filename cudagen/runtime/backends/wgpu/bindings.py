@@ -14,7 +14,7 @@ from .layouts import Dtype, Fit, Shape, dtype_of_new, fit, has_tail, open_length
 from .libraries import np, wgpu
 from .types import Buffer, Handle, is_buffer, is_on_device
 
-Layout = tuple[Shape, Dtype]
+Layout = tuple[Shape, Dtype]  # of an array
 
 _HANDLES = {
     "sampler": (wgpu.GPUSampler,),
@@ -30,9 +30,9 @@ class Staged(NamedTuple):
     plain: Layout  # as the caller has it
     packed: Layout  # as the shader has it
     size: int  # in bytes
-    goes_in: bool = False  # Otherwise the buffer starts as zeros.
+    goes_in: bool = False  # It is copied in. Otherwise the buffer starts as zeros.
     is_written: bool = False
-    comes_back: bool = False
+    comes_back: bool = False  # It is copied out afterwards.
 
 
 class Bindings:
@@ -53,9 +53,9 @@ class Bindings:
         self.resident: list[int] = []  # It takes a device array.
         self.direct: list[int] = []  # It takes one of wgpu's own objects.
         self.has_new_arrays = False
-        self.layouts: dict[int, Any] = {}  # of handles that need other than their own
+        self.layouts: dict[int, Any] = {}  # of handles that need a special one
         self.excess: dict[int, int] = {}  # the items of padding in each open array
-        # Those smaller than WebGPU will bind, as where a struct ends in padding.
+        # Buffers too small for WebGPU to bind, as when a struct lacks its end padding.
         self.cramped: list[int] = []
         for index, (name, ctype, _) in enumerate(self.fields):
             with refusals_of(self._display_name, name, ctype.name):
@@ -79,13 +79,13 @@ class Bindings:
             self._add_array(index, ctype, array)
 
     def _add_absent(self, index: int, buffer: Buffer) -> None:
-        """WebGPU has no null and no empty buffer, so zeros of no length stand in."""
+        """Bind zeros that count as empty, since WebGPU has no null or empty buffer."""
         layout = (buffer.least,), _BYTE
         self.staged[index] = Staged(layout, layout, buffer.least)
         self._set_size(index, buffer, buffer.least, 0)
 
     def _set_size(self, index: int, buffer: Buffer, size: int, length: int) -> None:
-        """Also record by how much a buffer of `size` bytes overstates its `length`."""
+        """Note a buffer's size, and how many items it has beyond the true `length`."""
         self.sizes[index] = size
         if buffer.open_end:
             offset, stride = buffer.open_end
@@ -143,13 +143,13 @@ class Bindings:
             self.has_new_arrays |= array.is_new
         else:
             is_written = buffer.is_written and (own is None or own.flags.writeable)
-            self.objects[index], self.staged[index] = own, Staged(
+            is_blank = array.is_new and (array.fill is None or is_zero(array.fill))
+            self.objects[index] = own
+            self.staged[index] = Staged(
                 layout,
                 packed or layout,
                 size,
-                goes_in=not (
-                    array.is_new and (array.fill is None or is_zero(array.fill))
-                ),
+                goes_in=not is_blank,
                 is_written=is_written,
                 comes_back=is_written and not buffer.is_scratch,
             )
@@ -161,7 +161,8 @@ class Bindings:
     def _dtype_of(self, index: int, array: Array) -> Any:
         if array.lease is not None:
             return array.lease.dtype
-        if array.record is not None:  # The rest are abstract, for `explain`.
+        # With no memory, it is an abstract array of `explain`.
+        if array.record is not None:
             return array.record
         name, buffer, _ = self.fields[index]
         return dtype_of_new(buffer, array.dtype or "uint8", name)
@@ -174,7 +175,8 @@ class Bindings:
 def _by_parameter(signature: Signature, args: Args) -> tuple[list[Field], list[Any]]:
     """Return a field and a value for each of the shader's own parameters.
 
-    A function fills a value piece by piece, so only its packed bytes tell of that.
+    A function fills a struct field by field. Such a parameter gets None here, and its
+    bytes come from the packed arguments.
     """
     if signature.declared is signature.fields:
         return signature.fields, list(args)

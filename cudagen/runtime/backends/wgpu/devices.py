@@ -1,4 +1,4 @@
-"""The device to use where nothing names one, and its limits."""
+"""The default wgpu device, and what can be learned of a device and its resources."""
 
 import threading
 from collections.abc import Mapping
@@ -11,6 +11,12 @@ from weakref import WeakKeyDictionary
 from ...errors import describe
 from .libraries import wgpu
 
+Layout = Mapping[str, Any]  # WebGPU's, of one binding
+
+FILTERING: Layout = {"sampler": {"type": "filtering"}}
+_NON_FILTERING: Layout = {"sampler": {"type": "non-filtering"}}
+
+# The features that the default device asks for, where its adapter has them
 _USEFUL = {
     *("immediates", "subgroup", "subgroup-barrier", "float32-filterable"),
     *("shader-f16", "shader-f64", "shader-i16", "shader-int64"),
@@ -18,19 +24,33 @@ _USEFUL = {
     *("shader-int64-atomic-min-max", "texture-adapter-specific-format-features"),
 }
 _lock = threading.Lock()
+_is_nearest = WeakKeyDictionary[wgpu.GPUSampler, bool]()
 
 
-def default_device() -> Any:
-    """wgpu's own default, with each feature for shaders that its adapter has.
+def default_device() -> wgpu.GPUDevice:
+    """Return the device that shaders run on when nothing names another.
 
-    If that was made earlier and lacks some, this is another device on its adapter.
+    This is wgpu's own default device, with every feature for shaders that its adapter
+    has. If your program made that device earlier without them, this is a second device
+    on the same adapter.
+
+    Returns:
+        A `wgpu.GPUDevice`, which is the same at every call.
+
+    Raises:
+        RuntimeError: wgpu finds no device.
+
+    Example:
+        ```python
+        print(cudagen.wgpu.default_device().adapter.summary)
+        ```
     """
     with _lock:
         return _default_device()
 
 
 @cache
-def _default_device() -> Any:
+def _default_device() -> wgpu.GPUDevice:
     with suppress(RuntimeError):  # It exists already.
         wgpu.utils.preconfigure_default_device("cudagen", preferred_features=_USEFUL)
     try:
@@ -46,7 +66,8 @@ def _default_device() -> Any:
     return device
 
 
-def checked_device(display_name: str, device: object) -> Any:
+def checked_device(display_name: str, device: object) -> wgpu.GPUDevice | None:
+    """Return a caller's `device` argument, or raise TypeError if it is no device."""
     if not (device is None or isinstance(device, wgpu.GPUDevice)):
         raise TypeError(
             f"{display_name}: device takes a GPUDevice but got {describe(device)}"
@@ -54,16 +75,16 @@ def checked_device(display_name: str, device: object) -> Any:
     return device
 
 
-# Its properties of these names take ten times as long.
+# A plan's key for a buffer. The public properties take ten times as long to read.
 facts_of_buffer = attrgetter("_size", "_usage", "_map_state", "_device")
 
 
-def device_of(resource: Any) -> Any:
+def device_of(resource: Any) -> wgpu.GPUDevice:
     return resource._device  # wgpu has no public name for it.
 
 
-def can_bind(device: Any, resource: Any, layout: Mapping[str, Any]) -> bool:
-    """Try whether a resource suits a layout, to learn what wgpu does not show of it."""
+def can_bind(device: wgpu.GPUDevice, resource: Any, layout: Layout) -> bool:
+    """Return whether a resource suits a layout. wgpu tells that only if one tries."""
     entry = {"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, **layout}
     try:
         device.create_bind_group(
@@ -76,26 +97,14 @@ def can_bind(device: Any, resource: Any, layout: Mapping[str, Any]) -> bool:
 
 
 def enforce_limit(
-    display_name: str, device: Any, limit: str, what: str, amount: int
+    display_name: str, device: wgpu.GPUDevice, limit: str, what: str, amount: int
 ) -> None:
-    """`what` has `{}` for the amount."""
+    """Raise ValueError if an amount exceeds a limit. `what` has `{}` for the amount."""
     if amount > device.limits[limit]:
         raise ValueError(
             f"{display_name}: {what.format(amount)}, but the device's {limit} is "
             f"{device.limits[limit]}"
         )
-
-
-# MERGED: Chooses the layout of a sampler or a sampled texture to suit the one that is passed.
-# MERGED:
-# MERGED: WGSL does not say whether a sampler filters, but a pipeline must. Integer textures, and
-# MERGED: some formats of floats, can be read only with a sampler that is declared not to.
-Layout = Mapping[str, Any]  # WebGPU's, of one binding
-
-FILTERING: Layout = {"sampler": {"type": "filtering"}}
-_NON_FILTERING: Layout = {"sampler": {"type": "non-filtering"}}
-
-_is_nearest = WeakKeyDictionary[Any, bool]()
 
 
 def kind_of(resource: Any) -> object:
@@ -108,7 +117,12 @@ def kind_of(resource: Any) -> object:
 
 
 def layout_for(resource: Any, declared: Layout) -> Layout:
-    """Return the layout under which a resource can be used in the most ways."""
+    """Return the layout under which a sampler or texture can be used in most ways.
+
+    WGSL does not say whether a sampler filters, but a pipeline must. Integer textures,
+    and some formats of floats, can be read only with a sampler that is declared not to
+    filter. So the layout is chosen to suit the resource that is passed.
+    """
     if declared == FILTERING and kind_of(resource):
         return _NON_FILTERING
     texture = declared.get("texture", {})

@@ -9,17 +9,21 @@ from ...schema.description import Dimensions
 from ..protocol import Timer
 from .arrays import allocate, copy_bytes, download, require_usable, upload
 from .bindings import Bindings, Staged
-from .layouts import counterparts
-from .libraries import np
+from .layouts import HostArray, counterparts
+from .libraries import np, wgpu
 
 
 class Dispatch:
-    """It holds none of the arrays that it was checked with."""
+    """A dispatch that has passed its checks. It keeps none of its arrays alive."""
 
     def __init__(
-        self, entry: Any, pipeline: Any, groups: Dimensions, bindings: Bindings
+        self,
+        entry: Any,
+        pipeline: wgpu.GPUComputePipeline,
+        groups: Dimensions,
+        bindings: Bindings,
     ) -> None:
-        """`entry` is a `LoadedEntry`."""
+        """Note how to bind each parameter. `entry` is a `LoadedEntry`."""
         self._entry, self._pipeline, self._groups = entry, pipeline, groups
         self._fields, self._staged = bindings.fields, bindings.staged
         self._resident, self._cramped = bindings.resident, bindings.cramped
@@ -63,6 +67,7 @@ class Dispatch:
                     target[...] = source
 
     def _stage(self, objects: Sequence[Any], bound: list[Any]) -> None:
+        """Make a buffer for each host array, and put it in `bound`."""
         device = self._entry.device
         twins = self._twins(objects) if len(self._written) > 1 else {}
         for index, staged in self._staged.items():
@@ -74,7 +79,10 @@ class Dispatch:
                 bound[index] = allocate(device, staged.size)
 
     def _twins(self, objects: Sequence[Any]) -> dict[int, int]:
-        """Find written arrays that are passed twice. Each must get only one buffer."""
+        """Map each written array that was passed twice to its first parameter.
+
+        Both must share one buffer, or the second copy back would undo the first.
+        """
         twins: dict[int, int] = {}
         for one, other in combinations(self._written, 2):
             pair = objects[one], objects[other]
@@ -92,12 +100,12 @@ class Dispatch:
 
     def _enlarge(
         self, objects: Sequence[Any], bound: list[Any]
-    ) -> list[tuple[Any, Any, bool]]:
+    ) -> list[tuple[wgpu.GPUBuffer, wgpu.GPUBuffer, bool]]:
         """Give the cramped parameters larger buffers.
 
         Returns each old buffer, its new one, and whether the shader writes it.
         """
-        larger: dict[tuple[Any, int], Any] = {}
+        larger: dict[tuple[wgpu.GPUBuffer, int], wgpu.GPUBuffer] = {}
         moved = []
         for index in self._cramped:
             field: Any = self._fields[index]
@@ -123,7 +131,8 @@ class PreparedDispatch(NamedTuple):
         self.dispatch.run(self.objects, self.data)
 
 
-def _packed(array: Any, staged: Staged) -> Any:
+def _packed(array: HostArray, staged: Staged) -> HostArray:
+    """Return a host array with the padding that the shader expects."""
     if staged.packed is staged.plain:
         return array
     packed = np.zeros(*staged.packed)

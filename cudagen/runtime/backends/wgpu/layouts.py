@@ -1,4 +1,4 @@
-"""A shader's layouts as NumPy's dtypes, and arrays checked and packed to them."""
+"""Turns a shader's types into NumPy dtypes, and checks and pads arrays to match."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,12 +13,28 @@ from .types import Buffer, Signs, Strided
 
 Shape = tuple[int, ...]
 Dtype = np.dtype[Any]
+HostArray = np.ndarray[Any, Dtype]
 
 
 def dtype(struct: type[Any], length: int = 1) -> Dtype:
-    """The dtype of a shader's struct, padded as the shader has it.
+    """Return the NumPy dtype of a shader's struct, with the shader's own padding.
 
-    `length` is that of its last field, if that is an array with no length of its own.
+    An array of structs needs this dtype if it is to stay on the device.
+
+    Args:
+        struct: The struct's class, from the shader's module.
+        length: The length of its last field, if that is an `array<T>` with no length.
+
+    Returns:
+        A structured dtype with the struct's fields, at their offsets.
+
+    Raises:
+        TypeError: `struct` is not the class of a struct.
+
+    Example:
+        ```python
+        bodies = np.zeros(1000, cudagen.wgpu.dtype(nbody.Body))
+        ```
     """
     if not (isinstance(struct, type) and hasattr(struct, "__cudagen_class__")):
         raise TypeError(f"dtype takes the class of a struct but got {struct!r}")
@@ -28,7 +44,7 @@ def dtype(struct: type[Any], length: int = 1) -> Dtype:
 
 @lru_cache(256)
 def padded(ctype: CType, length: int = 1) -> Dtype:
-    """The fourth lane of each `vec3` in an array or matrix is part of its shape."""
+    """Return a type's dtype. In an array or matrix, each `vec3` gets a fourth lane."""
     if isinstance(ctype, StructType):
         names, types, offsets = zip(*ctype.fields, strict=True)
         formats = [padded(each, length) for each in types]
@@ -46,12 +62,15 @@ class Fit(NamedTuple):
     """How an array goes into a buffer."""
 
     size: int  # in bytes
-    layout: tuple[Shape, Dtype] | None = None  # to pack it to, unless it is as it is
+    layout: tuple[Shape, Dtype] | None = None  # to pad it to; None if it fits as it is
 
 
 @lru_cache(256)
 def fit(buffer: Buffer, shape: Shape, given: Dtype, signs: Signs) -> Fit:
-    """Raises a Refusal. How many elements it has is left to the caller."""
+    """Work out how an array fits a buffer's items, or raise a Refusal.
+
+    The caller checks how many items there are.
+    """
     each, layout = padded(buffer.each), None
     if given.names and each.base.names:
         wanted = padded(buffer.each, _tail_length(buffer.each, given)).base
@@ -90,6 +109,7 @@ def dtype_of_new(buffer: CType | None, dtype: str, name: str) -> Dtype:
 
 
 def has_tail(ctype: CType) -> bool:
+    """Return whether a type is a struct that ends in an array with no length."""
     return isinstance(ctype, StructType) and not ctype.fields[-1].ctype.size
 
 
@@ -113,7 +133,7 @@ def _scalars(dtype: Dtype) -> set[str]:
 
 
 def _require_numbers(given: Dtype, wanted: Dtype, signs: Signs) -> None:
-    """Plain numbers can also stand for structs that have only their kind."""
+    """Raise a Refusal unless plain numbers of `given` can fill all of `wanted`."""
     if not all(signs.admits(given, scalar) for scalar in _scalars(wanted)):
         cure = "give it the dtype of cudagen.wgpu.dtype()"
         if not wanted.base.names:
@@ -126,7 +146,7 @@ def _require_numbers(given: Dtype, wanted: Dtype, signs: Signs) -> None:
 
 
 def _match(given: Dtype, wanted: Dtype, ctype: Any, path: str, signs: Signs) -> bool:
-    """Whether they are laid out alike. Raises if they do not hold the same."""
+    """Return whether two dtypes have one layout. Refuse them if their fields differ."""
     alike = given.itemsize == wanted.itemsize
     axes: Shape = getattr(ctype, "shape", ())
     tight = (*wanted.shape[:-1], axes[-1]) if axes[1:] else wanted.shape
@@ -135,9 +155,10 @@ def _match(given: Dtype, wanted: Dtype, ctype: Any, path: str, signs: Signs) -> 
     got, own = given.base, wanted.base
     same_kind = got.names == own.names if own.names else signs.admits(got, own.name)
     if not same_kind or given.shape not in (wanted.shape, tight):
+        whose = f" whose {path[1:]} is" if path else ""
         raise Refusal(
             TypeError,
-            f"records{path and f' whose {path[1:]} is'} {_shown(given)}",
+            f"records{whose} {_shown(given)}",
             f"the shader has {_shown(wanted)}; see cudagen.wgpu.dtype()",
         )
     for name, field, _ in ctype.fields if own.names else ():
@@ -157,8 +178,10 @@ def _shown(dtype: Dtype) -> str:
     return f"{text} of shape {dtype.shape}" if dtype.shape else text
 
 
-def counterparts(plain: Any, packed: Any) -> Iterator[tuple[Any, Any]]:
-    """Views of the same numbers in an array and in its packed copy."""
+def counterparts(
+    plain: HostArray, packed: HostArray
+) -> Iterator[tuple[HostArray, HostArray]]:
+    """Yield pairs of views of the same numbers, in an array and in its padded copy."""
     for name in plain.dtype.names or ():
         yield from counterparts(plain[name], packed[name])
     if not plain.dtype.names:

@@ -1,4 +1,4 @@
-"""The packages of the extra `wgpu`."""
+"""Imports wgpu and NumPy for the back end, or says how to install them."""
 
 try:
     import numpy as np

@@ -1,26 +1,22 @@
-"""Finds out when llvmpipe has cut a shader's loops short.
+"""Makes up for three gaps in wgpu and llvmpipe, each by adding code to a shader.
 
-llvmpipe gives all the loops of a thread one budget of 65,535 turns. Once that is spent,
-each loop ends after its next turn, and nothing is reported. So on such a device:
-
-1. An entry that has a loop gets one more at its end, which should make two turns.
-2. If that loop makes fewer, the budget was spent, and the thread sets a flag.
-3. The dispatch waits for the flag, and raises if it is set.
+- wgpu checks no workgroup size that depends on an override: `enforce_workgroup`.
+- wgpu for Python does not zero workgroup memory: `with_zeroing`.
+- llvmpipe silently cuts long loops short: `LoopGuard`.
 """
 
 from collections.abc import Container, Mapping, Sequence
 from itertools import count
 from math import prod
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from ...schema.description import KernelInfo, read_entry
 from .arrays import upload
 from .devices import enforce_limit
-from .libraries import np
+from .libraries import np, wgpu
 from .source import Part, Source
 
-_BUDGET = 65_535
+_BUDGET = 65_535  # the turns that llvmpipe allows all the loops of one thread
 # The count of turns is read twice, or a compiler would know that the loop makes them.
 _CHECK = """
 fn cudagen_check_loops() {
@@ -34,56 +30,52 @@ _CALL = "cudagen_check_loops();"
 # llvmpipe also runs the spare lanes of a vector, whose loads within a branch give zero.
 # They could spin until the budget is spent, so the inner branch leaves them out.
 _WRAPPER = "if cudagen_words[0] != 0u {{ if cudagen_words[1] != 0u {{ {} }} }} " + _CALL
-_FLAG_OFFSET = 8
+_FLAG_OFFSET = 8  # of `cudagen_words[2]`, in bytes
 
-_cuts_loops = WeakKeyDictionary[Any, bool]()
-
-
-def is_llvmpipe(device: Any) -> bool:
-    return "llvmpipe" in device.adapter.info["device"]
+_cuts_loops = WeakKeyDictionary[wgpu.GPUDevice, bool]()
 
 
-def cuts_loops(device: Any) -> bool:
-    """Try whether a device has the budget, which depends on its release of Mesa."""
-    if device not in _cuts_loops:
-        turns = 2 * _BUDGET
-        _cuts_loops[device] = bool(probe(device, _CHECK, _CALL, [turns, turns, 0])[2])
-    return _cuts_loops[device]
+def enforce_workgroup(
+    display_name: str,
+    device: wgpu.GPUDevice,
+    source: Source,
+    info: KernelInfo,
+    given: Mapping[str, float],
+    constants: Mapping[str, float],
+) -> None:
+    """Raise ValueError if a workgroup has too many threads or too much memory.
+
+    Only WGSL can evaluate a size that depends on an override, so a probe computes it on
+    the device. `given` are the dispatch's overrides by name, and `constants` are the
+    pipeline's.
+    """
+    entry = read_entry(info.shader)
+    size, arrays = list(info.needs.block or ()), entry.workgroup_arrays
+    counts: list[int] = []
+    axes = source.workgroup_size(info.name) if arrays or given else []
+    if arrays or not all(each.rstrip("iu").isdigit() for each in axes):
+        sizes = [*axes, *(source.parts_of(name)[0].counts[0] for name in arrays)]
+        stores = (f"cudagen_words[{i}] = u32({each});" for i, each in enumerate(sizes))
+        found = probe(device, source.text, "".join(stores), [0] * len(sizes), constants)
+        size, counts = found[:3], found[3:]
+    for axis, threads in zip("xyz", size, strict=True):
+        limit = f"max-compute-workgroup-size-{axis}"
+        what = f"a workgroup has {{}} threads along {axis}"
+        enforce_limit(display_name, device, limit, what, threads)
+    limit = "max-compute-invocations-per-workgroup"
+    enforce_limit(display_name, device, limit, "a workgroup has {} threads", prod(size))
+    lengths = map(prod, zip(counts, arrays.values(), strict=True))
+    total = entry.workgroup_bytes + sum(each + -each % 16 for each in lengths)
+    limit = "max-compute-workgroup-storage-size"
+    enforce_limit(display_name, device, limit, "a workgroup has {} bytes", total)
 
 
-class LoopGuard:
-    """The check of one entry on one device. Its flag has a binding in group 0."""
-
-    def __init__(self, device: Any, taken: Container[int]) -> None:
-        self._queue = device.queue
-        self.binding = next(each for each in count() if each not in taken)
-        self.buffer = upload(device, np.array([2, 2, 0], "uint32"))
-
-    def added_to(self, text: str, entry: str) -> str:
-        """Return a shader's text with the check at the end of an entry."""
-        checked = Source(text).with_wrapper(entry, _WRAPPER.format)
-        return checked + declare_words(self.binding) + _CHECK
-
-    def reset(self, encoder: Any) -> None:
-        """Clear the flag before a dispatch."""
-        encoder.clear_buffer(self.buffer, _FLAG_OFFSET, 4)
-
-    def enforce(self, display_name: str) -> None:
-        """Wait for the dispatch, and raise if a thread spent its budget."""
-        if any(self._queue.read_buffer(self.buffer, _FLAG_OFFSET, 4)):
-            raise RuntimeError(
-                f"{display_name}: a thread's loops reached {_BUDGET:,} turns in all,"
-                " where llvmpipe ends them, so the results are not valid. Spread the"
-                " work over more threads or dispatches, or run it on a GPU"
-            )
-
-
-# MERGED: Starts workgroup memory at zero, which WGSL promises and wgpu for Python omits.
-# MERGED:
-# MERGED: The threads of a workgroup share the stores, and meet at a barrier before the entry's
-# MERGED: own code.
 def with_zeroing(source: Source, entry: str) -> str:
-    """Return a shader's text with code that zeroes the workgroup memory of an entry."""
+    """Return a shader's text, with code that zeroes an entry's workgroup memory.
+
+    The threads of a workgroup share the stores, and meet at a barrier before the
+    entry's own code.
+    """
     parts = [p for name in source.shared_by(entry) for p in source.parts_of(name)]
     if not parts:
         return source.text
@@ -94,7 +86,7 @@ def with_zeroing(source: Source, entry: str) -> str:
 
 
 def _zeroing_loop(part: Part, threads: str) -> str:
-    """Return a loop over all of a part's places, whose arrays it treats as one."""
+    """Return a loop that zeroes a part, with its nested arrays flattened to one."""
     counts = part.counts
     indices = (
         f"cudagen_i / {_product(counts[axis + 1 :])} % u32({count})"
@@ -111,7 +103,54 @@ def _product(factors: list[str]) -> str:
     return f"({' * '.join(f'u32({each})' for each in factors) or '1u'})"
 
 
-# MERGED: Runs a small shader once, to learn what only the device can tell.
+def is_llvmpipe(device: wgpu.GPUDevice) -> bool:
+    return "llvmpipe" in device.adapter.info["device"]
+
+
+def cuts_loops(device: wgpu.GPUDevice) -> bool:
+    """Find out by trial whether a device cuts loops, as only some Mesa releases do."""
+    if device not in _cuts_loops:
+        turns = 2 * _BUDGET
+        _cuts_loops[device] = bool(probe(device, _CHECK, _CALL, [turns, turns, 0])[2])
+    return _cuts_loops[device]
+
+
+class LoopGuard:
+    """Detects that llvmpipe has cut short the loops of one entry, on one device.
+
+    llvmpipe gives all the loops of a thread one budget of 65,535 turns. Once that is
+    spent, each loop ends after its next turn, and nothing is reported. So:
+
+    1. The entry gets one more loop at its end, which should make two turns.
+    2. If that loop makes fewer, the budget was spent, and the thread sets a flag.
+    3. The dispatch waits for the flag, and raises if it is set.
+    """
+
+    def __init__(self, device: wgpu.GPUDevice, taken: Container[int]) -> None:
+        """Make the flag's buffer, at a binding of group 0 that is not `taken`."""
+        self._queue = device.queue
+        self.binding = next(each for each in count() if each not in taken)
+        self.buffer = upload(device, np.array([2, 2, 0], "uint32"))
+
+    def added_to(self, text: str, entry: str) -> str:
+        """Return a shader's text with the check at the end of an entry."""
+        checked = Source(text).with_wrapper(entry, _WRAPPER.format)
+        return checked + declare_words(self.binding) + _CHECK
+
+    def reset(self, encoder: wgpu.GPUCommandEncoder) -> None:
+        """Clear the flag before a dispatch."""
+        encoder.clear_buffer(self.buffer, _FLAG_OFFSET, 4)
+
+    def enforce(self, display_name: str) -> None:
+        """Wait for the dispatch, and raise if a thread spent its budget."""
+        if any(self._queue.read_buffer(self.buffer, _FLAG_OFFSET, 4)):
+            raise RuntimeError(
+                f"{display_name}: a thread's loops reached {_BUDGET:,} turns in all,"
+                " where llvmpipe ends them, so the results are not valid. Spread the"
+                " work over more threads or dispatches, or run it on a GPU"
+            )
+
+
 def declare_words(binding: int) -> str:
     """Return the declaration of `cudagen_words`, through which added code answers."""
     variable = "var<storage, read_write> cudagen_words: array<u32>"
@@ -119,7 +158,7 @@ def declare_words(binding: int) -> str:
 
 
 def probe(
-    device: Any,
+    device: wgpu.GPUDevice,
     text: str,
     statements: str,
     words: Sequence[int],
@@ -146,39 +185,3 @@ def probe(
     work.end()
     device.queue.submit([encoder.finish()])
     return list(device.queue.read_buffer(buffer).cast("I"))
-
-
-# MERGED: Checks a workgroup against the device's limits, once the overrides are known.
-# MERGED:
-# MERGED: wgpu checks no size that depends on an override. Only WGSL can evaluate such a size, so
-# MERGED: a probe computes it on the device.
-def enforce_workgroup(
-    display_name: str,
-    shader: Any,
-    info: KernelInfo,
-    given: Mapping[str, float],
-    constants: Mapping[str, float],
-) -> None:
-    """Raise ValueError if a workgroup has too many threads or too much memory.
-
-    `given` are the dispatch's overrides by name, and `constants` are the pipeline's.
-    """
-    entry, device = read_entry(info.shader), shader.device
-    size, arrays = list(info.needs.block or ()), entry.workgroup_arrays
-    counts: list[int] = []
-    axes = shader.source.workgroup_size(info.name) if arrays or given else []
-    if arrays or not all(each.rstrip("iu").isdigit() for each in axes):
-        sizes = [*axes, *(shader.source.parts_of(name)[0].counts[0] for name in arrays)]
-        stores = (f"cudagen_words[{i}] = u32({each});" for i, each in enumerate(sizes))
-        found = probe(device, shader.text, "".join(stores), [0] * len(sizes), constants)
-        size, counts = found[:3], found[3:]
-    for axis, threads in zip("xyz", size, strict=True):
-        limit = f"max-compute-workgroup-size-{axis}"
-        what = f"a workgroup has {{}} threads along {axis}"
-        enforce_limit(display_name, device, limit, what, threads)
-    limit = "max-compute-invocations-per-workgroup"
-    enforce_limit(display_name, device, limit, "a workgroup has {} threads", prod(size))
-    lengths = map(prod, zip(counts, arrays.values(), strict=True))
-    total = entry.workgroup_bytes + sum(each + -each % 16 for each in lengths)
-    limit = "max-compute-workgroup-storage-size"
-    enforce_limit(display_name, device, limit, "a workgroup has {} bytes", total)

@@ -29,10 +29,11 @@ from .patches import LoopGuard, cuts_loops, enforce_workgroup, is_llvmpipe, with
 from .source import Source
 from .types import checked_overrides
 
-_MOST_BINDINGS = 16  # that a pipeline keeps
+_MOST_BINDINGS = 16  # sets of bind groups that an entry keeps
+BindGroups = list[tuple[int, wgpu.GPUBindGroup]]  # each with its number
 _Entry = wgpu.structs.BindGroupEntry
 _blank = object.__new__
-# How naga words the lack of a feature, and wgpu a sampler that must not filter.
+# Phrases in wgpu's errors, for a missing feature and for a sampler that must not filter
 _LACKS_FEATURE = re.compile(r"(?i)capabilit|in the current environment")
 _CANNOT_FILTER = "can't be sampled with a filtering sampler"
 
@@ -40,23 +41,23 @@ _CANNOT_FILTER = "can't be sampled with a filtering sampler"
 class Shader(Program):
     """A shader's text on one device."""
 
-    def __init__(self, text: str, device: Any) -> None:
+    def __init__(self, text: str, device: wgpu.GPUDevice) -> None:
         self.text, self.device = text, device
-        self._modules: dict[str, Any] = {}
+        self._modules: dict[str, wgpu.GPUShaderModule] = {}
         self._entries: dict[str, LoadedEntry] = {}
 
     @cached_property
     def source(self) -> Source:
         return Source(self.text)
 
-    def module(self, text: str) -> Any:
+    def module(self, text: str) -> wgpu.GPUShaderModule:
         """Return wgpu's module for the shader's text, or for a variant of that."""
         if text not in self._modules:
             self._modules[text] = self.device.create_shader_module(code=text)
         return self._modules[text]
 
     def enforce_accepted(self, display_name: str) -> None:
-        """Raise RuntimeError, naming who refuses it, if wgpu cannot compile it."""
+        """Raise RuntimeError, with the likely cause, if wgpu cannot compile it."""
         try:
             self.module(self.text)
         except wgpu.GPUValidationError as error:
@@ -79,12 +80,6 @@ class Shader(Program):
         return self._entries[info.name]
 
 
-def _may_be_called(spelled: str, in_python: str) -> bool:
-    """Tell whether a parameter's name may be what Python makes of a name of WGSL."""
-    stem = re.escape(unicodedata.normalize("NFKC", spelled))
-    return bool(re.fullmatch(rf"{stem}_?(_\d+)?", in_python))
-
-
 class LoadedEntry(LoadedKernel):
     """An entry on one device, with one layout for each of its bindings."""
 
@@ -95,7 +90,10 @@ class LoadedEntry(LoadedKernel):
         signature: Signature,
         layouts: Mapping[int, Layout] = {},
     ) -> None:
-        """Raise if the device cannot run it. `layouts` replace some parameters' own."""
+        """Load an entry, or raise if the device cannot run it.
+
+        `layouts` replace the declared layouts of some parameters, by index.
+        """
         self._signature = signature
         self._shader, self._info, self._entry = shader, info, read_entry(info.shader)
         self.device, self.display_name = shader.device, signature.display_name
@@ -121,16 +119,16 @@ class LoadedEntry(LoadedKernel):
             for group in range(max(self._groups, default=-1) + 1)
         ]
         self._siblings: dict[str, LoadedEntry] = {}
-        self._pipelines: dict[object, Any] = {}
-        self._bindings: dict[object, tuple[list[tuple[int, Any]], object]] = {}
-        # A value in a buffer is written to the same one for each dispatch.
-        self._value_buffers: dict[int, Any] = {}
+        self._pipelines: dict[object, wgpu.GPUComputePipeline] = {}
+        self._bindings: dict[object, tuple[BindGroups, object]] = {}
+        # Each parameter that takes a value has one buffer, rewritten when it changes.
+        self._value_buffers: dict[int, wgpu.GPUBuffer] = {}
         self._written: dict[int, bytes] = {}
         self._lock = threading.Lock()
 
     def prepare(self, config: Config, arguments: Arguments) -> PreparedDispatch:
         bindings = Bindings(self._info, arguments.signature, arguments.given)
-        # They were checked against an earlier build, if the module has been reloaded.
+        # Check the overrides again, as the module may have been reloaded since.
         overrides = checked_overrides(
             self.display_name, self._info, dict(config.overrides)
         )
@@ -179,7 +177,7 @@ class LoadedEntry(LoadedKernel):
         self.enforce(limit, what, spaces.count(STORAGE) + 1)
         return LoopGuard(device, dict(self._groups.setdefault(0, [])))
 
-    def _group_layout(self, group: int) -> Any:
+    def _group_layout(self, group: int) -> wgpu.GPUBindGroupLayout:
         layouts = {b: self._resources[i].layout for b, i in self._groups.get(group, ())}
         if self._guard and not group:
             layouts[self._guard.binding] = {"buffer": {"type": STORAGE}}
@@ -196,7 +194,7 @@ class LoadedEntry(LoadedKernel):
 
     def pipeline(
         self, overrides: Mapping[str, float], excess: Mapping[int, int]
-    ) -> Any:
+    ) -> wgpu.GPUComputePipeline:
         """Return the pipeline for these overrides, making it the first time.
 
         `excess` has, by parameter, the items of padding that `arrayLength` must omit.
@@ -212,7 +210,7 @@ class LoadedEntry(LoadedKernel):
             return self._pipelines[key]
 
     def _measured(self, excess: Mapping[int, int]) -> dict[str, int]:
-        """Keep the buffers that `arrayLength` measures, by their names in WGSL."""
+        """Return `excess` by WGSL name, for the buffers that `arrayLength` measures."""
         source = self._shader.source
         names = source.globals_of(self._info.name)
         renamed = names - {field.name for field in self._fields}
@@ -227,12 +225,14 @@ class LoadedEntry(LoadedKernel):
 
     def _make_pipeline(
         self, given: Mapping[str, float], excess: Mapping[str, int]
-    ) -> Any:
+    ) -> wgpu.GPUComputePipeline:
         shader, name, known = self._shader, self._info.name, self._entry.overrides
         constants = {o.key: o.value for o in known.values() if o.value is not None}
         constants |= {known[each].key: value for each, value in given.items()}
-        enforce_workgroup(self.display_name, shader, self._info, given, constants)
         source = shader.source
+        enforce_workgroup(
+            self.display_name, self.device, source, self._info, given, constants
+        )
         if excess:
             source = Source(source.with_lengths_reduced(excess))
         text = with_zeroing(source, name)
@@ -257,21 +257,25 @@ class LoadedEntry(LoadedKernel):
             f" pass a sampler whose filters are all 'nearest': {message}"
         )
 
-    def kept_groups(self, values: Sequence[Any]) -> list[tuple[int, Any]]:
-        """To submit one of these after a buffer of it is destroyed ends the process."""
+    def kept_groups(self, values: Sequence[Any]) -> BindGroups:
+        """Do as `new_groups` does, but reuse the groups for the same buffers.
+
+        The user must not have had any of the buffers, since submitting a group with a
+        destroyed one would end the process.
+        """
         key = tuple([type(value) is bytes or value.uid for value in values])
         if kept := self._bindings.get(key):
             return kept[0]
         if len(self._bindings) >= _MOST_BINDINGS:
             self._bindings.clear()
-        # A bind group holds the memory of its buffers, and so must go with the first.
+        # A bind group holds its buffers' memory, so drop it when any of them is freed.
         forget = partial(self._bindings.pop, key)
         watchers = [weakref.ref(v, forget) for v in values if type(v) is not bytes]
         self._bindings[key] = kept = self.new_groups(values), watchers
         return kept[0]
 
-    def new_groups(self, values: Sequence[Any]) -> list[tuple[int, Any]]:
-        """Each group's number and bind group. `values` are bytes, or wgpu's objects."""
+    def new_groups(self, values: Sequence[Any]) -> BindGroups:
+        """Make the bind groups for `values`, which are bytes or wgpu's objects."""
         if len({*values}) < len(values):
             self._refuse_aliases(values)
         bound = []
@@ -297,12 +301,13 @@ class LoadedEntry(LoadedKernel):
             bound.append((group, made))
         return bound
 
-    def _value_buffer(self, index: int, size: int) -> Any:
+    def _value_buffer(self, index: int, size: int) -> wgpu.GPUBuffer:
         if index not in self._value_buffers:
             self._value_buffers.setdefault(index, allocate(self.device, size))
         return self._value_buffers[index]
 
     def _refuse_aliases(self, values: Sequence[Any]) -> None:
+        """Raise ValueError if one buffer is bound both read-only and writable."""
         first: dict[int, tuple[str, bool]] = {}
         for (name, ctype, _), resource, value in zip(
             self._fields, self._resources, values, strict=True
@@ -318,11 +323,12 @@ class LoadedEntry(LoadedKernel):
 
     def submit(
         self,
-        pipeline: Any,
+        pipeline: wgpu.GPUComputePipeline,
         groups: Dimensions,
         values: Sequence[Any],
-        bound: list[tuple[int, Any]],
+        bound: BindGroups,
     ) -> None:
+        """Encode and submit one dispatch. It waits only if it has a loop guard."""
         encoder, guard = self.device.create_command_encoder(), self._guard
         if guard:
             guard.reset(encoder)
@@ -347,3 +353,9 @@ class LoadedEntry(LoadedKernel):
             self._queue.submit(commands)
             if guard:
                 guard.enforce(self.display_name)
+
+
+def _may_be_called(spelled: str, in_python: str) -> bool:
+    """Return whether a WGSL name could have been given this name in Python."""
+    stem = re.escape(unicodedata.normalize("NFKC", spelled))
+    return bool(re.fullmatch(rf"{stem}_?(_\d+)?", in_python))

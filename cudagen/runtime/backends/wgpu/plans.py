@@ -21,7 +21,8 @@ from ...contracts.member import Given, Member
 from ...errors import Refusal
 from ...modules.build import Overload
 from ...schema.contracts import returned
-from ...types.signature import Args, Kwargs
+from ...types.base import Field
+from ...types.signature import Args, Arguments, Kwargs
 from ..protocol import PreparedLaunch
 from .arrays import Array, fill, new_array, on_host
 from .bindings import is_resource
@@ -33,13 +34,27 @@ from .types import Buffer, is_on_device
 _MOST_PLANS = 256
 _Plan = TypeVar("_Plan")
 
+# Quick ways to get the key that `_read_array` would, for types that are bound as they
+# are. `GPUBuffer` is added when first seen, as each of wgpu's back ends has a subclass.
+_QUICK_KEYS: dict[type, Callable[[Any], object]] = {
+    Array: attrgetter("__cudagen_key__")
+}
+
 
 class _Plans(dict[object, _Plan]):
+    """Plans by their keys. It starts afresh when it is full."""
+
     def add(self, key: object, plan: _Plan) -> _Plan:
         if len(self) >= _MOST_PLANS:
             self.clear()
         self[key] = plan
         return plan
+
+
+class _DispatchPlan(NamedTuple):
+    dispatch: Dispatch
+    data: bytes  # the packed values of the dispatch that it was made from
+    fits: Callable[[bytes], bool] | None  # tells if other values pass the size check
 
 
 class DispatchPlans:
@@ -54,37 +69,47 @@ class DispatchPlans:
             if not is_resource(field)
         ]
         self._exact = _Plans[tuple[Dispatch, bytes]]()
-        self._for_any_values = _Plans[tuple[Dispatch, Bounds | None]]()
+        self._for_any_values = _Plans[_DispatchPlan]()
 
     def replay(self, config: Config, args: Args) -> bool:
-        """Dispatch, if there is a plan. New values need only their own checks."""
+        """Dispatch if there is a plan, and return whether there was."""
         if not (read := self._read(config, args)):
             return False
         objects, keys = read
-        plan = self._exact.get(key := tuple(keys))
-        if not plan:
-            if not (
-                general := self._for_any_values.get(self._without_values(keys, args))
-            ):
+        key = tuple(keys)
+        exact = self._exact.get(key)
+        if not exact:  # If only its values are new, only they need checking.
+            plan = self._for_any_values.get(self._without_values(keys, args))
+            if not plan or (data := self._repacked(plan, args)) is None:
                 return False
-            (dispatch, bounds), arguments = general, self.signature.check(args)
-            if bounds:
-                bounds.check(arguments)
-            plan = self._exact.add(key, (dispatch, arguments.packed()))
-        plan[0].run(objects, plan[1])
+            exact = self._exact.add(key, (plan.dispatch, data))
+        exact[0].run(objects, exact[1])
         return True
 
     def learn(
         self,
         config: Config,
-        args: Args,
+        arguments: Arguments,
         bounds: Bounds | None,
         prepared: PreparedLaunch,
     ) -> None:
+        """Add a plan for a dispatch that the slow path has just made."""
         assert isinstance(prepared, PreparedDispatch)
-        if read := self._read(config, args):
-            key = self._without_values(read[1], args)
-            self._for_any_values.add(key, (prepared.dispatch, bounds))
+        if read := self._read(config, arguments.given):
+            fits = bounds.for_same_arrays(arguments) if bounds else None
+            plan = _DispatchPlan(prepared.dispatch, prepared.data, fits)
+            key = self._without_values(read[1], arguments.given)
+            self._for_any_values.add(key, plan)
+
+    def _repacked(self, plan: _DispatchPlan, args: Args) -> bytes | None:
+        """Return a plan's data with these values, or None if one fails a check."""
+        data = plan.data
+        try:
+            for index in self._values:
+                data = _with_value(data, self.signature.fields[index], args[index])
+        except Refusal:
+            return None
+        return data if not plan.fits or plan.fits(data) else None
 
     def _read(
         self, config: Config, args: Args
@@ -109,8 +134,10 @@ class DispatchPlans:
         return objects, keys
 
     def _without_values(self, keys: list[object], args: Args) -> object:
+        """Blank the keys of the values that are packed, and return the rest as one."""
         for index in self._values:
-            keys[index] = keys[index] if is_on_device(args[index]) else None
+            if not is_on_device(args[index]):
+                keys[index] = None
         return tuple(keys)
 
 
@@ -133,8 +160,8 @@ class CallPlans:
         self._inputs = [each.name for each in member.inputs]
         self._outputs = [each.name for each in member.outputs]
         needed = (n for n, each in enumerate(member.inputs, 1) if not each.default)
-        self._fewest = max(needed, default=0)  # arguments of a whole call by position
-        # Arguments that only fill their fields may change with no new plan.
+        self._fewest = max(needed, default=0)  # arguments that a call must have
+        # An argument that is only passed on to its field can change within one plan.
         self._passed_on = [
             (name, leaf.field)
             for leaf in member.leaves
@@ -159,10 +186,9 @@ class CallPlans:
             if not (plan := self._plans.get(key)):
                 return self.MISSED
             data = plan.data
-            for name, (_, ctype, at) in self._passed_on:
+            for name, field in self._passed_on:
                 if name in given:
-                    encoded = ctype.encode(given[name], [])
-                    data = data[:at] + encoded + data[at + ctype.size :]
+                    data = _with_value(data, field, given[name])
             for name, layout in plan.made.items():
                 objects[name] = new_array(*layout)
             for name, value in plan.fills.items():
@@ -179,7 +205,10 @@ class CallPlans:
         arrays: Mapping[str, Described],
         prepared: PreparedLaunch,
     ) -> None:
-        """`given` are the arguments as passed, and `arrays` as the shader got them."""
+        """Add a plan for a call that the slow path has just made.
+
+        `given` are the arguments as passed, and `arrays` as the shader got them.
+        """
         assert isinstance(prepared, PreparedDispatch)
         if binding.copied:
             return
@@ -197,7 +226,7 @@ class CallPlans:
             self._plans.add(self._read(given)[1], plan)
 
     def _read(self, given: Given) -> tuple[Given, object]:
-        """Return what each operand binds, and the key. Raises a Refusal if it has none."""
+        """Return what each operand binds, and the call's key, or raise a Refusal."""
         objects = given.copy()
         keys: list[object] = [*given]
         for name, value in given.items():
@@ -217,29 +246,28 @@ class CallPlans:
         return objects, tuple(keys)
 
 
+def _with_value(data: bytes, field: Field, value: object) -> bytes:
+    """Return packed arguments with one field replaced, or raise a Refusal."""
+    _, ctype, offset = field
+    return data[:offset] + ctype.encode(value, []) + data[offset + ctype.size :]
+
+
 def _may_overlap(one: Any, other: Any) -> bool:
-    """Tell quickly whether two arrays have the same buffer, or meet on the host."""
+    """Return whether two arrays have one buffer, or have overlapping host ranges."""
     if type(one) is np.ndarray:
         return type(other) is np.ndarray and np.may_share_memory(one, other)
     buffer = getattr(one, "__cudagen_buffer__", one)
     return buffer is getattr(other, "__cudagen_buffer__", other)
 
 
-# What gives the key that `_read_array` would, for a type that is used as it is. The class of
-# buffers joins when it is met, as each of wgpu's back ends has its own.
-_QUICK_KEYS: dict[type, Callable[[Any], object]] = {
-    Array: attrgetter("__cudagen_key__")
-}
-
-
 def _read_array(value: Any) -> tuple[Any, object]:
-    """An argument for a buffer, and all of it that a plan depends on."""
+    """Return what a buffer's argument binds, and its part of the plan's key."""
     kind = type(value)
     if isinstance(value, wgpu.GPUBuffer):
         return value, _QUICK_KEYS.setdefault(kind, facts_of_buffer)(value)
     if kind is np.ndarray:
         return value, (value.shape, value.dtype, value.flags.writeable)
-    if hasattr(kind, "__cudagen_buffer__"):  # Also that of a standalone package.
+    if hasattr(kind, "__cudagen_buffer__"):  # It may be a standalone package's.
         return value, value.__cudagen_key__
     if value is None:
         return None, None
@@ -250,7 +278,7 @@ def _read_array(value: Any) -> tuple[Any, object]:
 
 
 def _key_of_value(value: Any) -> object:
-    """Equal only for two that are checked alike and have the same bytes."""
+    """Return a key that is equal only for values with the same checks and bytes."""
     kind = type(value)
     if kind is int or value is None:
         return value
@@ -269,4 +297,4 @@ def _key_of_value(value: Any) -> object:
         return kind, device_of(value), kind_of(value)
     if is_on_device(value):
         return kind, _read_array(value)[1]
-    return object()
+    return object()  # It equals nothing, so the value is checked every time.

@@ -26,7 +26,7 @@ class _Function(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A number, vector, matrix or atomic of a variable, in each item of its arrays."""
+    """One number, vector, matrix or atomic in a variable, across all its arrays."""
 
     path: str  # as in `tiles[{}].sums[{}]`
     counts: list[str]  # the length of each of those arrays, as an expression
@@ -34,7 +34,7 @@ class Part(NamedTuple):
 
 
 class Source:
-    """The text of one shader."""
+    """The text of one shader, with an index of its functions, globals and structs."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -64,7 +64,7 @@ class Source:
                 self._types[self._words[at - 1]] = at + 1
 
     def has_loop(self, entry: str) -> bool:
-        """Tell whether an entry, or a function that it calls, has a loop."""
+        """Return whether an entry, or a function that it calls, has a loop."""
         return not _LOOPS.isdisjoint(self._words_of(entry))
 
     def globals_of(self, entry: str) -> set[str]:
@@ -80,7 +80,7 @@ class Source:
         ]
 
     def _words_of(self, entry: str) -> set[str]:
-        """Return the tokens of an entry and of all that it calls, but for fields."""
+        """Return the tokens of an entry and all that it calls, leaving out fields."""
         found, pending = set[str](), [entry]
         while pending:
             body = self._functions[pending.pop()].body
@@ -92,7 +92,7 @@ class Source:
 
     @cached_property
     def measured(self) -> dict[str, list[int]]:
-        """The tokens `arrayLength`, by the name of the buffer that each measures."""
+        """The index of each `arrayLength` token, by the buffer that it measures."""
         found: dict[str, list[int]] = {}
         if "arrayLength" not in self._functions:
             for function in self._functions.values():

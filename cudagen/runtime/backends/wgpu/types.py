@@ -1,4 +1,4 @@
-"""The types that only shaders have. Numbers and structs are those of any language."""
+"""The types that only shaders have. They share numbers and structs with CUDA."""
 
 import copy
 import math
@@ -22,14 +22,14 @@ Reader = Callable[[Any], Array | None]
 
 
 class Signs(Enum):
-    """Which integers a buffer takes, beside those of its own sign."""
+    """Which integers a buffer takes, besides those of its own sign."""
 
     OWN = auto()  # No others: a function's rule.
     SIGNED_TOO = auto()  # Signed ones for unsigned: a plain dispatch's rule.
     EITHER = auto()  # The contract has stated the dtype.
 
     def admits(self, given: Any, scalar: str) -> bool:
-        """Tell whether numbers of a dtype may stand for the shader's `scalar`."""
+        """Return whether numbers of a dtype may stand for the shader's `scalar`."""
         fitting = fitting_dtypes if self is Signs.EITHER else launch_dtypes
         names = {scalar} if self is Signs.OWN else fitting(scalar)
         return given.isnative and given.name in names
@@ -48,7 +48,8 @@ class Strided(FixedArray):
         return Field(f"[{index}]", self.element, index * self.stride)
 
     def convert(self, value: Any, arrays: list[Array]) -> bytes:
-        # Only items can tell rows from columns, and be put where there are gaps.
+        # Go item by item if the shape differs or there is padding, so that each number
+        # is checked and lands in its own place.
         is_numeric = getattr(getattr(value, "dtype", None), "kind", "V") != "V"
         if (
             is_numeric
@@ -68,7 +69,16 @@ class Strided(FixedArray):
 
 
 class Buffer(Pointer):
-    """A storage buffer. A contract sees a pointer; `bindings.py` checks what it gets."""
+    """A storage buffer, which a contract treats as a pointer.
+
+    Its arguments are checked in `bindings.py`, since that needs NumPy.
+
+    Attributes:
+        held: The type that the shader declares for the whole buffer.
+        each: The type of one item, if `held` is an array, and else `held` itself.
+        stride: The bytes from one item to the next.
+        least: The fewest bytes that WebGPU will bind to it.
+    """
 
     signs, is_scratch = Signs.SIGNED_TOO, False
     counts_structs: Operand | None = None  # an operand whose shape needs records
@@ -84,7 +94,7 @@ class Buffer(Pointer):
         if isinstance(held, Strided) and held.name.startswith("array<"):
             self.each, self.stride = held.element, held.stride
         self.stores = None if self.dtype else records(self.stride)
-        self.least = max(self.stride, held.size, declared)  # that WebGPU will bind
+        self.least = max(self.stride, held.size, declared)
 
     def in_function(self, operands: Sequence[Operand]) -> "Buffer":
         buffer = copy.copy(self)
@@ -102,12 +112,11 @@ class Buffer(Pointer):
 
     def read(self, value: Any) -> Array | None:
         array = self._reader(value)
-        if array and array.record is not None:  # They get the shader's own padding.
+        if array and array.record is not None:  # Count the shader's padding.
             array.dtype = records(self.stride)
         elif array and is_buffer(value) and self.dtype:
-            array.dtype, array.shape = self.dtype, (
-                value.size // item_size(self.dtype),
-            )
+            array.dtype = self.dtype
+            array.shape = (value.size // item_size(self.dtype),)
         return array
 
     def convert(self, value: Any, arrays: list[Array]) -> int:
@@ -127,16 +136,16 @@ class Buffer(Pointer):
 
 
 class Handle(Opaque):
-    """A texture or a sampler, which passes through."""
+    """A texture or a sampler, which is bound as it is and packs to no bytes."""
 
     def convert(self, value: Any, arrays: list[Array]) -> bytes:
-        if device := getattr(value, "_device", None):  # So that a dispatch follows it.
+        if device := getattr(value, "_device", None):  # The dispatch must run there.
             arrays.append(Array(0, None, (), device, True, None, None))
         return b""
 
 
 class Value(CType):
-    """A parameter that takes a value, or in a plain dispatch a buffer that holds one."""
+    """A parameter that takes a value. A plain dispatch may also give it a buffer."""
 
     like: CType
 
@@ -199,7 +208,7 @@ class ShaderTypes(TypeTable):
 def checked_overrides(
     display_name: str, info: KernelInfo, overrides: Mapping[Any, Any]
 ) -> tuple[tuple[str, float], ...]:
-    """Check the overrides of a dispatch, given by name or `@id`, and sort them by name."""
+    """Check overrides that are given by name or `@id`, and sort them by name."""
     if not isinstance(overrides, Mapping):
         problem = f"overrides takes a dict but got {describe(overrides)}"
         raise TypeError(f"{display_name}: {problem}")
@@ -216,7 +225,7 @@ def checked_overrides(
 
 
 def override_value(dtype: str, value: Any) -> float:
-    """Checked here, since WebGPU would drop a fraction in silence."""
+    """Return an override's value, or raise a Refusal where WebGPU would truncate it."""
     ctype: CType = Bool(dtype)
     if dtype.startswith("float"):
         ctype = Floating(dtype, dtype)
