@@ -67,7 +67,7 @@ class Config(NamedTuple):
 ANYWHERE = Config(NOTHING, NOTHING)  # for asking where arrays alone would run
 
 
-def from_subscript(display_name: str, shape: Any) -> Config:
+def from_subscript(display_name: str, shape: object) -> Config:
     """Make the config of `k[grid, block]` or `k[grid, block, shared]`."""
     if type(shape) is not tuple or len(shape) not in (2, 3):
         raise TypeError(
@@ -120,7 +120,7 @@ def forall_block(needs: Sequence[Needs], axes: int) -> Dimensions:
 
 
 def from_items(
-    display_name: str, n: Any, needs: Sequence[Needs], options: dict[str, Any]
+    display_name: str, n: object, needs: Sequence[Needs], options: dict[str, Any]
 ) -> Config:
     """Make the config of `k.forall(n, **options)`, for kernels with these needs."""
     if unknown := options.keys() - _OPTIONS - {*_HINTS}:
@@ -161,7 +161,7 @@ def whole_number(
     return number
 
 
-def dimensions(display_name: str, what: str, value: Any) -> Dimensions:
+def dimensions(display_name: str, what: str, value: object) -> Dimensions:
     """Return an int, or a sequence of up to three, as x, y and z."""
     if type(value) is int and value > 0:
         return value, 1, 1
@@ -201,7 +201,7 @@ def _stream_handle(display_name: str, stream: Any) -> int | None:
     )
 
 
-def device_ordinal(display_name: str, device: Any) -> int | None:
+def device_ordinal(display_name: str, device: object) -> int | None:
     """Return the number of a GPU, given as an int or as any library's device."""
     if getattr(device, "type", "cuda") != "cuda":
         raise ValueError(f"{display_name}: device must be a GPU but got {device}")

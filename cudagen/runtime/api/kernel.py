@@ -56,7 +56,7 @@ class Launchable(KernelBase[Call]):
         """
         return cast(Call, self._from_subscript(shape))
 
-    def _from_subscript(self, shape: Any) -> Any:
+    def _from_subscript(self, shape: object) -> Any:
         return self._python_launch(configs.from_subscript(self._display_name, shape))
 
     def configure(

@@ -5,7 +5,7 @@ wgpu and NumPy are optional, and so are imported only when a shader first runs.
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..arrays.array import Array
 from ..backends.protocol import Backend
@@ -27,7 +27,7 @@ def _backend() -> Backend:
     return WGPU
 
 
-def _describe(value: Any) -> Array | None:
+def _describe(value: object) -> Array | None:
     from ..backends.wgpu.arrays import describe_array
 
     return describe_array(value)

@@ -63,7 +63,7 @@ class Struct:
 
     if not TYPE_CHECKING:  # Checkers that saw this would allow any attribute.
 
-        def __setattr__(self, name: str, value: Any) -> None:
+        def __setattr__(self, name: str, value: object) -> None:
             if is_dynamo_tracing() and name in self.__cudagen_given__:
                 object.__setattr__(self, name, value)
             else:
@@ -92,7 +92,7 @@ def _type_of(struct: Any) -> StructType:
     return type_
 
 
-def _assign(struct: Struct, name: str, value: Any, unknown: type[Exception]) -> None:
+def _assign(struct: Struct, name: str, value: object, unknown: type[Exception]) -> None:
     """Check a field's value and store it. An unknown name raises `unknown`."""
     owner, types = type(struct).__name__, _type_of(struct).field_types
     if name not in types:

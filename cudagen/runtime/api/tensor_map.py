@@ -71,7 +71,7 @@ def tensor_map(
     return made
 
 
-def _axes(name: str, value: Any) -> tuple[int, ...]:
+def _axes(name: str, value: object) -> tuple[int, ...]:
     items = value if isinstance(value, (tuple, list)) else (value,)
     return tuple(whole_number(_NAME, name, item) for item in items)
 

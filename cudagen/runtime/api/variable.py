@@ -159,7 +159,7 @@ class Variable(Generic[Value]):
                 warnings.warn(f"a value was lost in the reload: {error}", stacklevel=1)
 
     def _assign(
-        self, build: Build, device: Device, value: Any, earlier: _Assigned | None
+        self, build: Build, device: Device, value: object, earlier: _Assigned | None
     ) -> None:
         """Write a value to each copy on a device. A reload passes `earlier`."""
         copies = self._copies_on(build, device)
@@ -190,7 +190,7 @@ class Variable(Generic[Value]):
         return [each for each in copies if loaded.holds(each.targets)] or copies[:1]
 
     def _encode(
-        self, build: Build, info: VariableInfo, value: Any, arrays: list[Array]
+        self, build: Build, info: VariableInfo, value: object, arrays: list[Array]
     ) -> bytes:
         if info.const:
             raise TypeError(

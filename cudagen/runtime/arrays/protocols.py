@@ -80,7 +80,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(
 )(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-def read_any(value: Any) -> Array | None:
+def read_any(value: object) -> Array | None:
     """Describe a value by whichever protocol it has, or return None if it has none."""
     interface = getattr(value, "__cuda_array_interface__", None)
     has_dlpack = hasattr(value, "__dlpack__")
@@ -94,7 +94,7 @@ def read_any(value: Any) -> Array | None:
     return None
 
 
-def read_jax(value: Any) -> Array:
+def read_jax(value: object) -> Array:
     """Describe a JAX array, which is read-only although its DLPack does not say so.
 
     Its array interface would not do, as that has no stream and no bfloat16.

@@ -102,7 +102,7 @@ class _Readers(dict[type, Reader]):
 readers = _Readers()
 
 
-def read(value: Any) -> Array:
+def read(value: object) -> Array:
     """Read what is known to be an array, and note it as the `source`."""
     array = readers[type(value)](value)
     assert array

@@ -183,7 +183,7 @@ class Binding(Sizes):
             raise self.error(OverflowError, problem, leaf.expression)
         return value
 
-    def source_of(self, leaf: Leaf, value: Any) -> str | None:
+    def source_of(self, leaf: Leaf, value: object) -> str | None:
         """Name the array or argument that goes into a leaf unchanged, if one does."""
         if isinstance(value, Operand):
             return value.name

@@ -213,7 +213,7 @@ class Member:
     def _unbound(self, problem: str) -> TypeError:
         return TypeError(f"{self.display_name}{self} {problem}")
 
-    def score(self, name: str, value: Any) -> Score:
+    def score(self, name: str, value: object) -> Score:
         """Rate one argument of a call, or raise TypeError if its type is wrong."""
         operand = self.operands[name]
         self._require_kind(operand, value)

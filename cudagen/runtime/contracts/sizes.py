@@ -201,7 +201,7 @@ class Sizes(Evaluator):
         whole = isinstance(value_of(value), int)
         return as_float(value) if whole and self.member.is_floating(operand) else value
 
-    def number(self, value: Any) -> Any:
+    def number(self, value: object) -> Any:
         """Convert a NumPy or ctypes scalar to Python's. Other values pass through."""
         number = plain_number(value)
         return value if number is None else number

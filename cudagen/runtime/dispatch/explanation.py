@@ -102,7 +102,7 @@ def check_without_device(binding: Binding) -> None:
     )
 
 
-def _read_any(backend: Backend, value: Any) -> Array | None:
+def _read_any(backend: Backend, value: object) -> Array | None:
     """Describe any array, even one that no kernel could reach, like a meta tensor."""
     with suppress(Refusal, BufferError):
         if array := backend.read(value):

@@ -134,7 +134,7 @@ class Function(native.NativeBase):
         is_named = position < len(inputs)
         return inputs[position].keyword if is_named else f"argument {position + 1}"
 
-    def _read(self, reader: Reader, name: str, value: Any) -> Any:
+    def _read(self, reader: Reader, name: str, value: object) -> Any:
         if type(value) in (int, float):
             return value
         with refusals_about(self.display_name, name):

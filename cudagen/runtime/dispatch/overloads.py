@@ -113,7 +113,7 @@ def misfits(candidate: Candidate, args: Args, kwargs: Kwargs) -> list[bool]:
     return [_refuses(candidate, name, value) for name, value in bound.items()]
 
 
-def _refuses(candidate: Candidate, parameter: Any, value: Any) -> bool:
+def _refuses(candidate: Candidate, parameter: Any, value: object) -> bool:
     try:
         candidate.score(parameter, value)
     except TypeError:

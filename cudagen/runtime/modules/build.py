@@ -61,7 +61,7 @@ class Overload:
         """Return a launch's arguments by the index of their parameter."""
         return dict(enumerate(self.signature.bind(args, kwargs)))
 
-    def score(self, index: int, value: Any) -> Score:
+    def score(self, index: int, value: object) -> Score:
         """Rate one argument of a launch, or raise TypeError if its type is wrong."""
         name, ctype, _ = self.signature.fields[index]
         closeness = 0

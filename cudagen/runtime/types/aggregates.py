@@ -29,7 +29,7 @@ class Opaque(CType):
     def __init__(self, name: str, size: int) -> None:
         super().__init__(name, f"{size}s")
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         if own := getattr(value, "__cudagen_bytes__", None):  # It is a tensor map.
             value = own(arrays)
         return self._copy(value, "")
@@ -54,14 +54,14 @@ class Opaque(CType):
 class _Composite(Opaque):
     """A type made of others, each at its offset."""
 
-    def _from_buffer(self, value: Any, or_else: str) -> bytes:
+    def _from_buffer(self, value: object, or_else: str) -> bytes:
         """Convert a host array number by number if possible, and else copy it."""
         numbers = self.numbers
         if numbers and (values := _read_host_values(value)):
             return _encode_host_values(values, numbers, self.size)
         return self._copy(value, or_else)
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         numbers, values = self.numbers, _read_host_values(value)
         if not (numbers and values):
             return WIDENED if isinstance(value, (int, float)) else ACCEPTED
@@ -97,7 +97,7 @@ class FixedArray(_Composite):
     def part(self, index: int) -> Field:
         return Field(f"[{index}]", self.element, index * self.element.size)
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         if not isinstance(value, (tuple, list)):
             return self._from_buffer(value, f"a tuple or list of {self.count}, or ")
         self._expect(self.count, value)
@@ -132,7 +132,7 @@ class StructType(_Composite):
         self.holds_pointers = any(field.ctype.holds_pointers for field in fields)
         self._parts = [field._replace(name=f".{field.name}") for field in fields]
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         # Another module's class fits too, if its name and layout are the same.
         if built_as := getattr(value, "__cudagen_type__", None):
             if built_as is not self and built_as.identity != self.identity:
@@ -169,7 +169,7 @@ class StructType(_Composite):
         }
         return tuple(values.values()) if self.vector else self._class()(**values)
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         if hasattr(value, "__cudagen_type__"):
             return EXACT
         real = self._is_complex and isinstance(value, float)  # NumPy's float64 too

@@ -61,7 +61,7 @@ class Integer(CType):
         # A check reads an attribute, and an int's `real` is the int itself.
         self.checks = [Check("real", range(low, high + 1), refusal)]
 
-    def convert(self, value: Any, arrays: list[Array]) -> int | bytes:
+    def convert(self, value: object, arrays: list[Array]) -> int | bytes:
         number = value if type(value) is int else plain_number(value)
         if type(number) is not int:
             raise _not_a("an integer", value)
@@ -74,7 +74,7 @@ class Integer(CType):
     def decode(self, data: bytes) -> Any:
         return int.from_bytes(data, "little", signed=self.low < 0)
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         return EXACT if _dtype_of(value) == self.dtype else SAME_KIND
 
     @property
@@ -95,7 +95,7 @@ class Bool(Integer):
     def decode(self, data: bytes) -> bool:
         return any(data)
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         exact = isinstance(value, bool) or _dtype_of(value) == "bool"
         return EXACT if exact else ACCEPTED
 
@@ -116,7 +116,7 @@ class Enumeration(Integer):
         if signed is None:
             self.allow(-self._span // 2, self._span - 1)
 
-    def convert(self, value: Any, arrays: list[Array]) -> int:
+    def convert(self, value: object, arrays: list[Array]) -> int:
         if isinstance(value, Enum) and type(value) is not (current := self._class()):
             renumbered = current.__members__.get(value.name) != value
             if type(value).__name__ == current.__name__ and renumbered:
@@ -130,7 +130,7 @@ class Enumeration(Integer):
         # C++ allows values that have no name, such as a union of flags.
         return next((item for item in self._class() if item.value == number), number)
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         return EXACT if isinstance(value, self._class()) else ACCEPTED
 
 
@@ -244,7 +244,7 @@ class Floating(CType):
         number = super().decode(data)
         return self._narrow.decode(number) if self._narrow else number
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         if _dtype_of(value) == self.dtype:
             return EXACT
         return SAME_KIND if isinstance(plain_number(value), float) else ACCEPTED

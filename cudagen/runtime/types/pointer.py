@@ -182,11 +182,11 @@ class Pointer(CType):
         """Return whether one array's memory may be bound to both pointers at once."""
         return True
 
-    def read(self, value: Any) -> Array | None:
+    def read(self, value: object) -> Array | None:
         """Describe the array that an accepted value is, if any."""
         return readers[type(value)](value)
 
-    def convert(self, value: Any, arrays: list[Array]) -> int:
+    def convert(self, value: object, arrays: list[Array]) -> int:
         array = readers[type(value)](value)
         if array is None:
             array = Array(self._address(value), None, (), None, True, None, None)

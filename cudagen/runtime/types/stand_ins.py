@@ -36,7 +36,7 @@ class Tag(StructType):
         super().__init__(*struct)
         self.values = struct[1].values
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         if value is None:
             return bytes(self.size)
         number = plain_number(value) if self.values else None
@@ -48,7 +48,7 @@ class Tag(StructType):
             raise Refusal(ValueError, repr(value), f"pass None or {self.values[0]}")
         return bytes(self.size)
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         return super().closeness(value) if _is_spelled_out(value) else ACCEPTED
 
 
@@ -64,7 +64,7 @@ class StandIn(StructType):
         super().__init__(*struct)
         self.like = like
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         if _is_spelled_out(value):
             return super().convert(value, arrays)
         if isinstance(self.like, Floating) and self._may_be_bytes(value):
@@ -84,10 +84,10 @@ class StandIn(StructType):
             return False
         return view.nbytes == self.size and view.format[-1] in "}bBhHiIlLqQP"
 
-    def _convert_plain(self, value: Any, arrays: list[Array]) -> bytes:
+    def _convert_plain(self, value: object, arrays: list[Array]) -> bytes:
         return self.like.encode(value, arrays)
 
-    def closeness(self, value: Any) -> int:
+    def closeness(self, value: object) -> int:
         if _is_spelled_out(value) or self._may_be_bytes(value):
             return super().closeness(value)
         # Score below every plain type, so that an overload that takes one wins.
@@ -108,7 +108,7 @@ class ArrayView(StandIn):
         self._order, self._extents = layout.order, layout.extents
         self._width = layout.size
 
-    def _convert_plain(self, value: Any, arrays: list[Array]) -> bytes:
+    def _convert_plain(self, value: object, arrays: list[Array]) -> bytes:
         array = readers[type(value)](value)
         if array is None and value is not None:
             raise Refusal(TypeError, describe(value), "pass a device array or None")

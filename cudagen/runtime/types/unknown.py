@@ -1,7 +1,6 @@
 """Parameters whose C++ type is unknown, so that only their size can be checked."""
 
 import ctypes
-from typing import Any
 
 from ..arrays.array import Array
 from ..arrays.readers import is_array
@@ -33,7 +32,7 @@ class Sized(CType):
             self._integer.allow(-(1 << 8 * size - 1), (1 << 8 * size) - 1)
             self._floating = Floating(name, f"float{8 * size}")
 
-    def for_value(self, value: Any) -> CType:
+    def for_value(self, value: object) -> CType:
         pointer_like = value is None or is_address(value) or is_array(value)
         if pointer_like and self.holds_pointers:
             return self._pointer
@@ -44,7 +43,7 @@ class Sized(CType):
             return self._floating
         return self._integer
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         rules = self.for_value(value)
         if rules is self._bytes and not _has_size(value):
             way_out = f"pass a NumPy or ctypes scalar of {self.size} bytes"

@@ -45,7 +45,7 @@ _device_of = cache(WgpuDevice)
 class WgpuBackend(Backend):
     """Runs shaders. Each dispatch copies its host arrays to the device and back."""
 
-    def read(self, value: Any) -> Array | None:
+    def read(self, value: object) -> Array | None:
         if is_buffer(value):
             cure = "pass cudagen.wgpu.array(...), or dispatch it as entry[groups](...)"
             raise Refusal(TypeError, "a GPUBuffer, which has no shape", cure)

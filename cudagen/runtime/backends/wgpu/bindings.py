@@ -61,7 +61,7 @@ class Bindings:
             with refusals_of(self._display_name, name, ctype.name):
                 self._add(index, values[index])
 
-    def _add(self, index: int, value: Any) -> None:
+    def _add(self, index: int, value: object) -> None:
         ctype = self.fields[index].ctype
         if isinstance(ctype, Handle):
             self._add_handle(index, value)
@@ -92,7 +92,7 @@ class Bindings:
             if excess := (size + -size % 4 - offset) // stride - length:
                 self.excess[index] = excess
 
-    def _add_handle(self, index: int, value: Any) -> None:
+    def _add_handle(self, index: int, value: object) -> None:
         declared = self.resources[index].layout
         wanted = _HANDLES.get(next(iter(declared), ""), ())
         if not isinstance(value, wanted):
@@ -167,7 +167,7 @@ class Bindings:
         name, buffer, _ = self.fields[index]
         return dtype_of_new(buffer, array.dtype or "uint8", name)
 
-    def _place(self, index: int, value: Any, among: list[int]) -> None:
+    def _place(self, index: int, value: object, among: list[int]) -> None:
         self.objects[index] = value
         among.append(index)
 

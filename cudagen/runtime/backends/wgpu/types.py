@@ -119,7 +119,7 @@ class Buffer(Pointer):
             array.shape = (value.size // item_size(self.dtype),)
         return array
 
-    def convert(self, value: Any, arrays: list[Array]) -> int:
+    def convert(self, value: object, arrays: list[Array]) -> int:
         if array := self._reader(value):
             arrays.append(array)
         return 0
@@ -138,7 +138,7 @@ class Buffer(Pointer):
 class Handle(Opaque):
     """A texture or a sampler, which is bound as it is and packs to no bytes."""
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         if device := getattr(value, "_device", None):  # The dispatch must run there.
             arrays.append(Array(0, None, (), device, True, None, None))
         return b""
@@ -153,10 +153,10 @@ class Value(CType):
         super().__init__(like.name, f"{like.size}s")
         self.like, self._reader = like, reader
 
-    def hides(self, value: Any) -> bool:
+    def hides(self, value: object) -> bool:
         return is_on_device(value)
 
-    def convert(self, value: Any, arrays: list[Array]) -> bytes:
+    def convert(self, value: object, arrays: list[Array]) -> bytes:
         if is_on_device(value) and (array := self._reader(value)):
             arrays.append(array)
             return bytes(self.size)
@@ -224,7 +224,7 @@ def checked_overrides(
     return tuple(sorted(values.items()))
 
 
-def override_value(dtype: str, value: Any) -> float:
+def override_value(dtype: str, value: object) -> float:
     """Return an override's value, or raise a Refusal where WebGPU would truncate it."""
     ctype: CType = Bool(dtype)
     if dtype.startswith("float"):
