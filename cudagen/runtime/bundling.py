@@ -14,8 +14,8 @@ if not TYPE_CHECKING:
     from . import config, declare, errors, launch, profiling, signature, structs
     from .arrays import cupy, numba, torch
     from .native import _native
-    from .frameworks.jax import calling
-    from .frameworks.torch import calling, operators
+    from .frameworks.jax import calls
+    from .frameworks.torch import calls, operators
 
     # What the driver's compiled bindings import, in one release or another.
     import cuda.bindings._bindings.cydriver

@@ -4,4 +4,4 @@
 
 from .api.launch import restore as _restore
 from .api.torch_operator import restore as _restore_operator
-from .api.torch_operator import restore_function as _restore_function
+from .frameworks.torch.pickling import restore_function as _restore_function

@@ -19,7 +19,7 @@ from types import ModuleType, new_class
 from typing import TYPE_CHECKING, Any
 
 from ..backends.cuda.backend import CUDA
-from ..frameworks.torch.loading import offer_operators
+from ..frameworks.torch.hooks import offer_operators
 from ..modules.build import Build, Key, Language
 from ..modules.module import Module, registry
 from ..schema import formats

@@ -10,6 +10,7 @@ from ..arrays.readers import is_dynamo_tracing
 from ..backends.protocol import Device
 from ..config import NOTHING, Config, device_ordinal
 from ..errors import CudaError, refusals_of
+from ..frameworks.torch import hooks as torch_hooks
 from ..modules.build import Build
 from ..modules.module import Module
 from ..schema.description import VariableInfo
@@ -129,14 +130,7 @@ class Variable(Generic[Value]):
             from ..frameworks.jax.state import before_access
 
             before_access(self._module, self._display_name, method)
-        tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
-        get_mode = getattr(tracing, "get_proxy_mode", None)
-        is_tracing = getattr(sys.modules.get("torch._C"), "_is_tracing", None)
-        if (get_mode and get_mode()) or (is_tracing and is_tracing()):
-            raise RuntimeError(
-                f"{self._display_name}.{method}() cannot be part of a graph that torch "
-                "exports or traces; call it outside that function"
-            )
+        torch_hooks.before_access(self._display_name, method)
 
     def _device(self, arrays: list[Array], device: object) -> Device:
         given = device_ordinal(self._display_name, device)

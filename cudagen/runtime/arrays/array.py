@@ -113,7 +113,7 @@ class Library:
     # Is told of a sequence of arrays that a kernel changes.
     note_write: Callable[[Any], object] | None = None
     # Given a call's arguments, returns which part of its framework must see them.
-    audience: Callable[[Sequence[Any]], str | None] | None = None
+    handler_for: Callable[[Sequence[Any]], str | None] | None = None
 
     @abstractmethod
     def read(self, array: Any) -> Array:

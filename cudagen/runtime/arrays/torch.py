@@ -41,7 +41,8 @@ class Adapter(Library):
 
     def __init__(self, torch: Any) -> None:
         self.torch, self.fill = torch, lambda array, value: array.fill_(value)
-        self.note_write, self.audience = torch._C._increment_version, self._audience
+        self.note_write = torch._C._increment_version
+        self.handler_for = self.find_handler
         is_on = torch._C._dispatch_tls_is_dispatch_key_included
         self._is_pre_dispatch = partial(is_on, torch._C.DispatchKey.PreDispatch)
         # torch 2.16 drops `torch.jit.trace`. `bool` stands in, as `bool()` is False.
@@ -137,7 +138,7 @@ class Adapter(Library):
         tracers = (torch._C._len_torch_dispatch_stack, 0), (self._is_tracing, False)
         return [*tracers, (self._is_pre_dispatch, False), (dual_level, -1)]
 
-    def _audience(self, values: Sequence[Any]) -> str | None:
+    def find_handler(self, values: Sequence[Any]) -> str | None:
         torch = self.torch
         has_tangents = torch.autograd.forward_ad._current_level >= 0
         if has_tangents or torch._C._are_functorch_transforms_active():

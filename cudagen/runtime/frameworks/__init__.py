@@ -1,12 +1,19 @@
-"""Takes a function's call to the framework that is tracing or differentiating it.
+"""Calls of functions under torch and JAX: gradients, tracing and compiling.
 
-It imports `calls` and all below that. A framework's own folder is imported by name,
-when its arrays first need it.
+This folder imports `dispatch` and all below it. Its own files hold what the two
+frameworks share, and are best read in this order:
+
+- `routing` decides whether a framework must see a call.
+- `arguments` flattens a call's arguments, so that the framework finds every array.
+- `specialization` works out what a call reads, writes and returns.
+- `gradients` matches backward kernels to a call, and runs them.
+
+The folders `torch` and `jax` import their framework, so each is imported on first use.
 """
 
 import re
 
-# For operators and XLA's targets. Each copy of the runtime has its own, as it has its
-# own modules.
+# The prefix of our torch operators and XLA targets. A standalone package has its own
+# copy of the runtime, with its own modules, and so needs a prefix of its own.
 _RUNTIME = __name__.removesuffix(".frameworks").removesuffix(".runtime")
 NAMESPACE = re.sub(r"\W", "_", _RUNTIME, flags=re.ASCII)

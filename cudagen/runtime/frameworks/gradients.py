@@ -1,198 +1,279 @@
-"""Which backward kernels give the gradients that are wanted, and what each one takes.
+"""Matches a function's backward kernels to one of its calls, and runs them.
 
-A call's *results* are the arrays that its framework differentiates it by. Its *values*
-are its leaves, and then its results.
+A call's *results* are the arrays whose gradients the framework hands back to it. Its
+*values* are its leaves followed by its results, so that one index can name either.
+
+How backward kernels are matched, by the names in their contracts:
+
+1. Each input of a backward kernel is the first of these that its name fits:
+   a. a result or an argument of the forward call, which is saved for it;
+   b. a size, `@let` or default of the forward contract, which is computed for it;
+   c. the gradient of a result, as `dy` or `grad_y` is of `y`.
+2. Each output, such as `dx` or `grad_x`, is the gradient of the forward's input `x`.
+3. Only the kernels that give a wanted gradient will run, and only what they take is
+   saved.
+4. A gradient is *missing* if it is wanted and no kernel gives it, or if a result was
+   used and no kernel takes that result's gradient. This is an error only once the
+   backward pass runs, so that a function with no `@backward` can take tracked arrays.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
 from ..arrays.array import Array
 from ..arrays.dtypes import name_of
 from ..arrays.readers import is_array
+from ..contracts.member import Member
+from ..contracts.sizes import Sizes
 from ..dispatch.function import Function
 from ..dispatch.overloads import misfits
 from ..schema.contracts import INPUT, OUTPUT, Operand, differentiated
-from .arguments import grown
-from .form import Argument, Form, if_only_read
+from ..types.signature import Kwargs
+from .arguments import Argument, rebuild
 from .routing import routed
+from .specialization import Specialization, suggest_const
 
-# By a place among the values; or by name, for what the contract computes.
-Kept = dict[Any, Any]
+# What the forward pass leaves for the backward pass: values by their index, and what
+# the contract computed by its name.
+Saved = dict[int | str, Any]
+Gradients = Sequence[Any]  # one for each result, or None where that was not used
+Shape = tuple[int, ...]
 
 
-class _Step(NamedTuple):
+@dataclass
+class _Step:
+    """One backward kernel, and the source of each argument, by its keyword."""
+
     family: str
-    takes: dict[str, Argument]  # by keyword, as the next two
-    computed: dict[str, str]
-    gradients: dict[str, tuple[int, Operand]]  # the result, and what takes it
-    gives: list[Any]  # for each output, the leaf whose gradient it is, if passed
-    writes: set[str]  # the keywords of the inputs that its kernel may change
+    writes: set[str]  # the inputs that the kernel may change
+    saved: dict[str, Argument] = field(default_factory=dict)
+    computed: dict[str, str] = field(default_factory=dict)
+    # The index of a result, and the operand that takes its gradient.
+    gradients: dict[str, tuple[int, Operand]] = field(default_factory=dict)
+    # For each output, the leaf whose gradient it is, or None if that was not passed.
+    gives: list[int | None] = field(default_factory=list)
 
 
-class Problem(NamedTuple):
-    """Unless these gradients of results are zero, those of these leaves are unknown."""
+class MissingGradient(NamedTuple):
+    """The gradients of `leaves` are unknown, unless all of `gradients` are zero."""
 
     message: str
-    gradients: list[Any]
+    gradients: Gradients
     leaves: Sequence[int]
 
 
 class Backward:
+    """The backward pass of a specialization, for one choice of wanted gradients.
+
+    Attributes:
+        wanted: The leaves whose gradients are asked for.
+        saved_arrays: The indices of the values to save that are arrays.
+        saved_constants: The indices of the other values to save.
+        computed: The names of the sizes, `@let` values and defaults to save.
+    """
+
     def __init__(
-        self, form: Form, results: Sequence[str], wanted: Sequence[int]
+        self, spec: Specialization, result_names: Sequence[str], wanted: Sequence[int]
     ) -> None:
-        """`wanted` are the leaves whose gradients are asked for."""
-        self.form, self._results, self.wanted = form, results, wanted
-        every = list(map(self._step, form.backward))
-        self._taken = {i for step in every for i, _ in step.gradients.values()}
-        self._steps = [step for step in every if set(step.gives) & set(wanted)]
-        overwritten = [
-            form.arguments[n].leaf for n in form.outputs if n in form.arguments
+        self.spec, self._result_names, self.wanted = spec, result_names, wanted
+        steps = [self._match(kernel) for kernel in spec.backward_kernels]
+        self._steps = [step for step in steps if set(step.gives) & set(wanted)]
+
+        self._taken_results = {i for step in steps for i, _ in step.gradients.values()}
+        # A passed output is overwritten, so its old values have a zero gradient.
+        known = spec.passed_outputs.union(*(step.gives for step in steps))
+        self._unknown_leaves = [leaf for leaf in wanted if leaf not in known]
+
+        arguments = (each for step in self._steps for each in step.saved.values())
+        saved = sorted({index for argument in arguments for index in argument.leaves})
+        self.saved_arrays = [
+            index for index in saved if index in spec.dtypes or index >= spec.leaf_count
         ]
-        known = {*overwritten, *(leaf for step in every for leaf in step.gives)}
-        self._missing = [leaf for leaf in wanted if leaf not in known]
+        self.saved_constants = [i for i in saved if i not in self.saved_arrays]
+        self.computed = {n for step in self._steps for n in step.computed.values()}
 
-        taken = (argument for step in self._steps for argument in step.takes.values())
-        places = sorted({place for argument in taken for place in argument.leaves})
-        self.arrays = [p for p in places if p in form.dtypes or p >= form.leaf_count]
-        self.others = [place for place in places if place not in self.arrays]
-        self.computed = {name for s in self._steps for name in s.computed.values()}
-
-    def _step(self, overload: Any) -> _Step:
-        form, contract = self.form, overload.contract
-        own, step = form.member.contract, _Step(overload.family, {}, {}, {}, [], set())
-        for member in form.function.sibling(step.family).members:
-            step.writes.update(o.keyword for o in member.inputs if member.writes(o))
-        for operand in contract.each(INPUT):
+    def _match(self, kernel: Member) -> _Step:
+        """Apply steps 1 and 2 of the account above to one backward kernel."""
+        spec, family = self.spec, kernel.overload.family
+        forward = spec.member.contract
+        writes = {
+            operand.keyword
+            for member in spec.function.sibling(family).members
+            for operand in member.inputs
+            if member.writes(operand)
+        }
+        step = _Step(family, writes)
+        for operand in kernel.contract.each(INPUT):
             name, keyword = operand.name, operand.keyword
-            if name in self._results:
-                place = form.leaf_count + self._results.index(name)
-                step.takes[keyword] = Argument(None, range(place, place + 1))
-            elif name in form.arguments:
-                step.takes[keyword] = form.arguments[name]
-            elif name in own.names():
+            if name in self._result_names:
+                index = spec.leaf_count + self._result_names.index(name)
+                step.saved[keyword] = Argument(None, range(index, index + 1))
+            elif name in spec.arguments:
+                step.saved[keyword] = spec.arguments[name]
+            elif name in forward.names():
                 step.computed[keyword] = name
-            elif result := differentiated(name, self._results):
-                step.gradients[keyword] = self._results.index(result), operand
-            else:  # Of a written array that is absent, or holds integers.
+            elif result := differentiated(name, self._result_names):
+                step.gradients[keyword] = self._result_names.index(result), operand
+            else:
+                # This is the gradient of a written array that was not passed, or that
+                # holds integers. `compute` makes it None.
                 step.computed[keyword] = name
-        inputs = [operand.name for operand in own.each(INPUT)]
-        for output in contract.each(OUTPUT):
-            argument = form.arguments.get(str(differentiated(output.name, inputs)))
+        inputs = [operand.name for operand in forward.each(INPUT)]
+        for output in kernel.contract.each(OUTPUT):
+            argument = spec.arguments.get(differentiated(output.name, inputs) or "")
             step.gives.append(argument.leaf if argument else None)
         return step
 
-    def compute(self, bind: Callable[[], Any]) -> Kept:
-        """The sizes and defaults that are taken. `bind` gives the call's `Sizes`."""
-        operands, kept, sizes = self.form.member.operands, Kept(), None
-        is_settled = len(self.form.members) == 1  # Or each may have its own default.
+    def compute(self, get_sizes: Callable[[], Sizes]) -> Saved:
+        """Return the values of `computed`. `get_sizes` is called only if needed."""
+        member, saved, sizes = self.spec.member, Saved(), None
         for name in self.computed:
-            default = operands[name].default if name in operands else [name]
-            if name not in self.form.member.contract.names():
-                kept[name] = None
-            elif is_settled and default and not isinstance(default[0], (str, list)):
-                kept[name] = default[0]
+            if name not in member.contract.names():
+                saved[name] = None
+            elif self._has_literal_default(name):
+                saved[name] = member.operands[name].default[0]
             else:
-                sizes = sizes or bind()
-                kept[name] = sizes.lookup(name)
-        return kept
+                sizes = sizes or get_sizes()
+                saved[name] = sizes.lookup(name)
+        return saved
 
-    def problems(self, gradients: Sequence[Any]) -> list[Problem]:
-        """`gradients` has one for each result, or None where that was not used."""
-        display_name, found = self.form.display_name, list[Problem]()
+    def _has_literal_default(self, name: str) -> bool:
+        operand = self.spec.member.operands.get(name)
+        # Each of several members may have its own default, and sizes choose the member.
+        if not operand or not operand.default or len(self.spec.members) > 1:
+            return False
+        return not isinstance(operand.default[0], (str, list))  # These are expressions.
+
+    def missing(self, gradients: Gradients) -> list[MissingGradient]:
+        """Return the gradients that this pass would need and no kernel gives."""
         used = {i: each for i, each in enumerate(gradients) if each is not None}
-        for leaf in self._missing if used else ():
-            name = self.form.name_of(leaf)
-            message = (
-                f"{display_name}: no kernel gives the gradient of {name}. Name one that"
-                " does in a @backward line, or keep that array out of the"
-                " differentiation"
-            )
-            if leaf in self.form.rewritten:
-                message += " in every call, since writing it makes it tracked"
-            found.append(Problem(message, list(used.values()), [leaf]))
-        for index in sorted(used.keys() - self._taken) if self._steps else ():
-            name = self._results[index]
-            message = (
-                f"{display_name}: {name} was used, but no kernel of its @backward line "
-            )
-            message += f"takes d{name}"
-            if name in self.form.kept:
-                message += ". A second derivative passes through this scratch array"
-            elif name not in self.form.outputs:
-                message += f". {if_only_read(name)}"
-            found.append(Problem(message, [used[index]], self.wanted))
-        return found
+        if not used:
+            return []
+        missing = [
+            MissingGradient(self._nothing_gives(leaf), list(used.values()), [leaf])
+            for leaf in self._unknown_leaves
+        ]
+        if self._steps:
+            missing += [
+                MissingGradient(self._nothing_takes(result), [gradient], self.wanted)
+                for result, gradient in used.items()
+                if result not in self._taken_results
+            ]
+        return missing
+
+    def _nothing_gives(self, leaf: int) -> str:
+        message = (
+            f"{self.spec.display_name}: no kernel gives the gradient of"
+            f" {self.spec.name_of(leaf)}. Name one that does in a @backward line, or"
+            " keep that array out of the differentiation"
+        )
+        if leaf in self.spec.written_floats:
+            message += " in every call, since writing it makes it tracked"
+        return message
+
+    def _nothing_takes(self, result: int) -> str:
+        name = self._result_names[result]
+        message = (
+            f"{self.spec.display_name}: {name} was used, but no kernel of its @backward"
+            f" line takes d{name}"
+        )
+        if name in self.spec.saved_scratch:
+            message += ". A second derivative passes through this scratch array"
+        elif name not in self.spec.outputs:
+            message += f". {suggest_const(name)}"
+        return message
 
     def run(
         self,
-        kept: Kept,
-        gradients: Sequence[Any],
-        shapes: Sequence[Any],
+        saved: Saved,
+        gradients: Gradients,
+        shapes: Sequence[Shape],
         zeros: Callable[[int], Any],
         copy: Callable[[Any], Any],
     ) -> dict[int, Any]:
-        """By leaf; one that is absent is zero. `shapes` are those of `wanted`.
+        """Run the backward kernels.
 
-        `zeros` makes the gradient of a result that was not used. A kernel writes only
-        to a `copy`, since the framework shares gradients and kept arrays.
+        Args:
+            saved: What the forward pass saved.
+            gradients: The gradient of each result, or None if it was not used.
+            shapes: The shape of each wanted leaf.
+            zeros: Makes a zero gradient for a result, given its index.
+            copy: Copies an array that a kernel will write. The framework shares
+                gradients and saved arrays, so those must not change.
+
+        Returns:
+            The gradients by leaf. A wanted leaf that is absent has a zero gradient.
         """
-        form, found = self.form, dict[int, Any]()
-        for family, takes, computed, taken, gives, writes in self._steps:
-            if taken and all(gradients[i] is None for i, _ in taken.values()):
+        found: dict[int, Any] = {}
+        for step in self._steps:
+            incoming = [gradients[result] for result, _ in step.gradients.values()]
+            if incoming and all(gradient is None for gradient in incoming):
                 continue
-            kwargs = {keyword: kept[name] for keyword, name in computed.items()}
-            for keyword, (tree, places) in takes.items():
-                kwargs[keyword] = grown(tree, map(kept.get, places))
-            for keyword, (index, operand) in taken.items():
-                is_needed = gradients[index] is None and not operand.default
-                kwargs[keyword] = zeros(index) if is_needed else gradients[index]
-            kwargs |= {k: copy(kwargs[k]) for k in writes if kwargs[k] is not None}
-            function = form.function.sibling(family)
-            if function.takes_dtype:
-                kwargs["dtype"] = next(
-                    form.dtypes[i] for i in gives if i in self.wanted
-                )
-            try:
-                given = routed(function)(**kwargs)
-            except TypeError:
-                _require_instance(form.display_name, function, kwargs)
-                raise
-            for leaf, each in zip(gives, given if gives[1:] else [given], strict=True):
-                if leaf in self.wanted:
+            kwargs = _arguments_of(step, saved, gradients, zeros)
+            for keyword in step.writes:
+                if kwargs[keyword] is not None:
+                    kwargs[keyword] = copy(kwargs[keyword])
+            function = self.spec.function.sibling(step.family)
+            outputs = self._call(function, step, kwargs)
+            for leaf, output in zip(step.gives, outputs, strict=True):
+                if leaf is not None and leaf in self.wanted:
                     shape = shapes[self.wanted.index(leaf)]
-                    found[leaf] = self._fitted(each, leaf, shape, function.display_name)
+                    found[leaf] = self._reshaped(output, leaf, shape, function)
         return found
 
-    def _fitted(self, gradient: Any, leaf: int, shape: Any, giver: str) -> Any:
-        """A kernel that is told only a count gives a flat gradient."""
+    def _call(self, function: Function, step: _Step, kwargs: Kwargs) -> Gradients:
+        if function.takes_dtype:
+            leaf = next(i for i in step.gives if i is not None and i in self.wanted)
+            kwargs = {**kwargs, "dtype": self.spec.dtypes[leaf]}
+        try:
+            outputs = routed(function)(**kwargs)
+        except TypeError:
+            _require_instance(self.spec.display_name, function, kwargs)
+            raise
+        return outputs if len(step.gives) > 1 else [outputs]
+
+    def _reshaped(self, gradient: Any, leaf: int, shape: Shape, giver: Function) -> Any:
+        """Give a gradient its leaf's shape, as a kernel may return a flat one."""
         if gradient.shape == shape:
             return gradient
         if gradient.shape == (prod(shape),):
             return gradient.reshape(shape)
         raise ValueError(
-            f"{giver} gave a gradient of shape {tuple(gradient.shape)}, but "
-            f"{self.form.name_of(leaf)} has shape {tuple(shape)}; mend its @call"
+            f"{giver.display_name} gave a gradient of shape {tuple(gradient.shape)},"
+            f" but {self.spec.name_of(leaf)} has shape {tuple(shape)}; correct its"
+            " @call"
         )
 
 
-def _require_instance(
-    display_name: str, backward: Function, kwargs: dict[str, Any]
-) -> None:
-    """Raise if no member takes these dtypes, which the caller cannot convert."""
+def _arguments_of(
+    step: _Step, saved: Saved, gradients: Gradients, zeros: Callable[[int], Any]
+) -> dict[str, Any]:
+    kwargs = {keyword: saved[name] for keyword, name in step.computed.items()}
+    for keyword, (tree, indices) in step.saved.items():
+        kwargs[keyword] = rebuild(tree, map(saved.get, indices))
+    for keyword, (result, operand) in step.gradients.items():
+        needs_zeros = gradients[result] is None and not operand.default
+        kwargs[keyword] = zeros(result) if needs_zeros else gradients[result]
+    return kwargs
+
+
+def _require_instance(display_name: str, backward: Function, kwargs: Kwargs) -> None:
+    """Raise a clearer error if no instance of a backward kernel takes these dtypes.
+
+    The usual error says to convert the argument, but the user never passed a gradient.
+    """
     arrays = {
         keyword: Array.abstract(name_of(display_name, value.dtype), ())
         for keyword, value in kwargs.items()
         if is_array(value)
     }
     arguments = {name: value for name, value in kwargs.items() if name != "dtype"}
-    members = backward.members
-    if all(any(misfits(member, (), arguments | arrays)) for member in members):
+    if all(any(misfits(member, (), arguments | arrays)) for member in backward.members):
         dtypes = ", ".join(f"{name}: {array.dtype}" for name, array in arrays.items())
         raise TypeError(
             f"{display_name}: its backward, {backward.display_name}, has no instance"
-            f" that takes ({dtypes}). Add one, as under `instantiate`, or call"
-            f" {display_name} in a dtype that has one"
+            f" that takes ({dtypes}). Add one under `instantiate`, or call"
+            f" {display_name} with a dtype that has one"
         ) from None

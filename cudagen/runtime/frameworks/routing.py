@@ -1,7 +1,21 @@
-"""Decides whether a call that no plan accepted needs a framework."""
+"""Decides whether torch or JAX must see a call.
+
+How a call reaches a framework:
+
+1. The function's plans try the call first. A plan refuses tracers and tracked tensors,
+   and any tensor while torch is tracing, so such calls arrive at `route`. (Dynamo
+   cannot trace a plan, so under torch.compile a call goes straight to
+   `torch/dynamo.py`.)
+2. `route` flattens the arguments, and finds the framework from the types of the leaves.
+3. JAX takes every call on its arrays. torch takes a call only if its adapter names a
+   handler for it: autograd, the dispatcher or a torch.func transform.
+4. A call with no arrays has no types to go by. JAX still takes it if JAX is tracing, or
+   if the call must wait its turn behind calls that JAX has queued.
+5. The framework's `calls.call` makes the call. If none took it, the slow path does.
+"""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple, cast
@@ -10,31 +24,40 @@ from ..arrays.array import is_tracer
 from ..arrays.readers import library_of
 from ..dispatch.function import Function
 from ..native import NativeBase
-from .arguments import flatten, is_container
+from .arguments import Leaves, flatten, is_container
 
 
 class _Route(NamedTuple):
-    framework: str | None  # its folder
-    # Given the leaves, it tells who must see the call; None if nobody does.
-    audience: Callable[[Sequence[Any]], object]
-    trees: tuple[None, ...] | None  # None if an argument has parts
+    """What the types of a call's values say about where it goes."""
+
+    framework: str | None  # "torch" or "jax"
+    handler_for: Callable[[Leaves], str | None] | None  # torch's; see step 3
+    flat_trees: tuple[None, ...] | None  # the trees, if every value is a leaf
 
 
 def route(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Hand a call to the framework that must see it, or else to the slow path."""
-    leaves: Any = (*args, *kwargs.values()) if kwargs else args
-    framework, audience, trees = _route(*map(type, leaves))
-    layout: Any = tuple(kwargs), trees
-    if trees is None:
-        layout, leaves = flatten(args, kwargs)
-        framework, audience, _ = _route(*map(type, leaves))
-    if framework and (who := audience(leaves)):
-        return _entry(framework)(function, layout, leaves, who)
-    if not framework and sys.modules.get("jax"):
-        state = import_module(".jax.state", __package__)
-        if state.claims(function, leaves):
-            return _entry("jax")(function, layout, leaves, True)
+    leaves: Leaves = (*args, *kwargs.values()) if kwargs else args
+    framework, handler_for, flat_trees = _route_for(*map(type, leaves))
+    if flat_trees is None:
+        structure, leaves = flatten(args, kwargs)
+        framework, handler_for, _ = _route_for(*map(type, leaves))
+    else:
+        structure = tuple(kwargs), flat_trees
+
+    if framework and handler_for:
+        if handler := handler_for(leaves):
+            return _entry_point(framework)(function, structure, leaves, handler)
+    elif framework == "jax" or _jax_claims(function, leaves):
+        return _entry_point("jax")(function, structure, leaves)
     return function.slow_path(*args, **kwargs)
+
+
+def routed(function: Function) -> Callable[..., Any]:
+    """Return a function as users call it: its plans first, and then `route`."""
+    if _Routed not in function.cache:
+        function.cache[_Routed] = _Routed(function)
+    return cast(_Routed, function.cache[_Routed])
 
 
 class _Routed(NativeBase):
@@ -42,29 +65,28 @@ class _Routed(NativeBase):
         self._calls, self._call = function.plans.made, partial(route, function)
 
 
-def routed(function: Function) -> Callable[..., Any]:
-    """Return the function as users call it: its plans first, and then `route`."""
-    if _Routed not in function.cache:
-        function.cache[_Routed] = _Routed(function)
-    return cast(_Routed, function.cache[_Routed])
-
-
 @lru_cache(1024)
-def _route(*kinds: type) -> _Route:
-    trees = None if any(map(is_container, kinds)) else (None,) * len(kinds)
+def _route_for(*kinds: type) -> _Route:
+    flat_trees = None if any(map(is_container, kinds)) else (None,) * len(kinds)
     libraries = list(filter(None, map(library_of, kinds)))
-    of_jax = any(
+    has_jax_array = any(
         kind.__module__.partition(".")[0] in ("jax", "jaxlib") for kind in kinds
     )
-    # Beside another library's arrays, JAX's are only read, through DLPack.
-    if any(map(is_tracer, kinds)) or (of_jax and not libraries):
-        return _Route("jax", bool, trees)
+    # A JAX array among another library's arrays is only read, through DLPack.
+    if any(map(is_tracer, kinds)) or (has_jax_array and not libraries):
+        return _Route("jax", None, flat_trees)
     for library in libraries:
-        if library.audience:
-            return _Route(library.name, library.audience, trees)
-    return _Route(None, bool, trees)
+        if library.handler_for:
+            return _Route(library.name, library.handler_for, flat_trees)
+    return _Route(None, None, flat_trees)
 
 
 @cache
-def _entry(framework: str) -> Any:
-    return import_module(f".{framework}.calling", __package__).call
+def _entry_point(framework: str) -> Any:
+    return import_module(f".{framework}.calls", __package__).call
+
+
+def _jax_claims(function: Function, leaves: Leaves) -> bool:
+    if not sys.modules.get("jax"):
+        return False
+    return bool(import_module(".jax.state", __package__).claims(function, leaves))

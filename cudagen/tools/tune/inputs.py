@@ -17,8 +17,14 @@ from ...runtime.backends.cuda.driver import check
 from ...runtime.contracts.binding import Binding
 from ...runtime.dispatch.function import Function
 from ...runtime.errors import Refusal, describe
-from ...runtime.frameworks.arguments import Layout, Tree, constant, flatten, unflatten
-from ...runtime.frameworks.form import Form
+from ...runtime.frameworks.arguments import (
+    Structure,
+    Tree,
+    constant,
+    flatten,
+    unflatten,
+)
+from ...runtime.frameworks.specialization import Specialization
 from ...runtime.types.pointer import is_address
 from ...runtime.types.signature import Args, Kwargs
 from .memory import PAGE_SIZE, Region, byte_range, poison
@@ -45,7 +51,7 @@ class Case(NamedTuple):
 
     device: int
     regions: Sequence[Region]
-    layout: Layout  # how to rebuild the arguments from `leaves`
+    layout: Structure  # how to rebuild the arguments from `leaves`
     leaves: Sequence[object]  # plain values, and a `CopiedArray` for each array
     results: Mapping[str, CopiedArray]  # all that it writes for its caller or backward
     references: Mapping[str, CopiedArray]  # expected results, where the user gave them
@@ -66,7 +72,7 @@ class Copier:
         self._layout, self._originals = flatten(args, kwargs)
         # An `Array` for each array, and a plain value for anything else.
         self._leaves: list[Any] = [self._read(leaf) for leaf in self._originals]
-        self._form = Form(function, self._layout, self._leaves)
+        self._form = Specialization(function, self._layout, self._leaves)
         # A real call would make contiguous copies of these too.
         for name in self._form.arguments.keys() & binding.copied:
             index = self._form.arguments[name].leaves[0]

@@ -66,7 +66,7 @@ def test_a_tracked_call_follows_a_plan(package, torch, tracked, monkeypatch):
     norm, ways = package.layers.norm, [(True, False), (False, True), (True, True)]
     for needs in ways:
         norm(tracked(3, 5, grad=needs[0]), weight=tracked(5, grad=needs[1]))
-    monkeypatch.setattr("cudagen.runtime.frameworks.torch.calling.form_of", None)
+    monkeypatch.setattr("cudagen.runtime.frameworks.torch.calls.specialize", None)
     for needs in ways:
         x, weight = tracked(2, 7, grad=needs[0]), tracked(7, grad=needs[1])
         wanted = [each for each in (x, weight) if each.requires_grad]

@@ -194,9 +194,21 @@ def test_a_call_that_xla_would_partition_is_refused(state, jax, mesh_of, kind):
     for f in state.noisy, partly:
         with (
             jax.set_mesh(mesh),
-            pytest.raises(NotImplementedError, match=r"noisy has an effect.*shard_map"),
+            pytest.raises(
+                NotImplementedError,
+                match=r"noisy has an effect, as it uses a variable.*shard_map",
+            ),
         ):
             jax.jit(f)(x)
+
+
+def test_a_call_with_no_outputs_is_refused_for_that_cause(ops, jax, mesh_of):
+    mesh = mesh_of("Auto", a=4)
+    if mesh.size == 1:
+        pytest.skip("needs several devices")
+    x = jax.device_put(np.ones(8), jax.NamedSharding(mesh, jax.P("a")))
+    with pytest.raises(NotImplementedError, match="as it has no outputs, so XLA"):
+        jax.jit(lambda x: ops.report(x) or x + 1)(x)
 
 
 def test_each_shard_makes_its_own_call(state, jax, mesh_of, one, way):

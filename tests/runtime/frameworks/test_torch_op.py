@@ -6,6 +6,8 @@ import io
 import math
 import pickle
 import weakref
+from collections import defaultdict
+from itertools import count
 from types import FunctionType
 
 import pytest
@@ -75,8 +77,6 @@ def test_a_kernel_that_mutates_nothing_still_runs(module, torch, run, device):
 
 
 def test_the_whole_range_of_a_uint64(module, torch, run, device):
-    if torch.__version__ < "2.9":
-        pytest.skip("its operators refuse integers past int64")
     store = cudagen.torch_op(module.store, single)
     sized = cudagen.torch_op(module.sized, single)
     y = torch.zeros(1, dtype=torch.int64).to(device)
@@ -357,7 +357,9 @@ def test_it_loads_in_a_new_process(built, torch):
 
 def test_a_lambda_of_another_python_is_refused(module, torch, monkeypatch):
     saved = pickle.dumps(cudagen.torch_op(module.saxpy, lambda *args: (1, 1)))
-    monkeypatch.setattr("cudagen.runtime.api.torch_operator.MAGIC_NUMBER", b"later")
+    monkeypatch.setattr(
+        "cudagen.runtime.frameworks.torch.pickling.MAGIC_NUMBER", b"later"
+    )
     with pytest.raises(RuntimeError, match="saved with a lambda or local function"):
         pickle.loads(saved)
 
@@ -377,3 +379,78 @@ def test_the_copy_of_a_model_is_freed(module, torch, device):
     del other
     gc.collect()
     assert watched() is None
+
+
+def test_a_copied_or_loaded_operator_defines_nothing(module, torch, run, device):
+    def defined():
+        names = torch._C._dispatch_get_all_op_names()
+        return {name for name in names if name.startswith("cudagen::")}
+
+    def use(holder):
+        x, y = torch.ones(3, device=device), torch.zeros(3, device=device)
+        run(lambda x, y: holder.operator(3, 2.0, x, y))(x, y)
+        return y.tolist()
+
+    original = Sized(module.saxpy)
+    assert use(original) == [2, 2, 2]
+    before = defined()
+    for other in copy.deepcopy(original), pickle.loads(pickle.dumps(original)):
+        other.block = 1
+        assert use(other) == [2, 0, 0]
+    assert defined() == before
+
+
+def test_a_graph_may_call_it_by_its_registered_name(saxpy_op, torch, run, device):
+    """Graphs that cudagen 0.2 exported do."""
+    registered = saxpy_op._opoverload
+    x, y = torch.ones(3, device=device), torch.zeros(3, device=device)
+    run(lambda x, y: registered(3, 2.0, x, y))(x, y)
+    with torch.inference_mode():
+        registered(3, 1.0, x, y)
+    assert y.tolist() == [3] * 3
+
+
+def test_arguments_that_fit_no_schema_are_refused(saxpy_op, torch, device):
+    x = torch.ones(3, device=device)
+    takes = r"a.saxpy takes \(n: number, a: number, x: tensor, y: tensor\), but got"
+    with pytest.raises(TypeError, match=rf"{takes} \(int, float, Tensor, z=Tensor\)"):
+        saxpy_op(3, 2.0, x, z=x)
+    with pytest.raises(TypeError, match=takes):
+        saxpy_op(3, 2.0, x, 0)
+
+
+def test_vectors_and_null_pointers(built_from, torch, run, device):
+    source = """__global__ void put(float2 v, float* unused, float* y) {
+      y[0] = v.x, y[1] = unused ? -1 : v.y;
+    }"""
+    put = cudagen.torch_op(built_from(source).load().a.put, single)
+    y = torch.zeros(2, device=device)
+    run(lambda y: put([1.5, 2.5], None, y))(y)
+    assert y.tolist() == [1.5, 2.5]
+
+
+LOAD_EXPORTED = """
+import cudagen, torch
+from with_operator import a
+cudagen.torch_op(a.{}, lambda *args: (1, 3))
+program = torch.export.load("model.pt2")
+with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+    print(program.module()(torch.empty_like(program.example_inputs[0][0])).shape)
+"""
+
+
+def test_an_exported_graph_needs_the_same_torch_op(built, torch, device, monkeypatch):
+    serials = "cudagen.runtime.frameworks.torch.launch_operator._serials"
+    monkeypatch.setattr(serials, defaultdict(count))  # as in a new process
+    saxpy = cudagen.torch_op(built.load("with_operator").a.saxpy, shape)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            saxpy(3, 2.0, x, y := torch.zeros_like(x))
+            return y
+
+    program = torch.export.export(Model(), (torch.ones(3, device=device),))
+    torch.export.save(program, built.root / "model.pt2")
+    (built.root / "with_operator").symlink_to(built.output)
+    for kernel, expected in ("saxpy", "torch.Size([3])"), ("sign", "call torch_op as"):
+        assert expected in built.python("-c", LOAD_EXPORTED.format(kernel)).text

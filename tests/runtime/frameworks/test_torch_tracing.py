@@ -357,7 +357,7 @@ def test_tracers_that_cannot_follow_a_call_raise(ops, torch, random):
 
 
 def test_an_old_torch_is_refused(torch):
-    from cudagen.runtime.frameworks.torch.release import require_supported
+    from cudagen.runtime.frameworks.torch.library import require_supported
 
     require_supported("2.10.0a0+git1234")
     with pytest.raises(ImportError, match=r"2.8 or later.*this is torch 2.7.1\+cu126"):

@@ -1,21 +1,23 @@
 """Works out a call while JAX traces it, as a launch that lacks only addresses."""
 
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Mapping
 from typing import Any
 
 from ...arrays.array import Array
 from ...contracts.binding import Binding
-from ..form import Form
-from . import primitive, sharding, targets
-from .targets import PackedLaunch
+from ..arguments import Leaves
+from ..specialization import Specialization
+from . import JaxArray, jax, primitive, sharding, targets
+from .targets import ArrayType, MapPatch, PackedLaunch, PointerPatch
 
-jax: Any = import_module("jax")
-
-_ALIGNMENT = 128  # of XLA's own buffers. The launch refuses others that matter.
+# XLA aligns the buffers that it allocates to this many bytes, so contracts are told so.
+# If a contract relies on that, the launch refuses a buffer that is less aligned.
+_ALIGNMENT = 128
+_POINTER_SIZE = 8
 
 
 def abstract(leaf: Any) -> Any:
+    """Return a leaf as a contract reads it: an array as an `Array` with no memory."""
     if not isinstance(leaf, (jax.Array, jax.ShapeDtypeStruct)):
         return leaf
     array = Array.abstract(leaf.dtype.name, tuple(map(int, leaf.shape)))
@@ -23,61 +25,76 @@ def abstract(leaf: Any) -> Any:
     return array.of(leaf)
 
 
-def bind(form: Form, leaves: Sequence[Any]) -> Binding:
-    return _bound(form, list(map(abstract, leaves)))
+def traced_leaves(spec: Specialization, leaves: Leaves) -> list[int]:
+    """Return the indices of the JAX arrays, which excludes passed outputs."""
+    return [leaf for leaf in spec.dtypes if isinstance(leaves[leaf], jax.Array)]
 
 
-def _bound(form: Form, read: Sequence[Any]) -> Binding:
-    ordinal = targets.devices(form.display_name)[0]
-    for index in form.dtypes:
-        read[index].device = ordinal
-    return form.request(read, has_driver=True).choose(Binding)
+def evaluate_contract(spec: Specialization, leaves: Leaves) -> Binding:
+    """Choose a member for JAX's default GPU, and work out its sizes and grid."""
+    return _choose(spec, list(map(abstract, leaves)))
 
 
-def launch(form: Form, leaves: Sequence[Any]) -> tuple[Any, ...]:
-    """Trace a call. Return all outputs, and then the scratch arrays that are kept."""
-    read = list(map(abstract, leaves))
-    binding = _bound(form, read)
+def _choose(spec: Specialization, abstract_leaves: Leaves) -> Binding:
+    ordinal = targets.devices(spec.display_name)[0]
+    for leaf in spec.dtypes:
+        abstract_leaves[leaf].device = ordinal
+    return spec.read(abstract_leaves, has_driver=True).choose(Binding)
+
+
+def launch(spec: Specialization, leaves: Leaves) -> tuple[JaxArray, ...]:
+    """Trace a call, and return its outputs followed by its saved scratch arrays.
+
+    XLA allocates every output and scratch array, as a result of the custom call. One
+    that the contract fills first is also an operand, which XLA aliases to that result.
+    """
+    abstract_leaves = list(map(abstract, leaves))
+    binding = _choose(spec, abstract_leaves)
     arrays = binding.arrays | {
         name: Array.abstract(dtype, shape)
         for name, (shape, dtype) in binding.made.items()
     }
-    names = [*form.outputs, *(n for n in binding.made if n not in form.outputs)]
-    types = [_type_of(form.display_name, name, arrays[name]) for name in names]
+    scratch = [name for name in binding.made if name not in spec.outputs]
+    names = [*spec.outputs, *scratch]  # of the results
+    types = [_result_type(spec.display_name, name, arrays[name]) for name in names]
     fills = {
         names.index(name): jax.numpy.full(arrays[name].shape, value, arrays[name].dtype)
         for name, value in binding.fills.items()
     }
-    places = [i for i in form.dtypes if isinstance(leaves[i], jax.Array)]
-    inputs, ordered = [leaves[i] for i in places], form.is_ordered
+    traced = traced_leaves(spec, leaves)
+    inputs = [leaves[leaf] for leaf in traced]
+
     if all(binding.config.grid):
         operands = [*inputs, *fills.values()]
-        first_result = len(operands) + ordered  # A token follows the operands.
-        buffers = {i: read[place] for i, place in enumerate(places)}
+        first_result = len(operands) + (1 if spec.is_ordered else 0)  # after the token
+        buffers = {i: abstract_leaves[leaf] for i, leaf in enumerate(traced)}
         buffers |= {i: arrays[name] for i, name in enumerate(names, first_result)}
-        aliases = dict(enumerate(fills, len(places)))
+        data, patches = _pack_arguments(binding, arrays, buffers)
         packed = PackedLaunch(
-            module=form.function.module.name,
+            module=spec.function.module.name,
             overload=binding.member.flat,
             config=binding.config,
             alignment=max(binding.alignments.values(), default=1),
-            **_arguments(binding, arrays, buffers),
+            data=data,
+            patches=patches,
+            maps=_map_patches(binding),
             results=types,
-            aliases=aliases,
-            is_ordered=ordered,
+            aliases=dict(enumerate(fills, len(inputs))),
+            is_ordered=spec.is_ordered,
         )
         targets.load(packed)
         results = primitive.bind(packed, operands)
-    else:
-        zeros = (jax.numpy.zeros(*each) for each in types)
+    else:  # An empty grid launches nothing.
+        zeros = (jax.numpy.zeros(shape, dtype) for shape, dtype in types)
         results = [fills.get(index, each) for index, each in enumerate(zeros)]
-        results = sharding.conform(results, inputs, ordered)
-    return tuple(results[names.index(name)] for name in (*form.outputs, *form.kept))
+        results = sharding.conform(results, inputs, spec.is_ordered)
+    by_name = dict(zip(names, results, strict=True))
+    return tuple(by_name[name] for name in (*spec.outputs, *spec.saved_scratch))
 
 
-def _type_of(display_name: str, name: str, array: Array) -> tuple[tuple[int, ...], Any]:
+def _result_type(display_name: str, name: str, array: Array) -> ArrayType:
     dtype = jax.numpy.dtype(array.dtype)
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:  # It would be half the size.
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:  # XLA would allocate half of it.
         raise TypeError(
             f"{display_name}: {name} is {dtype}, which JAX has only after "
             'jax.config.update("jax_enable_x64", True)'
@@ -85,27 +102,40 @@ def _type_of(display_name: str, name: str, array: Array) -> tuple[tuple[int, ...
     return tuple(array.shape), dtype
 
 
-def _arguments(
-    binding: Binding, arrays: dict[str, Array], buffers: dict[int, Array]
-) -> dict[str, Any]:
-    """Return the `data`, `patches` and `maps` of a `PackedLaunch`.
+def _pack_arguments(
+    binding: Binding, arrays: dict[str, Array], buffers: Mapping[int, Array]
+) -> tuple[bytes, list[PointerPatch]]:
+    """Pack the kernel's arguments with null pointers, and find where each pointer goes.
 
-    Pointers may lie within structs, so they are found as the bytes that vary.
+    A pointer may lie anywhere within a struct. So the arguments are packed twice: once
+    with null pointers, and once with a marker for each buffer. The bytes that differ
+    are the pointers. A marker's lowest byte is `_ALIGNMENT`, so that it is aligned and
+    differs from null at once. Its other bytes are the buffer's index.
     """
-    overload, arguments = binding.member.flat, binding.arguments(arrays)
+    signature, arguments = binding.member.flat.signature, binding.arguments(arrays)
 
-    def pack(marked: bool) -> bytes:
+    def pack(with_markers: bool) -> bytes:
         for index, array in buffers.items():
-            array.address = (index << 8 | _ALIGNMENT) * marked
-        return overload.signature.check(arguments).packed()
+            array.address = index << 8 | _ALIGNMENT if with_markers else 0
+        return signature.check(arguments).packed()
 
-    marked, data, patches = pack(True), pack(False), list[tuple[int, int]]()
-    for offset in range(len(data)):
-        is_within = patches and offset < patches[-1][0] + 8
-        if marked[offset] != data[offset] and not is_within:
-            index = int.from_bytes(marked[offset + 1 : offset + 8], "little")
-            patches.append((offset, index))
-    fields = overload.signature.fields
-    last = {name: offset for name, _, offset in fields}  # Those behind maps come last.
-    maps = [(fields[i].offset, last[m.array], m) for i, m in binding.maps.items()]
-    return {"data": data, "patches": patches, "maps": maps}
+    marked, data = pack(with_markers=True), pack(with_markers=False)
+    patches, offset = [], 0
+    while offset < len(data):
+        if marked[offset] == data[offset]:
+            offset += 1
+            continue
+        marker = int.from_bytes(marked[offset : offset + _POINTER_SIZE], "little")
+        patches.append(PointerPatch(offset, buffer=marker >> 8))
+        offset += _POINTER_SIZE
+    return data, patches
+
+
+def _map_patches(binding: Binding) -> list[MapPatch]:
+    fields = binding.member.flat.signature.fields
+    # A map's array may share a parameter's name. Its field comes later, and so wins.
+    offsets = {field.name: field.offset for field in fields}
+    return [
+        MapPatch(fields[position].offset, offsets[mapped.array], mapped.tiling)
+        for position, mapped in binding.maps.items()
+    ]

@@ -1,4 +1,4 @@
-"""A launch as a primitive of JAX: its types, its effects, `vmap`, and its lowering."""
+"""The JAX primitive of a launch: its types, its effects, `vmap`, and its lowering."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -6,13 +6,11 @@ from importlib import import_module
 from typing import Any
 
 from .. import NAMESPACE
-from . import sharding, targets
+from . import JaxArray, jax, sharding, targets
 from .targets import PackedLaunch
 
-jax: Any = import_module("jax")
 
-
-def bind(launch: PackedLaunch, operands: Sequence[Any]) -> list[Any]:
+def bind(launch: PackedLaunch, operands: Sequence[JaxArray]) -> list[JaxArray]:
     """Trace a launch, and return its results."""
     per_device = launch.is_ordered
     operands = sharding.conform(operands, per_device=per_device)
@@ -32,30 +30,39 @@ def _primitive() -> Any:
     return primitive
 
 
-def _run(*operands: Any, launch: PackedLaunch) -> Any:
-    """Compile a lone launch, as is needed under `jax.disable_jit`."""
+def _run(*operands: JaxArray, launch: PackedLaunch) -> Any:
+    """Compile and run one launch alone, as happens under `jax.disable_jit`."""
     with jax.disable_jit(False):
         return jax.jit(partial(_primitive().bind, launch=launch))(*operands)
 
 
-def _types_and_effects(*operands: Any, launch: PackedLaunch) -> tuple[Any, Any]:
+def _types_and_effects(
+    *operand_types: Any, launch: PackedLaunch
+) -> tuple[list[object], frozenset[object]]:
     types = []
     for shape, dtype in launch.results:
-        if operands:  # They all have one mesh, and vary along the same axes.
-            whole = jax.sharding.PartitionSpec(*[None] * len(shape))
-            placed = operands[0].sharding.update(spec=whole)
-            fields = {"shape": shape, "dtype": dtype, "sharding": placed}
-            types.append(operands[0].update(**fields, weak_type=False))
+        if operand_types:  # `bind` gave them all one mesh, and the same varying axes.
+            first = operand_types[0]
+            unsharded = jax.sharding.PartitionSpec(*[None] * len(shape))
+            placed = first.sharding.update(spec=unsharded)
+            types.append(
+                first.update(shape=shape, dtype=dtype, sharding=placed, weak_type=False)
+            )
         else:
             types.append(jax.core.ShapedArray(shape, dtype))
     if not launch.has_effect:
         return types, frozenset()
-    return types, {ordered_effect() if launch.is_ordered else unordered_effect()}
+    effect = _ordered_effect() if launch.is_ordered else _unordered_effect()
+    return types, frozenset([effect])
 
 
 def _launch_each_item(
-    axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, launch: PackedLaunch
-) -> tuple[Any, Any]:
+    axis: Any,
+    operands: Sequence[JaxArray],
+    dims: Sequence[int | None],
+    *,
+    launch: PackedLaunch,
+) -> tuple[list[JaxArray], Sequence[int | None]]:
     """Apply `vmap` as a loop. An effect repeats even if no operand is mapped."""
     mapped = {
         index: jax.numpy.moveaxis(operands[index], dim, 0)
@@ -65,12 +72,13 @@ def _launch_each_item(
     if not (mapped or launch.has_effect):
         return bind(launch, operands), [None] * len(launch.results)
 
-    def step(_: None, items: Sequence[Any]) -> tuple[None, list[Any]]:
-        own = dict(zip(mapped, items, strict=True))
-        return None, bind(launch, [own.get(i, x) for i, x in enumerate(operands)])
+    def step(_: None, items: Sequence[JaxArray]) -> tuple[None, list[JaxArray]]:
+        item_at = dict(zip(mapped, items, strict=True))
+        return None, bind(launch, [item_at.get(i, x) for i, x in enumerate(operands)])
 
-    stacks = sharding.conform(list(mapped.values()))
-    _, results = jax.lax.scan(step, None, stacks, length=axis.size)
+    batches = sharding.conform(list(mapped.values()))
+    _, results = jax.lax.scan(step, None, batches, length=axis.size)
+    # The loop gathered the batch axis, and `vmap` expects it sharded as it was.
     if axis.explicit_mesh_axis and (mesh := sharding.explicit_mesh(results)):
         results = [
             sharding.reshard(x, mesh, [axis.explicit_mesh_axis]) for x in results
@@ -78,42 +86,62 @@ def _launch_each_item(
     return results, [0] * len(results)
 
 
-def _lower(context: Any, *operands: Any, launch: PackedLaunch) -> Any:
-    """Emit the custom call. An ordered one also takes and gives its effect's token."""
+def _lower(context: Any, *operands: object, launch: PackedLaunch) -> list[object]:
+    """Emit the custom call. An ordered one also takes and returns a token."""
     if launch.has_effect:
-        refuse_partitioning(repr(launch), context.module_context.axis_context)
+        _require_one_device(launch, context.module_context.axis_context)
     mlir = import_module("jax.interpreters.mlir")
     inner = context.replace(tokens_in=mlir.TokenSet(), tokens_out=None)
     if launch.is_ordered:
-        effect = ordered_effect()
-        (token,) = jax.make_jaxpr(jax.lax.create_token)().out_avals
-        inner = inner.replace(avals_in=[*context.avals_in, token])
+        effect = _ordered_effect()
+        (token_type,) = jax.make_jaxpr(jax.lax.create_token)().out_avals
+        inner = inner.replace(avals_in=[*context.avals_in, token_type])
         operands = *operands, context.tokens_in.get(effect)
     results = list(mlir.lower_fun(partial(targets.call, launch))(inner, *operands))
     if launch.is_ordered:
-        passed_on = mlir.TokenSet({effect: results.pop()})
-        context.set_tokens_out(context.tokens_in.update_tokens(passed_on))
+        next_token = mlir.TokenSet({effect: results.pop()})
+        context.set_tokens_out(context.tokens_in.update_tokens(next_token))
     return results
 
 
-# MERGED: The effects by which JAX keeps the count and the order of launches.
+def _require_one_device(launch: PackedLaunch, axis_context: Any) -> None:
+    """Raise if XLA would have to spread a launch with an effect over several devices.
+
+    XLA cannot partition such a call, and each replica would use its own variables.
+    """
+    if hasattr(axis_context, "manual_axes"):  # within `shard_map`
+        sizes, manual = axis_context.mesh.shape, axis_context.manual_axes
+        is_spread = any(size > 1 and axis not in manual for axis, size in sizes.items())
+    else:
+        is_spread = getattr(axis_context, "num_devices", 1) > 1
+    if is_spread:
+        cause = (
+            "uses a variable that a kernel may write"
+            if launch.is_ordered
+            else "has no outputs"
+        )
+        raise NotImplementedError(
+            f"{launch.display_name} has an effect, as it {cause}, so XLA cannot spread"
+            " its call over several devices. Call it within jax.shard_map over all axes"
+            " of the mesh, or on one device"
+        )
 
 
 @cache
-def unordered_effect() -> Any:
-    """Return the effect of an impure FFI call, which is only never dropped."""
+def _unordered_effect() -> object:
+    """Return the effect of an impure FFI call, which is kept but not ordered."""
     example = jax.ffi.ffi_call(NAMESPACE, (), has_side_effect=True)
     (effect,) = jax.make_jaxpr(example)().effects
     return effect
 
 
 @cache
-def ordered_effect() -> Any:
+def _ordered_effect() -> object:
     """Return the effect of an ordered `io_callback`.
 
-    JAX knows this effect by identity, and refuses it where the count of calls would
-    change: in `checkpoint`, and in a `cond` or `while_loop` under `vmap`. With an
-    effect of our own, a branch would also run for the items that did not take it.
+    We borrow this effect because JAX knows it by identity, and refuses it wherever the
+    number of calls would change: in `checkpoint`, and in a `cond` or `while_loop` under
+    `vmap`. With an effect of our own, a branch would also run for items that skip it.
     """
     io_callback = import_module("jax.experimental").io_callback
     example = partial(io_callback, print, None, ordered=True)
@@ -122,40 +150,20 @@ def ordered_effect() -> Any:
     return effect
 
 
-def _keep_in_loops(effect: Any) -> None:
+def _keep_in_loops(effect: object) -> None:
     """Stop JAX from moving calls with `effect` out of a `scan` that it differentiates.
 
-    Up to 0.12.1 it runs all that depends on no loop variable once, before the loop,
-    whatever its effects, and has no switch for that. Later releases lack the function.
+    Up to 0.12.1, JAX runs whatever depends on no loop variable once, before the loop,
+    even if it has effects. There is no switch for that, so this patches the function.
     """
     if jax.__version_info__ >= (0, 12, 2):
         return
     loops: Any = import_module("jax._src.lax.control_flow.loops")
     hoist = loops._scan_known_hoisting  # noqa: SLF001
 
-    def hoist_if_pure(body: Any, constants: Any, residuals: int, *rest: int) -> Any:
+    def hoist_if_pure(body: Any, constants: object, residuals: int, *rest: int) -> Any:
         if effect in body.effects:
             return body, constants, [False] * residuals, []
         return hoist(body, constants, residuals, *rest)
 
     loops._scan_known_hoisting = hoist_if_pure  # noqa: SLF001
-
-
-def refuse_partitioning(display_name: str, devices: Any) -> None:
-    """Raise if XLA would spread a launch with an effect over several devices.
-
-    `devices` is the axis context of the lowering. XLA cannot partition such a call, and
-    replicas of it would each use their own device's variables.
-    """
-    if hasattr(devices, "manual_axes"):  # within `shard_map`
-        sizes = devices.mesh.shape.items()
-        is_spread = any(n > 1 and axis not in devices.manual_axes for axis, n in sizes)
-    else:
-        is_spread = getattr(devices, "num_devices", 1) > 1
-    if is_spread:
-        raise NotImplementedError(
-            f"{display_name} has an effect, as it has no outputs or uses a variable"
-            " that a kernel may write, so XLA cannot spread its call over several"
-            " devices. Call it within jax.shard_map over all axes of the mesh, or on"
-            " one device"
-        )

@@ -4,27 +4,30 @@ A kernel sees whole arrays, or whole shards within `jax.shard_map`. JAX derives 
 communication of a backward pass from types, so these casts stand outside the call's
 `custom_vjp`, where JAX differentiates them:
 
-- Along an explicit axis, inputs are gathered. The transpose shards their gradients.
-- Along a manual axis, all arrays vary if one does. The transpose sums the gradient of
-  an input that the devices share.
+- Along an explicit axis, inputs are gathered. The backward pass shards their gradients.
+- Along a manual axis, an array *varies* if devices may hold different values of it. If
+  one array varies, all are cast to vary. The backward pass then sums the gradient of an
+  input that the devices share.
 - Along an automatic axis, types say nothing, and XLA gathers the inputs itself.
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from importlib import import_module
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
 
 from ...schema.contracts import Operand, starred
-from ..form import Form
+from ..arguments import Leaves
+from ..specialization import Specialization
+from . import JaxArray, jax
 
-jax: Any = import_module("jax")
+Mesh: TypeAlias = Any
+AxisName = Hashable
 
 
 def conform(
-    arrays: Sequence[Any], like: Sequence[Any] = (), per_device: bool = False
-) -> list[Any]:
-    """Gather `arrays`, and make each vary wherever one of them or of `like` does.
+    arrays: Sequence[JaxArray], like: Sequence[JaxArray] = (), per_device: bool = False
+) -> list[JaxArray]:
+    """Gather `arrays`, and make each vary wherever any of them or of `like` varies.
 
     With `per_device` they vary along every manual axis, as the results of a kernel do
     when it uses the state of its own device.
@@ -35,18 +38,19 @@ def conform(
     return [retype(array, mesh, axes) for array in arrays]
 
 
-def varying_axes(*arrays: Any) -> set[Any]:
+def varying_axes(*arrays: JaxArray) -> set[AxisName]:
     """Return the manual axes along which the devices may hold different values."""
     axes = set()
-    for kind in map(jax.typeof, arrays):
-        manual = getattr(kind, "manual_axis_type", None)  # Earlier releases have `vma`.
-        axes.update(kind.vma if manual is None else manual.varying)
+    for aval in map(jax.typeof, arrays):
+        manual = getattr(aval, "manual_axis_type", None)  # Earlier releases have `vma`.
+        axes.update(aval.vma if manual is None else manual.varying)
     return axes
 
 
-def retype(array: Any, mesh: Any, axes: set[Any]) -> Any:
-    """Gather an array on `mesh`, if any, and make it vary along just `axes`."""
-    # Only a backward kernel with an effect gives a shared input a gradient per device.
+def retype(array: JaxArray, mesh: Mesh | None, axes: set[AxisName]) -> JaxArray:
+    """Gather an array on `mesh`, if given, and make it vary along exactly `axes`."""
+    # A backward kernel with an effect may give a shared input a different gradient on
+    # each device. Nothing else varies along more axes than it should.
     if extra := tuple(sorted(varying_axes(array) - axes, key=str)):
         array = jax.lax.pmean(array, extra)
     if mesh:
@@ -55,14 +59,15 @@ def retype(array: Any, mesh: Any, axes: set[Any]) -> Any:
     return jax.lax.pcast(array, missing, to="varying") if missing else array
 
 
-def explicit_mesh(arrays: Sequence[Any]) -> Any:
+def explicit_mesh(arrays: Sequence[JaxArray]) -> Mesh | None:
     """Return the mesh of the arrays if it has an explicit axis, and else None."""
     meshes = (jax.typeof(array).sharding.mesh for array in arrays)
     return next((mesh for mesh in meshes if mesh.explicit_axes), None)
 
 
-def reshard(array: Any, mesh: Any, spec: Sequence[Any]) -> Any:
-    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*spec))
+def reshard(array: JaxArray, mesh: Mesh, axes: Sequence[AxisName]) -> JaxArray:
+    """Shard each axis of an array over the mesh axis in `axes`, or over none."""
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
     if jax.typeof(array).sharding == sharding:
         return array
     with jax.sharding.use_abstract_mesh(mesh):
@@ -70,41 +75,54 @@ def reshard(array: Any, mesh: Any, spec: Sequence[Any]) -> Any:
 
 
 def shard_like_inputs(
-    form: Form, leaves: Sequence[Any], outputs: Sequence[Any]
-) -> Sequence[Any]:
-    """Shard each axis of the outputs as the input axis of the same name is sharded.
+    spec: Specialization, leaves: Leaves, outputs: Sequence[JaxArray]
+) -> Sequence[JaxArray]:
+    """Shard each axis of the outputs like the input axis that has the same name.
 
-    JAX's own operations do the same, and the carry of a loop must keep its type.
+    JAX's own operations do so too, and the carry of a loop must keep its type.
     """
-    mesh, operands = explicit_mesh(outputs), form.member.operands
+    mesh = explicit_mesh(outputs)
     if not mesh:
         return outputs
-    sharded: dict[object, Any] = {}
-    for name, argument in form.arguments.items():
-        array = None if argument.leaf is None else leaves[argument.leaf]
-        if isinstance(array, jax.Array):
-            keys = _axis_keys(operands[name], array.shape)
-            spec = jax.typeof(array).sharding.spec
-            sharded = {k: a for k, a in zip(keys, spec, strict=False) if a} | sharded
+    sharded_over = _sharded_input_axes(spec, leaves)
     results = []
-    for name, array in zip(form.outputs, outputs, strict=True):
-        spec, used = [], set[Any]()
-        for axes in map(sharded.get, _axis_keys(operands[name], array.shape)):
-            names = set(axes if isinstance(axes, tuple) else [axes])
-            spec.append(None if names & used else axes)  # An axis can be used once.
-            used |= names
-        results.append(reshard(array, mesh, spec))
+    for name, array in zip(spec.outputs, outputs, strict=True):
+        partition, used = [], set[AxisName]()
+        for key in _axis_keys(spec.member.operands[name], array.shape):
+            over = sharded_over.get(key)
+            mesh_axes = set(over if isinstance(over, tuple) else [over])
+            # A mesh axis can shard only one axis of an array.
+            partition.append(None if mesh_axes & used else over)
+            used |= mesh_axes
+        results.append(reshard(array, mesh, partition))
     return results
 
 
+def _sharded_input_axes(spec: Specialization, leaves: Leaves) -> dict[object, AxisName]:
+    """Return the mesh axes that shard each axis of the inputs. The first input wins."""
+    sharded_over: dict[object, AxisName] = {}
+    for name, argument in spec.arguments.items():
+        array = None if argument.leaf is None else leaves[argument.leaf]
+        if array is not None and isinstance(array, jax.Array):
+            keys = _axis_keys(spec.member.operands[name], array.shape)
+            for key, over in zip(keys, jax.typeof(array).sharding.spec, strict=False):
+                if over:
+                    sharded_over.setdefault(key, over)
+    return sharded_over
+
+
 def _axis_keys(operand: Operand, shape: Sequence[int]) -> list[object]:
-    """Return a key for each axis that is equal for the same axis of another operand."""
+    """Return a key for each axis, which the same axis of another operand shares.
+
+    A key is the axis as the contract writes it, a count that tells apart the axes of a
+    `*batch` or an `x[n, n]`, and the size.
+    """
     declared = operand.shape or ()
     starred_rank = len(shape) - len(declared) + 1
+    names = []
+    for axis in declared:
+        names += [repr(axis)] * (starred_rank if starred(axis) else 1)
     seen, keys = Counter[str](), list[object]()
-    names = [
-        repr(a) for a in declared for _ in range(starred_rank if starred(a) else 1)
-    ]
     for name, size in zip(names, shape, strict=False):
         keys.append((name, seen[name], size))
         seen[name] += 1

@@ -1,50 +1,48 @@
-"""Keeps what JAX has compiled or queued in step with a module's code and variables."""
+"""Keeps JAX's compiled and queued programs in step with reloads and variables."""
 
 import traceback
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from typing import Any
 
 from ...arrays.readers import is_array
 from ...dispatch.function import Function
 from ...modules.module import Module, lock, registry
-from .release import is_supported
-
-jax: Any = import_module("jax")
+from ..arguments import Leaves
+from . import is_supported, jax
 
 _CALLBACK_MODULES = "jax._src.callback", "jax._src.buffer_callback"
 
-_traced: set[Module] = set()  # the modules whose kernels are in programs of JAX's
+_traced: set[Module] = set()  # the modules that have a kernel in some JAX program
 
 
-def follow(module: Module) -> None:
-    """Note that JAX is tracing a call, so that a reload makes it trace again."""
+def note_traced(module: Module) -> None:
+    """Record that JAX has traced a module's kernel, so that a reload retraces it."""
     with lock:
         if module not in _traced:
-            _traced.add(registry.keep(module))  # XLA holds only the driver's handles.
-            # JAX cannot say which programs hold a call, nor forget only some.
+            # Keep the module alive, since XLA holds only the driver's handles.
+            _traced.add(registry.keep(module))
+            # JAX cannot tell which programs hold a call, so all must go.
             module.after_install.append(jax.clear_caches)
 
 
-def claims(function: Function, leaves: Sequence[Any]) -> bool:
-    """Return whether JAX must make a call that has no arrays to say so.
+def claims(function: Function, leaves: Leaves) -> bool:
+    """Return whether JAX must make a call even though it has no arrays.
 
-    Such a call, as one that seeds a generator, would otherwise run once, while its
-    caller is traced, or overtake the calls that JAX has queued.
+    A call that seeds a generator is one such. Made directly, it would run just once,
+    while its caller is traced, or it would overtake the calls that JAX has queued.
     """
     members = function.members
     operands = (operand for each in members for operand in each.operands.values())
     if any(operand.is_array for operand in operands) or any(map(is_array, leaves)):
         return False
-    return is_staging() or (
+    return _is_staging() or (
         function.module in _traced
         and any(member.overload.effects.is_ordered for member in members)
     )
 
 
-def is_staging() -> bool:
+def _is_staging() -> bool:
     """Return whether this thread is tracing a program that will run later."""
     if not is_supported() or _trace_state() == _eager_state():
         return False
@@ -52,25 +50,25 @@ def is_staging() -> bool:
     return isinstance(jax.numpy.zeros((), bool), jax.core.Tracer)
 
 
-def _trace_state() -> Any:
-    """Tell transforms apart without starting a back end, which takes GPU memory."""
+def _trace_state() -> object:
+    """Identify the active transforms without starting XLA, which takes GPU memory."""
     name = "get_opaque_trace_state"  # Earlier releases have it in `jax.core`.
     read = getattr(import_module("jax.extend.core"), name, None)
     return (read or getattr(jax.core, name))()
 
 
 @cache
-def _eager_state() -> Any:
+def _eager_state() -> object:
     with jax.core.eval_context():
         return _trace_state()
 
 
 def before_access(module: Module, display_name: str, method: str) -> None:
-    """Make a variable's `get` or `set` follow all calls that JAX has been given.
+    """Wait for the calls that JAX has queued, before a variable's `get` or `set`.
 
-    The driver can wait only for kernels that XLA has already started.
+    Waiting on the driver is not enough, since XLA may not have started them yet.
     """
-    if is_staging():
+    if _is_staging():
         raise RuntimeError(
             f"{display_name}.{method}() was called while JAX is tracing, so it would"
             " run once, now, and not when the program runs. Call it outside the jitted"
@@ -81,13 +79,14 @@ def before_access(module: Module, display_name: str, method: str) -> None:
     if _is_in_callback():  # Waiting for the program that called back would never end.
         if method == "set":
             raise RuntimeError(
-                f"{display_name}.set() was called from a callback of JAX's, which has"
-                " no order among the kernels that only read it. Call it outside the"
-                " jitted function, or pass the value as an array"
+                f"{display_name}.set() was called from a callback, which JAX may run"
+                " before or after the kernels that read the variable. Call it outside"
+                " the jitted function, or pass the value as an array"
             )
         return
     jax.effects_barrier()
-    # A pure call has no token, but matters only while a result of its program lives.
+    # The barrier misses calls with no effect. One of those matters only if a result of
+    # its program is still alive, so wait for every live array.
     for array in jax.live_arrays():
         with suppress(RuntimeError):  # It was donated, or will raise where it is used.
             array.block_until_ready()

@@ -1,4 +1,9 @@
-"""The two ways for XLA to start a launch: the C extension, or a callback to Python."""
+"""The two ways for XLA to start a launch: the C extension, or a callback to Python.
+
+The extension's handler runs without the GIL, and can join XLA's command buffers. The
+callback serves if there is no extension, if XLA refuses its version of the FFI, or if a
+tensor map must be encoded.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -7,10 +12,11 @@ from dataclasses import dataclass
 from functools import cache, partial
 from hashlib import sha256
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import native
 from ...arrays.protocols import read_dlpack
+from ...arrays.tiling import Tiling
 from ...backends.cuda import driver
 from ...backends.cuda.backend import device as cuda_device
 from ...backends.protocol import encode_tensor_map
@@ -19,47 +25,67 @@ from ...errors import CudaError
 from ...modules.build import Overload
 from ...types.signature import Arguments
 from .. import NAMESPACE
-
-jax: Any = import_module("jax")
+from . import JaxArray, jax
 
 _DRIVER_CALLS = "LaunchKernelEx StreamGetCtx CtxPushCurrent CtxPopCurrent GetErrorName"
+
+ArrayType = tuple[tuple[int, ...], object]  # a shape and a dtype
+
+
+class PointerPatch(NamedTuple):
+    """Where a buffer's address goes among the packed arguments."""
+
+    offset: int
+    buffer: int
+
+
+class MapPatch(NamedTuple):
+    """Where a tensor map goes, where its array's address is, and how to encode it."""
+
+    offset: int
+    pointer_offset: int
+    tiling: Tiling
 
 
 @dataclass(frozen=True, eq=False)  # JAX hashes the parameters of a primitive.
 class PackedLaunch:
     """A launch that lacks only the addresses of its buffers.
 
-    XLA's buffers are the operands and then the results. If the launch is ordered, each
-    of the two lists ends with a token.
+    A buffer is known by its index among XLA's operands followed by its results. If the
+    launch is ordered, each of those two lists ends with a token.
     """
 
-    module: str  # Another with the same code has its own variables.
+    module: str  # Two modules with the same code still have separate variables.
     overload: Overload
     config: Config
-    alignment: int  # that the contract was told its arrays have
-    patches: Sequence[tuple[int, int]]  # a pointer's offset, and its buffer's index
-    data: bytes  # the arguments
-    # A tensor map's offset, that of the pointer to its array, and the map.
-    maps: Sequence[tuple[int, int, Any]]
-    results: Sequence[tuple[tuple[int, ...], Any]]  # the shape and dtype of each
-    aliases: dict[int, int]  # for an operand, the result that starts as its copy
+    alignment: int  # what the contract assumed of every buffer's address
+    data: bytes  # the kernel's arguments, with null pointers
+    patches: Sequence[PointerPatch]
+    maps: Sequence[MapPatch]
+    results: Sequence[ArrayType]
+    aliases: dict[int, int]  # from an operand to the result that starts with its values
     is_ordered: bool  # The kernel uses a variable that a kernel may write.
 
     def __repr__(self) -> str:
+        return self.display_name  # A jaxpr shows this.
+
+    @property
+    def display_name(self) -> str:
         return self.overload.signature.display_name
 
     @property
     def has_effect(self) -> bool:
-        """Whether the launch must run though nothing uses its results."""
+        """Whether the launch must run even if nothing uses its results."""
         return self.is_ordered or not self.results
 
-    def kernel(self) -> int:
+    def kernel_id(self) -> int:
         """Return an id that is the same in every process, as JAX's disk cache needs."""
         name = f"{self.module}.{self.overload.info.symbol}"
         digest = sha256(self.overload.build.digest + name.encode())
         return int.from_bytes(digest.digest()[:8], "little")
 
     def __bytes__(self) -> bytes:
+        """Encode the launch for the handler in `xla.h`."""
         config, info = self.config, self.overload.info
         numbers = [
             *config.grid,
@@ -73,7 +99,7 @@ class PackedLaunch:
             *(offset for _, _, offset in info.params),
             *(number for patch in self.patches for number in patch),
         ]
-        return struct.pack(f"<Q{len(numbers)}I", self.kernel(), *numbers) + self.data
+        return struct.pack(f"<Q{len(numbers)}I", self.kernel_id(), *numbers) + self.data
 
 
 def devices(display_name: str) -> list[int]:
@@ -91,14 +117,15 @@ def devices(display_name: str) -> list[int]:
 
 def load(launch: PackedLaunch) -> None:
     """Load the kernel on every GPU that XLA may run it on."""
-    first, *others = devices(launch.overload.signature.display_name)
+    first, *others = devices(launch.display_name)
     _load(launch, first)
     for ordinal in others:
-        with suppress(CudaError, ValueError):  # Another kind of GPU may never run it.
+        # Another kind of GPU may be unable to load it, and never be asked to run it.
+        with suppress(CudaError, ValueError):
             _load(launch, ordinal)
 
 
-def call(launch: PackedLaunch, *operands: Any) -> Sequence[Any]:
+def call(launch: PackedLaunch, *operands: JaxArray) -> Sequence[JaxArray]:
     """Trace the custom call that a launch is lowered to."""
     types = [jax.ShapeDtypeStruct(*each) for each in launch.results]
     token = [jax.typeof(operands[-1])] if launch.is_ordered else []
@@ -108,12 +135,14 @@ def call(launch: PackedLaunch, *operands: Any) -> Sequence[Any]:
     }
     if native.extension and not launch.maps and (name := handler_name()):
         target = jax.ffi.ffi_call(name, [*types, *token], **options)
-        return list(target(*operands, launch=bytes(launch), title=repr(launch)))
+        return list(target(*operands, launch=bytes(launch), title=launch.display_name))
     buffer_callback = import_module("jax.experimental.buffer_callback").buffer_callback
     start = partial(start_in_python, launch)
     if not token:
         return list(buffer_callback(start, types, **options)(*operands))
-    # `buffer_callback` makes only arrays, but its primitive can also make a token.
+    # `buffer_callback` can return only arrays, but its primitive can return a token. So
+    # trace it with a placeholder, and bind its primitive again with a token in that
+    # place.
     target = buffer_callback(start, [*types, jax.ShapeDtypeStruct((), bool)], **options)
     (equation,) = jax.make_jaxpr(target)(*operands).eqns
     results = *equation.params["result_avals"][:-1], *token
@@ -125,25 +154,27 @@ def _load(launch: PackedLaunch, ordinal: int) -> None:
     loaded: Any = launch.overload.load(cuda_device(ordinal))
     loaded.check(launch.config)
     if native.extension:
-        _offer(launch.kernel(), loaded)
+        _offer_to_handler(launch.kernel_id(), loaded)
 
 
 @cache
-def _offer(kernel: int, loaded: Any) -> None:
+def _offer_to_handler(kernel_id: int, loaded: Any) -> None:
+    """Tell the extension which of the driver's functions an id means in one context."""
     calls = tuple(driver.address_of(f"cu{name}") for name in _DRIVER_CALLS.split())
     context, handle = loaded.device.context, int(loaded.handle)
-    native.extension.offer_to_xla(kernel, context, handle, calls)
+    native.extension.offer_to_xla(kernel_id, context, handle, calls)
 
 
 @cache
 def handler_name() -> str | None:
-    """Return the name of the extension's handler, or None if XLA refuses it.
+    """Register the extension's handler, and return its name, or None if XLA refuses.
 
-    XLA checks the handler's version of the FFI at once, as its back end has started.
+    XLA has already started by now, so it checks the handler's version of the FFI at
+    once.
     """
     name = f"{NAMESPACE}_launch"
     try:
-        for platform in "CUDA", "cpu":  # The latter only says what is wrong.
+        for platform in "CUDA", "cpu":  # On the CPU, it only reports an error.
             jax.ffi.register_ffi_target(name, native.extension.xla_handler, platform)
     except RuntimeError:
         return None
@@ -151,7 +182,7 @@ def handler_name() -> str | None:
 
 
 def start_in_python(
-    launch: PackedLaunch, context: Any, results: Any, *operands: Any
+    launch: PackedLaunch, context: Any, results: Sequence[object], *operands: object
 ) -> None:
     """Launch from XLA's callback, as `xla.h` does from its handler."""
     buffers, data = [*operands, *results], bytearray(launch.data)
@@ -159,15 +190,15 @@ def start_in_python(
         address = read_dlpack(buffers[index], read_only=False).address
         if address % launch.alignment:
             raise ValueError(
-                f"{launch.overload.signature.display_name}: an array is less aligned"
+                f"{launch.display_name}: an array is less aligned"
                 " than its contract requires; pass a copy"
             )
         struct.pack_into("<Q", data, offset, address)
     config = launch.config._replace(stream=context.stream)
     device = launch.overload.build.backend.place((), config)
-    for offset, pointer, mapped in launch.maps:
-        (address,) = struct.unpack_from("<Q", data, pointer)
-        encoded = encode_tensor_map(device, mapped.tiling, address)
+    for offset, pointer_offset, tiling in launch.maps:
+        (address,) = struct.unpack_from("<Q", data, pointer_offset)
+        encoded = encode_tensor_map(device, tiling, address)
         data[offset : offset + len(encoded)] = encoded
     signature = launch.overload.signature
     arguments = Arguments(signature, (), list(signature.layout.unpack(data)), [])

@@ -1,4 +1,9 @@
 """Functions under autograd, torch.compile, torch.export and torch.func.
 
-It imports `frameworks` and all below that; and torch, except in `loading`.
+This folder imports `frameworks` and all below it, and torch. Only `hooks` and
+`pickling` can be imported without torch.
+
+A call enters at `calls`, or under torch.compile at `dynamo`. It then becomes a node of
+`autograd`'s graph, or one of `operators`. `launch_operator` puts a plain launch on the
+same operators, for `torch_op`.
 """

@@ -1,204 +1,338 @@
-"""A call as a node of autograd's graph, which torch.func can transform too."""
+"""Records a call in autograd's graph, where torch.func can transform it too.
 
-from collections.abc import Callable, Sequence
+1. The forward runs the kernel, and saves what `Backward` asks for.
+2. A floating tensor that the kernel writes is copied first. The node returns the
+   written copy as one more result, and `copy_` puts it back. So the node itself mutates
+   nothing that autograd follows, and torch's own rules for in-place operations apply.
+3. The backward runs the backward kernels as ordinary calls. Autograd records those in
+   turn, which gives second derivatives.
+4. A missing gradient raises in the backward pass. But torch.compile traces that pass
+   for every output, needed or not. So there the error waits inside an operator, which
+   raises only when a gradient other than zero reaches it.
+
+A launch by `torch_op` has no backward kernels, and gets a node that only does step 4.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from ..form import Form, if_only_read
-from ..gradients import Backward
-from .aliasing import require_writes_apart, with_reads_apart
-from .missing_gradients import is_tracing, raise_when_run
-from .release import torch
+from ...arrays.array import TRACKED
+from ...errors import Refusal
+from ...types.base import Field
+from .. import NAMESPACE
+from ..arguments import Leaves
+from ..gradients import Backward, Gradients, Saved
+from ..specialization import Specialization, suggest_const
+from .library import Tensor, torch
+from .mutation import contiguous_copy, copy_overlapping_reads, require_writes_apart
 from .shapes import sizes_of
 
-Run = Callable[..., Sequence[Any]]  # from the leaves to the arrays that are made
+Run = Callable[..., Sequence[Tensor]]  # takes the leaves, and returns `spec.made`
+Context: TypeAlias = Any  # the `ctx` of a `torch.autograd.Function`
+
 _functorch = torch._C._functorch
-_is_batched = _functorch.is_legacy_batchedtensor
-_OWN = 2  # the arguments of a node that are no leaves
+_FIRST_LEAF = 2  # A node takes two arguments of ours before the leaves.
+
+
+def backward_for(spec: Specialization, leaves: Leaves) -> Backward:
+    """Return the backward pass that gives the gradients of the tracked leaves."""
+    is_enabled = torch.is_grad_enabled()
+    needs = [is_enabled and getattr(leaf, "requires_grad", False) for leaf in leaves]
+    return _cached_backward(spec, tuple(needs))
+
+
+def _cached_backward(spec: Specialization, needs_grad: tuple[bool, ...]) -> Backward:
+    backward: Backward | None = spec.backward_cache.get(needs_grad)
+    if not backward:
+        wanted = [leaf for leaf, is_needed in enumerate(needs_grad) if is_needed]
+        results = [*spec.made, *map(spec.name_of, spec.written_floats)]
+        backward = spec.backward_cache[needs_grad] = Backward(spec, results, wanted)
+    return backward
+
+
+def track(backward: Backward, run: Run, leaves: Leaves) -> Sequence[Tensor]:
+    """Make a call as a node of autograd's graph, and return `spec.made`."""
+    spec = backward.spec
+    if spec.written:
+        require_writes_apart(spec, leaves)
+        leaves = copy_overlapping_reads(spec, leaves, backward.saved_arrays)
+    return _write_back(spec, leaves, apply_eagerly(backward, run, *leaves))
+
+
+def transform(spec: Specialization, run: Run, leaves: Leaves) -> Sequence[Tensor]:
+    """Do as `track` does, under torch.func or forward-mode differentiation."""
+    if spec.written:
+        require_writes_apart(spec, leaves)
+        # It is not known yet which inputs will be saved, so protect them all.
+        leaves = copy_overlapping_reads(spec, leaves, spec.dtypes)
+    return _write_back(spec, leaves, Transformable.apply(spec, run, *leaves))
 
 
 class CudagenCall(torch.autograd.Function):  # type: ignore[misc]
-    """It changes no floating tensor, but returns what the kernel made of a copy."""
+    """The node of a call. Users see its name in a tensor's `grad_fn`."""
 
     @staticmethod
-    def forward(ctx: Any, backward: Backward, run: Run, *leaves: Any) -> Any:
-        form = backward.form
-        results = _on_copies(form, run, leaves) if form.rewritten else run(*leaves)
-        _keep(ctx, backward, leaves, results)
+    def forward(ctx: Context, backward: Backward, run: Run, *leaves: Any) -> Any:
+        spec = backward.spec
+        results = _on_copies(spec, run, leaves) if spec.written_floats else run(*leaves)
+        _save(ctx, backward, leaves, results)
         return results
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        return _differentiate(ctx, ctx.saved_tensors, gradients)
+    def backward(ctx: Context, *gradients: Tensor) -> Gradients:
+        return _run_backward(ctx, ctx.saved_tensors, gradients)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
+    def jvp(ctx: Context, *tangents: Tensor) -> None:
+        backward, _, _ = ctx.state
         raise NotImplementedError(
-            f"{ctx.state[0].form.display_name} has no forward-mode derivative, as"
+            f"{backward.spec.display_name} has no forward-mode derivative, as"
             " @backward gives only gradients. Use grad, vjp or jacrev"
         )
 
 
-class Transformable(CudagenCall):
-    """torch.func needs the forward in two steps, which are slower."""
-
-    @staticmethod
-    def forward(form: Form, run: Run, *leaves: Any) -> Any:  # type: ignore[override]
-        return _on_copies(form, run, leaves) if form.rewritten else run(*leaves)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, results: Any) -> None:
-        backward = _backward_of(inputs[0], ctx.needs_input_grad[_OWN:])
-        _keep(ctx, backward, inputs[_OWN:], results)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        saved = list(map(_alive, ctx.saved_tensors))
-        return _differentiate(ctx, saved, list(map(_alive, gradients)))
-
-    @staticmethod
-    def vmap(info: Any, axes: Any, form: Form, run: Run, *leaves: Any) -> Any:
-        """One launch for each item, as a kernel may mix the rows that it gets."""
-        axes, batch = axes[_OWN:], range(info.batch_size)
-        shared = [
-            i
-            for i in form.written
-            if i not in form.rewritten and _is_shared(leaves[i], axes[i])
-        ]
-        if shared or not batch:
-            why = f"all items would write {form.name_of(shared[0])}" if batch else ""
-            raise ValueError(
-                f"{form.display_name}: under vmap, {why or 'the batch is empty'}"
-            )
-        pairs = list(zip(leaves, axes, strict=True))
-        items = ([v if a is None else v.select(a, i) for v, a in pairs] for i in batch)
-        each = [Transformable.apply(form, run, *item) for item in items]
-        return tuple(map(torch.stack, zip(*each, strict=True))), (0,) * len(each[0])
-
-
-# Without the checks for torch.func that `CudagenCall.apply` makes, at 2 µs or more.
+# `CudagenCall.apply` without its checks for torch.func, which take 2 µs or more.
 apply_eagerly = super(torch.autograd.Function, CudagenCall).apply
 
 
-def track(backward: Backward, run: Run, leaves: Sequence[Any]) -> Any:
-    form = backward.form
-    if form.written:
-        require_writes_apart(form, leaves)
-        leaves = with_reads_apart(form, leaves, backward.arrays)
-    return _written_back(form, leaves, apply_eagerly(backward, run, *leaves))
+class Transformable(CudagenCall):
+    """The node under torch.func, which needs the slower, separate `setup_context`."""
+
+    @staticmethod
+    def forward(spec: Specialization, run: Run, *leaves: Any) -> Any:  # type: ignore[override]
+        return _on_copies(spec, run, leaves) if spec.written_floats else run(*leaves)
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: Leaves, results: Sequence[Tensor]) -> None:
+        backward = _cached_backward(inputs[0], ctx.needs_input_grad[_FIRST_LEAF:])
+        _save(ctx, backward, inputs[_FIRST_LEAF:], results)
+
+    @staticmethod
+    def backward(ctx: Context, *gradients: Tensor) -> Gradients:
+        saved = list(map(_without_dead_wrappers, ctx.saved_tensors))
+        return _run_backward(ctx, saved, list(map(_without_dead_wrappers, gradients)))
+
+    @staticmethod
+    def vmap(
+        info: Any,
+        axes: Sequence[int | None],
+        spec: Specialization,
+        run: Run,
+        *leaves: Any,
+    ) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
+        """Launch once for each item, since a kernel may mix the rows that it gets."""
+        axes = axes[_FIRST_LEAF:]
+        if not info.batch_size:
+            raise ValueError(f"{spec.display_name}: under vmap, the batch is empty")
+        for leaf in spec.written:
+            if leaf not in spec.written_floats and _is_shared(leaves[leaf], axes[leaf]):
+                raise ValueError(
+                    f"{spec.display_name}: under vmap, all items would write"
+                    f" {spec.name_of(leaf)}; give that array a batch axis too"
+                )
+        results = []
+        for index in range(info.batch_size):
+            item = [
+                leaf if axis is None else leaf.select(axis, index)
+                for leaf, axis in zip(leaves, axes, strict=True)
+            ]
+            results.append(Transformable.apply(spec, run, *item))
+        stacked = tuple(map(torch.stack, zip(*results, strict=True)))
+        return stacked, (0,) * len(stacked)
 
 
-def transform(form: Form, run: Run, leaves: Sequence[Any]) -> Any:
-    if form.written:
-        require_writes_apart(form, leaves)
-        leaves = with_reads_apart(form, leaves, form.dtypes)
-    return _written_back(form, leaves, Transformable.apply(form, run, *leaves))
+def _is_shared(tensor: Tensor, axis: int | None) -> bool:
+    """Return whether all items of a batch are the same memory."""
+    return axis is None or (tensor.stride(axis) == 0 and tensor.shape[axis] > 1)
 
 
-def backward_for(form: Form, leaves: Sequence[Any]) -> Backward:
-    on = torch.is_grad_enabled()
-    needs = [on and getattr(leaf, "requires_grad", False) for leaf in leaves]
-    return _backward_of(form, tuple(needs))
-
-
-def _backward_of(form: Form, needs: tuple[bool, ...]) -> Backward:
-    backward: Backward | None = form.backwards.get(needs)
-    if not backward:
-        wanted = [leaf for leaf, needed in enumerate(needs) if needed]
-        names = [*form.made, *map(form.name_of, form.rewritten)]
-        backward = form.backwards[needs] = Backward(form, names, wanted)
-    return backward
-
-
-def _differentiate(ctx: Any, saved: Sequence[Any], gradients: Sequence[Any]) -> Any:
-    """Return the gradient of each argument of a node."""
-    backward, kept, shapes = ctx.state
-    gradients = [_dense(backward.form, each) for each in gradients]
-    problems = backward.problems(gradients)
-    if problems and not is_tracing():
-        raise NotImplementedError(problems[0].message)
-
-    def zeros(result: int) -> Any:
-        shape, dtype, device = ctx.layouts[result]
-        return torch.zeros(shape, dtype=dtype, device=device)
-
-    kept = kept | dict(zip(backward.arrays, saved, strict=True))
-    found = backward.run(kept, gradients, shapes, zeros, _copy)
-    for problem in problems:
-        raise_when_run(problem, found, dict(zip(backward.wanted, shapes, strict=True)))
-    return None, None, *map(found.get, range(backward.form.leaf_count))
-
-
-def _dense(form: Form, gradient: Any) -> Any:
-    """Return a gradient in a form that a kernel can read."""
-    if gradient is None:
-        return None
-    if _is_batched(gradient):
-        raise NotImplementedError(
-            f"{form.display_name} takes no batched gradients, as vectorize=True and "
-            "is_grads_batched=True make. Use torch.func.jacrev"
-        )
-    if gradient.layout is not torch.strided:
-        return gradient.to_dense()
-    return in_memory(gradient)
-
-
-def in_memory(tensor: Any) -> Any:
-    """Return a tensor as it is, or real zeros for a ZeroTensor, which has no memory."""
-    return _copy(tensor) if tensor._is_zerotensor() else tensor
-
-
-def _alive(tensor: Any) -> Any:
-    """Return a tensor without the wrappers of transforms that have ended.
-
-    `torch.func.vjp` returns before its pullback runs.
-    """
+def _without_dead_wrappers(tensor: Tensor) -> Tensor:
+    """Unwrap a tensor from transforms that have ended, as `vjp` has by its pullback."""
     while tensor is not None and _functorch.is_dead_tensor_wrapper(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     return tensor
 
 
-def _is_shared(tensor: Any, axis: int | None) -> bool:
-    """Return whether all items of a batch are the same memory."""
-    return axis is None or (tensor.stride(axis) == 0 and tensor.shape[axis] > 1)
+def _on_copies(spec: Specialization, run: Run, leaves: Leaves) -> Sequence[Tensor]:
+    """Run the kernel on copies of the floats that it writes, and return those last."""
+    copies = list(leaves)
+    for leaf in spec.written_floats:
+        copies[leaf] = contiguous_copy(leaves[leaf])
+    return *run(*copies), *(copies[leaf] for leaf in spec.written_floats)
 
 
-def _keep(ctx: Any, backward: Backward, leaves: Any, results: Any) -> None:
-    values = leaves + results
-    ctx.save_for_backward(*[values[place] for place in backward.arrays])
-    kept = {place: _as_it_is_now(values[place]) for place in backward.others}
-    if backward.computed:
-        bind = partial(sizes_of, backward.form, leaves, backward.computed)
-        kept |= backward.compute(bind)
-    ctx.state = backward, kept, [values[leaf].shape for leaf in backward.wanted]
-    if len(results) > 1:
-        ctx.set_materialize_grads(False)
-        ctx.layouts = [(each.shape, each.dtype, each.device) for each in results]
-
-
-def _as_it_is_now(value: Any) -> Any:
-    """A NumPy array that fills a vector may change before the backward pass."""
-    return copy(value) if hasattr(value, "__len__") else value
-
-
-def _written_back(form: Form, leaves: Sequence[Any], results: Any) -> Any:
-    for index, leaf in enumerate(form.rewritten, len(form.made)):
+def _write_back(
+    spec: Specialization, leaves: Leaves, results: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    """Put the written copies into the caller's tensors, and return `spec.made`."""
+    for index, leaf in enumerate(spec.written_floats, len(spec.made)):
         try:
             leaves[leaf].copy_(results[index])
         except RuntimeError as error:
-            name = form.name_of(leaf)
-            error.add_note(f"{form.display_name} writes {name}. {if_only_read(name)}.")
+            name = spec.name_of(leaf)
+            error.add_note(f"{spec.display_name} writes {name}. {suggest_const(name)}.")
             raise
-    return results[: len(form.made)]
+    return results[: len(spec.made)]
 
 
-def _copy(tensor: Any) -> Any:
-    return tensor.clone(memory_format=torch.contiguous_format)
+def _save(
+    ctx: Context, backward: Backward, leaves: Leaves, results: Sequence[Tensor]
+) -> None:
+    values = *leaves, *results
+    ctx.save_for_backward(*[values[index] for index in backward.saved_arrays])
+    saved: Saved = {i: _snapshot(values[i]) for i in backward.saved_constants}
+    if backward.computed:
+        get_sizes = partial(sizes_of, backward.spec, leaves, backward.computed)
+        saved |= backward.compute(get_sizes)
+    ctx.state = backward, saved, [values[leaf].shape for leaf in backward.wanted]
+    if len(results) > 1:  # Let the gradient of an unused result be None, and not zeros.
+        ctx.set_materialize_grads(False)
+        ctx.result_types = [(each.shape, each.dtype, each.device) for each in results]
 
 
-def _on_copies(form: Form, run: Run, leaves: Sequence[Any]) -> Any:
-    copies = list(leaves)
-    for leaf in form.rewritten:
-        copies[leaf] = _copy(leaves[leaf])
-    return *run(*copies), *(copies[leaf] for leaf in form.rewritten)
+def _snapshot(value: object) -> object:
+    """Copy a NumPy array that fills a vector, as it may change before it is needed."""
+    return copy(value) if hasattr(value, "__len__") else value
+
+
+def _run_backward(
+    ctx: Context, saved_tensors: Sequence[Tensor], gradients: Gradients
+) -> Gradients:
+    """Return the gradient of each argument of a node."""
+    backward, saved, shapes = ctx.state
+    gradients = [_readable(backward.spec, gradient) for gradient in gradients]
+    missing = backward.missing(gradients)
+    if missing and not _is_tracing():
+        raise NotImplementedError(missing[0].message)
+
+    def zeros(result: int) -> Tensor:
+        shape, dtype, device = ctx.result_types[result]
+        return torch.zeros(shape, dtype=dtype, device=device)
+
+    saved = saved | dict(zip(backward.saved_arrays, saved_tensors, strict=True))
+    found = backward.run(saved, gradients, shapes, zeros, contiguous_copy)
+    for message, incoming, leaves in missing:
+        zero = _raise_unless_zero(message, incoming)
+        for leaf in leaves:  # Use the zero, so that the compiler keeps the check.
+            shape = shapes[backward.wanted.index(leaf)]
+            found[leaf] = found[leaf] + zero if leaf in found else zero.expand(shape)
+    return None, None, *map(found.get, range(backward.spec.leaf_count))
+
+
+def _readable(spec: Specialization, gradient: Tensor | None) -> Tensor | None:
+    """Return a gradient as a dense tensor with memory, which a kernel can read."""
+    if gradient is None:
+        return None
+    if _functorch.is_legacy_batchedtensor(gradient):
+        raise NotImplementedError(
+            f"{spec.display_name} cannot take the batched gradients that"
+            " vectorize=True and is_grads_batched=True make. Use torch.func.jacrev"
+        )
+    if gradient.layout is not torch.strided:
+        return gradient.to_dense()
+    return materialize(gradient)
+
+
+def materialize(value: Any) -> Any:
+    """Replace a ZeroTensor, which has no memory, with real zeros."""
+    is_zero = isinstance(value, torch.Tensor) and value._is_zerotensor()
+    return contiguous_copy(value) if is_zero else value
+
+
+def _is_tracing() -> bool:
+    return torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
+
+
+def _check_all_zero(message: str, gradients: list[Tensor]) -> Tensor:
+    if any(gradient.any() for gradient in gradients):
+        raise NotImplementedError(message)
+    return gradients[0].new_zeros(())
+
+
+# The operator of step 4. It waits for the GPU, so a CUDA graph cannot capture it.
+_raise_unless_zero = torch.library.custom_op(
+    f"{NAMESPACE}::no_gradient",
+    _check_all_zero,
+    mutates_args=(),
+    schema="(str message, Tensor[] gradients) -> Tensor",
+    tags=[torch.Tag.cudagraph_unsafe],
+)
+_raise_unless_zero.register_fake(lambda message, gradients: gradients[0].new_zeros(()))
+
+
+@contextmanager
+def no_derivative(
+    display_name: str, leaves: Leaves, written: Mapping[int, Field]
+) -> Iterator[None]:
+    """Run a launch below autograd, and make a gradient through it raise.
+
+    `written` has the parameter that each written leaf fills.
+    """
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    tracked = [t for t in tensors if t.requires_grad and torch.is_grad_enabled()]
+    floats = []
+    for leaf, field in written.items():
+        tensor = leaves[leaf]
+        if tracked and tensor.requires_grad and not _NoDerivative.made(tensor):
+            cure = "call it in a torch.autograd.Function or under torch.no_grad()"
+            refusal = Refusal(ValueError, TRACKED, cure)
+            raise refusal.within(field.name, field.ctype.name).error(display_name)
+        if tensor.is_floating_point() or tensor.is_complex():
+            floats.append(tensor)
+
+    message = (
+        f"{display_name}: an operator from torch_op has no derivative. Give the kernel"
+        " a contract with @backward, call it in a torch.autograd.Function, or"
+        " .detach() what it reads"
+    )
+    # torch.func and forward mode are asking for the derivative already.
+    is_transformed = tracked and torch._C._are_functorch_transforms_active()
+    if floats and (is_transformed or any(map(_has_tangent, tensors))):
+        raise NotImplementedError(message)
+
+    with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
+        yield
+    if tracked:
+        for tensor in floats:
+            _NoDerivative.attach(
+                tensor, message, [t for t in tracked if t is not tensor]
+            )
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+class _NoDerivative(torch.autograd.Function):  # type: ignore[misc]
+    """A node that makes a written tensor depend on those that were read, and raises."""
+
+    @classmethod
+    def attach(cls, written: Tensor, message: str, read: Sequence[Tensor]) -> None:
+        cls.apply(written, message, *read)
+        _base_of(written).grad_fn.metadata[cls] = True
+
+    @classmethod
+    def made(cls, tensor: Tensor) -> bool:
+        """Return whether this is a tensor's latest node, so it may be written again."""
+        node = _base_of(tensor).grad_fn
+        return node is not None and cls in node.metadata
+
+    @staticmethod
+    def forward(ctx: Context, written: Tensor, message: str, *read: Tensor) -> Tensor:
+        ctx.mark_dirty(written)
+        ctx.message, ctx.shapes = message, [each.shape for each in read]
+        return written
+
+    @staticmethod
+    def backward(ctx: Context, gradient: Tensor) -> Gradients:
+        if not _is_tracing():
+            raise NotImplementedError(ctx.message)
+        zero = _raise_unless_zero(ctx.message, [gradient])
+        return zero.expand(gradient.shape), None, *map(zero.expand, ctx.shapes)
+
+
+def _base_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base

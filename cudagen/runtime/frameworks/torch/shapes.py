@@ -1,4 +1,8 @@
-"""What a call would return, for tensors that have no memory and symbolic sizes."""
+"""Works out a call's results from tensors that have no memory, and symbolic sizes.
+
+The contract is evaluated by the same code as in a real call. `abstract` disguises the
+leaves for it, and `_SymbolicSizes` does its arithmetic on torch's symbols.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -6,25 +10,29 @@ from typing import Any
 from ...arrays.array import Array
 from ...contracts.sizes import Sizes
 from ...contracts.tracer import OPERATIONS, compute
-from ..form import Form
-from .release import torch
+from ..arguments import Leaves
+from ..specialization import Specialization
+from .library import Tensor, torch
 
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
-# These would ask for a symbol's value, and so tie a compiled graph to it.
-_WITHOUT_GUARDS = {
+
+# Python's own versions would ask for a symbol's value, and so tie the graph to it.
+_SYMBOLIC_OPERATIONS = {
     "min": torch.sym_min,
     "max": torch.sym_max,
     "sqrt": lambda a, _: torch.sym_sqrt(a),
 }
 
 
-class _Symbol(int):
-    """Passes the checks of an argument's type in the place of a SymInt."""
+class _DisguisedSymInt(int):
+    """An int that carries a SymInt through the checks of an argument's type."""
 
     symbol: Any
 
 
 class _SymbolicSizes(Sizes):
+    """A contract's sizes, any of which may be a symbol."""
+
     @staticmethod
     def apply(name: str, a: Any, b: Any = 0) -> Any:
         if not (isinstance(a, _SYMBOLS) or isinstance(b, _SYMBOLS)):
@@ -33,27 +41,31 @@ class _SymbolicSizes(Sizes):
             a, b = torch.sym_float(a), torch.sym_float(b)
             if name == "/":
                 return a / b
-        return (_WITHOUT_GUARDS.get(name) or OPERATIONS[name])(a, b)
+        return (_SYMBOLIC_OPERATIONS.get(name) or OPERATIONS[name])(a, b)
 
     def number(self, value: Any) -> Any:
-        return value.symbol if type(value) is _Symbol else super().number(value)
+        if type(value) is _DisguisedSymInt:
+            return value.symbol
+        return super().number(value)
 
-    def layouts(self, names: Sequence[str]) -> list[tuple[tuple[Any, ...], str]]:
+    def types_of(self, names: Sequence[str]) -> list[tuple[tuple[Any, ...], str]]:
+        """Return the shape and dtype of each of these operands."""
         operands = [self.member.operands[name] for name in names]
         return [(self.shape_of(each), self.dtype_of(each)) for each in operands]
 
 
 def abstract(leaf: Any) -> Any:
+    """Return a leaf as a contract reads it: a tensor as an `Array` with no memory."""
     if isinstance(leaf, torch.SymInt):
-        stand_in = _Symbol()
-        stand_in.symbol = leaf
-        return stand_in
+        disguised = _DisguisedSymInt()
+        disguised.symbol = leaf
+        return disguised
     if not isinstance(leaf, torch.Tensor):
         return concrete(leaf)
     array = Array.abstract(str(leaf.dtype).removeprefix("torch."), tuple(leaf.shape))
     array.device = leaf.device.index
-    layout = *leaf.shape, *leaf.stride(), leaf.storage_offset()
-    if not any(isinstance(each, _SYMBOLS) for each in layout):
+    numbers = *leaf.shape, *leaf.stride(), leaf.storage_offset()
+    if not any(isinstance(number, _SYMBOLS) for number in numbers):
         array.address = leaf.storage_offset() * leaf.element_size()
         array.contiguous = leaf.is_contiguous()
         array.strides = None if array.contiguous else leaf.stride()
@@ -61,55 +73,66 @@ def abstract(leaf: Any) -> Any:
 
 
 def concrete(leaf: Any) -> Any:
-    """A compiled graph is tied to the value of a float or a bool."""
+    """Replace a symbolic float or bool with its value, which ties the graph to that."""
     if isinstance(leaf, torch.SymBool):
         return bool(leaf)
     if isinstance(leaf, torch.SymFloat):
-        return float(leaf) or leaf.node.hint  # sympy has no -0.0.
+        value = float(leaf)
+        return value if value else leaf.node.hint  # sympy loses the sign of a zero.
     return leaf
 
 
 def sizes_of(
-    form: Form, leaves: Sequence[Any], names: Collection[str] = ()
+    spec: Specialization, leaves: Leaves, names: Collection[str] = ()
 ) -> _SymbolicSizes:
-    """Under the member that would run, or one with the same results and `names`.
+    """Evaluate the contract far enough to know the results, and the values of `names`.
 
-    On symbols, a `@require` line would narrow the sizes that a compiled graph takes.
-    So where it can, it waits for the call.
+    Checking a `@require` line on symbols adds a guard, which narrows the sizes that the
+    graph accepts. So if all members that fit give the same answers, the choice between
+    them and their `@require` lines wait until the call really runs.
     """
     read = list(map(abstract, leaves))
-    request = form.request(read)
-    numbers = [n for each in read for n in getattr(each, "shape", [each])]
-    if any(isinstance(number, (_Symbol, *_SYMBOLS)) for number in numbers):
-        fitting = list(request.bindings(_SymbolicSizes))
-        names = [name for name in names if name in form.member.contract.names()]
-        outcomes = ((s.layouts(form.made), *map(s.lookup, names)) for s in fitting)
-        if len(set(map(str, outcomes))) == 1:
+    call = spec.read(read)
+    numbers = [number for leaf in read for number in getattr(leaf, "shape", [leaf])]
+    if any(isinstance(number, (_DisguisedSymInt, *_SYMBOLS)) for number in numbers):
+        fitting = list(call.bindings(_SymbolicSizes))
+        names = [name for name in names if name in spec.member.contract.names()]
+        # Compare the answers as text, since `==` on symbols would add a guard too.
+        answers = {
+            str((sizes.types_of(spec.made), *map(sizes.lookup, names)))
+            for sizes in fitting
+        }
+        if len(answers) == 1:
             return fitting[0]
-    return request.choose(_SymbolicSizes.required)
+    return call.choose(_SymbolicSizes.required)
 
 
-def _require_one_device(form: Form, leaves: Sequence[Any]) -> None:
-    """But a tensor on the host may be pinned, or fill a vector."""
-    places = {leaves[leaf].device: leaf for leaf in form.dtypes}
-    kinds = [place.type for place in places]
-    if len(places) > 1 and ("meta" in kinds or kinds.count("cuda") > 1):
-        where = (
-            f"{form.name_of(leaf)} is on {place}" for place, leaf in places.items()
-        )
-        raise ValueError(
-            f"{form.display_name}: {', and '.join(where)}; move them to one GPU"
-        )
-
-
-def empty_results(form: Form, leaves: Sequence[Any]) -> list[Any]:
-    _require_one_device(form, leaves)
-    layouts = sizes_of(form, leaves).layouts(form.made)
-    if layouts and not form.dtypes:
+def empty_results(spec: Specialization, leaves: Leaves) -> list[Tensor]:
+    """Return empty tensors like those that the call would allocate."""
+    _require_one_device(spec, leaves)
+    types = sizes_of(spec, leaves).types_of(spec.made)
+    if not types:
+        return []
+    if not spec.dtypes:
         raise TypeError(
-            f"{form.display_name}: no input is a tensor; pass {form.made[0]}="
+            f"{spec.display_name}: no input is a tensor, so the device of its output is"
+            f" unknown; pass {spec.made[0]}="
         )
+    first = leaves[min(spec.dtypes)]
     return [
-        leaves[min(form.dtypes)].new_empty(shape, dtype=getattr(torch, dtype))
-        for shape, dtype in layouts
+        first.new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in types
     ]
+
+
+def _require_one_device(spec: Specialization, leaves: Leaves) -> None:
+    """Raise if tensors are on two GPUs, or only some are on the meta device.
+
+    A tensor on the host passes, since it may be pinned, or fill a vector.
+    """
+    leaf_on = {leaves[leaf].device: leaf for leaf in spec.dtypes}
+    kinds = [device.type for device in leaf_on]
+    if len(kinds) > 1 and ("meta" in kinds or kinds.count("cuda") > 1):
+        where = ", and ".join(
+            f"{spec.name_of(leaf)} is on {device}" for device, leaf in leaf_on.items()
+        )
+        raise ValueError(f"{spec.display_name}: {where}; move them to one GPU")
