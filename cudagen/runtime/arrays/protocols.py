@@ -29,8 +29,8 @@ from .array import (
 _CUDA = 2
 _MEMORY = {1: HOST, _CUDA: DEVICE, 3: HOST, 13: MANAGED}  # by DLPack's device type
 _FLAG_READ_ONLY, _FLAG_COPIED = 1, 2
-_WIDE_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_FIXED_KINDS = {
+_KINDS_OF_ANY_WIDTH = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_KINDS_OF_ONE_WIDTH = {
     6: "bool",
     10: "float8_e4m3fn",
     12: "float8_e5m2",
@@ -169,9 +169,9 @@ def _export(value: Any, on_host: bool) -> object:
 
 
 def _dtype_name(tensor: Tensor) -> str:
-    if tensor.code in _WIDE_KINDS:
-        return f"{_WIDE_KINDS[tensor.code]}{tensor.bits}"
-    return _FIXED_KINDS.get(tensor.code, f"DLPack type {tensor.code}")
+    if tensor.code in _KINDS_OF_ANY_WIDTH:
+        return f"{_KINDS_OF_ANY_WIDTH[tensor.code]}{tensor.bits}"
+    return _KINDS_OF_ONE_WIDTH.get(tensor.code, f"DLPack type {tensor.code}")
 
 
 def read_interface(interface: dict[str, Any], dtype: object) -> Array:

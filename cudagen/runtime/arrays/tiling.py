@@ -39,7 +39,7 @@ class Tiling(NamedTuple):
         shape, strides, box, steps = (numbers[i * rank :][:rank] for i in range(4))
         return cls(dtype, shape, strides, box, steps, *numbers[-3:])
 
-    def broken_rule(self, address: object) -> str | None:
+    def broken_rule(self, address: Any) -> str | None:
         """Describe the first rule that the map breaks, or return None.
 
         An empty array passes here, since it matters only if a kernel is launched.

@@ -10,20 +10,22 @@ A function's call joins at step 3, with the arguments that its contract gives.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..arrays.array import COPIED, Array
 from ..arrays.readers import library_of, note_write, readers
 from ..arrays.views import unwrapped
 from ..backends.protocol import Device, LoadedKernel, PreparedLaunch, Timer
 from ..config import Config
-from ..contracts.bounds import Bounds
 from ..errors import CudaError, Refusal
 from ..modules.build import Build, Key, Overload
 from ..modules.module import Module, lock
 from ..types.kinds import kind_decides
 from ..types.signature import Args, Arguments, Held, Kwargs, arrays_in
 from .overloads import Resolver, accepting
+
+if TYPE_CHECKING:
+    from ..contracts.bounds import Bounds
 
 Overloads = tuple[Overload, ...]
 
@@ -33,7 +35,7 @@ class Checked(NamedTuple):
 
     overload: Overload
     arguments: Arguments
-    bounds: Bounds | None  # the size check that they passed
+    bounds: "Bounds | None"  # the size check that they passed
     is_repeatable: bool  # Arguments of the same kinds would get the same overload.
     has_rivals: bool  # Its kernel has other overloads.
 
@@ -119,12 +121,21 @@ class Dispatcher:
         overload, arguments, is_repeatable = self._resolve(args, kwargs, config)
         bounds = None
         if overload.contract:
-            key = overload, config.overrides if config else ()
-            bounds = self._bounds.get(key) or self._bounds.setdefault(key, Bounds(*key))
+            bounds = self._bounds_of(overload, config.overrides if config else ())
             bounds.check(arguments, will_run=config is not None)
         is_repeatable = is_repeatable and not kwargs
         has_rivals = len(self.overloads) > 1
         return Checked(overload, arguments, bounds, is_repeatable, has_rivals)
+
+    def _bounds_of(
+        self, overload: Overload, overrides: Sequence[tuple[str, float]]
+    ) -> "Bounds":
+        key = overload, overrides
+        if key not in self._bounds:
+            from ..contracts.bounds import Bounds  # Only a contract needs it.
+
+            self._bounds.setdefault(key, Bounds(*key))
+        return self._bounds[key]
 
     def _resolve(
         self, args: Args, kwargs: Kwargs, config: Config | None

@@ -127,7 +127,7 @@ def test_wrong_registrations(names):
 
 
 class Listing(FakeDriver):
-    """It tells of one kernel, `k`, which has no parameters."""
+    """A driver that lists one kernel, `k`, with no parameters, in any cubin."""
 
     def cuModuleGetFunctionCount(self, module):
         return OK, 1
@@ -171,6 +171,18 @@ stdlib.register("mine", {PTX!r})
 stdlib.kernel("saxpy").pack(1, 2, None, None)
 heavy = "black", "jinja2", "numpy", "torch", "cupy", "cuda.bindings", "cudagen.generator"
 print([name for name in heavy if name in sys.modules])
+"""
+    assert build("signatures").python("-c", program).text == "[]\n"
+
+
+def test_a_plain_launch_imports_no_feature_that_it_does_not_use(build):
+    program = """
+import sys
+from generated import typed
+typed.saxpy.pack(1, 2, None, None)
+features = "contracts.bounds", "dispatch.function", "frameworks.routing", "schema.effects"
+unused = *(f"cudagen.runtime.{name}" for name in features), "difflib", "hashlib"
+print([name for name in unused if name in sys.modules])
 """
     assert build("signatures").python("-c", program).text == "[]\n"
 

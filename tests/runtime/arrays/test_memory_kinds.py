@@ -90,7 +90,7 @@ def test_textures_and_surfaces(values, module):
 
 def test_a_texture_lives_until_its_kernel_is_done(values, module, cuda):
     cuda.contexts.append(CONTEXT)
-    module.scene[1, 1](module.Scene(sky=7))  # Which gives it a plan.
+    module.scene[1, 1](module.Scene(sky=7))  # This makes a plan.
     cuda.idle.clear()
     textures = [TextureObject() for _ in range(3)]
     alive = weakref.WeakSet(textures)

@@ -30,7 +30,7 @@ def in_inference_mode(torch, x):
         return x.clone()
 
 
-# Each makes a tensor of a plain one. A kernel can take none of these.
+# Each turns a plain tensor into one that no kernel can take.
 WITHOUT_MEMORY = {
     "freed": freed,
     "zero": lambda torch, x: torch._efficientzerotensor(x.shape, device="cuda")[1:],
@@ -57,7 +57,7 @@ WITH_MEMORY = {
 
 
 def outcomes(torch, ops, x):
-    """Of a call and of a launch: what each gave, or the kind of its error."""
+    """Return what a call and a launch each give, or the kind of error they raise."""
 
     def launch():
         out = torch.zeros(x.numel(), device="cuda")
@@ -78,7 +78,7 @@ def test_cold_and_planned_calls_agree(torch, ops):
     for name in rng.sample([*makers] * 4, 4 * len(makers)):
         plain = torch.arange(1.0, rng.randrange(4, 300), device="cuda")
         x = makers[name](torch, plain)
-        with cudagen.profile():  # It forgets all plans, and makes none.
+        with cudagen.profile():  # Within a profile, there are no plans.
             cold = outcomes(torch, ops, x)
         for _ in range(3):
             outcomes(torch, ops, plain)

@@ -1,4 +1,4 @@
-"""Whether two arrays share memory, beside NumPy's exact answer."""
+"""Whether two arrays share memory, compared with NumPy's exact answer."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""A raw launch of a kernel that has a contract is checked for size."""
+"""A plain launch of a kernel that has a contract is checked for size."""
 
 import ctypes
 

@@ -15,7 +15,7 @@ def typed(request, build, tree):
     built = build("dtypes")
     if request.param == "format 3":
         return built.load().typed
-    # Then only a pointer's spelling told what it points to.
+    # Before format 3, only a pointer's spelling told what it points to.
     for name, data in built.snapshot().items():
         tree.output.mkdir(exist_ok=True)
         (tree.output / name).write_bytes(re.sub(rb', "pointee": "\w+"', b"", data))

@@ -134,7 +134,7 @@ def random_calls(at):
 @needs_extension
 def test_plans_agree_with_python(ops, cuda, at):
     calls, planned = list(random_calls(at)), 0
-    with cudagen.profile():  # It neither makes nor follows a plan.
+    with cudagen.profile():  # Within a profile, there are no plans.
         expected = [outcome(cuda, partial(call, ops)) for call in calls]
     for call, wanted in zip(calls, expected, strict=True):
         assert outcome(cuda, partial(call, ops)) == wanted

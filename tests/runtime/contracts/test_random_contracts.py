@@ -120,7 +120,7 @@ class Model:
         return dict(zip([*SIZES, "s"], [*lengths, s], strict=True))
 
     def call(self, x, s, w):
-        """The output's shape, the grid, the block and the numbers; None if refused."""
+        """Return the output's shape, grid, block and numbers, or None if refused."""
         try:
             names = self.bound(x, s)
             names["v"] = self.let.value(names)

@@ -58,7 +58,7 @@ def cuda(install_driver):
 
 
 def sent(cuda, index=0):
-    """The driver pads the front, to align a map within the constant bank."""
+    """Decode a map of the last launch, skipping the padding that aligns it."""
     data = cuda.launches[-1].data.lstrip(b"\0")
     return literal_eval(data[128 * index :][:128].decode())
 

@@ -203,7 +203,7 @@ def test_alternating_cooperative_launches_ask_the_occupancy_once_each(kinds, cud
 def test_a_launch_within_a_launch_leaves_its_arguments_alone(
     kinds, cuda, monkeypatch, earlier
 ):
-    """As from a signal handler or a finalizer, between the packing and the driver."""
+    """A signal handler or finalizer may launch after the arguments are packed."""
 
     def interrupted(*arguments, **recorded):
         monkeypatch.setattr(cuda, "cuLaunchKernel", launch)

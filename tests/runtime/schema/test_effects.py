@@ -1,4 +1,4 @@
-"""What the PTX of a kernel shows that it may do. The case's names say what is right."""
+"""What a kernel's PTX shows that it may do. Each kernel's name gives the answer."""
 
 import pytest
 

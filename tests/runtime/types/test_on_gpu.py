@@ -187,5 +187,5 @@ print(y.item(), other.item())
 
 
 def test_a_lease_beside_a_graph_capture(tree, torch):
-    """In a process with no JAX, whose own polling of streams would spoil a capture."""
+    """This runs in a new process, as JAX's polling of streams would spoil a capture."""
     assert tree.python("-c", LEASE_BESIDE_CAPTURE).text == "20.0 2.0\n"

@@ -17,7 +17,7 @@ from .libraries import np, wgpu
 from .source import Part, Source
 
 _BUDGET = 65_535  # the turns that llvmpipe allows all the loops of one thread
-# The count of turns is read twice, or a compiler would know that the loop makes them.
+# The count of turns is read from two places, or a compiler would fold the loop away.
 _CHECK = """
 fn cudagen_check_loops() {
   let wanted = cudagen_words[0];

@@ -10,6 +10,7 @@ from support.shaders import SHADERS, entry, shader
 from support.waiting import wait_for
 
 import cudagen
+from cudagen.runtime.dispatch.dispatcher import Dispatcher
 
 pytestmark = pytest.mark.wgpu
 
@@ -35,6 +36,19 @@ def test_the_case_gives_its_results(search):
     search.dot_rows[3](search.Sizes(rows=130, cols=7), MATRIX, QUERY, scores)
     search.halve[3, 1](scores=scores)
     assert_scores(scores, 0.5)
+
+
+def test_a_plan_checks_new_values_without_the_slow_path(search, monkeypatch):
+    dispatch, scores = search.dot_rows[3], np.zeros(130, "float32")
+    dispatch(search.Sizes(rows=1, cols=7), MATRIX, QUERY, scores)
+    with pytest.raises(ValueError, match="matrix has 910 elements, but"):
+        dispatch(search.Sizes(rows=131, cols=7), MATRIX, QUERY, scores)
+    with pytest.raises(TypeError, match="sizes is `Sizes` but got a str"):
+        dispatch("large", MATRIX, QUERY, scores)
+
+    monkeypatch.delattr(Dispatcher, "launch")
+    dispatch(search.Sizes(rows=130, cols=7), MATRIX, QUERY, scores)
+    assert_scores(scores)
 
 
 def test_the_embedded_spirv_runs(search, wgpu):
@@ -83,7 +97,7 @@ def test_device_arrays_are_never_copied_and_pipelines_are_made_once(
     with monkeypatch.context() as patch:
         queue, read = matrix.device.queue, matrix.device.queue.read_buffer
 
-        def read_flag(buffer, offset, size):  # that of llvmpipe's loops
+        def read_flag(buffer, offset, size):  # Only the loop guard may read.
             assert size == 4
             return read(buffer, offset, size)
 
