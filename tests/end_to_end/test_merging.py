@@ -246,7 +246,7 @@ def test_a_listed_file_that_the_user_wrote_over_is_kept(tree):
     ("old", "edited"),
     [
         ('"k",', '"l",'),
-        ("format=1", "format=0"),
+        ("format=", "format=1"),
         ('"c": (', '"c":  ('),
         ("\n)\n", "\n)\n#\n"),
     ],

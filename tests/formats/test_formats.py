@@ -179,8 +179,8 @@ def test_new_pickles_name_only_frozen_paths(unpickle, earlier):
     assert named <= {(module, name) for module in PATHS for name in PATHS[module]}
 
 
-def test_a_new_manifest_stops_a_generator_of_format_1_but_no_runtime(tree):
+def test_all_new_output_has_the_latest_format(tree):
     tree.write({"a.cu": kernel("k")}).generate()
-    assert json.loads((tree.output / "manifest.json").read_text())["format"] == 2
+    assert json.loads((tree.output / "manifest.json").read_text())["format"] == FORMAT
     for name in "__init__.py", "a.py":
-        assert "format=1" in (tree.output / name).read_text()
+        assert f"format={FORMAT}" in (tree.output / name).read_text()

@@ -1,1 +1,6 @@
-"""Runs jobs, several at once, to builds. It imports `project` and all below that."""
+"""Builds jobs, several at once, whatever their language.
+
+`scheduler` runs the jobs, and `snapshot` records what each one read. `records`,
+`instances` and `winners` add the results of tuning. This folder imports `project` and
+everything below that.
+"""

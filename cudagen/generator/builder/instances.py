@@ -1,4 +1,8 @@
-"""From a member and tuned values to the name of an instance, and back."""
+"""Converts between a kernel's tuned values and the names of its template instances.
+
+A *member* is an instance that the source or the settings ask for, such as `gemm<float,
+64, 64>`. Tuning substitutes other values for the arguments that its `@tune` line names.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +13,7 @@ from ..project.recipes import Recipe
 
 
 def arguments_of(name: str) -> list[str]:
-    """Those between the angle brackets, if it has any."""
+    """Return the template arguments in a kernel's name."""
     arguments, depth = [""], 0
     for character in name.partition("<")[2][:-1]:
         depth += (character in "<([{") - (character in ">)]}")
@@ -21,22 +25,26 @@ def arguments_of(name: str) -> list[str]:
 
 
 def instance_of(member: str, contract: Contract, values: Mapping[str, Value]) -> str:
-    """The member's own name, if `values` change none of its arguments."""
-    arguments = own = arguments_of(member)
+    """Return a member's name with `values` substituted for its template arguments."""
+    own = arguments_of(member)
+    arguments = list(own)
     for index, name in enumerate(contract.template[: len(own)]):
         if name in values and not is_same(own[index], values[name]):
-            arguments = [*arguments]
             arguments[index] = _spelled(values[name])
     family = member.partition("<")[0]
-    return member if arguments is own else f"{family}<{', '.join(arguments)}>"
+    return member if arguments == own else f"{family}<{', '.join(arguments)}>"
 
 
 def pattern_of(member: str, contract: Contract) -> str:
-    """How a record names it, so that it outlives a change of the default."""
+    """Return a member's name with its tuned arguments as names: `gemm<float, BM>`.
+
+    Records use this form, so that they survive a change of the default values.
+    """
     return instance_of(member, contract, {name: name for name in contract.tunes})
 
 
 def fits(pattern: str, member: str, contract: Contract) -> bool:
+    """Return whether a member matches a record's pattern."""
     wanted, own = arguments_of(pattern), arguments_of(member)
     names = [*contract.template, *[""] * len(own)]
     return len(wanted) == len(own) and all(
@@ -46,7 +54,7 @@ def fits(pattern: str, member: str, contract: Contract) -> bool:
 
 
 def defaults_of(member: str, contract: Contract) -> dict[str, Value]:
-    """The values that the untuned member has."""
+    """Return the value that each tuned name has in the untuned member."""
     own = dict(zip(contract.template, arguments_of(member), strict=False))
     defaults = {}
     for name, values in contract.tunes.items():
@@ -58,6 +66,7 @@ def defaults_of(member: str, contract: Contract) -> dict[str, Value]:
 
 
 def is_same(argument: str, value: Value) -> bool:
+    """Return whether a template argument spells `value`."""
     return canonical(f"<{argument}>") == canonical(f"<{_spelled(value)}>")
 
 
@@ -66,7 +75,7 @@ def _spelled(value: Value) -> str:
 
 
 def module_of(recipe: Recipe) -> str:
-    """A record's `module`, which keeps the builds of one source apart."""
+    """Return a record's `module`, which tells apart the builds of one source."""
     if recipe.is_open:
         defines = (f"-D{each}" for each in recipe.settings.define)
         return " ".join([*defines, *recipe.settings.flags])
@@ -74,7 +83,7 @@ def module_of(recipe: Recipe) -> str:
 
 
 def with_instances(recipe: Recipe, added: Sequence[tuple[int, str]]) -> Recipe:
-    """Each of `added` is the index of a source, and an instance for that to emit."""
+    """Return a recipe that also instantiates each (source index, name) in `added`."""
 
     def listed(own: Sequence[str], source: int | None) -> tuple[str, ...]:
         new = (name for index, name in added if source in (index, None))

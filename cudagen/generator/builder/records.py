@@ -1,7 +1,7 @@
-"""The text of a tuned file: a JSON list, with a line for each record.
+"""Reads and writes a tuned file, which is a JSON list with one record on each line.
 
-The list ends in its format, so every record's line ends in a comma. Any choice of
-lines from two branches is then a sound file.
+The list's last item is the format number, so every record's line ends in a comma. Any
+mix of lines from two git branches is therefore a valid file.
 """
 
 import json
@@ -14,21 +14,24 @@ from ..report import BuildError
 
 _END = {"format": 1}
 _CURE = "Restore the file, or delete it and tune again"
-_FAMILIES = "bool", "int", "uint", "float", "bfloat", "complex", "void"  # of dtypes
+_DTYPE_PREFIXES = "bool", "int", "uint", "float", "bfloat", "complex", "void"
 _FIELDS = {"kernel": str, "gpu": str, "dtypes": dict, "sizes": dict, "best": dict}
 
 
 class Record(NamedTuple):
-    kernel: str  # as `gemm<float, BM, BN>`: the tuned arguments stand as their names
+    """The best values that `tune` found for one kernel, GPU and kind of call."""
+
+    kernel: str  # with tuned arguments as names, as in `gemm<float, BM, BN>`
     gpu: str
     dtypes: dict[str, str]
     sizes: dict[str, int]
     best: dict[str, Value]
-    module: str = ""  # if it is not the one that is named after the source
-    overload: str = ""  # its symbol, if several kernels have its name
+    module: str = ""  # set unless the module is named after its source
+    overload: str = ""  # the kernel's symbol, if its name is overloaded
 
     @property
     def key(self) -> tuple[Any, ...]:
+        """What the record applies to. A file holds one record for each key."""
         tables = (tuple(sorted(each.items())) for each in (self.dtypes, self.sizes))
         return self.module, self.kernel, self.overload, self.gpu, *tables
 
@@ -38,7 +41,11 @@ class Record(NamedTuple):
 
 
 def read(data: bytes, where: str) -> list[Record]:
-    """Sorted. Of two for the same call, as a merge may leave, the later counts."""
+    """Parse a tuned file into sorted records. Of two with one key, the later wins.
+
+    Raises:
+        BuildError: The file is damaged. The message starts with `where`.
+    """
     if conflict := re.search(rb"(?m)^(?:<{7}|={7}|>{7})", data):
         line = data.count(b"\n", 0, conflict.start()) + 1
         raise BuildError(
@@ -50,9 +57,11 @@ def read(data: bytes, where: str) -> list[Record]:
     except (ValueError, RecursionError) as error:
         place = f"{where}:{error.lineno}" if hasattr(error, "lineno") else where
         why = str(getattr(error, "msg", error)).removesuffix(" starting at")
-        raise BuildError(f"{place}: error: it is no JSON ({why}). {_CURE}") from None
+        raise BuildError(
+            f"{place}: error: it is not valid JSON ({why}). {_CURE}"
+        ) from None
     if not isinstance(rows, list):
-        raise BuildError(f"{where}: error: it is no list of records. {_CURE}")
+        raise BuildError(f"{where}: error: it is not a list of records. {_CURE}")
     if any(type(row) is dict and row.get("format") in range(2, 100) for row in rows):
         raise BuildError(f"{where}: error: it has a later format. Upgrade cudagen")
     for number, row in enumerate(rows, 1):
@@ -61,9 +70,10 @@ def read(data: bytes, where: str) -> list[Record]:
     return _sorted(Record(**row) for row in rows if row != _END)
 
 
-def _fault(row: Any) -> str | None:
+def _fault(row: object) -> str | None:
+    """Return what is wrong with a record's JSON, if anything is."""
     if not isinstance(row, dict):
-        return "is no object"
+        return "is not an object"
     for name, kind in _FIELDS.items():
         if not isinstance(row.get(name), kind):
             return (
@@ -73,12 +83,12 @@ def _fault(row: Any) -> str | None:
         if name not in Record._field_defaults or not isinstance(row[name], str):
             return f'has the stray key "{name}"'
     if not all(isinstance(dtype, str) for dtype in row["dtypes"].values()):
-        return "has a dtype that is no string"
+        return "has a dtype that is not a string"
     for dtype in row["dtypes"].values():
-        if dtype.isidentifier() and not dtype.startswith(_FAMILIES):
-            return f'has "{dtype}", which is no dtype'
+        if dtype.isidentifier() and not dtype.startswith(_DTYPE_PREFIXES):
+            return f'has "{dtype}", which is not a dtype'
     if not all(type(n) is int and 0 <= n < 2**63 for n in row["sizes"].values()):
-        return "has a size that is no whole number"
+        return "has a size that is not a whole number"
     return None
 
 
@@ -87,6 +97,7 @@ def _sorted(records: Iterable[Record]) -> list[Record]:
 
 
 def write(records: Iterable[Record]) -> str:
+    """Return the text of a tuned file that holds these records."""
     rows = [
         {key: value for key, value in record._asdict().items() if value != ""}
         for record in _sorted(records)

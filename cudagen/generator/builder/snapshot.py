@@ -1,4 +1,4 @@
-"""Hashes what a compile read, and notices a file that was saved meanwhile."""
+"""Records what a compile depended on, and notices a file that was saved during it."""
 
 import os
 import posixpath
@@ -20,10 +20,16 @@ from ..project.labels import INSTALLED, Labels, is_tracked
 
 
 class Snapshot:
-    """Taken before a compile, of the files that it is known to read.
+    """The state of a module's files just before a compile.
 
-    A hash taken afterwards may be of text that the compiler never saw. Time stamps
-    can only veto such a hash; they never make anything count as unchanged.
+    Inputs can only be hashed after the compile, which reveals what they are. By then a
+    file may hold text that the compiler never saw, so `unsettled` uses time stamps to
+    reject such a hash. A time stamp never makes a file count as unchanged.
+
+    Args:
+        labels: The job's labels.
+        known: The labels of the files that the compile is already known to read.
+        scratch: A folder that was just made, whose time stamp marks the start.
     """
 
     def __init__(self, labels: Labels, known: Iterable[str], scratch: Path) -> None:
@@ -33,9 +39,10 @@ class Snapshot:
         self.own: list[str] = []  # the user's files among the inputs
 
     def inputs(self, read: Iterable[str], search: Search, shared: Files) -> Inputs:
-        """Return all that a compile depended on.
+        """Hash everything that the compile depended on.
 
-        `shared` is trusted for the toolkit's headers, but not for the user's.
+        Hashes in `shared` are reused for the toolkit's headers. The user's files are
+        always read again.
         """
         labels, fresh = self._labels, Files()
         read = sorted({*read, *map(labels.label, search.options_files)})
@@ -75,7 +82,7 @@ class Snapshot:
 
 
 class _Outside:
-    """The part of a compile that a check cannot repeat from the repository alone."""
+    """A compile's dependencies outside the project, which only the cache tracks."""
 
     def __init__(
         self,
@@ -87,37 +94,40 @@ class _Outside:
     ) -> None:
         self._read, self._labels = read, labels
         self._fresh, self._shared = fresh, shared
-        # An absolute path stays so, since another checkout shares the cache's item.
+        # Absolute paths stay absolute, since other checkouts share the cache entry.
         self._options_files = [p for p in search.options_files if not is_tracked(p)]
-        self._users = own_folders(labels, sorted(search.named))
-        users = set(map(labels.folder_label, map(labels.argument, self._users)))
+        self._user_folders = own_folders(labels, sorted(search.named))
+        users = set(map(labels.folder_label, map(labels.argument, self._user_folders)))
         others = set(map(labels.folder_label, search.all_folders)) - users
-        self._standard = sorted(f for f in others if not is_tracked(f))
+        self._standard_folders = sorted(f for f in others if not is_tracked(f))
         self._folders = users | others
-        prefixes = *INSTALLED, *(f"{folder}/" for folder in self._standard)
+        prefixes = *INSTALLED, *(f"{folder}/" for folder in self._standard_folders)
         outside = [label for label in read if not is_tracked(label)]
         self.installed_files = [f for f in outside if f.startswith(prefixes)]
         self.users_files = [f for f in outside if not f.startswith(prefixes)]
 
     def places(self) -> Iterator[str]:
-        """Yield the labels where a header that comes or goes would change the code.
+        """Yield each label where adding or removing a header would change the code.
 
-        1. Whatever a file outside the project looks for, in each of the user's folders.
-        2. Whatever any file looks for, in those of them that have absolute paths.
-        3. Whatever the user's files look for and do not find in the user's folders,
-           in the toolkit's and the system's.
-        4. Any header in a folder outside the project, if a macro names what is probed.
+        1. Every name that a file outside the project searches for, in each of the
+           user's include folders.
+        2. Every name that any file searches for, in the user's absolute include
+           folders.
+        3. Every name that the user's files do not find in the user's folders, in the
+           toolkit's and system's folders.
+        4. Whole folders outside the project, if a macro spells a name for
+           `__has_include`.
         """
         yield from self._options_files
         own = [*filter(is_tracked, self._read), *self.users_files]
         own_names = self._names(own, self._fresh)
-        if self._users:
+        if self._user_folders:
             outside = [*self.installed_files, *self.users_files]
             names = self._names(self.installed_files, self._shared)
             names |= self._names(self.users_files, self._fresh)
             names.update(names_under(self._folders, outside))
             every = {*names, *own_names, *names_under(self._folders, self._read)}
-            for folder in self._users:
+            for folder in self._user_folders:
                 yield from self._within(folder, names if is_tracked(folder) else every)
         for label in self.users_files:
             yield from self._within(folder_of(label), self._names([label], self._fresh))
@@ -128,21 +138,22 @@ class _Outside:
             for lookup in *directives.includes, *directives.probes:
                 yield from self._standard_places(lookup, label)
             if probes_by_macro(directives, files.values()):
-                folders = folder_of(label), *self._users, *self._standard
+                folders = folder_of(label), *self._user_folders, *self._standard_folders
                 yield from (f"{each}/" for each in folders if not is_tracked(each))
 
     def _standard_places(self, lookup: Lookup, asker: str) -> list[str]:
-        """Return where a lookup goes on to if none of the user's folders has it."""
+        """Return where a search continues if none of the user's folders has a match."""
         if not lookup.name:
             return []
         if (path := Path(lookup.name)).is_absolute():
             is_device = stamp(path) and not os.path.isfile(path)  # noqa: PTH113
             return [] if is_device else [lookup.name]  # Reading one may never end.
-        earlier = [folder_of(asker)] * lookup.is_quoted + self._users
+        beside = [folder_of(asker)] if lookup.is_quoted else []
+        earlier = beside + self._user_folders
         paths = (self._labels.path(folder) / lookup.name for folder in earlier)
         if any(map(stamp, paths)) and not lookup.is_next:
             return []
-        return [f"{folder}/{lookup.name}" for folder in self._standard]
+        return [f"{folder}/{lookup.name}" for folder in self._standard_folders]
 
     def _names(self, files: Iterable[str], reader: Files) -> set[str]:
         """Return the names that these files include or probe for."""

@@ -1,13 +1,16 @@
-"""Joins the records of a tuned file to the members that they are for.
+"""Adds the winners that a tuned file records to a module's model.
 
-Only a build without them tells which kernels are the module's own, and which contracts
-those have. So a module whose winners are further instances is compiled twice.
+Matching a record needs the module's own kernels and their contracts, which only a
+compile reveals. So a module is compiled a second time if any winner is a template
+instance that it does not already have.
 """
 
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...runtime.errors import suggest
+from ...runtime.schema.contracts import Contract
 from ...runtime.schema.description import TunedRecord
 from ...runtime.schema.instance_names import canonical
 from ..model.module import Kernel, ModuleModel, by_family
@@ -19,19 +22,38 @@ from .records import Record
 _CURE = "Delete its line, and tune again"
 
 
+class _Match(NamedTuple):
+    record: Record
+    member: Kernel
+    contract: Contract  # the member's
+    instance: str  # the winner's name
+
+
 class Winners:
+    """The records of a tuned file, matched to the kernels that they are for.
+
+    Args:
+        recipe: A recipe that has a tuned file.
+        model: The result of compiling the recipe as it stands.
+
+    Attributes:
+        recipe: The recipe to compile next, or None if `model` has every winner.
+
+    Raises:
+        BuildError: A record no longer fits its kernel's contract.
+    """
+
     def __init__(self, recipe: Recipe, model: ModuleModel) -> None:
-        """`model` is that of the recipe as it stands. Raises for a stale record."""
         assert recipe.tuned
         label, data = recipe.tuned
         self._where = label if label.startswith("/") else SOURCE_ROOT + label
         self._own, self._warnings = model, list[str]()
-        self._found: list[tuple[Record, Kernel, str]] = []  # the last is the instance
+        self._found: list[_Match] = []
         families = by_family(model.kernels)
         for record in records.read(data, self._where):
             if record.module == instances.module_of(recipe):
                 family = families.get(record.kernel.partition("<")[0], [])
-                # `compile` may be given other instances next time.
+                # Do not warn for `compile`, whose next call may have that instance.
                 if not (self._add(record, family) or recipe.is_open):
                     self._warnings.append(
                         f"{self._where}: warning: {record} has no effect, as there is "
@@ -39,34 +61,39 @@ class Winners:
                     )
         names = {canonical(kernel.name) for kernel in model.kernels}
         added = [
-            (member.contract.source, instance)
-            for _, member, instance in self._found
+            (contract.source, instance)
+            for _, _, contract, instance in self._found
             if canonical(instance) not in names
         ]
-        # The one to compile next, if the first build lacks a winner.
         self.recipe = instances.with_instances(recipe, added) if added else None
 
     def _add(self, record: Record, family: list[Kernel]) -> bool:
+        """Match a record to the members of a family, and return whether any fits."""
         family = _overloads_meant(record, family)
         faults = [(member, _fault(record, member)) for member in family]
         if faults and all(fault for _, fault in faults):
             raise BuildError(f"{self._where}: error: {record} {faults[0][1]}. {_CURE}")
-        found = [
-            (record, each, instances.instance_of(each.name, each.contract, record.best))
-            for each, fault in faults
-            if not fault and instances.fits(record.kernel, each.name, each.contract)
-        ]
-        self._found += found
-        return bool(found)
+        before = len(self._found)
+        for member, fault in faults:
+            name, contract = member.name, member.contract
+            if contract and not fault and instances.fits(record.kernel, name, contract):
+                instance = instances.instance_of(name, contract, record.best)
+                self._found.append(_Match(record, member, contract, instance))
+        return len(self._found) > before
 
     def failure(self, error: BuildError) -> BuildError:
+        """Return an error of the second compile, with a note that blames the file."""
         return BuildError(
             f"{error}\n{self._where}: note: the source builds, but not a winner that "
             f"this file names. {_CURE}"
         )
 
     def added_to(self, model: ModuleModel) -> ModuleModel:
-        """`model` has every winner. Those that are no members are set apart."""
+        """Attach the records to a model that has every winner.
+
+        Instances that exist only as winners move from `kernels` to `winners`, so that
+        tuning does not change what the module offers.
+        """
         own = {kernel.name: kernel for kernel in self._own.kernels}
         members = (kernel for kernel in model.kernels if kernel.name in own)
         order = {name: place for place, name in enumerate(own)}
@@ -86,9 +113,9 @@ class Winners:
                 member.symbol,
                 *record[1:4],
                 named[canonical(instance)],
-                {n: v for n, v in record.best.items() if n in member.contract.lets},
+                {n: v for n, v in record.best.items() if n in contract.lets},
             )
-            for record, member, instance in self._found
+            for record, member, contract, instance in self._found
         }
         hidden = {winner.symbol for winner in winners}
         warnings = *self._own.warnings, *model.warnings, *self._warnings
@@ -103,7 +130,11 @@ class Winners:
 
 
 def _overloads_meant(record: Record, family: list[Kernel]) -> list[Kernel]:
-    """A record that names no overload is for none, as only one of them was checked."""
+    """Return the members that a record may be for.
+
+    A record without a symbol matches no overloaded name, because `tune` checked only
+    one of those overloads and it is unknown which.
+    """
     if record.overload:
         return [each for each in family if each.symbol == record.overload]
     symbols = Counter(name for name, _ in {(k.name, k.symbol) for k in family})
@@ -111,6 +142,7 @@ def _overloads_meant(record: Record, family: list[Kernel]) -> list[Kernel]:
 
 
 def _fault(record: Record, member: Kernel) -> str | None:
+    """Return why a record does not fit a member's contract, if it does not."""
     contract = member.contract
     if not (contract and contract.tunes):
         return f"sets {', '.join(record.best) or 'nothing'}, but it has no @tune line"

@@ -1,4 +1,7 @@
-"""Checks a contract's launch lines against what its kernel needs."""
+"""Checks a contract against its kernel: the launch, `@inplace`, and likely mistakes.
+
+The likely mistakes are only warnings, since each is sometimes intended.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -23,7 +26,12 @@ from .parser import Draft
 _MOST_THREADS = 1024
 
 
+# A fraction in an operand of these operations would show in the result.
+_KEEP_FRACTIONS = "+", "-", "*", "/", "min", "max", "sqrt", "tuple"
+
+
 def check_launch_lines(draft: Draft, needs: Needs, mistakes: Mistakes) -> None:
+    """Check that the launch lines are complete and consistent."""
     launch, grid = draft.launch, draft.lines.get("@grid")
     if grid and "threads" in launch:
         mistakes.add(grid, "@grid and @threads both give the launch. Keep one")
@@ -38,7 +46,10 @@ def check_launch_lines(draft: Draft, needs: Needs, mistakes: Mistakes) -> None:
 
 
 def check_block_size(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
-    """`draft` must have no other mistake, since this evaluates it."""
+    """Check a constant `@block` against the kernel's limit on threads.
+
+    This evaluates the draft, which must therefore have no other error.
+    """
     constants = Evaluator(kernel.name, draft.lets, kernel.constants)
     if any(constants.value_if_known(each) == 0 for each in draft.requires):
         return  # No call chooses this member.
@@ -55,14 +66,13 @@ def check_block_size(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
     mistakes.add(draft.lines["@block"], problem)
 
 
-# MERGED: Checks the pairs of a contract's `@inplace` lines against one kernel.
 def inplace_pairs(
     draft: Draft, kernel: Kernel, is_generic: bool, mistakes: Mistakes
 ) -> list[tuple[str, str]]:
-    """Return the pairs that apply to `kernel`, which already has its contract.
+    """Check the `@inplace` pairs, and return those that apply to `kernel`.
 
-    A generic contract serves several kernels, as that of a template or macro does. A
-    pair is dropped for those of them that take its input as a scalar.
+    The kernel must already have its contract. A generic contract, of a template or
+    macro, serves several kernels. Those that take a pair's input as a scalar drop it.
     """
     pairs = []
     for (read, written), line in draft.inplace.items():
@@ -81,7 +91,7 @@ def _operand(name: str, operands: Iterable[Operand]) -> Operand:
     named = {each.name: each for each in operands if each.role != SCRATCH}
     if name not in named:
         cure = suggest(name, named) or ". Name two of its arrays"
-        raise MistakeError(f"{name} is no input or output of @call{cure}")
+        raise MistakeError(f"{name} is not an input or output of @call{cure}")
     return named[name]
 
 
@@ -93,8 +103,8 @@ def _check_source(operand: Operand, kernel: Kernel) -> None:
             "Write `@inplace input -> output`"
         )
     if not operand.is_array:
-        raise MistakeError(f"{name} is no array. Remove its pair from @inplace")
-    if _is_written(operand, kernel):
+        raise MistakeError(f"{name} is not an array. Remove its pair from @inplace")
+    if is_written(operand, kernel):
         raise MistakeError(
             f"the kernel may write {name}, but the left of `->` must only be read. If "
             f"it is, write `const {operand}` in @call"
@@ -102,52 +112,48 @@ def _check_source(operand: Operand, kernel: Kernel) -> None:
 
 
 def _check_target(operand: Operand, kernel: Kernel) -> None:
-    if operand.role == INPUT and not (
-        operand.is_array and _is_written(operand, kernel)
-    ):
+    if operand.role == INPUT and not (operand.is_array and is_written(operand, kernel)):
         raise MistakeError(
             f"the kernel does not write {operand.name}. On the right of `->`, name an "
             "output, or an input array that is written"
         )
 
 
-def _is_written(operand: Operand, kernel: Kernel) -> bool:
+def is_written(operand: Operand, kernel: Kernel) -> bool:
+    """Return whether a kernel may write an array, by pointer or by tensor map."""
     if operand.const:
         return False
-    through_map = mapped_arrays(kernel.contract.lets).get(operand.name, False)
+    through_map = mapped_arrays(kernel.known_contract.lets).get(operand.name, False)
     return through_map or not all(p.const for p in pointers_to(operand.name, kernel))
 
 
-# MERGED: Warns of what a contract may say, but most likely does not mean.
-# A fraction in an operand of these would show in the result.
-_KEEP_FRACTIONS = "+", "-", "*", "/", "min", "max", "sqrt", "tuple"
-
-
-def warn_of_doubts(
+def warn_of_likely_mistakes(
     draft: Draft, kernel: Kernel, leaves: Sequence[Leaf], mistakes: Mistakes
 ) -> None:
-    """`kernel` has its contract."""
+    """Warn of sizes that count the wrong unit, and of divisions that truncate.
+
+    The kernel must already have its contract.
+    """
     counts = {leaf.name for leaf in leaves if leaf.type.kind == "int"}
     for name, operand in draft.operands.items():
         size = axis_name(operand.shape[-1]) if operand.shape else None
-        if size and (size in counts or size in draft.launch.get("threads", ())):
-            miscount = _miscount if size in counts else _extra_threads
-            stated = operand.stated_dtype(kernel.constants)
-            for pointer in pointers_to(name, kernel):
-                if not pointer.view and (
-                    doubt := miscount(operand, stated, size, pointer)
-                ):
-                    mistakes.warn(draft.lines[name], doubt)
+        if not size or not (size in counts or size in draft.launch.get("threads", ())):
+            continue
+        check = _miscount if size in counts else _extra_threads
+        stated = operand.stated_dtype(kernel.constants)
+        for pointer in pointers_to(name, kernel):
+            if not pointer.view and (warning := check(operand, stated, size, pointer)):
+                mistakes.warn(draft.lines[name], warning)
     for name, filled in _Divisions(draft, kernel, leaves).truncating():
         mistakes.warn(
             draft.lines[name],
-            f"`/` truncates between integers, yet the result goes into the floating "
+            "`/` truncates between integers, yet the result goes into the floating "
             f"{filled}. Write `float(a) / b`, or `//` to round on purpose",
         )
 
 
 def _lanes(stated: str | None, pointer: Type) -> int:
-    """Return how many elements a pointer's target holds, or 0 if that is unknown."""
+    """Return how many array elements one pointee holds, or 0 if that is unknown."""
     dtype = stated or pointer.dtype or pointer.stores
     return (pointer.width or pointer.stride) // item_size(dtype) if dtype else 0
 
@@ -155,7 +161,7 @@ def _lanes(stated: str | None, pointer: Type) -> int:
 def _extra_threads(
     operand: Operand, stated: str | None, size: str, pointer: Type
 ) -> str | None:
-    """Tell of a thread for each element, where the kernel takes them in groups."""
+    """Return a warning if `@threads` counts floats but the kernel takes `float4`."""
     if (lanes := _lanes(stated, pointer)) <= 1:
         return None
     return (
@@ -169,7 +175,10 @@ def _extra_threads(
 def _miscount(
     operand: Operand, stated: str | None, size: str, pointer: Type
 ) -> str | None:
-    """`size` is its last axis, and the kernel takes it as it is."""
+    """Return a warning if a parameter counts floats but the kernel takes `float4`.
+
+    `size` names both the operand's last axis and an integer parameter.
+    """
     dtype = stated or pointer.dtype or pointer.stores
     problem = (
         f"{size} counts the elements of the array {operand.name}, but the kernel takes "
@@ -191,6 +200,8 @@ def _miscount(
 
 
 class _Divisions:
+    """Finds the integer divisions whose result ends up in a float parameter."""
+
     def __init__(self, draft: Draft, kernel: Kernel, leaves: Sequence[Leaf]) -> None:
         self._draft, self._constants = draft, kernel.constants
         self._floating = {leaf.name for leaf in leaves if is_inexact(leaf.type.dtype)}
@@ -198,7 +209,7 @@ class _Divisions:
         self._name_is_float = cache(self._find_is_float)
 
     def truncating(self) -> Iterator[tuple[str, str]]:
-        """Each name that divides integers, and a floating one that gets the result."""
+        """Yield each name that divides integers, with the float name that it feeds."""
         for filled in self._floating:
             pending, seen = [filled], {filled}
             while pending:
@@ -209,7 +220,7 @@ class _Divisions:
                             self._is_float(a) or self._is_float(b)
                         ):
                             yield name, filled
-                        # One that fills an integer is meant to be whole.
+                        # A name that also fills an integer is meant to be whole.
                         case str() if part not in seen and part not in self._integers:
                             seen.add(part)
                             pending.append(part)
@@ -221,7 +232,7 @@ class _Divisions:
         return self._draft.lets.get(name)
 
     def _is_float(self, expression: Expression) -> bool:
-        """In every call."""
+        """Return whether an expression is a float in every call."""
         match expression:
             case str(name):
                 return self._name_is_float(name)
@@ -238,18 +249,18 @@ class _Divisions:
     def _find_is_float(self, name: str) -> bool:
         if name in self._draft.lets:
             return self._is_float(self._draft.lets[name])
-        if name in self._draft.operands:  # With no parameter, it is what was passed.
+        if name in self._draft.operands:  # Only a parameter converts it to a float.
             return name in self._floating
         return isinstance(self._constants.get(name), float)
 
 
 def _contributions(expression: Expression) -> Iterator[Expression]:
-    """It, and each part of it whose fraction would show in its value."""
+    """Yield an expression, and each part of it whose fraction affects its value."""
     yield expression
     if not isinstance(expression, list):
         return
     operator, *operands = expression
-    if operator in ("quoted", "if"):  # Their first is a text, or a condition.
+    if operator in ("quoted", "if"):  # Skip the source text or the condition.
         operands = operands[1:]
     elif operator not in _KEEP_FRACTIONS:
         return

@@ -1,4 +1,8 @@
-"""Splits a source into its code and the lines of its comments, in any language."""
+"""The places where a contract is written, in any language: comments and the settings.
+
+This module separates comments from code, reports tags that belong to no contract, and
+locates a contract in pyproject.toml.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -23,17 +27,27 @@ from .tags import (
 _SLASHES = re.compile(r"^\s*/{2,}!?<?")
 _OPENING_OR_CLOSING = re.compile(r"\A/\*+(?!/)!?<?|\A/\*|\*+/\Z")
 _STARS = re.compile(r"^\s*\*+")
-_STARS_BEFORE_NO_VALUE = re.compile(r"\s*\*+\s*(?:@|$)")
-_SLASHES_BEFORE_NO_VALUE = re.compile(r"\s*//(?:[/!]|\s*@)")
+_SURELY_STAR_MARKER = re.compile(r"\s*\*+\s*(?:@|$)")
+_SURELY_SLASH_MARKER = re.compile(r"\s*//(?:[/!]|\s*@)")
 
 
 class SplitSource:
-    """A source's code and comments, each with blanks in the place of the other."""
+    """A source's code and comments, separated with every column kept in place.
+
+    Args:
+        label: The file's label.
+        text: The file's text.
+        spans: The start and end offset of each comment, in order.
+
+    Attributes:
+        code: The text, with each comment replaced by spaces.
+        leading: By line number, the comment lines that no code comes before.
+        trailing: The lines of the comments that start after code.
+    """
 
     def __init__(self, label: str, text: str, spans: Iterable[tuple[int, int]]) -> None:
-        """Split `text`, whose comments are at the offsets in `spans`, in order."""
-        self.leading: dict[int, Line] = {}  # by number; no code comes before these
-        self.trailing: list[Line] = []  # of comments that start after code
+        self.leading: dict[int, Line] = {}
+        self.trailing: list[Line] = []
         parts: list[str] = []
         end, number, after_code = 0, 1, False
         for start, stop in spans:
@@ -66,11 +80,14 @@ def _blank(marks: re.Match[str]) -> str:
 
 
 def _unmarked(comment: str) -> str:
-    """Return one comment with blanks in the place of its marks.
+    """Replace a comment's markers, such as `///` and `/**`, with spaces.
 
-    A star that starts a line is a mark only in a column of them. Elsewhere it may start
-    the rest of a wrapped tag, as in `*rows]`. Likewise `//` in a block comment divides,
-    unless it is in a run of line comments that the block encloses.
+    Two markers are ambiguous within a block comment:
+
+    - A leading `*` is a marker only in a column of them. Elsewhere it may start the
+      rest of a wrapped tag, as in `*rows]`.
+    - A leading `//` is a marker only in a run of line comments. Elsewhere it is a
+      division.
     """
     if comment.startswith("//"):
         return _SLASHES.sub(_blank, comment)
@@ -79,10 +96,10 @@ def _unmarked(comment: str) -> str:
     lines, in_slashes = [first], False
     for line in rest:
         in_slashes = bool(
-            (_SLASHES if in_slashes else _SLASHES_BEFORE_NO_VALUE).match(line)
+            (_SLASHES if in_slashes else _SURELY_SLASH_MARKER).match(line)
         )
         if _STARS.match(line):
-            in_column = in_column or bool(_STARS_BEFORE_NO_VALUE.match(line))
+            in_column = in_column or bool(_SURELY_STAR_MARKER.match(line))
             lines.append(_STARS.sub(_blank, line) if in_column else line)
         else:
             in_column = in_column and not line.strip()
@@ -90,12 +107,11 @@ def _unmarked(comment: str) -> str:
     return "\n".join(lines)
 
 
-# MERGED: Reports the tags that belong to no contract, so that none is lost in silence.
 def refuse_strays(lines: Sequence[Line], kernel: str, mistakes: Mistakes) -> None:
-    """Refuse the tags of a comment that no kernel takes as its contract.
+    """Report the tags of a comment that no kernel takes as its contract.
 
-    `kernel` is what the language calls one. A line of plain words that does not parse
-    may be prose, and gets only a warning.
+    A line of plain words that does not parse may be prose, and gets only a warning.
+    `kernel` is the language's term for a kernel.
     """
     if call := next((line for line in lines if CALL.match(line.text)), None):
         mistakes.add(
@@ -120,16 +136,18 @@ def refuse_strays(lines: Sequence[Line], kernel: str, mistakes: Mistakes) -> Non
 
 
 def check_plain_comment(lines: Sequence[Line], mistakes: Mistakes) -> None:
-    """Tell of what looks like a contract, above a kernel that has none."""
+    """Report what looks like a contract in the comment of a kernel that has none."""
     refuse_call_within_prose(lines, parses, mistakes)
-    slips = [line for line in lines if LIKE_CALL.match(visible(line.text))]
-    for line in slips[:1]:
-        mistakes.warn(
-            line,
-            "this starts no contract, so the kernel is no function. Write `@call` in "
-            "lower case, with a space after it and no invisible character before it",
-        )
-    for line, tag, is_whole in () if slips else loose_tags(lines, parses):
+    for line in lines:
+        if LIKE_CALL.match(visible(line.text)):
+            mistakes.warn(
+                line,
+                "this starts no contract, so the kernel cannot be called as a function."
+                " Write `@call` in lower case, with a space after it and no invisible"
+                " character before it",
+            )
+            return
+    for line, tag, is_whole in loose_tags(lines, parses):
         if is_whole:
             mistakes.warn(
                 line,
@@ -138,9 +156,12 @@ def check_plain_comment(lines: Sequence[Line], mistakes: Mistakes) -> None:
             )
 
 
-# MERGED: Where a contract is written: in a comment, or in the settings.
 def placed(path: Path | None, name: str, text: str) -> list[Line]:
-    """The key, and each line of its text. tomllib gives no line numbers."""
+    """Locate a contract in pyproject.toml, since tomllib gives no line numbers.
+
+    Returns:
+        A line for the key `name`, followed by each line of `text`.
+    """
     document = path.read_text(encoding="utf-8-sig") if path else ""
     key = rf"""(?<![\w-])["']?{re.escape(name)}["']?\s*=\s*["']+\n?"""
     keys = list(re.finditer(key, document))
@@ -154,7 +175,10 @@ def placed(path: Path | None, name: str, text: str) -> list[Line]:
 
 
 def documented(doc: str, draft: Draft, setting: Sequence[Line]) -> str:
-    """A kernel's doc, with its contract if that is written elsewhere."""
+    """Return a kernel's doc comment, adding its contract if that is not in it.
+
+    `setting` holds the contract's lines if it comes from the settings.
+    """
     if setting:
         text = dedent("\n".join(line.text for line in setting)).strip()
         return f"{doc}\n\nIts contract, from the settings:\n{text}".strip()

@@ -1,23 +1,22 @@
-"""From the text of an expression to data. `ast` parses it, and nothing runs it."""
+"""Parses a contract's expressions into data with `ast`. Nothing is ever executed."""
 
 import ast
 import keyword
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from ...runtime.arrays.dtypes import DTYPES
 from ...runtime.errors import suggest
 from ...runtime.schema.contracts import Expression, terms_of
 from .mistakes import (
-    COMMENT,
-    MEMBERSHIP,
+    COMMENT_HINT,
+    MEMBERSHIP_HINT,
     MistakeError,
-    no_attribute,
-    no_dtype,
-    no_function,
-    syntax_slip,
+    syntax_hint,
+    unknown_attribute,
+    unknown_dtype,
+    unknown_function,
 )
 
 DEEPEST, MOST_NODES = 64, 2000
@@ -40,7 +39,7 @@ _OPERATORS: dict[type, str] = {
     ast.And: "and",
     ast.Or: "or",
 }
-# How many arguments each takes; `min` and `max` also take more.
+# Each function's number of arguments. `min` and `max` also accept more.
 _FUNCTIONS = {
     "cdiv": 2,
     "next_pow2": 1,
@@ -65,7 +64,7 @@ _TOKEN = re.compile(
 
 
 def split(text: str, separator: str) -> list[str]:
-    """At each match of the pattern `separator` that no bracket or string holds."""
+    """Split text at the regex `separator`, except inside brackets or strings."""
     parts, depth, start = [], 0, 0
     for token in re.finditer(rf""""[^"]*"|'[^']*'|[][()]|({separator})""", text):
         if token[0] in ("[", "("):
@@ -79,6 +78,11 @@ def split(text: str, separator: str) -> list[str]:
 
 
 def parse(text: str) -> Expression:
+    """Parse an expression into the form that `runtime.schema.contracts` describes.
+
+    Raises:
+        MistakeError: The text is not an expression that a contract can compute.
+    """
     if not text:
         raise MistakeError("an expression is missing")
     reader = _Reader()
@@ -86,7 +90,7 @@ def parse(text: str) -> Expression:
         tree = ast.parse(_TOKEN.sub(reader.mask, text).strip(), mode="eval").body
     except (SyntaxError, ValueError):
         raise MistakeError(
-            syntax_slip(text)
+            syntax_hint(text)
             or f"`{text}` is not an expression. Write it as Python would, with `and`, "
             "`or`, `not`, `a if c else b` and no suffix on a number"
         ) from None
@@ -97,17 +101,19 @@ def parse(text: str) -> Expression:
 
 
 def too_deep() -> MistakeError:
+    """Return the error for an expression that nests too deeply."""
     return MistakeError(f"it nests more than {DEEPEST} operations deep. Simplify it")
 
 
 def dtype_named(name: str) -> Expression:
+    """Return the expression for a dtype's name, or raise if there is no such dtype."""
     if name not in DTYPES:
-        raise MistakeError(no_dtype(name))
+        raise MistakeError(unknown_dtype(name))
     return ["text", name]
 
 
-def walk(expression: Expression) -> Iterator[list[Any]]:
-    """Every operation in it."""
+def walk(expression: Expression) -> Iterator[list[Expression]]:
+    """Yield every operation in an expression, outermost first."""
     if isinstance(expression, list):
         yield expression
         for operand in expression[1:]:
@@ -115,22 +121,30 @@ def walk(expression: Expression) -> Iterator[list[Any]]:
 
 
 def names_in(expression: Expression) -> Iterator[str]:
+    """Yield every name that an expression uses, including the arrays it asks about."""
     for term in terms_of(expression):
         yield term if isinstance(term, str) else term[1]
 
 
 class _Reader:
-    """An operand that the data repeats is read again, so that it counts again."""
+    """Converts one syntax tree into an `Expression`, within the size limits.
+
+    `abs(x)` and `a < b < c` expand to data that repeats an operand. That operand is
+    read twice, so that the limit applies to the expanded size.
+    """
 
     def __init__(self) -> None:
         self._masked: dict[str, str] = {}
         self._nodes = 0
 
     def mask(self, token: re.Match[str]) -> str:
-        """Python would reserve some of C++'s names, and normalise others."""
+        """Replace a C++ name that Python cannot parse as written with a placeholder.
+
+        Such names are keywords, qualified names, `sizeof(T)` and non-ASCII names.
+        """
         text = token[0]
         if text == "#":
-            raise MistakeError(COMMENT.format("#"))
+            raise MistakeError(COMMENT_HINT.format("#"))
         if not token["name"] or text in _SYNTAX:
             return text
         if re.fullmatch(r"[A-Za-z]\w*", text, re.ASCII) and not keyword.iskeyword(text):
@@ -140,6 +154,7 @@ class _Reader:
         return stand_in
 
     def _written(self, node: ast.expr) -> str:
+        """Return a node's source text, with the placeholders restored."""
         return re.sub(
             r"\b_\d+\b", lambda m: self._masked.get(m[0], m[0]), ast.unparse(node)
         )
@@ -198,7 +213,7 @@ class _Reader:
             case ast.Call(
                 ast.Name("cpp" | "dtype" as ask), [ast.Constant(str(text))], []
             ):
-                return f'{ask}("{text}")'  # A name, for which the compiler has a value.
+                return f'{ask}("{text}")'  # a name that the compiler resolves
             case ast.Call(ast.Name("tensor_map")):
                 return self._tensor_map(node, depth)
             case ast.Call(ast.Name() as function, arguments, []):
@@ -219,14 +234,14 @@ class _Reader:
                 equal = [self._comparison(left, ast.Eq(), i, depth) for i in items]
                 return _any_of(equal)
             case ast.In(), _:
-                raise MistakeError(MEMBERSHIP)
+                raise MistakeError(MEMBERSHIP_HINT)
         if type(test) not in _OPERATORS:
             raise MistakeError("`is` compares only with None. Write `==`")
         return [_OPERATORS[type(test)], self.read(left, depth), self.read(right, depth)]
 
     def _call(self, name: str, arguments: list[ast.expr], depth: int) -> Expression:
         if name not in _FUNCTIONS:
-            raise MistakeError(no_function(name, _FUNCTIONS))
+            raise MistakeError(unknown_function(name, _FUNCTIONS))
         wanted, count = _FUNCTIONS[name], len(arguments)
         if count < wanted or (count > wanted and name not in ("min", "max")):
             raise MistakeError(f"{name} takes {wanted}, not {count}, arguments")
@@ -238,11 +253,11 @@ class _Reader:
         return [name, *values]
 
     def _tensor_map(self, call: ast.Call, depth: int) -> Expression:
-        given: dict[Any, ast.expr] = dict(
+        given: dict[str | None, ast.expr] = dict(
             zip(_MAP_OPTIONS[:3], call.args, strict=False)
         )
         given |= {keyword.arg: keyword.value for keyword in call.keywords}
-        for name in given.keys() - _MAP_OPTIONS:
+        for name in given.keys() - set(_MAP_OPTIONS):
             cure = suggest(str(name), _MAP_OPTIONS) or ". Remove it"
             raise MistakeError(f"tensor_map has no option {name}{cure}")
         is_whole = not depth and len(given) == len(call.args) + len(call.keywords)
@@ -260,10 +275,11 @@ class _Reader:
         return ["tensor_map", values["array"], written, box, steps, *options]
 
     def _refusal(self, node: ast.expr) -> MistakeError:
+        """Return the most helpful error for a node that contracts do not support."""
         match node:
             case ast.Attribute(ast.Name() as owner, name):
                 meant = self._masked.get(name, name)
-                return MistakeError(no_attribute(self._written(owner), meant))
+                return MistakeError(unknown_attribute(self._written(owner), meant))
             case ast.Subscript(ast.Attribute() as of) | ast.Call(ast.Attribute() as of):
                 return self._refusal(of)
         try:
@@ -290,7 +306,7 @@ def _integer(number: int) -> int:
 
 
 def _any_of(tests: list[Expression]) -> Expression:
-    """By halves, so that a long list is not a deep expression."""
+    """Join tests with `or` as a balanced tree, so that a long list stays shallow."""
     if len(tests) == 1:
         return tests[0]
     half = len(tests) // 2

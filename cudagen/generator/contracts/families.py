@@ -1,4 +1,4 @@
-"""What only the members of a family together can tell of their contracts."""
+"""The parts of a contract that depend on other kernels: `dtype=` and `@backward`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,32 +11,39 @@ from ...runtime.schema.contracts import (
     Contract,
     Operand,
     differentiated,
-    mapped_arrays,
     terms_of,
 )
 from ..model.module import Kernel, by_family
+from .checks import is_written
 from .mistakes import MistakeError
 from .names import pointers_to
 
 
 def with_dtype_choices(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
-    """Marks the functions whose inputs leave the dtype of an output open."""
-    open_families = _open_families([kernel for kernel in kernels if kernel.contract])
-    return tuple(
-        (
-            replace(kernel, contract=kernel.contract._replace(takes_dtype=True))
-            if kernel.contract and kernel.family in open_families
-            else kernel
-        )
-        for kernel in kernels
-    )
+    """Give a `dtype` argument to each function whose inputs leave an output's open."""
+    open_families = _open_families(kernels)
+    marked = []
+    for kernel in kernels:
+        if kernel.contract and kernel.family in open_families:
+            kernel = replace(
+                kernel, contract=kernel.contract._replace(takes_dtype=True)
+            )
+        marked.append(kernel)
+    return tuple(marked)
 
 
-def _open_families(functions: Sequence[Kernel]) -> set[str]:
+def _open_families(kernels: Sequence[Kernel]) -> set[str]:
+    """Return the families in which the inputs do not fix every output's dtype.
+
+    Either an output's pointer has no dtype, or members that take the same inputs
+    give that output different dtypes.
+    """
     found = set()
-    offered = defaultdict(set)  # by the members that fit the same calls
-    for kernel in functions:
-        inputs = tuple(_choosing(each, kernel) for each in kernel.contract.each(INPUT))
+    offered = defaultdict(set)
+    for kernel in kernels:
+        if not kernel.contract:
+            continue
+        inputs = tuple(_selector(each, kernel) for each in kernel.contract.each(INPUT))
         for output in kernel.contract.each(OUTPUT):
             if output.dtype:
                 dtype = output.stated_dtype(kernel.constants)
@@ -47,8 +54,11 @@ def _open_families(functions: Sequence[Kernel]) -> set[str]:
     return found | {key[0] for key, dtypes in offered.items() if len(dtypes) > 1}
 
 
-def _choosing(operand: Operand, kernel: Kernel) -> object:
-    """What of an input chooses a member. A number or an absent array suits many."""
+def _selector(operand: Operand, kernel: Kernel) -> object:
+    """Return what an input contributes to the choice of a member.
+
+    Only a required array's dtype counts. A number or an absent array fits many members.
+    """
     if not operand.is_array:
         return "scalar"
     if operand.default:
@@ -61,13 +71,20 @@ def _dtypes(operand: Operand, kernel: Kernel) -> list[str | None]:
     return [each.dtype or each.stores for each in pointers_to(operand.name, kernel)]
 
 
-# MERGED: Checks that the kernels of a `@backward` line fit the function that names them.
 class Backwards:
+    """Resolves and checks the `@backward` lines of one module's kernels."""
+
     def __init__(self, kernels: Iterable[Kernel]) -> None:
         self._families = by_family(kernels)
 
     def resolve(self, forward: Kernel, written: Sequence[str]) -> list[str]:
-        """Their full names. A `*` in one stands for the forward's own."""
+        """Return the full names of the backward kernels that a `@backward` lists.
+
+        A `*` in a name stands for the forward kernel's own name.
+
+        Raises:
+            MistakeError: A kernel is missing, or does not fit the forward one.
+        """
         namespace, _, own = forward.family.rpartition("::")
         names = [self._find(name.replace("*", own), namespace) for name in written]
         givers: dict[str, str] = {}
@@ -81,6 +98,7 @@ class Backwards:
         return list(dict.fromkeys(names))
 
     def _find(self, name: str, namespace: str) -> str:
+        """Look a name up as C++ would, from the innermost namespace outwards."""
         scopes = namespace.split("::")
         for depth in reversed(range(len(scopes) + 1)):
             if (full := "::".join([*scopes[:depth], name])) in self._families:
@@ -89,17 +107,17 @@ class Backwards:
         raise MistakeError(f"this module has no kernel {name}{nearest}")
 
     def _gradients(self, forward: Kernel, name: str) -> Iterator[str]:
-        """The inputs whose gradients it gives."""
+        """Check a backward kernel, and yield the inputs whose gradients it gives."""
         contracts = [each.contract for each in self._families[name] if each.contract]
         if not contracts:
-            raise MistakeError(f"{name} is no function. Give it a contract")
+            raise MistakeError(f"{name} is not a function. Give it a contract")
         if len({_names_of(contract) for contract in contracts}) > 1:
             raise MistakeError(
                 f"the members of {name} differ in @call. Name them alike"
             )
-        own: Contract = forward.contract
+        own = forward.known_contract
         for operand in contracts[0].each(INPUT):
-            if problem := _problem_in_taking(operand, forward):
+            if problem := _input_problem(operand, forward):
                 raise MistakeError(f"{name} takes {operand.name}, {problem}")
         inputs = [operand.name for operand in own.each(INPUT)]
         if not contracts[0].each(OUTPUT):
@@ -114,12 +132,13 @@ class Backwards:
             yield found
 
 
-def _problem_in_taking(operand: Operand, forward: Kernel) -> str | None:
-    own: Contract = forward.contract
+def _input_problem(operand: Operand, forward: Kernel) -> str | None:
+    """Return why the forward call cannot supply a backward kernel's input, if so."""
+    own = forward.known_contract
     name, known = operand.name, own.names()
     inputs = {each.name: each for each in own.each(INPUT)}
     results = [each.name for each in own.each(OUTPUT)] + _written(forward)
-    if _tells_layout(name, own):
+    if _depends_on_layout(name, own):
         return (
             "which tells how an array lies in memory, but it may get a copy of that "
             f"array. Give it its own `@let {name}`"
@@ -136,12 +155,13 @@ def _problem_in_taking(operand: Operand, forward: Kernel) -> str | None:
     if differentiated(name, inputs):
         cure = ". If it gives that gradient, put it after a `->`"
     return (
-        f"which is no array, argument or size of {forward.family}, nor the gradient of "
-        f"an output{cure}"
+        f"which is not an array, argument or size of {forward.family}, nor the gradient"
+        f" of an output{cure}"
     )
 
 
-def _tells_layout(name: str, contract: Contract) -> bool:
+def _depends_on_layout(name: str, contract: Contract) -> bool:
+    """Return whether a name's value depends on an array's strides or alignment."""
     pending, seen = [name], set[str]()
     while pending:
         for term in terms_of(contract.lets.get(pending.pop())):
@@ -159,12 +179,6 @@ def _names_of(contract: Contract) -> tuple[object, ...]:
 
 
 def _written(kernel: Kernel) -> list[str]:
-    return [
-        operand.name
-        for operand in kernel.contract.each(INPUT)
-        if not operand.const
-        and (
-            mapped_arrays(kernel.contract.lets).get(operand.name)
-            or any(not pointer.const for pointer in pointers_to(operand.name, kernel))
-        )
-    ]
+    """Return the inputs that a kernel may write in place."""
+    inputs = kernel.known_contract.each(INPUT)
+    return [operand.name for operand in inputs if is_written(operand, kernel)]

@@ -1,4 +1,9 @@
-"""Checks that numbers, dtypes and arrays each stand where they can, with no cycle."""
+"""Type-checks a draft's expressions.
+
+Each expression has a *kind*, such as a number, a dtype or an array. The same pass finds
+names that depend on themselves, and measures depth through `@let`s, so that the
+runtime's recursive evaluator cannot overflow its stack.
+"""
 
 from collections.abc import Mapping
 
@@ -7,21 +12,30 @@ from .expressions import DEEPEST, too_deep
 from .mistakes import MistakeError, Mistakes
 from .parser import Draft
 
+# Each kind is spelled as messages name it.
 NUMBER, DTYPE, ARRAY, NONE, TUPLE = "a number", "a dtype", "an array", "None", "a tuple"
 MAP = "a tensor map"
 
 
 class Kinds:
+    """Infers and checks the kinds in one draft.
+
+    The private methods take `above`, the number of operations that enclose an
+    expression. Most return its kind and its own depth.
+    """
+
     def __init__(self, draft: Draft, constants: Mapping[str, object]) -> None:
         self._draft, self._constants = draft, constants
-        self._known: dict[object, tuple[str, int]] = {}  # a kind, and a depth
-        self._open: list[object] = []
+        self._known: dict[object, tuple[str, int]] = {}  # by name
+        self._open: list[object] = []  # the names being measured, to detect a cycle
 
     def of(self, expression: Expression) -> str:
+        """Return an expression's kind, or raise `MistakeError`."""
         self._open.clear()
         return self._measure(expression, 0)[0]
 
     def check_lines(self, mistakes: Mistakes) -> None:
+        """Check every line of the draft."""
         draft = self._draft
         for name, operand in draft.operands.items():
             with mistakes.on(draft.lines[name]):
@@ -58,6 +72,7 @@ class Kinds:
         self._expect(expression, 0, *kinds)
 
     def _expect(self, expression: Expression, above: int, *kinds: str) -> int:
+        """Raise unless an expression is of one of `kinds`, and return its depth."""
         kind, depth = self._measure(expression, above)
         if kind not in kinds:
             raise MistakeError(
@@ -65,15 +80,12 @@ class Kinds:
             )
         return depth
 
-    def _through(
+    def _definition(
         self, key: str, parts: list[Expression], above: int
     ) -> tuple[str, int]:
-        """The kind and depth of what a name stands for, measured once.
-
-        Here and below, `above` is how many operations enclose it.
-        """
+        """Measure the `parts` that define the name `key`, only once for each name."""
         if key in self._open:
-            raise MistakeError(f"{key} depends on itself. Break the circle")
+            raise MistakeError(f"{key} depends on itself. Break the cycle")
         if key not in self._known:
             self._open.append(key)
             found = [self._measure(part, above) for part in parts] or [(NUMBER, 0)]
@@ -88,12 +100,12 @@ class Kinds:
         if operand := draft.operands.get(name):
             if operand.is_array:
                 return ARRAY, 0
-            return NUMBER, self._through(name, [*operand.default], above)[1]
+            return NUMBER, self._definition(name, [*operand.default], above)[1]
         if name in draft.lets:
-            return self._through(name, [draft.lets[name]], above)
+            return self._definition(name, [draft.lets[name]], above)
         if name == "MAX_BLOCKS":
             parts = [*draft.launch.get("block", ()), *draft.launch.get("shared", ())]
-            return NUMBER, self._through(name, parts, above)[1]
+            return NUMBER, self._definition(name, parts, above)[1]
         return DTYPE if isinstance(self._constants.get(name), str) else NUMBER, 0
 
     def _measure(self, expression: Expression, above: int) -> tuple[str, int]:
@@ -110,14 +122,16 @@ class Kinds:
             case ["text", _]:
                 return DTYPE, 0
             case ["dtype" | "stride" | "aligned" as question, name, *arguments]:
-                return self._asked(question, name, arguments, above)
+                return self._array_property(question, name, arguments, above)
             case ["tensor_map", name, _, [_, *box], [_, *steps], *options]:
-                _, depth = self._asked("tensor_map", name, box + steps + options, above)
+                _, depth = self._array_property(
+                    "tensor_map", name, box + steps + options, above
+                )
                 return MAP, depth
             case ["is None", inner]:
                 return NUMBER, 1 + self._measure(inner, above)[1]
             case ["if" | "==" | "!=" as operator, *parts]:
-                return self._alike(operator, parts, above)
+                return self._both_sides(operator, parts, above)
             case [operator, *parts]:
                 depth = max(
                     (self._expect(part, above, NUMBER) for part in parts), default=0
@@ -125,9 +139,10 @@ class Kinds:
                 return TUPLE if operator == "tuple" else NUMBER, 1 + depth
         return NUMBER, 0
 
-    def _asked(
+    def _array_property(
         self, question: str, name: Expression, arguments: list[Expression], above: int
     ) -> tuple[str, int]:
+        """Measure `x.dtype`, `x.stride(i)`, `aligned(x, n)` or `tensor_map(x, ...)`."""
         operand = self._draft.operands.get(name) if isinstance(name, str) else None
         if not (operand and operand.is_array):
             raise MistakeError(f"only an array of @call or @scratch has a `{question}`")
@@ -136,12 +151,13 @@ class Kinds:
         )
         if operand.role != INPUT and question != "aligned":
             parts = [operand.dtype] if question == "dtype" else [*(operand.shape or ())]
-            depth = max(depth, self._through(f"{name}.{question}", parts, above)[1])
+            depth = max(depth, self._definition(f"{name}.{question}", parts, above)[1])
         return DTYPE if question == "dtype" else NUMBER, 1 + depth
 
-    def _alike(
+    def _both_sides(
         self, operator: str, parts: list[Expression], above: int
     ) -> tuple[str, int]:
+        """Measure `==`, `!=` or `if`, whose two sides must be of one kind."""
         depth = self._expect(parts[0], above, NUMBER) if operator == "if" else 0
         (one, a), (other, b) = (self._measure(part, above) for part in parts[-2:])
         kinds = {one, other}

@@ -1,4 +1,4 @@
-"""Joins a draft to one kernel: what fills each parameter, and whether it can."""
+"""Fits a draft to one kernel, working out what fills each of its parameters."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -19,7 +19,12 @@ from ...runtime.schema.contracts import (
 from ...runtime.schema.description import FLAT, STRIDED
 from ...runtime.types.base import fitting_dtypes
 from ..model.module import Kernel, Type
-from .checks import check_block_size, check_launch_lines, inplace_pairs, warn_of_doubts
+from .checks import (
+    check_block_size,
+    check_launch_lines,
+    inplace_pairs,
+    warn_of_likely_mistakes,
+)
 from .expressions import names_in, walk
 from .kinds import ARRAY, MAP, NONE, NUMBER, TUPLE, Kinds
 from .mistakes import MistakeError, Mistakes
@@ -33,8 +38,9 @@ from .names import (
 from .parser import Draft
 
 _NUMBERS = "int", "bool", "enum", "float"
-# What the scalar members of a family answer, where others have an array.
-_OF_A_SCALAR = {"aligned": True, "stride": 0, "dtype": ["text", ""]}
+# One member of a family may take a scalar where another takes an array. For that
+# member, these are the values of `aligned(x, n)`, `x.stride(i)` and `x.dtype`.
+_SCALAR_PROPERTIES = {"aligned": True, "stride": 0, "dtype": ["text", ""]}
 
 Fill = tuple[tuple[int, ...], Expression]
 
@@ -46,12 +52,26 @@ def link(
     mistakes: Mistakes,
     from_macro: bool = False,
 ) -> Contract | None:
-    """Return the kernel's contract, or None if the draft does not fit the kernel."""
+    """Return a kernel's contract, or None if the draft does not fit the kernel.
+
+    1. Check the names and the launch lines.
+    2. Match each parameter to the name that fills it.
+    3. Decide from the parameters' types which operands are arrays.
+    4. Type-check the expressions, and what goes into each parameter.
+    5. If all that passed, run the checks that need a whole contract.
+
+    Args:
+        draft: The parsed contract.
+        kernel: The kernel, with the values of the constants that the draft uses.
+        in_family: Whether the kernel is one of several overloads or instances.
+        mistakes: Receives the errors and warnings.
+        from_macro: Whether the contract stands above a macro that defines kernels.
+    """
     before = mistakes.count
     check_names(draft, kernel, mistakes)
     check_launch_lines(draft, kernel.needs, mistakes)
     leaves = find_leaves(draft, kernel, mistakes)
-    draft = _Placer(draft, kernel, leaves, in_family, mistakes).placed()
+    draft = _OperandResolver(draft, kernel, leaves, in_family, mistakes).resolved()
     kinds = Kinds(draft, kernel.constants)
     kinds.check_lines(mistakes)
     fills: list[Fill] = []
@@ -66,13 +86,13 @@ def link(
     contract = contract._replace(tunes=draft.tunes, template=draft.template)
     check_block_size(draft, kernel, mistakes)
     kernel = replace(kernel, contract=contract)
-    warn_of_doubts(draft, kernel, leaves, mistakes)
+    warn_of_likely_mistakes(draft, kernel, leaves, mistakes)
     pairs = inplace_pairs(draft, kernel, in_family or from_macro, mistakes)
     return contract._replace(inplace=pairs)
 
 
-class _Placer:
-    """Completes each operand with what the kernel and the other lines tell of it."""
+class _OperandResolver:
+    """Completes each operand from the kernel's types and the contract's other lines."""
 
     def __init__(
         self,
@@ -87,24 +107,25 @@ class _Placer:
         self._mapped = mapped_arrays(draft.lets)
         expressions = [expression for _, expression in draft.uses]
         self._used = {name for each in expressions for name in names_in(each)}
-        self._questions = [
+        self._properties = [
             node
             for each in expressions
             for node in walk(each)
-            if node[0] in _OF_A_SCALAR
+            if node[0] in _SCALAR_PROPERTIES
         ]
 
-    def placed(self) -> Draft:
+    def resolved(self) -> Draft:
         draft = self._draft
-        operands = {name: self._place(each) for name, each in draft.operands.items()}
+        operands = {name: self._resolve(each) for name, each in draft.operands.items()}
         scalars = {
             name
             for name, written in draft.operands.items()
             if written.is_array and not operands[name].is_array
         }
-        return _answered(replace(draft, operands=operands), scalars)
+        return _with_scalar_properties(replace(draft, operands=operands), scalars)
 
-    def _place(self, operand: Operand) -> Operand:
+    def _resolve(self, operand: Operand) -> Operand:
+        """Decide whether an operand is an array, and which strides it may have."""
         name, lets = operand.name, self._draft.lets
         types = [leaf.type for leaf in self._leaves if leaf.name == name]
         pointers = [
@@ -127,14 +148,14 @@ class _Placer:
                 _check_scalar(operand, types[0])
             elif not is_mapped:
                 self._check_spare(operand)
-        questions = [node for node in self._questions if node[1] == name]
-        strides = sorted({node[2] for node in questions if node[0] == "stride"})
+        properties = [node for node in self._properties if node[1] == name]
+        strides = sorted({node[2] for node in properties if node[0] == "stride"})
         views = [pointer.view for pointer in pointers]
         if any(view and view.order not in (STRIDED, "F") for view in views):
-            strides = []  # Its type cannot carry them, whatever else is told.
+            strides = []  # The view's type assumes a dense layout.
         elif views and all(views):
             strides = list(range(max(len(view.extents) for view in views if view)))
-        is_array = operand.is_array or bool(pointers or (questions and not types))
+        is_array = operand.is_array or bool(pointers or (properties and not types))
         return operand._replace(is_array=is_array or is_mapped, strides=strides)
 
     def _check_array(self, operand: Operand, pointers: Sequence[Type]) -> None:
@@ -157,7 +178,7 @@ class _Placer:
                     f"{name} is allocated in C order, but `{pointer.spelled}` is in "
                     "Fortran order. Make it an input, or use layout_stride"
                 )
-            if not self._in_family:  # A call passes over a member of another rank.
+            if not self._in_family:  # In a family, a call skips other ranks.
                 _check_rank(operand, pointer)
             if dtype and not _takes(pointer, dtype):
                 raise MistakeError(
@@ -167,7 +188,7 @@ class _Placer:
                 )
 
     def _check_spare(self, operand: Operand) -> None:
-        """An input that fills nothing may still give sizes, or serve other lines."""
+        """Refuse an operand that fills nothing, unless it gives sizes or is used."""
         name, draft, kernel = operand.name, self._draft, self._kernel
         if operand.role != INPUT or not (name in self._used or operand.shape):
             taken = {*draft.operands, *draft.lets, *sizes_of(draft, kernel.constants)}
@@ -203,32 +224,33 @@ def _check_scalar(operand: Operand, type_: Type) -> None:
 
 
 def _takes(pointer: Type, dtype: str) -> bool:
+    """Return whether a pointer accepts an array of `dtype`."""
     if pointer.dtype:
         return dtype in fitting_dtypes(pointer.dtype)
     # Any integer can hold the bits of a narrow type.
     return pointer.stores in (None, dtype) or dtype.startswith(("int", "uint"))
 
 
-def _answered(draft: Draft, scalars: Collection[str]) -> Draft:
-    """With an answer in the place of each question to one of these, as to an array."""
+def _with_scalar_properties(draft: Draft, scalars: Collection[str]) -> Draft:
+    """Replace each array property of an operand in `scalars` with its fixed value."""
 
-    def answered(expression: Expression) -> Expression:
+    def substituted(expression: Expression) -> Expression:
         match expression:
-            case [question, str(name), *_] if (
-                question in _OF_A_SCALAR and name in scalars
+            case [property_, str(name), *_] if (
+                property_ in _SCALAR_PROPERTIES and name in scalars
             ):
-                return _OF_A_SCALAR[question]
+                return _SCALAR_PROPERTIES[property_]
             case [*parts]:
-                return list(map(answered, parts))
+                return list(map(substituted, parts))
         return expression
 
     def each(expressions: Sequence[Expression]) -> list[Expression]:
-        return list(map(answered, expressions))
+        return list(map(substituted, expressions))
 
     operands = {
         name: operand._replace(
             shape=None if operand.shape is None else each(operand.shape),
-            dtype=answered(operand.dtype),
+            dtype=substituted(operand.dtype),
             default=each(operand.default),
         )
         for name, operand in draft.operands.items()
@@ -236,14 +258,14 @@ def _answered(draft: Draft, scalars: Collection[str]) -> Draft:
     return replace(
         draft,
         operands=operands,
-        lets={name: answered(value) for name, value in draft.lets.items()},
+        lets={name: substituted(value) for name, value in draft.lets.items()},
         launch={tag: each(values) for tag, values in draft.launch.items()},
         requires=each(draft.requires),
     )
 
 
 def _fills(draft: Draft, leaf: Leaf, kind: str) -> list[Fill]:
-    """`kind` is that of the leaf's name. A tuple fills it item by item."""
+    """Return what goes into a leaf, whose name has `kind`. A tuple fills each item."""
     path, name, type_ = leaf
     items = _items(draft.lets.get(name))
     count = len(type_.fields) if type_.vector and type_.fields else type_.count
@@ -255,7 +277,7 @@ def _fills(draft: Draft, leaf: Leaf, kind: str) -> list[Fill]:
         wanted, fits = NUMBER, kind == NUMBER
     elif kind == MAP:
         wanted, fits = "another value", type_.size == TENSOR_MAP_BYTES and not count
-    else:  # An argument may be a struct, and a number a complex one.
+    else:  # A struct takes a tuple or a whole argument; a complex takes a number too.
         wanted = f"a tuple of {count}" if count else "an argument"
         whole = name in draft.operands or "complex" in (type_.dtype or "")
         fits = len(items) == count if kind == TUPLE else kind == NUMBER and whole
@@ -271,6 +293,7 @@ def _fills(draft: Draft, leaf: Leaf, kind: str) -> list[Fill]:
 
 
 def _items(expression: Expression) -> list[Expression]:
+    """Return the items of a tuple expression, or [] for any other expression."""
     match expression:
         case ["quoted", _, ["tuple", *items]]:
             return list(items)

@@ -1,9 +1,12 @@
-"""Collects what is wrong with a module's contracts, so that one run shows it all."""
+"""Collects the errors in a module's contracts, so that one run can show them all.
+
+The functions at the end recognise what authors write out of habit from C++ or Python,
+and say what to write instead.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,95 +15,15 @@ from ...runtime.errors import suggest
 from ..model.module import Position
 from ..report import SOURCE_ROOT, BuildError, shown
 
-_MOST_SHOWN = 200
+_MOST_SHOWN = 200  # characters of a quoted line
 
 
-class MistakeError(Exception):
-    """What is wrong with a line, and its cure."""
+COMMENT_HINT = "`{}` does not start a comment here. Give the remark a line of its own"
+MEMBERSHIP_HINT = "`in` takes a tuple of values, as in `n in (64, 128)`"
+_LENGTH_HINT = (
+    "a length gets its name in the array's shape. Write `x[n]` in @call, and use n"
+)
 
-
-class Line(NamedTuple):
-    position: Position
-    text: str
-
-
-class Mistakes:
-    def __init__(self, reworded: Callable[[str], str] = str) -> None:
-        """Problems are told in CUDA's words, unless `reworded` has a language's own."""
-        self._reworded = reworded
-        self.count = 0  # Each member of a family repeats them.
-        self._errors: set[tuple[Line, str]] = set()
-        self._warnings: set[tuple[Line, str]] = set()
-
-    def add(self, line: Line, problem: str) -> None:
-        """`problem` ends with its cure."""
-        self.count += 1
-        self._errors.add((line, f"error: {self._reworded(problem)}"))
-
-    def warn(self, line: Line, problem: str) -> None:
-        """Of what is allowed, but most likely not meant."""
-        self._warnings.add((line, f"warning: {self._reworded(problem)}"))
-
-    @contextmanager
-    def on(self, line: Line) -> Iterator[None]:
-        try:
-            yield
-        except MistakeError as error:
-            self.add(line, str(error))
-
-    def warnings(self) -> list[str]:
-        return [_diagnostic(*each) for each in sorted(self._warnings)]
-
-    def raise_any(self) -> None:
-        """With the warnings, since one may explain an error."""
-        if self._errors:
-            found = sorted(self._errors | self._warnings)
-            raise BuildError("\n".join(_diagnostic(*each) for each in found))
-
-
-def _diagnostic(line: Line, message: str) -> str:
-    file, number = line.position
-    if Path(file).is_absolute():
-        file = shown(Path(file))
-    elif not file.startswith("{"):
-        file = SOURCE_ROOT + file
-    text = line.text.strip()
-    if len(text) > _MOST_SHOWN:
-        text = text[:_MOST_SHOWN] + "..."
-    return f"{file}:{number}: {message}\n    {text}"
-
-
-# MERGED: What authors write out of habit from C++, Python or Doxygen, and its cure.
-COMMENT = "`{}` starts no comment here. Give the remark a line of its own"
-MEMBERSHIP = "`in` takes a tuple of values, as in `n in (64, 128)`"
-LENGTH = "a length gets its name in the array's shape. Write `x[n]` in @call, and use n"
-
-_DOXYGEN = """
-    a addindex addtogroup anchor arg attention author authors b brief bug c callergraph
-    callgraph category cite class code collaborationgraph concept cond copybrief
-    copydetails copydoc copyright date def defgroup deprecated details diafile dir
-    directorygraph docbookinclude docbookonly dontinclude dot dotfile doxyconfig e else
-    elseif em emoji enum example exception extends f file fileinfo fn groupgraph
-    headerfile hidecallergraph hidecallgraph hideinitializer hiderefby hiderefs
-    htmlinclude htmlonly idlexcept if ifnot image implements important include
-    includedbygraph includedoc includegraph includelineno ingroup inheritancegraph
-    interface internal invariant latexinclude latexonly li line lineinfo link mainpage
-    maninclude manonly memberof module msc mscfile n name namespace noop nosubgrouping
-    note overload p package page par paragraph param parblock post pre private
-    privatesection property protected protectedsection protocol public publicsection
-    pure qualifier raisewarning ref refitem related relatedalso relates relatesalso
-    remark remarks requirement result return returns retval rtfinclude rtfonly sa
-    satisfies secreflist section see short showdate showinitializer showrefby showrefs
-    since skip skipline snippet snippetdoc snippetlineno startuml static struct subpage
-    subparagraph subsection subsubsection tableofcontents test throw throws todo tparam
-    typedef union until var verbatim verbinclude verifies version warning weakgroup
-    xmlinclude xmlonly xrefitem endcode endcond enddocbookonly enddot endhtmlonly endif
-    endinternal endlatexonly endlink endmanonly endmsc endparblock endrtfonly
-    endsecreflist enduml endverbatim endxmlonly
-"""
-DOXYGEN_TAGS = frozenset(_DOXYGEN.split())
-# Opens or closes an example in a comment.
-EXAMPLE_MARK = re.compile(r"[@\\](?:end)?(?:code|verbatim)\b|```|~~~")
 
 _DTYPE_OF_TYPE = {
     "half": "float16",
@@ -124,54 +47,119 @@ _DTYPE_OF_TYPE = {
     **{f"{name}_t": name for name in DTYPES if "int" in name},
 }
 
-# Each is looked for only in text that could not be read.
-_SYNTAX = {
-    r"//": COMMENT.format("//"),
-    r"/\*": COMMENT.format("/*"),
-    r"[\w)]\s+in\s+\w": MEMBERSHIP,
+# These patterns are tried only on text that failed to parse.
+_SYNTAX_HINTS = {
+    r"//": COMMENT_HINT.format("//"),
+    r"/\*": COMMENT_HINT.format("/*"),
+    r"[\w)]\s+in\s+\w": MEMBERSHIP_HINT,
 }
 
 
-def nearest_tag(word: str, tags: Collection[str]) -> str | None:
-    """The one that it misspells. `@thread_safety` only starts as `@threads` does."""
-    as_long = [tag for tag in tags if abs(len(tag) - len(word)) <= 2]
-    matches = get_close_matches(word.lower(), as_long, n=1, cutoff=0.75)
-    return matches[0] if matches else None
+class MistakeError(Exception):
+    """An error in one line of a contract. Its message ends with the fix."""
 
 
-def syntax_slip(text: str) -> str | None:
-    return next((cure for slip, cure in _SYNTAX.items() if re.search(slip, text)), None)
+class Line(NamedTuple):
+    """A line of a contract or comment, and where it is written."""
+
+    position: Position
+    text: str
+
+
+class Mistakes:
+    """The errors and warnings in one module's contracts.
+
+    Args:
+        reworded: Translates a message from CUDA's terms into another language's.
+    """
+
+    def __init__(self, reworded: Callable[[str], str] = str) -> None:
+        self._reworded = reworded
+        self.count = 0  # of errors, including repeats for each member of a family
+        self._errors: set[tuple[Line, str]] = set()
+        self._warnings: set[tuple[Line, str]] = set()
+
+    def add(self, line: Line, problem: str) -> None:
+        """Record an error. `problem` should end with the fix."""
+        self.count += 1
+        self._errors.add((line, f"error: {self._reworded(problem)}"))
+
+    def warn(self, line: Line, problem: str) -> None:
+        """Record something that is allowed, but probably not meant."""
+        self._warnings.add((line, f"warning: {self._reworded(problem)}"))
+
+    @contextmanager
+    def on(self, line: Line) -> Iterator[None]:
+        """Record a `MistakeError` that the block raises as an error on `line`."""
+        try:
+            yield
+        except MistakeError as error:
+            self.add(line, str(error))
+
+    def warnings(self) -> list[str]:
+        """Return the warnings as diagnostics, in source order."""
+        return [_diagnostic(*each) for each in sorted(self._warnings)]
+
+    def raise_any(self) -> None:
+        """Raise a `BuildError` with all errors and warnings, if there is an error."""
+        if self._errors:
+            found = sorted(self._errors | self._warnings)
+            raise BuildError("\n".join(_diagnostic(*each) for each in found))
+
+
+def _diagnostic(line: Line, message: str) -> str:
+    file, number = line.position
+    if Path(file).is_absolute():
+        file = shown(Path(file))
+    elif not file.startswith("{"):
+        file = SOURCE_ROOT + file
+    text = line.text.strip()
+    if len(text) > _MOST_SHOWN:
+        text = text[:_MOST_SHOWN] + "..."
+    return f"{file}:{number}: {message}\n    {text}"
+
+
+def syntax_hint(text: str) -> str | None:
+    """Return advice for text that does not parse, if it shows a common habit."""
+    hints = (
+        hint for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, text)
+    )
+    return next(hints, None)
 
 
 def meant_dtype(name: str) -> str | None:
+    """Return the dtype that a name such as `half` or `fp32` stands for, if any."""
     return name if name in DTYPES else _DTYPE_OF_TYPE.get(name)
 
 
-def no_dtype(name: str) -> str:
+def unknown_dtype(name: str) -> str:
+    """Return the message for a name that is used as a dtype but is not one."""
     if meant := meant_dtype(name):
-        return f"{name} is no dtype. Write {meant}"
-    cure = f'. Write one such as float16, or dtype("{name}") for a type of C++'
-    return f"{name} is no dtype{suggest(name, DTYPES) or cure}"
+        return f"{name} is not a dtype. Write {meant}"
+    cure = f'. Write one such as float16, or dtype("{name}") for a C++ type'
+    return f"{name} is not a dtype{suggest(name, DTYPES) or cure}"
 
 
-def no_function(name: str, functions: Collection[str]) -> str:
+def unknown_function(name: str, functions: Collection[str]) -> str:
+    """Return the message for a call of something that is not among `functions`."""
     if name in ("cpp", "dtype"):
         return f'{name} takes C++ in quotes, as in {name}("Traits::value")'
     if name == "len":
-        return f"there is no function len: {LENGTH}"
+        return f"there is no function len: {_LENGTH_HINT}"
     if name == "dim3":
         return (
             "there is no dim3 here. Write the numbers alone, as in `@block 16, 16`, or "
             "as a tuple in a @let"
         )
-    cure = suggest(name, functions) or '. For one of C++, write cpp("...")'
+    cure = suggest(name, functions) or '. For a C++ function, write cpp("...")'
     return f"there is no function {name}{cure}"
 
 
-def no_attribute(owner: str, name: str) -> str:
+def unknown_attribute(owner: str, name: str) -> str:
+    """Return the message for `owner.name`, which a contract cannot compute."""
     written = f"a contract cannot compute `{owner}.{name}`"
     if name in ("shape", "size", "numel"):
-        return f"{written}: {LENGTH}"
+        return f"{written}: {_LENGTH_HINT}"
     if meant := meant_dtype(name):
         return f'{written}. Write the dtype as "{meant}"'
     return (

@@ -1,4 +1,9 @@
-"""What each name in a draft stands for, beside one kernel's parameters."""
+"""Resolves the names in a draft against one kernel.
+
+A name is an operand, a `@let`, a constant that the compiler knows, or one of the
+device's, such as `SMS`. Any other name that stands alone in a shape of `@call` is a
+*size*, which each call binds to the length of that axis.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -16,20 +21,20 @@ from ...runtime.schema.contracts import (
 from ..model.module import Fields, Kernel, Type
 from ..model.naming import field_names
 from .expressions import names_in
-from .mistakes import COMMENT, Line, Mistakes, meant_dtype
+from .mistakes import COMMENT_HINT, Line, Mistakes, meant_dtype
 from .parser import Draft
 
 
 class Leaf(NamedTuple):
-    """A parameter, or a field of one, and the name that fills it."""
+    """A kernel parameter, or a field of one, and the contract's name that fills it."""
 
-    path: tuple[int, ...]
+    path: tuple[int, ...]  # the parameter's index, then the index of each nested field
     name: str
     type: Type
 
 
 def axis_name(axis: Expression) -> str | None:
-    """The name that stands alone for it, and so could be bound to its length."""
+    """Return an axis's name if it is a bare name, as in `x[n]` or `x[*n]`."""
     match axis:
         case str(name) | ["star", str(name)] if name.isidentifier():
             return name
@@ -37,19 +42,23 @@ def axis_name(axis: Expression) -> str | None:
 
 
 def axis_names(draft: Draft, *roles: str) -> list[str]:
+    """Return the bare names in the shapes of the operands that have these roles."""
     shapes = (o.shape or () for o in draft.operands.values() if o.role in roles)
     return [name for shape in shapes for axis in shape if (name := axis_name(axis))]
 
 
 def source_names(params: Fields) -> list[str]:
-    """But Python's for one that has none, or shares it with the rest of its pack."""
+    """Return each parameter's name as a contract must spell it.
+
+    That is its C++ name. An unnamed parameter, or one of a pack, has its Python name.
+    """
     names = [name for name, _, _ in params]
     pairs = zip(names, field_names(params), strict=True)
     return [own if own and names.count(own) == 1 else made for own, made in pairs]
 
 
 def parameter_names(params: Fields) -> set[str]:
-    """With those of the fields of its structs."""
+    """Return the names of the parameters, and of the fields of their structs."""
     found = set(source_names(params))
     pending, seen = [type_ for _, type_, _ in params], set()
     while pending:
@@ -63,17 +72,18 @@ def parameter_names(params: Fields) -> set[str]:
 
 
 def pointers_to(array: str, kernel: Kernel) -> list[Type]:
-    """Those that an array of its contract may fill."""
+    """Return the type of each pointer that an array of the contract may fill."""
     return [
         type_
         for name, types in kernel.operand_types().items()
         for type_ in types
-        if type_.kind == "pointer" and array in passed_on(name, kernel.contract.lets)
+        if type_.kind == "pointer"
+        and array in passed_on(name, kernel.known_contract.lets)
     ]
 
 
 def for_compiler(draft: Draft, params: Fields) -> dict[str, bool]:
-    """The names to ask the compiler for, and whether each may be a size instead."""
+    """Return the names that may be C++ constants, and whether each may be a size."""
     own = {*draft.operands, *draft.lets, *parameter_names(params)}
     sizes = {*axis_names(draft, INPUT, OUTPUT), *DEVICE_NAMES}
     used = (name for _, expression in draft.uses for name in names_in(expression))
@@ -81,15 +91,20 @@ def for_compiler(draft: Draft, params: Fields) -> dict[str, bool]:
 
 
 def sizes_of(draft: Draft, constants: Collection[str]) -> set[str]:
+    """Return the names that each call binds to the length of an axis."""
     defined = {*draft.operands, *draft.lets, *constants, *DEVICE_NAMES}
     return set(axis_names(draft, INPUT, OUTPUT)) - defined
 
 
 def find_leaves(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> list[Leaf]:
-    """Tells of each that nothing fills, and of each `@let p.w` that fills none."""
+    """Match each parameter to the name that fills it.
+
+    A struct that no name fills is matched field by field. A parameter that nothing
+    fills is an error, and so is a `@let p.w` that fills no field.
+    """
     providers = {*draft.operands, *draft.lets, *sizes_of(draft, kernel.constants)}
     dotted = [name for name in draft.lets if "." in name]
-    met = []
+    visited = []
 
     def is_filled_by_field(type_: Type, full_name: str) -> bool:
         if type_.kind != "struct":
@@ -103,7 +118,7 @@ def find_leaves(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> list[Leaf]:
 
     def visit(path: tuple[int, ...], full_name: str, type_: Type) -> Iterator[Leaf]:
         name, type_ = full_name.rpartition(".")[2], type_.plain
-        met.append(full_name)
+        visited.append(full_name)
         if full_name in providers:
             yield Leaf(path, full_name, type_)
         elif name in providers:
@@ -120,14 +135,15 @@ def find_leaves(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> list[Leaf]:
     leaves: list[Leaf] = []
     for index, name in enumerate(source_names(kernel.params)):
         leaves += visit((index,), name, kernel.params[index][1])
-    for name in set(dotted).difference(met):
-        fields = (each for each in met if "." in each)
+    for name in set(dotted).difference(visited):
+        fields = (each for each in visited if "." in each)
         cure = suggest(name, fields) or ". Name one of a struct that nothing else fills"
         mistakes.add(draft.lines[name], f"there is no field {name} to fill{cure}")
     return leaves
 
 
 def check_names(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
+    """Report each name that is unknown, ambiguous, or used before its `@let`."""
     constants = kernel.constants
     known = {*draft.operands, *constants, *DEVICE_NAMES, *sizes_of(draft, constants)}
     for name in set(draft.lets).intersection(axis_names(draft, INPUT)):
@@ -153,6 +169,7 @@ def check_names(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
 
 
 def _is_in_scope(draft: Draft, name: str, line: Line) -> bool:
+    """Return whether a `@let` is visible on a line. Shapes see every `@let`."""
     shapes = line.text.startswith(("@call", "@scratch"))
     return shapes or name in draft.tunes or draft.lines[name].position < line.position
 
@@ -160,11 +177,12 @@ def _is_in_scope(draft: Draft, name: str, line: Line) -> bool:
 def _unknown(
     draft: Draft, name: str, params: Fields, known: set[str], line: Line
 ) -> str:
+    """Return the most helpful message for a name that resolves to nothing."""
     nearest = suggest(name, {*known, *draft.lets})
     if ".dtype" in line.text and (dtype := meant_dtype(name)):
         return f'{name} is unknown. In an expression, write the dtype as "{dtype}"'
     if re.search(rf"//\s*{re.escape(name)}\b", line.text):
-        return f"{name} is unknown, and {COMMENT.format('//')}{nearest}"
+        return f"{name} is unknown, and {COMMENT_HINT.format('//')}{nearest}"
     is_size = name in parameter_names(params) or name in axis_names(draft, SCRATCH)
     if is_size or (line is draft.call and not nearest):
         return (
@@ -172,6 +190,6 @@ def _unknown(
             "@call, make it an argument, or give it a @let"
         )
     return (
-        f"{name} is unknown: it is no size, argument or @let, nor a constant that the "
-        f"compiler knows here{nearest or '. Define it above the kernel'}"
+        f"{name} is unknown: it is not a size, argument or @let, nor a constant that"
+        f" the compiler knows here{nearest or '. Define it above the kernel'}"
     )

@@ -1,4 +1,4 @@
-"""From a contract's lines to a draft, which knows of no kernel yet."""
+"""Parses a contract's lines into a `Draft`, without looking at any kernel."""
 
 import re
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from ...runtime.schema.contracts import (
     Operand,
     Value,
 )
+from ..model.identifiers import identifier
 from ..model.module import NOWHERE
-from ..model.naming import identifier
 from .expressions import dtype_named, names_in, parse, split
-from .mistakes import COMMENT, Line, MistakeError, Mistakes, syntax_slip
+from .mistakes import COMMENT_HINT, Line, MistakeError, Mistakes, syntax_hint
 from .tags import LAUNCH, LONGEST_LINE, tag_of, tagged_lines
 
 MOST_LINES = 200
@@ -28,6 +28,8 @@ _EQUALS, _COLON = r"(?<![=!<>])=(?!=)", r"(?<!:):(?!:)"
 
 @dataclass
 class Draft:
+    """A parsed contract whose names are not yet resolved against a kernel."""
+
     call: Line
     operands: dict[str, Operand] = field(default_factory=dict)
     lets: dict[str, Expression] = field(default_factory=dict)  # `p.w` names a field
@@ -36,14 +38,20 @@ class Draft:
     backward: list[str] = field(default_factory=list)
     tunes: dict[str, list[Value]] = field(default_factory=dict)
     inplace: dict[tuple[str, str], Line] = field(default_factory=dict)
-    template: Sequence[str] = ()  # the names of its parameters, once `tunes` need them
-    lines: dict[str, Line] = field(default_factory=dict)  # by name, and by `@tag`
-    uses: list[tuple[Line, Expression]] = field(default_factory=list)  # in order
-    text: str = ""  # its own lines, without the rest of their comment
+    template: Sequence[str] = ()  # the template's parameter names; set only for `tunes`
+    # The line that defines each name, and each `@tag` that may appear only once.
+    lines: dict[str, Line] = field(default_factory=dict)
+    # Every expression, in order, with the line that it is on.
+    uses: list[tuple[Line, Expression]] = field(default_factory=list)
+    text: str = ""  # the tags, without the prose around them
 
 
 def read(lines: Sequence[Line], mistakes: Mistakes) -> Draft | None:
-    """None if it has mistakes. `lines` have blanks in the place of comment marks."""
+    """Parse a comment's lines, whose markers are already blanked, as a contract.
+
+    Returns:
+        The draft, or None if errors were added to `mistakes`.
+    """
     before = mistakes.count
     tagged = tagged_lines(lines, parses, mistakes)
     call = next((line for line in tagged if tag_of(line.text) == "call"), None)
@@ -62,7 +70,7 @@ def read(lines: Sequence[Line], mistakes: Mistakes) -> Draft | None:
 
 
 def parses(text: str) -> bool:
-    """Tell whether a tag's line can be read, whatever its names mean."""
+    """Return whether a tag's line is well formed, whatever its names mean."""
     line = Line(NOWHERE, text)
     try:
         _LineReader(Draft(line), line).read()
@@ -71,9 +79,9 @@ def parses(text: str) -> bool:
     return True
 
 
-@lru_cache(maxsize=256)  # Each kernel asks again for each target.
+@lru_cache(maxsize=256)  # It is called for every kernel and target.
 def own_lines(lines: tuple[Line, ...]) -> tuple[str, ...]:
-    """Return a comment's tags with no prose or white space, for comparing."""
+    """Return a comment's tags without prose or spaces, for comparing contracts."""
     tagged = tagged_lines(lines, parses, Mistakes())
     return tuple("".join(line.text.split()) for line in tagged)
 
@@ -109,6 +117,7 @@ class _LineReader:
             self._launch(tag, text)
 
     def _define(self, name: str) -> None:
+        """Record that this line defines a name or tag, which none may do twice."""
         earlier = self._draft.lines.get(name)
         if earlier is self._line:
             raise MistakeError(
@@ -173,11 +182,14 @@ class _LineReader:
             raise _unreadable(text, "write it as `@backward kernel, another`")
 
     def _tune(self, text: str) -> None:
-        for item in filter(None, split(text, ",") if text else ["?"]):
+        usage = "write it as `@tune NAME in (a, b), ...`"
+        if not text:
+            raise MistakeError(usage)
+        for item in filter(None, split(text, ",")):
             match = _TUNED.fullmatch(item)
             values = list(filter(None, split(match[2], ","))) if match else []
             if not (match and values):
-                raise _unreadable(text, "write it as `@tune NAME in (a, b), ...`")
+                raise _unreadable(text, usage)
             self._define(match[1])
             self._draft.tunes[match[1]] = list(dict.fromkeys(map(_value, values)))
 
@@ -193,7 +205,7 @@ class _LineReader:
     def _launch(self, tag: str, text: str) -> None:
         self._define(f"@{tag}")
         if tag == "shared" and re.search(r"//\s*sizeof\s*\([^()]*\)$", text):
-            comment = COMMENT.format("//")
+            comment = COMMENT_HINT.format("//")
             raise MistakeError(f"{comment}, or write `/` if you do mean to divide")
         self._draft.launch[tag] = values = list(map(self._expression, split(text, ",")))
         if len(values) > LAUNCH[tag]:
@@ -259,14 +271,14 @@ class _LineReader:
 
 
 def _value(text: str) -> Value:
-    """Of a tuned name: a number, or the name of a type or an enumerator."""
+    """Parse a value in `@tune`: a number, or the name of a type or enumerator."""
     is_name = re.fullmatch(r"(?!\d)[\w: ]+", text)
     if is_name and text.lower() not in ("true", "false"):
         return text
     if not isinstance(value := parse(text), (int, float)):
-        raise MistakeError(f"`{text}` is no number or name. Write out its value")
+        raise MistakeError(f"`{text}` is not a number or a name. Write out its value")
     return value
 
 
 def _unreadable(text: str, cure: str) -> MistakeError:
-    return MistakeError(syntax_slip(text) or cure)
+    return MistakeError(syntax_hint(text) or cure)

@@ -1,31 +1,32 @@
-"""The names of a contract's tags. A source that has none needs no contracts read."""
+"""Tells a contract's tags from the prose around them, and joins wrapped lines.
+
+A formatter may break a tag at any space, with no indent, and may join the overflow to
+the prose below. So the lines below a tag, up to an empty line or another tag, are read
+in three steps:
+
+1. Lines that are indented further than the tag continue it.
+2. More lines continue it, as many as give the longest text that parses.
+3. The rest is prose. If it starts like a continuation, that is an error, because
+   nothing shows where the tag ends.
+"""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from difflib import get_close_matches
 from itertools import accumulate, takewhile
 
-from .mistakes import DOXYGEN_TAGS, EXAMPLE_MARK, Line, Mistakes, nearest_tag
+from .mistakes import Line, Mistakes
 
-# The most values of each line of a launch.
+# The tags that describe a launch, and the most values that each takes.
 LAUNCH = {"threads": 3, "grid": 3, "block": 3, "cluster": 3, "shared": 1}
 GIVEN_ONCE = "call", *LAUNCH, "backward"
 TAGS = *GIVEN_ONCE, "let", "require", "scratch", "tune", "inplace"
 
-# Finds a tag anywhere in a text, or a slip of `@call`.
+# Finds any tag, or a misspelt `@call`. A source with neither has no contracts.
 ANY_TAG = re.compile(rf"@(?:{'|'.join(TAGS)})\b|[@\\] ?(?i:call)\b")
 
 
-# MERGED: Tells a contract's tags from the prose around them, and joins wrapped lines.
-# MERGED:
-# MERGED: A formatter may break a tag at any space, with no indent, and join what overflows to the
-# MERGED: prose below. So the lines below a tag, as far as an empty line or another tag, are read
-# MERGED: in three steps:
-# MERGED:
-# MERGED: 1. Those that are indented further continue the tag.
-# MERGED: 2. So do as many more as give the longest text that parses.
-# MERGED: 3. The rest is prose, unless it starts as a continuation would. That is a mistake, since
-# MERGED:    nothing tells where the tag ends.
 LONGEST_LINE = 4000
 
 CALL = re.compile(r"\s*@call(?!\S)")
@@ -50,10 +51,38 @@ _OPERATOR = re.compile(
     re.VERBOSE,
 )
 _SENTENCE = re.compile(r"[A-Z][a-z]*,? [a-z]")
-# Finds what an expression or a shape has, and a mention of a tag in prose seldom has.
+# Finds characters that are common in an expression or shape, and rare in prose.
 CODE_SIGN = re.compile(r"[\[<>=%*+]|\w\(|\b\d+\b")
 
-# Tells whether the text of a line, with its tag, can be read.
+# Opens or closes a code example within a comment.
+_EXAMPLE_MARK = re.compile(r"[@\\](?:end)?(?:code|verbatim)\b|```|~~~")
+_DOXYGEN = """
+    a addindex addtogroup anchor arg attention author authors b brief bug c callergraph
+    callgraph category cite class code collaborationgraph concept cond copybrief
+    copydetails copydoc copyright date def defgroup deprecated details diafile dir
+    directorygraph docbookinclude docbookonly dontinclude dot dotfile doxyconfig e else
+    elseif em emoji enum example exception extends f file fileinfo fn groupgraph
+    headerfile hidecallergraph hidecallgraph hideinitializer hiderefby hiderefs
+    htmlinclude htmlonly idlexcept if ifnot image implements important include
+    includedbygraph includedoc includegraph includelineno ingroup inheritancegraph
+    interface internal invariant latexinclude latexonly li line lineinfo link mainpage
+    maninclude manonly memberof module msc mscfile n name namespace noop nosubgrouping
+    note overload p package page par paragraph param parblock post pre private
+    privatesection property protected protectedsection protocol public publicsection
+    pure qualifier raisewarning ref refitem related relatedalso relates relatesalso
+    remark remarks requirement result return returns retval rtfinclude rtfonly sa
+    satisfies secreflist section see short showdate showinitializer showrefby showrefs
+    since skip skipline snippet snippetdoc snippetlineno startuml static struct subpage
+    subparagraph subsection subsubsection tableofcontents test throw throws todo tparam
+    typedef union until var verbatim verbinclude verifies version warning weakgroup
+    xmlinclude xmlonly xrefitem endcode endcond enddocbookonly enddot endhtmlonly endif
+    endinternal endlatexonly endlink endmanonly endmsc endparblock endrtfonly
+    endsecreflist enduml endverbatim endxmlonly
+"""
+_DOXYGEN_TAGS = frozenset(_DOXYGEN.split())
+
+# Says whether a line, with its tag, parses. It is passed in, as `parser` imports this
+# module.
 Parses = Callable[[str], bool]
 
 
@@ -64,7 +93,7 @@ def tag_of(text: str) -> str | None:
 
 
 def visible(text: str) -> str:
-    """Return a line with no margins, nor characters such as a zero-width space."""
+    """Strip a line's margins, and invisible characters such as a zero-width space."""
     if not text.isascii():
         text = "".join(each for each in text if unicodedata.category(each) != "Cf")
     return text.strip()
@@ -73,16 +102,24 @@ def visible(text: str) -> str:
 def meant_tag(text: str) -> str | None:
     """Return the corrected line, if a line starts with a near miss of a tag."""
     match = None if tag_of(text) else _LIKE_TAG.match(visible(text))
-    if not match or match[1] in DOXYGEN_TAGS:
+    if not match or match[1] in _DOXYGEN_TAGS:
         return None
-    tag = nearest_tag(match[1], TAGS)
+    tag = _nearest_tag(match[1])
     return tag and f"@{tag}{match[2]}"
 
 
+def _nearest_tag(word: str) -> str | None:
+    """Return the tag that `word` misspells, if any."""
+    # Lengths must be close, or `@thread_safety` would count as `@threads`.
+    as_long = [tag for tag in TAGS if abs(len(tag) - len(word)) <= 2]
+    matches = get_close_matches(word.lower(), as_long, n=1, cutoff=0.75)
+    return matches[0] if matches else None
+
+
 def misspelt(meant: str) -> str:
-    """Return the problem of a line that `meant_tag` corrected."""
+    """Return the message for a line that `meant_tag` corrected to `meant`."""
     return (
-        f"this is no tag; did you mean @{tag_of(meant)}? Type it anew, with no space "
+        f"this is not a tag; did you mean @{tag_of(meant)}? Retype it, with no space "
         "or invisible character beside the @"
     )
 
@@ -91,7 +128,7 @@ def with_examples(lines: Sequence[Line]) -> Iterator[tuple[int, Line, bool]]:
     """Yield each line with its index, and whether it is part of a code example."""
     in_example = False
     for index, line in enumerate(lines):
-        in_example ^= len(EXAMPLE_MARK.findall(line.text)) == 1
+        in_example ^= len(_EXAMPLE_MARK.findall(line.text)) == 1
         yield index, line, in_example
 
 
@@ -119,7 +156,7 @@ def tagged_lines(
             if meant and not (other and line.text.isascii()):
                 mistakes.add(line, misspelt(meant))
             elif other:
-                _check_other_tag(other[1], other[2], line, mistakes)
+                _check_unknown_tag(other[1], other[2], line, mistakes)
     given = {tag_of(line.text) for line in found}.intersection(GIVEN_ONCE)
     for index in prose:
         for tag in _tags_within(lines, index, parses):
@@ -156,7 +193,7 @@ def _within_prose(tag: str) -> str:
 
 
 def _paragraph(lines: Sequence[Line], index: int) -> list[Line]:
-    """Return the lines below one, as far as an empty line or a tag of any kind."""
+    """Return the lines below `index`, up to an empty line or a tag of any kind."""
 
     def is_text(line: Line) -> bool:
         return bool(line.text.strip()) and not _TAG.match(line.text.lstrip())
@@ -170,7 +207,7 @@ def _depth(line: Line) -> int:
 
 
 def _joins(start: str, pieces: Sequence[str]) -> list[str]:
-    """Return `start`, and `start` with each further piece, up to the longest line."""
+    """Return `start` joined with zero, one, two... pieces, up to the longest line."""
     texts = accumulate(pieces, lambda text, piece: f"{text} {piece}", initial=start)
     return [next(texts), *takewhile(lambda text: len(text) <= LONGEST_LINE, texts)]
 
@@ -180,7 +217,7 @@ def _continued(line: Line, below: Sequence[Line], parses: Parses) -> tuple[str, 
     texts = [each.text.strip() for each in below]
     indented = len(list(takewhile(lambda each: _depth(each) > _depth(line), below)))
     joins = _joins(" ".join([line.text.strip(), *texts[:indented]]), texts[indented:])
-    # If none parses, the tag's own error is told with all that may belong to it.
+    # If nothing parses, take the longest, so that the error quotes the whole tag.
     counts = range(len(joins) - 1, -1, -1)
     more = next((count for count in counts if parses(joins[count])), counts[0])
     return joins[more], indented + more
@@ -191,6 +228,7 @@ def _words(lines: Sequence[Line]) -> list[str]:
 
 
 def _starts_as_continuation(text: str, rest: Sequence[Line], parses: Parses) -> bool:
+    """Return whether the lines in `rest` start as if they continued the tag `text`."""
     first = visible(rest[0].text) if rest else ""
     if _OPERATOR.match(first):
         return True
@@ -208,7 +246,7 @@ def _tags_within(lines: Sequence[Line], index: int, parses: Parses) -> Iterator[
     below = [each.text.strip() for each in paragraph]
     for match in _WITHIN_PROSE.finditer(text):
         joins = _joins(text[match.start() :], below)
-        # Where more prose follows the tag, plain words may only mention it.
+        # If prose follows too, try each prefix that looks like code or ends a sentence.
         words = [*text[match.end() :].split(), *_words(paragraph)]
         for start, following in zip(_joins(match[0], words), words, strict=False):
             if CODE_SIGN.search(start) or following.istitle():
@@ -217,15 +255,16 @@ def _tags_within(lines: Sequence[Line], index: int, parses: Parses) -> Iterator[
             yield match[1]
 
 
-def _check_other_tag(mark: str, word: str, line: Line, mistakes: Mistakes) -> None:
-    # A backslash also starts the words of a formula, such as `\left`.
-    if word in DOXYGEN_TAGS or (mark == "\\" and word not in TAGS):
+def _check_unknown_tag(mark: str, word: str, line: Line, mistakes: Mistakes) -> None:
+    """Report a line that starts with `@word` or a backslash but is not our tag."""
+    # A backslash also starts LaTeX commands, such as `\left`.
+    if word in _DOXYGEN_TAGS or (mark == "\\" and word not in TAGS):
         return
-    if nearest := nearest_tag(word, TAGS):
+    if nearest := _nearest_tag(word):
         mistakes.add(line, f"there is no tag {mark}{word}; did you mean @{nearest}?")
     else:
         mistakes.warn(
             line,
-            f"@{word} is no tag of a contract or of Doxygen, so this line is only "
+            f"@{word} is not a tag of contracts or of Doxygen, so this line is only "
             f"text. Check its spelling, or write \\{word} for a tag of your own",
         )

@@ -1,4 +1,8 @@
-"""A contract's `@tune` lines: the names that may vary, and their values."""
+"""Checks a contract's `@tune` lines.
+
+A tuned name is either a template parameter, for which each value is a separate
+instance, or a plain number that only the contract uses, such as a block size.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -15,12 +19,12 @@ from .parser import Draft
 def with_tuned_names(
     draft: Draft, template: Sequence[str], mistakes: Mistakes
 ) -> Draft:
-    """Each that is none of the `template`'s parameters is a `@let` of its default."""
+    """Make each tuned name that is not in `template` a `@let` of its first value."""
     new = {name: draft.tunes[name] for name in draft.tunes if name not in template}
     for name, values in new.items():
         if any(isinstance(value, str) for value in values):
             cure = suggest(name, template) or ". Write numbers"
-            problem = f"{name} is no template parameter, so it takes only numbers"
+            problem = f"{name} is not a template parameter, so it takes only numbers"
             mistakes.add(draft.lines[name], problem + cure)
     defaults = {name: values[0] for name, values in new.items()}
     numbers = {name: 0 if isinstance(v, str) else v for name, v in defaults.items()}
@@ -28,37 +32,42 @@ def with_tuned_names(
 
 
 def refuse_tuned_constant(draft: Draft, name: str, mistakes: Mistakes) -> None:
+    """Report a tuned name that the source defines as an ordinary constant."""
     mistakes.add(
         draft.lines[name],
-        f"{name} is no template parameter but a constant, so the kernel would not see "
-        "its tuned value. Make it a template parameter",
+        f"{name} is not a template parameter but a constant, so the kernel would not"
+        " see its tuned value. Make it a template parameter",
     )
 
 
 def check_tuned_names(
     draft: Draft, contract: Contract, kept: Collection[str], mistakes: Mistakes
 ) -> None:
-    """`kept` are the names that its backward kernels take."""
+    """Report tuned names that are unused, or that would change a call's results.
+
+    `kept` are the names that the backward kernels take from the forward call.
+    """
     used = {name for _, each in draft.uses for name in names_in(each)}
     used |= {name for _, name in contract.fills if isinstance(name, str)}
     for name in draft.tunes.keys() - used - {*draft.template}:
         cure = suggest(name, draft.template) or ". Use it, or remove it"
-        problem = f"{name} is no template parameter, and no other line uses it"
+        problem = f"{name} is not a template parameter, and no other line uses it"
         mistakes.add(draft.lines[name], problem + cure)
     for name in contract.names():
         operand = draft.operands.get(name)
         if name in kept or (operand and operand.role == OUTPUT):
             parts = [*(operand.shape or ()), operand.dtype] if operand else [name]
-            for tuned in draft.tunes.keys() & _words_behind(parts, draft):
+            for tuned in draft.tunes.keys() & _dependencies(parts, draft):
                 mistakes.add(
                     draft.lines[name],
-                    f"{name} depends on the tuned {tuned}, but all candidates must "
-                    "give callers and backward kernels the same. Take that out of "
-                    "@tune, or size this for its largest need",
+                    f"{name} depends on the tuned {tuned}, but all candidates must give"
+                    " callers and backward kernels the same result. Take that name out"
+                    " of @tune, or size this for its largest need",
                 )
 
 
-def _words_behind(expressions: list[object], draft: Draft) -> set[str]:
+def _dependencies(expressions: list[object], draft: Draft) -> set[str]:
+    """Return every word that the expressions depend on, directly or not."""
     words: set[str] = set()
     for expression in expressions:
         for name in names_in(expression):
@@ -70,7 +79,9 @@ def _words_behind(expressions: list[object], draft: Draft) -> set[str]:
 
 
 def _sources_of(name: str, draft: Draft) -> Sequence[object]:
-    if name == "MAX_BLOCKS":  # It follows the launch, and the instance's registers.
+    """Return the expressions from which a name's value is computed."""
+    # It depends on the launch and on the instance's registers.
+    if name == "MAX_BLOCKS":
         launch = draft.launch
         lines = (launch.get(tag, ()) for tag in ("block", "shared", "cluster"))
         return [*chain(*lines), *draft.template]

@@ -1,4 +1,7 @@
-"""The comments that hold a contract's tags, and what stands below each."""
+"""Finds the comments that hold contract tags, and the code that stands below each.
+
+The *head* of a declaration is its code up to the first `;` or `{`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +12,7 @@ from typing import NamedTuple
 from ..contracts.mistakes import Line
 from ..contracts.tags import ANY_TAG, CALL, meant_tag, with_examples
 from ..model.module import Position
-from .sources import Branch, File, Macros, Source, kernel_name, parameters_of
+from .sources import Branch, File, Macros, Source, declared_kernel, parameters_of
 from .syntax import template_header
 
 _DEFINE = re.compile(r"\s*#\s*define\b")
@@ -20,37 +23,38 @@ _MACRO_CALL = re.compile(r"\w+\s*\(.*\);?", re.DOTALL)
 
 
 class Comment(NamedTuple):
-    """All the comments with a tag that stand above or within one declaration's head."""
+    """The comments with tags that stand above or within one declaration's head."""
 
     start: Position
-    lines: tuple[Line, ...]  # with blanks in the place of their marks
+    lines: tuple[Line, ...]  # with the comment markers blanked
     below: str  # the code from the first comment to the end of a head or `#define`
-    reach: tuple[Position, ...]  # the lines of `below`
+    reach: tuple[Position, ...]  # the position of each line of `below`
 
     @property
     def call(self) -> Line | None:
-        """The line that makes it a contract."""
+        """The `@call` line, which makes the comment a contract."""
         return next((line for line in self.lines if CALL.match(line.text)), None)
 
     @property
     def macro(self) -> Position | None:
-        """The place of the `#define` that it stands above."""
+        """The position of the `#define` below the comment, if that is what follows."""
         return self.reach[0] if _DEFINE.match(self.below) else None
 
 
 class Texts:
-    """The project's own files, as one compile read them."""
+    """The user's files as one compile read them, with their comments and macros."""
 
     def __init__(self, sources: Sequence[Source], taken: Mapping[Branch, bool]) -> None:
         self._files = {source.label: File(source, taken) for source in sources}
         self.macros = Macros(self._files.values())
 
     def file(self, label: str) -> File:
+        """Return one of the user's files, or an empty file for any other label."""
         return self._files.get(label) or File(Source(label, ""), {})
 
     @cached_property
     def comments(self) -> list[Comment]:
-        """Those that mention a tag, unless their kernel is switched off."""
+        """The comments that mention a tag, except those of switched-off kernels."""
         by_end: dict[Position, Comment] = {}
         for file in self._files.values():
             for lines in _blocks(file) if file.source.has_tags else ():
@@ -98,7 +102,7 @@ class Texts:
         return numbers, re.split("(?<=;)|[{}]", code)[0]
 
     def _is_whole_macro_call(self, code: str) -> bool:
-        """Tell whether `code` defines a kernel with no `;` to end it."""
+        """Return whether `code` is a macro call that defines a kernel with no `;`."""
         is_call = _MACRO_CALL.fullmatch(code.strip())
         if not is_call or code.count("(") != code.count(")"):
             return False
@@ -126,11 +130,12 @@ class Texts:
         return lines[start:]
 
     def _after_dead_code(self, lines: Sequence[Line], below: str) -> tuple[Line, ...]:
-        """Drop the lines that stand above a kernel that is commented out.
+        """Drop the lines that stand above a commented-out kernel.
 
-        An example is no such kernel, nor is an older head of the one that stands below.
+        A kernel in a code example does not count, nor does an older version of the head
+        that stands below the comment.
         """
-        if _DEFINE.match(below):  # Code above a macro shows its use.
+        if _DEFINE.match(below):  # Code above a macro is an example of its use.
             return tuple(lines)
         start = 0
         for index, line, in_example in with_examples(lines):
@@ -138,7 +143,7 @@ class Texts:
             if in_example:
                 continue
             if _KERNEL_HEAD.match(text):
-                name = kernel_name(" ".join(each.text for each in lines[index:]))
+                name = declared_kernel(" ".join(each.text for each in lines[index:]))
                 if name and not re.search(rf"\b{name}\b", below):
                     start = index + 1
             elif _MACRO_CALL.fullmatch(text) and self.macros.declares_kernel(text):
@@ -157,10 +162,10 @@ class Texts:
     def templates_called(self, name: str) -> set[tuple[str, ...]]:
         """Return the parameters' names for each kernel template of that name."""
         heads = self._template_heads
-        return {parameters_of(head) for head in heads if kernel_name(head) == name}
+        return {parameters_of(head) for head in heads if declared_kernel(head) == name}
 
     def branches_to_ask(self) -> list[Branch]:
-        """Return the undecided branches of each file where one may matter."""
+        """Return the undecided branches of each file where they affect a contract."""
         labels = {c.start.file for c in self.comments if self._is_in_doubt(c)}
         for line in self.trailing():
             if ANY_TAG.match(line.text.lstrip()) and self._is_undecided(line.position):
@@ -178,19 +183,20 @@ class Texts:
         return any(branch.holds(at.line) for branch in self._files[at.file].undecided)
 
     def _is_in_doubt(self, comment: Comment) -> bool:
+        """Return whether a comment's owner depends on an undecided branch."""
         file = self._files[comment.start.file]
         first = comment.start.line
         own = (line.position for line in comment.lines)
         last = max([comment.start, *own, *comment.reach]).line
-        if not comment.reach:  # It ended at an empty line, which may be skipped.
+        if not comment.reach:  # An empty line follows, but may be in a skipped branch.
             last = next((n for n in file.numbers if n > last), len(file.source.lines))
         directives = (n for b in file.undecided for n in (b.start, b.stop))
         if any(first < number <= last for number in directives):
             return True
-        # The compiler's own line numbers tell whether such a kernel was compiled.
+        # For a plain definition, the compiler's line numbers show if it was compiled.
         is_plain_definition = (
             comment.call
-            and kernel_name(comment.below)
+            and declared_kernel(comment.below)
             and not (comment.macro or comment.below.endswith(";"))
             and not (template_header(comment.below) and self._has_specialisations)
         )

@@ -1,4 +1,9 @@
-"""Compiles a module for each of its targets."""
+"""Compiles a module for each of its targets.
+
+For one target, each source is translated by nvcc or NVRTC, and the results are then
+linked and assembled. If that fails, other targets are tried, so that the error can name
+the lowest one that works.
+"""
 
 import codecs
 import re
@@ -15,14 +20,29 @@ from ..system.runner import Runner, together
 from . import nvcc, nvrtc, parts
 from .assembly import Compiled, assemble
 from .diagnostics import NeedsDeviceRuntimeError, NeedsNewerDriverError, diagnostics_in
-from .flags import refuse_unsafe
+from .shell import refuse_unsafe
 from .toolkit import CudaJob, Toolkit
 from .unit import Translation, Unit
+
+_NAMES_A_TARGET = re.compile(
+    r"(?:error|fatal) *: .*(?:\.target|\b(?:sm|compute)_\d\d|__CUDA_ARCH|architecture)"
+)
+# Errors that may mean that a header leaves something out for this target.
+_MAY_BE_LEFT_OUT = re.compile(
+    r"error: .*(?:is undefined|incomplete type|no instance of|has no member|#error"
+    r"|no operator|must be a class or namespace|static assertion)"
+)
+_FLOOR = re.compile(r"requires \.target sm_(\d+) or higher")
 
 
 async def compile_targets(
     job: CudaJob, runner: Runner, scratch: Path
 ) -> list[Compiled]:
+    """Compile a job for all of its targets at once, lowest first in the result.
+
+    Raises:
+        BuildError: The module does not build for some target.
+    """
     if job.compiler.compiler == "nvcc":
         refuse_unsafe(tempfile.gettempdir(), "the temporary folder", is_listed=True)
     return await together(
@@ -42,7 +62,9 @@ async def _compile_target(
         attempt = partial(_errors_for, job, runner, scratch.with_name("attempts"))
         source = job.recipe.sources[0]
         in_tables = None if job.recipe.is_open else source
-        note = await advice(job.compiler, in_tables, target, str(error), attempt)
+        note = await _target_advice(
+            job.compiler, in_tables, target, str(error), attempt
+        )
         if note:
             raise BuildError(f"{error}\n{SOURCE_ROOT}{source}: note: {note}") from None
         raise
@@ -51,7 +73,10 @@ async def _compile_target(
 async def _errors_for(
     job: CudaJob, runner: Runner, folder: Path, target: Target
 ) -> str:
-    """Tries a target that was not asked for, once for all of the job's that failed."""
+    """Try a target that was not asked for, and return its errors, or "".
+
+    All of a job's failed targets share one attempt.
+    """
     settings = job.recipe.settings._replace(min_driver=None, launcher=None)
     job = job._replace(recipe=job.recipe._replace(settings=settings))
     scratch = folder / str(target)
@@ -69,6 +94,7 @@ async def _errors_for(
 async def _compile_or_link(
     job: CudaJob, target: Target, runner: Runner, scratch: Path, reflected: bool
 ) -> Compiled:
+    """Compile a lone source whole; link if there are several, or it must be."""
     first = Unit(job, job.recipe.sources[0], target, False, reflected, runner, scratch)
     if len(job.recipe.sources) == 1:
         with suppress(NeedsDeviceRuntimeError):
@@ -77,7 +103,7 @@ async def _compile_or_link(
 
 
 async def _compile(first: Unit) -> Compiled:
-    """Every source of the module, in the way that `first` describes."""
+    """Translate every source with the options of the unit `first`, and assemble."""
     units = [
         first._replace(source=source, scratch=first.scratch / str(index))
         for index, source in enumerate(first.job.recipe.sources)
@@ -89,7 +115,7 @@ async def _compile(first: Unit) -> Compiled:
 
 
 async def _translate_in_parts(unit: Unit) -> Translation:
-    """The code of many instances, from several processes at once."""
+    """Translate a unit, in several processes if it has many instances."""
     count = len(unit.own.instantiate)
     is_joinable = not (unit.relocatable or unit.job.recipe.settings.debug)
     if count > parts.MOST_IN_ONE_COMPILE and is_joinable:
@@ -98,7 +124,7 @@ async def _translate_in_parts(unit: Unit) -> Translation:
             unit._replace(part=part, reflected=False, scratch=unit.scratch / f"{index}")
             for index, part in enumerate(parts.split(count, source))
         ]
-        # After a failure, one compile of them all tells of each error once.
+        # If a part fails, compile the whole, which reports each error only once.
         with suppress(BuildError):
             if units and (joined := await _translate_and_join(unit, units)):
                 return joined
@@ -106,6 +132,7 @@ async def _translate_in_parts(unit: Unit) -> Translation:
 
 
 async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | None:
+    """Compile each part's code and the whole's signatures, and join the PTX."""
     signatures = whole._replace(released=False, scratch=whole.scratch / "signatures")
     for unit in signatures, *units:
         unit.scratch.mkdir()
@@ -119,6 +146,7 @@ async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | N
 
 
 async def translate(unit: Unit) -> Translation:
+    """Run a unit's release and signature compiles with the chosen compiler."""
     labels = unit.job.labels
     is_nvcc = unit.job.recipe.settings.compiler == "nvcc"
     try:
@@ -131,7 +159,7 @@ async def translate(unit: Unit) -> Translation:
 
 
 def _refuse_utf16(read: Iterable[str], labels: Labels) -> None:
-    """A compiler reads it as noise, or as an empty file."""
+    """Raise for a UTF-16 file, which a compiler reads as noise or as empty."""
     for label in sorted(read):
         start = b""  # It may have gone since it was compiled.
         with suppress(FileNotFoundError), labels.path(label).open("rb") as file:
@@ -141,35 +169,35 @@ def _refuse_utf16(read: Iterable[str], labels: Labels) -> None:
             raise BuildError(f"{where}: error: it is UTF-16; save it as UTF-8")
 
 
-# MERGED: After a failure, asks the compiler for the lowest target that would have built.
-# The errors of a compile for another target; nothing if it succeeds.
-Attempt = Callable[[Target], Awaitable[str]]
-
-_NAMES_A_TARGET = re.compile(
-    r"(?:error|fatal) *: .*(?:\.target|\b(?:sm|compute)_\d\d|__CUDA_ARCH|architecture)"
-)
-# What the front end says where a header has left something out for this target.
-_MAY_BE_LEFT_OUT = re.compile(
-    r"error: .*(?:is undefined|incomplete type|no instance of|has no member|#error"
-    r"|no operator|must be a class or namespace|static assertion)"
-)
-_FLOOR = re.compile(r"requires \.target sm_(\d+) or higher")
+# Compiles for another target, and returns the errors, or "" on success.
+_Attempt = Callable[[Target], Awaitable[str]]
 
 
-async def advice(
-    toolkit: Toolkit, source: str | None, failed: Target, errors: str, attempt: Attempt
+async def _target_advice(
+    toolkit: Toolkit, source: str | None, failed: Target, errors: str, attempt: _Attempt
 ) -> str | None:
-    """None if the target is not to blame. `source` is None if no table can name it."""
+    """Find the lowest target that builds, and return advice on choosing it.
+
+    Args:
+        toolkit: The toolkit, which knows the possible targets.
+        source: The source to name in a settings table; None for `cudagen.compile`.
+        failed: The target that did not build.
+        errors: The errors for that target.
+        attempt: Compiles for another target.
+
+    Returns:
+        The advice, or None if the target is not the cause.
+    """
     known = toolkit.targets
     if not _NAMES_A_TARGET.search(errors):
         newest = known[-1]
         if failed == newest or not _MAY_BE_LEFT_OUT.search(errors):
             return None
-        # A misspelt name looks the same, and must not cost a compile for every target.
+        # A misspelt name gives the same errors. Rule that out with a single compile.
         at_newest = await attempt(newest)
         if at_newest and not _NAMES_A_TARGET.search(at_newest):
             return None
-    # A target with a suffix has instructions that the later ones lack.
+    # Try every target with a suffix, as `90a` has instructions that later ones lack.
     candidates = [each for each in known if each.suffix or each.number > failed.number]
     candidates.sort(key=lambda each: each.number != failed.number)
     for target in candidates:
@@ -182,15 +210,15 @@ async def advice(
 
 
 def _how_to_set(target: Target, source: str | None) -> str:
-    cause, key = (
-        ("this needs instructions that only some GPUs have", "arch")
-        if target.suffix
-        else ("this needs a newer GPU", "min-arch")
-    )
-    cure = (
-        f'Set {key} = "{target}" under [tool.cudagen.files."{source}"], or pass '
-        f"--arch {target} to build every file for that alone"
-        if source
-        else f'Pass arch="{target}", or --arch {target} in a cell'
-    )
+    if target.suffix:
+        cause, key = "this needs instructions that only some GPUs have", "arch"
+    else:
+        cause, key = "this needs a newer GPU", "min-arch"
+    if source:
+        cure = (
+            f'Set {key} = "{target}" under [tool.cudagen.files."{source}"], or pass '
+            f"--arch {target} to build every file for that alone"
+        )
+    else:
+        cure = f'Pass arch="{target}", or --arch {target} in a cell'
     return f"{cause}: the lowest target that builds it is {target}. {cure}"

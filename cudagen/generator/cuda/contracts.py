@@ -1,4 +1,13 @@
-"""Finds a module's contracts for each source and target, as the compiler read them."""
+"""Gives a CUDA module's kernels their contracts.
+
+Macros and `#if`s can make a contract differ by source and target, so the first two
+steps run for each unit:
+
+1. Find each kernel's contract, asking the compiler about `#if` branches if need be.
+2. Parse it, and ask the compiler for the constants that it uses.
+3. Link it to its kernel. A kernel whose contract differs by target is split.
+4. Resolve `@backward` lines and check `@tune` lines, which involve other kernels.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -42,7 +51,40 @@ from .toolkit import CudaJob
 from .unit import Translation, Unit
 
 
-class UnitContracts:
+async def attach(
+    job: CudaJob,
+    model: ModuleModel,
+    compiled: Sequence[Compiled],
+    texts: dict[str, str],
+    runner: Runner,
+    scratch: Path,
+) -> ModuleModel:
+    """Return the model with a contract on each kernel that has one.
+
+    Args:
+        job: The job.
+        model: The module's model, without contracts.
+        compiled: The result for each target.
+        texts: The text of each of the user's files, by label.
+        runner: Runs the compiles that answer questions.
+        scratch: The folder for those compiles.
+
+    Raises:
+        BuildError: A contract has errors. The message lists all of them.
+    """
+    mistakes = Mistakes()
+    units = _units_of(job, model.kernels, compiled, texts, runner, scratch)
+    await _find_contracts(job.recipe, model.kernels, units, mistakes)
+    attacher = _Attacher(model.kernels, mistakes)
+    await together(map(attacher.read, units))
+    kernels = attacher.kernels()
+    if len(job.recipe.sources) > 1:
+        kernels = [_with_source(kernel, compiled) for kernel in kernels]
+    warnings = *model.warnings, *mistakes.warnings()
+    return replace(model, kernels=with_dtype_choices(kernels), warnings=warnings)
+
+
+class _UnitContracts:
     """One source for one target: what it read, its kernels, and their contracts."""
 
     def __init__(
@@ -62,7 +104,7 @@ class UnitContracts:
 
     @cached_property
     def inputs(self) -> set[str]:
-        """The labels of the files that a copy needs to compile in the same way."""
+        """The labels of the files that a copy of the sources must have."""
         labels, search = self.unit.job.labels, self._translation.search
         own = [source.label for source in self.sources]
         probed = Files().probed(
@@ -85,14 +127,14 @@ class UnitContracts:
         return texts
 
 
-def units_of(
+def _units_of(
     job: CudaJob,
     kernels: Sequence[Kernel],
     compiled: Sequence[Compiled],
     texts: Mapping[str, str],
     runner: Runner,
     scratch: Path,
-) -> list[UnitContracts]:
+) -> list[_UnitContracts]:
     """Return every source for every target, with its kernels."""
     source_of = cache(lambda label: Source(label, texts[label]))
     names, units = job.recipe.sources, []
@@ -108,14 +150,14 @@ def units_of(
                 if target in kernel.usage and each.source_of(kernel.symbol) == number
             }
             sources = list(map(source_of, sorted(translation.read & texts.keys())))
-            units.append(UnitContracts(unit, translation, sources, own))
+            units.append(_UnitContracts(unit, translation, sources, own))
     return units
 
 
-async def find_contracts(
+async def _find_contracts(
     recipe: Recipe,
     kernels: Sequence[Kernel],
-    units: Sequence[UnitContracts],
+    units: Sequence[_UnitContracts],
     mistakes: Mistakes,
 ) -> None:
     """Fill in each unit's `found`, and report the tags that no kernel takes."""
@@ -149,37 +191,16 @@ def _linked(kernel: Kernel, own: Finder, others: Sequence[Finder]) -> Found | No
     return found and own.beside(kernel, found.lines)
 
 
-# MERGED: Gives the kernels of a model their contracts.
 class _Reading(NamedTuple):
-    """A kernel's contract as one target has it."""
+    """A kernel's parsed contract and its constants, for one target."""
 
     found: Found
     draft: Draft
     constants: dict[str, Constant]
 
 
-async def attach(
-    job: CudaJob,
-    model: ModuleModel,
-    compiled: Sequence[Compiled],
-    texts: dict[str, str],
-    runner: Runner,
-    scratch: Path,
-) -> ModuleModel:
-    mistakes = Mistakes()
-    units = units_of(job, model.kernels, compiled, texts, runner, scratch)
-    await find_contracts(job.recipe, model.kernels, units, mistakes)
-    attacher = _Attacher(model.kernels, mistakes)
-    await together(map(attacher.read, units))
-    kernels = attacher.kernels()
-    if len(job.recipe.sources) > 1:
-        kernels = [_with_source(kernel, compiled) for kernel in kernels]
-    warnings = *model.warnings, *mistakes.warnings()
-    return replace(model, kernels=with_dtype_choices(kernels), warnings=warnings)
-
-
 def _with_source(kernel: Kernel, compiled: Sequence[Compiled]) -> Kernel:
-    """Only the source that defines a template can emit its tuned instances."""
+    """Record which source defines a tuned kernel, as only it can emit instances."""
     if not (kernel.contract and kernel.contract.tunes):
         return kernel
     holder = next(each for each in compiled if str(each.target) in kernel.usage)
@@ -188,6 +209,8 @@ def _with_source(kernel: Kernel, compiled: Sequence[Compiled]) -> Kernel:
 
 
 class _Attacher:
+    """Parses the contracts of every unit, and then links them to their kernels."""
+
     def __init__(self, kernels: Sequence[Kernel], mistakes: Mistakes) -> None:
         self._kernels, self._mistakes = kernels, mistakes
         self._draft = cache(self._read_draft)
@@ -199,7 +222,7 @@ class _Attacher:
             return draft
         return with_tuned_names(draft, template_names(header), self._mistakes)
 
-    async def read(self, unit: UnitContracts) -> None:
+    async def read(self, unit: _UnitContracts) -> None:
         """Read a unit's contracts, and ask the compiler for their constants."""
         asked = {
             index: (found, draft, list(_questions(unit, found, draft)))
@@ -225,6 +248,10 @@ class _Attacher:
     def _constants(
         self, kernel: str, draft: Draft, questions: list[Question], answers: Answers
     ) -> dict[str, Constant]:
+        """Return the constants that the compiler found, and report its failures.
+
+        A failed name gets a placeholder value, so that it causes no further errors.
+        """
         constants = {}
         for question in questions:
             name = question.name
@@ -240,7 +267,8 @@ class _Attacher:
                     f'cpp("int({name})") for its value, or give a size another name',
                 )
                 constants[name] = 0
-            # Any other name is a size, or unknown.
+            # A plain name that the compiler does not know is a size, or is reported
+            # later.
             elif question in answers.unasked or not name.isidentifier():
                 why = f"the compiler cannot evaluate {name}: {answers.errors[question]}"
                 cure = (
@@ -254,11 +282,11 @@ class _Attacher:
         return constants
 
     def _check_sizes(
-        self, unit: UnitContracts, kernel: Kernel, reading: _Reading, below: set[str]
+        self, unit: _UnitContracts, kernel: Kernel, reading: _Reading, below: set[str]
     ) -> None:
-        """Refuse a free size whose name has a fixed value in the kernel.
+        """Refuse a size whose name is a constant where the kernel is defined.
 
-        `below` are the constants that the compiler knows only above the definition.
+        `below` are the constants that exist at the definition but not at the contract.
         """
         found, draft, constants = reading
         file, line = kernel.position
@@ -309,7 +337,7 @@ class _Attacher:
         self._add_backwards(kernels, drafts)
         for index, draft in drafts.items():
             if draft.tunes:
-                contract = kernels[index].contract
+                contract = kernels[index].known_contract
                 later = (k.contract for k in kernels if k.family in contract.backward)
                 kept = {o.name for each in later if each for o in each.each(INPUT)}
                 check_tuned_names(draft, contract, kept, self._mistakes)
@@ -317,7 +345,7 @@ class _Attacher:
         return kernels
 
     def _variants(self, index: int) -> list[tuple[Kernel, _Reading | None]]:
-        """Return a kernel once for each contract and constants of its targets."""
+        """Return a kernel once for each distinct contract among its targets."""
         kernel = self._kernels[index]
         variants: dict[object, tuple[Kernel, _Reading | None]] = {}
         for target, usage in kernel.usage.items():
@@ -336,20 +364,21 @@ class _Attacher:
         return replace(kernel, contract=contract)
 
     def _add_backwards(self, kernels: list[Kernel], drafts: dict[int, Draft]) -> None:
-        """`drafts` are by the kernel's index."""
+        """Resolve each `@backward` line in place. `drafts` are by kernel index."""
         backwards = Backwards(kernels)
         for index, draft in drafts.items():
             if draft.backward:
                 kernel = kernels[index]
                 with self._mistakes.on(draft.lines["@backward"]):
                     names = backwards.resolve(kernel, draft.backward)
-                    contract = kernel.contract._replace(backward=names)
+                    contract = kernel.known_contract._replace(backward=names)
                     kernels[index] = replace(kernel, contract=contract)
 
 
-def _questions(unit: UnitContracts, found: Found, draft: Draft) -> Iterator[Question]:
+def _questions(unit: _UnitContracts, found: Found, draft: Draft) -> Iterator[Question]:
+    """Yield a question for each name in a contract that may be a C++ constant."""
     names = for_compiler(draft, found.params)
-    # A tuned name must be no constant, unless it is a template parameter.
+    # Ask about tuned names too, in order to refuse one that is a constant.
     names |= {name: True for name in draft.tunes if name not in draft.template}
     for name, may_be_free in names.items():
         if not may_be_free or unit.spellings.may_be_constant(name):

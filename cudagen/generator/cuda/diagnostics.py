@@ -1,7 +1,7 @@
-"""Turns a compiler's text into what the user is shown.
+"""Turns a compiler's log into the errors and advice that the user sees.
 
-The first compiler waits for this file, so what only a failure needs, be it an import or
-a pattern, is made ready then.
+`failure` is the entry point. It tidies the log, names the template instances that are
+at fault, and adds a hint for each cause that it recognises.
 """
 
 import os
@@ -14,13 +14,14 @@ from ..project.labels import TORCH
 from ..project.sources import is_header
 from ..report import SOURCE_ROOT, BuildError, UsageError, shown
 from ..system.files import IS_WINDOWS
-from .installations import installations
+from .installations import installations, mismatch, package_with
 from .ptx import ROOTED
-from .syntax import kernel_name, unqualified
+from .syntax import demangle, example_instances, kernel_name, unqualified
 from .toolkit import Toolkit, include_folders
 from .unit import OWN_FILES, Unit
 
-_OWN_LINES = re.compile(
+# Lines that say nothing of the user's code.
+_NOISE = re.compile(
     r"^(?:(?:In file included| +) from .*(?:unit\.cu:\d+|<command-line>)[:,]"
     r'|\d+ (?:catastrophic )?errors? detected in the compilation of ".*'
     r"|unit\.cup?"  # On Windows, nvcc says what it compiles.
@@ -28,6 +29,7 @@ _OWN_LINES = re.compile(
     r"|Remark: The warnings can be suppressed.*|[Cc]ompilation terminated\.)$",
     re.MULTILINE,
 )
+# The start of a line that names a source by a relative path.
 _LOCATION = re.compile(
     r"^(?=[^\s/<{].*?(?:\(\d+\): |:\d+:\d+: ))(?!In file |ptxas|\w:/)", re.MULTILINE
 )
@@ -52,13 +54,13 @@ _MISSING_HEADER = (
     r"|fatal error: (.+): No such file or directory"
     r"|C1083: Cannot open include file: '(.+?)'"
 )
-_OF_TORCH = r"(?:torch|ATen|c10|THC|pybind11)/|Python\.h"
+_TORCH_HEADER = r"(?:torch|ATen|c10|THC|pybind11)/|Python\.h"
 _UNDECLARED = (
     r"is undefined|is not a t\w+|has no member|must be a class or namespace|#error"
 )
-# Where nvcc and NVRTC place the items of `instantiate`.
+# An error in an item of `instantiate`, as nvcc and NVRTC locate it.
 _WRONG_INSTANCE = r"(?:<instantiate>|__nv_name_map)\(\d+\): error"
-# NVRTC says it twice, and quotes a pragma of its own.
+# NVRTC reports such an error twice, and quotes a pragma of its own.
 _IN_NAME_MAP = (
     r"(?m)^\S*__nv_name_map\(\d+\)(?:: error: Error in parsing name.*|(.*))(?:\n .*)*"
 )
@@ -66,17 +68,59 @@ _IN_NAME_MAP = (
 _MESSAGE = r"(?:\): |\d: |; )((?:\w+ )?(?:error|warning)\b.*)"
 
 
+_MOST_NAMED = 10
+
+_ERROR = re.compile(r"(.+?)\((\d+)\): (?:catastrophic )?error")
+_INSTANTIATION = re.compile(r'instantiation of "[^<\n]*?([\w:]+)<.*\[with (.*)\]"')
+_PARAMETER = re.compile(r"(?:^|(?<=, ))(?:\w+|<unnamed>)=")
+# The line that nvcc or NVRTC quotes when an item of `instantiate` is itself wrong.
+_ITEM = re.compile(r"cudagen_instance_\d+ = \(void\*\)&(.*);|nv_mangled_name (.*)")
+_ASSEMBLER_ERROR = re.compile(r"^ptxas (?:\S+ line (\d+); )?(?:error|fatal).*", re.M)
+
+
 class NeedsDeviceRuntimeError(BuildError):
     """A kernel launches a kernel, so the module must be linked."""
 
 
 class NeedsNewerDriverError(BuildError):
-    """The code is beyond `min-driver`, whatever the target."""
+    """The code needs a newer driver than `min-driver`, whatever the target."""
+
+
+def failure(unit: Unit, log: str, notes: Sequence[str] = ()) -> Exception:
+    """Return the exception for a failed compile, link or assembly.
+
+    It is a `UsageError` if the flags or the host compiler are at fault, and otherwise a
+    `BuildError`. `notes` are extra lines for the latter.
+    """
+    if re.search(_WRONG_FLAG, log):
+        return UsageError(
+            f"the compiler refused its flags for {unit.source}; see `flags` and "
+            f"`std`:\n{log}"
+        )
+    if re.search(_WRONG_HOST, log):
+        return UsageError(
+            "nvcc cannot use this host compiler. "
+            f"{unit.job.compiler.host_compiler.cure}:\n{log}"
+        )
+    hints = list(_hints(unit, log))
+    kind = NeedsDeviceRuntimeError if re.search(_DEVICE_RUNTIME, log) else BuildError
+    if unit.job.recipe.settings.min_driver and re.search(_NEWER_PTX, log):
+        hints.append("this needs a newer driver than `min-driver`; raise that setting")
+        kind = NeedsNewerDriverError
+    where, log = f"{SOURCE_ROOT}{unit.source}", tidy_log(unit, log)
+    listed, settings_file = unit.own.instantiate, unit.job.recipe.settings_file
+    lines = [
+        f"{where}: error: it does not build for target {unit.target}",
+        _without_repeats(_without_name_map(log)),
+        *_blame_in_diagnostics(diagnostics_in(log), listed, where, settings_file),
+        *notes,
+    ]
+    return kind("\n".join([*lines, *(f"{where}: note: {hint}" for hint in hints)]))
 
 
 def tidy_log(unit: Unit, log: str) -> str:
-    """With labels for paths, so that another checkout can replay it."""
-    log = re.sub(r"\n{2,}", "\n", _OWN_LINES.sub("", log)).strip("\n")
+    """Remove a log's noise, and replace its paths with labels for the cache."""
+    log = re.sub(r"\n{2,}", "\n", _NOISE.sub("", log)).strip("\n")
     if IS_WINDOWS:
         log = re.sub(_FILE_OF_LINE, lambda file: _respelled(unit, file[0]), log)
     log = log.replace(f"{unit.scratch.as_posix()}/", OWN_FILES)
@@ -95,18 +139,17 @@ def _respelled(unit: Unit, file: str) -> str:
 
 
 def unresolved(log: str) -> list[str]:
-    from .syntax import demangle
-
+    """Return the C++ names that a log reports as undefined."""
     return sorted(set(map(demangle, re.findall(_UNRESOLVED, log))))
 
 
 def diagnostics_in(log: str) -> list[str]:
-    """Each with the lines that are indented below it."""
+    """Split a log into diagnostics, each with the lines indented below it."""
     return re.split(r"\n(?=\S)", log)
 
 
 def _without_repeats(log: str) -> str:
-    """Each message once, at its first place."""
+    """Keep each message only at its first place, with a count of its repeats."""
     first: dict[object, str] = {}
     counts: Counter[object] = Counter()
     for index, diagnostic in enumerate(diagnostics_in(log)):
@@ -114,10 +157,11 @@ def _without_repeats(log: str) -> str:
         key = message[1] if message else index
         first.setdefault(key, diagnostic)
         counts[key] += 1
-    return "\n".join(
-        re.sub(r"(?m)$", f" ({counts[key]} times)" * (counts[key] > 1), text, count=1)
-        for key, text in first.items()
-    )
+    for key, count in counts.items():
+        if count > 1:
+            headline, newline, rest = first[key].partition("\n")
+            first[key] = f"{headline} ({count} times){newline}{rest}"
+    return "\n".join(first.values())
 
 
 def _without_name_map(log: str) -> str:
@@ -126,9 +170,8 @@ def _without_name_map(log: str) -> str:
 
 
 def _where_to_find(header: str, toolkit: Toolkit) -> Iterator[str]:
-    from . import installations as wheels
-
-    cures = [wheels.package_with(header, toolkit.root, toolkit.version)]
+    """Yield advice on getting a missing header."""
+    cures = [package_with(header, toolkit.root, toolkit.version)]
     for _, home, _ in (*installations("nvcc", None), *installations("nvrtc", None)):
         has_it = any((folder / header).is_file() for folder in include_folders(home))
         if has_it and home.resolve() != toolkit.root:
@@ -141,28 +184,26 @@ def _where_to_find(header: str, toolkit: Toolkit) -> Iterator[str]:
 
 
 def _how_to_instantiate(unit: Unit) -> str:
-    from .syntax import example_instances, unqualified
-
     examples: dict[str, str] = {}
     for _, label in unit.included():
         text = unit.job.labels.path(label).read_text("utf-8", "replace")
         examples |= example_instances(text)
     asked = {unqualified(each).partition("<")[0] for each in unit.own.instantiate}
     meant = [examples[name] for name in examples if name in asked] or examples.values()
-    or_call = ", or a call of .of," * unit.job.recipe.is_open
+    or_call = ", or a call of .of," if unit.job.recipe.is_open else ""
+    example = f", as in {' or '.join(meant)}" if meant else ""
     return (
         f"an item of the setting `instantiate`{or_call} names no instance. Give the "
-        "namespace and every template argument"
-    ) + f", as in {' or '.join(meant)}" * bool(meant)
+        f"namespace and every template argument{example}"
+    )
 
 
 def _hints(unit: Unit, log: str) -> Iterator[str]:
-    from . import installations as wheels
-
+    """Yield advice for each cause of failure that the log shows."""
     toolkit = unit.job.compiler
     if missing := re.search(_MISSING_HEADER, log):
         header = missing[1] or missing[2] or missing[3]
-        if not unit.job.torch and re.match(_OF_TORCH, header):
+        if not unit.job.torch and re.match(_TORCH_HEADER, header):
             yield (
                 f'{header} comes with torch. Set include = ["{TORCH}"] under '
                 f"[tool.cudagen], or pass -I '{TORCH}'"
@@ -191,60 +232,24 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
         cure = (
             "Define it, or #include the file that does"
             if unit.job.recipe.is_open
-            else "To link several files, list them as `sources` under "
-            "[tool.cudagen.modules.NAME]"
+            else (
+                "To link several files, list them as `sources` under "
+                "[tool.cudagen.modules.NAME]"
+            )
         )
         yield f"no source of this module defines {', '.join(names)}. {cure}"
     linker_is_suspect = unit.relocatable and re.search(_UNKNOWN_PTX, log)
-    if mismatch := wheels.mismatch(toolkit.root, not linker_is_suspect):
-        yield mismatch
+    if advice := mismatch(toolkit.root, linker_may_lead=not linker_is_suspect):
+        yield advice
 
 
-def failure(unit: Unit, log: str, notes: Sequence[str] = ()) -> Exception:
-    if re.search(_WRONG_FLAG, log):
-        return UsageError(
-            f"the compiler refused its flags for {unit.source}; see `flags` and "
-            f"`std`:\n{log}"
-        )
-    if re.search(_WRONG_HOST, log):
-        return UsageError(
-            "nvcc cannot use this host compiler. "
-            f"{unit.job.compiler.host_compiler.cure}:\n{log}"
-        )
-    hints = list(_hints(unit, log))
-    kind = NeedsDeviceRuntimeError if re.search(_DEVICE_RUNTIME, log) else BuildError
-    if unit.job.recipe.settings.min_driver and re.search(_NEWER_PTX, log):
-        hints.append("this needs a newer driver than `min-driver`; raise that setting")
-        kind = NeedsNewerDriverError
-    where, log = f"{SOURCE_ROOT}{unit.source}", tidy_log(unit, log)
-    listed, settings_file = unit.own.instantiate, unit.job.recipe.settings_file
-    lines = [
-        f"{where}: error: it does not build for target {unit.target}",
-        _without_repeats(_without_name_map(log)),
-        *in_diagnostics(diagnostics_in(log), listed, where, settings_file),
-        *notes,
-    ]
-    return kind("\n".join([*lines, *(f"{where}: note: {hint}" for hint in hints)]))
-
-
-# MERGED: Which template instances a compiler's errors are about, and where.
-_MOST_NAMED = 10
-
-_ERROR = re.compile(r"(.+?)\((\d+)\): (?:catastrophic )?error")
-_INSTANTIATION = re.compile(r'instantiation of "[^<\n]*?([\w:]+)<.*\[with (.*)\]"')
-_PARAMETER = re.compile(r"(?:^|(?<=, ))(?:\w+|<unnamed>)=")
-# The line that nvcc or NVRTC quotes, if an item of `instantiate` is itself at fault.
-_ITEM = re.compile(r"cudagen_instance_\d+ = \(void\*\)&(.*);|nv_mangled_name (.*)")
-_ASSEMBLER_ERROR = re.compile(r"^ptxas (?:\S+ line (\d+); )?(?:error|fatal).*", re.M)
-
-
-def in_diagnostics(
+def _blame_in_diagnostics(
     diagnostics: Sequence[str],
     listed: Sequence[str],
     source: str,
     settings_file: Path | None,
 ) -> list[str]:
-    """A note for each of the `listed` instances that the compiler finds fault with."""
+    """Return a note for each of the `listed` instances that has an error."""
     families = {unqualified(each).partition("<")[0] for each in listed}
     places: dict[str, str] = {}
     for diagnostic in diagnostics:
@@ -260,8 +265,13 @@ def in_diagnostics(
     return _notes(places)
 
 
-def in_assembler_log(log: str, ptx: str, signatures: str, source: str) -> list[str]:
-    """The same for ptxas. `signatures` is PTX that says where each kernel is."""
+def blame_in_assembler_log(
+    log: str, ptx: str, signatures: str, source: str
+) -> list[str]:
+    """Return a note for each template instance that ptxas rejected.
+
+    `signatures` is PTX with line information, which locates each kernel in its source.
+    """
     places: dict[str, str] = {}
     lines = ptx.split("\n")
     for error in _ASSEMBLER_ERROR.finditer(log):
@@ -272,6 +282,7 @@ def in_assembler_log(log: str, ptx: str, signatures: str, source: str) -> list[s
 
 
 def _symbols(error: re.Match[str], lines: list[str]) -> Iterator[str]:
+    """Yield the symbols that a ptxas error names, and its line's kernel."""
     yield from re.findall(r"'(_Z\w+)'", error[0])
     for index in reversed(range(min(int(error[1] or 0), len(lines)))):
         if function := re.match(r"(?:\.\w+ )?\.(?:entry (\w+)|func)", lines[index]):
@@ -285,11 +296,12 @@ def _defined_at(symbol: str, signatures: str) -> str | None:
     file = at and re.search(rf'\.file\s+{at[1]} "(.*)"', signatures)
     if not (at and file):
         return None
-    return f"{SOURCE_ROOT * (not file[1].startswith('{'))}{file[1]}:{at[2]}"
+    root = "" if file[1].startswith("{") else SOURCE_ROOT
+    return f"{root}{file[1]}:{at[2]}"
 
 
 def _listed_at(name: str, path: Path | None) -> str | None:
-    """The line that has the item, or else the table that may have made it."""
+    """Return the line of the settings that lists an instance, or its table."""
     lines = path.read_text(encoding="utf-8-sig").split("\n") if path else []
     table = rf"""name\s*=\s*["']{re.escape(name.partition("<")[0])}<"""
     for pattern in f"""["']{re.escape(name)}["']""", table:

@@ -1,4 +1,9 @@
-"""Reads the DWARF that a debug compile writes into PTX as `.b8` lines."""
+"""Reads the DWARF debug information that the signature compile writes into its PTX.
+
+PTX holds each DWARF section as lines of `.b8` data. `read_declarations` decodes those
+into a tree of `Node`s, and the helpers after it answer questions about types. Only the
+parts of DWARF 2 to 4 that NVIDIA's compilers emit are supported.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +14,42 @@ from typing import Any
 from ..model.module import Position
 from .ptx import unescape
 
+# The `DW_AT_*` codes that are kept, with their names in `Node.attributes`.
+_ATTRIBUTES = {
+    0x03: "name",
+    0x0B: "size",
+    0x0D: "bit_size",
+    0x1C: "value",
+    0x2F: "upper_bound",
+    0x31: "completes",  # abstract_origin
+    0x37: "count",
+    0x38: "offset",
+    0x3A: "file",
+    0x3B: "line",
+    0x3C: "declaration",
+    0x3E: "encoding",
+    0x47: "completes",  # specification
+    0x49: "type",
+    0x6E: "symbol",
+    0x2007: "symbol",
+}
+# `DW_FORM_*` codes and their widths in bytes. For a block, it is the length's width.
+_NUMBERS = {0x01: 8, 0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x0C: 1, 0x17: 4, 0x19: 0}
+_REFERENCES = {0x11: 1, 0x12: 2, 0x13: 4, 0x14: 8}
+_BLOCKS = {0x03: 2, 0x04: 4, 0x0A: 1}
+_STRING, _SIGNED, _UNSIGNED, _REF_ADDRESS, _LONG_BLOCKS = 8, 0x0D, 0x0F, 0x10, (9, 0x18)
+
+_DATA = re.compile(r"\.b(8|16|32|64)[ \t]+([^\s/]+(?:[ \t]*,[ \t]*[^\s/]+)*)")
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*)"', re.MULTILINE)
+
+_PADDING = re.compile(r"__nv_no_debug|__dummy")
+
+DEEPEST = 100  # levels of nested types; every later stage recurses through them
+
 
 class Tag(IntEnum):
+    """The `DW_TAG_*` codes that cudagen uses."""
+
     ARRAY = 0x01
     CLASS = 0x02
     ENUM = 0x04
@@ -36,34 +75,6 @@ class Tag(IntEnum):
     RVALUE_REFERENCE = 0x42
 
 
-_ATTRIBUTES = {
-    0x03: "name",
-    0x0B: "size",
-    0x0D: "bit_size",
-    0x1C: "value",
-    0x2F: "upper_bound",
-    0x31: "completes",  # abstract_origin
-    0x37: "count",
-    0x38: "offset",
-    0x3A: "file",
-    0x3B: "line",
-    0x3C: "declaration",
-    0x3E: "encoding",
-    0x47: "completes",  # specification
-    0x49: "type",
-    0x6E: "symbol",
-    0x2007: "symbol",
-}
-# Forms by their width in bytes; a block's is that of its length.
-_NUMBERS = {0x01: 8, 0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x0C: 1, 0x17: 4, 0x19: 0}
-_REFERENCES = {0x11: 1, 0x12: 2, 0x13: 4, 0x14: 8}
-_BLOCKS = {0x03: 2, 0x04: 4, 0x0A: 1}
-_STRING, _SIGNED, _UNSIGNED, _REF_ADDRESS, _LONG_BLOCKS = 8, 0x0D, 0x0F, 0x10, (9, 0x18)
-
-_DATA = re.compile(r"\.b(8|16|32|64)[ \t]+([^\s/]+(?:[ \t]*,[ \t]*[^\s/]+)*)")
-_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*)"', re.MULTILINE)
-
-
 class UnreadableError(Exception):
     """The debug information does not say what is needed."""
 
@@ -77,11 +88,13 @@ class Node:
     children: list["Node"] = field(default_factory=list)
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Return an attribute, from the declaration that this completes if need be."""
         if name not in self.attributes and "completes" in self.attributes:
             return self.attributes["completes"].get(name, default)
         return self.attributes.get(name, default)
 
     def each(self, *tags: Tag) -> list["Node"]:
+        """Return the children that have one of these tags."""
         return [child for child in self.children if child.tag in tags]
 
     @property
@@ -90,10 +103,12 @@ class Node:
 
 
 class _Reference(int):
-    pass
+    """The offset of another node, until it is replaced with that node."""
 
 
-class Cursor:
+class _Cursor:
+    """Reads DWARF's encodings from a section's bytes."""
+
     def __init__(self, data: bytes) -> None:
         self.data, self.at = data, 0
 
@@ -115,6 +130,7 @@ class Cursor:
                 return value - (1 << shift) if signed and byte & 0x40 else value
 
     def value(self, form: int, unit_start: int) -> object:
+        """Read one attribute's value in the given form."""
         if form in _NUMBERS:
             return self.number(_NUMBERS[form]) if _NUMBERS[form] else 1
         if form in _REFERENCES:
@@ -134,11 +150,15 @@ class Cursor:
 
 
 def read_declarations(ptx: str) -> list[Node]:
-    """The functions, variables and types at namespace scope."""
+    """Return the functions, variables and types at namespace scope.
+
+    Raises:
+        UnreadableError: The debug information is malformed or unsupported.
+    """
     files = {int(n): unescape(path.encode()) for n, path in _FILE.findall(ptx)}
     try:
-        abbreviations = dict(_abbreviations(Cursor(_section(ptx, "debug_abbrev"))))
-        cursor = Cursor(_section(ptx, "debug_info"))
+        abbreviations = dict(_abbreviations(_Cursor(_section(ptx, "debug_abbrev"))))
+        cursor = _Cursor(_section(ptx, "debug_info"))
         root = Node(0, {})
         by_offset: dict[int, Node] = {}
         while cursor.at < len(cursor.data):
@@ -162,7 +182,10 @@ def _flattened(scope: Node) -> Iterator[Node]:
 
 
 def _outer_enums(scope: Node) -> Iterator[Node]:
-    """CUDA 12 puts an enum inside the function that uses it. `_ZZ` is one's own."""
+    """Yield the global enums that CUDA 12 nests in the functions that use them.
+
+    A name that starts with `_ZZ` really is local to its function.
+    """
     for child in scope.children:
         if child.tag != Tag.ENUM:
             yield from _outer_enums(child)
@@ -171,22 +194,24 @@ def _outer_enums(scope: Node) -> Iterator[Node]:
 
 
 def _section(ptx: str, name: str) -> bytes:
+    """Return the bytes of a debug section."""
     match = re.search(rf"^\s*\.section\s+\.{name}\s*{{([^}}]*)}}", ptx, re.MULTILINE)
     data = bytearray()
     for bits, items in _DATA.findall(match[1] if match else ""):
         if bits == "8":
             data.extend(map(int, items.split(",")))
             continue
-        for item in items.split(","):  # A label's address matters to no type.
+        for item in items.split(","):  # Read a label as 0, since no type needs it.
             number = int(item) if item.strip().lstrip("-").isdigit() else 0
             data += (number % (1 << int(bits))).to_bytes(int(bits) // 8, "little")
     return bytes(data)
 
 
-Abbreviation = tuple[int, bool, list[tuple[str | None, int]]]
+# A node's tag, whether it has children, and the name and form of each attribute.
+_Abbreviation = tuple[int, bool, list[tuple[str | None, int]]]
 
 
-def _abbreviations(cursor: Cursor) -> Iterator[tuple[int, Abbreviation]]:
+def _abbreviations(cursor: _Cursor) -> Iterator[tuple[int, _Abbreviation]]:
     while cursor.at < len(cursor.data) and (code := cursor.leb128()):
         tag, has_children, attributes = cursor.leb128(), bool(cursor.number(1)), []
         while (pair := (cursor.leb128(), cursor.leb128())) != (0, 0):
@@ -195,13 +220,14 @@ def _abbreviations(cursor: Cursor) -> Iterator[tuple[int, Abbreviation]]:
 
 
 def _read_unit(
-    cursor: Cursor, abbreviations: dict[int, Abbreviation], root: Node
+    cursor: _Cursor, abbreviations: dict[int, _Abbreviation], root: Node
 ) -> dict[int, Node]:
+    """Read one compilation unit into `root`, and return its nodes by offset."""
     start = cursor.at
     end = start + 4 + cursor.number(4)
     if (version := cursor.number(2)) > 4:
         raise UnreadableError(f"it is DWARF {version}")
-    cursor.take(5)  # The one abbreviation table's offset, and the address size.
+    cursor.take(5)  # Skip the abbreviation table's offset and the address size.
     parents, by_offset = [root], {}
     while cursor.at < end:
         offset, code = cursor.at, cursor.leb128()
@@ -217,14 +243,12 @@ def _read_unit(
     return by_offset
 
 
-# MERGED: What DWARF says a type is made of.
 QUALIFIERS = {Tag.CONST: "const", Tag.VOLATILE: "volatile", Tag.RESTRICT: ""}
 POINTERS = {Tag.POINTER: "*", Tag.REFERENCE: "&", Tag.RVALUE_REFERENCE: "&&"}
 
-_PADDING = re.compile(r"__nv_no_debug|__dummy")
-
 
 def is_builtin(node: Node) -> bool:
+    """Return whether a type comes from the toolkit or the system."""
     file = node.position.file
     # NVRTC has the vector types built in, from no file or from one of its own.
     in_nvrtc = not file or "__nv_nvrtc_builtin" in file
@@ -232,7 +256,7 @@ def is_builtin(node: Node) -> bool:
 
 
 def unwrapped(node: Node | None) -> tuple[Node | None, bool]:
-    """The type beneath any typedefs and qualifiers, and whether it is const."""
+    """Return the type beneath any typedefs and qualifiers, and whether it is const."""
     const = False
     while node and (node.tag in QUALIFIERS or node.tag == Tag.TYPEDEF):
         const = const or node.tag == Tag.CONST
@@ -243,6 +267,7 @@ def unwrapped(node: Node | None) -> tuple[Node | None, bool]:
 
 
 def counts_of(array: Node) -> list[int]:
+    """Return the length of each dimension of an array; 0 if it is unknown."""
     return [
         each.get("count", each.get("upper_bound", -1) + 1)
         for each in array.each(Tag.SUBRANGE)
@@ -250,6 +275,7 @@ def counts_of(array: Node) -> list[int]:
 
 
 def members_of(node: Node) -> list[Node]:
+    """Return a struct's bases and data members, without statics and padding."""
     return [
         member
         for member in node.each(Tag.MEMBER, Tag.INHERITANCE)
@@ -258,19 +284,19 @@ def members_of(node: Node) -> list[Node]:
 
 
 def offset_of(member: Node) -> int:
+    """Return a member's offset in bytes."""
     offset = member.get("offset", 0)
-    # Or an expression: one operation, which adds a constant.
-    return offset if isinstance(offset, int) else Cursor(offset[1:]).leb128()
+    # It may be an expression of one operation, DW_OP_plus_uconst.
+    return offset if isinstance(offset, int) else _Cursor(offset[1:]).leb128()
 
-
-# MERGED: The limit on how deeply types nest. Every later stage recurses through them.
-DEEPEST = 100
 
 _STRUCTS = Tag.STRUCT, Tag.CLASS, Tag.UNION
 _LEVELS = *_STRUCTS, *POINTERS, Tag.ARRAY
 
 
 class TooDeepError(Exception):
+    """A type nests more than `DEEPEST` levels."""
+
     def __init__(self, node: Node) -> None:
         super().__init__(
             f"the type `{node.get('name', 'of a parameter or variable')}` nests more "
@@ -280,10 +306,13 @@ class TooDeepError(Exception):
 
 
 class Nesting:
+    """Measures how deeply types nest, without recursing itself."""
+
     def __init__(self) -> None:
         self._depths: dict[Node, int] = {}
 
     def check(self, root: Node | None) -> None:
+        """Raise `TooDeepError` if a type nests too deeply."""
         pending = [root] if root else []
         while pending:
             parts = _parts(pending[-1])
@@ -298,7 +327,8 @@ class Nesting:
 
 
 def _parts(node: Node) -> list[Node]:
-    if node.tag in POINTERS and _leads_on(node):
+    """Return the types that reading a type recurses into."""
+    if node.tag in POINTERS and _points_to_struct_or_function(node):
         return []  # It may lead back to the struct that holds the pointer.
     holders = node, *node.each(Tag.MEMBER, Tag.INHERITANCE)
     return [
@@ -309,8 +339,8 @@ def _parts(node: Node) -> list[Node]:
     ]
 
 
-def _leads_on(pointer: Node) -> bool:
-    """Whether a struct or a function is the next thing that it points to."""
+def _points_to_struct_or_function(pointer: Node) -> bool:
+    """Look through typedefs and arrays at what a pointer points to."""
     inner = pointer.get("type")
     while inner and inner.tag not in (*_STRUCTS, *POINTERS, Tag.FUNCTION_TYPE):
         inner = inner.get("type")

@@ -1,4 +1,15 @@
-"""Which comment gives each kernel of one compile its contract."""
+"""Decides which comment or setting gives each kernel its contract.
+
+A kernel takes the first of these that it has:
+
+1. Its entry in the setting `contracts`.
+2. The comment above its definition.
+3. For an explicit specialisation, the comment above its primary template.
+4. The comment above a declaration with the same name and parameter names.
+5. The comment above the macro that defines it.
+
+A tag that no kernel takes is reported, so that no contract is silently lost.
+"""
 
 import re
 from collections import defaultdict
@@ -13,7 +24,7 @@ from ..contracts.parser import own_lines
 from ..model.module import NOWHERE, Fields, Kernel, Position
 from ..project.recipes import MAY_BE_ABSENT, Recipe
 from .comments import Comment, Texts
-from .sources import Macro, kernel_name, parameters_of
+from .sources import Macro, declared_kernel, parameters_of
 from .syntax import template_header, unqualified
 
 _NAME = re.compile(r"(\w+)\s*\((?:[^()]|\([^()]*\))*\)\s*;?\s*$")
@@ -21,12 +32,14 @@ _KERNEL = "__global__ function"
 
 
 class Found(NamedTuple):
+    """A kernel's contract, and the place in the source where it is evaluated."""
+
     lines: tuple[Line, ...]
-    site: Position  # where C++ can be put that sees what the kernel sees
-    header: str  # its template's parameters, as the source has them
+    site: Position  # where inserted C++ sees the same names as the kernel
+    header: str  # the template's parameter list, as written
     params: Fields  # the kernel's, under the names that the contract knows
     is_setting: bool = False
-    macro: Macro | None = None  # the one whose `#define` the comment stands above
+    macro: Macro | None = None  # set if the comment stands above a `#define`
     # The site and header of the definition, if the contract is on a declaration.
     definition: tuple[Position, str] | None = None
 
@@ -38,7 +51,8 @@ class Finder:
         self, texts: Texts, kernels: Sequence[Kernel], mistakes: Mistakes
     ) -> None:
         self._texts, self._mistakes = texts, mistakes
-        self._above: dict[Position, Comment] = {}  # by a kernel's or a macro's place
+        # By the position of a kernel or macro.
+        self._above: dict[Position, Comment] = {}
         self._by_name: dict[str, list[Comment]] = defaultdict(list)
         self._used: set[Comment] = set()
         self._positions = {kernel.position for kernel in kernels}
@@ -61,7 +75,10 @@ class Finder:
         return Position(position.file, start), code
 
     def _head(self, comment: Comment) -> tuple[Position, str]:
-        """Return the start and head of a comment's declaration, even above it."""
+        """Return where a comment's declaration starts, and its head.
+
+        A `template <...>` line may come before the comment.
+        """
         start, above = self._declaration(comment.start)
         if start < comment.start and template_header(above) is not None:
             return start, f"{above}\n{comment.below}"
@@ -74,7 +91,7 @@ class Finder:
         return next((h for h in map(template_header, texts) if h is not None), "")
 
     def beside(self, kernel: Kernel, lines: tuple[Line, ...]) -> Found:
-        """Place a contract that does not stand at a declaration in this source."""
+        """Place a contract that is written elsewhere at the kernel's definition."""
         site, code = self._declaration(kernel.position)
         return Found(lines, site, self._header(kernel, code), kernel.params)
 
@@ -84,6 +101,7 @@ class Finder:
         return Found(comment.lines, site, self._header(kernel, head), kernel.params)
 
     def of(self, kernel: Kernel) -> Found | None:
+        """Find a kernel's contract among this source's comments."""
         if comment := self._above.get(kernel.position):
             return self._at(comment, kernel)
         _, code = self._declaration(kernel.position)
@@ -109,6 +127,7 @@ class Finder:
         return None
 
     def _namesakes(self, kernel: Kernel) -> list[Comment]:
+        """Return the contracts above declarations that have a kernel's name."""
         is_template = "<" in kernel.name
         return [
             comment
@@ -148,7 +167,7 @@ class Finder:
         return self._at(comments[0], kernel)._replace(params=params)
 
     def check_unused(self, results: Sequence[tuple[Kernel, Found | None]]) -> None:
-        """Report each tag that no kernel took, given what each kernel got."""
+        """Report each tag that no kernel took. `results` has what each kernel got."""
         comments = self._texts.comments
         with_contracts = {comment.start.file for comment in comments if comment.call}
         with_contracts |= {kernel.position.file for kernel, found in results if found}
@@ -166,9 +185,10 @@ class Finder:
     def _check_above_kernel(
         self, comment: Comment, results: Sequence[tuple[Kernel, Found | None]]
     ) -> None:
+        """Report an unused comment that stands above a kernel, if it should be used."""
         own = [(k, found) for k, found in results if self._is_about(comment, k)]
         if own and all(found and found.is_setting for _, found in own):
-            return  # A table takes the place of the whole comment.
+            return  # The setting replaces the whole comment.
         if not comment.call:
             has_contract = any(found for _, found in own)
             if has_contract:
@@ -178,14 +198,14 @@ class Finder:
         elif comment.below.endswith(";") and not comment.macro:
             for kernel, found in own:
                 if not self._agrees_with_a_declaration(kernel, found):
-                    self._mistakes.add(comment.call, _unheeded(kernel, found))
+                    self._mistakes.add(comment.call, _conflict_message(kernel, found))
         elif name := not comment.macro and _name_below(comment):
             for kernel, found in results:
                 if unqualified(kernel.family) == name and not found:
                     self._check_placed(kernel, comment.call)
 
     def _check_placed(self, kernel: Kernel, call: Line) -> None:
-        """Refuse the contract of a kernel that is not where the compiler says it is."""
+        """Report a contract whose kernel the compiler locates somewhere else."""
         _, code = self._declaration(kernel.position)
         name_is_there = unqualified(kernel.family) in re.findall(r"\w+", code)
         if kernel.position == NOWHERE:
@@ -198,13 +218,13 @@ class Finder:
         elif not (name_is_there or self._texts.macros.declares_kernel(code)):
             self._mistakes.add(
                 call,
-                f"the compiler does not tell that {kernel.name} is defined here, so it "
-                "cannot get this contract. Remove any #line above it, and rename it if "
-                "a linked file has a static kernel of the same name",
+                f"the compiler does not report that {kernel.name} is defined here, so"
+                " it cannot get this contract. Remove any #line above it, and rename"
+                " it if a linked file has a static kernel of the same name",
             )
 
     def _is_about(self, comment: Comment, kernel: Kernel) -> bool:
-        """Tell whether a comment is above a kernel, its declaration or its macro."""
+        """Return whether a comment is above a kernel, its declaration or its macro."""
         if comment.macro:
             _, code = self._declaration(kernel.position)
             used = self._texts.macros.used_by(code, kernel.position).values()
@@ -221,7 +241,10 @@ class Finder:
         )
 
     def _agrees_with_a_declaration(self, kernel: Kernel, found: Found | None) -> bool:
-        """Another declaration that says something else may be of an overload."""
+        """Return whether a kernel's contract overrides or matches a declaration's.
+
+        One match is enough, since a declaration that differs may be an overload's.
+        """
         if not found:
             return False
         declared = (
@@ -235,27 +258,29 @@ class Finder:
 
 
 def _name_below(comment: Comment) -> str | None:
+    """Return the name of the function that a comment stands above."""
     if comment.macro:
         return None
     # An explicit instantiation may have arguments after its name.
     plain = re.sub(r"(?<=\w)<[^()]*>(?=\s*\()", "", comment.below)
-    match = _NAME.search(plain) if plain.endswith(";") else _NAME.search(comment.below)
-    return match[1] if match else kernel_name(plain) if plain.endswith(";") else None
+    is_declaration = plain.endswith(";")
+    if match := _NAME.search(plain if is_declaration else comment.below):
+        return match[1]
+    return declared_kernel(plain) if is_declaration else None
 
 
-def _unheeded(kernel: Kernel, found: Found | None) -> str:
+def _conflict_message(kernel: Kernel, found: Found | None) -> str:
     if found:
         file, line = next(each for each in found.lines if "@call" in each.text).position
         return f"{kernel.name} has another contract, at {file}:{line}. Keep one"
     return (
-        f"this declaration does not tell that its contract is that of {kernel.name}. "
+        f"cannot tell whether this declaration's contract is that of {kernel.name}. "
         "Move the comment above the definition, or give the parameters the same names "
         "in both"
     )
 
 
-# MERGED: Which kernel each key of the setting `contracts` names.
-Written = dict[int, tuple[Line, ...]]  # by the kernel's index
+_Contracts = dict[int, tuple[Line, ...]]  # by the kernel's index
 
 
 def contracts_from_tables(
@@ -264,12 +289,18 @@ def contracts_from_tables(
     defined: Sequence[Collection[int]],
     code: Sequence[str],
     mistakes: Mistakes,
-) -> Written:
-    """Return the contract of each kernel that a table names.
+) -> _Contracts:
+    """Return the contract of each kernel that the setting `contracts` names.
 
-    `defined` has the indices of each source's kernels, and `code` all that it read. A
-    source's table is for its own kernels. A key that names none of them is for those of
-    the other sources, as when a file declares a kernel that it is linked with.
+    A source's table applies to its own kernels. A key that names none of those applies
+    to the other sources' kernels, as when a file declares one that it is linked with.
+
+    Args:
+        recipe: The module's recipe.
+        kernels: All of the module's kernels.
+        defined: For each source, the indices of the kernels that it defines.
+        code: For each source, the code of all the user's files that it read.
+        mistakes: Receives an error for each key that names no kernel.
     """
     named = _by_name(kernels)
     tables = [each.contracts for each in recipe.per_source]
@@ -277,10 +308,10 @@ def contracts_from_tables(
         tables = [recipe.settings.contracts]
     # The linker adds `$2` to a symbol that several sources define.
     repeated = {kernel.symbol.rpartition("$")[0] for kernel in kernels}
-    own: Written = {}
-    borrowed: Written = {}
+    own: _Contracts = {}
+    borrowed: _Contracts = {}
     for table, indices, text in zip(tables, defined, code, strict=True):
-        # An instance's own name beats its family's.
+        # Keys for instances go last, so that they override their family's.
         for key in sorted(table, key=lambda key: "<" in key):
             name = key.removeprefix(MAY_BE_ABSENT)
             heading, *lines = placed(recipe.settings_file, name, table[key])
@@ -293,7 +324,8 @@ def contracts_from_tables(
                     "contract could be either's. Put them in unnamed namespaces",
                 )
             own |= dict.fromkeys(here, tuple(lines))
-            # The kernel may be for another target.
+            # A kernel that is in the code, but not built for these targets, is no
+            # error.
             head = rf"__global__[^;{{}}]*\b{re.escape(name)}\s*\("
             if here:  # Another source may hold more instances of the same template.
                 places = {kernels[index].position for index in here}
@@ -312,6 +344,7 @@ def contracts_from_tables(
 
 
 def _by_name(kernels: Sequence[Kernel]) -> Mapping[str, list[int]]:
+    """Return the indices of the kernels that each possible key names."""
     indices = defaultdict(list)
     for index, kernel in enumerate(kernels):
         names = kernel.family, kernel.name, *kernel.aliases

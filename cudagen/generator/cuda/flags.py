@@ -1,4 +1,12 @@
-"""Recognises and refuses the paths and flags that nvcc's shell would misread."""
+"""Reads the user's compiler flags, and keeps them from the shell that nvcc starts.
+
+nvcc runs each of its stages through a shell, and pastes flags in unescaped. So:
+
+1. An options file is replaced by its words, which are then treated like any flags.
+2. A `-D` whose value the shell would change is taken out, to be written to a header.
+3. A path that nvcc quotes is refused if it could end the quotes or expand in them.
+4. Any other flag is refused if it has a character that a shell acts on.
+"""
 
 import os
 import re
@@ -6,63 +14,12 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NoReturn
 
 from ..project.inputs import normalised
 from ..report import UsageError, shown
 from ..system.files import IS_WINDOWS, text_of
+from .shell import refuse_syntax, refuse_unsafe, survives_quotes, survives_shell
 
-# nvcc starts its stages through a shell, with paths in bare double quotes. It also
-# reads an include path as a list.
-_SHELL_SYNTAX = re.compile(r'%.*%|["\x00-\x1f]' if IS_WINDOWS else r'[$`"\x00-\x1f\\]')
-_LIST_SYNTAX = re.compile("[,']")
-
-# What a shell leaves alone even outside quotes, and such text in balanced quotes.
-_INERT = r"[\w@+=:,./ \x80-\U0010ffff-]|(?<=\w)~|" + (r"\\" if IS_WINDOWS else r"%|\\,")
-_QUOTED = rf"""'(?:{_INERT})*'|"(?:{_INERT}|'(?:{_INERT})*')*\""""
-_ESCAPED_QUOTES = "" if IS_WINDOWS else rf'|\\"(?:{_INERT})*\\"'
-_INERT_TEXT = re.compile(f"(?:{_INERT}|{_QUOTED}{_ESCAPED_QUOTES})*", re.ASCII)
-
-
-def survives_shell(text: str) -> bool:
-    """Say whether a shell does no more to this text than split it and drop quotes."""
-    return bool(_INERT_TEXT.fullmatch(text))
-
-
-def survives_quotes(text: str) -> bool:
-    """Say whether a shell leaves this text as it is between double quotes."""
-    return not (_SHELL_SYNTAX.search(text) or (IS_WINDOWS and "%" in text))
-
-
-def refuse_unsafe(path: object, what: str, is_listed: bool = False) -> None:
-    """Raise if nvcc would misread a path that it quotes, or one of a list of those."""
-    text = str(path)
-    found = _SHELL_SYNTAX.search(text) or (is_listed and _LIST_SYNTAX.search(text))
-    if found:
-        raise UsageError(
-            f"{what} {text} has {found[0]!r} in it, which nvcc would take for syntax. "
-            "Rename it"
-        )
-
-
-def refuse_syntax(text: str, what: str) -> NoReturn:
-    """Raise the error for text that does not survive the shell."""
-    inert = _INERT_TEXT.match(text)
-    rest = text[inert.end() if inert else 0 :] or text
-    raise UsageError(
-        f"{what} {text} has {rest!r} in it, which nvcc's shell would act on. Take that "
-        "out; the setting `define` takes any text, and `include` takes a folder"
-    )
-
-
-# MERGED: Reads the user's compiler flags, and keeps them from the shell that nvcc starts.
-# MERGED:
-# MERGED: nvcc runs each of its stages through a shell, with flags pasted in as they came. So:
-# MERGED:
-# MERGED: 1. An options file is replaced by its words, which are then treated like any flags.
-# MERGED: 2. A `-D` whose value the shell would change is taken out, to be written to a header.
-# MERGED: 3. A path that nvcc puts in quotes is refused if it could end or expand within them.
-# MERGED: 4. Any other flag is refused unless it is made of characters that no shell acts on.
 _DEFINE = "-D", "--define-macro"
 _UNDEFINE = "-U", "--undefine-macro"
 _FOLDER = "-I", "--include-path", "-isystem", "--system-include"
@@ -76,7 +33,7 @@ _WITH_VALUE = (
     *(*_DEFINE, *_UNDEFINE, *_FOLDER, *_HEADER, *_OTHER_PATH),
     *(*_OPTIONS_FILE, *_REGISTER_CAP),
 )
-# The value of such an option is a flag for another program, and not one of nvcc's.
+# These options pass their value on to another program, so it is not nvcc's flag.
 _PASSES_ON = re.compile(r"-X\w+|--[\w-]+-options|--?run-args")
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([^()]*\))?(=.*)?(?<!\\)")
 _LIST_ITEM = re.compile(r'(?:"(?:\\.|[^"\\])*"|\\.|[^,])+')
@@ -88,10 +45,16 @@ _MOST_NESTED_FILES = 15
 
 
 class Flags:
-    """A list of flags, sorted by where each must go.
+    """The user's flags, sorted by the program that each must go to.
 
-    Paths are as the user wrote them, so absolute or relative to `root`. CUDA text from
-    `cudagen.compile` has no root.
+    Args:
+        words: The flags.
+        root: The folder that relative paths start from. Source text that is given to
+            `cudagen.compile` has none.
+        is_nvcc: False for NVRTC, which starts no shell.
+
+    Raises:
+        UsageError: A flag is malformed, or is unsafe for nvcc's shell.
     """
 
     def __init__(
@@ -100,8 +63,8 @@ class Flags:
         self.compiler: list[str] = []
         self.ptxas: list[str] = []
         self.defines: list[str] = []  # as NAME=VALUE, taken out of `compiler`
-        self.folders: list[str] = []  # in which headers are sought
-        self.files: list[str] = []  # from which more flags were read
+        self.folders: list[str] = []  # the include folders, as the user wrote them
+        self.files: list[str] = []  # the options files that were read
         self.includes_a_header = False
         self._root, self._is_nvcc = root, is_nvcc
         self._for_host: list[str] = []
@@ -112,6 +75,7 @@ class Flags:
             self._path(folder)
 
     def _path(self, name: str) -> Path:
+        """Return a path from the root, or raise if it is relative and there is none."""
         if self._root is None and not Path(name).is_absolute():
             raise UsageError(
                 f"the path {name} in `flags` is relative, but a text has no folder. "
@@ -122,7 +86,7 @@ class Flags:
     def _options(
         self, words: Iterable[str], depth: int = 0
     ) -> Iterator[tuple[str, str, list[str]]]:
-        """Yield each option's name, its value and its words, through options files."""
+        """Yield each option's name, value and words, expanding options files."""
         remaining = iter(words)
         for word in remaining:
             name, value = _name_and_value(word)
@@ -156,8 +120,12 @@ class Flags:
             self.compiler += written
 
     def _is_for_nvcc(self, name: str, value: str, written: list[str]) -> bool:
-        """Say whether nvcc can be given an option. Take a macro aside, or refuse."""
-        if name in _DEFINE or name in _UNDEFINE:  # The last word on a macro wins.
+        """Return whether nvcc can safely be given an option.
+
+        An unsafe `-D` moves to `defines`. Any other unsafe option raises.
+        """
+        # A later flag overrides an earlier one.
+        if name in _DEFINE or name in _UNDEFINE:
             names = set(map(_macro_name, _LIST_ITEM.findall(value)))
             self.defines = [d for d in self.defines if _macro_name(d) not in names]
         if name in (*_FOLDER, *_HEADER, *_OTHER_PATH):
@@ -186,7 +154,9 @@ class Flags:
         """Return the words of an options file."""
         path = self._path(name)
         if depth > _MOST_NESTED_FILES:
-            raise UsageError(f"the options file {shown(path)} names itself; end that")
+            raise UsageError(
+                f"the options file {shown(path)} includes itself; remove that reference"
+            )
         try:
             text = text_of(normalised(path.read_bytes()))
         except OSError as error:
@@ -206,14 +176,15 @@ def flags_of_environment(root: Path) -> Flags:
     words = _variable("NVCC_PREPEND_FLAGS") + _variable("NVCC_APPEND_FLAGS")
     try:
         flags = Flags(words, root)
-        for define in flags.defines:  # nvcc reads the variables itself.
+        for define in flags.defines:  # These cannot be moved to a header.
             refuse_syntax(f"-D{define}", "the flag")
     except UsageError as error:
         raise UsageError(f"NVCC_PREPEND_FLAGS or NVCC_APPEND_FLAGS: {error}") from None
     for name in "INCLUDES", "SYSTEM_INCLUDES", "CUDAFE_FLAGS":
         if not survives_shell(value := os.environ.get(name, "")):
             refuse_syntax(value, f"in the variable {name},")
-    for name in "INCLUDES", "SYSTEM_INCLUDES", *("CL", "_CL_") * IS_WINDOWS:
+    of_msvc = ("CL", "_CL_") if IS_WINDOWS else ()
+    for name in "INCLUDES", "SYSTEM_INCLUDES", *of_msvc:
         flags.note_host_flags(_words(os.environ.get(name, ""), quotes="\"'"))
     for name in () if IS_WINDOWS else ("CPATH", "CPLUS_INCLUDE_PATH"):
         if value := os.environ.get(name, ""):
@@ -222,7 +193,7 @@ def flags_of_environment(root: Path) -> Flags:
 
 
 def _variable(name: str) -> list[str]:
-    return os.environ.get(name, "").split()  # nvcc heeds no quotes here.
+    return os.environ.get(name, "").split()  # nvcc ignores quotes here.
 
 
 def _name_and_value(word: str) -> tuple[str, str]:
@@ -262,6 +233,6 @@ def _macros(value: str) -> Sequence[str]:
         items = [value]  # Its commas belong to the macro's text.
     if not _MACRO.fullmatch(items[0]):
         raise UsageError(f"the flag -D{value} must be -DNAME or -DNAME=VALUE")
-    # Within a string literal, a backslash is the language's and not nvcc's.
+    # Within a string literal, a backslash is C++'s escape and not nvcc's.
     has_literal = re.search(r'(?<!\\)"', value)
     return items if has_literal else [re.sub(r'\\([,"])', r"\1", it) for it in items]

@@ -1,18 +1,51 @@
-"""How a CUDA module holds its code."""
+"""Takes a CUDA module from its sources to a model, and from that to Python text."""
 
-from typing import Any
+from functools import reduce
+from pathlib import Path
 
 from ...runtime.schema.targets import ptx_version_of, show_version
+from ..contracts.tags import ANY_TAG
+from ..model.description import Described
 from ..model.module import ModuleModel
-from ..output import syntax as literals
-from ..output.rendering import Dialect
+from ..output import syntax
+from ..output.rendering import Dialect, module_text
 from ..output.syntax import Imports
+from ..project.inputs import Search
+from ..project.recipes import Compilation
+from ..system.runner import Runner
+from .compilation import compile_targets
+from .contracts import attach
+from .reflection import reflect
+from .toolkit import CudaJob
 
+# PTX up to this many characters is written as readable text, and is compressed beyond.
 LARGEST_PLAIN_PTX = 256 * 1024
 
 
-def _code(model: ModuleModel, use: Imports) -> dict[str, Any]:
-    """The lowest target's PTX, and every image. Each blob stands once."""
+async def compile_module(job: CudaJob, runner: Runner, scratch: Path) -> Compilation:
+    """Compile a module for every target, read its signatures, and add its contracts."""
+    compiled = await compile_targets(job, runner, scratch)
+    model, texts = reflect(job, compiled)
+    if job.recipe.settings.contracts or any(map(ANY_TAG.search, texts.values())):
+        model = await attach(job, model, compiled, texts, runner, scratch)
+    translations = [each for target in compiled for each in target.translations]
+    read = frozenset(label for each in translations for label in each.read)
+    search = reduce(Search.joined, (each.search for each in translations))
+    return Compilation(model, read, search)
+
+
+def render_module(described: Described) -> str:
+    """Return a module's unformatted text, or "" if its source has no kernels."""
+    if not described.model.kernels:
+        return ""
+    return module_text(described, Dialect("cuda.py.jinja", _code, "declare_module"))
+
+
+def _code(model: ModuleModel, use: Imports) -> dict[str, object]:
+    """Return the template's values for `PTX` and for each image.
+
+    The lowest target's PTX is usually an image too, and is written only once.
+    """
     lowest = model.code
     packed = len(lowest) > LARGEST_PLAIN_PTX
     ptx_name = use.local("_PACKED_PTX") if packed else "PTX"
@@ -21,19 +54,17 @@ def _code(model: ModuleModel, use: Imports) -> dict[str, Any]:
         name = ptx_name
         if image.content is not lowest:
             name = use.local(f"_{image.kind.upper()}_{image.target}")
-            blobs[name] = literals.blob(image.data())
+            blobs[name] = syntax.blob(image.data())
         if image.kind == "cubin":
             options = f"toolkit={show_version(model.toolkit)!r}"
         else:
             options = f"version={show_version(ptx_version_of(image.driver))!r}"
-            options += ", packed=True" * (name != "PTX")
+            if name != "PTX":
+                options += ", packed=True"
         images.append(f"{use(image.kind)}({str(image.target)!r}, {name}, {options})")
     return {
         "ptx_name": ptx_name,
-        "ptx": literals.blob(lowest.encode()) if packed else literals.multiline(lowest),
+        "ptx": syntax.blob(lowest.encode()) if packed else syntax.multiline(lowest),
         "blobs": blobs,
         "images": images,
     }
-
-
-DIALECT = Dialect("cuda.py.jinja", _code, "declare_module")

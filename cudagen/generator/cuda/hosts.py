@@ -1,4 +1,8 @@
-"""The host compiler, which nvcc uses only to preprocess. All that differs by kind."""
+"""The host compiler, which nvcc needs here only to preprocess.
+
+`Host` hides the differences between GCC or Clang and MSVC. The rest of the module finds
+an MSVC that the toolkit supports.
+"""
 
 import json
 import os
@@ -14,7 +18,7 @@ from typing import NamedTuple, Protocol
 from ..report import UsageError
 from ..system.files import bytes_of, for_compiler, temporary_variables, text_of
 
-_ENTERED_FILE = rb'\n# \d+ "([^"<][^"]*)" 1'
+_GCC_ENTERED_FILE = rb'\n# \d+ "([^"<][^"]*)" 1'
 # What `-v` makes the preprocessor print. Only Clang starts with its own version.
 _LEFT_OUT = re.compile(
     r'^(?:ignoring (?:nonexistent directory "(.*)"|duplicate directory .*)'
@@ -27,49 +31,71 @@ _SEARCH_LIST = re.compile(
 )
 
 
+_MSVC_CURE = (
+    'Install the workload "Desktop development with C++" of a Visual Studio or its '
+    "Build Tools that the toolkit supports, or name its cl.exe with --ccbin"
+)
+_TOOLSETS = "VC/Tools/MSVC/*/bin/Hostx64/x64/cl.exe"
+_TOOLSET = re.compile(r"/MSVC/(14\.(\d+)\.\d+)/bin/Host\w+/(\w+)/cl\.exe$", re.I)
+_LIMITS = re.compile(r"#if _MSC_VER < (\d+) \|\| _MSC_VER >(=?) (\d+)")
+# A line marker's file, or an absolute path from `__FILE__`.
+_PATH = re.compile(
+    rb'(\n[ \t]*#line \d+ "|"(?=[A-Za-z]:[/\\]|\\\\\\\\))((?:[^"\\\n]|\\\\)*)(?=")'
+)
+_MSVC_ENTERED_FILE = re.compile(rb'\n[ \t]*#line 1 "([^"<][^"]*)"')
+
+
 class Host(Protocol):
+    """A host compiler, as nvcc drives it."""
+
     @property
     def sought(self) -> str:
-        """How a message names it."""
+        """The compiler's name or location, for an error message."""
 
     @property
     def cure(self) -> str:
-        """How to get one that nvcc can use."""
+        """Advice on getting a host compiler that nvcc can use."""
 
     @property
     def grid_constant(self) -> bytes:
-        """What `__grid_constant__` expands to."""
+        """The text that `__grid_constant__` expands to."""
 
     def flags(self) -> list[str]:
-        """For every command of nvcc."""
+        """Return the flags that every nvcc command needs."""
 
     def variables(self, has_headers: bool = True) -> Mapping[str, str]:
-        """What nvcc's environment needs. Its headers may take a while to find."""
+        """Return the environment variables that nvcc needs.
 
-    def asking_name(self, dry_run: str) -> list[str]:
-        """A command whose first line of output names it and its release."""
+        Pass `has_headers=False` to skip the slow search for the compiler's headers.
+        """
+
+    def version_command(self, dry_run: str) -> list[str]:
+        """Return a command that prints the compiler's version on its first line.
+
+        `dry_run` is the output of `nvcc --dryrun`. Return [] if it names no compiler.
+        """
 
     def including(self, path: Path) -> list[str]:
-        """nvcc's flags for a header that comes before cuda_runtime.h."""
+        """Return nvcc's flags to include a header before cuda_runtime.h."""
 
     def listing_folders(self) -> list[str]:
-        """Return nvcc's flags for a log that lists the folders of the header search."""
+        """Return nvcc's flags to make the log list the header search path."""
 
     def listed_folders(self, log: str) -> tuple[list[str], str]:
         """Return the folders that were searched, and the log without their list."""
 
-    def passing_through(self) -> list[str] | None:
-        """Those with which it leaves preprocessed text as it is, if it can."""
+    def passthrough_flags(self) -> list[str] | None:
+        """Return nvcc's flags to leave preprocessed text unchanged, if possible."""
 
     def respelled(self, text: bytes, spell: Callable[[str], str]) -> bytes:
-        """Its output with LF, and with one spelling for each path."""
+        """Normalise preprocessed text to LF, passing each path through `spell`."""
 
     def entered(self, text: bytes) -> set[str]:
-        """The files that respelled output says it read."""
+        """Return the files that the line markers of respelled text enter."""
 
 
 class Gcc(NamedTuple):
-    """Or Clang, which takes the same flags."""
+    """GCC as a `Host`, or Clang, which takes the same flags."""
 
     ccbin: str | None
     cure: str = "Install g++ in a release that it supports, or name one with --ccbin"
@@ -86,7 +112,7 @@ class Gcc(NamedTuple):
     def variables(self, has_headers: bool = True) -> Mapping[str, str]:
         return {"LANGUAGE": "en"}  # Its messages are parsed.
 
-    def asking_name(self, dry_run: str) -> list[str]:
+    def version_command(self, dry_run: str) -> list[str]:
         preprocessor = re.search(r"^#\$ (.+?) -.*probe\.cu", dry_run, re.MULTILINE)
         return [shlex.split(preprocessor[1])[0], "--version"] if preprocessor else []
 
@@ -97,38 +123,26 @@ class Gcc(NamedTuple):
         return ["-Xcompiler", "-Xpreprocessor,-v"]
 
     def listed_folders(self, log: str) -> tuple[list[str], str]:
-        missing = filter(None, _LEFT_OUT.findall(log))  # They may be made later.
+        # A missing folder may appear later.
+        missing = filter(None, _LEFT_OUT.findall(log))
         listed = re.findall(r"(?m)^ (.+)", "".join(_SEARCH_LIST.findall(log)))
         return [*listed, *missing], _SEARCH_LIST.sub("", _LEFT_OUT.sub("", log))
 
-    def passing_through(self) -> list[str] | None:
+    def passthrough_flags(self) -> list[str] | None:
         return ["-Xcompiler", "-fpreprocessed"]
 
     def respelled(self, text: bytes, spell: Callable[[str], str]) -> bytes:
         return text
 
     def entered(self, text: bytes) -> set[str]:
-        return set(map(text_of, set(re.findall(_ENTERED_FILE, text))))
-
-
-# MERGED: Microsoft's compiler as a `Host`, and how to find one that a toolkit supports.
-_CURE = (
-    'Install the workload "Desktop development with C++" of a Visual Studio or its '
-    "Build Tools that the toolkit supports, or name its cl.exe with --ccbin"
-)
-_TOOLSETS = "VC/Tools/MSVC/*/bin/Hostx64/x64/cl.exe"
-_TOOLSET = re.compile(r"/MSVC/(14\.(\d+)\.\d+)/bin/Host\w+/(\w+)/cl\.exe$", re.I)
-_LIMITS = re.compile(r"#if _MSC_VER < (\d+) \|\| _MSC_VER >(=?) (\d+)")
-# A line marker's file, or an absolute path from `__FILE__`.
-_PATH = re.compile(
-    rb'(\n[ \t]*#line \d+ "|"(?=[A-Za-z]:[/\\]|\\\\\\\\))((?:[^"\\\n]|\\\\)*)(?=")'
-)
-_MSVC_ENTERED_FILE = re.compile(rb'\n[ \t]*#line 1 "([^"<][^"]*)"')
+        return set(map(text_of, set(re.findall(_GCC_ENTERED_FILE, text))))
 
 
 class Msvc(NamedTuple):
+    """Microsoft's compiler as a `Host`."""
+
     program: Path
-    cure: str = _CURE
+    cure: str = _MSVC_CURE
     grid_constant: bytes = b"__declspec(__grid_constant__)"
 
     @property
@@ -136,8 +150,8 @@ class Msvc(NamedTuple):
         return str(self.program)
 
     def flags(self) -> list[str]:
-        # Or nvcc runs Visual Studio's slow batch file for each command. Sources and
-        # macros are to mean what they do to GCC, whatever the system's code page.
+        # --use-local-env keeps nvcc from running Visual Studio's slow batch file for
+        # each command. The rest make sources and macros mean what they do to GCC.
         as_gcc = "-utf-8,-Zc:preprocessor,-Zc:__cplusplus"
         program = for_compiler(self.program.as_posix())
         return [
@@ -146,7 +160,7 @@ class Msvc(NamedTuple):
         ]
 
     def variables(self, has_headers: bool = True) -> Mapping[str, str]:
-        # Even with -ccbin, nvcc needs it to be the first on PATH.
+        # Even with -ccbin, nvcc needs this cl.exe to be the first on PATH.
         folder = for_compiler(self.program.parent.as_posix())
         found = {"PATH": f"{Path(folder)}{os.pathsep}{os.environ.get('PATH', '')}"}
         found |= temporary_variables(_temporary_folder())
@@ -155,7 +169,7 @@ class Msvc(NamedTuple):
             found["INCLUDE"] = _include_folders(self.program)
         return found
 
-    def asking_name(self, dry_run: str) -> list[str]:
+    def version_command(self, dry_run: str) -> list[str]:
         return [str(self.program)]
 
     def including(self, path: Path) -> list[str]:
@@ -168,7 +182,7 @@ class Msvc(NamedTuple):
         folders = self.variables().get("INCLUDE") or os.environ["INCLUDE"]
         return list(filter(None, folders.split(os.pathsep))), log
 
-    def passing_through(self) -> list[str] | None:
+    def passthrough_flags(self) -> list[str] | None:
         return None
 
     def respelled(self, text: bytes, spell: Callable[[str], str]) -> bytes:
@@ -184,24 +198,31 @@ class Msvc(NamedTuple):
 
 
 def find_msvc(ccbin: str | None, host_config: Path) -> Msvc:
-    """`host_config` is the toolkit's header that refuses other releases."""
+    """Return the MSVC that the user named, or else the best that the toolkit takes.
+
+    `host_config` is the toolkit's header that lists the supported releases.
+
+    Raises:
+        UsageError: No suitable MSVC is installed.
+    """
     if named := ccbin or os.environ.get("NVCC_CCBIN"):
         path = Path(named).absolute()
         is_bare = named.lower() in ("cl", "cl.exe")
         spellings = path, path / "cl.exe", Path(f"{path}.exe")
-        if found := (
-            _on_path() if is_bare else next(filter(Path.is_file, spellings), None)
-        ):
+        found = _on_path() if is_bare else next(filter(Path.is_file, spellings), None)
+        if found:
             return Msvc(found)
-        raise _lacking(f"{named} is none")
+        raise _no_msvc_error(f"{named} is none")
     unfit = []
     for program in _installed():
         if not (reason := _objection(program, host_config)):
             return Msvc(program)
         unfit.append(f"\n  {program} {reason}")
     if not unfit:
-        raise _lacking("there is no cl.exe on PATH, and vswhere knows of none")
-    raise _lacking("none that is installed suits it", "".join(dict.fromkeys(unfit)))
+        raise _no_msvc_error("there is no cl.exe on PATH, and vswhere knows of none")
+    raise _no_msvc_error(
+        "none that is installed suits it", "".join(dict.fromkeys(unfit))
+    )
 
 
 def _temporary_folder() -> Path:
@@ -209,27 +230,27 @@ def _temporary_folder() -> Path:
     if found := re.search("[&^]", str(folder)):  # An 8.3 name may keep these.
         raise UsageError(
             f"the temporary folder {folder} has {found[0]!r} in it, which nvcc would "
-            "take for syntax. Set TMP to another, or use --compiler nvrtc"
+            "take for syntax. Set TMP to another folder, or use --compiler nvrtc"
         )
     return folder
 
 
-def _lacking(cause: str, details: str = "") -> UsageError:
+def _no_msvc_error(cause: str, details: str = "") -> UsageError:
     return UsageError(
-        f"nvcc needs Microsoft's C++ compiler, and {cause}. {_CURE}; or use --compiler "
-        f"nvrtc, which needs none{details}"
+        f"nvcc needs Microsoft's C++ compiler, and {cause}. {_MSVC_CURE}; or use"
+        f" --compiler nvrtc, which needs none{details}"
     )
 
 
 def _on_path() -> Path | None:
-    """Not by `shutil.which`, which looks in the working folder first."""
+    """Find cl.exe on PATH. `shutil.which` would try the working folder first."""
     folders = filter(None, os.environ.get("PATH", "").split(os.pathsep))
     programs = (Path(folder.strip('"'), "cl.exe").absolute() for folder in folders)
     return next(filter(os.path.isfile, programs), None)
 
 
 def _installed() -> Iterator[Path]:
-    """That on PATH, and then every toolset of every Visual Studio, newest first."""
+    """Yield the cl.exe on PATH, then that of every toolset, newest first."""
     if program := _on_path():
         yield program
     programs = os.environ.get("PROGRAMFILES(X86)", "C:/Program Files (x86)")
@@ -239,17 +260,20 @@ def _installed() -> Iterator[Path]:
     command = vswhere, "-products", "*", "-prerelease", "-format", "json", "-utf8"
     said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     try:
-        listed = json.loads(said.stdout or "[]" * (said.returncode == 0))
+        found_none = said.returncode == 0 and not said.stdout
+        listed = [] if found_none else json.loads(said.stdout)
         homes = [Path(each["installationPath"]) for each in listed]
     except (ValueError, KeyError, TypeError):
         words = (said.stdout + said.stderr).decode(errors="replace").strip()
-        raise _lacking(f"{vswhere} does not work", f". It said:\n{words}") from None
+        raise _no_msvc_error(
+            f"{vswhere} does not work", f". It said:\n{words}"
+        ) from None
     found = (path for home in homes for path in home.glob(_TOOLSETS))
     yield from sorted(found, key=lambda path: path.parts[-5], reverse=True)
 
 
 def _objection(program: Path, host_config: Path) -> str:
-    """None to one that lies outside a Visual Studio: nvcc will judge it."""
+    """Return why the toolkit cannot use a cl.exe, or "" if nothing is known."""
     if not (toolset := _TOOLSET.search(program.as_posix())):
         return ""
     if toolset[3].lower() != "x64":
@@ -264,13 +288,13 @@ def _objection(program: Path, host_config: Path) -> str:
 
 @cache
 def _include_folders(program: Path) -> str:
-    """Those of its own library and the Windows SDK, which only its batch file knows."""
+    """Return `INCLUDE` for MSVC's library and the Windows SDK, from vcvarsall.bat."""
     toolset = _TOOLSET.search(program.as_posix())
     folder = program.parents[6] / "Auxiliary/Build" if toolset else program.parent
     said = ""
     if toolset and (folder / "vcvarsall.bat").is_file():
-        # The shell gets no path to misread. With /u it writes UTF-16, whatever the
-        # code page.
+        # Run in the script's folder, so that cmd.exe gets no path to misread. With /u
+        # it writes UTF-16, whatever the code page.
         script = rf".\vcvarsall.bat x64 -vcvars_ver={toolset[1]} 1>&2 && set INCLUDE"
         done = subprocess.run(
             f'"{os.environ["COMSPEC"]}" /d /u /c {script}',
@@ -286,5 +310,5 @@ def _include_folders(program: Path) -> str:
     raise UsageError(
         f"no vcvarsall.bat in {folder} says where the headers of {program} are. Run "
         "cudagen from an x64 Native Tools Command Prompt, or use --compiler nvrtc"
-        + f". It said:\n{said}" * bool(said)
+        + (f". It said:\n{said}" if said else "")
     )

@@ -1,4 +1,8 @@
-"""Where toolkits are installed, and which of them to use."""
+"""Finds the installed CUDA toolkits, and chooses one.
+
+A toolkit may be installed as NVIDIA's wheels, one for each part. The functions at the
+end diagnose wheels that are missing or of different releases.
+"""
 
 import os
 import re
@@ -33,14 +37,51 @@ _WHEELS = "NVIDIA's wheels"
 USE_NVRTC = 'NVRTC is installed: pass --compiler nvrtc, or set compiler = "nvrtc"'
 
 
+_RUNTIME, _LINKER = "nvidia-cuda-runtime", "nvidia-nvjitlink"
+_PARTS = (
+    _RUNTIME,
+    "nvidia-cuda-nvcc",
+    "nvidia-nvvm",
+    "nvidia-cuda-crt",
+    "nvidia-cuda-nvrtc",
+    _LINKER,
+)
+# The prefixes of each library's headers, and the extra of cuda-toolkit that has them.
+_EXTRAS = {
+    "cub/|thrust/|cuda/|nv/": "cccl",
+    "cublas": "cublas",
+    "cuda_profiler_api|cudaProfiler": "profiler",
+    "cufft": "cufft",
+    "cufile": "cufile",
+    "cupti": "cupti",
+    "curand": "curand",
+    "cusolver": "cusolver",
+    "cusparse": "cusparse",
+    "npp": "npp",
+    "nvjpeg": "nvjpeg",
+    "nvml": "nvml",
+    "nvtx3/|nvToolsExt": "nvtx",
+}
+# The same for libraries that are released separately, with their packages.
+_SEPARATE = {
+    "cudnn": "nvidia-cudnn-cu{major}",
+    "nccl": "nvidia-nccl-cu{major}",
+    "nvshmem": "nvidia-nvshmem-cu{major}",
+    "cutlass/|cute/": "nvidia-cutlass",
+}
+_COMMON_LIBRARIES = "cublas|cudnn|cufft|curand|cusolver|cusparse"
+
+
 class Installation(NamedTuple):
-    origin: str
+    """A toolkit that was found, but has not yet been run."""
+
+    origin: str  # how it was found, such as "CUDA_HOME"
     home: Path
-    program: Path
+    program: Path  # nvcc, or NVRTC's library
 
 
 def _homes() -> Iterator[tuple[str, Path]]:
-    """Every place that may hold a toolkit, best first."""
+    """Yield each place that may hold a toolkit, best first, with how it was found."""
     for entry in filter(None, sys.path):
         wheels = Path(entry, "nvidia")
         for home in sorted(wheels.glob("cu[0-9][0-9]"), reverse=True):
@@ -70,10 +111,11 @@ def _newest_first(names: Iterable[str]) -> list[str]:
 
 
 def installations(compiler: str, cuda_home: Path | None) -> Iterator[Installation]:
+    """Yield each toolkit that has `compiler`, best first; or only `cuda_home`."""
     seen = set()
     for origin, home in [("cuda-home", cuda_home)] if cuda_home else _homes():
         program: Path | None
-        if home.is_file():  # nvcc itself. It needs its own folder, so follow a link.
+        if home.is_file():  # This is nvcc itself, which fails if run through a link.
             program = home.resolve()
             home = program.parents[1]
         else:
@@ -91,6 +133,11 @@ def installations(compiler: str, cuda_home: Path | None) -> Iterator[Installatio
 
 
 def find_toolkit(settings: Settings) -> Toolkit:
+    """Return the best installed toolkit that fits the settings.
+
+    Raises:
+        UsageError: None fits, or the best one does not work.
+    """
     compiler, wanted = settings.compiler, settings.cuda_version
     others = []
     for _, home, program in installations(compiler, settings.cuda_home):
@@ -107,12 +154,14 @@ def find_toolkit(settings: Settings) -> Toolkit:
             f"no {compiler} of cuda-version {wanted} is installed. Install it, or "
             f"choose one of these:{''.join(others)}"
         )
-    looked = (
-        f"cuda-home ({settings.cuda_home})"
-        if settings.cuda_home
-        else f"NVIDIA's wheels (for {sys.executable}), CONDA_PREFIX, CUDA_HOME, "
-        f"CUDA_PATH, PATH, {'CUDA_PATH_V*, ' * IS_WINDOWS}{', '.join(USUAL_FOLDERS)}"
-    )
+    if settings.cuda_home:
+        looked = f"cuda-home ({settings.cuda_home})"
+    else:
+        versioned = "CUDA_PATH_V*, " if IS_WINDOWS else ""
+        looked = (
+            f"NVIDIA's wheels (for {sys.executable}), CONDA_PREFIX, CUDA_HOME, "
+            f"CUDA_PATH, PATH, {versioned}{', '.join(USUAL_FOLDERS)}"
+        )
     cure = (
         "Install cudagen with its extra, cudagen[cu13], or point --cuda-home at a CUDA "
         "toolkit"
@@ -123,7 +172,7 @@ def find_toolkit(settings: Settings) -> Toolkit:
 
 
 def find_sanitizer(cuda_home: Path | None) -> str | None:
-    """NVIDIA's wheel of it cannot start a program, so that is passed over."""
+    """Find compute-sanitizer, skipping NVIDIA's wheel, which cannot run programs."""
     found = (home for origin, home in _homes() if origin != _WHEELS)
     homes = [cuda_home] if cuda_home else found
     folders = (
@@ -136,50 +185,14 @@ def find_sanitizer(cuda_home: Path | None) -> str | None:
 
 
 def has_only_nvrtc(settings: Settings) -> bool:
-    """As the extra cu12 has."""
+    """Return whether NVRTC is installed without nvcc, as with the extra `cu12`."""
     home = settings.cuda_home
     return any(installations("nvrtc", home)) and not any(installations("nvcc", home))
 
 
-# MERGED: A toolkit that is installed as NVIDIA's wheels, one to a part.
-_RUNTIME, _LINKER = "nvidia-cuda-runtime", "nvidia-nvjitlink"
-_PARTS = (
-    _RUNTIME,
-    "nvidia-cuda-nvcc",
-    "nvidia-nvvm",
-    "nvidia-cuda-crt",
-    "nvidia-cuda-nvrtc",
-    _LINKER,
-)
-# How the names of a library's headers start, and the extra of cuda-toolkit that has it.
-_EXTRAS = {
-    "cub/|thrust/|cuda/|nv/": "cccl",
-    "cublas": "cublas",
-    "cuda_profiler_api|cudaProfiler": "profiler",
-    "cufft": "cufft",
-    "cufile": "cufile",
-    "cupti": "cupti",
-    "curand": "curand",
-    "cusolver": "cusolver",
-    "cusparse": "cusparse",
-    "npp": "npp",
-    "nvjpeg": "nvjpeg",
-    "nvml": "nvml",
-    "nvtx3/|nvToolsExt": "nvtx",
-}
-# These are released apart from the toolkit, and install into folders of their own.
-_SEPARATE = {
-    "cudnn": "nvidia-cudnn-cu{major}",
-    "nccl": "nvidia-nccl-cu{major}",
-    "nvshmem": "nvidia-nvshmem-cu{major}",
-    "cutlass/|cute/": "nvidia-cutlass",
-}
-_COMMON_LIBRARIES = "cublas|cudnn|cufft|curand|cusolver|cusparse"
-
-
 def _installed_parts(root: Path) -> dict[str, Version]:
-    """Each part's release, by its package; nothing if the toolkit is no wheel."""
-    from importlib.metadata import distributions
+    """Return the release of each installed wheel, or {} for any other toolkit."""
+    from importlib.metadata import distributions  # Slow, and only errors need it.
 
     if root.name == "nvidia":
         site, suffix = root.parent, "-cu12"
@@ -201,14 +214,18 @@ def _pip_install(requirements: Iterable[str]) -> str:
 
 
 def mismatch(root: Path, linker_may_lead: bool = True) -> str | None:
-    """Which parts are of another release than the rest, and how to mend that."""
+    """Return a message if the toolkit's wheels are of different releases.
+
+    A newer nvJitLink is normally harmless, and counts only if `linker_may_lead` is
+    false.
+    """
     parts = _installed_parts(root)
     if not parts:
         return None
-    # The first is the runtime, which torch pins: the others must come to it.
+    # torch pins the runtime, which is listed first, so the others must match that.
     (anchor, wanted), *others = parts.items()
     # nvJitLink reads the code of every earlier release.
-    may_lead = (_LINKER,) * linker_may_lead
+    may_lead = (_LINKER,) if linker_may_lead else ()
     odd = {
         name: release
         for name, release in others
@@ -225,7 +242,7 @@ def mismatch(root: Path, linker_may_lead: bool = True) -> str | None:
 
 
 def package_with(header: str, root: Path, version: Version) -> str | None:
-    """How to get a header that belongs to one of NVIDIA's libraries."""
+    """Return advice on installing a missing header, if it is one of NVIDIA's."""
     for pattern, package in _SEPARATE.items():
         if re.match(pattern, header):
             name = package.format(major=version[0])

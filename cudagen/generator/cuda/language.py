@@ -1,14 +1,21 @@
-"""CUDA C++ as a `Language`. What only a compile needs is imported then."""
+"""CUDA C++ as a `Language`, whose protocol documents these functions.
+
+Every run imports this module, so it imports the toolchain and the front end only when
+they are needed.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..project.labels import Labels
+from ..project.recipes import Compilation
 from ..project.settings import Settings
-from .flags import refuse_unsafe
+from .shell import refuse_unsafe
 
 if TYPE_CHECKING:
+    from ..model.description import Described
+    from ..system.runner import Runner
     from .toolkit import CudaJob, Toolkit
 
 SUFFIX = ".cu"
@@ -17,20 +24,8 @@ RUNTIME: tuple[str, ...] = ()
 COMPILER_SETTINGS: tuple[str, ...] = "compiler", "cuda_home", "cuda_version", "ccbin"
 
 
-def find_compiler(settings: Settings) -> "Toolkit":
-    from .installations import find_toolkit
-
-    return find_toolkit(settings)
-
-
 def own_settings(settings: Settings) -> Settings:
     return settings
-
-
-def dialect() -> Any:
-    from .frontend import DIALECT
-
-    return DIALECT
 
 
 def check_paths(sources: Sequence[str], labels: Labels) -> None:
@@ -40,21 +35,19 @@ def check_paths(sources: Sequence[str], labels: Labels) -> None:
         refuse_unsafe(labels.argument(label), "the include path", is_listed=True)
 
 
-async def compile(job: "CudaJob", runner: Any, scratch: Path) -> Sequence[Any]:
-    from .compilation import compile_targets
+def find_compiler(settings: Settings) -> "Toolkit":
+    from .installations import find_toolkit
 
-    return await compile_targets(job, runner, scratch)
+    return find_toolkit(settings)
 
 
-async def reflect(
-    job: "CudaJob", compiled: Sequence[Any], runner: Any, scratch: Path
-) -> Any:
-    from ..contracts.tags import ANY_TAG
-    from .reflection import reflect
+async def compile(job: "CudaJob", runner: "Runner", scratch: Path) -> Compilation:
+    from .frontend import compile_module
 
-    model, texts = reflect(job, compiled)
-    if not (any(map(ANY_TAG.search, texts.values())) or job.recipe.settings.contracts):
-        return model
-    from .contracts import attach
+    return await compile_module(job, runner, scratch)
 
-    return await attach(job, model, compiled, texts, runner, scratch)
+
+def render(described: "Described") -> str:
+    from .frontend import render_module
+
+    return render_module(described)

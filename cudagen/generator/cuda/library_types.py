@@ -1,7 +1,8 @@
-"""The structs of the standard library and of torch that stand for something simpler.
+"""Recognises the library structs that stand for something simpler.
 
-Each is known by its name, its header and its layout. If one of these is not as
-expected, it stays a plain struct.
+A `std::array` is a C array, a `std::span` or tensor accessor is a pointer with sizes,
+and `c10::Half` is a number. Each is recognised by its name, header and layout. If any
+of these is unexpected, the type stays a plain struct.
 """
 
 import re
@@ -20,7 +21,7 @@ _TORCH_FLOATS = {
     "Float8_e4m3fn": "float8_e4m3fn",
     "Float8_e5m2": "float8_e5m2",
 }
-# As with the toolkit's, no scalar is converted to these; arrays of them are checked.
+# Arrays of these types are checked by dtype, but no Python number converts to one.
 _TORCH_STORED = {
     "Float8_e4m3fnuz": "float8_e4m3fnuz",
     "Float8_e5m2fnuz": "float8_e5m2fnuz",
@@ -40,16 +41,18 @@ def _template(node: Node) -> str:
 
 
 def _is_from(node: Node, header: str) -> bool:
-    """One of torch's, wherever its folder is."""
+    """Return whether a type is defined in one of torch's headers."""
     pattern = rf"(?:^<system>|\b(?:c10|ATen|headeronly)/\w+)/{header}\.h$"
     return bool(re.search(pattern, node.position.file))
 
 
 def is_torch_number(node: Node) -> bool:
+    """Return whether a struct is one of torch's number types, such as `c10::Half`."""
     return (name := _template(node)) in _TORCH_NUMBERS and _is_from(node, name)
 
 
 def recognised(node: Node, struct: Type) -> Type:
+    """Return `struct` with what it stands for added, or unchanged if it is unknown."""
     name, parts = _template(node), [part for _, part, _ in struct.fields]
     if is_torch_number(node):
         return _torch_number(name, struct, parts)
@@ -57,11 +60,9 @@ def recognised(node: Node, struct: Type) -> Type:
         value = _last_argument(struct)
         return replace(struct, values=() if value is None else (value,))
     if is_builtin(node) and name == "array" and len(parts) == 1:
-        is_whole = (parts[0].count, parts[0].size) == (
-            _last_argument(struct),
-            struct.size,
-        )
-        return replace(struct, like=parts[0]) if is_whole else struct
+        items = parts[0]
+        is_whole = items.count == _last_argument(struct) and items.size == struct.size
+        return replace(struct, like=items) if is_whole else struct
     if is_builtin(node) and name == "span" and (extent := _last_argument(struct)):
         spelled = re.sub(rf", ?{_DYNAMIC}\w*", "", struct.spelled)
         return _view(node, replace(struct, spelled=spelled), FLAT, _extents([extent]))
@@ -75,6 +76,7 @@ def recognised(node: Node, struct: Type) -> Type:
 
 
 def _last_argument(struct: Type) -> int | None:
+    """Return a template's last argument, if it is an integer or a bool."""
     match = _LAST_ARGUMENT.search(struct.spelled)
     return match and int({"true": "1", "false": "0"}.get(match[1], match[1]))
 
@@ -96,9 +98,13 @@ def _extents(numbers: list[int]) -> Extents:
 
 
 def _mdspan(node: Node, struct: Type) -> Type:
-    """Its own name may hide an argument behind a typedef, which its parts then show."""
+    """Recognise an mdspan with a standard layout and accessor.
+
+    Its own name may hide an argument behind a typedef, so the names of the types that
+    it holds are searched too.
+    """
     parts = [part for part in _within(node) if part.tag in (Tag.STRUCT, Tag.CLASS)]
-    if not all(map(is_builtin, parts)):  # A policy of the user's may index otherwise.
+    if not all(map(is_builtin, parts)):  # A custom policy may index in any way.
         return struct
     said = " ".join(
         f"{type_name(part.get('name', ''))} {part.position.file} "
@@ -116,13 +122,13 @@ def _mdspan(node: Node, struct: Type) -> Type:
 
 
 def _base_name(member: Node) -> str:
-    """Some releases name a base's member after its mangled type."""
+    """Return the base class for which some releases name a member `__b_MANGLED`."""
     name = member.get("name", "")
     return demangle(f"_Z{name[4:]}") if name.startswith("__b_") else ""
 
 
 def _within(node: Node | None) -> Iterator[Node]:
-    """It, and every type that it holds by value."""
+    """Yield a type, and every type that it holds by value."""
     if bare := unwrapped(node)[0]:
         yield bare
         for member in members_of(bare):
@@ -130,6 +136,7 @@ def _within(node: Node | None) -> Iterator[Node]:
 
 
 def _scalars(type_: Type, offset: int = 0) -> Iterator[tuple[Type, int]]:
+    """Yield each scalar within a type, with its offset."""
     if type_.element:
         for index in range(type_.count):
             yield from _scalars(type_.element, offset + index * type_.element.size)
@@ -150,9 +157,9 @@ def _size(node: Node | None) -> int:
 
 
 def _view(node: Node, struct: Type, order: str, extents: Extents) -> Type:
-    """It must be a pointer, then each extent that is open, then any strides."""
+    """Make a struct a view if it holds a pointer, its dynamic extents and strides."""
     scalars = sorted(_scalars(struct), key=lambda pair: pair[1])
-    count = extents.count(None) + len(extents) * (order == STRIDED)
+    count = extents.count(None) + (len(extents) if order == STRIDED else 0)
     if [part.kind for part, _ in scalars] != ["pointer", *["int"] * count]:
         return struct
     (pointer, start), *numbers = scalars

@@ -1,7 +1,8 @@
-"""Compiles a unit with nvcc.
+"""Translates a unit with nvcc.
 
-The source is preprocessed once. Both the release and the signature compile read that
-text, so they take the same #if branches, and it has no path of this machine in it.
+The source is preprocessed once, and this machine's paths in the result are replaced
+with labels. The release and signature compiles both read that text, so they take the
+same `#if` branches and give the same output on every machine.
 """
 
 import asyncio
@@ -20,20 +21,21 @@ from .diagnostics import failure, tidy_log
 from .ptx import relabel_file_directives, root_line_markers
 from .unit import OWN_FILES, Translation, Unit
 
+# In the preprocessed text, only the signature compile sees what follows this line.
 _SIGNATURES_ONLY = b"extern int cudagen_signatures_only;"
 # Unless told otherwise, the compiler leaves out structs that are only pointed to.
 _DEBUG = ["-ptx", "--device-debug", "-w", "-Xcudafe", "--no_remove_unneeded_entities"]
 
 
 async def translate(unit: Unit) -> Translation:
+    """Run a unit's release and signature compiles, or raise if the first fails."""
     labelled, folders, preprocessor_log = await _preprocess(unit)
     text, settings = root_line_markers(labelled), unit.job.recipe.settings
     # A fat binary is the one form of LTO-IR that every release can write.
-    release = [
-        "-fatbin" if unit.relocatable else "-ptx",
-        *["-lineinfo"] * settings.debug,
-    ]
-    # With it, an unused parameter would vanish from the debug information.
+    release = ["-fatbin" if unit.relocatable else "-ptx"]
+    if settings.debug:
+        release.append("-lineinfo")
+    # An unused `__grid_constant__` parameter would vanish from the debug information.
     grid_constant = unit.job.compiler.host_compiler.grid_constant
     (outcome, code), (signature_outcome, signatures) = await together(
         [
@@ -61,16 +63,17 @@ def _command(unit: Unit, lto: bool = False) -> list[object]:
         "-gencode",
         f"arch={virtual},code={f'lto_{unit.target}' if lto else virtual}",
         "-Wno-deprecated-gpu-targets",
-        *["-rdc=true"] * unit.relocatable,
+        *(["-rdc=true"] if unit.relocatable else []),
         *unit.flags(),
     ]
 
 
 def _wrapper(unit: Unit) -> bytes:
+    """Return the file that nvcc is given: the source, its instances and questions."""
     source = for_compiler(unit.job.labels.root_prefix() + unit.source)
     lines = [
         f'#include "{source}"',
-        # Private symbols are named after the first global one; now there always is one.
+        # Private symbols are named after the first global one, so make sure of one.
         f"void* cudagen_{unit.seed} = 0;",
     ]
     for index, instance in unit.instances():
@@ -82,10 +85,10 @@ def _wrapper(unit: Unit) -> bytes:
 async def _preprocess(unit: Unit) -> tuple[bytes, list[str], str]:
     """Return the preprocessed text, the folders that were searched, and the log."""
     scratch, labels = unit.scratch, unit.job.labels
-    # Alone in their folder, which is searched for headers, and so has none.
+    # The wrapper's folder is searched for headers, so it must hold nothing else.
     wrapper, defines = scratch / "unit.cu", scratch / "cudagen_defines.h"
     wrapper.write_bytes(_wrapper(unit))
-    # What -D would do, without the shell that nvcc would put it through.
+    # Define macros in a header, since nvcc would put a -D through a shell.
     lines = (f"#define {head} {value}\n" for head, value in unit.defines())
     defines.write_bytes(bytes_of("".join(lines)))
     # nvcc's own -include would come after cuda_runtime.h, too late for NDEBUG.
@@ -99,7 +102,7 @@ async def _preprocess(unit: Unit) -> tuple[bytes, list[str], str]:
 
     text = host.respelled((scratch / "unit.ii").read_bytes(), partial(_spelled, unit))
     text = text.replace(bytes_of(f'"{scratch.as_posix()}/'), f'"{OWN_FILES}'.encode())
-    # Line markers and __FILE__ alike.
+    # This relabels both the line markers and the expansions of __FILE__.
     for prefix, marker in labels.prefixes():
         text = text.replace(bytes_of(f'"{prefix}'), f'"{marker}'.encode())
     return text, folders, log
@@ -107,13 +110,14 @@ async def _preprocess(unit: Unit) -> tuple[bytes, list[str], str]:
 
 def _files_read(unit: Unit, text: bytes) -> frozenset[str]:
     labels, host = unit.job.labels, unit.job.compiler.host_compiler
-    # One that only a #line names may not be there.
+    # MSVC's markers also name files that exist only in a `#line` directive.
     entered = map(labels.tidy, host.entered(text))
     read = {label for label in entered if not IS_WINDOWS or labels.path(label).exists()}
     return frozenset({unit.source, *read})
 
 
 async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
+    """Run the signature compile, first with a shortened prelude if that may do."""
     if unit.reflected and (short := await asyncio.to_thread(prelude.shortened, text)):
         outcome, code = await _compile(unit, short, _DEBUG)
         if not outcome.failed:
@@ -122,7 +126,7 @@ async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
 
 
 def _spelled(unit: Unit, path: str) -> str:
-    """As the replacements that make labels expect it, whatever its letter case."""
+    """Return the label of a path from MSVC, whose letter case may be any."""
     own = f"{unit.scratch.as_posix()}/"
     if path.lower().startswith(own.lower()):
         return own + path[len(own) :]
@@ -130,7 +134,7 @@ def _spelled(unit: Unit, path: str) -> str:
 
 
 async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, bytes]:
-    """The first of `flags` says what to write."""
+    """Compile preprocessed text. The first flag is `-ptx` or `-fatbin`."""
     if skipped := unit.skipped(flags):
         return skipped, b""
     launcher, kind = unit.job.recipe.settings.launcher, flags[0].lstrip("-")
@@ -138,12 +142,12 @@ async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, 
     command = [
         *_command(unit, lto=kind != "ptx"),
         *flags,
-        *[f"-frandom-seed={unit.seed}"] * takes_seed,
+        *([f"-frandom-seed={unit.seed}"] if takes_seed else []),
         *("-Xcudafe", f"--orig_src_path_name={unit.seed}"),
         *("-Xcudafe", "--orig_src_file_name=unit.cu"),
     ]
     name = "unit.cup"
-    unchanged = unit.job.compiler.host_compiler.passing_through()
+    unchanged = unit.job.compiler.host_compiler.passthrough_flags()
     if launcher and unchanged and kind == "ptx":  # sccache takes only a .cu.
         name = "unit.cu"
         command = [launcher, *command, *unchanged]
@@ -161,14 +165,18 @@ async def _compile(unit: Unit, text: bytes, flags: list[str]) -> tuple[Outcome, 
 
 @contextmanager
 def _working_folder(unit: Unit, text: bytes, command: list[object]) -> Iterator[Path]:
-    """sccache hits only in the same folder, so its folder is named for the job."""
+    """Make a folder for one compile.
+
+    sccache's key includes the working folder. So with a launcher, the folder is named
+    after the input, and is the same in every run.
+    """
     folder = None
     if command[0] == unit.job.recipe.settings.launcher:
         name = f"cudagen-{digest(text + bytes_of(repr(command[2:])))}"
         try:
             folder = Path(tempfile.gettempdir(), name).resolve()
             folder.mkdir(mode=0o700)
-        except FileExistsError:  # Another run has it. A miss is only slower.
+        except FileExistsError:  # Another run is using it, so accept a cache miss.
             folder = None
     folder = folder or Path(tempfile.mkdtemp(prefix="stage-", dir=unit.scratch))
     try:

@@ -1,6 +1,7 @@
-"""Gives nvJitLink a command line: LIBRARY OUTPUT, then options and input files.
+"""A script that runs nvJitLink: `nvjitlink_worker.py LIBRARY OUTPUT ARGUMENT...`.
 
-In a process of its own, the library can be that of any toolkit, and can be killed.
+Each argument is an option or an input file. The linker gets its own process so that it
+can come from any toolkit, and can be killed.
 """
 
 import ctypes
@@ -32,7 +33,7 @@ def main(library: str, output: str, *arguments: str) -> int:
     status = call("Create", ctypes.byref(handle), len(options), vector)
     for path in (Path(word) for word in arguments if not word.startswith("-")):
         kind = _INPUT_TYPES[path.suffix]
-        # Not by its name, which on Windows the library may be unable to spell.
+        # Pass the content, since on Windows the library may fail to open the path.
         data, name = path.read_bytes(), path.name.encode()
         size = ctypes.c_size_t(len(data))
         status = status or call("AddData", handle, kind, data, size, name)

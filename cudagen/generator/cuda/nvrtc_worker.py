@@ -1,8 +1,11 @@
-"""Runs the NVRTC at LIBRARY on commands of the form SOURCE OUTPUT, then options.
+"""A script that runs NVRTC: `nvrtc_worker.py LIBRARY [--describe]`.
 
-It takes them from its input, as `building/workers.py` says; with `LIBRARY --describe`,
-it describes that. In a process of its own, NVRTC can be that of any toolkit, can be
-killed, and can print its headers to a stderr that we read.
+With `--describe`, it prints the library's version and targets. Otherwise it serves
+commands of the form `SOURCE OUTPUT OPTION...`, as `system/workers.py` specifies.
+
+NVRTC gets its own process so that it can come from any toolkit, can be killed, and has
+a stderr from which the list of its headers can be read. The script may import only the
+standard library.
 """
 
 import ctypes
@@ -14,12 +17,13 @@ from collections.abc import Callable, Iterable
 from contextlib import chdir
 from pathlib import Path
 
-LOG_FOLLOWS = "<log of NVRTC>"  # Before it stands what NVRTC printed by itself.
+# Separates what NVRTC printed to stderr from the log that its API returns.
+LOG_FOLLOWS = "<log of NVRTC>"
 
 _IDLE_SECONDS = 600
 
 # Options of our own, beside NVRTC's.
-_HEADERS = "--headers="  # a JSON file of texts by name
+_HEADERS = "--headers="  # a JSON file of in-memory headers, by name
 _INSTANCE = "--instantiate="
 
 
@@ -28,6 +32,7 @@ def _encoded(text: str) -> bytes:
 
 
 def _option(word: str) -> bytes:
+    """Encode an option. On Windows, NVRTC reads an include path in the code page."""
     is_narrow = sys.platform == "win32" and word.startswith("-I")
     return word.encode("mbcs") if is_narrow else _encoded(word)
 
@@ -38,7 +43,7 @@ def _strings(texts: Iterable[str], encode: Callable[[str], bytes] = _encoded) ->
 
 
 def load(library: Path) -> ctypes.CDLL:
-    # NVRTC opens this by its bare name, which finds only what is already loaded.
+    # NVRTC opens its builtins by a bare name, which works only if they are loaded.
     name = "nvrtc-builtins64_*.dll" if os.name == "nt" else "libnvrtc-builtins.so.*"
     for builtins in sorted(library.parent.glob(name))[:1]:
         ctypes.CDLL(str(builtins))
@@ -46,6 +51,7 @@ def load(library: Path) -> ctypes.CDLL:
 
 
 def describe(nvrtc: ctypes.CDLL) -> int:
+    """Print the version and targets, in the words of nvcc's own help."""
     major, minor, count = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
@@ -56,6 +62,7 @@ def describe(nvrtc: ctypes.CDLL) -> int:
 
 
 def compile_(nvrtc: ctypes.CDLL, source: str, output: str, *arguments: str) -> int:
+    """Compile one source, print the log, and return NVRTC's status."""
     program = ctypes.c_void_p()
 
     def fetch(what: str) -> bytes:
@@ -94,6 +101,7 @@ def compile_(nvrtc: ctypes.CDLL, source: str, output: str, *arguments: str) -> i
 
 
 def _next_request() -> str:
+    """Read a request, and exit the process if none comes for a long time."""
     idle = threading.Timer(_IDLE_SECONDS, os._exit, [0])
     idle.start()
     try:

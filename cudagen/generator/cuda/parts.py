@@ -1,7 +1,7 @@
-"""Splits a long `instantiate` into parts, and joins the PTX that they compile to.
+"""Splits a long `instantiate` list into parts, and joins the PTX of those parts.
 
-A compiler works on one core, so each part gets a process. The split depends on nothing
-of the machine, so the joined PTX is the same on every one.
+A compiler uses one core, so each part gets its own process. The split does not depend
+on the machine, so the joined PTX is the same everywhere.
 """
 
 import re
@@ -24,7 +24,7 @@ _DEBUG_INFORMATION = re.compile(r"^\s*\.(?:file|section)\s", re.MULTILINE)
 
 
 def split(instances: int, source: bytes) -> list[slice]:
-    """Nothing if one compile is as good."""
+    """Return slices of the instances, or [] if a single compile is as fast."""
     # Every part compiles the source's other kernels too.
     smallest = max(_SMALLEST_PART, source.count(b"__global__"))
     count = min(_MOST_PARTS, instances // smallest)
@@ -35,16 +35,22 @@ def split(instances: int, source: bytes) -> list[slice]:
 
 
 class _Statement(NamedTuple):
-    """One of the top level, with the comments before it."""
+    """A top-level statement of PTX, with the comments before it."""
 
     text: str
     name: str
-    is_private: bool  # Another part may mean something else by its name.
+    is_private: bool  # whether another part may use its name for something else
     has_body: bool
 
 
 def join(codes: Sequence[bytes]) -> bytes | None:
-    """One module, with each kernel and variable once. None if it has line numbers."""
+    """Join the PTX of the parts, keeping each kernel and variable once.
+
+    Private names get the suffix `$partN`, so that each part keeps its own copy.
+
+    Returns:
+        The PTX, or None if a part has debug information, which cannot be joined.
+    """
     joined: dict[object, str] = {}
     for index, code in enumerate(codes):
         ptx = code.decode(errors="surrogateescape")
@@ -89,10 +95,10 @@ def _end_of_body(ptx: str, start: int) -> int:
 
 
 def _declared(head: str) -> tuple[str, bool]:
-    """The name, and whether it is private.
+    """Return the name that a statement declares, and whether it is private.
 
-    The optimiser fits device functions and shared memory to the kernels that it sees,
-    and numbers its own constants from 1 in every part.
+    Device functions and shared memory are private, since the optimiser specialises them
+    for the kernels that it sees. So are its constants, which each part numbers from 1.
     """
     match = _FUNCTION.search(head) or _VARIABLE.search(head)
     if not match:

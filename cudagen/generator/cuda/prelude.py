@@ -1,7 +1,9 @@
-"""Shortens, for the signature compile, the headers that nvcc puts before every source.
+"""Shortens the headers that nvcc puts before every source, for the signature compile.
 
-They are a megabyte, and parsing them is most of a small file's compile. What a source
-needs of them is a guess: if too little is kept, the compile fails, and is made again.
+This *prelude* is a megabyte, and parsing it is most of a small file's compile. It has
+three levels: types, device functions, and everything. A scan of the source guesses the
+level that it needs. If the guess is too low, the compile fails and is repeated with the
+whole prelude.
 """
 
 import re
@@ -11,7 +13,7 @@ from typing import NamedTuple
 from .unit import OWN_FILES
 
 _TYPES, _FUNCTIONS, _ALL = range(3)
-# A header that is not here is of the level of the one that includes it.
+# A header that is not listed has the level of the header that includes it.
 _LEVELS = {
     b"cuda_runtime.h": _ALL,
     b"host_config.h": _TYPES,
@@ -22,40 +24,44 @@ _LEVELS = {
     b"math_functions.h": _FUNCTIONS,
     b"device_functions.h": _FUNCTIONS,
     b"vector_functions.h": _FUNCTIONS,
-    b"specfun.h": _ALL,  # With it comes most of the C++ library.
+    b"specfun.h": _ALL,  # It includes most of the C++ library.
     b"texture_indirect_functions.h": _ALL,
     b"surface_indirect_functions.h": _ALL,
 }
 _NEEDS_ALL = re.compile(rb"std\b|<<<|(?:cuda[A-Z]|tex[1-3C]|surf[1-3C])\w*\s*[(<]")
-_NO_FUNCTIONS = frozenset(b"""
+_KEYWORDS = frozenset(b"""
     __attribute__ aligned alignof asm bool const decltype double float for if int
     noexcept operator return sizeof static_assert switch throw void volatile while
     """.split())
 
 _SOURCE_STARTS = f'\n# 1 "{OWN_FILES}unit.cu"\n'.encode()
 _ENTER_OR_RETURN = re.compile(rb'(\n# \d+ "([^\n]*)" ([12])[ 34]*)(?=\n)')
+# A translation table that blanks all but word characters and `(`.
 _WORDS = bytes(c if re.match(rb"[\w(]", bytes([c])) else ord(" ") for c in range(256))
 
 
 class _Prelude(NamedTuple):
+    """The two shortened forms of a prelude."""
+
     types: bytes
     with_functions: bytes
-    functions: set[bytes]  # the names that the second adds
+    functions: set[bytes]  # the names that only `with_functions` declares
 
 
 def shortened(text: bytes) -> bytes | None:
-    """Preprocessed text with fewer headers; None if its source may need them all."""
+    """Return preprocessed text with a shorter prelude, or None if it needs it all."""
     before, marker, source = text.partition(_SOURCE_STARTS)
     if not marker or _NEEDS_ALL.search(source):
         return None
-    prelude = _read(before)
-    # Even the source's own `max` needs them, or a call could mean another overload.
+    prelude = _split_prelude(before)
+    # Keep the functions even if the source has its own `max`, or a call could silently
+    # resolve to another overload.
     is_plain = prelude.functions.isdisjoint(_called(source))
     return (prelude.types if is_plain else prelude.with_functions) + marker + source
 
 
 @lru_cache(maxsize=8)  # A run has about one for each target.
-def _read(text: bytes) -> _Prelude:
+def _split_prelude(text: bytes) -> _Prelude:
     start, *rest = _ENTER_OR_RETURN.split(text)
     pieces, entered = [(_TYPES, start)], [_TYPES]
     for index in range(0, len(rest), 4):
@@ -73,7 +79,7 @@ def _read(text: bytes) -> _Prelude:
 
 
 def _called(code: bytes) -> set[bytes]:
-    """The names that stand before a parenthesis."""
+    """Return the names that are followed by a parenthesis."""
     words = code.replace(b" (", b"(").replace(b"(", b"( ").translate(_WORDS).split()
     called = {word[:-1] for word in set(words) if word.endswith(b"(")}
-    return called - _NO_FUNCTIONS - {b""}
+    return called - _KEYWORDS - {b""}

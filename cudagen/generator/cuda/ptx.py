@@ -1,4 +1,4 @@
-"""Takes this machine's paths, and its compiler's history, out of PTX."""
+"""Makes PTX reproducible, by removing this machine's paths and other variations."""
 
 import os
 import re
@@ -18,23 +18,24 @@ _CALL_NUMBER = re.compile(
 )
 _COLUMN = re.compile(rb"((?:\.loc|inlined_at)\s\d+ \d+ )\d+")
 
-# Makes a label absolute, or the compiler would put its working folder before it.
+# This prefix makes a label absolute, so the compiler adds no working folder to it.
 ROOTED = "/<source>/"
 
 
 def root_line_markers(preprocessed: bytes) -> bytes:
+    """Put `ROOTED` before each relative path in the line markers."""
     pieces, root = _RELATIVE_MARKER.split(preprocessed), ROOTED.encode()
     pieces[1::2] = [marker + root for marker in pieces[1::2]]
     return b"".join(pieces)
 
 
 def drop_columns(ptx: bytes) -> bytes:
-    """They count preprocessed text, which a launcher's second pass shifts."""
+    """Zero the columns in line information, which a launcher would shift."""
     return _COLUMN.sub(rb"\g<1>0", ptx)
 
 
 def calls_from_zero(ptx: bytes) -> bytes:
-    """NVRTC 12.0 goes on counting from the last compile of its process."""
+    """Renumber calls from zero, since NVRTC 12.0 counts on across compiles."""
     first = min((int(number) for _, number in _CALL_NUMBER.findall(ptx)), default=0)
     if not first:
         return ptx
@@ -42,6 +43,7 @@ def calls_from_zero(ptx: bytes) -> bytes:
 
 
 def unescape(quoted: bytes) -> str:
+    """Decode the C escapes in a path from a `.file` directive."""
     return text_of(quoted.decode("unicode_escape").encode("latin-1"))
 
 
@@ -50,9 +52,11 @@ def _escape(label: str) -> bytes:
 
 
 def relabel_file_directives(ptx: bytes, labels: Labels) -> bytes:
+    """Replace the path in each `.file` directive with its label."""
+
     def relabel(match: re.Match[bytes]) -> bytes:
         path = unescape(match[2]).replace(os.sep, "/")
-        # One of our own files, after whichever working folder.
+        # cudagen's own pseudo-files may come after any working folder.
         own = re.search("<cudagen>/.*|<constants>|<instantiate>", path)
         label = own[0] if own else labels.label(path.rpartition(ROOTED)[2])
         if Path(label).anchor:
@@ -63,7 +67,10 @@ def relabel_file_directives(ptx: bytes, labels: Labels) -> bytes:
 
 
 def relabel_strings(ptx: bytes, labels: Labels) -> bytes:
-    """For `__FILE__`, as in an assert, where no preprocessed text could be mended."""
+    """Replace paths in string constants, as from `__FILE__`, with labels.
+
+    NVRTC and the linker need this, as they have no preprocessed text to correct.
+    """
 
     def relabel(match: re.Match[bytes]) -> bytes:
         text = text_of(bytes(map(int, match[2].split(b",")))).replace(os.sep, "/")

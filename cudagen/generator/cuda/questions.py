@@ -1,7 +1,12 @@
 """Asks the compiler for the constants that contracts use, and which branches it takes.
 
-It compiles a copy of the sources in which each question stands just above its kernel,
-and so sees the same macros, namespaces and template parameters.
+Only the compiler knows what `TILE` means above a given kernel. So the sources are
+copied, a line of C++ for each *question* is inserted just above its kernel, and the
+answers are read from a signature compile of the copy. Each question thus sees the same
+macros, namespaces and template parameters as its kernel.
+
+Asking costs a compile, and most names in a shape are only sizes. `Spellings` rules out
+the names that cannot be constants.
 """
 
 import os
@@ -23,7 +28,7 @@ from .sources import Branch, Source
 from .unit import Translation, Unit
 
 _ERROR = re.compile(r"<contract>[(:](\d+)\D.*?error[^:]*: (.*)")
-# Each is one line, whose number tells the compiler's errors apart.
+# Each question is one line, numbered so that an error can be traced to it.
 _LINE = '#line {n} "<contract>"\n'
 _PLAIN = _LINE + (
     "constexpr auto cudagen_value{n} = ({value}); {check}"
@@ -41,27 +46,41 @@ IS_OBJECT = "it is an object, and no plain number"
 _NO_OBJECT = f'static_assert(!__is_class(decltype(cudagen_value{{}})), "{IS_OBJECT}"); '
 _BRANCH = "#define cudagen_branch{n}\n"
 _IF_TAKEN = "#ifdef cudagen_branch{n}\n__device__ int cudagen_taken{n} = 1;\n#endif\n"
-# A question that fails only where none can stand.
+# A control question, which fails only at a site where any question would.
 _CONTROL = "0"
 _NOT_THE_COPY = "an absolute path leads to this file, where only `include` should"
 
 
+_WORD = re.compile(r"\w+")
+_FUNCTION = re.compile(r"\b__(?:global|device)__\b([^;{}=]*)\{")
+_BRACE_OR_DIRECTIVE = re.compile(r"[{}#]")
+_FLAG_VARIABLES = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"
+
+
 class Question(NamedTuple):
+    """A request for the value of one name, at one place in the source."""
+
     site: Position
     header: str  # the parameters of the kernel's template, if it has one
     name: str  # as the contract's data has it: `TILE`, `cpp("...")` or `dtype("...")`
 
 
 class Answers(NamedTuple):
-    values: dict[tuple[Question, str], Constant]  # by the kernel's C++ name too
+    """The compiler's answers, and its reasons for giving none."""
+
+    values: dict[tuple[Question, str], Constant]  # by question and kernel name
     errors: dict[Question, str]
-    unasked: set[Question]  # those of `errors` that failed for no fault of their own
+    unasked: set[Question]  # the errors that are due to the site and not the name
 
 
 async def ask_branches(
     unit: Unit, read: Collection[str], branches: Sequence[Branch]
 ) -> dict[Branch, bool]:
-    """Return whether the compiler takes each branch of the files that it `read`."""
+    """Return whether the compiler takes each branch.
+
+    A `#define` is inserted at the end of each, and tested at the end of the unit.
+    `read` are the labels of the files that the unit's compile needs.
+    """
     # A mark at the top of each file shows that the compiler read the copy of it.
     tops = list(dict.fromkeys(Position(branch.file, 1) for branch in branches))
     ends = [Position(branch.file, branch.stop) for branch in branches]
@@ -71,7 +90,8 @@ async def ask_branches(
     translation, log = await _compile_copy(unit, "branches", read, inserted, appended)
     ptx = (translation and translation.signatures) or ""
     taken = {marks[int(n)] for n in re.findall(r"\bcudagen_taken(\d+)", ptx)}
-    for file, _ in sorted(set(tops) - taken):
+    if unread := set(tops) - taken:
+        file, _ = min(unread)
         raise BuildError(
             f"{SOURCE_ROOT}{file}: error: the compiler cannot tell which branch of an "
             f"#if holds a contract: {log or _NOT_THE_COPY}. Move the comment out of "
@@ -83,17 +103,17 @@ async def ask_branches(
 async def ask(
     unit: Unit, read: Collection[str], asked: Collection[tuple[Question, str]]
 ) -> Answers:
-    """Return the answer to each question, for the kernel that is paired with it.
+    """Answer each question, for the kernel whose name is paired with it.
 
-    `read` are the labels of the files that the unit's compile needs. Questions that the
-    compiler rejects are dropped, and the others are asked again.
+    `read` are the labels of the files that the unit's compile needs. If the compiler
+    rejects some questions, those are recorded as errors and the rest are asked again.
     """
     answers = Answers({}, {}, set())
     while remaining := [each for each in asked if each[0] not in answers.errors]:
         controls = {(q._replace(name=_CONTROL), name): None for q, name in remaining}
         pairs = [*controls, *remaining]
         numbered = list(dict.fromkeys(question for question, _ in pairs))
-        inserted, appended, variables = _written(numbered, pairs)
+        inserted, appended, variables = _question_code(numbered, pairs)
         attempt = str(len(answers.errors))
         translation, log = await _compile_copy(unit, attempt, read, inserted, appended)
         if translation and translation.signatures:
@@ -116,7 +136,9 @@ def _read_values(
             answers.errors[question] = _NOT_THE_COPY
             answers.unasked.add(question)
         elif value is None or isinstance(value, str) != is_dtype:
-            answers.errors[question] = f"it is no {'dtype' if is_dtype else 'number'}"
+            answers.errors[question] = (
+                f"it is not a {'dtype' if is_dtype else 'number'}"
+            )
         else:
             answers.values[question, kernel] = value
 
@@ -149,28 +171,31 @@ async def _compile_copy(
         scratch=unit.scratch / folder, released=False, appended=appended, part=slice(0)
     )
     try:
-        translation = await translate(_copied(unit, read, inserted))
+        translation = await translate(_edited_copy(unit, read, inserted))
     except BuildError as error:
         return None, str(error)
     return translation, translation.signature_log
 
 
 def _cpp(name: str) -> str:
+    """Return the C++ expression that answers a question about `name`."""
     match = re.fullmatch(r'(cpp|dtype)\("(.*)"\)', name)
     if not match:
         return name
     return match[2] if match[1] == "cpp" else f"({match[2]}*)nullptr"
 
 
-def _written(
+def _question_code(
     questions: list[Question], asked: Iterable[tuple[Question, str]]
 ) -> tuple[dict[Position, str], str, dict[tuple[Question, str], str]]:
-    """The C++ for each site and for the end, and the variable of each answer."""
+    """Return the C++ to insert, the C++ to append, and each answer's variable."""
     inserted: dict[Position, str] = defaultdict(str)
     numbers = {question: number for number, question in enumerate(questions, 1)}
     for (site, header, name), number in numbers.items():
         text = _IN_TEMPLATE if header else _PLAIN
-        check = _NO_OBJECT.format("" if header else number) * name.isidentifier()
+        check = ""
+        if name.isidentifier():
+            check = _NO_OBJECT.format("" if header else number)
         value = _cpp(name)
         inserted[site] += text.format(n=number, header=header, value=value, check=check)
     appended, variables = "", {}
@@ -187,10 +212,13 @@ def _written(
     return inserted, appended, variables
 
 
-def _copied(
+def _edited_copy(
     unit: Unit, read: Collection[str], inserted: Mapping[Position, str]
 ) -> Unit:
-    """The same unit, of a copy that has the same paths below a new root."""
+    """Copy the user's files with text inserted, and return a unit of the copy.
+
+    The copy has the same absolute paths below a new root, so relative includes work.
+    """
     labels, top = unit.job.labels, unit.scratch / "copy"
 
     def below(path: Path | str) -> Path:
@@ -208,9 +236,8 @@ def _copied(
             (line, f'{text}#line {line} "{label}"')
         )
     first: dict[Path, Path] = {}
-    for label in filter(
-        is_tracked, sorted({*read, *(each for _, each in unit.included())})
-    ):
+    needed = {*read, *(label for _, label in unit.included())}
+    for label in sorted(filter(is_tracked, needed)):
         real, target = labels.path(label).resolve(), copied.path(label)
         target.parent.mkdir(parents=True, exist_ok=True)
         if first.setdefault(real, target) is not target:
@@ -224,20 +251,13 @@ def _copied(
     return unit._replace(job=unit.job._replace(labels=copied))
 
 
-# MERGED: Tells which names in a shape are worth a question to the compiler.
-# MERGED:
-# MERGED: A question costs a compile, and most such names are sizes. This never decides that a
-# MERGED: name is a constant. It only rules out those that the project's files cannot define:
-# MERGED: names that they do not spell, or spell only inside a device function. A name that only
-# MERGED: the toolkit or the system defines thus stays a size.
-_WORD = re.compile(r"\w+")
-_FUNCTION = re.compile(r"\b__(?:global|device)__\b([^;{}=]*)\{")
-_BRACE_OR_DIRECTIVE = re.compile(r"[{}#]")
-_FLAG_VARIABLES = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"
-
-
 class Spellings:
-    """The words of the files and settings of one compile."""
+    """The words in one compile's files and flags, from which a constant is named.
+
+    A name that the user's files never spell, or spell only inside a device function,
+    cannot be one of their constants. So a name that only the toolkit or the system
+    defines stays a size.
+    """
 
     def __init__(self, sources: Iterable[Source], unit: Unit) -> None:
         defines = (" ".join(define) for define in unit.defines())
@@ -251,11 +271,12 @@ class Spellings:
                 self._outside.update(_WORD.findall(code))
 
     def may_be_constant(self, name: str) -> bool:
+        """Return whether a name is worth asking the compiler about."""
         is_used_macro = len(name) > 1 and name.isupper() and name in self._anywhere
         return is_used_macro or self._can_be_pasted(name)
 
     def _can_be_pasted(self, name: str) -> bool:
-        """Tell whether a name is one word, or several that `##` could join."""
+        """Return whether a name is a known word, or several that `##` could join."""
 
         @cache
         def is_made(start: int) -> bool:
@@ -268,7 +289,7 @@ class Spellings:
 
 
 def means_warp_size(name: str, sources: Iterable[Source]) -> bool:
-    """Tell whether a name is `warpSize`, or a macro that may expand to it."""
+    """Return whether a name is `warpSize`, or a macro that may expand to it."""
     macros = [m for each in sources for m in each.macros if not m.body.startswith("(")]
     names: set[str] = set()
     found = {name}
@@ -282,7 +303,8 @@ def means_warp_size(name: str, sources: Iterable[Source]) -> bool:
 def constants_in_body(source: Source, line: int, kernel: str) -> set[str]:
     """Return the names that the kernel at `line` plainly declares as constants.
 
-    No question can reach into a body, so this reads it, but only in order to refuse.
+    No question can reach into a body, so this reads the text. The result is used only
+    to refuse a size of the same name, and never as a value.
     """
     code = source.code_of(line, len(source.lines))
     head = re.match(rf".*?\b{re.escape(kernel)}\s*(?:<.*>\s*)?\([^;{{}}]*\{{", code)
@@ -299,7 +321,7 @@ def constants_in_body(source: Source, line: int, kernel: str) -> set[str]:
 
 
 def _outside_functions(source: Source) -> Iterator[str]:
-    """Yield the code around device functions, and any function that is hard to skip."""
+    """Yield a source's code outside device functions, erring towards too much."""
     lines = list(source.lines)
     for first, last in source.directives.items():
         yield source.code_of(first, last)
@@ -316,6 +338,7 @@ def _outside_functions(source: Source) -> Iterator[str]:
 
 
 def _end_of_body(code: str, start: int) -> int | None:
+    """Return the offset after a body's closing brace; None if a `#` comes first."""
     depth = 1
     for mark in _BRACE_OR_DIRECTIVE.finditer(code, start):
         if mark[0] == "#":

@@ -1,4 +1,4 @@
-"""Joins what each target's compile says into one model of the module."""
+"""Merges what each target's compile reveals into one model of the module."""
 
 import re
 from collections import defaultdict
@@ -9,6 +9,7 @@ from functools import cache
 from ...runtime.schema.description import Usage
 from ...runtime.schema.instance_names import canonical
 from ...runtime.schema.ptx import PtxEntry, PtxParam, read_entries
+from ..model.identifiers import ascii_name
 from ..model.module import (
     NOWHERE,
     Constant,
@@ -19,7 +20,7 @@ from ..model.module import (
     Type,
     Variable,
 )
-from ..model.naming import ascii_name, is_incidental
+from ..model.naming import is_incidental
 from ..project.inputs import Files
 from ..project.labels import is_tracked
 from ..project.settings import name_and_expression
@@ -30,20 +31,22 @@ from .signatures import Signatures, read_constants
 from .syntax import comment_above, example_instances, kernel_name, unqualified
 from .toolkit import CudaJob
 
+_WORD = re.compile(r"[\w\x80-\U0010ffff]+")
+
 
 def reflect(
     job: CudaJob, compiled: Sequence[Compiled]
 ) -> tuple[ModuleModel, dict[str, str]]:
-    """The model, and the text of each of the project's files that was read."""
-    joined = _Joined(job)
+    """Return a module's model, and the text of each of the user's files by label."""
+    merger = _Merger(job)
     try:
         for each in compiled:
-            joined.add(each)
+            merger.add(each)
     except TooDeepError as error:
         source = f"{SOURCE_ROOT}{job.recipe.sources[0]}"
         raise BuildError(f"{source}: error: {error}") from None
-    recipe, kernels = job.recipe, joined.kernels()
-    texts = joined.texts()
+    recipe, kernels = job.recipe, merger.kernels()
+    texts = merger.texts()
     idle = _without_instance(texts.values(), kernels) if recipe.is_open else ()
     model = ModuleModel(
         name=recipe.name,
@@ -58,31 +61,39 @@ def reflect(
             sorted(k.symbol for k in kernels if str(job.targets[0]) in k.usage)
         ),
         kernels=kernels,
-        variables=joined.variables(),
-        definitions=joined.definitions(),
-        constants=joined.constants,
-        warnings=joined.warnings(kernels, idle),
-        has_ascii_names=True,
+        variables=merger.variables(),
+        definitions=merger.definitions(),
+        constants=merger.constants,
+        warnings=merger.warnings(kernels, idle),
+        escapes_names=True,
         idle_templates=idle,
     )
-    return with_source_names(model, texts.values()), texts
+    return _with_source_names(model, texts.values()), texts
 
 
 def _without_instance(
     texts: Iterable[str], kernels: Sequence[Kernel]
 ) -> tuple[str, ...]:
+    """Return the template kernels in `texts` that have no instance."""
     examples = (each for text in texts for each in example_instances(text).values())
     names = {example.partition("<")[0] for example in examples}
     return tuple(sorted(names - {kernel.family for kernel in kernels}))
 
 
-class _Joined:
+class _Merger:
+    """Collects a module's kernels, variables and types, one target at a time.
+
+    A kernel that is the same for several targets is listed once. One whose signature
+    differs is listed once for each signature.
+    """
+
     def __init__(self, job: CudaJob) -> None:
         self._job = job
         self._source = f"{SOURCE_ROOT}{job.recipe.sources[0]}"
         self._kernels: dict[object, tuple[Position, Kernel]] = {}
         self._variables: dict[Variable, tuple[Position, Variable]] = {}
         self._definitions: dict[Type, None] = {}
+        # The kernels whose signatures could not be read, by the reason.
         self._untyped: dict[str, dict[str, None]] = defaultdict(dict)
         self._logs: dict[str, None] = {}
         self._lines: dict[str, list[str]] = {}
@@ -127,7 +138,7 @@ class _Joined:
     def _kernel(
         self, entry: PtxEntry, signatures: Signatures, asked: list[str]
     ) -> tuple[Position, Kernel]:
-        """`asked` are the items of `instantiate` that name it."""
+        """Read one kernel. `asked` are the items of `instantiate` that name it."""
         name = kernel_name(entry.symbol)
         try:
             params, spelled, position = signatures.kernel(entry)
@@ -137,7 +148,8 @@ class _Joined:
             if asked or not is_incidental(kernel):
                 self._untyped[str(error)][name] = None
             return NOWHERE, kernel
-        # The source's own typedefs and defaults, which the symbol has resolved.
+        # The symbol has resolved typedefs and defaults. Keep the source's spellings
+        # too.
         spellings = {canonical(name): name}
         for text in spelled, *asked:
             _, bracket, arguments = text.partition("<")
@@ -169,7 +181,7 @@ class _Joined:
         return comment_above(self._text(position.file), position.line)
 
     def _order(self, position: Position) -> tuple[bool, Position]:
-        """Source order: headers come before the file that includes them."""
+        """Return a sort key for source order, in which headers come first."""
         return position.file in self._job.recipe.sources, position
 
     def kernels(self) -> tuple[Kernel, ...]:
@@ -193,14 +205,14 @@ class _Joined:
     def warnings(
         self, kernels: Sequence[Kernel], offered: Sequence[str]
     ) -> tuple[str, ...]:
-        """`offered` are the templates whose instances can be asked for later."""
+        """Return all warnings. `offered` are templates to instantiate later."""
         for why, names in self._untyped.items():
             listed = _listed(names)
             self._warn(f"the arguments of {listed} are checked by size alone, as {why}")
         emitted = {unqualified(kernel.family) for kernel in kernels}
         recipe = self._job.recipe
         for source, settings in zip(recipe.sources, recipe.per_source, strict=True):
-            # A variant of a file has chosen its own instances.
+            # An author who lists any instances has left the others out on purpose.
             has_chosen = settings.instantiate or recipe.is_open
             idle = {} if has_chosen else self._idle_templates(source, emitted)
             if idle:
@@ -210,16 +222,16 @@ class _Joined:
                     f'instantiate = ["{next(iter(idle.values()))}"]'
                 )
         if not (kernels or offered):
-            self._warn(
-                "it has no kernels" + ", so it gets no module" * (not recipe.is_open)
-            )
+            consequence = "" if recipe.is_open else ", so it gets no module"
+            self._warn(f"it has no kernels{consequence}")
         return tuple(self._logs)
 
     def _idle_templates(self, source: str, emitted: set[str]) -> dict[str, str]:
-        """Those of a source, and of each header that it includes and has no use of.
+        """Return an example for each template that the user likely forgot to list.
 
-        A library has many templates that nobody wants, so the headers of headers
-        count only if there is no kernel at all.
+        These are the uninstantiated templates of the source, and of each header that it
+        includes but takes no kernel from. Headers of headers count only if there is no
+        kernel at all, since a library has many templates that nobody wants.
         """
         headers = self._read[source] - {source}
         if emitted:
@@ -235,34 +247,28 @@ class _Joined:
 
 
 def _sized(param: PtxParam) -> Type:
+    """Return the type of a parameter of which only the PTX size is known."""
     kind, ptx = param.type[:2]
     return Type(kind, param.spelling, param.size, param.align, ptx)
 
 
 def _listed(names: Collection[str]) -> str:
-    return ", ".join([*names][:5]) + ", ..." * (len(names) > 5)
+    return ", ".join([*names][:5]) + (", ..." if len(names) > 5 else "")
 
 
-# MERGED: Gives names their letters back. nvcc writes an alpha as `_u03b1`.
-# MERGED:
-# MERGED: `acc_u8f32` looks the same, so only the names that a source really has are restored.
-_WORD = re.compile(r"[\w\x80-\U0010ffff]+")
+def _with_source_names(model: ModuleModel, texts: Iterable[str]) -> ModuleModel:
+    """Restore the non-ASCII letters that nvcc escapes, as it does in `_u03b1`.
 
-
-def with_source_names(model: ModuleModel, texts: Iterable[str]) -> ModuleModel:
+    An ordinary name such as `acc_u8f32` looks like an escape too, so only words that
+    the sources really contain are restored.
+    """
     words = (w for text in texts if not text.isascii() for w in _WORD.findall(text))
     written = {ascii_name(word): word for word in words if not word.isascii()}
     if not written:
         return model
-    escaped: dict[str, str] = {}
-
-    def restore_word(match: re.Match[str]) -> str:
-        if name := written.get(match[0]):
-            escaped[name] = match[0]
-        return name or match[0]
 
     def restore(text: str) -> str:
-        return _WORD.sub(restore_word, text)
+        return _WORD.sub(lambda word: written.get(word[0], word[0]), text)
 
     def members(each: Fields) -> Fields:
         return tuple((restore(name), restored(t), at) for name, t, at in each)
@@ -284,5 +290,4 @@ def with_source_names(model: ModuleModel, texts: Iterable[str]) -> ModuleModel:
         kernels=tuple(replace(k, params=members(k.params)) for k in model.kernels),
         variables=tuple(replace(v, type=restored(v.type)) for v in model.variables),
         definitions={restored(t): doc for t, doc in model.definitions.items()},
-        escaped=escaped,
     )

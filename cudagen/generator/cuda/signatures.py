@@ -1,4 +1,8 @@
-"""What the signature compiles of one target say, checked against its release PTX."""
+"""Reads one target's signature compiles: parameters, variables and constants.
+
+The signature compile is not the code that ships, so each kernel's parameters are
+checked against the release PTX before they are trusted.
+"""
 
 import re
 import struct
@@ -16,25 +20,38 @@ from .syntax import demangle
 from .types import TypeReader
 from .unit import CONSTANT, INSTANCE, UNSIGNED_CHAR, Translation
 
+_CONSTANT_ERROR = re.compile(r"<constants>\((\d+)\): error[^:]*: (.*)")
+_NOT_CONSTANT = re.compile("dynamic initialization|constant value|constant expression")
+
 
 class Declared(NamedTuple):
+    """A kernel as its source declares it."""
+
     params: Fields
     spelled: str  # its name, with template arguments as the source wrote them
     position: Position
 
 
 def _is_own(node: Node) -> bool:
+    """Return whether something is declared in one of the user's files."""
     file = node.position.file
     return bool(file) and is_tracked(file) and not file.startswith(("<", "__nv_"))
 
 
 class Signatures:
+    """The declarations of one module, from the signature compile of each source.
+
+    Attributes:
+        types: The reader of every type met so far.
+        problems: Why any of the compiles could not be read.
+    """
+
     def __init__(self, translations: Sequence[Translation]) -> None:
         self.types = TypeReader()
         self.problems: list[str] = []
         self._functions: dict[str, Node] = {}
         self._variables: dict[str, Node] = {}
-        self._by_source: list[dict[str, Node]] = []  # the same variables
+        self._by_source: list[dict[str, Node]] = []  # each source's own variables
         self._entries: dict[str, PtxEntry] = {}
         self._initialisers: list[dict[str, str]] = []
         for translation in translations:
@@ -64,7 +81,11 @@ class Signatures:
         self.types.char_is_signed = self._initialisers[-1].get(UNSIGNED_CHAR) != "1"
 
     def kernel(self, release: PtxEntry) -> Declared:
-        """Raises UnreadableError rather than guess."""
+        """Return the declaration of a kernel in the release PTX.
+
+        Raises:
+            UnreadableError: It is missing, or its layout differs from the release's.
+        """
         function = self._functions.get(release.symbol)
         if function is None or release.symbol not in self._entries:
             raise UnreadableError(
@@ -91,9 +112,10 @@ class Signatures:
         return Declared(fields, function.get("name", ""), function.position)
 
     def variables(self, release_ptx: str) -> Iterator[tuple[Position, Variable]]:
-        """The project's own, where the release compile kept them."""
+        """Yield the user's global variables that the release compile kept."""
         for symbol, declared, node in self._declarations(release_ptx):
-            if symbol.startswith("_ZZ") or not _is_own(node):  # Static, in a function.
+            # `_ZZ` is a local static.
+            if symbol.startswith("_ZZ") or not _is_own(node):
                 continue
             try:
                 type_ = self.types.read(node.get("type"))
@@ -103,7 +125,11 @@ class Signatures:
             yield node.position, Variable(demangle(declared), symbol, type_, const)
 
     def _declarations(self, release_ptx: str) -> Iterator[tuple[str, str, Node]]:
-        """NVRTC gives linked `static` variables one symbol; the linker adds `$2`."""
+        """Yield each variable's symbol in the release, its declared symbol and node.
+
+        NVRTC gives the `static` variables of linked sources the same symbol, and the
+        linker then tells them apart with a suffix such as `$2`.
+        """
         copies = defaultdict(list)
         for symbol in read_variables(release_ptx):
             declared = (
@@ -116,28 +142,27 @@ class Signatures:
                 yield symbol, declared, node
 
     def instance(self, index: int) -> str | None:
-        """The symbol that an item of `instantiate` names."""
+        """Return the symbol of the kernel that an item of `instantiate` names."""
         symbols = (each.get(f"{INSTANCE}{index}") for each in self._initialisers)
         return next(filter(None, symbols), None)
 
     def constant(self, symbol: str, as_dtype: bool = False) -> Constant | None:
-        """The value of a variable of ours; or the dtype that it points to."""
+        """Return the value of one of cudagen's variables, or its pointee's dtype."""
         variables = next((v for v in self._initialisers if symbol in v), None)
         if variables is None or symbol not in self._variables:
             return None
-        # A reader of its own, so that an enum's value alone brings no class.
+        # Use a separate reader, so that an enum constant adds no class to the module.
         reader = TypeReader(self.types.char_is_signed)
         type_ = reader.read(self._variables[symbol].get("type"))
         if as_dtype:
             return type_.dtype or type_.stores
-        return value_of(type_, variables[symbol], variables)
+        return _value_of(type_, variables[symbol], variables)
 
 
-# MERGED: The values of `constants`, from the variables that the compiler initialised.
-def value_of(
+def _value_of(
     type_: Type, initialiser: str, variables: Mapping[str, str]
 ) -> Constant | None:
-    """None for a type that Python has no literal for."""
+    """Decode a PTX initialiser, or return None if Python has no literal for it."""
     if type_.kind == "pointer":
         string = re.fullmatch(r"generic\((\$str[\w$]*)\)", initialiser)
         if not string or string[1] not in variables:
@@ -154,19 +179,20 @@ def value_of(
     return bool(number) if type_.kind == "bool" else number
 
 
-# MERGED: The setting `constants`: each item's value, or why it has none.
-_BLAMED = re.compile(r"<constants>\((\d+)\): error[^:]*: (.*)")
-_NOT_CONSTANT = re.compile("dynamic initialization|constant value|constant expression")
-
-
 def read_constants(
     items: Sequence[str], signatures: Signatures, source: str
 ) -> dict[str, Constant]:
+    """Return the value of each item of the setting `constants`, by its name.
+
+    Raises:
+        BuildError: An item has no constant value. The message starts with `source`.
+    """
+
     def refusal(item: str, why: str) -> BuildError:
         return BuildError(f"{source}: error: `constants` lists {item}, but {why}")
 
     problems = "\n".join(signatures.problems)
-    if blamed := _BLAMED.search(problems):
+    if blamed := _CONSTANT_ERROR.search(problems):
         raise refusal(items[: int(blamed[1])][-1], _reason(blamed[2]))
     values, expressions = {}, dict[str, str]()
     for index, item in enumerate(items):
@@ -178,7 +204,7 @@ def read_constants(
         if value is None and problems:
             raise refusal(", ".join(items), problems)
         if value is None:
-            raise refusal(item, "it is no number, bool or string")
+            raise refusal(item, "it is not a number, bool or string")
         values[name] = value
     return values
 

@@ -1,4 +1,9 @@
-"""The branches of a file's `#if` directives, and which are plainly taken."""
+"""Reads just enough C++ to tell which declaration a comment belongs to.
+
+The preprocessor drops comments, so they must be read from the files as written. A
+`Source` is such a file, with all of its `#if` branches. A `File` is the same as one
+compile saw it, and `Macros` are the macros that this compile defined.
+"""
 
 import re
 from bisect import bisect_left
@@ -14,29 +19,40 @@ from ..model.module import Position
 from .syntax import ATTRIBUTE, declaration_start
 
 _CONDITIONAL = re.compile(r"\s*#\s*(if|elif|else|endif)(?:n?def)?\b(.*)")
-_GUARD = re.compile(
+_INCLUDE_GUARD = re.compile(
     r"\s*(?:#\s*pragma once\s+)?#\s*if(?:ndef\s+|\s*!\s*defined[\s(]+)(\w+)[\s)]*"
     r"#\s*define\s+\1[ \t]*1?[ \t]*\n"
 )
 _LITERALS = {"0": False, "false": False, "1": True, "true": True}
 
 
+_COMMENT_OR_LITERAL = re.compile(
+    r"""(//(?:[^\n]*\\\n)*[^\n]*|/\*(?s:.*?)\*/)"""
+    r"""|R"([^\s()\\"]*)\((?s:.*?)\)\2"|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
+)
+_DEFINE = re.compile(r"[ \t]*#[ \t]*define[ \t]+(\w+)(.*)", re.DOTALL)
+_KERNEL = re.compile(r"\b__global__\b[^(]*?\b(\w+)\s*\(")
+_BRACKETS = re.compile(r"<[^<>()]*>|\[[^][]*\]")
+_PARENTHESES = re.compile(r"\([^()]*\)")
+
+
 class Branch(NamedTuple):
-    """The lines between two directives of one conditional."""
+    """The lines between two directives of one `#if`."""
 
     file: str
     start: int  # the line of its own directive
     stop: int  # the line of the next one
     opening: int  # the line of the conditional's `#if`
     closing: int  # the line of the conditional's `#endif`
-    condition: bool | None  # if that is a literal; an `#else` has True
+    condition: bool | None  # None unless it is a literal; True for `#else`
 
     def holds(self, line: int) -> bool:
+        """Return whether a line is inside the branch."""
         return self.start < line < self.stop
 
 
 def find_branches(file: str, code: Sequence[str]) -> list[Branch]:
-    """Return the branches in a file's lines, which have no comments."""
+    """Return the branches in a file's lines, from which comments are removed."""
     found = []
     stack: list[list[tuple[int, bool | None]]] = []
     for number, line in enumerate(code, 1):
@@ -60,15 +76,15 @@ def find_branches(file: str, code: Sequence[str]) -> list[Branch]:
 def plainly_taken(
     branches: Sequence[Branch], code: str, kernel_lines: Collection[int]
 ) -> dict[Branch, bool]:
-    """Return whether each branch is taken, for those that need no compile to tell.
+    """Return whether each branch is taken, for those where no compile is needed.
 
-    Taken are a header's guard, a branch in which the compiler found a kernel, and one
-    whose condition is a literal that holds. That rules out their alternatives.
+    A branch is taken if the compiler found a kernel in it, if it is the include guard,
+    or if its condition is a true literal. Its alternatives are then not taken.
     """
     conditionals = defaultdict(list)
     for branch in branches:
         conditionals[branch.opening].append(branch)
-    guard = min(conditionals) if _GUARD.match(code) and conditionals else None
+    guard = min(conditionals) if _INCLUDE_GUARD.match(code) and conditionals else None
     known: dict[Branch, bool] = {}
     for opening, alternatives in conditionals.items():
         taken = [each for each in alternatives if any(map(each.holds, kernel_lines))]
@@ -82,20 +98,11 @@ def plainly_taken(
     return known
 
 
-# MERGED: The little that must be read of C++ to tell which comment is whose.
-_COMMENT_OR_LITERAL = re.compile(
-    r"""(//(?:[^\n]*\\\n)*[^\n]*|/\*(?s:.*?)\*/)"""
-    r"""|R"([^\s()\\"]*)\((?s:.*?)\)\2"|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
-)
-_DEFINE = re.compile(r"[ \t]*#[ \t]*define[ \t]+(\w+)(.*)", re.DOTALL)
-_KERNEL = re.compile(r"\b__global__\b[^(]*?\b(\w+)\s*\(")
-_BRACKETS = re.compile(r"<[^<>()]*>|\[[^][]*\]")
-_PARENTHESES = re.compile(r"\([^()]*\)")
-
-
 class Macro(NamedTuple):
+    """A `#define`."""
+
     name: str
-    body: str  # with its parameters
+    body: str  # all that follows the name, including any parameter list
     position: Position
 
     @property
@@ -105,7 +112,14 @@ class Macro(NamedTuple):
 
 
 class Source:
-    """A file as it is written, with all of its branches. Lines are numbered from 1."""
+    """A file as it is written, with all of its branches. Lines are numbered from 1.
+
+    Attributes:
+        code: The text, without comments and with every string emptied.
+        directives: The last line of each preprocessor directive, by its first line.
+        comments: By line number, the comment lines that no code comes before.
+        trailing: The comment lines that follow code or are inside a directive.
+    """
 
     def __init__(self, label: str, text: str) -> None:
         self.label = label
@@ -114,9 +128,7 @@ class Source:
         split = SplitSource(label, text, (each.span() for each in tokens if each[1]))
         self.code = _COMMENT_OR_LITERAL.sub(_emptied, split.code)
         self.lines = self.code.split("\n")
-        self.directives = dict(
-            self._directives()
-        )  # the last line of each, by its first
+        self.directives = dict(self._directives())
         self.branches = find_branches(label, self.lines)
         inner = {n for a, b in self.directives.items() for n in range(a + 1, b + 1)}
         self.comments = {n: c for n, c in split.leading.items() if n not in inner}
@@ -133,6 +145,7 @@ class Source:
                 first = None
 
     def code_of(self, first: int, last: int) -> str:
+        """Return the code from line `first` to line `last`, inclusive."""
         return "\n".join(self.lines[first - 1 : last])
 
     @cached_property
@@ -146,15 +159,17 @@ class Source:
 
 
 def _emptied(literal: re.Match[str]) -> str:
-    """Return a string with no text, which could be taken for code."""
+    """Empty a string literal, so that its text cannot be mistaken for code."""
     return '""' + "\n" * literal[0].count("\n")
 
 
 class File:
-    """A source as one compile reads it: with no conditionals or skipped branches."""
+    """A source as one compile reads it, without `#if` lines or skipped branches.
+
+    A branch that is missing from `taken` is *undecided*, and is treated as taken.
+    """
 
     def __init__(self, source: Source, taken: Mapping[Branch, bool]) -> None:
-        """A branch that is missing from `taken` is undecided, and is read."""
         self.source = source
         self.skipped = [b for b in source.branches if taken.get(b) is False]
         self._hidden = {n for b in self.skipped for n in range(b.start, b.stop)}
@@ -169,6 +184,7 @@ class File:
         self._code = [source.lines[number - 1] for number in self.numbers]
 
     def shows(self, line: int) -> bool:
+        """Return whether the compile reads a line."""
         return line not in self._hidden
 
     @cached_property
@@ -185,9 +201,7 @@ class File:
     def declaration(self, line: int) -> tuple[int, str]:
         """Return the first line of the declaration at `line`, and its code so far."""
         last = bisect_left(self.numbers, line) + 1
-        if last > len(
-            self.numbers
-        ):  # The compiler named a file that is not the user's.
+        if last > len(self.numbers):  # The file is not the user's, so it is empty here.
             return line, ""
         start = above = declaration_start(self._code, last)
         # A comment may stand between `template <...>` and the rest.
@@ -199,18 +213,19 @@ class File:
         return self.numbers[start - 1], "\n".join(self._code[start - 1 : last])
 
     def _is_comment(self, place: int) -> bool:
-        """Tell whether the line at `place` among those that show is only a comment."""
+        """Return whether the visible line at `place`, from 1, is only a comment."""
         is_blank = not self._code[place - 1].strip()
         return is_blank and self.numbers[place - 1] in self.source.comments
 
 
-def kernel_name(head: str) -> str | None:
+def declared_kernel(head: str) -> str | None:
+    """Return the name of the kernel that a declaration's head declares, if any."""
     match = _KERNEL.search(ATTRIBUTE.sub(" ", head))
     return match[1] if match else None
 
 
 def parameters_of(head: str) -> tuple[str, ...]:
-    """The last word of each parameter of a kernel, which is its name if it has one."""
+    """Return the last word of each kernel parameter: its name, if it has one."""
     head = ATTRIBUTE.sub(" ", head)
     match = _KERNEL.search(head)
     text = head[match.end() :] if match else ""
@@ -220,8 +235,9 @@ def parameters_of(head: str) -> tuple[str, ...]:
     return tuple(words[-1] for each in declared if (words := re.findall(r"\w+", each)))
 
 
-# MERGED: The macros that one compile defines, and which of them a declaration uses.
 class Macros:
+    """The macros that one compile defines in the user's files."""
+
     def __init__(self, files: Iterable[File]) -> None:
         self.by_name: dict[str, list[Macro]] = defaultdict(list)
         for file in files:
@@ -230,9 +246,9 @@ class Macros:
                     self.by_name[macro.name].append(macro)
 
     def used_by(self, code: str, at: Position | None = None) -> dict[str, list[Macro]]:
-        """Return the macros that `code` uses, and that those use, nearest first.
+        """Return the macros that `code` uses, directly or not, nearest first.
 
-        Each name has the definitions that may be in force `at` that place.
+        Each name maps to the definitions that may be in force at the position `at`.
         """
         found: dict[str, list[Macro]] = {}
         pending = [code]
@@ -249,6 +265,7 @@ class Macros:
         return [code, *(macro.body for macros in used for macro in macros)]
 
     def declares_kernel(self, code: str) -> bool:
+        """Return whether `code` has `__global__`, itself or through a macro."""
         return any("__global__" in text for text in self.texts_of(code))
 
     def _in_force(self, name: str, at: Position | None) -> list[Macro]:

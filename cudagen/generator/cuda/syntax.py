@@ -1,4 +1,8 @@
-"""C++ names from mangled symbols."""
+"""Small readers of C++ text: mangled names, template headers and doc comments.
+
+Those that read source code are heuristics. Their results go only into documentation,
+into advice, or into questions that the compiler then checks.
+"""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +16,25 @@ _STATIC = re.compile(r"__nv_static_(\d+)_")
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|\b_INTERNAL_\w+)::")
 
 
+_NOT_CODE = re.compile(
+    r"""//[^\n]*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'\\?.'"""
+    r"|^[ \t]*\#(?:.*\\\n)*.*",  # Skip macros, whose kernel names may be parameters.
+    re.MULTILINE,
+)
+ATTRIBUTE = re.compile(r"__(?!global__)\w+__\s*\((?:[^()]|\([^()]*\))*\)")
+_KERNEL = re.compile(r"(.*?)\b__global__\b[^(]*?\b(\w+)\s*\(", re.DOTALL)
+_NAMESPACE = re.compile(r"\bnamespace\s+([\w:]+)\s*$")
+_INTEGER = re.compile(r"\b(?:int|unsigned|long|short|char|auto|size_t|u?int\d+_t)\b")
+
+# A line that is part of the declaration below it, such as `template <class T>`.
+_LEADS_INTO_NAME = re.compile(
+    r"(?:template|requires|static|inline|void|typedef|extern|#pragma|__\w+__|\[\[)"
+    r"(?:(?![;{}]).)*|(?!\*)[^;{}#/]*[,>]"
+)
+
+
 def demangle(symbol: str) -> str:
+    """Return a symbol's C++ name, without any private namespace."""
     if prefix := _STATIC.match(symbol):
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
     try:
@@ -23,7 +45,7 @@ def demangle(symbol: str) -> str:
 
 
 def kernel_name(symbol: str) -> str:
-    """Qualified and with template arguments, but without return type or parameters."""
+    """Return a kernel's qualified name, with template arguments but no parameters."""
     text = demangle(symbol)
     if not text.endswith(")"):
         return text
@@ -34,7 +56,7 @@ def kernel_name(symbol: str) -> str:
 
 
 def type_name(name: str) -> str:
-    """CUDA 12 mangles a template's instance. It gets the spelling that 13 gives it."""
+    """Return a type's DWARF name as CUDA 13 spells it; CUDA 12 mangles templates."""
     text = demangle(name)
     if text == name or not text.endswith(">"):
         return text
@@ -48,7 +70,7 @@ def type_name(name: str) -> str:
 
 
 def _opening(text: str, opener: str, closer: str) -> int:
-    """Where the bracket that ends the text was opened."""
+    """Return the index of the bracket that the text's last character closes."""
     depth = 0
     for index in reversed(range(len(text))):
         depth += (text[index] == closer) - (text[index] == opener)
@@ -58,26 +80,17 @@ def _opening(text: str, opener: str, closer: str) -> int:
 
 
 def unqualified(name: str) -> str:
+    """Remove a name's namespaces, but not those of its template arguments."""
     base, bracket, arguments = name.partition("<")
     return base.rpartition("::")[2] + bracket + arguments
 
 
-# MERGED: Finds templates in a text, since a compiler reports only their instances.
-# MERGED:
-# MERGED: This is a guess, so only advice rests on it, or a question that the compiler checks.
-_NOT_CODE = re.compile(
-    r"""//[^\n]*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'\\?.'"""
-    r"|^[ \t]*\#(?:.*\\\n)*.*",  # In a macro, the name may be one of its parameters.
-    re.MULTILINE,
-)
-ATTRIBUTE = re.compile(r"__(?!global__)\w+__\s*\((?:[^()]|\([^()]*\))*\)")
-_KERNEL = re.compile(r"(.*?)\b__global__\b[^(]*?\b(\w+)\s*\(", re.DOTALL)
-_NAMESPACE = re.compile(r"\bnamespace\s+([\w:]+)\s*$")
-_INTEGER = re.compile(r"\b(?:int|unsigned|long|short|char|auto|size_t|u?int\d+_t)\b")
-
-
 def example_instances(text: str) -> dict[str, str]:
-    """For each template kernel that the text defines, an instance that suits it."""
+    """Return a plausible instance of each template kernel that a text defines.
+
+    The result maps a bare name to an item for `instantiate`, such as
+    `geo::fill<float>`.
+    """
     if "__global__" not in text:
         return {}
     code = ATTRIBUTE.sub(" ", _NOT_CODE.sub(" ", text))
@@ -100,7 +113,7 @@ def example_instances(text: str) -> dict[str, str]:
 
 
 def without_comments(text: str) -> str:
-    """With as many lines."""
+    """Remove the comments from code, keeping its line numbers."""
 
     def blanked(match: re.Match[str]) -> str:
         return match[0] if match[0][0] == '"' else " " + "\n" * match[0].count("\n")
@@ -109,7 +122,7 @@ def without_comments(text: str) -> str:
 
 
 def template_header(code: str) -> str | None:
-    """What stands between the brackets of its first `template <...>`, if it has one."""
+    """Return the text between the brackets of the first `template <...>`, if any."""
     _, *rest = re.split(r"\btemplate\s*<", without_comments(code), maxsplit=1)
     parentheses = angles = 0
     for token in re.finditer(r"<<|[<>]=|->|[<>()]", "".join(rest)):
@@ -121,13 +134,16 @@ def template_header(code: str) -> str | None:
 
 
 def template_names(header: str) -> list[str]:
-    """The last word of each parameter, which is its name if it has one."""
+    """Return the last word of each template parameter: its name, if it has one."""
     declared = (each.partition("=")[0] for each in _parameters(f"{header}>"))
     return [re.findall(r"\w+", f"_ {each}")[-1] for each in declared]
 
 
 def _parameters(text: str) -> Iterator[str]:
-    """`text` starts within the angle brackets. Inner brackets are left out."""
+    """Yield the template parameters of a text that starts after the opening `<`.
+
+    Anything within nested brackets is left out.
+    """
     depth, parameter = 0, ""
     for token in re.findall(r"<<|[<>=!]=|.", text, re.DOTALL):
         depth += (token in ("<", "(")) - (token in (">", ")"))
@@ -142,7 +158,7 @@ def _parameters(text: str) -> Iterator[str]:
 
 
 def _argument(parameter: str) -> str:
-    """Nothing for one with a default; its own name where no value suggests itself."""
+    """Return an example argument for a template parameter; "" if it has a default."""
     if "=" in parameter:
         return ""
     if re.fullmatch(r"(?:class|typename)\b[\s.]*\w*", parameter):
@@ -154,15 +170,8 @@ def _argument(parameter: str) -> str:
     return str(re.findall(r"\w+", f"_ {parameter}")[-1])
 
 
-# MERGED: The doc comment above a line that the compiler pointed to.
-# The compiler gives the line of the name, which may not be where a declaration starts.
-_LEADS_INTO_NAME = re.compile(
-    r"(?:template|requires|static|inline|void|typedef|extern|#pragma|__\w+__|\[\[)"
-    r"(?:(?![;{}]).)*|(?!\*)[^;{}#/]*[,>]"
-)
-
-
 def declaration_start(lines: list[str], line: int) -> int:
+    """Return a declaration's first line, given the line that holds its name."""
     line = min(line, len(lines) + 1)
     while line > 1 and _LEADS_INTO_NAME.fullmatch(lines[line - 2].strip()):
         line -= 1
@@ -170,6 +179,7 @@ def declaration_start(lines: list[str], line: int) -> int:
 
 
 def comment_above(lines: list[str], line: int) -> str:
+    """Return the doc comment of the declaration whose name is on `line`."""
     above = (
         lines[i].strip() for i in reversed(range(declaration_start(lines, line) - 1))
     )
@@ -179,7 +189,7 @@ def comment_above(lines: list[str], line: int) -> str:
         while "/*" not in found[-1] and (text := next(above, None)) is not None:
             found.append(text)
         if not found[-1].startswith("/*"):
-            return ""  # It trails the code before it.
+            return ""  # The comment follows code, and so belongs to that.
         found[0] = re.sub(r"\s*\*+/$", "", found[0])
         found = [re.sub(r"^(?:/\*+!?|\*+)", "", text) for text in found]
     else:

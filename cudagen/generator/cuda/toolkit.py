@@ -1,4 +1,4 @@
-"""An installed CUDA toolkit, as it describes itself."""
+"""Describes an installed CUDA toolkit by asking its programs."""
 
 import os
 import re
@@ -14,12 +14,13 @@ from ..project.inputs import digest
 from ..project.labels import CUDA
 from ..project.recipes import Job
 from ..report import UsageError
-from ..system import scratch as disk
 from ..system.files import IS_WINDOWS, for_compiler
-from .flags import flags_of_environment, refuse_syntax, refuse_unsafe, survives_shell
+from ..system.scratch import check_log
+from .flags import flags_of_environment
 from .hosts import Gcc, Host, find_msvc
+from .shell import refuse_syntax, refuse_unsafe, survives_shell
 
-# What nvcc, and the preprocessor that it starts, read from the environment.
+# The environment variables that affect nvcc or its preprocessor.
 _VARIABLES = (
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
@@ -31,28 +32,30 @@ _VARIABLES = (
     "INCLUDES",
     "SYSTEM_INCLUDES",
     "SOURCE_DATE_EPOCH",
-    *("CL", "_CL_", "INCLUDE") * IS_WINDOWS,
+    *(("CL", "_CL_", "INCLUDE") if IS_WINDOWS else ()),
 )
-# A toolkit proper, then conda's, Debian's, and CUDA 12's wheels, one to a part.
+# Where libraries lie in NVIDIA's installer, conda, Debian and CUDA 12's wheels.
 _LIBRARY_FOLDERS = (
     ("bin", "bin/x64", "bin/x86_64", "lib", "*/bin", "*/lib")
     if IS_WINDOWS
     else ("lib64", "lib", "bin", "targets/*/lib", "lib/*-linux-gnu", "*/lib")
 )
-_PROGRAM_SUFFIX = ".exe" * IS_WINDOWS
+_PROGRAM_SUFFIX = ".exe" if IS_WINDOWS else ""
 _INCLUDE_FOLDERS = (
     "include",
     "include/cccl",
     "targets/*/include",
     "targets/*/include/cccl",
 )
-# Wheels that are released apart from the toolkit, and install beside it.
+# Libraries whose wheels install beside the toolkit's folder, and not in it.
 _BESIDE = "cudnn", "nccl", "nvshmem"
 _LONGEST_SCRIPT = 1 << 16
-_OLDEST = 12, 0  # the first with nvJitLink
+_OLDEST = 12, 0  # the first release with nvJitLink
 
 
 class Toolkit(NamedTuple):
+    """A CUDA toolkit with one of its two compilers. It is a `TargetCompiler`."""
+
     compiler: str  # nvcc or nvrtc
     program: Path  # nvcc, or NVRTC's library
     root: Path
@@ -60,17 +63,17 @@ class Toolkit(NamedTuple):
     version: Version
     listed: tuple[Target, ...]  # the targets that the compiler names, lowest first
     identity: str  # equal for two toolkits that write the same code
-    folders: Mapping[str, str]  # for `Labels`: each marker, and its folder
-    options: frozenset[str] = frozenset()  # those that nvcc lists, by their short names
-    host: str = ""  # the host compiler, as it names itself
-    host_compiler: Host = Gcc(None)  # if it is nvcc
+    folders: Mapping[str, str]  # the folder of each marker in labels
+    options: frozenset[str] = frozenset()  # the short options in nvcc's help
+    host: str = ""  # the host compiler's own version line
+    host_compiler: Host = Gcc(None)  # used only by nvcc
 
     def __str__(self) -> str:
         return f"{self.compiler} {show_version(self.version)}"
 
     @property
     def libraries(self) -> list[str]:
-        """The labels of the include folders that lie beside its own."""
+        """The include folders of the libraries installed beside it, as labels."""
         return [label for label in self.folders if label.endswith(_BESIDE)]
 
     @property
@@ -79,27 +82,28 @@ class Toolkit(NamedTuple):
 
     @property
     def targets(self) -> tuple[Target, ...]:
+        """Every supported target, including those with a suffix such as `90a`."""
         is_nvcc = self.compiler == "nvcc"
         return self.listed if is_nvcc else _with_suffixes(self.listed, self.ptxas)
 
     @property
     def for_older_gpus(self) -> str:
-        """A sentence to add to a message, if another toolkit reaches further back."""
+        if self.version < (13, 0):
+            return ""
         return (
             " For older GPUs, choose a CUDA 12 toolkit with --cuda-home; or install "
             "cudagen[cu12] in an environment of its own, and use --compiler nvrtc"
-        ) * (self.version >= (13, 0))
+        )
 
     def require(self, target: Target) -> None:
         if target not in self.listed and target not in self.targets:
             known = ", ".join(map(str, self.targets))
-            older = target.number < min(self.capabilities)
-            raise UsageError(
-                f"{self} has no target {target}; it has {known}."
-                + self.for_older_gpus * older
-            )
+            is_older = target.number < min(self.capabilities)
+            advice = self.for_older_gpus if is_older else ""
+            raise UsageError(f"{self} has no target {target}; it has {known}.{advice}")
 
     def library(self, name: str, *patterns: str) -> Path:
+        """Return the file of a library that linking needs, or raise `UsageError`."""
         if found := find_library(self.root, *patterns):
             return found
         raise UsageError(
@@ -112,11 +116,13 @@ CudaJob = Job[Toolkit]
 
 
 def include_folders(root: Path) -> tuple[Path, ...]:
+    """Return the toolkit's own include folders, in any layout."""
     globs = ("*/include",) if (root / "cuda_nvrtc").is_dir() else _INCLUDE_FOLDERS
     return tuple(path for glob in globs for path in sorted(root.glob(glob)))
 
 
 def marked_folders(root: Path) -> dict[str, str]:
+    """Return the folder of `{cuda}`, and of each library installed beside it."""
     found = {f"{CUDA}/{name}": root.parent / name / "include" for name in _BESIDE}
     is_wheel = root.parent.name == "nvidia"
     beside = {m: path for m, path in found.items() if is_wheel and path.is_dir()}
@@ -124,15 +130,18 @@ def marked_folders(root: Path) -> dict[str, str]:
 
 
 def linker_names(version: Version) -> tuple[str, str]:
+    """Return the file names of nvJitLink on Linux and on Windows."""
     return f"libnvJitLink.so.{version[0]}", "nvJitLink_*.dll"
 
 
 def find_library(root: Path, *patterns: str) -> Path | None:
+    """Return the first of the toolkit's libraries that matches one of the globs."""
     globs = (f"{folder}/{name}" for folder in _LIBRARY_FOLDERS for name in patterns)
     return next((path for glob in globs for path in sorted(root.glob(glob))), None)
 
 
 def find_program(name: str, *folders: Path) -> Path | None:
+    """Return an executable from the first of the folders that has it."""
     paths = (folder / f"{name}{_PROGRAM_SUFFIX}" for folder in folders)
     return next((p for p in paths if os.access(p, os.X_OK) and p.is_file()), None)
 
@@ -142,11 +151,11 @@ def folders_of_path() -> list[Path]:
 
 
 def worker_command(script: str) -> list[str]:
-    """Runs one of this folder's scripts, which need only the standard library."""
+    """Return the command that runs one of this folder's scripts in isolation."""
     return [sys.executable, "-I", "-S", str(Path(__file__).with_name(script))]
 
 
-def _describing(nvrtc: Path) -> tuple[object, ...]:
+def _describe_command(nvrtc: Path) -> tuple[object, ...]:
     return *worker_command("nvrtc_worker.py"), nvrtc, "--describe"
 
 
@@ -183,18 +192,19 @@ def _supported_version(compiler: str, program: Path, text: str) -> Version:
 
 
 def _release_in(dry_run: str) -> str:
-    """As `--version` words it, which would take one more process."""
+    """Read nvcc's version from a dry run, which spares running `--version`."""
     parts = dict(re.findall(r"__CUDACC_VER_(MAJOR|MINOR|BUILD)__=(\d+)", dry_run))
     return "release {MAJOR}.{MINOR}.{BUILD}".format(**parts) if len(parts) == 3 else ""
 
 
 def version_of(compiler: str, program: Path) -> Version:
-    ask = (program, "--version") if compiler == "nvcc" else _describing(program)
+    """Return the version of an nvcc program or an NVRTC library."""
+    ask = (program, "--version") if compiler == "nvcc" else _describe_command(program)
     return _version(program, _start(*ask).communicate()[0])
 
 
-def _mark(path: Path | None) -> object:
-    """Tells releases of a program apart, without reading a hundred megabytes."""
+def _fingerprint(path: Path | None) -> object:
+    """Tell releases of a program apart: by hash for a script, and else by size."""
     if not path or not path.exists():
         return 0
     size = path.stat().st_size
@@ -221,70 +231,77 @@ def _host_for(nvcc: Path, ccbin: str | None) -> Host:
 
 
 def describe_nvcc(nvcc: Path, ccbin: str | None) -> Toolkit:
+    """Describe the toolkit of an nvcc, and check that it has a host compiler.
+
+    Raises:
+        UsageError: The toolkit is too old, incomplete, or has no usable host compiler.
+    """
     refuse_unsafe(nvcc, "the compiler")
     host_name = ccbin or os.environ.get("NVCC_CCBIN", "")
     refuse_unsafe(host_name, "the host compiler")
     if not survives_shell(Path(host_name).name):  # nvcc quotes only its folder.
         refuse_syntax(Path(host_name).name, "the host compiler")
-    flags_of_environment(Path())  # Even a dry run starts the host compiler.
-    # It finds its own folders by the path that started it.
-    nvcc, chosen = Path(for_compiler(nvcc.as_posix())), _host_for(nvcc, ccbin)
+    flags_of_environment(Path())  # Check them now, as even a dry run starts a shell.
+    # nvcc finds its own folders from the path by which it is started.
+    nvcc, host_cc = Path(for_compiler(nvcc.as_posix())), _host_for(nvcc, ccbin)
     # An nvcc on PATH may be a script, so only a dry run says where the toolkit is.
-    asked = ["--dryrun", "-E", "probe.cu", *chosen.flags()], ["--help"]
-    needed = chosen.variables(has_headers=False)
+    asked = ["--dryrun", "-E", "probe.cu", *host_cc.flags()], ["--help"]
+    needed = host_cc.variables(has_headers=False)
     started = [_start(nvcc, *arguments, **needed) for arguments in asked]
     dry_run, usage = (process.communicate()[0] for process in started)
     about = _release_in(dry_run) or _start(nvcc, "--version").communicate()[0]
     version = _supported_version("nvcc", nvcc, about)
     variables = dict(re.findall(r"^#\$ (\w+)=(.*)$", dry_run, re.MULTILINE))
-    if started[0].returncode or not (asking := chosen.asking_name(dry_run)):
-        disk.check_log(dry_run)
+    if started[0].returncode or not (ask := host_cc.version_command(dry_run)):
+        check_log(dry_run)
         raise UsageError(
-            f"nvcc needs a host C++ compiler, and could not use {chosen.sought}. "
-            f"{chosen.cure}; or use --compiler nvrtc, which needs none. nvcc said:\n"
+            f"nvcc needs a host C++ compiler, and could not use {host_cc.sought}. "
+            f"{host_cc.cure}; or use --compiler nvrtc, which needs none. nvcc said:\n"
             f"{re.sub(r'(?m)^#.*.', '', dry_run).strip()}"
         )
     root = Path(variables.get("_HERE_", nvcc.parent)).resolve().parent
     ptxas = _ptxas(root, nvcc.parents[1])
 
-    naming = _start(*asking)
+    host_process = _start(*ask)
     folders = marked_folders(root)
-    # Spelled as the preprocessor will, whichever layout the toolkit has.
+    # Spell this folder as the preprocessor will, so labels agree across layouts.
     if include := re.search(r'"-I([^"]+)"', variables.get("INCLUDES", "")):
         folders[f"{CUDA}/include"] = include[1].replace(os.sep, "/")
     cicc = (
         Path(variables.get("CICC_PATH", root / "nvvm/bin")) / f"cicc{_PROGRAM_SUFFIX}"
     )
     linker = find_library(root, *linker_names(version))
-    host_path = find_program(asking[0], *folders_of_path()) or Path(asking[0])
+    host_path = find_program(ask[0], *folders_of_path()) or Path(ask[0])
+    # The identity covers all that can change the code that the toolkit writes.
     programs = nvcc, cicc, ptxas, linker, host_path
     environment = [os.environ.get(name) for name in _VARIABLES]
-    marks, targets = list(map(_mark, programs)), _targets(usage)
+    fingerprints, targets = list(map(_fingerprint, programs)), _targets(usage)
     options = frozenset(re.findall(r"\((-[\w-]+)\)", usage))
-    host = naming.communicate()[0].partition("\n")[0]
-    identity = repr([about, host, environment, *marks])
+    host = host_process.communicate()[0].partition("\n")[0]
+    identity = repr([about, host, environment, *fingerprints])
     found = Toolkit("nvcc", nvcc, root, ptxas, version, targets, identity, folders)
-    return found._replace(options=options, host=host, host_compiler=chosen)
+    return found._replace(options=options, host=host, host_compiler=host_cc)
 
 
 def describe_nvrtc(library: Path, root: Path) -> Toolkit:
+    """Describe the toolkit in `root`, with the NVRTC `library` as its compiler."""
     ptxas = _ptxas(root)
-    about = _start(*_describing(library)).communicate()[0]
+    about = _start(*_describe_command(library)).communicate()[0]
     version = _supported_version("nvrtc", library, about)
     linker = find_library(root, *linker_names(version))
-    identity = repr([about, *map(_mark, (library, ptxas, linker))])
+    identity = repr([about, *map(_fingerprint, (library, ptxas, linker))])
     targets, folders = _targets(about), marked_folders(root)
     return Toolkit("nvrtc", library, root, ptxas, version, targets, identity, folders)
 
 
 @cache
 def _with_suffixes(plain: tuple[Target, ...], ptxas: Path) -> tuple[Target, ...]:
-    """NVRTC lists none. ptxas does, but is slow to start, so it is asked late."""
+    """Ask ptxas for targets such as `90a`, which NVRTC does not list."""
     usage = _start(ptxas, "--help").communicate()[0]
     return tuple(each for each in _targets(usage) if Target(each.number) in plain)
 
 
 def _targets(usage: str) -> tuple[Target, ...]:
-    """The quoted ones: a help text names others in its examples."""
+    """Return the targets that a help text quotes. Its examples name others."""
     names = set(re.findall(r"'sm_(\d+[af]?)'", usage))
     return tuple(sorted(map(Target.parse, names), key=Target.rank))

@@ -1,4 +1,4 @@
-"""Turns DWARF's types into the model's."""
+"""Converts DWARF's types into the model's `Type`s."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from .dwarf import (
 from .library_types import is_torch_number, recognised
 from .syntax import demangle, type_name, unqualified
 
-_BOOLEAN, _FLOAT, _SIGNED = 2, 4, (5, 6)  # DWARF's encodings
+_BOOLEAN, _FLOAT, _SIGNED, _UNSIGNED = 2, 4, (5, 6), 7  # DW_ATE_* codes
 
 # The toolkit's own types, which DWARF shows as plain structs.
 _NARROW_FLOATS = {
@@ -31,7 +31,7 @@ _NARROW_FLOATS = {
     "__nv_fp8_e4m3": "float8_e4m3fn",
     "__nv_fp8_e5m2": "float8_e5m2",
 }
-# Its other narrow types hold bits: `__nv_fp8x4_e4m3`, `__half2_raw`.
+# The toolkit's packed and raw types, such as `__nv_fp8x4_e4m3`, and the dtype in each.
 _STORED = {
     r"__nv_fp8(x\d)?_e4m3": "float8_e4m3fn",
     r"__nv_fp8(x\d)?_e5m2": "float8_e5m2",
@@ -52,13 +52,15 @@ _UNNAMED = re.compile(r"(?:__[CE]\d+|<.*)?")
 
 
 def _tag(node: Node) -> str:
+    """Return a type's own name, as C++ spells it."""
     name = node.get("name", "")
-    if "128-BIT" in name:  # NVRTC's words for them
+    if "128-BIT" in name:  # as NVRTC names 128-bit integers
         return "unsigned __int128" if "UNSIGNED" in name else "__int128"
     return "Unnamed" if _UNNAMED.fullmatch(name) else type_name(name)
 
 
 def _spell(node: Node | None) -> str:
+    """Return a type's full C++ spelling, for messages and documentation."""
     if node is None:
         return "void"
     inner = node.get("type")
@@ -82,8 +84,10 @@ def _spell(node: Node | None) -> str:
 
 
 class TypeReader:
+    """Reads the types of one compile, and remembers the structs and enums met."""
+
     def __init__(self, char_is_signed: bool = True) -> None:
-        self.char_is_signed = char_is_signed  # DWARF says that it always is.
+        self.char_is_signed = char_is_signed  # DWARF always calls `char` signed.
         self._nesting = Nesting()
         self._alignments: dict[Node | None, int] = {}
         self._read: dict[Node, Type] = {}
@@ -91,7 +95,7 @@ class TypeReader:
         self._being_read: set[Node] = set()
 
     def read(self, node: Node | None) -> Type:
-        """The type of a value. Its own const means nothing to a caller."""
+        """Return a value's type, without any top-level `const`."""
         while node and node.tag in QUALIFIERS:
             node = node.get("type")
         if node is None:
@@ -106,12 +110,12 @@ class TypeReader:
         return self._read[node]
 
     def offer(self, enum: Node) -> None:
-        """Give it a class although no signature has it: it may be passed as an int."""
+        """Give an enum a class even if unused, since it may be passed as an int."""
         if _tag(enum) != "Unnamed":
             self._pointed_to.append(enum)
 
     def definitions(self) -> list[Type]:
-        """Every struct and enum that was met, by value or through pointers."""
+        """Return every struct and enum that was met, by value or through a pointer."""
         while self._pointed_to:
             self.read(self._pointed_to.pop())
         return [
@@ -159,7 +163,7 @@ class TypeReader:
         is_struct = bare and bare.tag in (Tag.STRUCT, Tag.CLASS)
         may_be_number = bare and (is_builtin(bare) or is_torch_number(bare))
         if bare and is_struct and (bare in self._being_read or not may_be_number):
-            # Not read now, since it may point to itself.
+            # Read the struct later, since it may point to itself.
             self._pointed_to.append(bare)
             origin = Origin(unqualified(_tag(bare)), bare.position)
             return replace(pointer, align=self._alignment(bare), origin=origin)
@@ -185,7 +189,7 @@ class TypeReader:
         return self._alignments[node]
 
     def _least_alignment(self, node: Node | None) -> int:
-        """DWARF has none, so this is the least that the members' offsets prove."""
+        """Infer a type's least alignment from its members, since DWARF omits it."""
         if node is None or node.tag in POINTERS:
             return 8 if node else 1
         if node.tag == Tag.ARRAY:
@@ -216,13 +220,16 @@ class TypeReader:
         else:  # The underlying type is not given, and no enumerator shows its sign.
             signed = None
         as_signed = size == 4 if signed is None else signed
-        number = replace(_number(spelled, size, _SIGNED[0] * as_signed), signed=signed)
+        encoding = _SIGNED[0] if as_signed else _UNSIGNED
+        number = replace(_number(spelled, size, encoding), signed=signed)
+        # Wrap each value into the range of the underlying type.
         low = -(1 << 8 * size - 1) if signed else 0
         items = [(name, (value - low) % (1 << 8 * size) + low) for name, value in items]
         origin = Origin(unqualified(spelled), node.position)
         return replace(number, kind="enum", origin=origin, enumerators=tuple(items))
 
     def _struct(self, node: Node) -> Type:
+        """Read a struct, or return opaque bytes if Python cannot set its fields."""
         tag, size, builtin = _tag(node), node.get("size", 0), is_builtin(node)
         if builtin and tag in _NARROW_FLOATS:
             return Type("float", tag, size, size, dtype=_NARROW_FLOATS[tag])
@@ -238,7 +245,7 @@ class TypeReader:
         if builtin and tag in _COMPLEX and not is_torch_number(node):
             part = _number(tag[len("complex<") : -1], size // 2, _FLOAT)
             parts = ("real", part, 0), ("imag", part, part.size)
-            # The toolkit's are aligned as vectors are; the host's std::complex is not.
+            # libcu++ aligns a complex like a vector; the host's std::complex does not.
             align = part.size if node.position.file.startswith("<system>") else size
             return _as_complex(replace(struct, fields=parts, align=align))
         if builtin and _VECTOR.fullmatch(tag) and fields:
@@ -251,7 +258,7 @@ class TypeReader:
         return recognised(node, struct)
 
     def _fields(self, node: Node, start: int) -> Iterator[tuple[str, Type, int]]:
-        """With those of bases and anonymous structs, as C++ lets them be named."""
+        """Yield a struct's fields, flattening its bases and anonymous structs."""
         if node.tag == Tag.UNION:
             raise UnreadableError("a union")
         for member in members_of(node):
@@ -268,7 +275,7 @@ class TypeReader:
 
 
 def _typedefs(node: Node | None) -> Iterator[Node]:
-    """Each name that a type goes by, outermost first."""
+    """Yield the typedefs through which a type is named, outermost first."""
     while node and (node.tag in QUALIFIERS or node.tag == Tag.TYPEDEF):
         if node.tag == Tag.TYPEDEF:
             yield node
@@ -276,7 +283,7 @@ def _typedefs(node: Node | None) -> Iterator[Node]:
 
 
 def _stride(node: Node | None) -> int:
-    """Of a struct or union; 0 for other types, and for one that ends in `T data[]`."""
+    """Return a struct's size; 0 for other types, and for one ending in `T data[]`."""
     if node is None or node.tag not in (Tag.STRUCT, Tag.CLASS, Tag.UNION):
         return 0
     last = next((unwrapped(m.get("type"))[0] for m in members_of(node)[-1:]), None)
@@ -310,6 +317,7 @@ def _number(spelled: str, size: int, encoding: int) -> Type:
 
 
 def _array(element: Type, counts: list[int]) -> Type:
+    """Return an array type with these dimensions, outermost first."""
     base, bracket, inner = element.spelled.partition("[")
     suffix = bracket + inner
     for count in reversed(counts):

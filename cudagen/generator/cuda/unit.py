@@ -1,4 +1,4 @@
-"""One source file for one target, and what both compilers are told about it."""
+"""The unit of compilation: one source file, for one target."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,13 +8,16 @@ from typing import NamedTuple
 from ...runtime.schema.targets import Target
 from ..project.inputs import Files, Search, digest
 from ..project.settings import Settings, name_and_expression
-from ..system import scratch as disk
 from ..system.files import for_compiler, temporary_variables
 from ..system.runner import Outcome, Runner
-from .flags import Flags, flags_of_environment, refuse_unsafe
+from ..system.scratch import check_log, check_room
+from .flags import Flags, flags_of_environment
+from .shell import refuse_unsafe
 from .toolkit import CudaJob
 
-OWN_FILES = "<cudagen>/"  # the label of the files that are written here
+OWN_FILES = "<cudagen>/"  # the label of the wrapper files that cudagen writes
+# Variables that the signature compile gets appended, to reveal values by their
+# initialisers.
 CONSTANT = "cudagen_constant_"
 INSTANCE = "cudagen_symbol_"
 UNSIGNED_CHAR = "cudagen_unsigned_char"
@@ -27,45 +30,51 @@ _MATH = {
 
 
 class Translation(NamedTuple):
+    """The result of a unit's release and signature compiles."""
+
     code: bytes  # PTX or, for a relocatable unit, LTO-IR
     signatures: str | None  # PTX with debug information, if that compile succeeded
     signature_log: str
-    read: frozenset[str]  # labels
+    read: frozenset[str]  # the labels of the files that were read
     log: str
     search: Search
 
 
 class Unit(NamedTuple):
+    """One source file for one target, with all that nvcc or NVRTC must be told."""
+
     job: CudaJob
     source: str
     target: Target
-    relocatable: bool
-    reflected: bool  # whether its signatures are wanted
+    relocatable: bool  # whether it is to be linked
+    reflected: bool  # whether to run the signature compile
     runner: Runner
     scratch: Path
-    released: bool = True  # whether its code is wanted
-    appended: str = ""  # further questions
-    part: slice | None = None  # of `instantiate`, if not all of it is wanted
+    released: bool = True  # whether to run the release compile
+    appended: str = ""  # more C++ for the end of the signature compile
+    part: slice | None = None  # the part of `instantiate` to emit, if not all
 
     @property
     def own(self) -> Settings:
-        """The settings in which this source may differ from others of its module."""
+        """This source's settings, which may differ from the others' in its module."""
         recipe = self.job.recipe
         return recipe.per_source[recipe.sources.index(self.source)]
 
     @property
     def seed(self) -> str:
-        """Replaces the absolute path that the compiler hashes into private symbols."""
+        """A stable substitute for the path that compilers hash into private symbols."""
         return digest(os.fsencode(self.source))[:16]
 
     def instances(self) -> list[tuple[int, str]]:
-        """Those to emit, each with its place in the setting."""
+        """Return the instances to emit, each with its index in `instantiate`."""
         return list(enumerate(self.own.instantiate))[self.part or slice(None)]
 
     def flags(self) -> list[str]:
+        """Return the flags for the standard, math and torch, then the user's."""
         math = _MATH[self.job.recipe.settings.math]
         std, of_torch = self.own.std, []
-        if torch := self.job.torch:  # As flags, which a -U of the user's can undo.
+        # Pass its macros as flags, so that -U can undo them.
+        if torch := self.job.torch:
             std, own = max(std, torch.std), dict(self.defines())
             of_torch = [f"-D{d}" for d in torch.defines if d.split("=")[0] not in own]
             if self.job.compiler.compiler == "nvcc":
@@ -94,9 +103,11 @@ class Unit(NamedTuple):
         return Search(*map(_with_slashes, (named, folders, files)))
 
     def include_flags(self) -> list[str]:
+        """Return a `-I` for each include folder."""
         paths = self._include_paths()
-        for path in paths if self.job.compiler.compiler == "nvcc" else ():
-            refuse_unsafe(path, "the include path", is_listed=True)
+        if self.job.compiler.compiler == "nvcc":
+            for path in paths:
+                refuse_unsafe(path, "the include path", is_listed=True)
         return [f"-I{path}" for path in paths]
 
     def _include_paths(self) -> list[str]:
@@ -106,15 +117,16 @@ class Unit(NamedTuple):
         return list(map(self.path_of, folders))
 
     def path_of(self, label: str) -> str:
-        """For a compiler that runs in the source root."""
+        """Return a label's path for a compiler that runs in the source root."""
         labels = self.job.labels
         return for_compiler(labels.argument(label), labels.root)
 
     def included(self) -> Iterator[tuple[str, str]]:
+        """Yield the name and label of the source and each header that it may reach."""
         return Files().included([self.source], self.job.labels)
 
     def defines(self) -> list[tuple[str, str]]:
-        """Each macro and its value. A later define replaces one of the same name."""
+        """Return each macro and its value. A later definition replaces an earlier."""
         latest = {}
         for define in *self._read(self.own).defines, *self.own.define:
             head, equals, value = define.partition("=")
@@ -122,7 +134,7 @@ class Unit(NamedTuple):
         return list(latest.values())
 
     def questions(self) -> str:
-        """Variables whose initialisers give constants' values, instances' symbols."""
+        """Return C++ whose initialisers reveal constants and instances' symbols."""
         merged = self.job.recipe.settings
         lines = [f"__device__ int {UNSIGNED_CHAR} = char(-1) > 0;"]
         for index, item in enumerate(merged.constants):
@@ -137,7 +149,7 @@ class Unit(NamedTuple):
         return "\n".join([*lines, self.appended, ""])
 
     def skipped(self, flags: Sequence[str]) -> Outcome | None:
-        """What stands for a compile with these flags, if that is not wanted."""
+        """Return a stand-in result if the compile with these flags is not wanted."""
         if "--device-debug" in flags:
             return None if self.reflected else Outcome(True, "")
         return None if self.released else Outcome(False, "")
@@ -148,6 +160,7 @@ class Unit(NamedTuple):
         cwd: Path | None = None,
         worker: Sequence[str] = (),
     ) -> Outcome:
+        """Run a tool for this unit reproducibly, and check for a full disk after it."""
         variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH") or "0"}
         variables |= self.job.compiler.host_compiler.variables()
         # A launcher may start a server, which would outlive the scratch folder.
@@ -155,9 +168,9 @@ class Unit(NamedTuple):
             variables |= temporary_variables(self.scratch)
         outcome = await self.runner.run(command, cwd or self.scratch, variables, worker)
         if outcome.failed:
-            disk.check_log(outcome.log)
-        # One that failed has deleted its files, and so has made a little room.
-        disk.check_room(self.scratch, 1 << 20 if outcome.failed else 1)
+            check_log(outcome.log)
+        # A failed compiler deletes its files, which frees a little room, so ask more.
+        check_room(self.scratch, 1 << 20 if outcome.failed else 1)
         return outcome
 
 

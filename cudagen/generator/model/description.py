@@ -1,9 +1,10 @@
-"""From a model to a build: the description from which the runtime checks calls."""
+"""Turns a model into the `Description` from which the runtime checks calls."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ...runtime.schema.contracts import Contract
 from ...runtime.schema.description import (
     Description,
     KernelInfo,
@@ -12,12 +13,13 @@ from ...runtime.schema.description import (
     VariableInfo,
 )
 from ...runtime.schema.instance_names import INT64
+from .identifiers import ascii_name, identifier
 from .module import Fields, Kernel, ModuleModel, Type
-from .naming import Naming, field_names, identifier, name_everything
+from .naming import Naming, field_names, name_everything
 
 
 class Described(NamedTuple):
-    """A build is its description and its model's images."""
+    """A finished module: its description, with the model and names behind it."""
 
     description: Description
     model: ModuleModel
@@ -25,9 +27,11 @@ class Described(NamedTuple):
 
 
 def describe(model: ModuleModel) -> Described:
+    """Name a module's contents, and describe them for the runtime."""
     naming = name_everything(model)
     types = _Types(naming)
-    contracts: dict[str, tuple[int, Any]] = {}
+    # The instances of a template share one contract, so each is stored once.
+    contracts: dict[str, tuple[int, Contract]] = {}
     kernels = []
     ranks = _ranks(model.kernels) + [0] * len(model.winners)
     for k, rank in zip((*model.kernels, *model.winners), ranks, strict=True):
@@ -46,12 +50,11 @@ def describe(model: ModuleModel) -> Described:
     ]
     for definition in model.definitions:
         types.key(definition)
-    renamed = {old: identifier(name) for name, old in sorted(model.escaped.items())}
     description = Description(
         kernels[: len(model.kernels)],
         variables,
         types.infos,
-        renamed,
+        _escaped_fields(model),
         [each for _, each in contracts.values()],
         kernels[len(model.kernels) :],
         model.tuned,
@@ -61,8 +64,20 @@ def describe(model: ModuleModel) -> Described:
     return Described(description, model, naming)
 
 
+def _escaped_fields(model: ModuleModel) -> dict[str, str]:
+    """Map the field names that a pickle of format 1 holds, as `_u03b1`, to today's."""
+    if not model.escapes_names:
+        return {}
+    names = sorted({name for type_ in model.definitions for name, _, _ in type_.fields})
+    return {ascii_name(name): identifier(name) for name in names if not name.isascii()}
+
+
 def _ranks(kernels: Sequence[Kernel]) -> list[int]:
-    """Each one's place in its family: as in `instantiate`, or else the source."""
+    """Return the order in which a call tries each kernel within its family.
+
+    That is source order, except that the members which `instantiate` lists are
+    rearranged among themselves to follow the list.
+    """
     families, ranks = defaultdict(list), [0] * len(kernels)
     for index, kernel in enumerate(kernels):
         families[kernel.family].append(index)
@@ -75,16 +90,20 @@ def _ranks(kernels: Sequence[Kernel]) -> list[int]:
 
 
 class _Types:
+    """Builds a description's table of types, in which each has a unique key."""
+
     def __init__(self, naming: Naming) -> None:
         self._naming = naming
         self._keys: dict[Type, str] = {}
         self.infos: dict[str, TypeInfo] = {}
 
     def placed(self, fields: Fields) -> list[Placed]:
+        """Return each field's Python name, type key and offset."""
         pairs = zip(field_names(fields), fields, strict=True)
         return [(name, self.key(type_), offset) for name, (_, type_, offset) in pairs]
 
     def key(self, type_: Type) -> str:
+        """Add a type to the table, and return its key: its spelling, or `name#2`."""
         if type_ not in self._keys:
             key, serial, info = type_.spelled, 1, self._info(type_)
             while self.infos.setdefault(key, info) != info:

@@ -1,4 +1,4 @@
-"""What is known of a compiled module. Plain data, with C++ names."""
+"""The model of a compiled module: plain data, with names as in the source."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,12 +7,15 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from ...runtime.schema.contracts import Contract
 from ...runtime.schema.description import Needs, TunedRecord, Usage
 from ...runtime.schema.images import Image
 from ...runtime.schema.targets import Version
 
 
 class Position(NamedTuple):
+    """A line of a source file."""
+
     file: str  # a label
     line: int
 
@@ -21,55 +24,59 @@ NOWHERE = Position("", 0)
 
 
 class Origin(NamedTuple):
-    """Tells a struct or enum from another of the same name."""
+    """Where a struct or enum is defined, which tells apart two of the same name."""
 
     tag: str
     position: Position
 
 
 class View(NamedTuple):
-    """What a span, mdspan or tensor accessor holds besides its pointer."""
+    """The layout of a span, mdspan or tensor accessor, apart from its pointer."""
 
     order: str  # FLAT, STRIDED, "C" or "F"
-    extents: tuple[int | None, ...]  # None where its type leaves one open
-    sizes: "Fields"  # those that are open, then any strides
-    width: int  # of an element
+    extents: tuple[int | None, ...]  # None for a dynamic extent
+    sizes: "Fields"  # the dynamic extents, then any strides
+    width: int  # an element's size in bytes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Type:
-    """Compared by a digest, which visits a part once however often it is used."""
+    """The type of a parameter, field or variable. Its `kind` says which fields apply.
+
+    Types are compared by a cached digest, because comparing field by field takes
+    exponential time on deeply nested structs.
+    """
 
     kind: str  # int, bool, enum, float, pointer, array, struct, bytes or sized
     spelled: str
     size: int
-    align: int  # of a pointer: what it points to
-    ptx: str = ""  # of a sized one: the letter of its PTX type
-    means: str | None = None  # the toolkit's typedef that gives it a meaning
-    stores: str | None = None  # the dtype whose bits a toolkit's struct holds
-    stride: int = 0  # between the structs pointed to, or between padded items
-    width: int = 0  # of a pointer that has a dtype: the size of what it points to
-    signed: bool | None = False  # None: an enum that could be either
-    dtype: str | None = None  # of the arrays that can hold it, or that it points to
-    const: bool = False  # a pointer to const
-    vector: bool = False  # a vector, or a pointer to one
-    origin: Origin | None = None  # of a struct or enum, or of the one pointed to
+    align: int  # for a pointer, the alignment of the pointee
+    ptx: str = ""  # for a type known only by its size, the letter of its PTX type
+    means: str | None = None  # a meaningful typedef, such as cudaTextureObject_t
+    stores: str | None = None  # for a packed type such as __half2_raw, the dtype inside
+    stride: int = 0  # bytes between the structs pointed to, or between padded items
+    width: int = 0  # for a pointer with a dtype, the size of the pointee
+    signed: bool | None = False  # None for an enum whose sign is unknown
+    dtype: str | None = None  # the array dtype that matches the type or its pointee
+    const: bool = False  # whether it is a pointer to const
+    vector: bool = False  # whether it is a vector such as float4, or points to one
+    origin: Origin | None = None  # for a struct or enum, or a pointer to one
     element: "Type | None" = None
     count: int = 0
     fields: "Fields" = ()
     enumerators: tuple[tuple[str, int], ...] = ()
-    like: "Type | None" = None  # of a struct that stands for a simpler type
-    view: View | None = None  # of the pointer that a view stands for
-    values: tuple[int, ...] = ()  # of a tag such as `std::true_type`: one
+    like: "Type | None" = None  # the simpler type behind a struct such as std::array
+    view: View | None = None  # set on the pointer that is a view's `like`
+    values: tuple[int, ...] = ()  # the single value of a tag such as std::true_type
 
     @property
     def plain(self) -> "Type":
-        """As contracts and stubs see it."""
+        """The type that contracts and stubs see: `like` if it is set, or else this."""
         return self.like or self
 
     @cached_property
     def is_tag(self) -> bool:
-        """A struct with no data."""
+        """Whether this is a struct that holds no data."""
         inner = (type_.is_tag for _, type_, _ in self.fields)
         return self.kind == "struct" and (all(inner) if self.fields else self.size == 1)
 
@@ -88,11 +95,13 @@ class Type:
         return hash(self._digest)
 
 
-Fields = tuple[tuple[str, Type, int], ...]  # parameters or fields, with their offsets
+Fields = tuple[tuple[str, Type, int], ...]  # each one's name, type and offset
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """A kernel, a template's instance, or a shader's entry point."""
+
     name: str  # qualified, with its template arguments
     symbol: str
     params: Fields
@@ -102,15 +111,21 @@ class Kernel:
     usage: Mapping[str, Usage] = field(default_factory=dict)  # by target
     position: Position = NOWHERE  # for the lowest target
     positions: Mapping[str, Position] = field(default_factory=dict)  # by target
-    listed: int | None = None  # its place in `instantiate`
-    contract: Any = None  # a `Contract`
-    constants: Mapping[str, "Constant"] = field(default_factory=dict)  # the contract's
+    listed: int | None = None  # its index in the setting `instantiate`
+    contract: Contract | None = None
+    constants: Mapping[str, "Constant"] = field(default_factory=dict)  # by name
     shader: Mapping[str, Any] = field(default_factory=dict)  # an `EntryInfo`, as JSON
 
+    @property
+    def known_contract(self) -> Contract:
+        """The contract of a kernel that is known to have one."""
+        assert self.contract
+        return self.contract
+
     def operand_types(self) -> dict[str, list[Type]]:
-        """Those of the parameters and fields that its contract's names fill."""
+        """Return, for each name in the contract, the types of what it fills."""
         found = defaultdict(list)
-        for (index, *path), name in self.contract.fills:
+        for (index, *path), name in self.known_contract.fills:
             type_ = self.params[index][1].plain
             for inner in path:
                 type_ = (type_.element or type_.fields[inner][1]).plain
@@ -119,10 +134,12 @@ class Kernel:
 
     @property
     def family(self) -> str:
+        """The name without template arguments, which overloads and instances share."""
         return self.name.partition("<")[0]
 
 
 def by_family(kernels: Iterable[Kernel]) -> dict[str, list[Kernel]]:
+    """Group kernels by their family's name, keeping their order."""
     families: dict[str, list[Kernel]] = {}
     for kernel in kernels:
         families.setdefault(kernel.family, []).append(kernel)
@@ -130,17 +147,23 @@ def by_family(kernels: Iterable[Kernel]) -> dict[str, list[Kernel]]:
 
 
 def is_family(members: Sequence[Kernel]) -> bool:
-    """Of those of one name. A kernel whose signature differs by target is none."""
+    """Return whether kernels of one name are overloads or instances of a template.
+
+    They are neither if they are a single kernel whose signature differs by target.
+    """
     targets = [target for member in members for target in member.usage]
     return len(targets) > len(set(targets)) or any("<" in m.name for m in members)
 
 
 def doc_of(members: Sequence[Kernel]) -> str:
+    """Join the distinct doc comments of a family's members."""
     return "\n\n".join(dict.fromkeys(member.doc for member in members if member.doc))
 
 
 @dataclass(frozen=True)
 class Variable:
+    """A `__device__` or `__constant__` variable."""
+
     name: str
     symbol: str
     type: Type
@@ -153,22 +176,25 @@ Constant = bool | int | float | str
 
 @dataclass(frozen=True)
 class ModuleModel:
+    """Everything that a front end learns by compiling one module."""
+
     name: str
     sources: tuple[str, ...]
     submodules: tuple[str, ...]
     runtime: str | None
-    toolkit: Version  # of its compiler
+    toolkit: Version  # the compiler's version
     images: tuple[Image, ...]  # lowest target first
-    code: str  # as text: the lowest target's PTX, even if it is no image, or a shader
-    code_names: tuple[str, ...]  # under which the module offers its code
-    functions: tuple[str, ...]  # of the lowest target
-    kernels: tuple[Kernel, ...]  # in source order, as are the rest
+    code: str  # a shader's text, or the lowest target's PTX even if that is not shipped
+    code_names: tuple[str, ...]  # the attributes that hold the code, such as PTX
+    functions: tuple[str, ...]  # the lowest target's kernel symbols
+    kernels: tuple[Kernel, ...]  # in source order, like variables and definitions
     variables: tuple[Variable, ...]
     definitions: Mapping[Type, str]  # structs and enums, with their doc comments
     constants: Mapping[str, Constant]
     warnings: tuple[str, ...]
-    escaped: Mapping[str, str] = field(default_factory=dict)  # nvcc's spelling, by name
-    has_ascii_names: bool = False  # A class also goes by its `ascii_name`.
-    idle_templates: tuple[str, ...] = ()  # with no instance, if the recipe is open
-    winners: tuple[Kernel, ...] = ()  # those that only a tuned record leads to
+    # Whether the compiler spells names as `ascii_name` does.
+    escapes_names: bool = False
+    idle_templates: tuple[str, ...] = ()  # those with no instance; only for `compile`
+    # Instances that exist only because tuning chose them.
+    winners: tuple[Kernel, ...] = ()
     tuned: tuple[TunedRecord, ...] = ()

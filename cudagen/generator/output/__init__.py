@@ -1,4 +1,6 @@
-"""The cache, the manifest, staleness and the output folder.
+"""Renders modules as Python, caches them, and keeps the output folder up to date.
 
-It imports `project` and all below that, and the runtime's `description`.
+`rendering`, `stubs` and `syntax` write the text, and `cache` stores it. `folder`
+changes the output, `manifest` records what it was built from, and `history` and
+`staleness` read that record back. This folder imports `project` and all below it.
 """

@@ -1,13 +1,25 @@
-"""cudagen's own code and templates, which shape the output too."""
+"""The cache of rendered modules, shared by all of a user's checkouts.
+
+A lookup has two steps, because a module's headers are unknown until it is compiled:
+
+1. The *key* hashes all that is known beforehand, and names a folder.
+2. That folder has one entry for each state of the headers seen so far. An entry lists
+   its inputs, and is a hit if none of them has changed.
+
+Entries are replaced whole and never edited, so runs need no lock, and any entry can be
+deleted at any time.
+"""
 
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
+
+from platformdirs import user_cache_path
 
 from ..project.inputs import Inputs, digest, read_bytes
 from ..project.recipes import Compiler, Job
@@ -16,83 +28,78 @@ from ..system.files import replace
 
 _PACKAGE = Path(__file__).parents[2]
 RUNTIME = _PACKAGE / "runtime"
-# What the generator imports of it, but for `cuda`, which only tells of the GPUs.
+# The parts of the runtime that the generator imports, and that so affect its output.
+# The CUDA back end is left out, as it only lists the GPUs and a key has the targets.
 _BORROWED = (
     *("errors.py", "frozen.py", "schema", "arrays", "types", "contracts"),
     "backends/wgpu/types.py",
 )
 
 
-def template_folder() -> Path:
-    """Inside the package once installed; beside it in a checkout."""
-    installed = _PACKAGE / "templates"
-    return installed if installed.is_dir() else _PACKAGE.parent / "templates"
-
-
-@cache
-def generator_digest() -> str:
-    borrowed = (RUNTIME / name for name in _BORROWED)
-    return code_digest(_PACKAGE / "generator", template_folder(), *borrowed)
-
-
-def code_digest(*paths: Path) -> str:
-    """Of files, and of the code in folders."""
-    contents = [read_bytes(str(path)) for path in paths if path.suffix == ".py"]
-    for parent, below, names in chain.from_iterable(map(os.walk, paths)):
-        below[:] = sorted(set(below) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith((".py", ".jinja"))):
-            contents.append(read_bytes(f"{parent}/{name}"))
-    return digest(b"\0".join(contents))
-
-
-# MERGED: Rendered modules, by the content of everything that made them.
-# MERGED:
-# MERGED: A key covers what is known before compiling. Under it lies one file for each state of
-# MERGED: the headers that has been seen. Files are replaced whole and never edited, so runs need
-# MERGED: no lock, and any of them can be deleted at any time.
 MOST_BYTES = 1 << 30
-_TRIMS = 64  # while that many are stored. Each visits every item, so they are few.
-_MOST_VARIANTS = 32  # under one key, so that a lookup stays quick
+# A trim visits every entry, so one happens only about this many times for each
+# MOST_BYTES that are stored.
+_TRIMS_PER_FILL = 64
+_MOST_VARIANTS = 32  # entries under one key, so that a lookup stays quick
 
 
 class Rendered(NamedTuple):
+    """A module's text, with what the manifest and the next run need to know of it."""
+
     text: str  # empty for a source with no kernels
     functions: tuple[str, ...] = ()
     inputs: Inputs = Inputs({}, (), {})
     warnings: str = ""
     unformatted: str = ""  # the hash of the text before black saw it
-    format: int = 1
     unlisted: int = 0  # how many of `functions` have no stub
 
 
 def folder() -> Path:
+    """Return the folder of the cache."""
     if chosen := os.environ.get("CUDAGEN_CACHE_DIR"):
         return Path(chosen)
-    from platformdirs import user_cache_path
-
     return user_cache_path("cudagen", appauthor=False)
 
 
 def cache_key(*parts: object) -> str:
+    """Return a key for JSON values, which also covers cudagen's own code."""
     return digest(json.dumps([generator_digest(), *parts]).encode())
 
 
+def key_of_job(job: Job[Compiler], source_digests: Sequence[str | None]) -> str:
+    """Return the key of a job whose sources have these hashes."""
+    recipe, targets = job.recipe, list(map(str, job.targets))
+    settings, identity = recipe.settings_digest(), job.compiler.identity
+    if job.torch:  # Its headers are tracked as inputs.
+        identity += repr((job.torch.defines, job.torch.std))
+    tuned = recipe.tuned and digest(recipe.tuned[1])
+    return cache_key(recipe.name, settings, targets, identity, source_digests, tuned)
+
+
 class Cache:
+    """Finds and stores entries. A failed write is a warning, and never an error."""
+
     def __init__(self, report: Report) -> None:
         self._folder = folder() / "modules"
         self._report = report
         self._is_trim_due = self._failed = False
 
     def find(self, key: str, fits: Callable[[Inputs], bool]) -> Rendered | None:
+        """Return the most recently used entry whose inputs satisfy `fits`."""
         for _, _, path in sorted(_items(self._folder / key), reverse=True):
             with suppress(OSError, ValueError, TypeError, AttributeError):
                 if rendered := _read(Path(path), fits):
                     with suppress(OSError):
-                        os.utime(path)  # The least recently used go first.
+                        os.utime(path)  # `trim` deletes the oldest first.
                     return rendered
         return None
 
     def store(self, key: str, rendered: Rendered) -> None:
+        """Store an entry under a key.
+
+        Its file has a line each for a checksum, the project's inputs, the machine's
+        inputs and the other facts. The module's text follows.
+        """
         text, functions, read, *rest = rendered
         own = read.tracked, read.unread, read.probed, read.searched
         inputs = f"{json.dumps(own)}\n{json.dumps(read.machine)}".encode()
@@ -104,8 +111,9 @@ class Cache:
             path.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(checksum.encode() + b"\n" + body)
             replace(partial, path)
-            # By chance, with the checksum as a random number: runs share no count.
-            bytes_between_trims = MOST_BYTES // _TRIMS
+            # Runs share no counter, so trim at random, in proportion to the bytes
+            # stored. The checksum serves as the random number.
+            bytes_between_trims = MOST_BYTES // _TRIMS_PER_FILL
             self._is_trim_due |= int(checksum, 16) % bytes_between_trims < len(body)
         except OSError as error:
             with suppress(OSError):
@@ -120,6 +128,7 @@ class Cache:
         _delete(sorted(_items(path.parent), reverse=True)[_MOST_VARIANTS:])
 
     def trim(self) -> None:
+        """Delete the least recently used entries beyond the limit, if a trim is due."""
         if not self._is_trim_due:
             return
         items = [item for key in _entries(self._folder) for item in _items(key)]
@@ -131,15 +140,36 @@ class Cache:
             _delete([item])
 
 
-_shared = lru_cache(maxsize=8)(json.loads)  # Most modules read the same headers.
+def template_folder() -> Path:
+    """Return the folder of the Jinja templates, installed or in a checkout."""
+    installed = _PACKAGE / "templates"
+    return installed if installed.is_dir() else _PACKAGE.parent / "templates"
+
+
+@cache
+def generator_digest() -> str:
+    """Hash cudagen's own code and templates, so that an upgrade misses the cache."""
+    borrowed = (RUNTIME / name for name in _BORROWED)
+    return code_digest(_PACKAGE / "generator", template_folder(), *borrowed)
+
+
+def code_digest(*paths: Path) -> str:
+    """Hash these Python files, and the code and templates in these folders."""
+    contents = [read_bytes(str(path)) for path in paths if path.suffix == ".py"]
+    for parent, below, names in chain.from_iterable(map(os.walk, paths)):
+        below[:] = sorted(set(below) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".jinja"))):
+            contents.append(read_bytes(f"{parent}/{name}"))
+    return digest(b"\0".join(contents))
 
 
 def _read(path: Path, fits: Callable[[Inputs], bool]) -> Rendered | None:
+    """Read an entry, or return None if it is damaged or its inputs do not fit."""
     with path.open("rb") as file:
         checksum, own, machine = file.readline(), file.readline(), file.readline()
         tracked, *lists = json.loads(own)
         unread, probed, searched = map(tuple, lists)
-        inputs = Inputs(tracked, unread, _shared(machine), probed, searched)
+        inputs = Inputs(tracked, unread, json.loads(machine), probed, searched)
         if not fits(inputs):
             return None
         rest = file.read()
@@ -158,7 +188,7 @@ def _entries(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:
 
 
 def _items(key_folder: os.PathLike[str]) -> Iterator[tuple[int, int, str]]:
-    """When each item was last used, its size, and its path."""
+    """Yield the last use, size and path of each entry under a key."""
     for entry in _entries(key_folder):
         with suppress(OSError):
             status = entry.stat()
@@ -170,11 +200,3 @@ def _delete(items: list[tuple[int, int, str]]) -> None:
         with suppress(OSError):
             Path(path).unlink()
             Path(path).parent.rmdir()
-
-
-def key_of_job(job: Job[Compiler], source_digests: Sequence[str | None]) -> str:
-    recipe, targets = job.recipe, list(map(str, job.targets))
-    settings, identity = recipe.settings_digest(), job.compiler.identity
-    identity += repr(job.torch[2:]) if job.torch else ""  # Its headers are inputs.
-    tuned = recipe.tuned and digest(recipe.tuned[1])
-    return cache_key(recipe.name, settings, targets, identity, source_digests, tuned)

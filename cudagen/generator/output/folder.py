@@ -1,4 +1,4 @@
-"""The one place that changes an output folder."""
+"""Writes the output folder, and never touches a file that cudagen did not generate."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -17,16 +17,21 @@ _PARTIAL = ".cudagen-partial"
 
 
 class Survey(NamedTuple):
+    """The files in an output folder that belong to cudagen."""
+
     generated: list[str]  # .py files that cudagen wrote
-    partial: list[Path]  # what a killed run left
+    partial: list[Path]  # temporary files that a killed run left
 
 
 class Changes(NamedTuple):
+    """The paths that a run wrote and removed, relative to the output."""
+
     written: list[str]
     removed: list[str]
 
 
 def read(path: Path) -> str:
+    """Read a generated file, with its line ends normalised."""
     return normalised(path.read_bytes()).decode()
 
 
@@ -38,7 +43,11 @@ def _start_of(path: Path) -> str:
 
 
 def _is_generated(path: Path, is_listed: bool) -> bool:
-    """By its header, unless a crash or a merge took that from a listed file."""
+    """Return whether cudagen wrote a file, judging by its first line.
+
+    A file that the manifest lists also counts if a crash emptied it, or if a merge
+    conflict displaced that line.
+    """
     if _start_of(path).startswith((f"{HEADER} ", f"{HEADER}.")):
         return True
     if is_listed and path.is_file() and not path.is_symlink():
@@ -48,7 +57,7 @@ def _is_generated(path: Path, is_listed: bool) -> bool:
 
 
 def survey(output: Path, listed: Collection[str] = ()) -> Survey:
-    """`listed` are the files that the manifest names."""
+    """Find cudagen's files in an output. `listed` are those that its manifest names."""
     found = Survey([], [])
     for parent, folders, names in os.walk(output):
         here = Path(parent)
@@ -72,10 +81,11 @@ def survey(output: Path, listed: Collection[str] = ()) -> Survey:
 def refuse_other_source(
     package: Package, previous: manifest.Manifest, files: Files
 ) -> None:
+    """Raise if the output was generated from a different source tree."""
     if previous.is_of(package):
         return
     recorded = previous.source_of(package.output)
-    # If that source is gone and its files are here, one of the two was only moved.
+    # If the recorded source is gone but its files are here, a folder was just moved.
     moved = not recorded.exists() and any(
         files.digest(package.root / source) == receipt.inputs.get(source, "")
         for receipt in previous.modules.values()
@@ -89,7 +99,7 @@ def refuse_other_source(
 
 
 def refuse_foreign(output: Path, paths: Iterable[str], listed: Collection[str]) -> None:
-    """Raise if something that cudagen did not write is where these must go."""
+    """Raise if a file that cudagen did not write is in the way of one of `paths`."""
     obstacles = {_obstacle(output, output / path, listed) for path in paths}
     if named := sorted(shown(path) for path in obstacles if path):
         raise UsageError(
@@ -99,6 +109,8 @@ def refuse_foreign(output: Path, paths: Iterable[str], listed: Collection[str]) 
 
 
 def _obstacle(output: Path, path: Path, listed: Collection[str]) -> Path | None:
+    """Return the foreign file that keeps `path` from being written, if any."""
+
     def is_ours(file: Path) -> bool:
         return _is_generated(file, file.relative_to(output).as_posix() in listed)
 
@@ -107,7 +119,7 @@ def _obstacle(output: Path, path: Path, listed: Collection[str]) -> Path | None:
             break
         if os.path.lexists(folder):
             return folder
-    if path.name == manifest.NAME:  # Even a damaged one is ours, in our own package.
+    if path.name == manifest.NAME:  # A damaged manifest is ours if the package is.
         ours = manifest.MARK in _start_of(path) or (
             path.is_file() and is_ours(output / "__init__.py")
         )
@@ -124,10 +136,22 @@ def _obstacle(output: Path, path: Path, listed: Collection[str]) -> Path | None:
 
 
 def write(output: Path, files: Mapping[str, str], listed: Collection[str]) -> Changes:
-    """Make the folder hold these files, in their order, and no other generated one."""
+    """Make `files` the only generated files in the output.
+
+    1. Write each changed file under a temporary name, so that a full disk leaves the
+       old output whole.
+    2. Delete the generated files that are no longer wanted. This comes before step 3,
+       since the file system may take `Blas.py` and `blas.py` for one file.
+    3. Rename the new files into place, in the order given.
+
+    Args:
+        output: The output folder.
+        files: The text of each file, by its relative path.
+        listed: The files that the existing manifest names.
+    """
     found = survey(output, listed)
     wanted = {path: text.encode() for path, text in files.items()}
-    is_new = not output.exists()  # Then only what is above it can be in the way.
+    is_new = not output.exists()  # If so, only a parent can be in the way.
     changed = [p for p in wanted if is_new or not _holds(output / p, wanted[p])]
     refuse_foreign(output, changed[:1] if is_new else changed, listed)
     orphans = [path for path in found.generated if path not in files]
@@ -136,16 +160,14 @@ def write(output: Path, files: Mapping[str, str], listed: Collection[str]) -> Ch
 
     staged: dict[str, Path] = {}
     try:
-        # Everything is on disk before anything is replaced, in case the disk fills.
         for path in changed:
             target = output / path
             staged[path] = target.with_name(f".{os.urandom(8).hex()}{_PARTIAL}")
             try:
                 _stage(staged[path], wanted[path])
             except OSError as error:
-                error.filename = str(target)  # That of a full disk names no path.
+                error.filename = str(target)  # A full disk's error names no path.
                 raise
-        # First, since `Blas.py` may be `blas.py` to this file system.
         for path in orphans:
             remove(output / path)
             _drop_bytecode(output / path)
@@ -174,7 +196,7 @@ def _stage(partial: Path, data: bytes) -> None:
 
 
 def _replace(partial: Path, target: Path, data: bytes) -> None:
-    # There is no lock, so a run beside this one may sweep our file up as a leftover.
+    # There is no lock, so a concurrent run may delete the staged file as a leftover.
     while True:
         try:
             replace(partial, target)
@@ -184,13 +206,13 @@ def _replace(partial: Path, target: Path, data: bytes) -> None:
 
 
 def _drop_bytecode(path: Path) -> None:
-    # Python would trust it after a change of the same size within the same second.
+    # Python would reuse a .pyc after a change of equal size within the same second.
     for stale in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):
         remove(stale)
 
 
 def _prune(output: Path, folder: Path) -> None:
-    """Remove emptied folders, which would still import."""
+    """Remove emptied folders, which would still import as namespace packages."""
     with suppress(OSError):
         while folder != output:
             with suppress(FileNotFoundError):

@@ -1,4 +1,9 @@
-"""What an output records of its last build, even if its manifest is damaged."""
+"""What an existing output says of its last build, even if its manifest is damaged.
+
+After a merge conflict, each side of the manifest is read on its own. The checks here
+make sure that no run silently drops the flags or targets that the output was built
+with.
+"""
 
 import json
 import os
@@ -23,14 +28,16 @@ _FILE = re.compile(rb'"[^"\n]+\.py"(?=: "[0-9a-f]{32}")')
 
 
 class History(NamedTuple):
-    intact: bool
+    """What could be recovered from an output's manifest."""
+
+    intact: bool  # whether the manifest was read whole
     sides: list[Manifest]  # two after a merge conflict; none if nothing can be read
     listed: frozenset[str]  # the files that cudagen wrote
     lost: bool = False  # there is an output, but no record of its targets and flags
-    fault: str = ""  # of a manifest that is not intact
+    fault: str = ""  # what is wrong with a manifest that is not intact
 
     def merged(self) -> Manifest | None:
-        """With the modules of every side, and the targets that they agree on."""
+        """Return one manifest with both sides' modules, and the targets they share."""
         if len(self.sides) < 2:
             return next(iter(self.sides), None)
         ours, theirs = self.sides
@@ -45,12 +52,12 @@ class History(NamedTuple):
 def _merged(ours: Receipt, theirs: Receipt) -> Receipt:
     if ours == theirs:
         return ours
-    # Each side may hold lines of both builds, so the module must count as stale.
+    # git may have mixed the lines of both builds, so mark the module as stale.
     return ours._replace(settings="", targets=[*{*ours.targets, *theirs.targets}])
 
 
 def read(output: Path, remembered: Manifest | None = None) -> History:
-    """`remembered` stands in for a manifest of which nothing can be read."""
+    """Recover what an output records. `remembered` replaces an unreadable manifest."""
     if whole := manifests.read(output):
         return History(True, [whole], frozenset(whole.files()))
     path = output / manifests.NAME
@@ -62,7 +69,7 @@ def read(output: Path, remembered: Manifest | None = None) -> History:
         quoted = _FILE.findall(data)
         listed.update(name[1:-1].decode(errors="replace") for name in quoted)
     left = survey(output, listed)
-    # A first run that is writing, or was killed then, has its manifest still staged.
+    # Nothing is lost if a first run is still writing, or was killed while it wrote.
     unfinished = left.partial and not path.exists()
     lost = bool(left.generated and not sides and not unfinished)
     fault = "is damaged" if path.exists() else "is missing"
@@ -72,7 +79,7 @@ def read(output: Path, remembered: Manifest | None = None) -> History:
 
 
 def _sides(data: bytes) -> list[bytes]:
-    """The text as each side of a merge conflict has it."""
+    """Split a text with conflict markers into the distinct versions that it holds."""
     ours, theirs = list[bytes](), list[bytes]()
     after = {b"<": [ours], b"|": [], b"=": [theirs], b">": [ours, theirs]}
     receivers, width = [ours, theirs], 0
@@ -88,22 +95,21 @@ def _sides(data: bytes) -> list[bytes]:
 
 
 def _salvaged(data: bytes, output: Path) -> Manifest | None:
-    """All of it, or else the targets and flags, which come before the modules."""
+    """Parse a manifest, or at least its targets and flags, which come first."""
     head = _MODULES.split(data)[0] + b'"modules": {}, "support": {}}'
     return manifests.parse(data, output) or manifests.parse(head, output)
 
 
-# MERGED: Sees that no run drops, unasked, the flags and targets of an existing output.
 def as_layer(flags: Mapping[str, Any], root: Path) -> dict[str, Any]:
-    """Recorded flags, as if they were given again."""
+    """Parse a manifest's recorded flags as if they were given again."""
     layer = {}
     for key, value in flags.items():
         try:
             layer[NAME_OF[key]] = parse_value(NAME_OF[key], value, root)
         except (KeyError, ValueError):
             raise UsageError(
-                f"{manifests.NAME} records {key} = {value!r}, which is no setting of "
-                "this cudagen. Upgrade cudagen, or restore the file"
+                f"{manifests.NAME} records {key} = {value!r}, which is not a setting of"
+                " this cudagen. Upgrade cudagen, or restore the file"
             ) from None
     if any(folder.text.startswith("{include") for folder in layer.get("include", ())):
         raise UsageError(
@@ -114,7 +120,10 @@ def as_layer(flags: Mapping[str, Any], root: Path) -> dict[str, Any]:
 
 
 def refuse_lacking(package: Package, past: History) -> None:
-    """Or a hook would quietly rebuild everything without them."""
+    """Raise if the output was built with flags that this run lacks.
+
+    A pre-commit hook would otherwise rebuild everything without them.
+    """
     for side in past.sides:
         if lacking := _lacking(package, side):
             lines = (
@@ -123,7 +132,7 @@ def refuse_lacking(package: Package, past: History) -> None:
             cure = (
                 "If they are no longer wanted, run cudagen once"
                 if past.intact
-                else f"To mend {manifests.NAME} and keep them, run cudagen once"
+                else f"To repair {manifests.NAME} and keep them, run cudagen once"
             )
             raise UsageError(
                 f"{shown(package.output)} was built with flags that this call lacks. "
@@ -134,7 +143,7 @@ def refuse_lacking(package: Package, past: History) -> None:
 
 
 def refuse_unknown(package: Package, past: History) -> None:
-    """Raise unless it is certain what the output is to be built for."""
+    """Raise if the output's targets are lost, or in conflict and not given anew."""
     if past.lost:
         raise UsageError(
             f"{_loss(package)}. Restore it from version control, or run cudagen with "
@@ -146,7 +155,7 @@ def refuse_unknown(package: Package, past: History) -> None:
 
 
 def carried_over(package: Package, past: History, report: Report) -> Package:
-    """For a plain run that mends a manifest: with the flags that the call omits."""
+    """Add the recorded flags to a run that repairs a manifest and omits them."""
     named = package.settings.arch or os.environ.get("CUDA_ARCH", "").strip()
     if past.lost and (named or installed_gpus()):
         report.warn(f"{_loss(package)}; using those of this call")
@@ -185,6 +194,7 @@ def _disagreement(
 
 
 def _lacking(package: Package, previous: Manifest) -> dict[str, Any]:
+    """Return the recorded flags that the package's settings no longer include."""
     now = manifests.portable(package, package.settings._asdict())
     given = manifests.portable(package, package.flags)
     lacking = {}
@@ -198,13 +208,13 @@ def _lacking(package: Package, previous: Manifest) -> dict[str, Any]:
 
 
 def _as_toml(package: Package, key: str, value: Any) -> str:
+    """Spell a recorded flag's value as the user would write it in pyproject.toml."""
+
     def folder(label: str) -> str:
+        if label.startswith(INSTALLED):
+            return label
         if label.startswith("{"):
-            return (
-                label
-                if label.startswith(INSTALLED)
-                else "<a folder outside the project>"
-            )
+            return "<a folder outside the project>"
         base = package.pyproject.parent if package.pyproject else Path.cwd()
         path = package.root / label
         is_reachable = path.drive.lower() == base.drive.lower()

@@ -1,87 +1,65 @@
-"""Fills in templates, and formats the result with black."""
+"""Renders modules, and the files that hold a package together, from `templates/`.
+
+black and jinja2 are imported on first use, since `cudagen.compile` needs neither.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import black
-import jinja2
-from black.mode import TargetVersion
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...runtime.schema import formats
+from ...runtime.schema.formats import FORMAT
 from ..model.description import Described
+from ..model.identifiers import ascii_name
 from ..model.module import Kernel, ModuleModel, Type, by_family, doc_of, is_family
-from ..model.naming import Naming, ascii_name, enumerator_names, field_names
+from ..model.naming import Naming, enumerator_names, field_names
 from ..project.inputs import Inputs, digest
-from . import syntax as literals
+from ..project.recipes import Language
+from . import syntax
 from .cache import RUNTIME, Rendered, template_folder
 from .folder import HEADER
 from .manifest import INIT, Functions, import_listing, listing
 from .stubs import Annotator, function_signatures
 from .syntax import Imports
 
-# Where a template lets a long file be formatted in parts, two empty lines apart.
-# black's time and memory grow faster than its input. No literal holds this character.
+if TYPE_CHECKING:
+    import jinja2
+
+# black's time and memory grow faster than its input, so a long module is formatted in
+# parts. The template marks the cuts with this character, which no literal holds.
 _CUT = "\0"
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(template_folder()),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
+# The folders of the runtime that only the modules of one language need.
+_OF_A_LANGUAGE = {"backends/wgpu", "wgpu"}
 
 
-def render(name: str, /, **values: object) -> str:
-    """Fill in a template. Pass the text of a module through `formatted` next."""
-    template = _environment().get_template(name)
-    return template.render(header=HEADER, cut=_CUT, **values)
-
-
-def formatted(text: str) -> str:
-    """Format a rendered module with black, one part at a time."""
-    mode = black.Mode(target_versions={TargetVersion.PY311})
-    return "\n\n".join(black.format_str(part, mode=mode) for part in text.split(_CUT))
-
-
-# MERGED: Renders one module: what a reader wants first, and the code last.
 class Dialect(NamedTuple):
-    """How the modules of one language differ from those of another."""
+    """What one language adds to the text that all modules share."""
 
-    template: str  # It extends `module.py.jinja`.
-    code: Callable[[ModuleModel, Imports], dict[str, Any]]  # the values that it adds
-    declare: str  # what the module calls first
+    template: str  # the name of a template that extends `module.py.jinja`
+    code: Callable[[ModuleModel, Imports], dict[str, object]]  # that template's values
+    declare: str  # the runtime function that the module calls first
     annotator: type[Annotator] = Annotator
-    least_format: int = 1
-    needs_kernels: bool = True  # Without any, a source makes no module.
 
 
-def render_module(described: Described, inputs: Inputs, dialect: Dialect) -> Rendered:
-    model = described.model
-    is_module = model.kernels or not dialect.needs_kernels
-    text = _unformatted(described, dialect) if is_module else ""
-    warnings, before = "\n".join(model.warnings), text and digest(text.encode())
-    text, format_ = text and formatted(text), _format_of(described, dialect)
+def render_module(described: Described, inputs: Inputs, language: Language) -> Rendered:
+    """Return a module's formatted text, ready for the cache and the output."""
+    model, text = described.model, language.render(described)
     unlisted = described.description.unlisted_symbols().intersection(model.functions)
     return Rendered(
-        text, model.functions, inputs, warnings, before, format_, len(unlisted)
+        text=_formatted(text) if text else "",
+        functions=model.functions,
+        inputs=inputs,
+        warnings="\n".join(model.warnings),
+        unformatted=digest(text.encode()) if text else "",
+        unlisted=len(unlisted),
     )
 
 
-def _format_of(described: Described, dialect: Dialect) -> int:
-    """The earliest that can hold it, so that a runtime refuses only what it must."""
-    description = described.description
-    has_stand_ins = any(info.like for info in description.types.values())
-    return 3 if description.contracts or has_stand_ins else dialect.least_format
-
-
-def _unformatted(described: Described, dialect: Dialect) -> str:
+def module_text(described: Described, dialect: Dialect) -> str:
+    """Return a module's unformatted text: the stubs first, and the code last."""
     description, model, naming = described
     depth = model.name.count(".") + bool(model.submodules)
     use = Imports({*naming.taken(), *model.submodules}, model.runtime, depth)
@@ -89,9 +67,9 @@ def _unformatted(described: Described, dialect: Dialect) -> str:
     use("annotations")
     module = use.local("_module")
     values = {
-        "sources": literals.comment(", ".join(model.sources)),
+        "sources": syntax.comment(", ".join(model.sources)),
         "name": repr(model.name),
-        "format": _format_of(described, dialect),
+        "format": FORMAT,
         "module": module,
         "declare_module": use(dialect.declare),
         "globals": use("globals"),
@@ -99,7 +77,7 @@ def _unformatted(described: Described, dialect: Dialect) -> str:
             {
                 "names": naming.objects["constant", name],
                 "type": use("Final"),
-                "value": literals.constant(value),
+                "value": syntax.constant(value),
             }
             for name, value in model.constants.items()
         ],
@@ -113,23 +91,24 @@ def _unformatted(described: Described, dialect: Dialect) -> str:
         "str": use("str"),
         "tuple": use("tuple"),
         "functions": repr(model.functions),
-        "description": literals.multiline(formats.write(description)),
+        "description": syntax.multiline(formats.write(description)),
         **dialect.code(model, use),
         "description_name": use.local("_DESCRIPTION"),
     }
-    return render(dialect.template, imports=use.statements(), **values)
+    return _fill(dialect.template, imports=use.statements(), **values)
 
 
 def _classes(
     model: ModuleModel, naming: Naming, annotator: Annotator, use: Imports
-) -> list[dict[str, Any]]:
-    classes = []
+) -> list[dict[str, object]]:
+    classes: list[dict[str, object]] = []
     for type_, name in naming.classes.items():
         if name in naming.unlisted:
             continue
         if type_.kind == "enum":
             pairs = zip(enumerator_names(type_), type_.enumerators, strict=True)
             lines = [_enumerator(item, value) for item, (_, value) in pairs]
+            # Python 3.11.2 pickles a member by name, which format 1 had escaped.
             lines += [
                 _enumerator(ascii_name(item), value)
                 for item, value in type_.enumerators
@@ -144,7 +123,7 @@ def _classes(
                 "names": [name, *naming.class_aliases[type_]],
                 "is_enum": type_.kind == "enum",
                 "base": use("IntEnum" if type_.kind == "enum" else "Struct"),
-                "doc": doc and literals.docstring(doc),
+                "doc": doc and syntax.docstring(doc),
                 "lines": lines,
             }
         )
@@ -153,15 +132,14 @@ def _classes(
 
 def _enumerator(name: str, value: int) -> str:
     # Python allows a member to be called `name` or `real`; checkers do not.
-    inherited = name in ("name", "value") or hasattr(int, name)
-    return (
-        f"{name} = {value}" + "  # type: ignore[assignment, unused-ignore]" * inherited
-    )
+    if name in ("name", "value") or hasattr(int, name):
+        return f"{name} = {value}  # type: ignore[assignment, unused-ignore]"
+    return f"{name} = {value}"
 
 
 def _variables(
     model: ModuleModel, naming: Naming, annotator: Annotator, use: Imports
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     types: dict[str, list[Type]] = {}
     for variable in model.variables:
         types.setdefault(variable.name, []).append(variable.type)
@@ -181,14 +159,15 @@ def _kernel(
     annotator: Annotator,
     use: Imports,
     module: str,
-) -> dict[str, Any]:
+) -> dict[str, object]:
+    """Return the template's values for the stub of one kernel or family."""
     lists = annotator.parameter_lists(members)
     doc = doc_of(members)
-    stub: dict[str, Any] = {
+    stub: dict[str, object] = {
         "names": names,
         "declare": "family" if is_family(members) else "kernel",
         "key": repr(members[0].family),
-        "doc": doc and literals.docstring(doc),
+        "doc": doc and syntax.docstring(doc),
         "parameter_lists": lists,
     }
     signatures = []
@@ -206,17 +185,18 @@ def _kernel(
     return stub
 
 
-# MERGED: Renders the files that hold a package's modules together.
-# MERGED:
-# MERGED: Their templates are already as black would leave them, so no release of it shapes them.
-# The folders of the runtime that only the modules of one language need.
-_OF_A_LANGUAGE = {"backends/wgpu", "wgpu"}
-
-
 def render_support(
-    functions: Functions, format_: int, runtime: str | None, needed: Collection[str]
+    functions: Functions, runtime: str | None, needed: Collection[str]
 ) -> dict[str, str]:
-    """Text by path. `runtime` is the subpackage, if any, for the folders `needed`."""
+    """Return the text of each file that is not a module, by its path.
+
+    These skip black, as their templates are already formatted.
+
+    Args:
+        functions: Each module's kernel symbols.
+        runtime: The subpackage for a copy of the runtime, if the package is standalone.
+        needed: The language-specific folders of the runtime that the copy must have.
+    """
     files = _runtime_copy(runtime, _OF_A_LANGUAGE - {*needed}) if runtime else {}
     modules = [name for name, symbols in functions.items() if symbols is not None]
     parts = {part for name in modules for part in name.split(".")}
@@ -224,17 +204,17 @@ def render_support(
     for folder in sorted(folders - {Path()}, key=lambda path: path.parts):
         use = Imports(parts, runtime, len(folder.parts))
         names = {"declare_folder": use("declare_folder"), "globals": use("globals")}
-        text = render("folder.py.jinja", imports=use.statements(), **names)
+        text = _fill("folder.py.jinja", imports=use.statements(), **names)
         files[f"{folder.as_posix()}/{INIT}"] = text
     use = Imports(parts, runtime, depth=0)
     values = {
         "declare_package": use("declare_package"),
         "globals": use("globals"),
-        "format": format_,
+        "format": FORMAT,
         "listing": listing(functions),
         "import_listing": import_listing(functions),
     }
-    files[INIT] = render("package.py.jinja", imports=use.statements(), **values)
+    files[INIT] = _fill("package.py.jinja", imports=use.statements(), **values)
     return files
 
 
@@ -246,3 +226,32 @@ def _runtime_copy(subpackage: str, left_out: set[str]) -> dict[str, str]:
         for path in sorted(RUNTIME.rglob("*.py"), key=lambda path: path.parts)
         if path.parent.relative_to(RUNTIME).as_posix() not in left_out
     }
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(template_folder()),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+
+
+def _fill(name: str, /, **values: object) -> str:
+    """Fill in a template."""
+    template = _environment().get_template(name)
+    return template.render(header=HEADER, cut=_CUT, **values)
+
+
+def _formatted(text: str) -> str:
+    """Format a rendered module with black, one part at a time."""
+    import black
+    from black.mode import TargetVersion
+
+    mode = black.Mode(target_versions={TargetVersion.PY311})
+    return "\n\n".join(black.format_str(part, mode=mode) for part in text.split(_CUT))

@@ -1,4 +1,4 @@
-"""Judges an output by the repository alone: no compiler, GPU or cache."""
+"""Decides whether an output is stale, with no compiler, GPU or cache."""
 
 import os
 from contextlib import suppress
@@ -21,6 +21,7 @@ def why_stale(
     receipt: Receipt | None,
     files: Files,
 ) -> str | None:
+    """Return why a module must be rebuilt, or None if its manifest entry holds."""
     if receipt is None:
         return f"{shown(package.root / recipe.sources[0])} is new"
     if differing := sorted(set(recipe.sources).symmetric_difference(receipt.sources)):
@@ -48,7 +49,7 @@ def why_stale(
 def other_problems(
     package: Package, recipes: list[Recipe], previous: Manifest, files: Files
 ) -> list[str]:
-    """What is stale beside the modules that the sources ask for."""
+    """Return the problems of no current module: orphans and damaged support files."""
     wanted = {recipe.name for recipe in recipes}
     support = dict(previous.support)
     if _init_is_intact(package, previous, files):
@@ -70,7 +71,11 @@ def other_problems(
 
 
 def _init_is_intact(package: Package, previous: Manifest, files: Files) -> bool:
-    """By its hash without the listing. Format 1 records that of the whole file."""
+    """Return whether `__init__.py` matches its recorded hash, listings aside.
+
+    A manifest of format 1 hashes the whole file. This is then false, and the caller
+    compares it like any other file.
+    """
     path = package.output / INIT
     if not files.digest(path):
         return False
@@ -79,6 +84,7 @@ def _init_is_intact(package: Package, previous: Manifest, files: Files) -> bool:
 
 
 def _damage(package: Package, expected: dict[str, str], files: Files) -> list[str]:
+    """Return a problem for each generated file that lacks its `expected` hash."""
     found = {path: files.digest(package.output / path) for path in expected}
     return [
         shown(package.output / path) + (" was edited by hand" if now else " is missing")
@@ -87,9 +93,12 @@ def _damage(package: Package, expected: dict[str, str], files: Files) -> list[st
     ]
 
 
-# MERGED: Keeps the formatting of an output, so that releases of black do not flip it.
 def in_existing_style(output: Path, receipt: Receipt, built: Rendered) -> Rendered:
-    """With the text of an intact file that differs only in how black laid it out."""
+    """Keep a module's existing text if only black's formatting would change it.
+
+    Otherwise two people with different releases of black would undo each other's
+    output.
+    """
     if receipt.unformatted != built.unformatted:
         return built
     for path, expected in receipt.output.items():

@@ -1,4 +1,4 @@
-"""The annotations that let a checker, and a reader, see what a kernel takes."""
+"""The type annotations that show a checker, and a reader, what each kernel takes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,16 +18,19 @@ _SCALARS = {"int": "Int", "enum": "Int", "bool": "Bool", "float": "Float"}
 
 
 class Annotator:
-    pointer, const_pointer = "Pointer", "ConstPointer"  # the names of their hints
-    # Each gives a function a signature. Its first array is of the type variable, as its
-    # results are; and its other inputs are of the hint, if there is one.
+    """Spells the model's types as annotations. A language may subclass it."""
+
+    pointer, const_pointer = "Pointer", "ConstPointer"  # as named in `runtime.hints`
+    # A function gets one signature for each pair. The first item is the type variable
+    # of its first array and its results. The second, if any, annotates its other
+    # arrays.
     forms: Sequence[tuple[str, str]] = (("AnyArray", ""),)
 
     def __init__(self, naming: Naming, imports: Imports) -> None:
         self._naming, self._use = naming, imports
 
     def parameter_lists(self, members: Sequence[Kernel]) -> list[str]:
-        """One for each set of parameter names, covering every member that has it."""
+        """Return a parameter list for each distinct set of names among the members."""
         groups: dict[tuple[str, ...], list[Kernel]] = {}
         for member in members:
             groups.setdefault(tuple(field_names(member.params)), []).append(member)
@@ -40,10 +43,11 @@ class Annotator:
         ]
 
     def parameter(self, types: list[Type]) -> str:
+        """Return the annotation of a parameter that has one of these types."""
         return self.union(types)
 
     def union(self, types: Iterable[Type]) -> str:
-        """Pointers share one pair of brackets, as in `Pointer[float32 | float64]`."""
+        """Return a union of types, merging pointers: `Pointer[float32 | float64]`."""
         plain: dict[str, None] = {}
         pointers: dict[str, dict[str, None]] = {}
         for type_ in (each.plain for each in types):
@@ -91,11 +95,14 @@ class Annotator:
         return f"{items} | {use('complex')}" if is_complex else items
 
 
-# MERGED: The stub that lets a checker see a kernel with a contract as a function.
 def function_signatures(
     members: Sequence[Kernel], annotator: Annotator, use: Imports, module: str
 ) -> list[str]:
-    """One for each form of call, as `(x: ...) -> ...`."""
+    """Return the distinct signatures with which a family is called as a function.
+
+    Each has the form `(x: ...) -> ...`. `module` is the name of the generated file's
+    `_module` variable.
+    """
     groups: dict[object, list[Kernel]] = {}
     for member in members:
         if member.contract:
@@ -120,20 +127,25 @@ def _signature(
     variable: str,
     of_inputs: str,
 ) -> str:
+    """Return the signature of members that share one parameter list.
+
+    `computed` is the expression that stands for a default which is not a literal.
+    `variable` and `of_inputs` are one of `Annotator.forms`.
+    """
     contract = members[0].contract
     assert contract
     types = [member.operand_types() for member in members]
     outputs = contract.each(OUTPUT)
     arrays = [each for each in (*contract.each(INPUT), *outputs) if each.is_array]
-    # The result has the type of the first array, if that is always given.
+    # Results have the type of the first array, unless that array is optional.
     first = (
         arrays[0]
         if variable and outputs and (arrays[0] in outputs or not arrays[0].default)
         else None
     )
-    is_told_apart = len(annotator.forms) > 1
-    if is_told_apart and outputs and arrays[0] in outputs:
-        # With no input to choose a form, only a passed output tells its own type.
+    has_several_forms = len(annotator.forms) > 1
+    if has_several_forms and outputs and arrays[0] in outputs:
+        # With no input array to select a form, only a passed output fixes the type.
         first = arrays[0] if len(outputs) == 1 else None
         variable, of_inputs = "AnyArray", ""
 
@@ -141,8 +153,8 @@ def _signature(
         operand = parameter.operand
         if operand is None:
             return use("object")
-        # A passed output is returned, so another signature must take any other type.
-        is_like_first = is_told_apart and operand in outputs
+        # A passed output is returned, so it must have the result's type.
+        is_like_first = has_several_forms and operand in outputs
         if first and (operand == first or is_like_first):
             return use(variable) + (" | None" if parameter.default else "")
         if first and of_inputs and operand.is_array:
@@ -150,7 +162,8 @@ def _signature(
         own = annotator.union(t for each in types for t in each[operand.name])
         if operand.is_array:
             return own or f"{use(annotator.const_pointer)}[{use('void')}]"
-        return (own or use("Float")) + " | None" * (None in parameter.default)
+        scalar = own or use("Float")
+        return f"{scalar} | None" if None in parameter.default else scalar
 
     def declared(parameter: Parameter) -> str:
         defaults = (

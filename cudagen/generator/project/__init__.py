@@ -1,5 +1,6 @@
-"""What is to be built: settings, sources, recipes, targets and jobs.
+"""Decides what is to be built.
 
-It imports `model` and `reporting`; of the runtime, `common`, `description`, and `cuda`
-to list the GPUs.
+`settings` and `packages` read the configuration. `discovery` makes a `Recipe` for each
+module, and `targets` chooses its GPUs. `labels` and `inputs` name and hash the files
+that a compile reads. This folder imports `model`, `system` and the runtime.
 """

@@ -1,9 +1,9 @@
-"""Which modules a package has, and the sources and settings of each."""
+"""Finds a package's modules, and makes the `Recipe` of each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..model.naming import identifier, unused
+from ..model.identifiers import identifier, unused
 from ..report import Report, UsageError, shown
 from ..system.files import IS_WINDOWS, is_device
 from . import sources
@@ -16,80 +16,28 @@ from .settings import Settings
 def find_recipes(
     package: Package, languages: Sequence[Language], report: Report
 ) -> list[Recipe]:
-    def language_of(path: str) -> Language | None:
-        return next((e for e in languages if sources.has_suffix(path, e.SUFFIX)), None)
+    """Return the recipe of every module in a package, sorted by name.
 
-    wanted = " or ".join(each.SUFFIX for each in languages)
-    whole_tree, only = package.source.is_dir(), package.source.name
-    if not (whole_tree or language_of(only) or sources.is_header(only)):
-        raise UsageError(
-            f"the source {shown(package.source)} is neither a folder nor a {wanted} "
-            f"file, nor a header ({', '.join(sources.HEADERS)})"
-            + _way_to_shaders([only])
-        )
-    files = sources.find(package.source)
-    excluded = package.settings.exclude
-    kept = [f for f in files if not any(sources.matches(g, f) for g in excluded)]
+    Modules come from three places, and a file that an earlier one uses is skipped:
 
-    if IS_WINDOWS:  # Before one is opened, which could wait for the keyboard.
-        _refuse_devices(package, filter(language_of, kept))
+    1. Each `[tool.cudagen.modules.NAME]` table makes a module of its sources.
+    2. Each other source file makes a module, named after its path.
+    3. So does each header that the setting `headers` selects.
 
-    def select(glob: str, among: list[str], what: str) -> list[str]:
-        found = [path for path in among if sources.matches(glob, path)]
-        if not found and whole_tree:
-            report.warn(f'{what} "{glob}" matches nothing in {shown(package.root)}')
-        return found
+    Args:
+        package: The package.
+        languages: Its languages. Headers belong to the first.
+        report: Is warned of globs that match nothing, and of missing folders.
 
-    for glob in excluded:
-        select(glob, files, "exclude")
-    for glob in package.files:
-        select(glob, files, "[tool.cudagen.files]")
-
-    recipes = []
-    for name, table in package.modules.items():
-        listed = []
-        for glob in table.sources:
-            if (
-                whole_tree
-                and (package.root / glob).is_file()
-                and not Path(glob).is_absolute()
-            ):
-                listed.append(Path(glob).as_posix())
-            else:  # A glob that names a folder means its sources, not its headers.
-                suffix = Path(glob).suffix or languages[0].SUFFIX
-                among = [
-                    f for f in kept if language_of(f) or sources.has_suffix(f, suffix)
-                ]
-                listed += select(glob, among, f"[tool.cudagen.modules.{name}] sources")
-        if listed:
-            unique = tuple(dict.fromkeys(listed))
-            language = language_of(unique[0]) or languages[0]  # It may be a header.
-            if other := [f for f in unique if language_of(f) not in (language, None)]:
-                raise UsageError(
-                    f"[tool.cudagen.modules.{name}] cannot link {unique[0]} with "
-                    f"{other[0]}; list the sources of one language"
-                )
-            recipes.append(
-                _recipe(package, name.split("."), unique, table.layer, language)
-            )
+    Raises:
+        UsageError: There are no modules, or one has an unusable name or path.
+    """
+    tree = _Tree(package, languages, report)
+    recipes = list(tree.named_modules())
     claimed = {source for recipe in recipes for source in recipe.sources}
-    recipes += [
-        _recipe(package, path[: -len(own.SUFFIX)].split("/"), (path,), {}, own)
-        for path in kept
-        if (own := language_of(path)) and path not in claimed
-    ]
-    headers = list(filter(sources.is_header, kept))
-    globs = package.settings.headers
-    chosen = {path for glob in globs for path in select(glob, headers, "headers")}
-    recipes += [
-        _recipe(package, path.rpartition(".")[0].split("/"), (path,), {}, languages[0])
-        for path in headers
-        if (path in chosen or not whole_tree) and path not in claimed
-    ]
+    recipes += tree.file_modules(claimed)
     if not recipes:
-        but = " that is not excluded" if any(map(language_of, files)) else ""
-        but = but or _way_to_shaders(files) or _way_to_headers(headers)
-        raise UsageError(f"{shown(package.source)} has no {wanted} file{but}")
+        raise tree.no_modules_error()
     _check_names(package, recipes)
     _check_for_devices(package, recipes, report)
     _check_paths(recipes, report)
@@ -99,13 +47,115 @@ def find_recipes(
 def exclusions(
     package: Package, recipes: Sequence[Recipe], failed: Sequence[Recipe]
 ) -> list[str]:
-    """The `exclude` that leaves only the other recipes; nothing if there is none."""
+    """Return an `exclude` list that leaves out the failed modules, if one can."""
     if len(failed) == len(recipes) or any(r.name in package.modules for r in failed):
         return []
     return [*package.settings.exclude, *sorted(each.sources[0] for each in failed)]
 
 
-def _way_to_headers(headers: list[str]) -> str:
+class _Tree:
+    """The files of a package's source, and the modules that they make."""
+
+    def __init__(
+        self, package: Package, languages: Sequence[Language], report: Report
+    ) -> None:
+        self._package, self._languages, self._report = package, languages, report
+        self._suffixes = " or ".join(each.SUFFIX for each in languages)
+        self._is_folder, name = package.source.is_dir(), package.source.name
+        if not (self._is_folder or self._language_of(name) or sources.is_header(name)):
+            raise UsageError(
+                f"the source {shown(package.source)} is neither a folder nor a "
+                f"{self._suffixes} file, nor a header ({', '.join(sources.HEADERS)})"
+                + _shader_hint([name])
+            )
+        self._files, excluded = sources.find(package.source), package.settings.exclude
+        self._kept = [
+            path
+            for path in self._files
+            if not any(sources.matches(glob, path) for glob in excluded)
+        ]
+        self._headers = list(filter(sources.is_header, self._kept))
+        if IS_WINDOWS:  # Opening `con.cu` would wait for the keyboard.
+            _refuse_devices(package, filter(self._language_of, self._kept))
+        for glob in excluded:
+            self._select(glob, self._files, "exclude")
+        for glob in package.files:
+            self._select(glob, self._files, "[tool.cudagen.files]")
+
+    def named_modules(self) -> Iterator[Recipe]:
+        """Yield the recipe of each `[tool.cudagen.modules.NAME]` table."""
+        for name, table in self._package.modules.items():
+            where = f"[tool.cudagen.modules.{name}]"
+            found = (
+                path for glob in table.sources for path in self._named(glob, where)
+            )
+            if not (paths := tuple(dict.fromkeys(found))):
+                continue
+            language = self._language_of(paths[0]) or self._languages[0]
+            for path in paths:
+                if self._language_of(path) not in (language, None):
+                    raise UsageError(
+                        f"{where} cannot link {paths[0]} with {path}; list the sources "
+                        "of one language"
+                    )
+            yield _recipe(self._package, name.split("."), paths, table.layer, language)
+
+    def file_modules(self, claimed: set[str]) -> Iterator[Recipe]:
+        """Yield a recipe for each source and selected header that is not `claimed`."""
+        globs = self._package.settings.headers
+        selected = {
+            path
+            for glob in globs
+            for path in self._select(glob, self._headers, "headers")
+        }
+        paths = list(filter(self._language_of, self._kept))
+        paths += [
+            path for path in self._headers if path in selected or not self._is_folder
+        ]
+        for path in paths:
+            if path not in claimed:
+                parts = path.rpartition(".")[0].split("/")
+                language = self._language_of(path) or self._languages[0]
+                yield _recipe(self._package, parts, (path,), {}, language)
+
+    def no_modules_error(self) -> UsageError:
+        if any(map(self._language_of, self._files)):
+            rest = " that is not excluded"
+        else:
+            rest = _shader_hint(self._files) or _header_hint(self._headers)
+        source = shown(self._package.source)
+        return UsageError(f"{source} has no {self._suffixes} file{rest}")
+
+    def _language_of(self, path: str) -> Language | None:
+        fitting = (
+            each for each in self._languages if sources.has_suffix(path, each.SUFFIX)
+        )
+        return next(fitting, None)
+
+    def _select(self, glob: str, among: list[str], setting: str) -> list[str]:
+        """Return the paths that match a glob, and warn if there are none."""
+        found = [path for path in among if sources.matches(glob, path)]
+        if not found and self._is_folder:
+            root = shown(self._package.root)
+            self._report.warn(f'{setting} "{glob}" matches nothing in {root}')
+        return found
+
+    def _named(self, glob: str, table: str) -> list[str]:
+        """Return the files that one item of a module's `sources` names."""
+        is_file = self._is_folder and (self._package.root / glob).is_file()
+        if is_file and not Path(glob).is_absolute():
+            return [Path(glob).as_posix()]
+        # A glob matches headers only if it has their suffix.
+        suffix = Path(glob).suffix or self._languages[0].SUFFIX
+        among = [
+            path
+            for path in self._kept
+            if self._language_of(path) or sources.has_suffix(path, suffix)
+        ]
+        return self._select(glob, among, f"{table} sources")
+
+
+def _header_hint(headers: list[str]) -> str:
     if not headers:
         return ""
     present = {Path(each).suffix.lower() for each in headers}
@@ -116,7 +166,7 @@ def _way_to_headers(headers: list[str]) -> str:
     )
 
 
-def _way_to_shaders(files: list[str]) -> str:
+def _shader_hint(files: list[str]) -> str:
     if any(sources.has_suffix(path, ".wgsl") for path in files):
         return ". For shaders, set `wgsl = true` or pass --wgsl"
     return ""
@@ -129,6 +179,8 @@ def _recipe(
     own: Layer,
     language: Language,
 ) -> Recipe:
+    """Make a module's recipe, applying the `files` tables and then its `own` layer."""
+
     def settings_of(paths: tuple[str, ...], top: Layer) -> Settings:
         settings = package.settings
         for glob, layer in package.files.items():
@@ -140,7 +192,7 @@ def _recipe(
                 settings = settings.overlaid(layer)
         return language.own_settings(settings.overlaid(top))
 
-    # A name is looked up in one file. The module's own are sought in its first.
+    # A module's own instances and constants are looked up in its first source only.
     for_later = {k: v for k, v in own.items() if k not in ("instantiate", "constants")}
     per_source = tuple(
         settings_of((path,), for_later if index else own)
@@ -175,6 +227,7 @@ def _refuse_devices(package: Package, files: Iterable[str]) -> None:
 
 
 def _check_for_devices(package: Package, recipes: list[Recipe], report: Report) -> None:
+    """Refuse module names that Windows reserves, or only warn on other systems."""
     for recipe in recipes:
         for device in filter(is_device, recipe.name.split(".")):
             problem = (
@@ -194,7 +247,9 @@ def _check_paths(recipes: list[Recipe], report: Report) -> None:
         for source in recipe.sources:
             path = recipe.labels.root / source
             if not path.is_file():
-                raise UsageError(f"{shown(path)} leads to no file; mend or exclude it")
+                raise UsageError(
+                    f"{shown(path)} leads to no file; repair the link, or exclude it"
+                )
         for label in recipe.labels.includes:
             if not label.startswith(INSTALLED):
                 folders[recipe.labels.path(label)] = None
@@ -204,6 +259,7 @@ def _check_paths(recipes: list[Recipe], report: Report) -> None:
 
 
 def _laid_out(package: Package, recipes: list[Recipe]) -> list[Recipe]:
+    """Tell each recipe its submodules, and where a standalone runtime will be."""
     children: dict[str, dict[str, None]] = {}
     for recipe in recipes:
         parts = recipe.name.split(".")

@@ -1,8 +1,9 @@
-"""Finds the headers that a file asks the preprocessor to look for.
+"""Tracks the files that a module was compiled from, and notices when they change.
 
-A compiler lists the files that it read, but not those that it sought in vain. A new
-file in such a place changes the next compile, so names are read from the directives.
-Every branch counts, which can cause a needless compile but cannot miss one.
+Hashing the files that the compiler read is not enough, because a *new* header can
+shadow an old one or satisfy a `__has_include`. No compiler lists the files that it
+failed to find, so this module reads the directives and repeats the search. It follows
+every `#if` branch, which can cause a needless compile but cannot miss one.
 """
 
 import codecs
@@ -30,45 +31,86 @@ _NAMED_ARGUMENT = re.compile(rb'\(\s*("[^"\n]+"|<[^>\n]+>)\s*\)')
 _MACRO_ARGUMENT = re.compile(rb"(\w+)\s*\(\s*(?=(\w+))")
 
 
+def read_bytes(path: str) -> bytes:
+    """Read a file without making a `Path`, which costs more than a small read."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.readall()
+
+
+def normalised(data: bytes) -> bytes:
+    """Remove what editors and checkouts add: a BOM, and line ends other than LF."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    # Searching for one byte is far faster than a two-byte replace that finds nothing.
+    if b"\r" not in data:
+        return data
+    return data.replace(b"\r" if ends_lines_in_cr(data) else b"\r\n", b"\n")
+
+
+def ends_lines_in_cr(data: bytes) -> bool:
+    """Return whether a text's lines end in a lone CR, as on classic Mac OS."""
+    return b"\r" in data and b"\n" not in data
+
+
+def digest(data: bytes) -> str:
+    """Return the content hash that manifests and the cache use."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def stamp(path: Path | str) -> tuple[int, ...]:
+    """Return a value that changes whenever a file does, or () if it is missing.
+
+    The first item is the time of the last change, in nanoseconds.
+    """
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path would cost more than the call)
+    except OSError:
+        return ()
+    changed = status.st_ctime_ns
+    if IS_WINDOWS:  # There, ctime is the time of creation.
+        changed = max(changed, status.st_mtime_ns)
+    return changed, status.st_mtime_ns, status.st_size, status.st_ino
+
+
 class Lookup(NamedTuple):
     """One search for a header."""
 
     name: str | None  # None if a macro spells it
-    is_quoted: bool = True  # so that it starts beside the file that asks
-    is_next: bool = False  # from `#include_next`, which may pass over a match
+    is_quoted: bool = True  # if so, the search starts beside the including file
+    is_next: bool = False  # from `#include_next`, which may skip a match
 
 
 class Directives(NamedTuple):
-    """The lookups of one file."""
+    """The header searches that one file makes."""
 
     includes: list[Lookup]
     probes: list[Lookup]  # by `__has_include`, or through a macro that wraps it
     wrappers: set[bytes]  # the macros that it defines with `__has_include`
-    given_macros: set[bytes]  # what its conditions call with a macro as the argument
+    given_macros: set[bytes]  # whatever its `#if`s call with a macro as the argument
 
 
 class Search(NamedTuple):
-    """Where a compile looked for headers and for flags, beside the `include` setting.
+    """Where a compile looked for headers and flags, beyond the `include` setting.
 
-    A path is absolute, or relative to the source root.
+    Each path is absolute, or relative to the source root.
     """
 
-    named: frozenset[str] = frozenset()  # folders, from flags and variables
-    all_folders: frozenset[str] = frozenset()  # with the toolkit's and the system's
+    named: frozenset[str] = frozenset()  # folders that flags and variables name
+    all_folders: frozenset[str] = frozenset()  # includes the toolkit's and system's
     options_files: frozenset[str] = frozenset()
 
     def joined(self, other: "Search") -> "Search":
+        """Return the union of two searches."""
         return Search(*(a | b for a, b in zip(self, other, strict=True)))
 
 
 def directives_of(text: bytes) -> Directives:
-    """Read the lookups in a source whose lines end in LF."""
+    """Find the header searches in a source text whose lines end in LF."""
     text = text.replace(b"\\\n", b"").replace(b"\0", b"")  # No path holds a zero.
     includes = [_lookup(name, bool(next_)) for next_, name in _INCLUDE.findall(text)]
     found = Directives(includes, [], set(), set())
     conditions = [(b"", b"", condition) for condition in _CONDITION.findall(text)]
     for macro, parameters, body in *conditions, *_PROBING_MACRO.findall(text):
-        # In a condition, a header's name can only be meant for `__has_include`.
+        # A header's name in a condition can only be an argument of `__has_include`.
         found.probes.extend(map(_lookup, _NAMED_ARGUMENT.findall(body)))
         own = re.findall(rb"\w+", parameters.replace(b"...", b" __VA_ARGS__"))
         calls = _MACRO_ARGUMENT.findall(body)
@@ -79,7 +121,7 @@ def directives_of(text: bytes) -> Directives:
 
 
 def probes_by_macro(file: Directives, others: Collection[Directives]) -> bool:
-    """Say whether a file asks `__has_include` for a name that a macro spells."""
+    """Return whether a file gives `__has_include` a name that a macro spells."""
     return any(
         b"has_include" in name.lower() or any(name in each.wrappers for each in others)
         for name in file.given_macros
@@ -91,55 +133,18 @@ def _lookup(delimited: bytes, is_next: bool = False) -> Lookup:
     return Lookup(name, not delimited.startswith(b"<"), is_next)
 
 
-# MERGED: Content hashes, and whether the files that a module read are still the same.
-def read_bytes(path: str) -> bytes:
-    """Without a Path, which costs more to make than a small file does to read."""
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        return file.readall()
-
-
-def normalised(data: bytes) -> bytes:
-    """Without what editors and checkouts add: a BOM, and other line ends than LF."""
-    data = data.removeprefix(codecs.BOM_UTF8)
-    # Looking for one byte is far faster than a replace that finds nothing.
-    if b"\r" not in data:
-        return data
-    return data.replace(b"\r" if ends_lines_in_cr(data) else b"\r\n", b"\n")
-
-
-def ends_lines_in_cr(data: bytes) -> bool:
-    """Among lines that end in LF, a lone CR is rather a stray character."""
-    return b"\r" in data and b"\n" not in data
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
-def stamp(path: Path | str) -> tuple[int, ...]:
-    """It changes with the file, and starts with the time of that; empty for no file."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (a Path would cost more than the call)
-    except OSError:
-        return ()
-    changed = status.st_ctime_ns
-    if IS_WINDOWS:  # That is when it was made.
-        changed = max(changed, status.st_mtime_ns)
-    return changed, status.st_mtime_ns, status.st_size, status.st_ino
-
-
 class Inputs(NamedTuple):
-    """What a module was compiled from. All names are labels."""
+    """The files that a module was compiled from, each named by its label."""
 
     tracked: Mapping[str, str]  # the project's files, with their hashes
-    unread: tuple[str, ...]  # headers that an #include names, in a branch not taken
-    machine: Mapping[str, str]  # the toolkit's and the system's; never in a manifest
+    unread: tuple[str, ...]  # headers included only in an `#if` branch not taken
+    machine: Mapping[str, str]  # toolkit and system files; only the cache has these
     probed: tuple[str, ...] = ()  # unread headers that `__has_include` may have found
     searched: tuple[str, ...] = ()  # the project's folders that flags or variables add
 
 
 class Files:
-    """The file system as one run sees it: each file is read once."""
+    """A view of the file system for one run, which reads each file at most once."""
 
     def __init__(self) -> None:
         self._digests: dict[str, str | None] = {}
@@ -148,17 +153,17 @@ class Files:
         self._is_file: dict[str, bool] = {}
 
     def seen(self) -> dict[str, str | None]:
-        """The hash of every file that was read, and None for those sought in vain."""
+        """Return the hash of every file read so far, and None for each one missing."""
         absent = (path for path, found in self._is_file.items() if not found)
         return dict.fromkeys(absent) | self._digests
 
     def assume(self, path: Path, data: bytes) -> None:
-        """Take `data` for the content of a file that does not exist."""
+        """Pretend that the file at `path` holds `data`."""
         self._digests[str(path)] = digest(normalised(data))
         self._directives[str(path)] = directives_of(normalised(data))
 
     def digest(self, path: Path | str) -> str | None:
-        """None if there is no such file."""
+        """Return the hash of a file's normalised content, or None if it is missing."""
         key = str(path)
         if key not in self._digests:
             try:
@@ -168,11 +173,11 @@ class Files:
         return self._digests[key]
 
     def changed(self, inputs: Inputs, labels: Labels) -> str | None:
-        """Return the label of a file that is changed, gone, or new and sought."""
+        """Return the label of an input that changed, vanished or appeared, if any."""
         for label, expected in inputs.tracked.items():
             if self.digest(labels.path(label)) != expected:
                 return label
-        # Most modules read the same few hundred headers of the toolkit.
+        # Most modules read the same few hundred toolkit headers, so judge those once.
         machine, marked = inputs.machine, labels.marked
         key = *machine, *machine.values(), labels.includes, *marked.values()
         if key not in self._verdicts:
@@ -189,9 +194,10 @@ class Files:
         return next((label for label in machine if now[label] != machine[label]), None)
 
     def of_machine(self, watched: Iterable[str], labels: Labels) -> dict[str, str]:
-        """Return each label's hash, or "" for no file.
+        """Return the hash of each watched file, or "" if it is missing.
 
-        A label that ends in a slash stands for the names of a folder's headers.
+        A label that ends in a slash is a folder, and its hash covers the names of the
+        headers in it.
         """
         hashes = {}
         for label in watched:  # Hundreds of Paths would be slow.
@@ -205,11 +211,10 @@ class Files:
     def reachable(
         self, tracked: Iterable[str], labels: Labels, searched: Sequence[str]
     ) -> Iterator[str]:
-        """Yield where each #include of these files leads today, within the project.
+        """Yield the project file that each `#include` in `tracked` finds today.
 
-        Looking again is the only way to notice a new header that shadows an old one.
-        The place of `searched` in the compiler's order is unknown, so with any such
-        folder every match counts.
+        The compiler's search order is unknown for the `searched` folders, which flags
+        add. So if there are any, every match is yielded, and not only the first.
         """
         read, folders = list(tracked), own_folders(labels, searched)
         if not searched:
@@ -227,7 +232,7 @@ class Files:
     def probed(
         self, tracked: Iterable[str], labels: Labels, searched: Sequence[str]
     ) -> set[str]:
-        """Return the other files that a `__has_include` in these would find today."""
+        """Return the other files that a `__has_include` in `tracked` finds today."""
         folders, found = own_folders(labels, searched), set[str]()
         files = {label: self.directives(labels.path(label)) for label in tracked}
         for label, directives in files.items():
@@ -236,7 +241,7 @@ class Files:
                 places = map(labels.path, [folder_of(label), *folders])
                 lookups = [*lookups, *map(Lookup, headers_in(places))]
             for lookup in lookups:
-                # A macro is expanded where it is used, which may be in any of them.
+                # A wrapper macro searches from the file that uses it, which may be any.
                 for user in files if directives.wrappers else [label]:
                     found.update(self._matches(lookup, user, folders, labels))
         return found.difference(files)
@@ -244,13 +249,14 @@ class Files:
     def included(
         self, sources: Iterable[str], labels: Labels
     ) -> Iterator[tuple[str, str]]:
-        """The name and label of each source, and of each header that it may reach."""
+        """Yield the written name and label of each source and reachable header."""
         pending, seen = [(source, source) for source in sources], set()
         while pending:
             name, label = pending.pop()
             yield name, label
             path = labels.path(label)
-            place = os.path.realpath(path.parent), path.name  # Links may form a circle.
+            # Symlinks may form a cycle.
+            place = os.path.realpath(path.parent), path.name
             if place not in seen and self.digest(path):
                 seen.add(place)
                 pending += self.includes(label, labels)
@@ -258,9 +264,9 @@ class Files:
     def includes(
         self, label: str, labels: Labels, read: Sequence[str] = ()
     ) -> Iterator[tuple[str, str]]:
-        """Yield each name that a file includes, and its label.
+        """Yield the written name and label of each header that a file includes.
 
-        A macro is taken to name each of the files in `read`.
+        An `#include` of a macro is assumed to name every file in `read`.
         """
         folders = own_folders(labels)
         for lookup in self.directives(labels.path(label)).includes:
@@ -272,7 +278,7 @@ class Files:
                         break
 
     def directives(self, path: Path) -> Directives:
-        """Return the lookups of a file. One that cannot be read has none."""
+        """Return a file's header searches. An unreadable file has none."""
         key = str(path)
         if key not in self._directives:
             text = b""
@@ -284,10 +290,11 @@ class Files:
     def _matches(
         self, lookup: Lookup, asker: str, folders: Sequence[str], labels: Labels
     ) -> Iterator[str]:
-        """Yield the label of each file that fits a lookup, in the order of search."""
+        """Yield the label of each file that fits a lookup, in search order."""
         if not lookup.name or Path(lookup.name).is_absolute():
             return
-        for folder in [folder_of(asker)] * lookup.is_quoted + list(folders):
+        beside = [folder_of(asker)] if lookup.is_quoted else []
+        for folder in *beside, *folders:
             place = f"{folder}/{lookup.name}"
             path = str(labels.path(place))
             if path not in self._is_file:
@@ -297,16 +304,17 @@ class Files:
 
 
 def folder_of(label: str) -> str:
+    """Return the label of the folder that holds a file."""
     return label.rpartition("/")[0] or "."
 
 
 def own_folders(labels: Labels, searched: Sequence[str] = ()) -> list[str]:
-    """Return the labels of the include folders that need no toolkit to be found."""
+    """Return the include folders that can be found without a toolkit or torch."""
     return [*(f for f in labels.includes if not f.startswith(INSTALLED)), *searched]
 
 
 def names_under(folders: Iterable[str], labels: Sequence[str]) -> list[str]:
-    """Return each name by which one of these files is found in one of these folders."""
+    """Return every name by which one of the files is found in one of the folders."""
     prefixes = ["" if folder == "." else f"{folder}/" for folder in folders]
     return [
         label.removeprefix(prefix)

@@ -1,14 +1,19 @@
-"""Names for files that are the same on every machine.
+"""Labels: names for files that are the same on every machine.
 
-A label is a path relative to the source root. Files that do not travel with the
-sources start with a marker instead: `{cuda}` for the toolkit, `{torch}` for torch's
-headers, and `{include1}` for the first include folder outside the project. Only the
-system's stay absolute.
+Manifests, the cache and generated code refer to files by label, so that they stay valid
+in another checkout. A label takes one of these forms:
+
+- `nn/ops.cu` is relative to the source root.
+- `{cuda}/include/cuda.h` starts with a *marker*, which stands for a folder on this
+  machine. `{cuda}` is the toolkit, `{torch}` is torch's headers, and `{include1}` is
+  the first include folder outside the project.
+- `/usr/include/stdio.h` is absolute, as only system headers are.
 """
 
 import os
 import re
 import sys
+import sysconfig
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -23,11 +28,23 @@ from .packages import Package
 from .settings import Folder
 
 CUDA, TORCH = "{cuda}", "{torch}"
-INSTALLED = CUDA, TORCH  # A user may write these, and only a compile needs them.
+# Users may write these markers in `include`. Only a compile needs to resolve them.
+INSTALLED = CUDA, TORCH
+
+
+# The macros that torch.utils.cpp_extension defines for nvcc.
+_TORCH_DEFINES = (
+    "__CUDA_NO_HALF_OPERATORS__",
+    "__CUDA_NO_HALF_CONVERSIONS__",
+    "__CUDA_NO_BFLOAT16_CONVERSIONS__",
+    "__CUDA_NO_HALF2_OPERATORS__",
+    "TORCH_API_INCLUDE_EXTENSION_H",
+    "TORCH_EXTENSION_NAME=cudagen_extension",
+)
 
 
 def is_tracked(label: str) -> bool:
-    """Whether a file is the project's own, and so is recorded in the manifest."""
+    """Return whether a file belongs to the user, so that the manifest records it."""
     is_absolute = os.path.isabs(label)  # noqa: PTH117 (a Path is slow)
     return not (is_absolute or label.startswith(INSTALLED))
 
@@ -37,24 +54,27 @@ def _joined(root: Path, path: str) -> Path:
     return root / path
 
 
-def _is_elsewhere(path: Path, root: Path) -> bool:
+def _is_on_another_drive(path: Path, root: Path) -> bool:
     return bool(root.drive) and normcase(path.drive) != normcase(root.drive)
 
 
 def _is_local(folder: Path) -> bool:
-    """Say whether a folder is hidden, or is an environment of Python or conda."""
+    """Return whether a folder is hidden, or is a Python or conda environment."""
     marks = folder / "pyvenv.cfg", folder / "conda-meta"
     return folder.name.startswith(".") or any(map(os.path.exists, marks))
 
 
 class Labels(NamedTuple):
+    """Converts between labels and this machine's paths, for one module."""
+
     root: Path
-    includes: tuple[str, ...]  # labels, in search order
+    includes: tuple[str, ...]  # the include folders' labels, in search order
     marked: Mapping[str, str]  # the folder that each marker stands for
-    project: Path | None = None  # the folder that travels with the sources
+    project: Path | None = None  # as in `Package.project_folder`
 
     @classmethod
     def of(cls, package: Package, folders: Iterable[Folder]) -> "Labels":
+        """Label the include folders, giving a marker to each outside the project."""
         root, includes = package.root, []
         marked: dict[str, str] = {}
         for text, base in folders:
@@ -65,7 +85,7 @@ class Labels(NamedTuple):
             path = Path(os.path.realpath(base / written))
             is_outside = not path.is_relative_to(package.project_folder)
             # No relative path leads to another drive.
-            if (written.anchor and is_outside) or _is_elsewhere(path, root):
+            if (written.anchor and is_outside) or _is_on_another_drive(path, root):
                 includes.append(f"{{include{len(marked) + 1}}}")
                 marked[includes[-1]] = path.as_posix()
             else:
@@ -74,10 +94,11 @@ class Labels(NamedTuple):
         return cls(root, tuple(includes), marked, package.project_folder)
 
     def with_toolkit(self, folders: Mapping[str, str]) -> "Labels":
+        """Return these labels with more markers, as a compiler supplies them."""
         return self._replace(marked={**self.marked, **folders})
 
     def argument(self, label: str) -> str:
-        """The path for a compiler that runs in the root."""
+        """Return the path to give a compiler that runs in the source root."""
         if label.startswith("{"):
             for marker in sorted(self.marked, key=len, reverse=True):
                 if label == marker or label.startswith(f"{marker}/"):
@@ -85,15 +106,16 @@ class Labels(NamedTuple):
         return label
 
     def path(self, label: str) -> Path:
+        """Return the absolute path of a label on this machine."""
         return _joined(self.root, self.argument(label))
 
     def root_prefix(self) -> str:
-        """What makes a label of the project's an absolute path."""
-        # A bare slash would also match the system's headers, and the source's strings.
+        """Return the prefix that turns a relative label into an absolute path."""
+        # If the root is `/`, use `/./`, since a bare slash would match every path.
         return f"{self.root.as_posix().rstrip('/') or '/.'}/"
 
     def prefixes(self) -> list[tuple[str, str]]:
-        """What to replace with what to turn a path into a label; innermost first."""
+        """Return each path prefix and its replacement in a label, longest first."""
         pairs = [(f"{folder}/", f"{marker}/") for marker, folder in self.marked.items()]
         pairs.append((self.root_prefix(), ""))
         if IS_WINDOWS:  # A compiler may have been given the short spelling.
@@ -101,14 +123,14 @@ class Labels(NamedTuple):
         return sorted(pairs, key=lambda pair: -len(pair[0]))
 
     def expanded(self, diagnostic: str) -> str:
-        """With this machine's paths in the place of markers."""
+        """Replace the markers in a diagnostic with this machine's paths."""
         text = diagnostic.replace(SOURCE_ROOT, f"{shown(self.root)}/")
         for marker in sorted(self.marked, key=len, reverse=True):
             text = text.replace(f"{marker}/", f"{self.marked[marker]}/")
         return text
 
     def label(self, path: str) -> str:
-        """The label of a path that a compiler reported."""
+        """Return the label of a path that a compiler reported."""
         path = path.replace(os.sep, "/")
         for prefix, marker in self.prefixes():
             if normcase(path[: len(prefix)]) == normcase(prefix):
@@ -116,7 +138,7 @@ class Labels(NamedTuple):
                 break
         label = self.tidy(path)
         if IS_WINDOWS and is_tracked(label):  # One file has many spellings there.
-            marker = label[: label.find("/") + 1] * label.startswith("{")
+            marker = label[: label.find("/") + 1] if label.startswith("{") else ""
             return marker + as_stored(self.path(marker), label[len(marker) :])
         return label
 
@@ -125,10 +147,10 @@ class Labels(NamedTuple):
         return self.label(f"{path}/_").rpartition("/")[0] or "."
 
     def in_project(self, label: str) -> str:
-        """Return the relative label for an absolute one that leads into the project.
+        """Make an absolute label relative if it points into the project.
 
-        Any other stays as it is, and so does one within a hidden folder or a virtual
-        environment, which does not travel with the sources.
+        A path in a hidden folder or a virtual environment stays absolute, since those
+        are not cloned with the sources.
         """
         project = self.project
         if not (project and project.name and Path(label).is_absolute()):
@@ -142,7 +164,7 @@ class Labels(NamedTuple):
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def tidy(self, label: str) -> str:
-        """Without `.` and `..`, unless a link makes that another file."""
+        """Remove `.` and `..` from a label, unless a symlink makes them matter."""
         if label.startswith("./") and label[2:3].isalnum():
             label = label[2:]
         if "./" not in label and "//" not in label:
@@ -154,19 +176,9 @@ class Labels(NamedTuple):
         return short if is_same else label
 
 
-# MERGED: What `{torch}` stands for. torch is found and read, and never imported.
-# As torch.utils.cpp_extension gives them to nvcc.
-_DEFINES = (
-    "__CUDA_NO_HALF_OPERATORS__",
-    "__CUDA_NO_HALF_CONVERSIONS__",
-    "__CUDA_NO_BFLOAT16_CONVERSIONS__",
-    "__CUDA_NO_HALF2_OPERATORS__",
-    "TORCH_API_INCLUDE_EXTENSION_H",
-    "TORCH_EXTENSION_NAME=cudagen_extension",
-)
-
-
 class TorchHeaders(NamedTuple):
+    """What `{torch}` in `include` adds to a compile."""
+
     folder: Path
     includes: tuple[str, ...]  # labels, to search after the user's
     defines: tuple[str, ...]
@@ -174,11 +186,13 @@ class TorchHeaders(NamedTuple):
 
 
 def find_torch(includes: Sequence[str]) -> TorchHeaders | None:
-    """None unless one of these labels asks for it."""
+    """Find torch's headers if `includes` asks for them, without importing torch.
+
+    Raises:
+        UsageError: torch is not installed, or has no headers.
+    """
     if not any(label.startswith(TORCH) for label in includes):
         return None
-    import sysconfig
-
     spec = PathFinder.find_spec("torch")
     if not (spec and spec.origin):
         raise UsageError(
@@ -186,7 +200,7 @@ def find_torch(includes: Sequence[str]) -> TorchHeaders | None:
             "Install it there; a build for the CPU will do"
         )
     package = Path(spec.origin).resolve().parent
-    # conda keeps them in its own `include`, above lib/python3.x/site-packages.
+    # conda keeps the headers in its own `include`, above lib/python3.x/site-packages.
     folders = (home / "include" for home in (package, *package.parents[3:4]))
     folder = next((each for each in folders if (each / "c10").is_dir()), None)
     if not folder:
@@ -194,15 +208,15 @@ def find_torch(includes: Sequence[str]) -> TorchHeaders | None:
             f"`include` has {TORCH}, but the torch in {package} has no headers. "
             "Install torch from its wheel"
         )
-    defines = list(_DEFINES)
+    defines = list(_TORCH_DEFINES)
     if not (folder / "c10/cuda/impl/cuda_cmake_macros.h").exists():  # A CPU build
         defines.append("C10_CUDA_NO_CMAKE_CONFIGURE_FILE")
     further = f"{TORCH}/torch/csrc/api/include", sysconfig.get_path("include")
-    return TorchHeaders(folder, further, tuple(defines), _standard(package))
+    return TorchHeaders(folder, further, tuple(defines), _torch_standard(package))
 
 
-def _standard(package: Path) -> str:
-    """The one that its builder names most often; its examples name others."""
+def _torch_standard(package: Path) -> str:
+    """Return the C++ standard that torch's extension builder mentions most often."""
     builder = package / "utils/cpp_extension.py"
     text = builder.read_text("utf-8") if builder.exists() else ""
     named = Counter[str](re.findall(r"-std=(c\+\+\d\d)", text))

@@ -1,6 +1,11 @@
-"""Reads pyproject.toml and the flags into the packages to generate."""
+"""Reads pyproject.toml and the command line into the packages to generate.
+
+Settings come in layers, each overriding the one before: `[tool.cudagen]`, a package's
+own table, and the flags. `discovery` adds the layers for particular files and modules.
+"""
 
 import os
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,23 +15,25 @@ from ..report import UsageError, shown
 from ..system.files import as_stored
 from .settings import DECLARED, FILE, NAME_OF, PACKAGE, Settings, parse_value
 
-Layer = Mapping[str, Any]
+Layer = Mapping[str, Any]  # parsed values, by their fields in `Settings`
 
 
 class ModuleTable(NamedTuple):
+    """One `[tool.cudagen.modules.NAME]` table: its source globs and settings."""
+
     sources: tuple[str, ...]
     layer: Layer
 
 
 class Package(NamedTuple):
-    """One tree of sources, and its output. Paths are absolute and resolved."""
+    """A tree of sources and its output folder. All paths are absolute and resolved."""
 
     source: Path
     output: Path
     settings: Settings
     flags: Layer  # what the command line added to `settings`
-    files: Mapping[str, Layer]
-    modules: Mapping[str, ModuleTable]
+    files: Mapping[str, Layer]  # by glob
+    modules: Mapping[str, ModuleTable]  # by name
     pyproject: Path | None
 
     @property
@@ -36,7 +43,7 @@ class Package(NamedTuple):
 
     @property
     def project_folder(self) -> Path:
-        """What travels with the sources when they are copied or cloned."""
+        """The folder that is assumed to be copied or cloned along with the sources."""
         if self.pyproject:
             return self.pyproject.parent
         return self.root.parent
@@ -49,7 +56,17 @@ class _Table(NamedTuple):
 
 
 def load(flags: Layer, start: Path | None = None) -> list[Package]:
-    """`flags` are parsed values by name. Settings are sought from SOURCE or `start`."""
+    """Return the packages that a command should generate.
+
+    Args:
+        flags: The parsed command-line settings. If they give a source, only the
+            packages with that source are returned.
+        start: Where the search for pyproject.toml starts if `flags` give no source. The
+            default is the working folder.
+
+    Raises:
+        UsageError: The settings are invalid or incomplete.
+    """
     source = flags.get("source")
     source = source and resolved(source)
     pyproject = _nearest_pyproject(source or start or Path.cwd())
@@ -81,14 +98,14 @@ def load(flags: Layer, start: Path | None = None) -> list[Package]:
 
 
 def shared_settings(flags: Layer) -> Settings:
-    """The settings of the top table and the flags, which need name no package."""
+    """Return the settings of `[tool.cudagen]` and the flags, needing no package."""
     pyproject = _nearest_pyproject(flags.get("source") or Path.cwd())
     keys = _read(pyproject)[0].layer if pyproject else {}
     return Settings().overlaid(keys).overlaid(flags)
 
 
 def resolved(source: Path) -> Path:
-    # A linked file keeps its own name and folder.
+    """Resolve a source's path. A file that is a symlink keeps its own name."""
     if source.is_file():
         folder = source.parent.resolve()
         return folder / as_stored(folder, source.name)
@@ -121,13 +138,13 @@ def _nearest_pyproject(start: Path) -> Path | None:
 
 
 def _read(path: Path) -> tuple[_Table, list[_Table]]:
-    """The top table, and one for each of `packages`."""
-    import tomllib
-
+    """Return the table `[tool.cudagen]`, and each `[[tool.cudagen.packages]]`."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeError as error:
-        raise UsageError(f"{shown(path)} is not UTF-8 ({error}); save it so") from None
+        raise UsageError(
+            f"{shown(path)} is not UTF-8 ({error}); save it as UTF-8"
+        ) from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{shown(path)} is not valid TOML: {error}") from None
     reader, where = _Reader(path), "tool.cudagen"
@@ -148,18 +165,20 @@ def _read(path: Path) -> tuple[_Table, list[_Table]]:
 
 
 class _Reader:
+    """Validates the tables of one pyproject.toml. `where` names a table in errors."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def error(self, where: str, problem: str) -> UsageError:
         return UsageError(f"{shown(self._path)}: [{where}]: {problem}")
 
-    def table(self, value: Any, where: str) -> dict[str, Any]:
+    def table(self, value: object, where: str) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise self.error(where, f"expected a table but got {value!r}")
         return dict(value)
 
-    def tree(self, value: Any, where: str, also: tuple[str, ...] = ()) -> _Table:
+    def tree(self, value: object, where: str, also: tuple[str, ...] = ()) -> _Table:
         table = self.table(value, where)
         files = {
             glob: self._layer(layer, f'{where}.files."{glob}"', barred=PACKAGE)
@@ -172,7 +191,7 @@ class _Reader:
         layer = self._layer(table, where, barred=FILE, also=("files", "modules", *also))
         return _Table(layer, files, modules)
 
-    def _module(self, value: Any, where: str) -> ModuleTable:
+    def _module(self, value: object, where: str) -> ModuleTable:
         table = self.table(value, where)
         sources = table.pop("sources", [])
         layer = self._layer(table, where, barred=PACKAGE, also=("sources",))
@@ -182,8 +201,12 @@ class _Reader:
         return ModuleTable(tuple(globs), layer)
 
     def _layer(
-        self, value: Any, where: str, barred: str, also: tuple[str, ...] = ()
+        self, value: object, where: str, barred: str, also: tuple[str, ...] = ()
     ) -> Layer:
+        """Parse a table's settings, refusing those whose scope is `barred`.
+
+        `also` lists the table's other valid keys, as suggestions for a misspelt one.
+        """
         layer = {}
         for key, raw in self.table(value, where).items():
             if key not in NAME_OF:

@@ -1,118 +1,75 @@
-"""What a source language does: find a compiler, compile a job, and reflect on it."""
+"""Recipes and jobs, which say how to build a module, and the `Language` that does it.
+
+A `Recipe` follows from the repository alone, so `--check` needs nothing more. A `Job`
+adds what depends on the machine: the targets and the compiler.
+"""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from ...runtime.schema.targets import Target
-from ..model.naming import identifier
-from .inputs import Search, digest, normalised, read_bytes
+from ..model.identifiers import identifier
+from .inputs import Search, digest, normalised
 from .labels import TORCH, Labels, TorchHeaders, find_torch
 from .settings import COMPILE, DECLARED, FILE, Settings
 
 if TYPE_CHECKING:
+    from ..model.description import Described
     from ..model.module import ModuleModel
+    from ..system.runner import Runner
 
+# Prefixes a key of `contracts` whose table covers other files too, so that a module
+# which lacks the kernel is not an error.
+MAY_BE_ABSENT = "?"
 
-class Compiler(Protocol):
-    @property
-    def identity(self) -> str: ...  # equal for two that write the same code
-    @property
-    def folders(self) -> Mapping[str, str]: ...  # of its own files, by their markers
-
-
-class TargetCompiler(Compiler, Protocol):
-    """That of a language which `HAS_TARGETS`."""
-
-    @property
-    def capabilities(self) -> list[int]: ...  # of the GPUs that it can compile for
-    @property
-    def for_older_gpus(self) -> str: ...  # advice, for a GPU that is none of those
-    def require(self, target: Target) -> None: ...
-
-
-class Compiled(Protocol):
-    @property
-    def read(self) -> frozenset[str]: ...  # the labels of the files that went into it
-    @property
-    def search(self) -> Search: ...
-
-
-class Language(Protocol):
-    """`job` is a `Job` and `runner` a `Runner`; to name them would make a circle."""
-
-    SUFFIX: str  # of its sources, in any letter case
-    HAS_TARGETS: bool  # Or else one build runs on every GPU.
-    RUNTIME: tuple[str, ...]  # the folders of the runtime that only its modules need
-    COMPILER_SETTINGS: tuple[str, ...]  # all that `find_compiler` reads
-
-    def own_settings(self, settings: Settings) -> Settings:
-        """With those that it ignores at their defaults, so they make nothing stale."""
-
-    def check_paths(self, sources: Sequence[str], labels: Labels) -> None:
-        """Raise if its compilers could not be given these files and includes."""
-
-    def find_compiler(self, settings: Settings) -> Compiler: ...
-
-    def dialect(self) -> Any:
-        """The `Dialect` in which its modules are rendered."""
-
-    async def compile(
-        self, job: Any, runner: Any, scratch: Path
-    ) -> Sequence[Compiled]: ...
-
-    async def reflect(
-        self, job: Any, compiled: Sequence[Any], runner: Any, scratch: Path
-    ) -> "ModuleModel":
-        """From what its own `compile` gave. A contract may take a further compile."""
-
-
+# The settings that affect a module's code. Its targets are recorded separately.
 _SHAPING = [
     name
     for name, setting in DECLARED.items()
     if setting.scope in (COMPILE, FILE) and name not in ("arch", "min_arch")
 ]
-
-
+# The sources of a linked module may differ in these settings, and share the rest.
 _PER_SOURCE = "define", "flags", "std", "instantiate", "constants"
 
-
-MAY_BE_ABSENT = "?"
+Targets = tuple[Target, ...]
 
 
 class Recipe(NamedTuple):
+    """The sources and settings of one module."""
+
     name: str  # dotted, within the package
-    sources: tuple[str, ...]  # labels; several are linked
-    settings: Settings  # with those of every source
+    sources: tuple[str, ...]  # labels; if there are several, they are linked
+    settings: Settings  # merged over all sources
     per_source: tuple[Settings, ...]
     labels: Labels
-    language: Language
+    language: "Language"
     settings_file: Path | None
     submodules: tuple[str, ...] = ()  # as when `nn.cu` lies beside `nn/`
-    runtime: str | None = None  # the subpackage that a standalone output carries
-    text: bytes | None = None  # of its one source, if that is no file
-    was_text: bool = False  # whether its source is a temporary copy of such a text
-    is_open: bool = False  # from `compile`: in no package, and open to more instances
-    tuned: tuple[str, bytes] | None = None  # its tuned file, if any: a label, the text
+    runtime: str | None = None  # the subpackage that holds a standalone runtime
+    text: bytes | None = None  # the source itself, if it was given as a string
+    was_text: bool = False  # whether the source is a temporary copy of such a string
+    is_open: bool = False  # made by `cudagen.compile`, so instances can be added later
+    tuned: tuple[str, bytes] | None = None  # the tuned file's label and content
 
     @property
     def output(self) -> str:
+        """The path of the module's file within the package."""
         stem = self.name.replace(".", "/")
         return f"{stem}/__init__.py" if self.submodules else f"{stem}.py"
 
     @property
     def is_variant(self) -> bool:
-        """Whether the settings named it, and not its first source."""
+        """Whether the module is named by the settings, and not after its source."""
         parts = self.sources[0].rpartition(".")[0].split("/")
         return self.name != ".".join(map(identifier, parts))
 
     def settings_digest(self) -> str:
-        """Covers all that shapes the module but its files, targets and compiler."""
-        values: dict[str, Any] = {n: getattr(self.settings, n) for n in _SHAPING}
+        """Hash all that shapes the module, except its files, targets and compiler."""
+        values: dict[str, object] = {n: getattr(self.settings, n) for n in _SHAPING}
         values["include"] = self.labels.includes
-        # Defaults are left out, so that a new setting makes no output stale.
+        # Defaults are left out, so that adding a setting makes no output stale.
         defaults = Settings._field_defaults
         chosen = {name: v for name, v in values.items() if v != defaults[name]}
         if len(self.sources) > 1:
@@ -125,37 +82,100 @@ class Recipe(NamedTuple):
 
 
 def tuned_label(source: str) -> str:
-    """That of the file in which `tune` records the winners of a source's module."""
+    """Return the label of the file in which `tune` records a source's winners."""
     return f"{source.removesuffix(Path(source).suffix)}.tuned.json"
 
 
 def read_tuned(label: str, labels: Labels) -> tuple[str, bytes] | None:
+    """Return a tuned file's label and content, or None if it does not exist."""
     try:
-        path = os.path.join(labels.root, label)  # noqa: PTH118 (a Path is slow)
-        return label, normalised(read_bytes(path))
+        return label, normalised((labels.root / label).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
-# MERGED: A job: a recipe with its targets and its compiler.
-Targets = tuple[Target, ...]
+class Compiler(Protocol):
+    """An installed compiler of any language."""
+
+    @property
+    def identity(self) -> str:
+        """A string that is equal for two compilers only if their output is."""
+
+    @property
+    def folders(self) -> Mapping[str, str]:
+        """The folders of the compiler's own headers, by their markers in labels."""
 
 
-AnyCompiler = TypeVar("AnyCompiler", bound=Compiler, covariant=True)
+class TargetCompiler(Compiler, Protocol):
+    """The compiler of a language that is built separately for each kind of GPU."""
+
+    @property
+    def capabilities(self) -> list[int]:
+        """The compute capabilities that it supports, such as 80."""
+
+    @property
+    def for_older_gpus(self) -> str:
+        """Advice to append to an error about a GPU that is too old for it."""
+
+    def require(self, target: Target) -> None:
+        """Raise `UsageError` unless it supports `target`."""
 
 
-class Job(NamedTuple, Generic[AnyCompiler]):
+CompilerT = TypeVar("CompilerT", bound=Compiler, covariant=True)
+
+
+class Job(NamedTuple, Generic[CompilerT]):
+    """A recipe with its targets and compiler, ready to be built."""
+
     recipe: Recipe
     targets: Targets
-    compiler: AnyCompiler
-    labels: Labels  # the recipe's, and the compiler's
-    torch: TorchHeaders | None = None  # if `include` has it
+    compiler: CompilerT
+    labels: Labels  # the recipe's, with the compiler's and torch's markers added
+    torch: TorchHeaders | None = None  # if `include` has `{torch}`
 
     @staticmethod
     def of(recipe: Recipe, targets: Targets, compiler: Compiler) -> "Job[Compiler]":
+        """Make a job, after checking that the compiler supports the targets."""
         for target in targets:
             cast(TargetCompiler, compiler).require(target)
         labels = recipe.labels.with_toolkit(compiler.folders)
         if torch := find_torch(labels.includes):
             labels = labels.with_toolkit({TORCH: torch.folder.as_posix()})
         return Job(recipe, targets, compiler, labels, torch)
+
+
+class Compilation(NamedTuple):
+    """The result of compiling a job."""
+
+    model: "ModuleModel"
+    read: frozenset[str]  # the label of every file that the compiler read
+    search: Search
+
+
+class Language(Protocol):
+    """A source language. `cuda/language.py` and `wgsl/language.py` each are one."""
+
+    SUFFIX: str  # of its source files, matched in any letter case
+    HAS_TARGETS: bool  # False if one build runs on every GPU
+    RUNTIME: tuple[str, ...]  # the runtime's folders that only this language needs
+    COMPILER_SETTINGS: tuple[str, ...]  # the settings that `find_compiler` reads
+
+    def own_settings(self, settings: Settings) -> Settings:
+        """Reset the settings that the language ignores, so they make nothing stale."""
+
+    def check_paths(self, sources: Sequence[str], labels: Labels) -> None:
+        """Raise `UsageError` if the compiler cannot take these sources or includes."""
+
+    def find_compiler(self, settings: Settings) -> Compiler:
+        """Return the compiler that the settings choose, or raise `UsageError`."""
+
+    async def compile(
+        self, job: Job[Any], runner: "Runner", scratch: Path
+    ) -> Compilation:
+        """Compile a job in the folder `scratch`, or raise `BuildError`.
+
+        The job's compiler is one that this language's `find_compiler` returned.
+        """
+
+    def render(self, described: "Described") -> str:
+        """Return a module's unformatted Python source, or "" if it gets no file."""

@@ -1,4 +1,8 @@
-"""The table form of `instantiate`, which stands for every combination of its values."""
+"""Every setting, declared once as a field of `Settings`.
+
+A setting's key in pyproject.toml, its flag, its validation and its help all come from
+that declaration.
+"""
 
 import argparse
 import os
@@ -12,23 +16,120 @@ from typing import Annotated, Any, NamedTuple
 from ...runtime.schema.targets import Target
 
 MOST_COMBINATIONS = 10_000
-_EXAMPLE = '{ name = "fill<T, N>", T = ["half", "float"], N = [4, 8] }'
+_EXAMPLE_TABLE = '{ name = "fill<T, N>", T = ["half", "float"], N = [4, 8] }'
 _WORD = re.compile(r"(?<![\w:])\w+")
 
 
-def expand(table: Mapping[str, Any]) -> list[str]:
-    """In the order of nested loops, the first key outermost. Raises ValueError."""
+_NAMED_CONSTANT = re.compile(r"([^\W\d]\w*) := (.+)")
+
+NATIVE = "native"
+
+# The scopes of a setting:
+#   PACKAGE  applies to a whole package, and cannot differ by file.
+#   COMPILE  shapes the generated code, and may differ by file.
+#   MACHINE  locates a tool on this machine, and is never recorded in the output.
+#   FILE     is given only for particular files, and has no flag.
+PACKAGE, COMPILE, MACHINE, FILE = "package", "compile", "machine", "file"
+
+
+class Folder(NamedTuple):
+    """A folder as the user wrote it, and the folder that it is relative to."""
+
+    text: str
+    base: Path
+
+
+# Each parser takes a value from TOML or a flag, and the folder that a relative path
+# starts from. It returns the setting's value or raises ValueError.
+
+
+def _text(value: object, base: Path) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"expected some text but got {value!r}")
+    if re.search(r"[\0\r\n]", value):
+        raise ValueError(f"{value!r} must be on one line")
+    return value
+
+
+def _path(value: object, base: Path) -> Path:
+    return base / os.path.expanduser(_text(value, base))  # noqa: PTH111 (never raises)
+
+
+def _folder(value: object, base: Path) -> Folder:
+    return Folder(_text(value, base), base)
+
+
+def _program(value: object, base: Path) -> str:
+    """Parse a path, or a bare name that is later looked up on PATH."""
+    text = _text(value, base)
+    return str(_path(text, base)) if "/" in text or os.sep in text else text
+
+
+def _switch(value: object, base: Path) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"expected true or false but got {value!r}")
+    return value
+
+
+def _texts_by_name(value: object, base: Path) -> dict[str, str]:
+    if isinstance(value, dict) and all(isinstance(v, str) for v in value.values()):
+        return dict(value)
+    raise ValueError(f"expected a text for each kernel's name but got {value!r}")
+
+
+def _matching(pattern: str, wanted: str) -> Callable[[object, Path], str]:
+    def parse(value: object, base: Path) -> str:
+        text = _text(str(value) if type(value) in (int, float) else value, base)
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"expected {wanted} but got {value!r}")
+        return text
+
+    return parse
+
+
+def _one_of(*choices: str) -> Callable[[object, Path], str]:
+    return _matching("|".join(map(re.escape, choices)), " or ".join(choices))
+
+
+def _target(value: object, base: Path) -> str:
+    return str(Target.parse(str(value)))
+
+
+def _targets(value: object, base: Path) -> tuple[str, ...]:
+    items = value if isinstance(value, list) else [value]
+    words = [word for item in items for word in re.findall(r"[^,;\s]+", str(item))]
+    if not words:
+        raise ValueError("expected at least one target")
+    return tuple(word if word == NATIVE else _target(word, base) for word in words)
+
+
+_define = _matching(r"[A-Za-z_]\w*(\([^()]*\))?(=.*)?(?<!\\)", "NAME or NAME=VALUE")
+# `TILE=64` and `A, B` are refused: both are valid C++, but not what the user meant.
+_constant = _matching(
+    r"(?!\w+\s*=(?!=)|[\w\s:]+,)[^;]*\w[^;]*",
+    "one expression, such as cfg::TILE (to set a macro, use `define`)",
+)
+
+
+def expand_instances(table: Mapping[str, object]) -> list[str]:
+    """Expand a table of `instantiate` into every combination of its values.
+
+    The order is that of nested loops, with the first key outermost.
+
+    Raises:
+        ValueError: The table is malformed, or has too many combinations.
+    """
     name = table.get("name")
     if not (isinstance(name, str) and "<" in name):
         raise ValueError(
-            f"a table needs a name with template arguments, as in {_EXAMPLE}"
+            f"a table needs a name with template arguments, as in {_EXAMPLE_TABLE}"
         )
     family, _, arguments = name.partition("<")
     choices = {key: _spelled(key, table[key]) for key in table if key != "name"}
     if unused := [key for key in choices if key not in _WORD.findall(arguments)]:
         raise ValueError(
-            f"{unused[0]} is none of the arguments of {name}. Write it there, or "
-            "remove it"
+            f"{unused[0]} is not among the template arguments of {name}. Write it"
+            " there, or remove it"
         )
     if (count := prod(map(len, choices.values()))) > MOST_COMBINATIONS:
         raise ValueError(
@@ -43,7 +144,8 @@ def expand(table: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(map(instance, product(*choices.values()))))
 
 
-def _spelled(key: str, given: Any) -> list[str]:
+def _spelled(key: str, given: object) -> list[str]:
+    """Return the C++ spelling of each value that a table lists for `key`."""
     values = given if isinstance(given, (list, tuple, range)) else [given]
     if not values or not all(isinstance(v, (str, int)) and v != "" for v in values):
         raise ValueError(
@@ -52,12 +154,8 @@ def _spelled(key: str, given: Any) -> list[str]:
     return [str(v).lower() if isinstance(v, bool) else str(v) for v in values]
 
 
-# MERGED: An item of `constants`: an expression, or `NAME := expression` from a table.
-_NAMED = re.compile(r"([^\W\d]\w*) := (.+)")
-
-
-def items_of(table: Mapping[str, Any]) -> list[str]:
-    """Raises ValueError."""
+def _expand_constants(table: Mapping[str, object]) -> list[str]:
+    """Expand a table of `constants` into items of the form `NAME := expression`."""
     for name, expression in table.items():
         if not (name.isidentifier() and isinstance(expression, str) and expression):
             raise ValueError(
@@ -68,106 +166,33 @@ def items_of(table: Mapping[str, Any]) -> list[str]:
 
 
 def name_and_expression(item: str) -> tuple[str, str]:
-    """An expression with no name is called after its words: `sizeof_Tile`."""
-    if named := _NAMED.fullmatch(item):
+    """Split an item of `constants` into its Python name and its C++ expression.
+
+    An item with no name is named after its words: `sizeof(Tile)` gives `sizeof_Tile`.
+    """
+    if named := _NAMED_CONSTANT.fullmatch(item):
         return named[1], named[2]
-    is_name = re.fullmatch(r"[\w:]+", item)
-    return item if is_name else "_".join(re.findall(r"\w+", item)), item
-
-
-# MERGED: Every setting, declared once. Its flag, key, checks and help all come from here.
-NATIVE = "native"
-
-# Where a setting may stand. A MACHINE one is never recorded in the output.
-PACKAGE, COMPILE, MACHINE, FILE = "package", "compile", "machine", "file"
-
-
-class Folder(NamedTuple):
-    """A path as it was written, and what it is relative to."""
-
-    text: str
-    base: Path
-
-
-def _text(value: Any, base: Path) -> str:
-    if not isinstance(value, str) or not value:
-        raise ValueError(f"expected some text but got {value!r}")
-    if re.search(r"[\0\r\n]", value):
-        raise ValueError(f"{value!r} must be on one line")
-    return value
-
-
-def _path(value: Any, base: Path) -> Path:
-    return base / os.path.expanduser(_text(value, base))  # noqa: PTH111 (never raises)
-
-
-def _folder(value: Any, base: Path) -> Folder:
-    return Folder(_text(value, base), base)
-
-
-def _program(value: Any, base: Path) -> str:
-    text = _text(value, base)
-    return str(_path(text, base)) if "/" in text or os.sep in text else text
-
-
-def _switch(value: Any, base: Path) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"expected true or false but got {value!r}")
-    return value
-
-
-def _texts_by_name(value: Any, base: Path) -> dict[str, str]:
-    is_table = isinstance(value, dict)
-    if not (is_table and all(isinstance(text, str) for text in value.values())):
-        raise ValueError(f"expected a text for each kernel's name but got {value!r}")
-    return dict(value)
-
-
-def _matching(pattern: str, wanted: str) -> Callable[[Any, Path], str]:
-    def parse(value: Any, base: Path) -> str:
-        text = _text(str(value) if type(value) in (int, float) else value, base)
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"expected {wanted} but got {value!r}")
-        return text
-
-    return parse
-
-
-def _one_of(*choices: str) -> Callable[[Any, Path], str]:
-    return _matching("|".join(map(re.escape, choices)), " or ".join(choices))
-
-
-def _target(value: Any, base: Path) -> str:
-    return str(Target.parse(str(value)))
-
-
-def _targets(value: Any, base: Path) -> tuple[str, ...]:
-    items = value if isinstance(value, list) else [value]
-    words = [word for item in items for word in re.findall(r"[^,;\s]+", str(item))]
-    if not words:
-        raise ValueError("expected at least one target")
-    return tuple(word if word == NATIVE else _target(word, base) for word in words)
-
-
-_define = _matching(r"[A-Za-z_]\w*(\([^()]*\))?(=.*)?(?<!\\)", "NAME or NAME=VALUE")
-# C++ would take `TILE=64` and `A, B` too, for something else than was meant.
-_constant = _matching(
-    r"(?!\w+\s*=(?!=)|[\w\s:]+,)[^;]*\w[^;]*",
-    "one expression, such as cfg::TILE (to set a macro, use `define`)",
-)
+    if re.fullmatch(r"[\w:]+", item):
+        return item, item
+    return "_".join(re.findall(r"\w+", item)), item
 
 
 class Setting(NamedTuple):
+    """The declaration of one setting."""
+
     scope: str
-    parse: Callable[[Any, Path], Any]
+    parse: Callable[[object, Path], object]
     help: str
     metavar: str = ""
-    flag: str = ""  # where it is not `--key`
-    adds_up: bool = False
-    expand: Callable[[Mapping[str, Any]], list[str]] | None = None  # a table, to items
+    flag: str = ""  # a short flag to add to `--key`, or a long one to replace it
+    adds_up: bool = False  # whether it is a list that each layer extends
+    # Turns a TOML table within that list into plain items.
+    expand: Callable[[Mapping[str, object]], list[str]] | None = None
 
 
 class Settings(NamedTuple):
+    """The value of every setting, with its declaration as an annotation."""
+
     source: Annotated[
         Path | None,
         Setting(PACKAGE, _path, "A folder, searched recursively, or one file."),
@@ -279,7 +304,7 @@ class Settings(NamedTuple):
             _text,
             "Template kernels to emit, by name or as a table.",
             adds_up=True,
-            expand=expand,
+            expand=expand_instances,
         ),
     ] = ()
     constants: Annotated[
@@ -289,7 +314,7 @@ class Settings(NamedTuple):
             _constant,
             "Constant expressions to expose, bare or named in a table.",
             adds_up=True,
-            expand=items_of,
+            expand=_expand_constants,
         ),
     ] = ()
     contracts: Annotated[
@@ -298,7 +323,7 @@ class Settings(NamedTuple):
     ] = {}
 
     def overlaid(self, layer: Mapping[str, Any]) -> "Settings":
-        """These settings, with those of a more specific layer on top."""
+        """Return these settings with a more specific layer applied on top."""
         changes = {
             name: getattr(self, name) + value if DECLARED[name].adds_up else value
             for name, value in layer.items()
@@ -314,37 +339,46 @@ DECLARED: dict[str, Setting] = {
 
 
 def key_of(name: str) -> str:
+    """Return a setting's key in pyproject.toml, given its field's name."""
     return name.replace("_", "-")
 
 
 NAME_OF = {key_of(name): name for name in DECLARED}
 
 
-def parse_value(name: str, value: Any, base: Path) -> Any:
-    """A setting's value, from a key or a flag. Raises ValueError."""
+def parse_value(name: str, value: object, base: Path) -> Any:
+    """Validate and convert a setting's value, as given in TOML or by a flag.
+
+    Args:
+        name: The setting's field in `Settings`.
+        value: The raw value.
+        base: The folder that a relative path starts from.
+
+    Raises:
+        ValueError: The value does not suit the setting.
+    """
     setting = DECLARED[name]
     if not setting.adds_up:
         return setting.parse(value, base)
-    items: list[Any] = []
+    items: list[object] = []
     for item in value if isinstance(value, list) else [value]:
-        items += (
-            setting.expand(item)
-            if setting.expand and isinstance(item, dict)
-            else [item]
-        )
+        if setting.expand and isinstance(item, dict):
+            items += setting.expand(item)
+        else:
+            items.append(item)
     return tuple(setting.parse(item, base) for item in items)
 
 
-# MERGED: A setting as a flag.
 def flags_of(name: str) -> list[str]:
+    """Return a setting's command-line flags, shortest first."""
     setting, long = DECLARED[name], f"--{key_of(name)}"
     if setting.flag.startswith("--"):
         return [setting.flag]
     return [setting.flag, long] if setting.flag else [long]
 
 
-def add_flag(parser: Any, name: str) -> None:
-    """`parser` may be a group of one."""
+def add_flag(parser: "argparse._ActionsContainer", name: str) -> None:
+    """Add a setting's flag to an argparse parser, or to a group of arguments."""
     setting = DECLARED[name]
     options: dict[str, Any] = {"dest": name, "help": setting.help}
     if isinstance(Settings._field_defaults[name], bool):

@@ -1,4 +1,4 @@
-"""Finds the source files of a tree."""
+"""Lists the files of a source tree, and matches them against globs."""
 
 import os
 import re
@@ -23,13 +23,15 @@ def _pattern(glob: str) -> re.Pattern[str]:
     glob = glob.removeprefix("./").rstrip("/")
     try:
         wild = re.sub(r"\*\*/?|\[!?[^\]/!]+\]|.", translate, glob)
-        # A name such as `conv[1].cu` matches itself, and a folder all that is in it.
+        # A glob also matches literally, for names such as `conv[1].cu`. A glob that
+        # matches a folder matches everything in it.
         return re.compile(f"(?:{wild}|{re.escape(glob)})(?:/.*)?")
     except re.error:
         return re.compile(re.escape(glob))
 
 
 def matches(glob: str, path: str) -> bool:
+    """Return whether a relative path matches a glob, ignoring its suffix's case."""
     pairs = (glob, path), (_lower_suffix(glob), _lower_suffix(path))
     return any(_pattern(pattern).fullmatch(name) for pattern, name in pairs)
 
@@ -40,18 +42,23 @@ def _lower_suffix(path: str) -> str:
 
 
 def has_suffix(path: str, suffix: str) -> bool:
+    """Return whether a path ends in `suffix`, in any letter case."""
     return path.lower().endswith(suffix.lower())
 
 
 def is_header(path: str) -> bool:
+    """Return whether a path has the suffix of a C++ header."""
     return path.lower().endswith(HEADERS)
 
 
 def walk(folder: Path, prefix: str = "", above: Sequence[Path] = ()) -> Iterator[str]:
-    """All that is not hidden, as sorted relative paths. A folder's ends in `/`."""
+    """Yield every relative path under a folder, sorted, skipping hidden names.
+
+    A folder's path ends in `/`. Symlinks are followed unless they form a cycle.
+    """
     real = folder.resolve()
     if any(earlier.is_relative_to(real) for earlier in above):
-        return  # A link back to where we came from.
+        return  # This is a symlink to a folder that is already being walked.
     with os.scandir(folder) as found:
         entries = sorted(found, key=lambda entry: entry.name)
     for entry in entries:
@@ -65,7 +72,7 @@ def walk(folder: Path, prefix: str = "", above: Sequence[Path] = ()) -> Iterator
 
 
 def find(source: Path) -> list[str]:
-    """The files of SOURCE, headers and all."""
+    """Return every file under `source` as a relative path, or just that one file."""
     if source.is_dir():
         return [path for path in walk(source) if not path.endswith("/")]
     return [source.name]

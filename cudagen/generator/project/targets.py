@@ -1,4 +1,4 @@
-"""Chooses what to compile for."""
+"""Chooses the GPU targets that each module is compiled for."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ FindCompiler = Callable[[], TargetCompiler]
 
 
 def installed_gpus() -> list[int]:
-    """Each GPU's capability. Having no GPU, or no driver, is no error."""
+    """Return each GPU's compute capability, or [] if there is no GPU or driver."""
     from ...runtime.backends.cuda import device
 
     try:
@@ -34,14 +34,27 @@ def _parsed(words: Iterable[str]) -> Targets:
 
 
 def _named(words: Iterable[str]) -> Targets:
+    """Return the targets among `words`, leaving out `native`."""
     return _parsed(word for word in words if word != NATIVE)
 
 
 class Chooser:
-    """Applies the rules for one package.
+    """Chooses the targets of one package's modules.
 
-    Unless it is to follow the machine, it looks at the repository alone. It calls
-    for a compiler only where a rule needs one.
+    A package's default targets are the first of these that exists:
+
+    1. `--arch`, or the setting `arch`.
+    2. The variable `CUDA_ARCH`.
+    3. The installed GPUs.
+    4. The targets of the existing output.
+    5. The lowest target that the compiler supports.
+
+    Args:
+        package: The package.
+        recorded: The existing output's targets by module, with its default under "".
+        follow_machine: False to skip steps 2 and 3, and to take `native` from
+            `recorded`, so that the choice depends on the repository alone.
+        report: Is told which targets were chosen, and why.
     """
 
     def __init__(
@@ -51,12 +64,12 @@ class Chooser:
         follow_machine: bool,
         report: Report,
     ) -> None:
-        """`recorded` are the output's targets by module, and its default under ""."""
         self._package, self._recorded, self._report = package, recorded, report
         self._follow_machine = follow_machine
         self.default: Targets = ()
 
     def for_module(self, recipe: Recipe, find: Callable[[], Compiler]) -> Targets:
+        """Return a module's targets. `find` is called only if a compiler is needed."""
         if not recipe.language.HAS_TARGETS:
             return ()
         arch, compiler = recipe.settings.arch, cast(FindCompiler, find)
@@ -82,6 +95,7 @@ class Chooser:
         return self.default
 
     def _choose(self, compiler: FindCompiler) -> tuple[Targets, str]:
+        """Return the package's default targets, and the reason for them."""
         arch = self._package.settings.arch
         if arch and (self._follow_machine or NATIVE not in arch):
             origin = (
@@ -122,6 +136,7 @@ class Chooser:
         return _sorted(named + self._for_gpus(gpus, compiler()))
 
     def _for_gpus(self, gpus: list[int], compiler: TargetCompiler) -> Targets:
+        """Return the newest supported target that runs on each GPU."""
         lowest = min(compiler.capabilities)
         if too_old := [gpu for gpu in gpus if gpu < lowest]:
             problem = (

@@ -1,4 +1,4 @@
-"""What differs between Windows and POSIX. It imports only `reporting`.
+"""Files and processes, and all that differs in them between Windows and POSIX.
 
-Only Windows imports `kernel32`.
+Of cudagen, this folder imports only `report`. Only Windows imports `kernel32`.
 """

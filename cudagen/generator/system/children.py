@@ -1,4 +1,7 @@
-"""Child processes that no Ctrl-C reaches, and that end when their parent says."""
+"""Child processes that Ctrl-C does not reach, so that the parent decides when they end.
+
+Each name is defined twice. The POSIX versions carry the documentation.
+"""
 
 import os
 import sys
@@ -11,7 +14,7 @@ if sys.platform == "win32":
 
     from . import kernel32
 
-    # For Popen. A program that has only windows would otherwise flash a console.
+    # Without CREATE_NO_WINDOW, a child of a GUI program would flash a console.
     APART: dict[str, Any] = {
         "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP
         | subprocess.CREATE_NO_WINDOW
@@ -41,10 +44,11 @@ else:
     from contextlib import suppress
     from typing import Self
 
+    # Options for Popen that start a child outside the terminal's process group.
     APART: dict[str, Any] = {"start_new_session": True}
 
     class Family:
-        """A process that was started `APART`, and all that it starts."""
+        """A process that was started with `APART`, and all of its descendants."""
 
         def __enter__(self) -> Self:
             return self
@@ -60,21 +64,28 @@ else:
                 os.killpg(self._group, signal.SIGKILL)
 
     def await_parent(process_id: int) -> None:
+        """Block until this process's parent, `process_id`, has ended."""
         while os.getppid() == process_id:
             time.sleep(0.2)
 
     def bequeath(descriptor: int) -> tuple[int, dict[str, Any]]:
-        """What the child passes to `inherit`, and options for Popen."""
+        """Prepare to pass a file descriptor to a child.
+
+        Returns:
+            A token for the child to give to `inherit`, and options for Popen.
+        """
         return descriptor, {"pass_fds": [descriptor]}
 
     def inherit(token: int) -> int:
+        """Return the file descriptor for a token that `bequeath` made."""
         return token
 
     def becomes_readable(pipe: int, seconds: float | None) -> bool:
+        """Wait until a pipe has data or is closed; return False on a timeout."""
         waiting = select.poll()
         waiting.register(pipe, select.POLLIN)
         return bool(waiting.poll(seconds and seconds * 1e3))
 
 
-# What writing to a child that has ended raises. Windows calls it an invalid argument.
+# Writing to a child that has ended raises this. Windows reports an invalid argument.
 ENDED = OSError if sys.platform == "win32" else BrokenPipeError

@@ -1,4 +1,8 @@
-"""Changing files that another process may be using."""
+"""Replacing and locking files, and spelling paths so that compilers can open them.
+
+Nearly all of this is for Windows, where an open file cannot be replaced, one file has
+several spellings, and NVIDIA's compilers read paths in the legacy code page.
+"""
 
 import os
 import re
@@ -10,19 +14,36 @@ from pathlib import Path
 
 from ..report import UsageError
 
-# On Windows, whatever reads a file holds it: a virus scanner, an editor, an import.
+if sys.platform == "win32":
+    from .kernel32 import mutex, short_path, stored_name
+else:
+    import fcntl
+
+# Seconds between attempts to change a file. On Windows, any reader blocks a change: a
+# virus scanner, an editor or an import.
 PAUSES = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1) if sys.platform == "win32" else ()
 
 
+IS_WINDOWS = sys.platform == "win32"
+# The encoding in which NVIDIA's compilers read file names.
+CODE_PAGE = "mbcs" if IS_WINDOWS else sys.getfilesystemencoding()
+# Where programs look for the temporary folder.
+TEMPORARY_VARIABLES = ("TMP", "TEMP", "TMPDIR") if IS_WINDOWS else ("TMPDIR",)
+
+_DEVICE = r"(?i)con|prn|aux|nul|(?:com|lpt)[1-9]"
+
+
 def replace(new: Path, target: Path) -> None:
-    _once_free(target, lambda: new.replace(target))
+    """Atomically replace `target` with `new`, waiting briefly if it is open."""
+    _retry_while_open(target, lambda: new.replace(target))
 
 
 def remove(path: Path) -> None:
-    _once_free(path, lambda: path.unlink(missing_ok=True))
+    """Delete a file if it exists, waiting briefly if it is open."""
+    _retry_while_open(path, lambda: path.unlink(missing_ok=True))
 
 
-def _once_free(path: Path, change: Callable[[], object]) -> None:
+def _retry_while_open(path: Path, change: Callable[[], object]) -> None:
     for pause in *PAUSES, None:
         try:
             change()
@@ -38,16 +59,12 @@ def _once_free(path: Path, change: Callable[[], object]) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Against other processes that ask the same. It ends with its holder."""
+    """Hold an advisory lock on a folder. It is released if the process dies."""
     if sys.platform == "win32":
-        from .kernel32 import mutex
-
         status = folder.stat()
         with mutex(f"cudagen-{status.st_dev}-{status.st_ino}"):
             yield
     else:
-        import fcntl
-
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -56,37 +73,26 @@ def locked(folder: Path) -> Iterator[None]:
             os.close(descriptor)
 
 
-# MERGED: Paths as compilers read and write them, which on Windows is not as Python does.
-IS_WINDOWS = sys.platform == "win32"
-# That of the file names which NVIDIA's compilers are given.
-CODE_PAGE = "mbcs" if IS_WINDOWS else sys.getfilesystemencoding()
-# Where programs look for the temporary folder.
-TEMPORARY_VARIABLES = ("TMP", "TEMP", "TMPDIR") if IS_WINDOWS else ("TMPDIR",)
-
-_DEVICE = r"(?i)con|prn|aux|nul|(?:com|lpt)[1-9]"
-
-
 def text_of(data: bytes) -> str:
-    """Like `os.fsdecode`, which on Windows refuses what is not UTF-8."""
+    """Decode like `os.fsdecode`, but accept invalid UTF-8 on Windows too."""
     return data.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def bytes_of(text: str) -> bytes:
+    """Encode text as the inverse of `text_of`."""
     return text.encode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def is_device(name: str) -> bool:
-    """Whether Windows lets no file have this name, whatever its suffix."""
-    return len(name) < 5 and re.fullmatch(_DEVICE, name) is not None
+    """Return whether Windows reserves a name for a device, as it does `nul`."""
+    return re.fullmatch(_DEVICE, name) is not None
 
 
 def shortened(
     path: str, base: Path = Path(), is_plain: Callable[[str], bool] = str.isascii
 ) -> str:
-    """On Windows, with the 8.3 name of each part that is not plain, if it has one."""
+    """On Windows, replace each component that fails `is_plain` with its 8.3 name."""
     if sys.platform == "win32" and not is_plain(path):
-        from .kernel32 import short_path
-
         parts = path.split("/")
         for index, part in enumerate(parts):
             if not is_plain(part):
@@ -97,35 +103,41 @@ def shortened(
 
 
 def temporary_variables(folder: Path) -> dict[str, str]:
-    """Those that make it a compiler's temporary folder."""
+    """Return the environment variables that make `folder` the temporary folder."""
     path = Path(shortened(folder.as_posix(), is_plain=_is_one_word))
     return dict.fromkeys(TEMPORARY_VARIABLES, str(path))
 
 
 def _is_one_word(path: str) -> bool:
-    """To cmd.exe, which nvcc gives its temporary folder as if with no quotes."""
+    """Return whether a path survives cmd.exe unquoted, as nvcc passes this one."""
     return path.isascii() and not re.search("[ ;=]", path)
 
 
 def for_compiler(path: str, base: Path = Path()) -> str:
-    """A path with forward slashes, in a spelling that a compiler can open."""
+    """Return a spelling of a path that NVIDIA's compilers can open.
+
+    Args:
+        path: A path with forward slashes.
+        base: The folder that a relative path starts from.
+
+    Raises:
+        UsageError: Neither the path nor its 8.3 form fits the Windows code page.
+    """
     if not IS_WINDOWS or (path := shortened(path, base)).isascii():
         return path
-    # The codec puts a similar letter for one that it lacks, if it is not strict.
+    # Compare after a round trip, since the codec may substitute a similar letter.
     if path.encode(CODE_PAGE, "replace").decode(CODE_PAGE) != path:
         raise UsageError(
             f"NVIDIA's compilers cannot open {base / path}: the system's code page "
             "lacks some of its letters, and it has no short name. Rename or move it; "
-            "if it is in the temporary folder, set TMP to another"
+            "if it is in the temporary folder, point TMP at another folder"
         )
     return path
 
 
 def as_stored(folder: Path, relative: str) -> str:
-    """On Windows, with each name as its folder lists it: long, and in its own case."""
+    """On Windows, respell a relative path with long names in their true case."""
     if sys.platform == "win32":
-        from .kernel32 import stored_name
-
         parts = relative.split("/")
         for index, part in enumerate(parts):
             folder /= part

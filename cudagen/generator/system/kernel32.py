@@ -1,4 +1,4 @@
-"""The calls of Windows that Python's library lacks."""
+"""The Windows API calls that Python's standard library lacks."""
 
 import ctypes
 import sys
@@ -18,7 +18,7 @@ from typing import Self
 assert sys.platform == "win32"
 
 _INVALID_HANDLE, _FOREVER = HANDLE(-1).value, 0xFFFFFFFF
-_TO_JOIN_A_JOB, _TO_AWAIT = 0x101, 0x100000  # rights to a process
+_TO_JOIN_A_JOB, _TO_AWAIT = 0x101, 0x100000  # access rights for OpenProcess
 _LONGEST_PATH = 1 << 15
 
 _dll = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -49,13 +49,13 @@ def _closing(handle: int | None) -> Iterator[int | None]:
 
 
 def short_path(path: str) -> str:
-    """With 8.3 names, as far as the file exists and its drive keeps them."""
+    """Return a path's 8.3 form, or the path itself if it has none."""
     text = ctypes.create_unicode_buffer(_LONGEST_PATH)
     return text.value if _dll.GetShortPathNameW(path, text, len(text)) else path
 
 
 def stored_name(path: str) -> str | None:
-    """The last name of a path as its folder lists it: long, and in its own case."""
+    """Return a path's last component as stored: the long name, in its true case."""
     found = WIN32_FIND_DATAW()
     search = _dll.FindFirstFileW(path, ctypes.byref(found))
     if search == _INVALID_HANDLE:
@@ -65,7 +65,7 @@ def stored_name(path: str) -> str | None:
 
 
 class Job:
-    """Processes that can be killed as one, with all that they start once adopted."""
+    """A job object, which kills its processes together with their descendants."""
 
     def __enter__(self) -> Self:
         self._handle = _dll.CreateJobObjectW(None, None)
@@ -76,19 +76,21 @@ class Job:
 
     def adopt(self, process_id: int) -> None:
         with _closing(_dll.OpenProcess(_TO_JOIN_A_JOB, False, process_id)) as process:
-            _dll.AssignProcessToJobObject(self._handle, process)  # It may have ended.
+            # Fails if it has ended.
+            _dll.AssignProcessToJobObject(self._handle, process)
 
     def kill(self) -> None:
         _dll.TerminateJobObject(self._handle, 1)
 
 
 def await_process(process_id: int) -> None:
+    """Block until a process has ended."""
     with _closing(_dll.OpenProcess(_TO_AWAIT, False, process_id)) as process:
         _dll.WaitForSingleObject(process, _FOREVER)
 
 
 def would_block(pipe: int) -> bool:
-    """Whether it is empty, and still open."""
+    """Return whether a pipe is empty but still open."""
     waiting = DWORD()
     is_open = _dll.PeekNamedPipe(pipe, None, 0, None, ctypes.byref(waiting), None)
     return bool(is_open) and not waiting.value
@@ -96,6 +98,7 @@ def would_block(pipe: int) -> bool:
 
 @contextmanager
 def mutex(name: str) -> Iterator[None]:
+    """Hold a named, system-wide mutex for the duration of the block."""
     with _closing(_dll.CreateMutexW(None, False, name)) as handle:
         if not handle:
             raise ctypes.WinError(ctypes.get_last_error())

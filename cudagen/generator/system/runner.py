@@ -1,4 +1,4 @@
-"""Runs compilers: a bounded number at once, and none after an interrupt."""
+"""Runs compiler processes: a bounded number at once, all killed on an interrupt."""
 
 import asyncio
 import os
@@ -15,19 +15,26 @@ T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
+    """The result of running a command."""
+
     failed: bool
-    log: str  # stdout and stderr, as they came
+    log: str  # stdout and stderr, interleaved
 
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but all of it ends first, and every build error is kept."""
+    """Await all of `work` concurrently, and return the results in order.
+
+    Unlike `asyncio.gather`, this lets every task finish before it raises, and merges
+    all `BuildError`s into one.
+    """
     results = await asyncio.gather(*work, return_exceptions=True)
     failures = [result for result in results if isinstance(result, BaseException)]
     for failure in failures:
         if not isinstance(failure, BuildError):
             raise failure
     if failures:
-        # After its first line, an error is the same for each target that it breaks.
+        # One mistake fails every target, with errors that differ only in the first
+        # line.
         distinct: dict[str, str] = {}
         for text in map(str, failures):
             distinct.setdefault(text.partition("\n")[2] or text, text)
@@ -36,12 +43,14 @@ async def together(work: Iterable[Awaitable[T]]) -> list[T]:
 
 
 class Runner:
+    """Runs commands, at most `processes` at a time, and echoes them in verbose mode."""
+
     def __init__(self, processes: int, report: Report) -> None:
         self._slots, self._report = asyncio.Semaphore(processes), report
         self._started: dict[Path, asyncio.Future[str]] = {}
 
     async def once(self, folder: Path, work: Callable[[], Awaitable[str]]) -> str:
-        """All who want the work of one folder get the same result."""
+        """Start `work` at most once for each `folder`, and share its result."""
         if folder not in self._started:
             self._started[folder] = asyncio.ensure_future(work())
         return await self._started[folder]
@@ -53,7 +62,18 @@ class Runner:
         variables: Mapping[str, str],
         worker: Sequence[str] = (),
     ) -> Outcome:
-        """With `worker`, the command is only the arguments for that."""
+        """Run a command to its end.
+
+        Args:
+            command: The program and its arguments; only the arguments if `worker` is
+                given.
+            cwd: The working folder.
+            variables: Environment variables to add.
+            worker: The command line of a persistent worker that should do the work.
+
+        Raises:
+            UsageError: The program could not be started.
+        """
         arguments = list(map(str, command))
         words = [*worker, *arguments]
         async with self._slots:
@@ -66,13 +86,13 @@ class Runner:
                 )
             except OSError as error:
                 raise UsageError(
-                    f"cannot run {words[0]}: {error.strerror}. Install it, or mend the "
-                    "setting that names it"
+                    f"cannot run {words[0]}: {error.strerror}. Install it, or correct"
+                    " the setting that names it"
                 ) from None
         log = text_of(output).replace(os.linesep, "\n").strip()
         if status and not log:
-            log = f"{words[0]} said nothing, and ended with status {status}"
-        elif status < 0:  # A signal, which what it had said by then does not explain.
+            log = f"{words[0]} printed nothing, and exited with status {status}"
+        elif status < 0:  # Its log so far would not explain the failure.
             log += f"\nthe compiler was killed by signal {-status}"
         return Outcome(status != 0, log)
 
@@ -88,12 +108,12 @@ async def _run_once(
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
-            **children.APART,  # So that nvcc's stages can be killed too.
+            **children.APART,  # so that nvcc's subprocesses can be killed with it
         )
     )
     with children.Family() as family:
         try:
-            # Cancelled as it starts, asyncio would kill nvcc and leave its stages.
+            # If cancelled here, asyncio would kill nvcc but not its subprocesses.
             process = await asyncio.shield(starting)
             family.adopt(process.pid)
             output, _ = await process.communicate()

@@ -1,6 +1,10 @@
-"""A run's temporary folder, and the sweeping of those that killed runs left.
+"""The temporary folders in which compilers work.
 
-A run holds a lock in its folder, which the system releases however the run ends.
+Each run has one folder, in which it holds a lock. The system releases the lock however
+the run ends, so the next run can recognise and delete what a killed run left.
+
+A full disk makes compilers crash or truncate their output without saying why. The last
+functions here detect that, so that the user is told the real cause.
 """
 
 import errno
@@ -21,13 +25,15 @@ from .files import TEMPORARY_VARIABLES, for_compiler
 
 _LOCK, _CLAIMED = "lock", "claimed"
 _DAY_NS = 24 * 3600 * 10**9
-# Until it is claimed, a folder has no lock, and so counts as live for a day.
-_OF_A_RUN = re.compile(r"cudagen-\w{8}(\.run)?")
-_OF_A_LAUNCHER = re.compile(r"cudagen-[0-9a-f]{32}")
+# A run's folder is "claimed" once its lock is held. Until then nothing shows whether
+# the run is alive, so an unclaimed folder is presumed alive for a day.
+_RUN_FOLDER = re.compile(r"cudagen-\w{8}(\.run)?")
+_LAUNCHER_FOLDER = re.compile(r"cudagen-[0-9a-f]{32}")
 
 
 if sys.platform == "win32":
-    # An open file is its own lock, and so its folder cannot be renamed.
+    # An open file is its own lock, but keeps its folder from being renamed. So a marker
+    # file shows the claim, where POSIX uses the suffix `.run`.
 
     def _claim(folder: Path, lock: IO[str]) -> Path:
         (folder / _CLAIMED).touch()
@@ -60,8 +66,14 @@ else:
         return status.st_uid == os.getuid()
 
 
+_DISK_FULL = re.compile(
+    "No space left on device|not enough space on the disk|Disk quota exceeded"
+)
+
+
 @contextmanager
 def run_folder() -> Iterator[Path]:
+    """Make a run's temporary folder, and delete those that killed runs left."""
     folder = Path(tempfile.mkdtemp(prefix="cudagen-")).resolve()
     try:
         with (folder / _LOCK).open("w") as lock:
@@ -74,26 +86,29 @@ def run_folder() -> Iterator[Path]:
 
 
 def folder_in(run: Path) -> "tempfile.TemporaryDirectory[str]":
-    """What a virus scanner keeps from being removed is left to a later sweep."""
+    """Make a temporary subfolder. What cannot be deleted is left for a later sweep."""
     return tempfile.TemporaryDirectory(dir=run, ignore_cleanup_errors=True)
 
 
 def _sweep(own: Path) -> None:
-    launchers = _folders(own.parent, _OF_A_LAUNCHER)
+    """Delete the folders of dead runs, and then any orphaned launcher folders."""
+    launchers = _folders(own.parent, _LAUNCHER_FOLDER)
     others = [
         run
-        for run, changed in _folders(own.parent, _OF_A_RUN).items()
+        for run, changed in _folders(own.parent, _RUN_FOLDER).items()
         if run != own and (_is_claimed(run) or time.time_ns() - changed < _DAY_NS)
     ]
-    if all([_remove_if_dead(run) for run in others]):  # noqa: C419 (try each)
-        # These have no lock. One that was there while no other run lived is nobody's.
-        now = _folders(own.parent, _OF_A_LAUNCHER)
+    removed = [_remove_if_dead(run) for run in others]
+    if all(removed):
+        # A launcher's folder has no lock. It is an orphan if it stayed unchanged while
+        # no other run was alive.
+        now = _folders(own.parent, _LAUNCHER_FOLDER)
         for folder, _ in launchers.items() & now.items():
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def _folders(parent: Path, pattern: re.Pattern[str]) -> dict[Path, int]:
-    """This user's folders of such a name, and when each last changed."""
+    """Return this user's folders that match `pattern`, with their change times."""
     found = {}
     for path in parent.glob("cudagen-*"):
         with suppress(FileNotFoundError):
@@ -115,13 +130,8 @@ def _remove_if_dead(run: Path) -> bool:
     return True
 
 
-# MERGED: Notices a full disk, at which the compilers crash or write half of a file.
-_COMPLAINT = re.compile(
-    "No space left on device|not enough space on the disk|Disk quota exceeded"
-)
-
-
-def full() -> UsageError:
+def disk_full_error() -> UsageError:
+    """Return the error that reports a full temporary folder."""
     return UsageError(
         f"{tempfile.gettempdir()}: No space left for the compiler's files. Free some, "
         f"or set {TEMPORARY_VARIABLES[0]} to a folder on another disk"
@@ -129,22 +139,26 @@ def full() -> UsageError:
 
 
 @contextmanager
-def named_if_full() -> Iterator[None]:
-    """A failed write does not say which file it was."""
+def reporting_full_disk() -> Iterator[None]:
+    """Turn an out-of-space `OSError`, which names no file, into a clear error."""
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise full() from None
+            raise disk_full_error() from None
         raise
 
 
 def check_log(log: str) -> None:
-    if _COMPLAINT.search(log):
-        raise full()
+    """Raise if a compiler's log says that the disk is full."""
+    if _DISK_FULL.search(log):
+        raise disk_full_error()
 
 
 def check_room(folder: Path, size: int) -> None:
-    """By writing, since a count of free blocks knows nothing of quotas."""
-    with named_if_full(), tempfile.TemporaryFile(dir=folder) as file:
+    """Raise unless `size` bytes can be written in `folder`.
+
+    It really writes them, because a count of free blocks ignores quotas.
+    """
+    with reporting_full_disk(), tempfile.TemporaryFile(dir=folder) as file:
         file.write(bytes(size))

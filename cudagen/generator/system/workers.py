@@ -1,7 +1,11 @@
-"""Compiler processes that are kept for the next command, as starting one is slow.
+"""Persistent compiler processes, which spare each NVRTC compile a library load.
 
-A worker reads a line of JSON: arguments, a working folder and variables. It prints its
-log, and then `DONE` and a status. It ends with its input, and so with this process.
+The protocol has one exchange for each command:
+
+1. The worker reads a line of JSON: the arguments, a working folder and variables.
+2. It prints its log, then `DONE`, an exit status and a newline.
+
+A worker exits when its input closes, so it never outlives this process.
 """
 
 import asyncio
@@ -18,7 +22,10 @@ from pathlib import Path
 from . import children
 
 DONE = b"\0done "
-_MOST_COMMANDS = 200  # for one worker, which bounds what a compiler can leak
+_MOST_COMMANDS = 200  # for each worker, to bound the compiler's memory leaks
+
+
+_CHUNK = 1 << 16
 
 
 def _is_answer(output: bytearray) -> bool:
@@ -34,12 +41,12 @@ class _Worker:
             stderr=subprocess.STDOUT,
             bufsize=0,
             cwd="/",
-            **children.APART,  # A notebook's interrupt is not for an idle one.
+            **children.APART,  # A notebook's interrupt must not kill an idle worker.
         )
         self.commands = 0
 
     async def answer(self, request: bytes) -> tuple[int | None, bytes]:
-        """The status and the log; no status if it ended instead."""
+        """Send a request; return the status (None if the worker died) and log."""
         assert self.process.stdin and self.process.stdout
         self.commands += 1
         with suppress(children.ENDED):
@@ -52,12 +59,13 @@ class _Worker:
         return None, bytes(output)
 
     def stop(self) -> int:
+        """Kill the worker, and return its exit status."""
         with self.process:
             self.process.kill()
         return self.process.returncode
 
 
-# By process too: after a fork, the parent's workers still answer the parent.
+# The key includes the process id, since a forked child must not use its parent's.
 _idle: dict[tuple[int, tuple[str, ...]], list[_Worker]] = defaultdict(list)
 
 
@@ -67,7 +75,7 @@ async def run(
     cwd: Path,
     variables: Mapping[str, str],
 ) -> tuple[int, bytes]:
-    """The status and the log, as of a process of its own."""
+    """Run a command in an idle or new worker, and return its status and log."""
     idle = _idle[os.getpid(), tuple(program)]
     request = json.dumps([arguments, str(cwd), variables]).encode() + b"\n"
     while True:
@@ -83,10 +91,12 @@ async def run(
         if status == 0 and worker.commands < _MOST_COMMANDS:
             idle.append(worker)
             return status, log
-        ended = worker.stop()
-        # One that was kept may have ended while idle; then another is tried.
-        if status is not None or worker.commands == 1:
-            return (ended or 1) if status is None else status, log
+        exit_status = worker.stop()
+        if status is not None:
+            return status, log
+        if worker.commands == 1:
+            return exit_status or 1, log
+        # A reused worker may have exited while it was idle, so try another.
 
 
 @atexit.register
@@ -96,21 +106,14 @@ def _stop_idle() -> None:
             idle.pop().stop()
 
 
-# MERGED: An event loop that can start processes, and read the pipes of any.
-_CHUNK = 1 << 16
-
 if sys.platform == "win32":
-    from .children import becomes_readable
-
-    new_loop = asyncio.ProactorEventLoop  # Jupyter makes another kind the default.
 
     async def _readable(descriptor: int) -> None:
-        # A thread that waited in `read` would keep the pipe from being closed.
-        while not becomes_readable(descriptor, 0):
+        # Poll, since a thread blocked in `read` would keep the pipe from closing.
+        while not children.becomes_readable(descriptor, 0):
             await asyncio.sleep(0.001)
 
 else:
-    new_loop = asyncio.new_event_loop
 
     async def _readable(descriptor: int) -> None:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
@@ -124,7 +127,7 @@ else:
 async def _read_until(
     descriptor: int, is_whole: Callable[[bytearray], bool]
 ) -> bytearray:
-    """Until what was read is whole, or the pipe ends."""
+    """Read from a pipe until `is_whole` accepts the data, or the pipe closes."""
     data = bytearray()
     while not is_whole(data):
         await _readable(descriptor)

@@ -1,1 +1,4 @@
-"""WGSL; `language.py` is its way in. It imports `rendering` and all below that."""
+"""WGSL as a source language, compiled by naga. Start reading at `frontend.py`.
+
+This folder imports `output` and everything below that.
+"""

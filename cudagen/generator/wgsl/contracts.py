@@ -1,4 +1,8 @@
-"""Gives the entries of a model their doc comments and contracts."""
+"""Gives a shader's entry points their doc comments and contracts.
+
+naga's command line drops comments, so they are read from the source, which by now is
+known to be valid.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -25,6 +29,7 @@ from ..project.recipes import MAY_BE_ABSENT, Job, Recipe
 from .naga import Naga
 from .shader import Shader
 
+# The tags that a shader cannot have, and why.
 _ONLY_CUDA = {
     "@block": "@workgroup_size gives the block",
     "@shared": "var<workgroup> has its own size",
@@ -33,13 +38,40 @@ _ONLY_CUDA = {
 }
 
 
+_START = re.compile(r"//[^\n-\r\x85\u2028\u2029]*|/\*")
+_NESTING = re.compile(r"/\*|\*/")
+_COMMENTED_OUT_ENTRY = re.compile(r"\s*(?:@\w+(?:\(.*?\))?\s+)*fn\s+\w+\s*\(")
+
+# Errors in contracts are written for CUDA. These patterns reword them for a shader.
+_SHADER_WORDING = {
+    r"takes it as const: ": "only reads it: ",
+    r"remove the const": "declare it var<storage, read_write>",
+    r"the pointer's type": "the buffer's type",
+    r"only a pointer": "only a buffer",
+    r"what that points to": "its items",
+    r"launch line": "@threads or @grid",
+    r"or @grid and @block": "or `@grid groups`",
+    r"give the launch": "give the dispatch",
+    r"\b(the|no) kernel\b": r"\1 entry",
+    r"\. In a backward, .*": "",
+    r"`@block 16, 16`": "`@grid 16, 16`",
+    r', sizeof, (x.dtype), (.*) and cpp\("any C\+\+ constant"\)': r", \1 and \2",
+    r", or dtype\(.*\) for a C\+\+ type": "",
+    r"\. For a C\+\+ function, .*": ". Give a `const` of the shader its value",
+    r"takes C\+\+ in quotes, .*": "is only for CUDA. Use a `const` of the shader",
+    r"For an enumerator write .*": "Give a `const` of the shader any other value",
+    r"`((?:array|vec|mat|atomic|[fiu](?:16|32|64)\b)[^`]*) ([\w.]+)`": r"`\2: \1`",
+}
+
+
 async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleModel:
-    comments, mistakes = Comments(shader.label, shader.text), Mistakes(reworded)
+    """Return the model with doc comments and contracts, or raise `BuildError`."""
+    comments, mistakes = _Comments(shader.label, shader.text), Mistakes(_reworded)
     written = _from_settings(job.recipe, model.functions, mistakes)
     kernels, taken = [], set()
     for kernel in model.kernels:
         comment, setting = comments.of(kernel.name), written.get(kernel.name, [])
-        kernel = replace(kernel, doc=as_doc(comment))
+        kernel = replace(kernel, doc=_as_doc(comment))
         taken.update(comment)
         has_contract = setting or any(CALL.match(line.text) for line in comment)
         draft = read(setting or comment, mistakes) if has_contract else None
@@ -58,7 +90,7 @@ async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleMo
     return replace(
         model,
         kernels=tuple(kernels),
-        definitions={t: as_doc(comments.of(t.spelled)) for t in model.definitions},
+        definitions={t: _as_doc(comments.of(t.spelled)) for t in model.definitions},
         warnings=(*model.warnings, *mistakes.warnings()),
     )
 
@@ -66,6 +98,7 @@ async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleMo
 def _from_settings(
     recipe: Recipe, entries: tuple[str, ...], mistakes: Mistakes
 ) -> dict[str, list[Line]]:
+    """Return the lines of each contract in the settings, by its entry's name."""
     written = {}
     for key, text in recipe.settings.contracts.items():
         name = key.removeprefix(MAY_BE_ABSENT)
@@ -77,6 +110,7 @@ def _from_settings(
 
 
 def _suits_a_shader(draft: Draft, shader: Shader, mistakes: Mistakes) -> bool:
+    """Return whether a shader can have a draft, and report why if it cannot."""
     before = mistakes.count
     for tag, why in _ONLY_CUDA.items():
         if tag in draft.lines:
@@ -103,20 +137,19 @@ def _suits_a_shader(draft: Draft, shader: Shader, mistakes: Mistakes) -> bool:
 async def _constants(
     draft: Draft, kernel: Kernel, shader: Shader, code: str
 ) -> dict[str, Constant]:
-    """Most names are only sizes, and must not cost a compile."""
+    """Return the constants that a draft uses.
+
+    Each costs a run of naga, so only names that the shader declares are tried.
+    """
     declared = set(re.findall(r"\b(?:const|override)\s+(\w+)", code))
     names = [name for name in for_compiler(draft, kernel.params) if name in declared]
     values = {name: await shader.value_of(name) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 
 
-# MERGED: The doc comments of a valid shader. naga's command line does not keep them.
-_START = re.compile(r"//[^\n-\r\x85\u2028\u2029]*|/\*")
-_NESTING = re.compile(r"/\*|\*/")
-_DEAD_ENTRY = re.compile(r"\s*(?:@\w+(?:\(.*?\))?\s+)*fn\s+\w+\s*\(")
+class _Comments:
+    """A shader's comments, by the function or struct that each belongs to."""
 
-
-class Comments:
     def __init__(self, label: str, text: str) -> None:
         split = SplitSource(label, text, _comment_spans(text))
         self.code = split.code
@@ -128,20 +161,20 @@ class Comments:
         self._heads = {head[2]: head for head in heads}
 
     def of(self, name: str) -> list[Line]:
-        """The lines directly above a function or struct, and among its attributes."""
+        """Return the comment lines above a function or struct, or in its attributes."""
         if not (head := self._heads.get(name)):  # naga declares some structs itself.
             return []
         start = head.end() - len(head[0].lstrip())
         first = self.code.count("\n", 0, start) + 1
         last = first + self.code.count("\n", start, head.end())
         if self.code[self.code.rfind("\n", 0, start) + 1 : start].strip():
-            return []  # They are about what shares its line.
+            return []  # The comment belongs to the earlier code on that line.
         while self._is_only_comment(first - 1) and not self._is_dead(first - 1):
             first -= 1
         return [self._lines[n] for n in range(first, last + 1) if n in self._lines]
 
     def besides(self, taken: Collection[Line]) -> Iterator[list[Line]]:
-        """Yield each other comment, except above an entry that is commented out."""
+        """Yield each comment not `taken`, except above a commented-out entry."""
         yield from ([line] for line in self._trailing)
         block: list[Line] = []
         for number, line in self._lines.items():
@@ -158,10 +191,11 @@ class Comments:
         return number in self._lines and not self._code_lines[number - 1].strip()
 
     def _is_dead(self, number: int) -> bool:
-        return bool(_DEAD_ENTRY.match(self._lines[number].text))
+        return bool(_COMMENTED_OUT_ENTRY.match(self._lines[number].text))
 
 
-def as_doc(lines: Sequence[Line]) -> str:
+def _as_doc(lines: Sequence[Line]) -> str:
+    """Return comment lines as a docstring's text."""
     # A row of dashes is decoration.
     texts = (re.sub(r"^\s*[-=*/#]{4,}\s*$", "", line.text) for line in lines)
     return dedent("\n".join(text.rstrip() for text in texts)).strip()
@@ -177,29 +211,7 @@ def _comment_spans(text: str) -> Iterator[tuple[int, int]]:
         yield start.start(), end
 
 
-# MERGED: Puts what is wrong with a contract in a shader's words, with cures that it has.
-_OF_A_SHADER = {
-    r"takes it as const: ": "only reads it: ",
-    r"remove the const": "declare it var<storage, read_write>",
-    r"the pointer's type": "the buffer's type",
-    r"only a pointer": "only a buffer",
-    r"what that points to": "its items",
-    r"launch line": "@threads or @grid",
-    r"or @grid and @block": "or `@grid groups`",
-    r"give the launch": "give the dispatch",
-    r"\b(the|no) kernel\b": r"\1 entry",
-    r"\. In a backward, .*": "",
-    r"`@block 16, 16`": "`@grid 16, 16`",
-    r', sizeof, (x.dtype), (.*) and cpp\("any C\+\+ constant"\)': r", \1 and \2",
-    r", or dtype\(.*\) for a type of C\+\+": "",
-    r"\. For one of C\+\+, .*": ". Give a `const` of the shader its value",
-    r"takes C\+\+ in quotes, .*": "is only for CUDA. Use a `const` of the shader",
-    r"For an enumerator write .*": "Give a `const` of the shader any other value",
-    r"`((?:array|vec|mat|atomic|[fiu](?:16|32|64)\b)[^`]*) ([\w.]+)`": r"`\2: \1`",
-}
-
-
-def reworded(problem: str) -> str:
-    for cuda, own in _OF_A_SHADER.items():
+def _reworded(problem: str) -> str:
+    for cuda, own in _SHADER_WORDING.items():
         problem = re.sub(cuda, own, problem)
     return problem

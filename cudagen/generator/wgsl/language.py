@@ -1,18 +1,24 @@
-"""WGSL as a `Language`. What only a compile needs is imported then."""
+"""WGSL as a `Language`, whose protocol documents these functions.
+
+`--check` imports this module, so it imports the front end only when that is needed.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..project.labels import Labels
-from ..project.recipes import Job
+from ..project.recipes import Compilation, Job
 from ..project.settings import Settings
 from ..report import UsageError
 from .naga import Naga, find_naga
 
+if TYPE_CHECKING:
+    from ..model.description import Described
+    from ..system.runner import Runner
+
 SUFFIX = ".wgsl"
 HAS_TARGETS = False
-# `objects` and `calls`, which shaders share, import `cuda`.
 RUNTIME: tuple[str, ...] = "backends/wgpu", "wgpu"
 COMPILER_SETTINGS: tuple[str, ...] = ("naga",)
 
@@ -25,12 +31,6 @@ def own_settings(settings: Settings) -> Settings:
     )
 
 
-def dialect() -> Any:
-    from .frontend import DIALECT
-
-    return DIALECT
-
-
 def check_paths(sources: Sequence[str], labels: Labels) -> None:
     if len(sources) > 1:
         raise UsageError(
@@ -39,16 +39,13 @@ def check_paths(sources: Sequence[str], labels: Labels) -> None:
         )
 
 
-async def compile(job: Job[Naga], runner: Any, scratch: Path) -> Sequence[Any]:
-    from .shader import compile_shader
+async def compile(job: Job[Naga], runner: "Runner", scratch: Path) -> Compilation:
+    from .frontend import compile_module
 
-    return [await compile_shader(job, runner, scratch)]
+    return await compile_module(job, runner, scratch)
 
 
-async def reflect(
-    job: Job[Naga], compiled: Sequence[Any], runner: Any, scratch: Path
-) -> Any:
-    from .contracts import attach
-    from .reflection import reflect
+def render(described: "Described") -> str:
+    from .frontend import render_module
 
-    return await attach(job, reflect(job, compiled[0]), compiled[0])
+    return render_module(described)

@@ -1,4 +1,4 @@
-"""Finds naga, the compiler of WGSL."""
+"""Finds naga, the WGSL compiler."""
 
 import re
 import shutil
@@ -10,12 +10,14 @@ from typing import NamedTuple
 from ..project.settings import Settings
 from ..report import UsageError
 
-# Its dump of a module, which `reflection.py` reads, may change with each major release.
+# The releases whose dump of a module is known to be readable. Its format is not stable.
 OLDEST, NEWEST = 29, 30
 INSTALL = f"cargo install naga-cli --locked --version '^{NEWEST}'"
 
 
 class Naga(NamedTuple):
+    """An installed naga. It is a `Compiler`."""
+
     program: Path
     version: str
 
@@ -29,6 +31,11 @@ class Naga(NamedTuple):
 
 
 def find_naga(settings: Settings) -> Naga:
+    """Return the naga that the settings name, or else the one on PATH.
+
+    Raises:
+        UsageError: It is missing, or of an unsupported release.
+    """
     program = shutil.which(settings.naga or "naga")
     if not program:
         where = f"is not at {settings.naga}" if settings.naga else "is not on PATH"

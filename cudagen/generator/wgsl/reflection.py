@@ -1,4 +1,4 @@
-"""Makes a model of what naga wrote: its dump of the module, and the SPIR-V."""
+"""Makes a shader's model from naga's dump and the SPIR-V."""
 
 from typing import Any
 
@@ -23,6 +23,7 @@ from .types import Node, handle
 
 
 def reflect(job: Job[Naga], shader: Shader) -> ModuleModel:
+    """Return the model of a compiled shader, with a kernel for each compute entry."""
     reflector, recipe = _Reflector(shader), job.recipe
     entries = zip(
         shader.module["entry_points"], shader.analysis["entry_points"], strict=True
@@ -61,7 +62,7 @@ class _Reflector:
             self._features.append("immediates")
 
     def structs(self) -> list[Type]:
-        """The author's own that a buffer can hold."""
+        """Return the author's own structs that a buffer can hold."""
         pairs = zip(self._types, self._shader.analysis["type_flags"], strict=True)
         return [
             type_
@@ -72,6 +73,7 @@ class _Reflector:
         ]
 
     def kernel(self, entry: dict[str, Any], analysis: dict[str, Any]) -> Kernel:
+        """Describe an entry point. Its parameters are the resources that it uses."""
         sampled = {key.parts["image"] for key in analysis["sampling_set"].values()}
         used = {
             index: self._globals[index]
@@ -83,6 +85,7 @@ class _Reflector:
             for index, row in used.items()
             if row["binding"] or row["space"] == "Immediate"
         ]
+        # The immediate comes first, and the rest by group and binding.
         bound.sort(key=lambda each: (each[0].space != IMMEDIATE, each[0][1:3]))
         params, offset = [], 0
         for _, type_, name in bound:
@@ -108,12 +111,14 @@ class _Reflector:
         return Kernel(name, name, tuple(params), needs, shader=entry_row(info))
 
     def _override(self, expression: int | None) -> str | None:
+        """Return the name of the `override` that an expression is, if it is one."""
         match self._module["global_expressions"].get(expression):
             case "Override", [index]:
                 return str(self._module["overrides"][index].parts["name"])
         return None
 
     def _bound(self, row: dict[str, Any], is_sampled: bool) -> tuple[Resource, Type]:
+        """Return how a global variable is bound, and its type as a parameter."""
         type_, space = self._types[row["ty"]], row["space"]
         if space == "Immediate":
             return Resource(IMMEDIATE), type_
@@ -124,12 +129,15 @@ class _Reflector:
         if space == "Uniform":
             return Resource(UNIFORM, *place, {"buffer": {"type": UNIFORM}}), type_
         const = "STORE" not in space.parts["access"].parts[0]
-        layout = {"buffer": {"type": "read-only-" * const + STORAGE}}
+        layout = {"buffer": {"type": f"read-only-{STORAGE}" if const else STORAGE}}
         return Resource(STORAGE, *place, layout), _in_storage(type_, const)
 
 
 def _in_storage(type_: Type, const: bool) -> Type:
-    """A pointer, unless it is one value that is only read, as a uniform is."""
+    """Return the parameter type of a storage buffer.
+
+    That is a pointer, except that a single read-only value is passed like a uniform.
+    """
     held = type_
     if len(type_.fields) == 1 and type_.fields[0][1].spelled.startswith("array<"):
         held = type_.fields[0][1]  # as in `struct Data { values: array<f32> }`
@@ -143,7 +151,7 @@ def _in_storage(type_: Type, const: bool) -> Type:
         type_.spelled,
         8,
         each.align,
-        width=held.stride * is_array if each.dtype else 0,
+        width=held.stride if is_array and each.dtype else 0,
         dtype=each.dtype,
         const=const,
         origin=each.origin,

@@ -1,4 +1,4 @@
-"""What cudagen reads from SPIR-V, and what it takes out."""
+"""Reads workgroup sizes, features and constants from SPIR-V."""
 
 import struct
 from collections.abc import Iterator
@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from ...runtime.schema.description import Dimensions
 
 _HEADER_BYTES = 20
+# Opcodes, from the SPIR-V specification.
 _ENTRY_POINT, _EXECUTION_MODE, _CAPABILITY, _STORE = 15, 16, 17, 62
 _TYPE_INT, _TYPE_FLOAT, _TRUE, _FALSE, _CONSTANT = 21, 22, 41, 42, 43
-_NAMES = 5, 6
-_LOCAL_SIZE = 17
+_NAMES = 5, 6  # OpName and OpMemberName
+_LOCAL_SIZE = 17  # an execution mode
 
-# The feature of a device that each capability needs.
+# The wgpu feature that each SPIR-V capability needs.
 _FEATURES = {
     9: "shader-f16",
     10: "shader-f64",
@@ -23,7 +24,7 @@ _FEATURES = {
 
 
 def _instructions(code: bytes) -> Iterator[tuple[int, tuple[int, ...], bytes]]:
-    """The operation, operands and bytes of each."""
+    """Yield each instruction's opcode, operands and bytes."""
     at = _HEADER_BYTES
     while at < len(code):
         operation, words = struct.unpack_from("<HH", code, at)
@@ -33,18 +34,19 @@ def _instructions(code: bytes) -> Iterator[tuple[int, tuple[int, ...], bytes]]:
 
 
 def without_names(code: bytes) -> bytes:
-    """Only an unoptimised build of naga writes them."""
+    """Remove debug names, which only a debug build of naga writes."""
     kept = (data for op, _, data in _instructions(code) if op not in _NAMES)
     return code[:_HEADER_BYTES] + b"".join(kept)
 
 
 def features(code: bytes) -> list[str]:
+    """Return the wgpu features that a device needs to run the code."""
     asked = {words[0] for op, words, _ in _instructions(code) if op == _CAPABILITY}
     return [name for capability, name in _FEATURES.items() if capability in asked]
 
 
 def workgroup_sizes(code: bytes) -> dict[str, Dimensions]:
-    """By entry, with the overrides worked out."""
+    """Return each entry point's workgroup size, with overrides applied."""
     names, sizes = {}, {}
     for operation, words, data in _instructions(code):
         if operation == _ENTRY_POINT:
@@ -55,8 +57,10 @@ def workgroup_sizes(code: bytes) -> dict[str, Dimensions]:
 
 
 def last_stored(code: bytes) -> bool | int | float | None:
-    """The value of the module's last assignment, if that is a constant scalar."""
-    letters, constants, found = {}, dict[int, bool | int | float](), None
+    """Return the value of the module's last store, if it is a constant scalar."""
+    letters: dict[int, str] = {}  # each type's format for `struct`, by its id
+    constants: dict[int, bool | int | float] = {}
+    found = None
     for operation, words, data in _instructions(code):
         if operation == _TYPE_FLOAT:
             letters[words[0]] = "efd"[words[1] // 32]

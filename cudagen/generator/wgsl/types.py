@@ -1,7 +1,12 @@
-"""Reads naga's dump of a module, which is in Rust's `{:#?}` format.
+"""Parses naga's dump of a module, and converts its types into the model's.
 
-`Name { a: b }` becomes a Node of a dict, `Name(a)` one of a list, and `Name` a string.
-`Some(a)` is `a`, and a handle is its index. So is each key of an arena, a dict.
+The dump is in Rust's `{:#?}` format, which maps to Python as follows:
+
+- `Name { a: b }` is a `Node` of a dict, and `Name(a)` is a `Node` of a list.
+- `Name` is a string, and `Some(a)` is just `a`.
+- A handle is its index, and an arena is a dict by index.
+
+All offsets, strides and struct sizes are naga's own.
 """
 
 import re
@@ -10,8 +15,8 @@ from typing import Any, NamedTuple
 
 from ..model.module import NOWHERE, Origin, Type
 
-# Most of the text is the code of functions, of which naga's analysis says enough.
-# `special_types` has keys of several lines, and nothing that is needed.
+# Function bodies are most of the dump, and naga's analysis says enough about them.
+# `special_types` is not needed either, and has keys that span several lines.
 _UNNEEDED = re.compile(
     r"(?m)^( +)(?:functions|expressions|body|special_types): .*[{\[]\n"
     r"(?:\1 .*\n)*+\1[}\]],\n"
@@ -20,14 +25,20 @@ _LINE = re.compile(r" *(?:(?:\[(\d+)\]|(\w+)): )?(.*?),?")
 _WORDS = {"None": None, "true": True, "false": False}
 
 
+_LANES = {"Bi": 2, "Tri": 3, "Quad": 4}
+
+
 class Node(NamedTuple):
+    """A Rust struct or enum variant: its name, and its fields as a dict or list."""
+
     tag: str
     parts: Any
 
 
 def read_dump(text: str) -> list[Any]:
-    """The fields of the module and, if it is valid, those of naga's analysis."""
+    """Return the fields of the module and, if it is valid, of naga's analysis."""
     top: list[Any] = []
+    # The key, tag and parts of each bracket that is still open.
     open_: list[tuple[Any, str, Any]] = [(None, "", top)]
     for line in filter(None, _UNNEEDED.sub("", text).split("\n")):
         match = _LINE.fullmatch(line)
@@ -38,7 +49,7 @@ def read_dump(text: str) -> list[Any]:
             continue
         if rest in ("}", "]", ")"):
             key, tag, parts = open_.pop()
-            value = parts[0] if tag == "Some" else Node(tag, parts) if tag else parts
+            value = _compound(tag, parts)
         else:
             value = _atom(rest)
         parent = open_[-1][2]
@@ -49,7 +60,13 @@ def read_dump(text: str) -> list[Any]:
     return [node.parts for node in top]
 
 
-def _atom(text: str) -> Any:
+def _compound(tag: str, parts: Any) -> object:
+    if tag == "Some":
+        return parts[0]
+    return Node(tag, parts) if tag else parts
+
+
+def _atom(text: str) -> object:
     if text[0] == '"':
         return re.sub(r"\\u\{(\w+)\}", lambda code: chr(int(code[1], 16)), text[1:-1])
     if text in ("{}", "[]"):
@@ -58,13 +75,9 @@ def _atom(text: str) -> Any:
     return int(number) if number.isdigit() else _WORDS.get(text, text)
 
 
-# MERGED: naga's types as the model's. Offsets, strides and the sizes of structs are naga's.
-_LANES = {"Bi": 2, "Tri": 3, "Quad": 4}
-
-
 def _scalar(scalar: Node) -> Type:
     kind, size = scalar.parts["kind"].lower().removeprefix("s"), scalar.parts["width"]
-    if kind == "bool":  # Only a workgroup can hold one.
+    if kind == "bool":  # It occurs only in workgroup memory.
         return Type("bool", "bool", 4, 4, dtype="bool")
     spelled, dtype = f"{kind[0]}{8 * size}", f"{kind}{8 * size}"
     signed = kind == "int"
@@ -72,8 +85,9 @@ def _scalar(scalar: Node) -> Type:
 
 
 def read_types(rows: dict[int, Node]) -> list[Type]:
+    """Convert the module's arena of types, keeping their indices."""
     types: list[Type] = []
-    for row in rows.values():  # Each comes after its parts.
+    for row in rows.values():  # A type comes after those that it contains.
         types.append(_type(row.parts["name"], row.parts["inner"], types))
     return types
 
@@ -94,7 +108,8 @@ def _type(name: str, inner: Node, earlier: list[Type]) -> Type:
             return _array(spelled, column, count, column.align)
         case "Array", {"base": base, "size": size, "stride": stride}:
             count = size.parts[0] if size[0] == "Constant" else 0
-            spelled = f"array<{earlier[base].spelled}{f', {count}' * bool(count)}>"
+            length = f", {count}" if count else ""
+            spelled = f"array<{earlier[base].spelled}{length}>"
             return _array(spelled, earlier[base], count, stride)
         case "Struct", {"members": members, "span": size}:
             rows = (member.parts for member in members)
@@ -111,14 +126,14 @@ def _vector(lanes: int, each: Type) -> Type:
 
 
 def _array(spelled: str, element: Type, count: int, stride: int) -> Type:
-    """With a count of 0, it is as long as its buffer."""
+    """Return an array type. A count of 0 means that its buffer sets its length."""
     size, align, dtype = count * stride, element.align, element.dtype
     array = Type("array", spelled, size, align, dtype=dtype, stride=stride)
     return replace(array, element=element, count=count)
 
 
 def nested_narrow_matrix(type_: Type, is_nested: bool = False) -> str | None:
-    """One of two rows, under a struct that is a field of another."""
+    """Return the spelling of a two-row matrix within a nested struct, if any."""
     if type_.element:
         if type_.spelled.startswith("mat") and type_.element.count == 2:
             return type_.spelled if is_nested else None
@@ -130,15 +145,23 @@ def nested_narrow_matrix(type_: Type, is_nested: bool = False) -> str | None:
     return next(filter(None, found), None)
 
 
-def handle(inner: Node, is_sampled: bool) -> tuple[str, dict[str, Any]]:
-    """The spelling and WebGPU's layout of a texture or sampler. Others have none."""
+def handle(inner: Node, is_sampled: bool) -> tuple[str, dict[str, object]]:
+    """Return a texture's or sampler's WGSL spelling and WebGPU binding layout.
+
+    Any other kind of handle has an empty layout.
+    """
     match inner:
         case "Sampler", {"comparison": compares}:
             kind = "comparison" if compares else "filtering"
-            return "sampler" + "_comparison" * compares, {"sampler": {"type": kind}}
+            spelled = "sampler_comparison" if compares else "sampler"
+            return spelled, {"sampler": {"type": kind}}
         case "Image", {"dim": dim, "arrayed": arrayed, "class": Node(kind, about)}:
-            view = ("cube" if dim == "Cube" else f"{dim[1]}d") + "-array" * arrayed
-            shape = "multisampled_" * about.get("multi", False) + view.replace("-", "_")
+            view = "cube" if dim == "Cube" else f"{dim[1]}d"
+            if arrayed:
+                view += "-array"
+            shape = view.replace("-", "_")
+            if about.get("multi"):
+                shape = f"multisampled_{shape}"
         case _:
             return inner.tag, {}
     if kind == "Storage":

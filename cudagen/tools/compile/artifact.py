@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ...generator.model.description import Described
+from ...generator.model.identifiers import identifier
 from ...generator.model.module import by_family, doc_of, is_family
-from ...generator.model.naming import enumerator_names, identifier
+from ...generator.model.naming import enumerator_names
 from ...generator.output.cache import (
     Cache,
     Rendered,

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...generator.model.naming import identifier
+from ...generator.model.identifiers import identifier
 from ...generator.output import cache
 from ...generator.pipeline import languages_of
 from ...generator.project.inputs import Files, digest, normalised

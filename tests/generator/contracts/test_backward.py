@@ -38,8 +38,8 @@ OTHERS = "\n__global__ void bare() {}" + "".join(
 )
 MISTAKES = {
     "rihgt": "has no kernel rihgt; did you mean right",
-    "bare": "bare is no function",
-    "takes_other": "takes_other takes dz, which is no array",
+    "bare": "bare is not a function",
+    "takes_other": "takes_other takes dz, which is not an array",
     "takes_input": "If it gives that gradient, put it after a `->`",
     "takes_stride": "may get a copy of that array. Give it its own `@let twice`",
     "takes_optional": "may be called without. Add `= None`",

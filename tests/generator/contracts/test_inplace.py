@@ -30,10 +30,10 @@ FILL(from_scalar, float)
 MISTAKES = {
     "x": "write it as `@inplace x -> out`",
     "x -> out -> sum": "write it as `@inplace x -> out`",
-    "x -> otu": "otu is no input or output of @call; did you mean out",
-    "x -> room": "room is no input or output",
+    "x -> otu": "otu is not an input or output of @call; did you mean out",
+    "x -> room": "room is not an input or output",
     "out -> x": "out is an output, but the left",
-    "gain -> out": "gain is no array",
+    "gain -> out": "gain is not an array",
     "sum -> out": r"may write sum.*write `const sum\[n\]`",
     "x -> x": "does not write x",
     "x -> gain": "does not write gain",

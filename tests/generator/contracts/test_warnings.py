@@ -39,7 +39,7 @@ CASES = [
     (SCALED, [X, "@let scale = 1.0 / n + 1 / float(n) + 1 / sqrt(n)"], None),
     (SCALED, [X, "@let scale = HALF / n + n // 2 + (1 if n / 2 else 0)"], None),
     (SCALED, ["@call x[m]", "@let n = m / 2", "@let scale = 1.0 / n"], None),
-    ("float* x", [X, "@thread_safety none"], "@thread_safety is no tag"),
+    ("float* x", [X, "@thread_safety none"], "@thread_safety is not a tag"),
     ("float* x", [X, "@parblock", "@endparblock", "@retval a", "\\left( a"], None),
     ("float* x", [X, "@code", "@cuda.jit", "@endcode"], None),
     *(
@@ -81,7 +81,7 @@ def test_a_slip_of_call_is_told_in_a_file_with_no_contract(tree):
     source = declared("k", "float* x", ["@Call x"]) + "/// @Call me\nstruct S {};"
     text = tree.write({"a.cu": source}).generate().text
     assert [line for _, _, line in warnings_in(text)] == ["@Call x"]
-    assert "format=1" in (tree.output / "a.py").read_text()
+    assert '"contracts"' not in (tree.output / "a.py").read_text()
 
 
 def test_a_thread_for_each_element_of_vectors_is_told(tree):

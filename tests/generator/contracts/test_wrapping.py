@@ -164,7 +164,7 @@ def test_a_tag_with_a_stray_space_is_refused(tag):
 
 
 def test_a_remark_on_the_size_of_shared_memory_is_refused():
-    with pytest.raises(BuildError, match="`//` starts no comment"):
+    with pytest.raises(BuildError, match="`//` does not start a comment"):
         contracts(commented("@call x[n]\n@shared n * 4 // sizeof(float)"))
 
 

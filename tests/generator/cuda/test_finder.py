@@ -53,10 +53,10 @@ def test_lines_that_end_in_a_lone_cr_give_the_same_package(tree, compiler):
     assert (tree.output / "a.py").read_bytes() == clean
 
 
-def test_other_comments_make_no_contract_and_keep_the_first_format(tree):
+def test_other_comments_make_no_contract(tree):
     comments = "/// @callgraph\n/// See @call x\n/// @threads many\n"
     tree.write({"a.cu": comments + HEAD.format("k") + "{}"}).generate()
-    assert "format=1" in (tree.output / "a.py").read_text()
+    assert '"contracts"' not in (tree.output / "a.py").read_text()
     assert "@threads many" in tree.load().a.k.__doc__
 
 
@@ -150,20 +150,6 @@ def test_sizes_alone_cost_no_further_compile(tree, monkeypatch):
     assert tree.load().a.k.explain(X).values["n"] == 100
 
 
-def test_a_file_with_no_contract_imports_nothing_for_them(tree):
-    program = """
-import sys
-from cudagen.cli.main import program
-sys.argv[1:] = "kernels -o generated -q".split()
-assert not program()
-import generated
-generated.a.k.pack(1, None)
-print([n for n in sys.modules if n.startswith("cudagen") and {"contracts", "calls"} & {*n.split(".")}])
-"""
-    tree.write({"a.cu": HEAD.format("k") + "{}"})
-    assert tree.python("-c", program).text == "[]\n"
-
-
 CONTRACT = "/// @call x[n]\n/// @grid 1\n/// @block 7\n"
 FAULTY = "/// @call nothing that works\n"
 OLD, LIVE = HEAD.format("old") + " {}", HEAD.format("k") + " {}"
@@ -184,7 +170,7 @@ SWITCHED_OFF = {
 @pytest.mark.parametrize("way", SWITCHED_OFF)
 def test_a_contract_is_switched_off_with_its_kernel(tree, way):
     assert "warning" not in tree.write({"a.cu": SWITCHED_OFF[way]}).generate().text
-    assert "format=1" in (tree.output / "a.py").read_text()
+    assert '"contracts"' not in (tree.output / "a.py").read_text()
 
 
 BESIDE_DEAD_CODE = {

@@ -27,7 +27,10 @@ def test_a_table_is_every_combination_in_order():
     ("table", "message"),
     [
         ('{ T = ["int"] }', "a table needs a name"),
-        ('{ name = "k<T>", U = ["int"] }', "U is none of the arguments of k<T>"),
+        (
+            '{ name = "k<T>", U = ["int"] }',
+            "U is not among the template arguments of k<T>",
+        ),
         ('{ name = "k<T>", T = [] }', "T takes a list"),
         ('{ name = "k<T>", T = [1.5] }', "but got [1.5]"),
         ('{ name = "k<T>", T = ["a\\nb"] }', "must be on one line"),

@@ -77,12 +77,20 @@ def test_letters_outside_ascii(tree):
         "f",
         "acc_u8f32",
     ]
-    new = a.k.pack(α=2, g=a.Größe(λ=3, µ=4), f=a.Färbe.Grün, acc_u8f32=5)
-    size = a.Gr_u00f6_u00dfe(_u03bb=3, _u00b5=0)
-    size._u00b5 = size._u03bb + 1
-    old = a.k.pack(_u03b1=2, g=size, f=a.F_u00e4rbe.Gr_u00fcn, acc_u8f32=5)
-    assert new == old == struct.pack("fifii", 2, 3, 4, 1, 5)
+    size = a.Größe(λ=3, µ=4)
+    packed = a.k.pack(α=2, g=size, f=a.Färbe.Grün, acc_u8f32=5)
+    assert packed == struct.pack("fifii", 2, 3, 4, 1, 5)
     assert pickle.loads(pickle.dumps(size)) == size
+
+    # Format 1 had nvcc's spellings. They still unpickle, but the module lists none.
+    assert [name for name in dir(a) if "_u00" in name] == []
+    old_struct = (
+        f"ccudagen.runtime.structs\n_restore\n(c{a.__name__}\nGr_u00f6_u00dfe\n"
+        "(V_u03bb\nI3\nV_u00b5\nF4.0\ndtR."
+    )
+    old_member = f"cbuiltins\ngetattr\n(c{a.__name__}\nF_u00e4rbe\nVGr_u00fcn\ntR."
+    assert pickle.loads(old_struct.encode()) == size
+    assert pickle.loads(old_member.encode()) is a.Färbe.Grün
 
 
 def test_an_example_instance_suits_its_template():

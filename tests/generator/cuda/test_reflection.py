@@ -157,7 +157,7 @@ def test_constants_are_as_the_compiler_evaluates_them(tree, compiler):
     ("setting", "message"),
     [
         ('constants = ["MISSING"]', 'identifier "MISSING" is undefined'),
-        ('constants = ["PAIR"]', "`constants` lists PAIR, but it is no number"),
+        ('constants = ["PAIR"]', "`constants` lists PAIR, but it is not a number"),
         ('instantiate = ["fil<int>"]', '<instantiate>(1): error: identifier "fil"'),
     ],
 )

@@ -92,7 +92,7 @@ def wrapping(tmp_path, nvcc, on_compile):
     [
         ("echo only stdout; exit 1", "only stdout"),
         (r"printf 'caf\351' >&2; exit 1", "caf\\xe9"),
-        ("kill -9 $$", "said nothing, and ended with status -9"),
+        ("kill -9 $$", "printed nothing, and exited with status -9"),
         ("echo so far; kill -9 $$", "the compiler was killed by signal 9"),
         ("exit 0", "the compiler wrote no output"),
     ],

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from support.checks import assert_formatted, assert_rejects_only, cubin_kernels
 from support.trees import kernel
 
-from cudagen.generator.model.naming import distinct, identifier
-from cudagen.generator.output import syntax as literals
+from cudagen.generator.model.identifiers import distinct, identifier
+from cudagen.generator.output import syntax
 
 
 def test_the_names_case(build):
@@ -129,11 +129,11 @@ def test_text_cannot_break_out_of_the_module(tree):
 
 @given(st.text())
 def test_any_text_survives_as_a_literal(text):
-    literal = literals.multiline(text)
+    literal = syntax.multiline(text)
     assert eval(literal) == text
     assert not any(line.endswith((" ", "\t")) for line in literal.split("\n"))
-    assert eval(literals.docstring(text)).split() == text.split()
-    assert not set(literals.comment(text)) & set("\n\r\f:=")
+    assert eval(syntax.docstring(text)).split() == text.split()
+    assert not set(syntax.comment(text)) & set("\n\r\f:=")
 
 
 @given(

@@ -73,9 +73,8 @@ def test_the_runtime_imports_only_itself_and_the_standard_library():
 
 
 @pytest.mark.parametrize("contract", ["", "/// @call y[n]\n/// @threads n\n"])
-def test_the_code_for_contracts_is_copied_only_with_one(tree, contract):
+def test_the_copy_runs_kernels_with_a_contract_and_without(tree, contract):
     tree.write({"a.cu": contract + kernel("k")}).generate("--standalone")
-    assert (tree.output / "cudagen/calls").exists() == bool(contract)
     k = tree.load().a.k
     assert k.pack(Interface()) == Interface().address.to_bytes(8, "little")
     if contract:

@@ -72,7 +72,7 @@ def test_any_text_and_any_name_stay_what_they_are(tree):
             "@group(0) @binding(0) var<uniform> v: T;",
             "a.wgsl: error: naga cannot compile a mat4x2<f32> in a struct within",
         ),
-        ("\0\1\2", "a.wgsl: error: it is no text"),
+        ("\0\1\2", "a.wgsl: error: it is not text"),
         (
             "override gain: f32;" + shader(entry(body="y[0] = gain;")),
             "a.wgsl: error: SPIR-V needs a value for `override gain`",

@@ -190,6 +190,6 @@ print([name for name in unused if name in sys.modules])
 def test_a_later_format_says_what_to_upgrade(tree):
     tree.write({"a.cu": kernel("k")}).generate()
     path = tree.output / "__init__.py"
-    path.write_text(path.read_text().replace("format=1,", "format=99, novel=True,"))
+    path.write_text(path.read_text().replace("format=", "format=99, novel="))
     with pytest.raises(ImportError, match=r"format 99.*Upgrade cudagen"):
         tree.load()

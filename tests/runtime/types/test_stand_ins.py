@@ -204,7 +204,8 @@ def test_every_class_is_imported_with_a_star_and_hides_no_builtin(a):
     exec(f"from {a.__name__} import *", names)
     assert "complex" not in names and {"complex_float_", "Policy", "flip"} < {*names}
     long = "AVeryLongNameForSomeParameters"
-    assert vars(a)[f"{long}_1_"] is not vars(a)[f"{long}_2_"] and long not in names
+    assert names[f"{long}_1_"] is not names[f"{long}_2_"] and long not in names
+    assert f"{long}_1_" not in vars(a)  # It resolves only for the sake of old pickles.
 
 
 def test_classes_have_short_names_and_keep_their_long_ones(views, a, toolkit):
