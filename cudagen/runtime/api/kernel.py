@@ -13,7 +13,6 @@ from ..dispatch import plans
 from ..errors import suggest
 from ..modules.build import Key, Overload
 from ..modules.module import Module, lock
-from ..schema.instance_names import canonical
 from ..types.signature import Args, Kwargs, Param
 from .base import Call, Extent, KernelBase
 from .launch import Launch
@@ -441,6 +440,8 @@ def instance_name(family: str, arguments: tuple[str | int, ...]) -> str:
 
 def instances_named(module: Module, name: str) -> list[Kernel[Any]]:
     """Return the instances that have this name, however its types are spelled."""
+    from ..schema.instance_names import canonical  # Its patterns are slow to compile.
+
     build = module.build()
     spell = partial(canonical, int64=build.description.int64)
     wanted, key = spell(name), ("family", name.partition("<")[0])
