@@ -1,5 +1,5 @@
 """The command line.
 
-`main` is the entry point, and `commands` dispatches to generating, `doctor`, `inspect`
-or `sanitize`. It imports the tools, the generator and the runtime.
+`main` is the entry point, and `commands` generates, checks, or dispatches to `hook`,
+`doctor`, `inspect` or `sanitize`. They import the tools, generator and runtime.
 """

@@ -1,13 +1,12 @@
 """Dispatches a command line, and turns its outcome into an exit status.
 
-The modes of the main command are here too: generating, `--check`, `--hook`, `--watch`.
+Every command but generating and `--check` is imported only when it is used. Those two
+run on each build, and mostly find nothing to do, so their time is that of the imports.
 """
 
 import errno
 import io
 import os
-import shutil
-import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -15,8 +14,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from ..generator.output import manifest
-from ..generator.pipeline import Options, check, generate, refresh
+from ..generator.pipeline import Options, check, generate
 from ..generator.project import packages as project
 from ..generator.project.packages import Package
 from ..generator.report import (
@@ -69,7 +67,6 @@ def _is_broken_pipe(error: OSError) -> bool:
 
 
 def _dispatch(words: list[str]) -> int:
-    # Each command is imported when it is used, so that generating loads none of them.
     match words:
         case ["doctor", *rest]:
             from .doctor import doctor
@@ -102,7 +99,7 @@ def _verbosity(arguments: Namespace) -> int:
 def _main_command(arguments: Namespace, report: Report) -> int:
     flags, options = settings_from(arguments), Options(arguments.jobs, arguments.force)
     if arguments.watch:
-        from ..tools.watch import Watcher  # It brings the runtime.
+        from ..tools.watch import Watcher
 
         load = partial(project.load, flags, start=Path.cwd())
         Watcher(load, generate, options, report).run()
@@ -110,7 +107,9 @@ def _main_command(arguments: Namespace, report: Report) -> int:
     if arguments.check:
         mode = _check
     elif arguments.hook:
-        mode = _hook
+        from .hook import hook
+
+        mode = hook
     else:
         mode = _generate
     # One package's failure does not stop the others.
@@ -134,40 +133,3 @@ def _check(package: Package, options: Options, report: Report) -> int:
         report.say(ERROR, f"cudagen: {problem}")
     report.error(f"{shown(package.output)} is stale; run cudagen to regenerate it")
     return 1
-
-
-def _hook(package: Package, options: Options, report: Report) -> int:
-    """Regenerate what is stale, and fail if the commit would miss any of the output."""
-    written, removed = refresh(package, options, report)
-    states = dict.fromkeys(_untracked_files(package.output), "untracked")
-    states |= dict.fromkeys(written, "wrote") | dict.fromkeys(removed, "removed")
-    if not states:
-        return 0
-    for path, state in sorted(states.items()):
-        report.say(ERROR, f"cudagen: {state} {shown(package.output / path)}")
-    report.error(f"run `git add {shown(package.output)}`, and commit again")
-    return 1
-
-
-def _untracked_files(output: Path) -> list[str]:
-    """Return the generated files that git does not track; none outside a repository.
-
-    pre-commit notices when a hook changes a file, but not when it adds one.
-    """
-    recorded = manifest.read(output)
-    if recorded is None or not shutil.which("git"):
-        return []
-    # In a hook, variables such as GIT_INDEX_FILE may be relative to the working folder,
-    # so stay there if possible.
-    is_inside = output.is_relative_to(Path.cwd())
-    folder = os.path.relpath(output) if is_inside else "."
-    result = subprocess.run(
-        ["git", "--literal-pathspecs", "ls-files", "-z", "--", folder],
-        cwd=None if is_inside else output,
-        capture_output=True,
-    )
-    if result.returncode:
-        return []
-    tracked = set(map(Path, os.fsdecode(result.stdout).split("\0")))
-    paths = [*recorded.files(), manifest.NAME]
-    return [path for path in paths if Path(folder, path) not in tracked]

@@ -51,7 +51,7 @@ class Case(NamedTuple):
 
     device: int
     regions: Sequence[Region]
-    layout: Structure  # how to rebuild the arguments from `leaves`
+    structure: Structure  # how to rebuild the arguments from `leaves`
     leaves: Sequence[object]  # plain values, and a `CopiedArray` for each array
     results: Mapping[str, CopiedArray]  # all that it writes for its caller or backward
     references: Mapping[str, CopiedArray]  # expected results, where the user gave them
@@ -69,13 +69,14 @@ class Copier:
     ) -> None:
         """Read the arguments, and raise if one of them cannot be copied."""
         self._name, self._binding, self._gpu = function.display_name, binding, gpu
-        self._layout, self._originals = flatten(args, kwargs)
+        self._structure, self._originals = flatten(args, kwargs)
         # An `Array` for each array, and a plain value for anything else.
         self._leaves: list[Any] = [self._read(leaf) for leaf in self._originals]
-        self._form = Specialization(function, self._layout, self._leaves)
+        # It knows which leaves are arrays, which are written, and by what names.
+        self._spec = Specialization(function, self._structure, self._leaves)
         # A real call would make contiguous copies of these too.
-        for name in self._form.arguments.keys() & binding.copied:
-            index = self._form.arguments[name].leaves[0]
+        for name in self._spec.arguments.keys() & binding.copied:
+            index = self._spec.arguments[name].leaves[0]
             self._leaves[index] = self._contiguous_copy(self._leaves[index], name)
         self._regions: list[Region] = []
 
@@ -91,12 +92,12 @@ class Copier:
             }
 
         # Add the arrays that the call would allocate, and pass its outputs by keyword.
-        form, allocated = self._form, self._binding.made
-        results = {self._name_of(index): leaves[index] for index in form.written}
-        for name in form.made:
+        spec, allocated = self._spec, self._binding.made
+        results = {self._name_of(index): leaves[index] for index in spec.written}
+        for name in spec.made:
             if name in allocated:
                 results[name] = self._poisoned_array(*allocated[name])
-        keywords, trees = self._layout
+        keywords, trees = self._structure
         for output in self._binding.member.outputs:
             if output.name in allocated:
                 keywords, trees = (*keywords, output.keyword), (*trees, None)
@@ -105,7 +106,7 @@ class Copier:
         return Case(
             device=self._gpu.ordinal,
             regions=self._regions,
-            layout=(keywords, trees),
+            structure=(keywords, trees),
             leaves=leaves,
             results=results,
             references=references,
@@ -130,7 +131,7 @@ class Copier:
 
     def _name_of(self, index: int) -> str:
         """Name a leaf. Several may be "an array within s", so those get a number."""
-        name = self._form.name_of(index)
+        name = self._spec.name_of(index)
         return name if name.isidentifier() else f"{name} (number {index})"
 
     def _contiguous_copy(self, array: Array, name: str) -> Array:
@@ -149,9 +150,9 @@ class Copier:
 
     def _copy_leaves(self) -> list[Any]:
         """Return the leaves, with a `CopiedArray` in the place of each array."""
-        form, leaves = self._form, list(self._leaves)
-        passed = form.arguments
-        outputs = {passed[name].leaf for name in form.outputs if name in passed}
+        spec, leaves = self._spec, list(self._leaves)
+        passed = spec.arguments
+        outputs = {passed[name].leaf for name in spec.outputs if name in passed}
         for group in self._overlapping_groups():
             arrays = [leaves[index] for index in group]
             copies = self._copy_region(arrays, is_output=outputs.issuperset(group))
@@ -161,7 +162,7 @@ class Copier:
 
     def _overlapping_groups(self) -> list[list[int]]:
         """Return the indices of the leaves that are arrays, grouped by overlap."""
-        ranges = [(_range_of(self._leaves[i]), i) for i in self._form.dtypes]
+        ranges = [(_range_of(self._leaves[i]), i) for i in self._spec.dtypes]
         groups: list[list[int]] = []
         group_end = -1
         for (start, end), index in sorted(ranges):
@@ -201,18 +202,18 @@ class Copier:
 
     def _expected_results(self, reference: object) -> dict[str, Array]:
         """Match a reference to the outputs or, with none, to the written inputs."""
-        form = self._form
-        results = {self._name_of(index): self._leaves[index] for index in form.written}
-        names = form.outputs or list(results)
+        spec = self._spec
+        results = {self._name_of(index): self._leaves[index] for index in spec.written}
+        names = spec.outputs or list(results)
         for name, (shape, dtype) in self._binding.made.items():
             results[name] = Array.abstract(dtype, shape)
 
         if callable(reference):
             leaves = self._leaves_for_reference()
-            args, kwargs = unflatten(self._layout, leaves)
+            args, kwargs = unflatten(self._structure, leaves)
             reference = reference(*args, **kwargs)
-            if reference is None and not form.outputs:  # It worked in place.
-                reference = [leaves[index] for index in form.written]
+            if reference is None and not spec.outputs:  # It worked in place.
+                reference = [leaves[index] for index in spec.written]
         values = reference if isinstance(reference, (tuple, list)) else [reference]
         if len(values) != len(names):
             raise ValueError(
@@ -227,7 +228,7 @@ class Copier:
     def _leaves_for_reference(self) -> list[object]:
         """Return the caller's leaves, with a copy of each that the call writes."""
         leaves = list(self._originals)
-        for index in self._form.written:
+        for index in self._spec.written:
             name, array = self._name_of(index), self._leaves[index]
             if not array.library:
                 raise TypeError(

@@ -96,7 +96,7 @@ class Worker:
         ]
         kernel = instances_named(module, candidate.name)[0]
         function = function_of(module, ("name", kernel.name))
-        call = function.read(*unflatten(case.layout, leaves), has_driver=True)
+        call = function.read(*unflatten(case.structure, leaves), has_driver=True)
 
         overloads = [member.overload for member in call.candidates]
         same = [each for each in overloads if each.info.symbol == candidate.symbol]
