@@ -28,7 +28,9 @@ plugins:
         python:
           paths: [.]
           options:
+            filters: ["!^_"]
             heading_level: 3
+            inherited_members: true
             members_order: source
             separate_signature: true
             show_bases: false

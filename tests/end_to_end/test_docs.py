@@ -5,6 +5,7 @@ import re
 import pytest
 from support.trees import REPOSITORY, Tree
 
+import cudagen
 from cudagen.cli.arguments import main_parser
 from cudagen.generator.project.settings import (
     DECLARED,
@@ -116,6 +117,28 @@ def test_every_listed_error_is_one_that_cudagen_has():
     phrases = [phrase for row in rows for phrase in re.findall("`(.*?)`", row)]
     assert len(phrases) > 20
     assert [phrase for phrase in phrases if phrase not in source] == []
+
+
+def test_the_api_reference_has_every_public_name():
+    page = (REPOSITORY / "docs/reference/api.md").read_text()
+    public = {f"cudagen.{name}" for name in cudagen.__all__ if name != "stdlib"}
+    public |= {f"cudagen.stdlib.{name}" for name in cudagen.stdlib.__all__}
+    stub = (REPOSITORY / "cudagen/wgpu.pyi").read_text()  # It needs no wgpu.
+    public |= {f"cudagen.wgpu.{name}" for name in re.findall(r'"(\w+)"', stub)}
+    assert public - set(re.findall(r"(?:::: |heading: )([\w.]+)", page)) == set()
+
+
+@pytest.mark.parametrize("name", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_the_source_files_that_a_page_names_exist(name):
+    paths = re.findall(r"`(\w+/[\w./]+)`", (REPOSITORY / name).read_text())
+    paths = set(paths) - {"build/site", "nvidia/cu13"}
+    roots = ["", "cudagen", "cudagen/generator", "cudagen/runtime"]
+    missing = [
+        path
+        for path in paths
+        if not any((REPOSITORY / root / path).exists() for root in roots)
+    ]
+    assert len(paths) > 20 and missing == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
