@@ -20,8 +20,9 @@ generate: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --dist loadfile --ignore $(INSTALLING)
 
-# About 100 seconds of CPU time: the tests that cover the most for the fewest compiles.
-QUICK := tests/test_layout.py tests/generator/contracts tests/generator/cuda/reflection \
+# The tests that cover the most for the fewest compiles: about two minutes of CPU time.
+QUICK := tests/test_layout.py tests/cli/test_commands.py tests/generator/contracts \
+	tests/generator/cuda/test_reflection.py \
 	$(addprefix tests/runtime/,arrays contracts dispatch native types)
 test-quick: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --dist loadfile -m 'not gpu' -k 'not random' $(QUICK)
