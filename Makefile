@@ -4,14 +4,16 @@ INSTALLED := .venv/installed
 OLDEST_CUDA := .venv/cuda-12.0
 FRAMEWORKS := .venv/frameworks
 FREE_THREADED := .venv/free-threaded
+SANITIZED := .venv/sanitized
 WINDOWS := .venv/windows
 WITH_WINE := tests/windows/with_wine.sh $(WINDOWS)
 MINGW := x86_64-w64-mingw32-gcc
 NATIVE := cudagen/runtime/native
+SANITIZED_TESTS := tests/runtime/native tests/runtime/contracts/test_calling.py
 INSTALLING := tests/end_to_end/test_installing.py
 
 .PHONY: generate test test-installing test-frameworks test-oldest-cuda lint
-.PHONY: test-free-threaded test-windows test-windows-quick
+.PHONY: test-sanitized test-free-threaded test-windows test-windows-quick
 .PHONY: docs test-quick
 
 generate: $(INSTALLED)
@@ -38,6 +40,19 @@ test-oldest-cuda: $(INSTALLED) $(OLDEST_CUDA)/bin/nvcc
 	CUDAGEN_TEST_TOOLKIT=$(OLDEST_CUDA) $(BIN)/python -m pytest -n auto tests/generator \
 		--dist loadfile -m 'not naga' -k 'not (random_edits or bad_input or rendering)'
 
+# The extension's tests, under AddressSanitizer and UBSan. They run in a copy of the tree,
+# so the usual build stays in place. Python itself leaks at exit, so leaks are not sought.
+test-sanitized: $(INSTALLED)
+	rm -rf $(SANITIZED) && mkdir $(SANITIZED)
+	cp -Rp cudagen generated templates tests pyproject.toml $(SANITIZED)
+	rm -f $(SANITIZED)/$(NATIVE)/*.so
+	gcc -shared -fPIC -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all \
+		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+		$(NATIVE)/_native.c -o $(SANITIZED)/$(NATIVE)/_native.so
+	cd $(SANITIZED) && ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 PYTHONMALLOC=malloc \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		"$(CURDIR)/$(BIN)/python" -m tests.runtime.native.sanitized $(SANITIZED_TESTS)
+
 test-free-threaded: $(FREE_THREADED)/installed
 	$(FREE_THREADED)/bin/python -m pytest tests/runtime/test_free_threaded.py
 
@@ -51,6 +66,7 @@ test-windows test-windows-quick: $(NATIVE)/_native.pyd
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/black --check .
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)/*.[ch]
 	$(BIN)/mypy --strict
 	$(BIN)/python -m cudagen --check
 
