@@ -269,7 +269,10 @@ HOT bool read_array(const Reader* reader, PyObject* value, unsigned asked, int r
                     long long* axes, ArrayFacts* array) {
   long long scratch[2 * MOST_AXES];
   Layout layout = {rank, rank == ANY_RANK ? scratch : axes};
-  *array = (ArrayFacts){.writable = true};
+  // An initialiser would become `rep stos` in GCC, which takes as long as reading the array.
+  array->address = array->size = 0;
+  array->writable = true;
+  array->negated = false;
   if (!(reader->is_torch ? read_torch(reader, value, asked, array, &layout)
                          : read_cupy(reader, value, asked, array, &layout)))
     return false;

@@ -134,15 +134,18 @@ HOT int call_driver(const Plan* plan, const Shape* shape, void* stream, void** p
   const Driver* driver = &plan->driver;
   const unsigned *grid = shape->grid, *block = shape->block;
   CuAttribute attributes[MOST_ATTRIBUTES];
-  CuConfig config = {.grid = {grid[0], grid[1], grid[2]},
-                     .block = {block[0], block[1], block[2]},
-                     .shared = shape->shared,
-                     .stream = stream,
-                     .attributes = attributes};
+  CuConfig config;  // It has no initialiser, as most launches never use it.
+  config.attributes = attributes;
+  config.attribute_count = 0;
   add_attributes(shape, &plan->traits, &config);
-  if (config.attribute_count) return driver->launch_ex(&config, driver->function, params, NULL);
-  return driver->launch(driver->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                        shape->shared, stream, params, NULL);
+  if (!config.attribute_count)
+    return driver->launch(driver->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                          shape->shared, stream, params, NULL);
+  memcpy(config.grid, grid, sizeof config.grid);
+  memcpy(config.block, block, sizeof config.block);
+  config.shared = shape->shared;
+  config.stream = stream;
+  return driver->launch_ex(&config, driver->function, params, NULL);
 }
 
 // Step 5.
