@@ -1,7 +1,8 @@
-"""A driver for what one real GPU cannot show: several devices, and old drivers.
+"""A fake CUDA driver, which records launches instead of running them.
 
-It keeps the real bindings' types, and records what would have been launched. The C
-extension reaches the same methods through function pointers.
+It lets tests run with no GPU, and shows what one real GPU cannot: several devices, and
+old drivers. It keeps the types of the real bindings. The C extension reaches the same
+methods through the function pointers that `cuGetProcAddress` gives out.
 """
 
 import ctypes
@@ -21,10 +22,11 @@ from support.waiting import wait_for
 
 Status = real.CUresult
 OK = Status.CUDA_SUCCESS
-CONTEXT = 0x1000  # of device 0; the others follow
-GREEN = 0x100  # added to a primary context, gives a green one
-GREEN_STREAM, GREEN_MULTIPROCESSORS = 777, 3  # a stream of that, and its share
-MAPPED = 1 << 56  # how far from the host's address the GPUs see pinned memory
+CONTEXT = 0x1000  # the primary context of device 0; device n has CONTEXT + n
+GREEN = 0x100  # Adding this to a primary context gives a green context.
+GREEN_STREAM = 777  # a stream of a green context
+GREEN_MULTIPROCESSORS = 3  # that context's share of the GPU
+MAPPED = 1 << 56  # A GPU sees pinned memory at its host address plus this.
 
 _ATTRIBUTES = {
     "MAX_GRID_DIM_X": 2**31 - 1,
@@ -39,21 +41,23 @@ _ATTRIBUTES = {
 }
 _ERROR_NAMES = {int(each): each.name.encode() for each in Status}
 _installed = []
-_listing = threading.Lock()
+_functions_lock = threading.Lock()
 
 
 class Launched(NamedTuple):
+    """The record of one launch."""
+
     symbol: str
     device: int
     grid: tuple
     block: tuple
     shared: int
     stream: int
-    data: bytes
-    image: bytes
-    native: bool = False
-    attributes: tuple = ()  # their names
-    values: tuple = ()  # of those, three words each
+    data: bytes  # the packed arguments
+    image: bytes  # the PTX or cubin that the kernel came from
+    native: bool = False  # The C extension started it.
+    attributes: tuple = ()  # the names of its launch attributes
+    values: tuple = ()  # the first three words of each attribute's value
 
 
 def _attributes(first, count):
@@ -66,17 +70,19 @@ def _attributes(first, count):
 
 
 class FakeDriver:
+    """Stands in for `cuda.bindings.driver`. `gpus` lists targets, such as 80."""
+
     name = b"Fake GPU"
 
     def __init__(self, gpus, version):
         self.gpus, self.version = gpus, version
         self.launches, self.loads, self.calls = [], [], []
         self.execute = lambda symbol, grid, block, params: None
-        self.failures = {}  # a status by the name of the call
+        self.failures = {}  # the status that a call must return, by its name
         self.capturing, self.memory, self.pinned = set(), {}, set()
         self._events, self._serial = {}, itertools.count(1)
         self.awaited = set()  # the events that a thread will sleep on
-        self.idle = threading.Event()  # Cleared, it makes every kernel run on.
+        self.idle = threading.Event()  # While it is clear, no kernel finishes.
         self.idle.set()
         self._layouts, self._functions, self._pointers = [None], [None], {}
         self._thread = threading.local()
@@ -181,7 +187,7 @@ class FakeDriver:
     def cuModuleGetFunction(self, module, symbol):
         if symbol not in self.loads[module][1]:
             return Status.CUDA_ERROR_NOT_FOUND, None
-        with _listing:
+        with _functions_lock:
             self._functions.append((symbol.decode(), *self.loads[module]))
             self._layouts.append(parameters_of(self.loads[module][1], symbol.decode()))
             return OK, len(self._functions) - 1
@@ -276,7 +282,7 @@ class FakeDriver:
             *shape, first, count = struct.unpack(
                 "<7I4xQQI", ctypes.string_at(config, 52)
             )
-            # The extension calls it only with attributes, and Python's plans with none.
+            # Only the extension passes attributes here; Python's plans pass none.
             recorded = {"native": count > 0, **_attributes(first, count)}
             return self.cuLaunchKernel(function, *shape, params, extra, **recorded)[0]
 
@@ -285,7 +291,7 @@ class FakeDriver:
             return OK
 
         def elapsed(to, start, stop):
-            """A millisecond for each block of the grid."""
+            """Report a millisecond for each block that ran between the events."""
             between = self.launches[self._events[start][1] : self._events[stop][1]]
             return write((OK, sum(launched.grid[0] for launched in between)), to)
 
@@ -360,8 +366,10 @@ class FakeDriver:
 
 
 class Hopper(FakeDriver):
+    """A driver that can also encode tensor maps."""
+
     def cuTensorMapEncodeTiled(self, dtype, rank, address, *rest):
-        """A map is the repr of its arguments, in the driver's order of axes."""
+        """Encode a map as the repr of its arguments, in the driver's order of axes."""
         assert self.contexts
         tables = [list(map(int, each)) for each in rest[:4]]
         tables[1] = tables[1][: rank - 1]
@@ -378,7 +386,7 @@ def _forget():
 
 
 def install(gpus, version=(13, 0), kind=FakeDriver):
-    """In the place of the bindings, where the runtime will import them from."""
+    """Put a fake driver where the runtime imports the real bindings from."""
     fake = kind(gpus, version)
     _installed.append(fake)
     bindings.driver = fake

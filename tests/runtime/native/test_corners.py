@@ -1,4 +1,4 @@
-"""Launches beside the common one are native too, and the same as on the slow path."""
+"""The extension also replays uncommon launches, exactly as the slow path makes them."""
 
 import numpy as np
 import pytest
@@ -87,18 +87,18 @@ def arrays(make):
     return mostly(st.just(make(BLOCK)), st.builds(make, like, *place, st.booleans()))
 
 
-def assert_like_the_full_path(cuda, kernel, args, shapes=ONE_SHAPE):
+def assert_like_the_slow_path(cuda, kernel, args, shapes=ONE_SHAPE):
     native = []
 
     @settings(max_examples=80)
     @given(args, shapes)
     def compare(args, shape):
         config = configuring.from_options(f"a.{kernel.name}", *shape)
-        full = outcome(cuda, lambda: kernel._slow_launch(config, args, {}))
+        slow = outcome(cuda, lambda: kernel._slow_launch(config, args, {}))
         launch = kernel.configure(
             *shape[:7], **dict(zip(HINTS, shape[7:], strict=False))
         )
-        assert outcome(cuda, lambda: launch(*args)) == full
+        assert outcome(cuda, lambda: launch(*args)) == slow
         native.append(any(launched.native for launched in cuda.launches))
 
     compare()
@@ -109,11 +109,11 @@ def test_waived_checks(a, cuda, make):
     wrap = st.sampled_from([cudagen.strided, cudagen.raw, lambda array: array])
     views = st.builds(lambda f, array: f(array), wrap, arrays(make))
     sizes = st.sampled_from([4, 8, 12, 13, 14, 15, 16, 17])
-    assert_like_the_full_path(cuda, a.sized, st.tuples(sizes, views, views))
+    assert_like_the_slow_path(cuda, a.sized, st.tuples(sizes, views, views))
 
 
 def built(cls, fields):
-    """Without the checks of its constructor, as when its arrays change afterwards."""
+    """Draw structs that skip their constructor's checks, as if changed afterwards."""
 
     def build(good, values):
         struct = cls(**good)
@@ -137,23 +137,23 @@ def test_structs_in_a_family(a, cuda, make):
         "pair": ((None, None), pair),
         "scale": ((0, 0), mostly(st.just((1.0, 2.5)), st.just((1e300, 1.0)))),
     }
-    assert_like_the_full_path(cuda, a.nested, st.tuples(built(a.Outer, outer) | inner))
+    assert_like_the_slow_path(cuda, a.nested, st.tuples(built(a.Outer, outer) | inner))
 
 
 def test_sizes_within_a_struct(a, cuda, make):
     fields = {"n": (0, st.integers(14, 17)), "y": (None, arrays(make))}
-    assert_like_the_full_path(cuda, a.within, st.tuples(built(a.Sized, fields)))
+    assert_like_the_slow_path(cuda, a.within, st.tuples(built(a.Sized, fields)))
 
 
 def test_spans(a, cuda, make):
     both = st.tuples(arrays(make), arrays(make))
-    assert_like_the_full_path(cuda, a.listed, st.tuples(both, arrays(make)))
+    assert_like_the_slow_path(cuda, a.listed, st.tuples(both, arrays(make)))
 
 
 def test_mdspans(a, cuda, make):
     like = st.sampled_from([BLOCK, LARGE, LARGE[:9], LARGE[:20:2], *LAYOUTS])
     each = st.builds(make, like, st.integers(0, 1), st.sampled_from([0, 2, 4, 16]))
-    assert_like_the_full_path(cuda, a.plane, st.tuples(each))
+    assert_like_the_slow_path(cuda, a.plane, st.tuples(each))
 
 
 def test_tensor_maps_follow_their_arrays(a, cuda, make):
@@ -174,7 +174,7 @@ def test_tensor_maps_follow_their_arrays(a, cuda, make):
         assert first == outcome(cuda, lambda: run(config, (made,), {}))
 
     compare()
-    assert_like_the_full_path(cuda, kernel, st.tuples(maps))
+    assert_like_the_slow_path(cuda, kernel, st.tuples(maps))
 
 
 @pytest.mark.parametrize("name", ["plain", "paired", "together"])
@@ -194,7 +194,7 @@ def test_clusters_cooperation_and_hints(a, cuda, libraries, name):
         rarely(0, 50),
         rarely(-1, 0),
     )
-    assert_like_the_full_path(cuda, getattr(a, name), st.just((Tensor(),)), shapes)
+    assert_like_the_slow_path(cuda, getattr(a, name), st.just((Tensor(),)), shapes)
 
 
 @paths

@@ -65,7 +65,7 @@ def arrays(make, dtype):
 def test_plans_pack_the_same_bytes_and_refuse_the_same_calls(
     kinds, cuda, libraries, extension, make, monkeypatch
 ):
-    kernel, full_path, planned = kinds.mixed, Launch.__call__, []
+    kernel, slow_path, planned = kinds.mixed, Launch.__call__, []
     cuda.contexts.append(CONTEXT)
     x, y = arrays(make, "float32"), arrays(make, "int32")
     shape = st.tuples(
@@ -78,7 +78,7 @@ def test_plans_pack_the_same_bytes_and_refuse_the_same_calls(
 
     def spy(*args, **kwargs):
         planned[-1] &= bool(kwargs)  # With keywords, it calls the launch again.
-        full_path(*args, **kwargs)
+        slow_path(*args, **kwargs)
 
     monkeypatch.setattr(Launch, "__call__", spy)
 
@@ -145,7 +145,9 @@ def test_plans_keep_no_argument_and_leak_nothing(
     def launch(count):
         for _ in range(count):
             kinds.mixed.configure(1, 1)(1, x, 2.0, 3, 4.0, y, 5.0)
-            kinds.mixed[1, 1](1, x, 2.0, 2**63, 4.0, y, 5.0)  # Handed over.
+            kinds.mixed[1, 1](
+                1, x, 2.0, 2**63, 4.0, y, 5.0
+            )  # This takes the slow path.
             del cuda.launches[:], cuda.calls[:]
         gc.collect()
         return sys.getallocatedblocks(), sys.getrefcount(kinds.mixed)
