@@ -50,7 +50,7 @@ class CallPlans:
         """With `returns`, a call gives a tuple of those arrays, and not its outputs."""
         self._returns = returns
         self.made: list[object] = []
-        self._traces = Counter[Hashable]()  # by kind of call
+        self._traces = Counter[object]()  # by kind of call
         self._offered = set[Hashable]()  # the keys that `learn_once` has seen
 
     def learn(self, args: Args, kwargs: Kwargs, call: Call, outcome: Outcome) -> None:
@@ -60,7 +60,7 @@ class CallPlans:
         # Tracing costs more than a call, so each kind is traced only a few times.
         values = *call.args, *call.kwargs.values()
         types = (len(v.shape) if type(v) is Array else type(v) for v in values)
-        kind: Hashable = outcome.binding.member, *call.kwargs, *types
+        kind = outcome.binding.member, *call.kwargs, *types
         if kind in self._traces or len(self._traces) < _MOST_KINDS:
             self._traces[kind] += 1
         if 0 < self._traces[kind] <= _MOST_TRACES:
