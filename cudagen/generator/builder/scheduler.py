@@ -51,7 +51,7 @@ def build_all(
 
     async def build_each() -> None:
         runner, loop = Runner(processes, report), asyncio.get_running_loop()
-        # Enough to keep every process busy, without every module in memory at once.
+        # Start enough jobs to keep every process busy, but not all, to bound memory.
         in_progress = asyncio.Semaphore(processes + 1)
 
         async def build(job: Job[Compiler]) -> None:

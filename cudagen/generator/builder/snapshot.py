@@ -147,7 +147,7 @@ class _Outside:
             return []
         if (path := Path(lookup.name)).is_absolute():
             is_device = stamp(path) and not os.path.isfile(path)  # noqa: PTH113
-            return [] if is_device else [lookup.name]  # Reading one may never end.
+            return [] if is_device else [lookup.name]  # Reading a device may hang.
         beside = [folder_of(asker)] if lookup.is_quoted else []
         earlier = beside + self._user_folders
         paths = (self._labels.path(folder) / lookup.name for folder in earlier)

@@ -52,7 +52,7 @@ def check_block_size(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
     """
     constants = Evaluator(kernel.name, draft.lets, kernel.constants)
     if any(constants.value_if_known(each) == 0 for each in draft.requires):
-        return  # No call chooses this member.
+        return  # A @require always fails, so no call chooses this member.
     axes = map(constants.value_if_known, draft.launch.get("block", ()))
     threads = prod(axis for axis in axes if axis is not None)
     bound = kernel.needs.max_threads or _MOST_THREADS

@@ -26,7 +26,6 @@ TAGS = *GIVEN_ONCE, "let", "require", "scratch", "tune", "inplace"
 # Finds any tag, or a misspelt `@call`. A source with neither has no contracts.
 ANY_TAG = re.compile(rf"@(?:{'|'.join(TAGS)})\b|[@\\] ?(?i:call)\b")
 
-
 LONGEST_LINE = 4000
 
 CALL = re.compile(r"\s*@call(?!\S)")
@@ -240,7 +239,7 @@ def _starts_as_continuation(text: str, rest: Sequence[Line], parses: Parses) -> 
 def _tags_within(lines: Sequence[Line], index: int, parses: Parses) -> Iterator[str]:
     """Yield the tags that follow prose on a line, and that would parse on their own."""
     text = lines[index].text.strip()
-    if text.startswith(("//", "#")):  # It is commented out.
+    if text.startswith(("//", "#")):  # The line is commented out.
         return
     paragraph = _paragraph(lines, index)
     below = [each.text.strip() for each in paragraph]

@@ -71,7 +71,7 @@ def _dependencies(expressions: list[object], draft: Draft) -> set[str]:
     words: set[str] = set()
     for expression in expressions:
         for name in names_in(expression):
-            found = set(re.findall(r"\w+", name)) - words  # Also within `cpp("...")`.
+            found = set(re.findall(r"\w+", name)) - words  # even within cpp("...")
             words |= found
             for word in found:
                 expressions += _sources_of(word, draft)

@@ -161,7 +161,7 @@ async def translate(unit: Unit) -> Translation:
 def _refuse_utf16(read: Iterable[str], labels: Labels) -> None:
     """Raise for a UTF-16 file, which a compiler reads as noise or as empty."""
     for label in sorted(read):
-        start = b""  # It may have gone since it was compiled.
+        start = b""  # The file may have been deleted since the compile.
         with suppress(FileNotFoundError), labels.path(label).open("rb") as file:
             start = file.read(2)
         if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\0" in start:

@@ -37,7 +37,7 @@ class Found(NamedTuple):
     lines: tuple[Line, ...]
     site: Position  # where inserted C++ sees the same names as the kernel
     header: str  # the template's parameter list, as written
-    params: Fields  # the kernel's, under the names that the contract knows
+    params: Fields  # the kernel's parameters, under the names that the contract uses
     is_setting: bool = False
     macro: Macro | None = None  # set if the comment stands above a `#define`
     # The site and header of the definition, if the contract is on a declaration.

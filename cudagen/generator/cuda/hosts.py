@@ -110,7 +110,7 @@ class Gcc(NamedTuple):
         return ["-ccbin", self.ccbin] if self.ccbin else []
 
     def variables(self, has_headers: bool = True) -> Mapping[str, str]:
-        return {"LANGUAGE": "en"}  # Its messages are parsed.
+        return {"LANGUAGE": "en"}  # cudagen parses GCC's messages.
 
     def version_command(self, dry_run: str) -> list[str]:
         preprocessor = re.search(r"^#\$ (.+?) -.*probe\.cu", dry_run, re.MULTILINE)
@@ -227,7 +227,7 @@ def find_msvc(ccbin: str | None, host_config: Path) -> Msvc:
 
 def _temporary_folder() -> Path:
     folder = Path(tempfile.gettempdir()).resolve()
-    if found := re.search("[&^]", str(folder)):  # An 8.3 name may keep these.
+    if found := re.search("[&^]", str(folder)):  # Even 8.3 names keep these.
         raise UsageError(
             f"the temporary folder {folder} has {found[0]!r} in it, which nvcc would "
             "take for syntax. Set TMP to another folder, or use --compiler nvrtc"

@@ -94,7 +94,7 @@ def _homes() -> Iterator[tuple[str, Path]]:
             yield variable, Path(value, "Library").absolute()
     if on_path := find_program("nvcc", *folders_of_path()):
         yield "PATH", on_path
-    # The installer for Windows sets one for each release, as CUDA_PATH_V12_4.
+    # The Windows installer sets a variable for each release, such as CUDA_PATH_V12_4.
     versioned = (name for name in os.environ if name.startswith("CUDA_PATH_V"))
     for variable in _newest_first(versioned):
         yield variable, Path(os.environ[variable]).absolute()
@@ -249,7 +249,7 @@ def package_with(header: str, root: Path, version: Version) -> str | None:
             if "cutlass" in name or not _installed_parts(root):
                 return f"{header} is in the package {name}, whose folder needs an -I"
             return _in_wheel(header, name, version)
-    # If its folder is there, so is the wheel, and this release has no such header.
+    # If the header's folder exists, its wheel is installed and simply lacks it.
     top = header.partition("/")[0]
     if any((each / top).is_dir() for each in include_folders(root)):
         return None

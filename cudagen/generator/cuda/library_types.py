@@ -56,7 +56,7 @@ def recognised(node: Node, struct: Type) -> Type:
     name, parts = _template(node), [part for _, part, _ in struct.fields]
     if is_torch_number(node):
         return _torch_number(name, struct, parts)
-    if not parts and name in ("integral_constant", "C"):  # The latter is CuTe's.
+    if not parts and name in ("integral_constant", "C"):  # `C` is CuTe's.
         value = _last_argument(struct)
         return replace(struct, values=() if value is None else (value,))
     if is_builtin(node) and name == "array" and len(parts) == 1:

@@ -13,6 +13,7 @@ _INPUT_TYPES = {".ptx": 2, ".ltoir": 3, ".fatbin": 4, ".o": 5, ".a": 6, ".lib": 
 
 
 def main(library: str, output: str, *arguments: str) -> int:
+    """Link the inputs into `output`, print the logs, and return the status."""
     linker = ctypes.CDLL(library)
     options = [os.fsencode(word) for word in arguments if word.startswith("-")]
     handle = ctypes.c_void_p()

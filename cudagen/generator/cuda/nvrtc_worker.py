@@ -43,6 +43,7 @@ def _strings(texts: Iterable[str], encode: Callable[[str], bytes] = _encoded) ->
 
 
 def load(library: Path) -> ctypes.CDLL:
+    """Load NVRTC and its library of builtins."""
     # NVRTC opens its builtins by a bare name, which works only if they are loaded.
     name = "nvrtc-builtins64_*.dll" if os.name == "nt" else "libnvrtc-builtins.so.*"
     for builtins in sorted(library.parent.glob(name))[:1]:
@@ -111,6 +112,7 @@ def _next_request() -> str:
 
 
 def serve(nvrtc: ctypes.CDLL) -> int:
+    """Answer commands until the input closes."""
     while request := _next_request():
         arguments, folder, variables = json.loads(request)
         os.environ.update(variables)

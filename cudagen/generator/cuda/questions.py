@@ -62,7 +62,7 @@ class Question(NamedTuple):
 
     site: Position
     header: str  # the parameters of the kernel's template, if it has one
-    name: str  # as the contract's data has it: `TILE`, `cpp("...")` or `dtype("...")`
+    name: str  # as in the contract: `TILE`, `cpp("...")` or `dtype("...")`
 
 
 class Answers(NamedTuple):
@@ -325,7 +325,7 @@ def _outside_functions(source: Source) -> Iterator[str]:
     lines = list(source.lines)
     for first, last in source.directives.items():
         yield source.code_of(first, last)
-        # A conditional may hide a brace.
+        # Leave a `#` for each conditional, since one may unbalance the braces.
         mark = "#" if lines[first - 1].lstrip(" \t#").startswith(("if", "el")) else ""
         lines[first - 1 : last] = [mark] * (last - first + 1)
     code, end = "\n".join(lines), 0

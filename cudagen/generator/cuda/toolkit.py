@@ -147,6 +147,7 @@ def find_program(name: str, *folders: Path) -> Path | None:
 
 
 def folders_of_path() -> list[Path]:
+    """Return the folders on PATH."""
     return [Path(folder).absolute() for folder in os.get_exec_path()]
 
 
@@ -212,6 +213,7 @@ def _fingerprint(path: Path | None) -> object:
 
 
 def find_ptxas(root: Path) -> Path | None:
+    """Return a toolkit's ptxas, if it has one."""
     return find_program("ptxas", root / "bin", root / "cuda_nvcc/bin")
 
 

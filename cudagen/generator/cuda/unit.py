@@ -97,7 +97,7 @@ class Unit(NamedTuple):
             given.append(flags_of_environment(self.job.labels.root))
         named = {folder for flags in given for folder in flags.folders}
         if any(flags.includes_a_header for flags in given):
-            named.add(".")  # Such a header is first sought in the working folder.
+            named.add(".")  # `-include` searches the working folder first.
         files = (name for flags in given for name in flags.files)
         folders = *standard, *self._include_paths()
         return Search(*map(_with_slashes, (named, folders, files)))

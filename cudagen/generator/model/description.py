@@ -78,7 +78,8 @@ def _ranks(kernels: Sequence[Kernel]) -> list[int]:
     That is source order, except that the members which `instantiate` lists are
     rearranged among themselves to follow the list.
     """
-    families, ranks = defaultdict(list), [0] * len(kernels)
+    families = defaultdict(list)
+    ranks = [0] * len(kernels)
     for index, kernel in enumerate(kernels):
         families[kernel.family].append(index)
     for members in families.values():

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_origin
 
 from ...runtime.schema.formats import FORMAT
 from ...runtime.schema.targets import Target
@@ -152,7 +152,7 @@ def _typed(kind: type[_Row], row: Mapping[str, Any]) -> _Row:
     """Make a named tuple from a JSON object, checking each field's outer type."""
     row = {**kind._field_defaults, **row}
     for name, hint in kind.__annotations__.items():
-        outer: type = getattr(hint, "__origin__", hint)
+        outer: Any = get_origin(hint) or hint
         if not isinstance(row[name], outer):
             raise TypeError(name)
     return kind(*(row[name] for name in kind._fields))

@@ -159,7 +159,8 @@ def _header_hint(headers: list[str]) -> str:
     if not headers:
         return ""
     present = {Path(each).suffix.lower() for each in headers}
-    suffix = min(present, key=sources.HEADERS.index)  # The likeliest to have kernels.
+    # Suggest the suffix that is likeliest to have kernels.
+    suffix = min(present, key=sources.HEADERS.index)
     return (
         ". To give each header a module, set `headers` under [tool.cudagen] or "
         f'pass --headers, as in headers = ["**/*{suffix}"]'

@@ -105,7 +105,7 @@ class Search(NamedTuple):
 
 def directives_of(text: bytes) -> Directives:
     """Find the header searches in a source text whose lines end in LF."""
-    text = text.replace(b"\\\n", b"").replace(b"\0", b"")  # No path holds a zero.
+    text = text.replace(b"\\\n", b"").replace(b"\0", b"")  # A NUL would break a path.
     includes = [_lookup(name, bool(next_)) for next_, name in _INCLUDE.findall(text)]
     found = Directives(includes, [], set(), set())
     conditions = [(b"", b"", condition) for condition in _CONDITION.findall(text)]

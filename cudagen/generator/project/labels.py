@@ -16,7 +16,6 @@ import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from importlib.machinery import PathFinder
 from os.path import normcase
 from pathlib import Path
@@ -47,11 +46,6 @@ def is_tracked(label: str) -> bool:
     """Return whether a file belongs to the user, so that the manifest records it."""
     is_absolute = os.path.isabs(label)  # noqa: PTH117 (a Path is slow)
     return not (is_absolute or label.startswith(INSTALLED))
-
-
-@lru_cache(maxsize=4096)  # A run asks for each path many times.
-def _joined(root: Path, path: str) -> Path:
-    return root / path
 
 
 def _is_on_another_drive(path: Path, root: Path) -> bool:
@@ -107,7 +101,7 @@ class Labels(NamedTuple):
 
     def path(self, label: str) -> Path:
         """Return the absolute path of a label on this machine."""
-        return _joined(self.root, self.argument(label))
+        return self.root / self.argument(label)
 
     def root_prefix(self) -> str:
         """Return the prefix that turns a relative label into an absolute path."""
@@ -209,7 +203,8 @@ def find_torch(includes: Sequence[str]) -> TorchHeaders | None:
             "Install torch from its wheel"
         )
     defines = list(_TORCH_DEFINES)
-    if not (folder / "c10/cuda/impl/cuda_cmake_macros.h").exists():  # A CPU build
+    # A CPU build lacks it.
+    if not (folder / "c10/cuda/impl/cuda_cmake_macros.h").exists():
         defines.append("C10_CUDA_NO_CMAKE_CONFIGURE_FILE")
     further = f"{TORCH}/torch/csrc/api/include", sysconfig.get_path("include")
     return TorchHeaders(folder, further, tuple(defines), _torch_standard(package))

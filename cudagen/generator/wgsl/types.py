@@ -171,7 +171,7 @@ def handle(inner: Node, is_sampled: bool) -> tuple[str, dict[str, object]]:
         return f"texture_storage_{shape}<{format_}>", {"storage_texture": layout}
     sample = about.get("kind", "depth").lower()
     spelled = f"texture_{shape}<{sample[0].replace('s', 'i')}32>"
-    if sample == "float" and not is_sampled:  # This admits more formats.
+    if sample == "float" and not is_sampled:  # Accept more texture formats.
         sample = "unfilterable-float"
     layout = {"sample_type": sample, "view_dimension": view}
     layout["multisampled"] = about["multi"]

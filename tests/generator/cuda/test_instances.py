@@ -6,7 +6,7 @@ import pytest
 from support.trees import compilers
 
 from cudagen.generator.cuda import parts
-from cudagen.generator.project.settings import expand
+from cudagen.generator.project.settings import expand_instances
 
 
 def listing(items):
@@ -15,7 +15,7 @@ def listing(items):
 
 def test_a_table_is_every_combination_in_order():
     table = {"name": "T<T, n::N, N, B>", "T": ["N", "int"], "N": [1, -2], "B": True}
-    assert expand(table) == [
+    assert expand_instances(table) == [
         "T<N, n::N, 1, true>",
         "T<N, n::N, -2, true>",
         "T<int, n::N, 1, true>",
