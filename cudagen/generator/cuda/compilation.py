@@ -121,7 +121,7 @@ async def _translate_in_parts(unit: Unit) -> Translation:
     if count > parts.MOST_IN_ONE_COMPILE and is_joinable:
         source = unit.job.labels.path(unit.source).read_bytes()
         units = [
-            unit._replace(part=part, reflected=False, scratch=unit.scratch / f"{index}")
+            unit._replace(part=part, reflected=False, scratch=unit.scratch / str(index))
             for index, part in enumerate(parts.split(count, source))
         ]
         # If a part fails, compile the whole, which reports each error only once.
@@ -133,7 +133,7 @@ async def _translate_in_parts(unit: Unit) -> Translation:
 
 async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | None:
     """Compile each part's code and the whole's signatures, and join the PTX."""
-    signatures = whole._replace(released=False, scratch=whole.scratch / "signatures")
+    signatures = whole._replace(released=False, scratch=whole.scratch / "all")
     for unit in signatures, *units:
         unit.scratch.mkdir()
     reflected, *released = await together(map(translate, [signatures, *units]))
