@@ -19,8 +19,7 @@ from .description import (
     VariableInfo,
 )
 
-# The latest format of generated code and manifests. Code with no contract, shader or
-# struct that stands for a simpler type is still of format 1.
+# The format in which generated code and manifests are written. Earlier ones are read.
 FORMAT = 3
 
 # The JSON key of each field of a `TypeInfo`

@@ -141,7 +141,7 @@ def test_an_options_file_reaches_ptxas_too(tree, compiler):
     ("content", "message"),
     [
         (None, "cannot read the options file kernels/flags.txt"),
-        ("-optf flags.txt", "names itself"),
+        ("-optf flags.txt", "includes itself"),
         ('-I"a', "within a quote"),
         ("-DA".encode("utf-16"), "must be saved as UTF-8"),
         ("-I", "the flag -I needs a value"),

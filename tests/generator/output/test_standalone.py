@@ -59,7 +59,7 @@ def test_the_runtime_goes_when_it_is_no_longer_wanted(tree):
 def test_the_runtime_imports_only_itself_and_the_standard_library():
     runtime = REPOSITORY / "cudagen/runtime"
     outside = set()
-    naming_others = {runtime / "wgpu/libraries.py", runtime / "bundling.py"}
+    naming_others = {runtime / "backends/wgpu/libraries.py", runtime / "bundling.py"}
     for path in {*runtime.rglob("*.py")} - naming_others:
         depth = len(path.relative_to(runtime).parts)
         for node in ast.walk(ast.parse(path.read_text())):

@@ -139,7 +139,7 @@ def test_torchs_numbers_are_their_dtypes(tree, monkeypatch, tensor):
     assert a.values.pack(1.0, 1.0, 1.0, 1 + 2j) == numbers
     assert a.values.pack(a.Half(x=0x3C00), 1.0, 1.0, 1 + 2j) == numbers
     assert a.values.pack(np.uint16(0x3C00), 1, np.uint8(0x38), 1 + 2j) == numbers
-    assert len(a.own.pack(Interface("float32"))) == 8
+    assert len(a.own.pack(Interface("int16"))) == 8  # It is not c10::Half.
     assert tree.output.joinpath("a.py").read_text().count("class Half") == 1
     for name in *DTYPES, "c10::Float8_e8m0fnu":
         with pytest.raises(

@@ -129,11 +129,11 @@ ONE = records.write([record(8, 8, TILE=2)])
         (ONE[:40], ":2: error: it is not valid JSON"),
         ("\udcff\n", "it is not valid JSON"),
         ("[" * 100_000, "it is not valid JSON"),
-        ("{}", "no list of records"),
+        ("{}", "not a list of records"),
         (f"[\n<<<<<<< HEAD\n{ONE}", ":2: error: it has a merge conflict"),
         (ONE.replace('"format": 1', '"format": 2'), "Upgrade cudagen"),
         (ONE.replace('"gpu"', '"cpu"'), 'record 1 lacks "gpu"'),
-        (re.sub(r'"dtypes": {.*?}', '"dtypes": {"a": "flaot32"}', ONE), "no dtype"),
+        (re.sub(r'"dtypes": {.*?}', '"dtypes": {"a": "flaot32"}', ONE), "not a dtype"),
         (ONE.replace('"m": 8', '"m": -8'), "size that is not a whole number"),
         (
             ONE.replace('{"TILE"', '{"TILES"'),
