@@ -12,7 +12,9 @@ from .cli.version import __version__ as __version__
 __all__ = [
     "CompileError",
     "CudaError",
+    "KernelFault",
     "compile",
+    "emulate",
     "profile",
     "raw",
     "stdlib",

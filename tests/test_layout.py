@@ -15,9 +15,11 @@ from cudagen.runtime.frozen import PATHS
 
 # A folder may import only those before it.
 LAYERS = [
+    "emulator",
     "runtime.errors",
     "runtime.frozen",
     "runtime.schema",
+    "runtime.emulation",
     "runtime.config",
     "runtime.arrays",
     "runtime.types",
@@ -26,6 +28,7 @@ LAYERS = [
     "runtime.contracts",
     "runtime.native",
     "runtime.backends.cuda",
+    "runtime.backends.emulated",
     "runtime.backends.wgpu",
     "runtime.dispatch",
     "runtime.frameworks",
@@ -54,6 +57,7 @@ LOWEST_FILES = {
     "runtime.errors",
     "runtime.frozen",
     "runtime.config",
+    "runtime.emulation",
 }
 FILES = {
     ".".join(path.relative_to(REPOSITORY).with_suffix("").parts): path
@@ -64,7 +68,8 @@ FILES = {
 def folder_of(name):
     if name.removeprefix("cudagen.") in LOWEST_FILES:
         return name.removeprefix("cudagen.")
-    return name.rpartition(".")[0].removeprefix("cudagen").lstrip(".")
+    folder = name.rpartition(".")[0].removeprefix("cudagen").lstrip(".")
+    return folder.removesuffix(".instructions")
 
 
 def imports_of(name):
@@ -116,13 +121,14 @@ def test_the_dispatcher_and_all_below_it_name_no_back_end():
         folder_of(name)
         for name in FILES
         for other in imports_of(name)
-        if re.search(r"backends\.(cuda|wgpu)\.", other)
+        if re.search(r"backends\.(cuda|emulated|wgpu)\.", other)
         and folder_of(name) != folder_of(other)
         and ".runtime." in name
     }
     assert knowing == {
         "runtime",
         "runtime.api",
+        "runtime.backends.emulated",
         "runtime.frameworks.jax",
         "runtime.wgpu",
     }

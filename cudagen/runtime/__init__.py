@@ -1,7 +1,8 @@
 """The half of cudagen that runs kernels. It never imports the generator.
 
-`errors.py`, `frozen.py` and `config.py` are the lowest layers. The other files here
-only re-export names at the paths that generated code, pickles and users know.
+`errors.py`, `frozen.py`, `emulation.py` and `config.py` are the lowest layers. The
+other files here only re-export names at the paths that generated code, pickles and
+users know.
 
 Imports are relative, because a standalone package carries a copy of this folder. Each
 public name below is imported at its first use, since every generated package imports
@@ -11,19 +12,32 @@ this file.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["CudaError", "profile", "raw", "stdlib", "strided", "tensor_map", "torch_op"]
+__all__ = [
+    "CudaError",
+    "KernelFault",
+    "emulate",
+    "profile",
+    "raw",
+    "stdlib",
+    "strided",
+    "tensor_map",
+    "torch_op",
+]
 
 if TYPE_CHECKING:
     from . import bundling as bundling
     from . import stdlib
+    from .api.emulate import emulate
     from .api.profile import profile
     from .api.tensor_map import tensor_map
     from .api.torch_operator import torch_op
     from .arrays.views import raw, strided
-    from .errors import CudaError
+    from .errors import CudaError, KernelFault
 else:
     _MODULES = {
         "CudaError": ".errors",
+        "KernelFault": ".errors",
+        "emulate": ".api.emulate",
         "profile": ".api.profile",
         "raw": ".arrays.views",
         "strided": ".arrays.views",

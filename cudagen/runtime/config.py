@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, cast
 
+from . import emulation
 from .errors import describe
 from .schema.description import Dimensions, Needs
 
@@ -203,7 +204,10 @@ def _stream_handle(display_name: str, stream: Any) -> int | None:
 
 def device_ordinal(display_name: str, device: object) -> int | None:
     """Return the number of a GPU, given as an int or as any library's device."""
-    if getattr(device, "type", "cuda") != "cuda":
+    kind = getattr(device, "type", "cuda")
+    if kind == "cpu" and emulation.current():
+        return None
+    if kind != "cuda":
         raise ValueError(f"{display_name}: device must be a GPU but got {device}")
     if not isinstance(device, str):  # The devices of torch, CuPy and cuda.core.
         for attribute in "index", "id", "device_id":

@@ -20,6 +20,38 @@ class CudaError(RuntimeError):
     """
 
 
+class KernelFault(Exception):
+    """A kernel did something wrong, and the emulator or `verify` saw it.
+
+    The message names the access, its line in the source, and the thread.
+
+    Attributes:
+        kind: The emulator finds `"bounds"`, `"alignment"`, `"const"`, `"race"`,
+            `"hang"` and `"trap"`.
+        file: The source file that has the fault, or None if that is unknown.
+        line: The number of its line, or None.
+
+    Example:
+        ```python
+        with cudagen.emulate(), pytest.raises(cudagen.KernelFault) as caught:
+            ops.shift(np.ones(1000, "float32"))
+        assert caught.value.kind == "bounds"
+        ```
+    """
+
+    __module__ = "cudagen"  # Tracebacks and pickles use the public name.
+
+    def __init__(
+        self,
+        message: str,
+        kind: str = "",
+        file: str | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.file, self.line = kind, file, line
+
+
 class Refusal(Exception):
     """A value does not fit its C++ type. Users never see this exception.
 

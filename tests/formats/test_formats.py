@@ -8,6 +8,7 @@ import struct
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import fake_arrays
 from support.fake_arrays import Interface, shaped
@@ -59,6 +60,13 @@ def test_it_still_launches(earlier, install_driver):
         "_ZN3geo5scaleEff",
     )
     assert module.gain.get() == 8
+
+
+def test_it_runs_on_the_emulator(earlier):
+    y = np.zeros(4, np.int32)
+    with cudagen.emulate():
+        earlier.load().nn.all.fill[1, 1](y, 7)
+    assert y[0] == 7
 
 
 @pytest.fixture

@@ -18,7 +18,9 @@ from importlib.util import find_spec
 from types import ModuleType, new_class
 from typing import TYPE_CHECKING, Any
 
-from ..backends.cuda.backend import CUDA
+from .. import emulation
+from ..arrays.array import Array
+from ..backends.cuda.backend import CUDA, CudaBackend
 from ..frameworks.torch.hooks import offer_operators
 from ..modules.build import Build, Key, Language
 from ..modules.module import Module, registry
@@ -32,6 +34,7 @@ from .structs import Struct
 from .variable import Variable
 
 if TYPE_CHECKING:
+    from ..backends.emulated.backend import EmulatedBackend
     from .typed_functions import DeclaresFamily, DeclaresKernel, Function
 
 Namespace = dict[str, Any]  # the globals of a generated file
@@ -39,9 +42,22 @@ Namespace = dict[str, Any]  # the globals of a generated file
 _STAMP = "__cudagen_stamp__"  # the global that tells which version of a file was run
 
 
+def _cuda_backend() -> "CudaBackend | EmulatedBackend":
+    """Return CUDA's back end, or the one that stands in for it within `emulate`."""
+    if options := emulation.current():
+        from ..backends.emulated.backend import backend_for  # It imports NumPy.
+
+        return backend_for(options)
+    return CUDA
+
+
+def _reach(array: Array) -> None:
+    _cuda_backend().reach(array)
+
+
 CUDA_CPP = Language(
-    lambda description, classes: TypeTable(description.types, classes, CUDA.reach),
-    lambda: CUDA,
+    lambda description, classes: TypeTable(description.types, classes, _reach),
+    _cuda_backend,
 )
 
 

@@ -165,7 +165,7 @@ class Variable(Generic[Value]):
             # Prefer the bytes that were written, as `value` may have changed since.
             if earlier and earlier.identity == identity:
                 data, arrays = earlier.data, earlier.arrays
-            loaded.write(info, data, self._display_name)
+            loaded.write(info, data, self._display_name, arrays)
             self._assigned[device] = _Assigned(value, arrays, data, identity)
 
     def _copies(self, build: Build) -> list[VariableInfo]:

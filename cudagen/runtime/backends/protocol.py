@@ -24,6 +24,7 @@ from ..types.base import CType
 from ..types.signature import Args, Arguments, Signature
 
 # Called with a kernel's display name, device and stream. It times the launch within it.
+# The device is None for a launch that runs on the host.
 Timer = Callable[[str, Any, int], AbstractContextManager[None]]
 
 
@@ -58,8 +59,14 @@ class Program(Protocol):
         """Return a variable's bytes, once the device is idle."""
         raise TypeError("this back end has no variables")
 
-    def write(self, variable: VariableInfo, data: bytes, display_name: str) -> None:
-        """Replace a variable's bytes, once the device is idle."""
+    def write(
+        self,
+        variable: VariableInfo,
+        data: bytes,
+        display_name: str,
+        arrays: Sequence[Array] = (),
+    ) -> None:
+        """Replace a variable's bytes, which may point to `arrays`, once it is idle."""
         raise TypeError("this back end has no variables")
 
 

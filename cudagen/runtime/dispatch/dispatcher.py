@@ -123,6 +123,7 @@ class Dispatcher:
         if overload.contract:
             bounds = self._bounds_of(overload, config.overrides if config else ())
             bounds.check(arguments, will_run=config is not None)
+            arguments = arguments._replace(const_offsets=bounds.const_offsets)
         is_repeatable = is_repeatable and not kwargs
         has_rivals = len(self.overloads) > 1
         return Checked(overload, arguments, bounds, is_repeatable, has_rivals)
@@ -216,10 +217,9 @@ def written_by(checked: Checked) -> list[Held]:
 
     Many kernels leave `const` off their inputs, so the contract and the PTX count too.
     """
-    overload, (signature, given, _, arrays), bounds, *_ = checked
+    overload, (signature, given, _, arrays, const_offsets), *_ = checked
     if not any(array.library and array.library.note_write for array in arrays):
         return []
-    const_offsets = bounds.const_offsets if bounds else ()
     return [
         held
         for field, value in zip(signature.fields, given, strict=True)

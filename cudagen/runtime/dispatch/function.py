@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import native
+from .. import emulation, native
 from ..arrays.array import HOST, Array
 from ..arrays.dtypes import name_of
 from ..backends.protocol import Device
@@ -94,7 +94,8 @@ class Function(native.NativeBase):
     ) -> Call:
         """Read a call's arrays, and find the members that take its types.
 
-        If `has_driver` is None, the driver is asked only if an array is on a GPU.
+        If `has_driver` is None, the driver is asked only if an array is on a GPU, or
+        if the emulator stands in for it.
         """
         backend, dtype = self.dispatcher.build.backend, None
         if "dtype" in kwargs and self.takes_dtype:
@@ -112,7 +113,8 @@ class Function(native.NativeBase):
             return backend.place(arrays, ANYWHERE)
 
         if has_driver is None:
-            has_driver = any(a.address and a.memory is not HOST for a in arrays)
+            is_on_gpu = any(a.address and a.memory is not HOST for a in arrays)
+            has_driver = is_on_gpu or bool(emulation.current())
         present = self.dispatcher.present(device if has_driver else None)
         members = self._of_dtype(self._rank(present, args, kwargs), args, kwargs, dtype)
         is_repeatable = len(present) == 1 or all(map(type_decides, values))

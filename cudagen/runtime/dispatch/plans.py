@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any, Protocol
 from weakref import WeakSet
 
-from .. import native
+from .. import emulation, native
 from ..arrays.readers import read
 from ..backends.protocol import Timer
 from ..config import Config
@@ -45,6 +45,10 @@ def forget_all() -> None:
     """Drop every plan, so that all launches and calls take the slow path again."""
     for holder in list(holders):
         holder.forget()
+
+
+# A launch with no arrays goes to the emulator once that is on, so its plan must go.
+emulation.after_change.append(forget_all)
 
 
 class LaunchPlans:

@@ -127,6 +127,11 @@ class Pointer(CType):
         """Those of its checks that an array's dtype alone decides."""
         return [check for check in self.checks if check.fact in DTYPE_FACTS]
 
+    @property
+    def is_only_read(self) -> bool:
+        """Whether its type or its contract forbids the kernel to write there."""
+        return all(check.fact != "writable" for check in self.checks)
+
     def _dtype_check(self, *dtypes: str) -> Check:
         """Check for these dtypes, or for whole structs as records or complex numbers.
 

@@ -4,7 +4,7 @@
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -46,6 +46,9 @@ class Arguments(NamedTuple):
     given: Args  # as the caller passed them, in the order of the parameters
     values: list[Any]  # the numbers and bytes that they become
     arrays: list[Array]  # all that are among them, or within them
+    const_offsets: Collection[
+        int
+    ] = ()  # of pointers that a launch's contract calls const
 
     def packed(self) -> bytes:
         """Return the bytes of the kernel's parameters."""

@@ -13,7 +13,7 @@ import threading
 from collections import defaultdict
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any, cast
+from typing import Any
 from weakref import WeakValueDictionary
 
 from ...generator.project.inputs import Inputs
@@ -182,8 +182,12 @@ class CompiledSource:
         registry.unlisted[_registry_name(request, artifact)] = self.module
 
     def _on_load(self, build: Build, device: Device) -> None:
-        program = cast(CudaProgram, build.load(device, build.display_name))
+        program = build.load(device, build.display_name)
         self._devices.add(device)
+        if not isinstance(
+            program, CudaProgram
+        ):  # An emulated one has nothing to unload.
+            return
         self._code.append((program.device, program.handle))
         # Nothing tells when a graph is destroyed, so a captured module stays for good.
         program.when_captured = partial(registry.keep, self.module)

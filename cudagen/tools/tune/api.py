@@ -1,5 +1,6 @@
 """The function `cudagen.tune`."""
 
+import os
 from collections.abc import Callable
 from numbers import Real
 from statistics import median
@@ -8,7 +9,7 @@ from typing import cast
 
 from ...generator.builder import instances
 from ...generator.builder.records import Record
-from ...generator.report import UsageError
+from ...generator.report import UsageError, shown
 from ...runtime.api.declarations import CUDA_CPP
 from ...runtime.api.structs import Struct
 from ...runtime.backends.cuda.backend import CudaDevice
@@ -27,12 +28,12 @@ from ...runtime.schema import formats
 from ...runtime.schema.targets import Target
 from ...runtime.types.signature import Args, Kwargs
 from ..compile.module import read_variables
+from ..origin import Origin, origin_of
 from ..watch import require_current_runtime
 from . import candidates
 from .bench import Bench
 from .candidates import Candidates
 from .inputs import Case, Copier, struct_modules
-from .origin import origin_of
 from .race import Race, describe_failure
 from .report import (
     NOT_ALLOWED,
@@ -150,7 +151,7 @@ class _TunedCall:
         """Check the call, and raise if it cannot be tuned."""
         self._args, self._kwargs = args, kwargs
         self._module, key = _module_and_key(kernel)
-        self._origin = origin_of(self._module)
+        self._origin = _writable_origin(self._module)
         self._function = function = _without_records(self._module, key)
         self.display_name = function.display_name
         if not any(member.contract.tunes for member in function.members):
@@ -273,6 +274,24 @@ class _TunedCall:
             {name: v for name, v in best.items() if v in contract.tunes[name]},
             overload=overload.info.symbol if is_overloaded else "",
         )
+
+
+def _writable_origin(module: Module) -> Origin:
+    """Find a module's sources. Raise now for anything that would waste a whole run."""
+    try:
+        origin = origin_of(module)
+        origin.catch_up()  # Candidates are built from today's sources.
+    except UsageError as error:
+        raise ValueError(
+            f"cannot tune {module.display_name} without its sources and a compiler:"
+            f" {error}"
+        ) from None
+    origin.tuned_file.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(origin.tuned_file.parent, os.W_OK):
+        raise PermissionError(
+            f"cannot write {shown(origin.tuned_file)}; make its folder writable"
+        )
+    return origin
 
 
 def _module_and_key(kernel: object) -> tuple[Module, Key]:

@@ -24,8 +24,8 @@ from ...runtime.schema.targets import Target
 from ..compile.artifact import Artifact, CompileError, build_each
 from ..compile.instances import backward_instances, with_only
 from ..compile.request import Request, compiler_settings, request_for
+from ..origin import Origin
 from . import comparison
-from .origin import Origin
 from .report import Outcome, Values
 from .worker import Candidate
 

@@ -13,7 +13,7 @@ from support.fake_arrays import Interface
 import cudagen
 from cudagen.generator.builder import records
 from cudagen.runtime import native
-from cudagen.tools.tune import origin
+from cudagen.tools import origin
 
 SOURCE = """
 /// @call a[m, n] -> b[m, n]

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 import cudagen
-from cudagen.tools.tune import candidates, comparison, origin, race
+from cudagen.tools import origin
+from cudagen.tools.tune import candidates, comparison, race
 from cudagen.tools.tune.report import Progress
 
 INSTANCE = "twice<float, 0>"

@@ -70,7 +70,7 @@ class CudaBackend(Backend):
             if (address := gpus.mapped_address(array.address)) is not None:
                 array.address = address
                 return
-        raise not_on_gpu("host", f"{(array.library or Library).way_to_gpu}, or pin it")
+        raise not_on_gpu("host", _ways_out(array))
 
     def place(self, arrays: Sequence[Array], config: Config) -> Device:
         return device(gpus.ordinal_for(arrays, config))
@@ -139,6 +139,15 @@ class CudaBackend(Backend):
 CUDA = CudaBackend()
 
 
+def _ways_out(array: Array, can_pin: bool = True) -> str:
+    """Say what to do with a host array that a kernel cannot reach."""
+    move = (array.library or Library).way_to_gpu
+    return (
+        f"{move}, {'pin it, ' if can_pin else ''}or run the kernel on the CPU, in `with"
+        " cudagen.emulate():`"
+    )
+
+
 def _gpu_of(array: Array) -> Gpu:
     return gpus.get(gpus.ordinal_for([array], ANYWHERE))
 
@@ -156,8 +165,9 @@ def _owner(
         return next((array for array in others if array.library), others[0])
     for name, array in every.items():
         if array.memory is HOST and not on_gpu:
-            way_out = (array.library or Library).way_to_gpu
-            raise TypeError(f"{name} is an array in host memory; {way_out}")
+            raise TypeError(
+                f"{name} is an array in host memory; {_ways_out(array, can_pin=False)}"
+            )
     why = "no input is an array on a GPU"
     if on_gpu:
         kind = type(on_gpu[0].source).__name__

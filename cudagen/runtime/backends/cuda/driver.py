@@ -14,28 +14,45 @@ _FAULT = (
     "the line, generate with --debug and run under compute-sanitizer."
 )
 _OLD_DRIVER = "Upgrade the NVIDIA driver, or regenerate with --min-driver."
+_EMULATE = "To run on the CPU instead, use `with cudagen.emulate():`."
 _CURES = {
-    "NO_DEVICE": "No GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
-    "STUB_LIBRARY": "The libcuda that was found is the toolkit's stub. Install the "
-    "NVIDIA driver, and take the stubs folder off LD_LIBRARY_PATH.",
+    "NO_DEVICE": (
+        f"No GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES. {_EMULATE}"
+    ),
+    "STUB_LIBRARY": (
+        "The libcuda that was found is the toolkit's stub. Install the "
+        "NVIDIA driver, and take the stubs folder off LD_LIBRARY_PATH."
+    ),
     "SYSTEM_DRIVER_MISMATCH": "The driver was upgraded while in use. Reboot.",
-    "NOT_INITIALIZED": "CUDA does not survive a fork. Launch nothing before forking, "
-    "or start workers with multiprocessing's 'spawn' method.",
-    "OUT_OF_MEMORY": "The GPU's memory is full. Free some, or empty your array "
-    "library's cache.",
+    "NOT_INITIALIZED": (
+        "CUDA does not survive a fork. Launch nothing before forking, "
+        "or start workers with multiprocessing's 'spawn' method."
+    ),
+    "OUT_OF_MEMORY": (
+        "The GPU's memory is full. Free some, or empty your array library's cache."
+    ),
     "UNSUPPORTED_PTX_VERSION": f"The PTX is newer than the driver. {_OLD_DRIVER}",
     "NO_BINARY_FOR_GPU": "The code was built for another GPU. Rebuild it for this one.",
-    "INVALID_IMAGE": "The code is damaged, or newer than the driver. Rebuild it, or "
-    "upgrade the NVIDIA driver.",
+    "INVALID_IMAGE": (
+        "The code is damaged, or newer than the driver. Rebuild it, or "
+        "upgrade the NVIDIA driver."
+    ),
     "INVALID_PTX": "The driver could not compile the PTX. Check it with ptxas.",
-    "INVALID_HANDLE": "The stream is destroyed, or belongs to another device or "
-    "context. Pass a stream of the device that holds the arrays.",
-    "LAUNCH_OUT_OF_RESOURCES": "The block needs more registers than the GPU has. Use "
-    "a smaller block, or give the kernel __launch_bounds__.",
-    "INVALID_CLUSTER_SIZE": "The GPU cannot place this cluster. Use a smaller one, or "
-    "less shared memory.",
-    "COOPERATIVE_LAUNCH_TOO_LARGE": "The grid does not fit the multiprocessors that "
-    "the stream has. Ask max_active_blocks() while its green context is current.",
+    "INVALID_HANDLE": (
+        "The stream is destroyed, or belongs to another device or "
+        "context. Pass a stream of the device that holds the arrays."
+    ),
+    "LAUNCH_OUT_OF_RESOURCES": (
+        "The block needs more registers than the GPU has. Use "
+        "a smaller block, or give the kernel __launch_bounds__."
+    ),
+    "INVALID_CLUSTER_SIZE": (
+        "The GPU cannot place this cluster. Use a smaller one, or less shared memory."
+    ),
+    "COOPERATIVE_LAUNCH_TOO_LARGE": (
+        "The grid does not fit the multiprocessors that "
+        "the stream has. Ask max_active_blocks() while its green context is current."
+    ),
     "LAUNCH_TIMEOUT": "A kernel outlasted the display's watchdog. Split the work.",
     "ILLEGAL_ADDRESS": _FAULT.format("read or wrote outside its memory"),
     "MISALIGNED_ADDRESS": _FAULT.format("used a misaligned address"),
@@ -67,7 +84,7 @@ def api() -> Any:
         raise CudaError(
             f"no NVIDIA driver was found ({_LIBRARY} did not load). Install the "
             "driver; in a container, also pass the GPU in, as with docker run --gpus "
-            "all."
+            f"all. {_EMULATE}"
         ) from error
     check(result, "starting CUDA")
     return cuda

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ...arrays.array import Array
 from ...errors import CudaError
 from ...schema.description import KernelInfo, VariableInfo
 from ...schema.images import Image, cure, loadable
@@ -71,7 +72,13 @@ class CudaProgram(Program):
             check(cuda.cuMemcpyDtoH(data, address, size), doing)
         return bytes(data)
 
-    def write(self, variable: VariableInfo, data: bytes, display_name: str) -> None:
+    def write(
+        self,
+        variable: VariableInfo,
+        data: bytes,
+        display_name: str,
+        arrays: Sequence[Array] = (),
+    ) -> None:
         doing = f"writing {display_name}"
         address = self._address_once_idle(variable, display_name, doing)
         with self.device.current() as cuda:

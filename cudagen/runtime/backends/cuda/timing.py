@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -94,12 +95,18 @@ class Timings(Mapping[str, Timing]):
 
 @contextmanager
 def timed(
-    into: tuple[Totals, ...], display_name: str, device: Gpu, stream: int
+    into: tuple[Totals, ...], display_name: str, device: Gpu | None, stream: int
 ) -> Iterator[None]:
     """Time the launch in this block, and add the result to each of `into`.
 
     With `into` bound, this is a `Timer`.
     """
+    if not device:  # It is emulated.
+        began = time.perf_counter()
+        yield
+        with _lock:
+            _count(into, display_name, time.perf_counter() - began)
+        return
     if is_capturing(device.cuda, stream):  # Nothing runs, so there is nothing to time.
         yield
         return
@@ -113,6 +120,12 @@ def timed(
         watch.spare += start, stop
         raise
     watch.add(_Pending(display_name, start, stop, into))
+
+
+def _count(into: tuple[Totals, ...], display_name: str, seconds: float) -> None:
+    for totals in into:
+        count, total, worst = totals.get(display_name, (0, 0.0, 0.0))
+        totals[display_name] = Timing(count + 1, total + seconds, max(worst, seconds))
 
 
 class _Pending(NamedTuple):
@@ -170,12 +183,7 @@ class _Stopwatch:
         milliseconds = ctypes.c_float()
         events = (ctypes.c_void_p(int(event)) for event in (start, stop))
         call_directly("cuEventElapsedTime", _DOING, ctypes.byref(milliseconds), *events)
-        seconds = milliseconds.value / 1e3
-        for totals in into:
-            count, total, worst = totals.get(display_name, (0, 0.0, 0.0))
-            totals[display_name] = Timing(
-                count + 1, total + seconds, max(worst, seconds)
-            )
+        _count(into, display_name, milliseconds.value / 1e3)
         self.spare += start, stop
         return True
 

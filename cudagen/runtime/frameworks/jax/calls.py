@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
+from ... import emulation
 from ...arrays.array import Array, is_tracer
 from ...arrays.readers import is_array
 from ...contracts.member import Member
@@ -34,7 +35,18 @@ def call(function: Function, structure: Structure, leaves: Leaves) -> Any:
     # In the middle of a reload, the caller may still hold the old build's function.
     function = function_of(function.module, function.key)
     statics = tuple(map(_static, leaves))
-    return _jitted(function, structure, statics, repr(statics))(*arrays)
+    jitted = _jitted(function, structure, statics, repr(statics))
+    if emulation.current() and arrays and all(map(_is_on_cpu, arrays)):
+        from .emulated import call_eagerly  # Only the emulator needs its back end.
+
+        return call_eagerly(jitted, arrays)
+    return jitted(*arrays)
+
+
+def _is_on_cpu(array: JaxArray) -> bool:
+    """A tracer is on no device yet."""
+    devices = () if is_tracer(type(array)) else array.devices()
+    return any(device.platform == "cpu" for device in devices)
 
 
 def _static(leaf: object) -> object:

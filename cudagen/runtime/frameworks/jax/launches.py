@@ -1,6 +1,7 @@
 """Works out a call while JAX traces it, as a launch that lacks only addresses."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ...arrays.array import Array
@@ -36,7 +37,7 @@ def evaluate_contract(spec: Specialization, leaves: Leaves) -> Binding:
 
 
 def _choose(spec: Specialization, abstract_leaves: Leaves) -> Binding:
-    ordinal = targets.devices(spec.display_name)[0]
+    ordinal = None if targets.is_emulated() else targets.devices(spec.display_name)[0]
     for leaf in spec.dtypes:
         abstract_leaves[leaf].device = ordinal
     return spec.read(abstract_leaves, has_driver=True).choose(Binding)
@@ -82,14 +83,23 @@ def launch(spec: Specialization, leaves: Leaves) -> tuple[JaxArray, ...]:
             aliases=dict(enumerate(fills, len(inputs))),
             is_ordered=spec.is_ordered,
         )
-        targets.load(packed)
-        results = primitive.bind(packed, operands)
+        results = primitive.bind(_loaded(packed), operands)
     else:  # An empty grid launches nothing.
         zeros = (jax.numpy.zeros(shape, dtype) for shape, dtype in types)
         results = [fills.get(index, each) for index, each in enumerate(zeros)]
         results = sharding.conform(results, inputs, spec.is_ordered)
     by_name = dict(zip(names, results, strict=True))
     return tuple(by_name[name] for name in (*spec.outputs, *spec.saved_scratch))
+
+
+def _loaded(packed: PackedLaunch) -> PackedLaunch:
+    """Load a launch's kernel wherever XLA may run it, and check the launch there."""
+    if not targets.is_emulated():
+        targets.load(packed)
+        return packed
+    from .emulated import callback_for  # Only the emulator needs its back end.
+
+    return replace(packed, emulated=callback_for(packed))
 
 
 def _result_type(display_name: str, name: str, array: Array) -> ArrayType:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
+from ... import emulation
 from ...arrays.readers import is_array
 from ...dispatch.function import Function
 from ...modules.module import Module, lock, registry
@@ -19,6 +20,8 @@ _traced: set[Module] = set()  # the modules that have a kernel in some JAX progr
 def note_traced(module: Module) -> None:
     """Record that JAX has traced a module's kernel, so that a reload retraces it."""
     with lock:
+        if not _traced:  # A program runs where it was traced, with the options of then.
+            emulation.after_change.append(jax.clear_caches)
         if module not in _traced:
             # Keep the module alive, since XLA holds only the driver's handles.
             _traced.add(registry.keep(module))

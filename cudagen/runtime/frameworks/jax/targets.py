@@ -2,11 +2,11 @@
 
 The extension's handler runs without the GIL, and can join XLA's command buffers. The
 callback serves if there is no extension, if XLA refuses its version of the FFI, or if a
-tensor map must be encoded.
+tensor map must be encoded. An emulated launch brings a callback of its own.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,7 +14,7 @@ from hashlib import sha256
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from ... import native
+from ... import emulation, native
 from ...arrays.protocols import read_dlpack
 from ...arrays.tiling import Tiling
 from ...backends.cuda import driver
@@ -65,6 +65,7 @@ class PackedLaunch:
     results: Sequence[ArrayType]
     aliases: dict[int, int]  # from an operand to the result that starts with its values
     is_ordered: bool  # The kernel uses a variable that a kernel may write.
+    emulated: Callable[..., None] | None = None  # the callback that runs it on the CPU
 
     def __repr__(self) -> str:
         return self.display_name  # A jaxpr shows this.
@@ -102,6 +103,14 @@ class PackedLaunch:
         return struct.pack(f"<Q{len(numbers)}I", self.kernel_id(), *numbers) + self.data
 
 
+def is_emulated() -> bool:
+    """Return whether a call that is traced now will run in the emulator."""
+    if not emulation.current():
+        return False
+    default = jax.config.jax_default_device or jax.default_backend()
+    return bool(getattr(default, "platform", default) == "cpu")
+
+
 def devices(display_name: str) -> list[int]:
     """Return the ordinals of this process's GPUs, the default one first."""
     try:
@@ -109,7 +118,8 @@ def devices(display_name: str) -> list[int]:
     except RuntimeError as error:
         raise CudaError(
             f"{display_name}: JAX has no NVIDIA GPU. Check nvidia-smi, and install JAX"
-            ' for CUDA, as with pip install "jax[cuda13]"'
+            ' for CUDA, as with pip install "jax[cuda13]". To run on the CPU instead,'
+            " use `with cudagen.emulate():`"
         ) from error
     default = getattr(jax.config.jax_default_device, "local_hardware_id", None)
     return sorted(found, key=lambda ordinal: ordinal != default)
@@ -133,11 +143,12 @@ def call(launch: PackedLaunch, *operands: JaxArray) -> Sequence[JaxArray]:
         "has_side_effect": launch.has_effect,
         "input_output_aliases": launch.aliases,
     }
-    if native.extension and not launch.maps and (name := handler_name()):
+    needs_python = launch.maps or launch.emulated
+    if native.extension and not needs_python and (name := handler_name()):
         target = jax.ffi.ffi_call(name, [*types, *token], **options)
         return list(target(*operands, launch=bytes(launch), title=launch.display_name))
     buffer_callback = import_module("jax.experimental.buffer_callback").buffer_callback
-    start = partial(start_in_python, launch)
+    start = launch.emulated or partial(start_in_python, launch)
     if not token:
         return list(buffer_callback(start, types, **options)(*operands))
     # `buffer_callback` can return only arrays, but its primitive can return a token. So

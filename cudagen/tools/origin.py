@@ -1,23 +1,25 @@
-"""Where a module came from: how to build more of it, and how to record its winner."""
+"""Where a loaded module came from: its sources, and how to build it again."""
 
 import importlib
-import os
 import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from ...generator.builder import instances, records
-from ...generator.pipeline import Options, languages_of, refresh
-from ...generator.project.discovery import find_recipes
-from ...generator.project.inputs import Files
-from ...generator.project.labels import Labels
-from ...generator.project.recipes import Compiler, Job, tuned_label
-from ...generator.report import ERROR, SILENT, BuildError, Report, UsageError, shown
-from ...generator.system import files
-from ...runtime.modules.module import Module
-from ..compile.artifact import CompileError
-from ..compile.module import CompiledSource
-from ..watch import last_build, packages_of
+from ..generator.builder import instances, records
+from ..generator.output.staleness import why_stale
+from ..generator.pipeline import Options, languages_of, refresh
+from ..generator.project.discovery import find_recipes
+from ..generator.project.inputs import Files
+from ..generator.project.labels import Labels
+from ..generator.project.recipes import Compiler, Job, tuned_label
+from ..generator.report import ERROR, SILENT, BuildError, Report, UsageError, shown
+from ..generator.system import files
+from ..runtime.api.declarations import has_changed
+from ..runtime.modules.module import Module
+from ..runtime.schema.targets import Target
+from .compile.artifact import CompileError
+from .compile.module import CompiledSource
+from .watch import last_build, packages_of
 
 
 class Origin(ABC):
@@ -25,6 +27,14 @@ class Origin(ABC):
 
     job: Job[Compiler]  # builds the module as it is
     tuned_file: Path
+
+    @abstractmethod
+    def is_stale(self) -> bool:
+        """Return whether a source or setting has changed since the module was built."""
+
+    @abstractmethod
+    def catch_up(self) -> None:
+        """Make the module match its sources, or raise CompileError if it cannot."""
 
     @abstractmethod
     def rebuild(self) -> None:
@@ -63,23 +73,10 @@ class Origin(ABC):
 
 
 def origin_of(module: Module) -> Origin:
-    """Find a module's sources. Raise now for anything that would waste a whole run."""
-    try:
-        if module.compiled:
-            origin: Origin = _CompiledOrigin(module.compiled)
-        else:
-            origin = _PackageOrigin(module)
-    except UsageError as error:
-        raise ValueError(
-            f"cannot tune {module.display_name} without its sources and a compiler:"
-            f" {error}"
-        ) from None
-    origin.tuned_file.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(origin.tuned_file.parent, os.W_OK):
-        raise PermissionError(
-            f"cannot write {shown(origin.tuned_file)}; make its folder writable"
-        )
-    return origin
+    """Find a module's sources and its compiler, or raise UsageError."""
+    return (
+        _CompiledOrigin(module.compiled) if module.compiled else _PackageOrigin(module)
+    )
 
 
 class _CompiledOrigin(Origin):
@@ -87,10 +84,17 @@ class _CompiledOrigin(Origin):
         self._compiled, self._request = compiled, compiled.request
         self.job = self._request.job(Report(SILENT))
         self.tuned_file = self.job.labels.path(self._request.tuned_label())
-        if self.files().changed(compiled.artifact.inputs, self.job.labels):
+
+    def is_stale(self) -> bool:
+        return bool(
+            self.files().changed(self._compiled.artifact.inputs, self.job.labels)
+        )
+
+    def catch_up(self) -> None:
+        if self.is_stale():
             raise CompileError(
-                f"cannot tune {compiled.module.display_name}: one of its files has"
-                " changed since it was compiled. Call cudagen.compile again"
+                f"a file of {self._compiled.module.display_name} has changed since it"
+                " was compiled. Call cudagen.compile again"
             )
         self.rebuild()  # This raises if the tuned file is damaged.
 
@@ -109,7 +113,8 @@ class _PackageOrigin(Origin):
         self._module_name = module.name
         imported = sys.modules[module.name.removesuffix(f".{module.display_name}")]
         output = Path(imported.__file__ or "").resolve().parent
-        (self._package,) = packages_of(output, last_build(output))
+        self._manifest = last_build(output)
+        (self._package,) = packages_of(output, self._manifest)
         languages = languages_of(self._package.settings)
         recipes = find_recipes(self._package, languages, Report(SILENT))
         recipe = next((r for r in recipes if r.name == module.display_name), None)
@@ -119,7 +124,17 @@ class _PackageOrigin(Origin):
             )
         self.job = Job.of(recipe, (), recipe.language.find_compiler(recipe.settings))
         self.tuned_file = recipe.labels.path(tuned_label(recipe.sources[0]))
-        # Candidates are built from today's sources, so the module must match those.
+
+    def is_stale(self) -> bool:
+        recipe = self.job.recipe
+        receipt = self._manifest.modules.get(recipe.name)
+        targets = tuple(map(Target.parse, receipt.targets if receipt else ()))
+        is_replaced = has_changed(sys.modules[self._module_name])
+        return is_replaced or bool(
+            why_stale(self._package, recipe, targets, receipt, Files())
+        )
+
+    def catch_up(self) -> None:
         if self._regenerate():
             self._reload()
 

@@ -1,0 +1,105 @@
+"""The emulated back end: it takes host arrays, and leaves those on a GPU to CUDA's."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from ...arrays.array import HOST, Array
+from ...config import Config
+from ...emulation import Emulation
+from ...errors import CudaError, Refusal
+from ...schema.description import KernelInfo
+from ...types.signature import Args, Arguments, Signature
+from ..cuda.backend import CUDA
+from ..protocol import Backend, Device, NewArray
+from . import arrays as host
+from .device import device_for
+
+
+class EmulatedBackend(Backend):
+    """Stands in for CUDA's back end while `cudagen.emulate` is on."""
+
+    def __init__(self, options: Emulation) -> None:
+        self._device = device_for(options.arch)
+
+    def read(self, value: Any) -> Array | None:
+        array = CUDA.read(value)
+        return array and host.adopt(array)
+
+    def reach(self, array: Array) -> None:
+        """Let a host array stand for a device array."""
+        host.adopt(array)
+
+    def place(self, arrays: Sequence[Array], config: Config) -> Device:
+        if on_gpu := _on_gpu(arrays):
+            return CUDA.place(on_gpu, config)
+        if not arrays and (config.device, config.stream) != (None, None):
+            with suppress(CudaError):  # It names a GPU, which this machine may have.
+                return CUDA.place(arrays, config)
+        return self._device
+
+    def require_one_device(self, arguments: Arguments, config: Config) -> None:
+        if not _on_gpu(arguments.arrays):
+            return
+        for array in arguments.arrays:
+            if array.memory is HOST and not _is_pinned(array):
+                raise TypeError(
+                    f"{arguments.signature.display_name}: {arguments.holder_of(array)}"
+                    " is in host memory, but other arrays are on a GPU; move them all"
+                    " to the GPU, or all to the host to emulate the kernel"
+                )
+        CUDA.require_one_device(
+            arguments._replace(arrays=_on_gpu(arguments.arrays)), config
+        )
+
+    def allocate(
+        self,
+        wanted: NewArray,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+    ) -> Array:
+        every = [*inputs.values(), *outputs.values()]
+        if _on_gpu(every):
+            return CUDA.allocate(wanted, inputs, outputs)
+        if not (inputs if wanted.is_output else every):  # A GPU would refuse it too.
+            cure = f"{wanted.keyword}=" if wanted.is_output else "one"
+            raise TypeError(f"no input is an array; pass {cure}")
+        return host.allocate(every, wanted.shape, wanted.dtype)
+
+    def copy(self, array: Array) -> Array:
+        return host.contiguous_copy(array) if array.memory is HOST else CUDA.copy(array)
+
+    def fill(self, array: Array, value: float) -> None:
+        if array.memory is HOST:
+            host.fill(array, value)
+        else:
+            CUDA.fill(array, value)
+
+    def check_without_device(
+        self, info: KernelInfo, signature: Signature, config: Config, args: Args
+    ) -> None:
+        CUDA.check_without_device(info, signature, config, args)
+
+
+backend_for = cache(EmulatedBackend)
+
+
+def _on_gpu(arrays: Iterable[Array]) -> list[Array]:
+    """An array that a framework is tracing is on a GPU if it has that GPU's number."""
+    return [
+        array
+        for array in arrays
+        if array.memory is not HOST
+        and (type(array.device) is int or not array.is_abstract)
+    ]
+
+
+def _is_pinned(array: Array) -> bool:
+    """Return whether a GPU reaches a host array at the address that it was given."""
+    real = copy.copy(array.footprint or array)
+    with suppress(Refusal):
+        CUDA.reach(real)
+        return real.address == array.address
+    return False

@@ -1,0 +1,66 @@
+"""Runs a launch on JAX's CPU arrays, in the emulator, from a callback of XLA's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...arrays.protocols import read_dlpack
+from ...backends.emulated import arrays as host
+from ...backends.emulated.engine import KernelFault, emulator
+from ...backends.emulated.kernel import EmulatedLaunch, Pointed
+from ...config import ANYWHERE
+from ...types.signature import Arguments
+from . import jax
+from .targets import PackedLaunch
+
+# XLA passes on only the text of an error, so the latest fault also waits here.
+_faults: list[KernelFault] = []
+
+
+def callback_for(launch: PackedLaunch) -> Callable[..., None]:
+    """Check a launch against the emulated GPU, and return what XLA calls to run it."""
+    overload, signature = launch.overload, launch.overload.signature
+    arguments = Arguments(signature, (), list(signature.layout.unpack(launch.data)), [])
+    loaded = overload.load(overload.build.backend.place((), ANYWHERE))
+    prepared = loaded.prepare(launch.config, arguments)
+    assert isinstance(prepared, EmulatedLaunch)
+
+    def start(context: object, results: Sequence[object], *operands: object) -> None:
+        pointed = _pointed(launch, operands, results)
+        try:
+            prepared._replace(pointed=pointed).start(None)
+        except KernelFault as fault:
+            _faults[:] = [fault]
+            raise
+
+    return start
+
+
+def _pointed(
+    launch: PackedLaunch, operands: Sequence[object], results: Sequence[object]
+) -> list[Pointed]:
+    """Describe XLA's buffers, and poison new ones. Only results may be written."""
+    buffers, pointed = [*operands, *results], []
+    for offset, index in launch.patches:
+        array = host.adopt(read_dlpack(buffers[index], read_only=False))
+        result = index - len(operands)
+        if result >= 0 and result not in launch.aliases.values():
+            host.poison(array)
+        fields = launch.overload.signature.fields
+        name = max(
+            (f for f in fields if f.offset <= offset), key=lambda f: f.offset
+        ).name
+        argument = emulator.Argument(name, host.memory_of(array), result >= 0)
+        pointed.append(Pointed(offset, argument))
+    return pointed
+
+
+def call_eagerly(jitted: Callable[..., Any], arrays: Sequence[object]) -> Any:
+    """Make a call on CPU arrays and wait, so that a fault is raised as itself."""
+    _faults.clear()
+    try:
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            return jax.block_until_ready(jitted(*arrays))
+    except (RuntimeError, ValueError):
+        if not _faults:
+            raise
+    raise _faults.pop()
