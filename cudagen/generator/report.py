@@ -8,7 +8,6 @@ from pathlib import Path
 
 DETAIL, NOTE, WARNING, ERROR, SILENT = range(5)
 
-
 # Diagnostics are cached and shown again in other checkouts, so they hold this marker in
 # place of the source root.
 SOURCE_ROOT = "{source}/"

@@ -25,7 +25,6 @@ from .parser import Draft
 
 _MOST_THREADS = 1024
 
-
 # A fraction in an operand of these operations would show in the result.
 _KEEP_FRACTIONS = "+", "-", "*", "/", "min", "max", "sqrt", "tuple"
 

@@ -28,13 +28,7 @@ from .checks import (
 from .expressions import names_in, walk
 from .kinds import ARRAY, MAP, NONE, NUMBER, TUPLE, Kinds
 from .mistakes import MistakeError, Mistakes
-from .names import (
-    Leaf,
-    check_names,
-    find_leaves,
-    parameter_names,
-    sizes_of,
-)
+from .names import Leaf, check_names, find_leaves, parameter_names, sizes_of
 from .parser import Draft
 
 _NUMBERS = "int", "bool", "enum", "float"

@@ -17,13 +17,11 @@ from ..report import SOURCE_ROOT, BuildError, shown
 
 _MOST_SHOWN = 200  # characters of a quoted line
 
-
 COMMENT_HINT = "`{}` does not start a comment here. Give the remark a line of its own"
 MEMBERSHIP_HINT = "`in` takes a tuple of values, as in `n in (64, 128)`"
 _LENGTH_HINT = (
     "a length gets its name in the array's shape. Write `x[n]` in @call, and use n"
 )
-
 
 _DTYPE_OF_TYPE = {
     "half": "float16",

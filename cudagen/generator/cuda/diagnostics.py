@@ -67,7 +67,6 @@ _IN_NAME_MAP = (
 # A diagnostic's first line, after its location.
 _MESSAGE = r"(?:\): |\d: |; )((?:\w+ )?(?:error|warning)\b.*)"
 
-
 _MOST_NAMED = 10
 
 _ERROR = re.compile(r"(.+?)\((\d+)\): (?:catastrophic )?error")

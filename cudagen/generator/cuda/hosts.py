@@ -30,7 +30,6 @@ _SEARCH_LIST = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 
-
 _MSVC_CURE = (
     'Install the workload "Desktop development with C++" of a Visual Studio or its '
     "Build Tools that the toolkit supports, or name its cl.exe with --ccbin"

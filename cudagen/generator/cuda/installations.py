@@ -36,7 +36,6 @@ USUAL_FOLDERS = (
 _WHEELS = "NVIDIA's wheels"
 USE_NVRTC = 'NVRTC is installed: pass --compiler nvrtc, or set compiler = "nvrtc"'
 
-
 _RUNTIME, _LINKER = "nvidia-cuda-runtime", "nvidia-nvjitlink"
 _PARTS = (
     _RUNTIME,

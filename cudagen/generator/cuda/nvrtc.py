@@ -27,7 +27,6 @@ _AS_IN_RELEASE = """\
 #undef __CUDACC_DEBUG__
 """
 
-
 _WIDTHS = 8, 16, 32, 64
 _INTEGERS = [
     *(

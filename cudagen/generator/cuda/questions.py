@@ -50,7 +50,6 @@ _IF_TAKEN = "#ifdef cudagen_branch{n}\n__device__ int cudagen_taken{n} = 1;\n#en
 _CONTROL = "0"
 _NOT_THE_COPY = "an absolute path leads to this file, where only `include` should"
 
-
 _WORD = re.compile(r"\w+")
 _FUNCTION = re.compile(r"\b__(?:global|device)__\b([^;{}=]*)\{")
 _BRACE_OR_DIRECTIVE = re.compile(r"[{}#]")

@@ -25,7 +25,6 @@ _INCLUDE_GUARD = re.compile(
 )
 _LITERALS = {"0": False, "false": False, "1": True, "true": True}
 
-
 _COMMENT_OR_LITERAL = re.compile(
     r"""(//(?:[^\n]*\\\n)*[^\n]*|/\*(?s:.*?)\*/)"""
     r"""|R"([^\s()\\"]*)\((?s:.*?)\)\2"|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""

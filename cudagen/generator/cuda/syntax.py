@@ -15,7 +15,6 @@ import pycxxfilt
 _STATIC = re.compile(r"__nv_static_(\d+)_")
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|\b_INTERNAL_\w+)::")
 
-
 _NOT_CODE = re.compile(
     r"""//[^\n]*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'\\?.'"""
     r"|^[ \t]*\#(?:.*\\\n)*.*",  # Skip macros, whose kernel names may be parameters.

@@ -35,7 +35,6 @@ _BORROWED = (
     "backends/wgpu/types.py",
 )
 
-
 MOST_BYTES = 1 << 30
 # A trim visits every entry, so one happens only about this many times for each
 # MOST_BYTES that are stored.

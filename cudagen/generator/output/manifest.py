@@ -23,7 +23,6 @@ INIT = "__init__.py"
 
 Functions = Mapping[str, Sequence[str] | None]  # None for a source with no module
 
-
 NAME = "manifest.json"
 MARK = '"generator": "cudagen"'
 

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 # parts. The template marks the cuts with this character, which no literal holds.
 _CUT = "\0"
 
-
 # The folders of the runtime that only the modules of one language need.
 _OF_A_LANGUAGE = {"backends/wgpu", "wgpu"}
 

@@ -26,7 +26,6 @@ _NAMES_BY_MODULE = {
 }
 _MODULE_OF = {name: home for home, names in _NAMES_BY_MODULE.items() for name in names}
 
-
 _BLOB_WIDTH = 88
 _LARGEST_DICTIONARY = 1 << 22
 

@@ -30,7 +30,6 @@ CUDA, TORCH = "{cuda}", "{torch}"
 # Users may write these markers in `include`. Only a compile needs to resolve them.
 INSTALLED = CUDA, TORCH
 
-
 # The macros that torch.utils.cpp_extension defines for nvcc.
 _TORCH_DEFINES = (
     "__CUDA_NO_HALF_OPERATORS__",

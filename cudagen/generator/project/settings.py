@@ -15,14 +15,12 @@ from typing import Annotated, Any, NamedTuple
 
 from ...runtime.schema.targets import Target
 
-MOST_COMBINATIONS = 10_000
+MOST_COMBINATIONS = 10_000  # in one table of `instantiate`
 _EXAMPLE_TABLE = '{ name = "fill<T, N>", T = ["half", "float"], N = [4, 8] }'
 _WORD = re.compile(r"(?<![\w:])\w+")
-
-
 _NAMED_CONSTANT = re.compile(r"([^\W\d]\w*) := (.+)")
 
-NATIVE = "native"
+NATIVE = "native"  # the target that stands for the installed GPUs
 
 # The scopes of a setting:
 #   PACKAGE  applies to a whole package, and cannot differ by file.

@@ -23,7 +23,6 @@ else:
 # virus scanner, an editor or an import.
 PAUSES = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1) if sys.platform == "win32" else ()
 
-
 IS_WINDOWS = sys.platform == "win32"
 # The encoding in which NVIDIA's compilers read file names.
 CODE_PAGE = "mbcs" if IS_WINDOWS else sys.getfilesystemencoding()

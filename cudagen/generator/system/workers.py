@@ -24,7 +24,6 @@ from . import children
 DONE = b"\0done "
 _MOST_COMMANDS = 200  # for each worker, to bound the compiler's memory leaks
 
-
 _CHUNK = 1 << 16
 
 

@@ -37,7 +37,6 @@ _ONLY_CUDA = {
     "@backward": "shaders do not run under autograd",
 }
 
-
 _START = re.compile(r"//[^\n-\r\x85\u2028\u2029]*|/\*")
 _NESTING = re.compile(r"/\*|\*/")
 _COMMENTED_OUT_ENTRY = re.compile(r"\s*(?:@\w+(?:\(.*?\))?\s+)*fn\s+\w+\s*\(")

@@ -24,7 +24,6 @@ _UNNEEDED = re.compile(
 _LINE = re.compile(r" *(?:(?:\[(\d+)\]|(\w+)): )?(.*?),?")
 _WORDS = {"None": None, "true": True, "false": False}
 
-
 _LANES = {"Bi": 2, "Tri": 3, "Quad": 4}
 
 
