@@ -266,6 +266,7 @@ def integer_forms():
     yield from same(2, "mul|mul24", "lo|hi", INTEGERS)
     yield from same(3, "mad|mad24", "lo|hi", "sat|", INTEGERS)
     yield from same(3, "sad", INTEGERS)
+    yield from same(2, "div|rem", INTEGERS)
     yield from same(1, "abs|neg", INTEGERS)
     for opcode in spelled("div|rem", INTEGERS):  # PTX leaves a divisor of 0 open.
         type = _last(opcode)
