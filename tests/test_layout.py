@@ -11,7 +11,7 @@ import pytest
 from support.trees import REPOSITORY
 
 from cudagen.generator.output import cache
-from cudagen.runtime.frozen import PATHS
+from cudagen.runtime.frozen import PATHS, TOOL_PATHS
 
 # A folder may import only those before it.
 LAYERS = [
@@ -50,14 +50,17 @@ LAYERS = [
     "tools.compile",
     "tools",
     "tools.tune",
+    "tools.tuning",
     "cli",
 ]
-LOWEST_FILES = {
+# The layers that are one file.
+SINGLE_FILES = {
     "generator.report",
     "runtime.errors",
     "runtime.frozen",
     "runtime.config",
     "runtime.emulation",
+    "tools.tuning",
 }
 FILES = {
     ".".join(path.relative_to(REPOSITORY).with_suffix("").parts): path
@@ -66,7 +69,7 @@ FILES = {
 
 
 def folder_of(name):
-    if name.removeprefix("cudagen.") in LOWEST_FILES:
+    if name.removeprefix("cudagen.") in SINGLE_FILES:
         return name.removeprefix("cudagen.")
     folder = name.rpartition(".")[0].removeprefix("cudagen").lstrip(".")
     return folder.removesuffix(".instructions")
@@ -142,7 +145,7 @@ def test_what_runs_a_kernel_on_copies_needs_only_the_runtime():
 
 def test_each_folder_is_described_and_shipped():
     settings = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
-    for layer in set(LAYERS) - LOWEST_FILES:
+    for layer in set(LAYERS) - SINGLE_FILES:
         folder = FILES[f"cudagen.{layer}.__init__"].parent
         about = ast.get_docstring(ast.parse((folder / "__init__.py").read_text()))
         assert "import" in about, layer
@@ -150,8 +153,9 @@ def test_each_folder_is_described_and_shipped():
 
 
 def test_every_frozen_path_is_there():
-    for module, names in PATHS.items():
-        found = importlib.import_module(f"cudagen.runtime.{module}")
+    paths = {f"cudagen.runtime.{module}": PATHS[module] for module in PATHS}
+    for module, names in (paths | TOOL_PATHS).items():
+        found = importlib.import_module(module)
         assert all(hasattr(found, name) for name in names), module
 
 

@@ -1,8 +1,11 @@
 """The import paths that generated code and pickles name. None may move or go."""
 
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
+# These start from the runtime's folder, of which a standalone package has a copy.
 PATHS = {
     # Generated code imports these, and any name in `hints`.
     "declare": ("cubin", "declare_folder", "declare_module", "declare_package", "ptx"),
@@ -20,18 +23,39 @@ PATHS = {
     "arrays.views": ("View",),
 }
 
+# Pickles of what `cudagen.compile` and `cudagen.tune` return name these.
+TOOL_PATHS = {
+    "cudagen.tools.compiling": (
+        "restore_kernel",
+        "restore_module",
+        "restore_template",
+        "restore_value",
+    ),
+    "cudagen.tools.tune.report": ("Outcome", "TuningReport"),
+    # Only those of format 2 name the rest.
+    "cudagen.generator.project.settings": ("Folder", "Settings"),
+    "cudagen.tools.tuning": (),
+}
+
 _Named = TypeVar("_Named", bound=Callable[..., Any])
 
 
 def frozen(path: str) -> Callable[[_Named], _Named]:
-    """Return a decorator that makes pickles name its target by one of `PATHS`.
+    """Return a decorator that makes pickles name its target by a frozen path.
 
     The class or function can then move, and old pickles still open.
     """
 
     def rename(named: _Named) -> _Named:
         module, _, named.__qualname__ = path.rpartition(".")
-        named.__module__ = __name__.removesuffix("frozen") + module
+        prefix = "" if module in TOOL_PATHS else __name__.removesuffix("frozen")
+        named.__module__ = prefix + module
         return named
 
     return rename
+
+
+def add_former_module(path: str, **names: object) -> None:
+    """Let old pickles find `names` in a module that no longer has a file."""
+    module = sys.modules[path] = ModuleType(path)
+    vars(module).update(names)

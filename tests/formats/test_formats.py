@@ -181,8 +181,9 @@ def test_new_pickles_name_only_frozen_paths(unpickle, earlier):
                 named.add((module.removeprefix("cudagen.runtime."), name))
             return super().find_class(module, name)
 
-    for path in earlier.root.glob("pickles/*"):
-        Unpickler(io.BytesIO(pickle.dumps(unpickle(path.stem)))).load()
+    stored = {path.stem for path in earlier.root.glob("pickles/*")}
+    for name in stored - {"compiled", "report"}:  # See test_pickled_tools.py.
+        Unpickler(io.BytesIO(pickle.dumps(unpickle(name)))).load()
     assert len(named) >= 9
     assert named <= {(module, name) for module in PATHS for name in PATHS[module]}
 

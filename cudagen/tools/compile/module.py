@@ -25,11 +25,12 @@ from ...runtime.backends.cuda.driver import check
 from ...runtime.backends.cuda.program import CudaProgram
 from ...runtime.backends.protocol import Device
 from ...runtime.errors import CudaError
+from ...runtime.frozen import frozen
 from ...runtime.modules.build import Build, Key
 from ...runtime.modules.module import Module, registry
 from ...runtime.schema.description import VariableInfo
 from ...runtime.schema.instance_names import canonical
-from . import instances, namespace
+from . import instances, namespace, pickles
 from .artifact import Artifact, CompileError, build_one
 from .request import Request
 
@@ -163,7 +164,7 @@ class CompiledSource:
         return request, artifact
 
     def _require_same_files(self, artifact: Artifact, what: str) -> None:
-        if _user_inputs(artifact) != self._inputs:
+        if _files_found(_user_inputs(artifact)) != _files_found(self._inputs):
             raise CompileError(
                 f"cannot build {what}: a file of {self.module.display_name} has changed"
                 " since that was compiled. Call cudagen.compile again"
@@ -184,21 +185,31 @@ class CompiledSource:
     def _on_load(self, build: Build, device: Device) -> None:
         program = build.load(device, build.display_name)
         self._devices.add(device)
-        if not isinstance(
-            program, CudaProgram
-        ):  # An emulated one has nothing to unload.
-            return
+        if not isinstance(program, CudaProgram):
+            return  # An emulated one has nothing to unload.
         self._code.append((program.device, program.handle))
         # Nothing tells when a graph is destroyed, so a captured module stays for good.
         program.when_captured = partial(registry.keep, self.module)
 
     def pickled(self, key: Key, name: str) -> tuple[object, ...]:
         """Return the result of `__reduce__` for one of the module's kernels."""
-        return _restore_kernel, (self, key, name)
+        return restore_kernel, (self.public, key, name)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        """Pickle the code too, so that a worker needs neither cache nor compiler."""
-        return module_for, (self.request, self.artifact)
+    def pickled_module(self) -> tuple[object, ...]:
+        """Do the same for the module. With its code, it needs no cache or compiler."""
+        return restore_module, (pickles.to_data(self.request, self.artifact),)
+
+
+@frozen("cudagen.tools.compiling.restore_module")
+def restore_module(data: pickles.Data) -> namespace.CompiledModule:
+    """Unpickle a compiled module."""
+    return module_for(*pickles.from_data(data)).public
+
+
+@frozen("cudagen.tools.compiling.restore_kernel")
+def restore_kernel(public: namespace.CompiledModule, key: Key, name: str) -> object:
+    """Unpickle a kernel or family of a compiled module."""
+    return public.__cudagen_module__.kernel(key, name)
 
 
 def read_variables(build: Build, device: Device) -> list[tuple[VariableInfo, bytes]]:
@@ -235,8 +246,14 @@ def _user_inputs(artifact: Artifact) -> Inputs:
     return artifact.inputs._replace(machine=machine)
 
 
-def _restore_kernel(compiled: CompiledSource, key: Key, name: str) -> object:
-    return compiled.module.kernel(key, name)
+def _files_found(inputs: Inputs) -> tuple[dict[str, str], set[str]]:
+    """Return the files that a build read, with their hashes, and those that it probed.
+
+    Where it searched in vain is left out. That differs between machines and releases,
+    and an unpickled module may come from another of either.
+    """
+    read = {label: digest for label, digest in inputs.machine.items() if digest}
+    return {**inputs.tracked, **read}, set(inputs.probed)
 
 
 class _LoadedCode(list[_Code]):

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, cast
 from ...runtime.api.declarations import Declarations
 from ...runtime.api.kernel import Kernel
 from ...runtime.api.structs import Struct
+from ...runtime.frozen import frozen
 from ...runtime.modules.module import Module
 from .artifact import Artifact, Export
 
@@ -18,8 +19,8 @@ class CompiledModule(ModuleType):
 
     Like a generated module, it has an attribute for each kernel, family, struct, enum,
     variable and constant of its source. Unlike one, it cannot be imported, so a pickle
-    of it, or of one of its kernels, holds the compiled code. Such a pickle is meant for
-    a worker process with the same release of cudagen, and not for storage.
+    of it, or of one of its kernels, holds the compiled code. Later releases of cudagen
+    can open it.
 
     Attributes:
         PTX: The PTX of the lowest target.
@@ -41,7 +42,7 @@ class CompiledModule(ModuleType):
         return f"<compiled module of {', '.join(self.__all__) or 'nothing'}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return getattr, (self.__cudagen_module__.compiled, "public")
+        return tuple(self.__cudagen_module__.compiled.pickled_module())
 
 
 class Template:
@@ -96,7 +97,7 @@ class Template:
         return f"<family {self._module.display_name}.{self.name} of 0>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _restore_template, (self._module.compiled.public, self.name)
+        return restore_template, (self._module.compiled.public, self.name)
 
 
 def fill(public: CompiledModule, module: Module, artifact: Artifact) -> None:
@@ -158,10 +159,10 @@ def _make_class(public: CompiledModule, module: Module, export: Export) -> objec
 
     def reduce(value: IntEnum | Struct, protocol: int) -> object:
         if isinstance(value, IntEnum):
-            return _restore_value, (public, export.name, [value.value], {})
+            return restore_value, (public, export.name, [value.value], {})
         if type(value) is not class_:  # A user's subclass can be pickled by name.
             return value.__reduce__()
-        return _restore_value, (public, export.name, [], vars(value))
+        return restore_value, (public, export.name, [], vars(value))
 
     class_: Any
     if export.kind == "enum":
@@ -174,11 +175,15 @@ def _make_class(public: CompiledModule, module: Module, export: Export) -> objec
     return class_
 
 
-def _restore_value(
+@frozen("cudagen.tools.compiling.restore_value")
+def restore_value(
     public: CompiledModule, name: str, args: list[int], fields: dict[str, object]
 ) -> object:
+    """Unpickle a value of a compiled module's struct or enum."""
     return getattr(public, name)(*args, **fields)
 
 
-def _restore_template(public: CompiledModule, name: str) -> Template:
+@frozen("cudagen.tools.compiling.restore_template")
+def restore_template(public: CompiledModule, name: str) -> Template:
+    """Unpickle a template that had no instance."""
     return Template(public.__cudagen_module__, name)

@@ -115,8 +115,8 @@ template <class T> __global__ void back(int n, const T* dy, T* dx) {}
 """
     for listed in [], ["forth<float>", "back<float>"]:
         double = cudagen.compile(source, instantiate=listed).forth.of("double")
-        source_of_instance, _, _ = double.__reduce__()[1]
-        members = source_of_instance.public.back.members
+        module_of_instance, _, _ = double.__reduce__()[1]
+        members = module_of_instance.back.members
         assert "back<double>" in [each.name for each in members]
 
 
