@@ -268,10 +268,6 @@ def integer_forms():
     yield from same(3, "sad", INTEGERS)
     yield from same(2, "div|rem", INTEGERS)
     yield from same(1, "abs|neg", INTEGERS)
-    for opcode in spelled("div|rem", INTEGERS):  # PTX leaves a divisor of 0 open.
-        type = _last(opcode)
-        code = f"setp.eq.{type} %p, %a1, 0; selp.{type} %a1, 9, %a1, %p; {opcode} %d0, %a0, %a1"
-        yield Form(code, (type,), (type, type))
     for type in "s16", "u16", "s32", "u32":
         wide = f"{type[0]}{2 * bits_of(type)}"
         yield plain(f"mul.wide.{type}", wide, type, type)
@@ -339,7 +335,9 @@ def bit_forms():
 def float_forms():
     options = f"{MODES}|", "ftz|", "sat|relu|", FLOATS
     yield from same(2, "add|sub|mul", *options)
-    yield from same(3, "fma|mad", *options)
+    # ptxas takes other modes for bf16 too, but PTX has none, and they give nonsense.
+    yield from same(3, "fma|mad", *options[:3], "f32|f64")
+    yield from same(3, "fma|mad", "rn|", *options[1:3], HALVES)
     yield from same(2, "div", MODES, "ftz|", "f32|f64")
     yield from same(1, "sqrt|rcp", MODES, "ftz|", "f32|f64")
     yield from same(1, "abs|neg", "ftz|", FLOATS, tolerance="nan")

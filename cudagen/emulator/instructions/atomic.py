@@ -135,10 +135,19 @@ def _integer_update(name: str, type: str) -> _Update:
     )
 
 
+def _least(a: Values, b: Values) -> Values:
+    """Return the lesser number, where -0.0 is less than 0.0."""
+    return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.fmin(a, b)))
+
+
 def _float_update(name: str, type: str, flushes: bool) -> _Update:
     format = FORMATS[type.removesuffix("x2")]
     add = np.add if type == "f64" else sum_to_odd
-    function: Combine = {"add": add, "min": np.fmin, "max": np.fmax}[name]
+    function: Combine = {
+        "add": add,
+        "min": _least,
+        "max": lambda a, b: -_least(-a, -b),
+    }[name]
 
     def combine(*raws: Values) -> Values:
         raws = tuple(map(format.flush, raws)) if flushes else raws

@@ -7,7 +7,9 @@ import numpy as np
 from ..buffers import Values
 from ..operation import DTYPES, Operation, bits_in, instruction, packed, unpacked
 from ..rounding import (
+    BF16,
     E4M3,
+    F16,
     F32,
     F64,
     MODES,
@@ -85,7 +87,10 @@ def _between_floats(op: Operation, new: Format, old: Format) -> Step:
     result, source = op.types
     to_integral = _TO_INTEGRAL.get(op.take(*_TO_INTEGRAL) or "")
     mode, flushes = op.take(*MODES, "rna") or NEAREST, bool(op.take("ftz"))
-    stays_finite, decode = op.take("satfinite"), _decoder(old, flushes)
+    # Whatever PTX says, a GPU keeps subnormals on their way to float16.
+    stays_finite, decode = op.take("satfinite"), _decoder(
+        old, flushes and new is not F16
+    )
     if new is E4M3 and not stays_finite:
         op.refuse()
     finish = finisher(op, new, mode, flushes and new is F32)
@@ -112,9 +117,16 @@ def _between_floats(op: Operation, new: Format, old: Format) -> Step:
 
 
 def _converted_nan(op: Operation, raw: Values, new: Format, old: Format) -> Values:
-    """Convert a NaN. Only to or from float64 does it keep its sign and payload."""
+    """Convert a NaN as a GPU does. Most conversions give the format's usual one."""
+    modifiers = op.parsed.opcode.split(".")
+    if "rna" in modifiers:
+        return ((raw >> 13) - ("satfinite" in modifiers)) << 13  # tf32 drops 13 bits.
+    if old is BF16 and new is F32 and "ftz" not in modifiers:
+        return raw.astype(np.uint32) << 16
     if F64 not in (new, old):
         return np.array([new.nan], new.raw)
+    if old is F32 and "ftz" in modifiers:
+        raw = np.array([F32.nan], np.uint32)
     wide_raw = raw.astype(np.uint64)
     fraction = wide_raw << 64 - old.fraction_bits >> 64 - new.fraction_bits
     quiet_nan = new.sign - (1 << new.fraction_bits - 1)

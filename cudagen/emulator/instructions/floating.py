@@ -114,7 +114,9 @@ def _plain_float32(
 
 
 def _mode(op: Operation) -> str:
-    return op.take(*MODES) or NEAREST
+    """Take its rounding mode. Arithmetic on 16 bits has only the usual one."""
+    modes = MODES if op.type in ("f32", "f64") else [NEAREST]
+    return op.take(*modes) or NEAREST
 
 
 @instruction("add", "sub")
@@ -189,16 +191,24 @@ def _square_root(op: Operation) -> Step:
     return _correctly_rounded(op, "sqrt", np.sqrt)
 
 
-def _upper_half(values: Values) -> Values:
-    """Keep the 32 bits of a float64 that its approximate operations use and give."""
-    return (values.view(np.uint64) >> 32 << 32).view(np.float64)
+def _on_upper_halves(op: Operation, function: Function) -> Step:
+    """Build an approximate operation on float64, which takes and gives 32 bits."""
+    op.need("ftz")
+
+    def compute(raw: Values) -> Values:
+        result = F64.encode(function(F64.decode(F64.flush(raw >> 32 << 32))))
+        return F64.flush(result >> 32 << 32)
+
+    return _on_raw(op, 1, compute)
 
 
 @instruction("rcp")
 def _reciprocal(op: Operation) -> Step:
     is_approximate, mode = op.take("approx"), _mode(op)
     if op.type == "f64" and is_approximate:
-        return _arithmetic(op, 1, lambda a: _upper_half(1 / _upper_half(a)))
+        return _on_upper_halves(op, np.reciprocal)
+    if op.type == "f64":
+        op.take("ftz")  # A GPU ignores it.
     if op.type == "f64" and mode != NEAREST:
         return _arithmetic(op, 1, lambda a: exactly("div", mode, np.ones(1), a))
     return _arithmetic(op, 1, np.reciprocal, mode)
@@ -219,7 +229,7 @@ def _approximate(op: Operation) -> Step:
     op.need("approx")
     function = _APPROXIMATE[op.name]
     if op.type == "f64" and ".ftz" in op.parsed.opcode:
-        return _arithmetic(op, 1, lambda a: _upper_half(function(_upper_half(a))))
+        return _on_upper_halves(op, function)
     return _arithmetic(op, 1, function)
 
 

@@ -413,7 +413,10 @@ def _video(op: Operation) -> Step:
 
     def compute(a: Values, b: Values, c: Values = NOTHING) -> Values:
         values = wide(function(wide(unpacked(a, first)), wide(unpacked(b, second))))
-        values = clamped(values, result) if saturates else values
+        if saturates:  # Whatever PTX says, a whole unsigned word is limited only below.
+            values = (
+                np.maximum(values, 0) if result == "u4" else clamped(values, result)
+            )
         return values.sum(axis=1) + c if accumulates else packed(values.astype(result))
 
     return op.compute(compute, "u32", *["u32"] * (3 if parts > 1 or accumulates else 2))

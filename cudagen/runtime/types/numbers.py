@@ -32,7 +32,7 @@ def plain_number(value: Any) -> int | float | None:
         return None
     if not isinstance(value, Real):
         # A one-element tensor has __float__ too, and it would wait for the GPU.
-        if isinstance(value, (Complex, str, bytes)) or is_array(value):
+        if isinstance(value, (Complex, str, bytes, Array)) or is_array(value):
             return None
         if _dtype_of(value) == "bool":
             return int(value)

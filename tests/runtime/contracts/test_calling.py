@@ -346,3 +346,12 @@ def test_a_read_only_array_is_not_written(case, tensor):
     case.ops.saxpy(1, tensor(4), tensor(4))
     with pytest.raises(ValueError, match="autograd is tracking"):
         case.ops.saxpy(1, tensor(4), Tensor(shaped([4]), read_only=True))
+
+
+def test_an_array_of_bools_is_not_taken_for_a_number(build, cuda, tensor):
+    source = """/// @call x[n] -> y[n]
+    /// @threads n
+    __global__ void k(const bool* x, bool* y) {}"""
+    function = build({"a.cu": source}, "--no-cubin").load().a.k
+    for _ in range(2):
+        assert described(function(tensor(3, dtype="bool")))[1:] == ((3,), "bool")
