@@ -147,7 +147,7 @@ class Build:
 
         variables = self.description.variables
         return ModuleEffects(
-            [image.data().decode() for image in self.images if image.kind == "ptx"],
+            self.images,
             {v.symbol for v in variables if self.types[v.type].holds_pointers},
             has_variables=any(not variable.const for variable in variables),
         )

@@ -30,7 +30,10 @@ _VARIABLE = re.compile(
     r"([\w$%]+)\s*(?:\[[^;=]*\])?\s*(?:=\s*([^;]*))?;",
     re.MULTILINE,
 )
-_BRACE = re.compile(r"[{}]")
+_KEYWORD = re.compile(r"\.(?:entry|func)\b")
+# A comment or a string is matched whole, so that the punctuation in it is passed over.
+_PUNCTUATION = re.compile(_NOT_CODE.pattern + r"|\{|\}|;", re.DOTALL)
+_DEPTH_CHANGE = {"{": 1, "}": -1}
 _NAME = re.compile(r"[\w$%]+")
 
 # The driver passes the address of a cooperative launch's barrier in these.
@@ -74,11 +77,11 @@ def read_entries(ptx: str) -> list[PtxEntry]:
     kernels, and would list device functions.
     """
     code = code_of(ptx)
-    functions = list(functions_of(code))
+    functions = Functions(code)
     shared = _users_of(set(_DYNAMIC_SHARED.findall(code)), functions)
     syncing = _users_of({name for name in _GRID_BARRIER if name in code}, functions)
     entries = []
-    for header, _ in functions:
+    for header in functions.headers.values():
         if header["kind"] != "entry":
             continue
         symbol, directives = header["symbol"], header["directives"]
@@ -115,30 +118,65 @@ def code_of(ptx: str) -> str:
     return _PRAGMA.sub(" ", _NOT_CODE.sub(" ", ptx))
 
 
-def functions_of(code: str) -> Iterator[tuple[re.Match[str], str]]:
-    """Yield the header and body of each kernel and function that is defined."""
-    position = 0
-    while header := _FUNCTION.search(code, position):
-        position = header.end()
-        if header["end"] == ";":
-            continue
-        depth = 1
-        while depth and (brace := _BRACE.search(code, position)):
-            depth += 1 if brace[0] == "{" else -1
-            position = brace.end()
-        yield header, code[header.end() : position]
+class Functions:
+    """The kernels and device functions that a text defines.
+
+    A module may have megabytes of PTX, so a body is read only when it is asked for.
+
+    Attributes:
+        headers: What stands before each body, by symbol and in order.
+        kernels: The symbols of those that are kernels.
+    """
+
+    def __init__(self, ptx: str) -> None:
+        # Without block comments, a word's own line tells whether it is code.
+        self._text = code_of(ptx) if "/*" in ptx else ptx
+        self.headers: dict[str, re.Match[str]] = {}
+        self._body_starts: dict[str, int] = {}
+        for keyword in _KEYWORD.finditer(self._text):
+            if self._is_code(keyword.start()):
+                self._read_header(keyword.start())
+        self.kernels = {s for s in self.headers if self.headers[s]["kind"] == "entry"}
+
+    def body(self, symbol: str) -> str:
+        """Return the code between a function's braces."""
+        start, depth = self._body_starts[symbol], 1
+        for mark in _PUNCTUATION.finditer(self._text, start):
+            depth += _DEPTH_CHANGE.get(mark[0], 0)
+            if not depth:
+                return code_of(self._text[start : mark.end()])
+        return code_of(self._text[start:])
+
+    def _is_code(self, position: int) -> bool:
+        start = self._text.rfind("\n", 0, position) + 1
+        end = self._text.find("\n", position)
+        skipped = _NOT_CODE.finditer(
+            self._text, start, len(self._text) if end < 0 else end
+        )
+        return not any(each.start() < position < each.end() for each in skipped)
+
+    def _read_header(self, start: int) -> None:
+        """Record the function whose keyword is here, unless it is only declared."""
+        for mark in _PUNCTUATION.finditer(self._text, start):
+            if mark[0] not in ("{", ";"):
+                continue
+            header = _FUNCTION.match(code_of(self._text[start : mark.end()]))
+            if header and mark[0] == "{":
+                self.headers[header["symbol"]] = header
+                self._body_starts[header["symbol"]] = mark.end()
+            if header or mark[0] == "{":  # Any other `;` ends a pragma.
+                return
 
 
-def _users_of(names: set[str], functions: list[tuple[re.Match[str], str]]) -> set[str]:
+def _users_of(names: set[str], functions: Functions) -> set[str]:
     """Return the functions that mention one of `names`, directly or through calls."""
     if not names:
         return set()
-    callable_ = {h["symbol"] for h, _ in functions if h["kind"] == "func"}
-    followed = names | callable_
+    followed = names | (functions.headers.keys() - functions.kernels)
     mentioned_by = defaultdict(list)
-    for header, body in functions:
-        for name in followed.intersection(_NAME.findall(body)):
-            mentioned_by[name].append(header["symbol"])
+    for symbol in functions.headers:
+        for name in followed.intersection(_NAME.findall(functions.body(symbol))):
+            mentioned_by[name].append(symbol)
     users: set[str] = set()
     pending = list(names)
     while pending:

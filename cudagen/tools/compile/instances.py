@@ -18,6 +18,7 @@ from ...runtime.api.kernel import instance_name
 from ...runtime.modules.build import Build
 from ...runtime.schema.description import Description
 from ...runtime.schema.effects import ModuleEffects
+from ...runtime.schema.images import portable
 from .artifact import Artifact, CompileError, build_one
 from .request import Request
 
@@ -137,7 +138,7 @@ class Accesses(NamedTuple):
 def _accesses(artifact: Artifact, symbols: Iterable[str]) -> Accesses:
     # No variable is declared to hold pointers here, so that a store through a pointer
     # does not count as a write to the variable that holds it.
-    module = ModuleEffects([artifact.ptx], set(), has_variables=True)
+    module = ModuleEffects([portable("ptx", artifact.ptx)], set(), has_variables=True)
     effects = [module.of(symbol) for symbol in symbols]
     return Accesses(
         used={symbol for each in effects for symbol in each.used_variables()},

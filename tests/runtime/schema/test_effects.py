@@ -5,6 +5,8 @@ import pytest
 from cudagen import stdlib
 from cudagen.runtime.modules.module import registry
 from cudagen.runtime.schema.effects import ModuleEffects
+from cudagen.runtime.schema.images import Image, portable
+from cudagen.runtime.schema.ptx import Functions
 
 
 @pytest.fixture(params=[("--compiler", "nvrtc"), ("--debug",), ()], ids=str)
@@ -65,6 +67,30 @@ def test_every_target_counts(build):
     }"""
     name = build({"a.cu": source}, arch="80,90").load().a.__name__
     assert registry[name].build().effects.of("k").may_write_through(0)
+
+
+def test_a_write_is_found_by_reading_only_its_kernel_and_what_that_calls(monkeypatch):
+    text = """
+    .func store(.param .b64 p) { ld.param.u64 %rd1, [p]; st.u8 [%rd1], 0; }
+    .entry other() { ret; }
+    .entry k(.param .u64 y) {
+      ld.param.u64 %rd1, [y]; st.param.b64 [a], %rd1; call.uni store, (a);
+    }"""
+    unreadable = Image("ptx", None, (0, 0), "not a blob", packed=True)
+    read, body = [], Functions.body
+    monkeypatch.setattr(Functions, "body", lambda f, s: read.append(s) or body(f, s))
+    effects = ModuleEffects([portable("ptx", text), unreadable], set(), False)
+    assert effects.of("k").may_write_through(0) and read == ["k", "store"]
+
+
+def test_an_output_of_a_contract_is_written_with_no_look_at_the_ptx(build, tensor):
+    source = """/// @call x[n] -> y[n]
+    /// @threads n
+    __global__ void k(int n, const float* x, float* y) { *y = *x; }"""
+    module, x, y = build({"a.cu": source}).load().a, tensor(8), tensor(8, offset=64)
+    module.k[1, 8](8, x, y)
+    assert (x.version, y.version) == (0, 1)
+    assert "effects" not in vars(registry[module.__name__].build())
 
 
 def test_ptx_that_was_registered_by_hand(build):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cudagen.runtime.schema.description import Needs
-from cudagen.runtime.schema.ptx import read_entries, read_variables
+from cudagen.runtime.schema.ptx import Functions, read_entries, read_variables
 
 RECORDED = """
 .version 9.0
@@ -54,6 +54,19 @@ def test_parameters_are_laid_out_by_their_own_alignment():
         (".b8[48]", 16),
         (".f32", 64),
     ]
+
+
+@pytest.mark.parametrize("comment", ["// {}", '.file 1 "{}"', "/*\n{}\n*/"])
+def test_functions_are_found_past_comments_and_strings(comment):
+    fake, brace = (comment.format(text) for text in (".entry fake() { ret; }", "};{"))
+    functions = Functions(f"""{fake}
+.func declared(.param .b32 p);
+.pragma "a"; .entry k(.param .u64 y {brace}
+) .pragma "b"; {{ {brace}
+  {{ first; }} last; }}
+.func after() {{ other; }}""")
+    assert (list(functions.headers), functions.kernels) == (["k", "after"], {"k"})
+    assert functions.body("k").split()[-5:] == ["{", "first;", "}", "last;", "}"]
 
 
 def test_variables():
