@@ -293,7 +293,9 @@ class Kernel:
             self._shared.add(name, "memory of cooperative groups", _RESERVED_BYTES, 0)
             return _constant(self._shared.variables[name][1].start)
         if name in self._source.declared and not variable:
-            self._pending += [name] if self.defines(name) else []
+            # A kernel's address can be taken too, but only to launch it.
+            if self.defines(name) and name not in self._source.kernels():
+                self._pending.append(name)
             return _constant(self._module.function_address(name))
         if not variable:
             return None

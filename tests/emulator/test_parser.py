@@ -46,6 +46,33 @@ def test_an_unknown_instruction_or_modifier_is_never_guessed(opcode):
         module_of(f"{opcode} %r1, %r2, %r3;").kernel("k")
 
 
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("vote.ballot.sync.b32 %r2, %p, -1;", [0b111] * 32),  # as CUB's sort has it
+        ("shfl.bfly.sync.b32 %r2, %r1, 1, 31, -1;", np.arange(32) ^ 1),
+        ("redux.max.sync.u32 %r2, %r1, -1;", [31] * 32),
+    ],
+)
+def test_sync_may_follow_the_mode(statement, expected):
+    y = np.zeros(32, np.uint32)
+    buffers, (pointer,) = emulator.lay_out([emulator.Argument("y", y, True)])
+    module = module_of(
+        "mov.u32 %r1, %tid.x; setp.lt.u32 %p, %r1, 3;"
+        f"{statement} .reg .b64 %address; mad.wide.u32 %address, %r1, 4, {pointer};"
+        "st.global.u32 [%address], %r2;"
+    )
+    module.kernel("k").run(emulator.Launch((1, 1, 1), (32, 1, 1)), b"", buffers)
+    assert y.tolist() == list(expected)
+
+
+def test_taking_a_kernels_address_does_not_translate_it():
+    child = ".entry child(.param .u32 n) { .reg .b32 %r; ld.param.u32 %r, [n]; }"
+    parent = ".entry parent() { .reg .b64 %r; mov.u64 %r, child; }"
+    kernel = Module(f"{HEADER}{child}\n{parent}").kernel("parent")
+    assert list(kernel.routines) == ["parent"]
+
+
 def test_only_the_kernel_that_runs_is_parsed():
     module = Module(f"{HEADER}.entry bad() {{ ?? }}\n.entry good() {{ ret; }}")
     assert module.kernel("good").parameter_size == 0

@@ -37,10 +37,10 @@ def _synchronise_warp(op: Operation) -> Collective:
     return collective(op, lambda warps: (), (), ())
 
 
-@instruction("shfl.sync")
+@instruction("shfl")
 def _shuffle(op: Operation) -> Collective:
     """A lane that reads from one which has ended, or never was, gets 0."""
-    mode = op.need("up", "down", "bfly", "idx")
+    mode, _ = op.need("up", "down", "bfly", "idx"), op.need("sync")
 
     def shuffle(
         warps: Warps, values: Values, step: Values, limits: Values
@@ -67,9 +67,9 @@ def _shuffle(op: Operation) -> Collective:
     return collective(op, shuffle, sources, _targets(op, "b32", "pred"))
 
 
-@instruction("vote.sync")
+@instruction("vote")
 def _vote(op: Operation) -> Collective:
-    mode = op.need("all", "any", "uni", "ballot")
+    mode, _ = op.need("all", "any", "uni", "ballot"), op.need("sync")
 
     def vote(warps: Warps, votes: Values) -> Sequence[Values]:
         ballot = bits_of(votes) & warps.members
@@ -107,9 +107,9 @@ _REDUCTIONS = {
 }
 
 
-@instruction("redux.sync")
+@instruction("redux")
 def _reduce(op: Operation) -> Collective:
-    name, dtype = op.need(*_REDUCTIONS), DTYPES[op.type]
+    name, _, dtype = op.need(*_REDUCTIONS), op.need("sync"), DTYPES[op.type]
     if dtype.kind == "f":
         op.refuse()
     limits = np.iinfo(dtype)
