@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex, cast
 
 from .. import config as configs
 from .. import native
-from ..arrays.readers import is_dynamo_tracing
+from ..arrays.readers import is_dynamo_tracing, is_dynamo_watching
 from ..backends.protocol import Timer
 from ..config import Config
 from ..dispatch import plans
@@ -277,6 +277,13 @@ class Launchable(KernelBase[Call]):
 
         A `timer` times this launch, in the place of any active profile.
         """
+        if is_dynamo_watching():
+            from ..frameworks.torch.dynamo import launch_between_graphs
+
+            launch_between_graphs(
+                Launchable._slow_launch, self, config, args, kwargs, timer
+            )
+            return
         timer = timer or plans.profiler
         checked, submission = self._dispatcher.launch(config, args, kwargs, timer)
         if submission and not timer:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..arrays.array import Array
-from ..arrays.readers import is_dynamo_tracing
+from ..arrays.readers import is_dynamo_watching
 from ..backends.protocol import Device
 from ..config import NOTHING, Config, device_ordinal
 from ..errors import CudaError, refusals_of
@@ -75,7 +75,7 @@ class Variable(Generic[Value]):
             first, second = shapes.gains.get()
             ```
         """
-        if is_dynamo_tracing():
+        if is_dynamo_watching():
             from ..frameworks.torch.dynamo import between_graphs
 
             return between_graphs(Variable.get, self, device)
@@ -104,7 +104,7 @@ class Variable(Generic[Value]):
             shapes.gains.set([10, 0], device=0)
             ```
         """
-        if is_dynamo_tracing():
+        if is_dynamo_watching():
             from ..frameworks.torch.dynamo import between_graphs
 
             between_graphs(Variable.set, self, value, device)

@@ -61,8 +61,21 @@ def is_dynamo_tracing() -> bool:
     return caller.startswith("torch._dynamo")
 
 
+def is_dynamo_watching() -> bool:
+    """Return whether torch.compile is tracing the caller, or may trace its callees.
+
+    After a graph break, Dynamo runs a function that has no tensors as it is, but still
+    compiles any function below it that uses NumPy, as the emulator does.
+    """
+    caller: str = sys._getframe(1).f_globals.get("__name__", "")
+    frames = sys.modules.get("torch._C._dynamo.eval_frame")
+    callback = getattr(frames, "get_eval_frame_callback", None)
+    return caller.startswith("torch._dynamo") or bool(callback and callback())
+
+
 # This is all that `torch.compiler.assume_constant_result` does.
 is_dynamo_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]
+is_dynamo_watching._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _read_view(view: Any) -> Array | None:

@@ -89,6 +89,15 @@ between_graphs = torch.compiler.disable(
     ),
 )
 
+# The same for a plain launch. Dynamo would otherwise compile the slow path itself.
+launch_between_graphs = torch.compiler.disable(
+    _call_method,
+    reason=(
+        "a plain launch of cudagen's cannot be part of a graph. With fullgraph=True, "
+        "call the kernel as a function, or through cudagen.torch_op"
+    ),
+)
+
 
 def _is_compiling() -> bool:
     """Return whether this thread is within Dynamo, or a back end that Dynamo called."""
