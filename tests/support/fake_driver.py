@@ -77,7 +77,6 @@ class FakeDriver:
     def __init__(self, gpus, version):
         self.gpus, self.version = gpus, version
         self.launches, self.loads, self.calls = [], [], []
-        self.execute = lambda symbol, grid, block, params: None
         self.failures = {}  # the status that a call must return, by its name
         self.capturing, self.memory, self.pinned = set(), {}, set()
         self._events, self._serial = {}, itertools.count(1)
@@ -254,12 +253,16 @@ class FakeDriver:
             address = ctypes.c_void_p.from_address(params + 8 * index).value
             data += bytes(offset - len(data)) + ctypes.string_at(address, size)
         grid, block = tuple(shape[:3]), tuple(shape[3:])
-        launched = symbol, ordinal, grid, block, shared, stream or 0, bytes(data), image
-        self.launches.append(Launched(*launched, **recorded))
+        fields = symbol, ordinal, grid, block, shared, stream or 0, bytes(data), image
+        launched = Launched(*fields, **recorded)
+        self.launches.append(launched)
         self.calls.append(("launch", stream))
         self.launch_context = self.contexts[-1]
-        self.execute(symbol, grid, block, params)
+        self.execute(function, launched)
         return (OK,)
+
+    def execute(self, function, launched):
+        """Do nothing. `host_gpu.HostGpu` runs the kernel here."""
 
     def cuLaunchKernelEx(self, config, function, params, extra):
         shape = [

@@ -19,7 +19,7 @@ def normal(jax):
 
 
 @pytest.fixture
-def callback_has_a_stream(jax, device, monkeypatch):
+def callback_has_a_stream(jax, engine, monkeypatch):
     """Give XLA's callbacks the default stream on the CPU, where they have none."""
     from cudagen.runtime.frameworks.jax import targets
 
@@ -27,12 +27,13 @@ def callback_has_a_stream(jax, device, monkeypatch):
         real(launch, SimpleNamespace(stream=0), *buffers)
 
     real = targets.start_in_python
-    if device == "cpu":
+    if engine == "fake":
         monkeypatch.setattr(targets, "start_in_python", start)
 
 
-@pytest.fixture(params=["extension", "callback"])
+@pytest.fixture
 def way(request, callback_has_a_stream, monkeypatch):
+    """Have XLA start launches by the C extension, or by a callback to Python."""
     if request.param == "callback":
         monkeypatch.setattr(native, "extension", None)
 

@@ -22,7 +22,7 @@ REASONS = {
         the_extension_of_the_manual_becomes test_wrong_usage.*cannot.run.absent
         a_run_reads_each_header_of_the_toolkit
     """,
-    "runs kernels that g++ compiled for the host": r"""
+    "needs the fake driver that runs kernels, which uses libc": r"""
         runtime/frameworks/ tuning/test_tune\.py
     """,
     "needs Git for Windows": r"""

@@ -1,12 +1,18 @@
-"""Each test runs on a GPU, or else with the frameworks' CPU builds and the fake driver."""
+"""Each test runs on a GPU, or else with the frameworks' CPU builds in the emulator.
+
+Only a GPU's launch takes some paths: the C extension's plans, and its handler and the
+callback for XLA. With no GPU, the tests of those run on `host_gpu`'s fake driver, which
+is told that CPU arrays are its own. A test gets that driver
+
+- instead of the emulator, if it asks for the fixture `driver`;
+- as well as the emulator, if it asks for `way` or is marked `plans`.
+"""
 
 import ctypes
 from contextlib import contextmanager
-from functools import cache
 
 import pytest
-from support import fake_arrays, host_kernels
-from support.trees import CASES
+from support import fake_arrays, fake_driver, host_gpu
 
 import cudagen
 from cudagen.generator.project.targets import installed_gpus
@@ -17,20 +23,69 @@ from cudagen.runtime.arrays.readers import library_of
 HAS_GPU = bool(installed_gpus())
 
 
-@pytest.fixture(scope="session")
-def execute(tmp_path_factory):
-    source = "".join(path.read_text() for path in CASES.glob("gradients/*.cu"))
-    library = host_kernels.compiled(source, tmp_path_factory.mktemp("host"))
-    return host_kernels.loaded(library)
+def pytest_generate_tests(metafunc):
+    """Choose the engines that run a test's kernels, and the ways for XLA to start them."""
+    names = metafunc.fixturenames
+    if "engine" not in names:
+        return
+    if HAS_GPU:
+        engines = ["gpu"]
+    elif "driver" in names:
+        engines = ["fake"]
+    elif "way" in names or metafunc.definition.get_closest_marker("plans"):
+        engines = ["emulator", "fake"]
+    else:
+        engines = ["emulator"]
+    marks = [pytest.mark.gpu] if HAS_GPU else []
+    if "way" not in names:
+        cases = [pytest.param(each, marks=marks) for each in engines]
+        metafunc.parametrize("engine", cases, indirect=True)
+        return
+    cases = [
+        pytest.param(each, way, marks=marks)
+        for each in engines
+        for way in (["callback"] if each == "emulator" else ["extension", "callback"])
+    ]
+    metafunc.parametrize(["engine", "way"], cases, indirect=True)
 
 
-@pytest.fixture(
-    params=[pytest.param("cuda", marks=pytest.mark.gpu) if HAS_GPU else "cpu"]
-)
-def device(request):
-    if request.param == "cpu":
-        request.getfixturevalue("cuda").execute = request.getfixturevalue("execute")
-    return request.param
+@pytest.fixture
+def engine(request):
+    """Start what runs the kernels, and return its name: gpu, emulator or fake."""
+    if request.param == "emulator":
+        with cudagen.emulate():
+            yield request.param
+        return
+    if request.param == "fake":
+        request.getfixturevalue("fake_gpu")
+    yield request.param
+
+
+@pytest.fixture
+def fake_gpu():
+    fake = host_gpu.install()
+    yield fake
+    fake_driver.uninstall()
+    assert not fake.fault
+
+
+@pytest.fixture
+def driver(request, engine):
+    """Return the fake driver, for a test that reads its records or makes it fail."""
+    if engine == "gpu":
+        pytest.skip("needs the fake driver, which cannot serve a framework on a GPU")
+    return request.getfixturevalue("fake_gpu")
+
+
+@pytest.fixture
+def device(engine):
+    return "cuda" if engine == "gpu" else "cpu"
+
+
+@pytest.fixture
+def environment(engine):
+    """Return the variables with which a child process runs kernels as this one does."""
+    return {"CUDAGEN_EMULATE": "1"} if engine == "emulator" else {}
 
 
 @pytest.fixture
@@ -48,39 +103,10 @@ def ops(package):
     return package.wiring
 
 
-@pytest.fixture(scope="session")
-def host_library(tmp_path_factory):
-    @cache
-    def host_library(source, instances):
-        return host_kernels.compiled(source, tmp_path_factory.mktemp("host"), instances)
-
-    return host_library
-
-
 @pytest.fixture
-def running(request, device, host_library):
-    """Give a function that lets a source's kernels run, also where there is no GPU."""
-
-    def running(source, *instances):
-        if device == "cpu":
-            cuda, library = request.getfixturevalue("cuda"), host_library(
-                source, instances
-            )
-            cuda.execute = host_kernels.loaded(library)
-            host_kernels.share_variables(cuda, library)
-
-    return running
-
-
-@pytest.fixture
-def built_from(build, running):
-    """Give a function that generates the module `a` of a source, and lets it run."""
-
-    def built_from(source, *instances):
-        running(source, *instances)
-        return build({"a.cu": source}, "--no-cubin", arch="80")
-
-    return built_from
+def built_from(build, device):
+    """Give a function that generates the module `a` of a source."""
+    return lambda source: build({"a.cu": source}, "--no-cubin", arch="80")
 
 
 @pytest.fixture
@@ -122,9 +148,9 @@ def launched():
 
 
 @pytest.fixture
-def torch(monkeypatch, device):
+def torch(monkeypatch, engine):
     torch = pytest.importorskip("torch")
-    if device == "cpu":
+    if engine == "fake":
         pretend_on_gpu(torch, monkeypatch)
     torch._dynamo.reset()
     torch.manual_seed(0)
@@ -147,9 +173,9 @@ def pretend_on_gpu(torch, monkeypatch):
 
 
 @pytest.fixture
-def jax(monkeypatch, device):
+def jax(monkeypatch, engine):
     jax = pytest.importorskip("jax")
-    if device == "cpu":
+    if engine == "fake":
         if not native.extension:
             pytest.skip("XLA's callbacks have a stream only on a GPU")
         targets = "cudagen.runtime.frameworks.jax.targets"

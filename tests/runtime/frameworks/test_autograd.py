@@ -10,6 +10,8 @@ from support.paths import needs_extension
 
 import cudagen
 
+pytestmark = pytest.mark.plans
+
 
 @pytest.fixture
 def tracked(random):

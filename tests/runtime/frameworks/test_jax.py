@@ -139,15 +139,11 @@ def test_what_is_refused_while_tracing(package, ops, jax, normal):
 
 
 @needs_extension
-def test_a_module_runs_its_own_copy_of_a_kernel(built, jax, normal, device, request):
-    if device == "cuda":
-        pytest.skip("only the fake driver tells which copy ran")
+def test_a_module_runs_its_own_copy_of_a_kernel(built, jax, normal, driver):
     one, other = (built.load(name).wiring for name in ("one_copy", "other_copy"))
     for ops in one, other, one:
         ops.cube(normal(3)).block_until_ready()
-    first, second, third = (
-        each.image for each in request.getfixturevalue("cuda").launches
-    )
+    first, second, third = (each.image for each in driver.launches)
     assert third is first and first is not second
 
 
@@ -159,12 +155,8 @@ def test_an_output_is_never_narrowed(build, jax):
 
 
 @needs_extension
-def test_a_launch_that_fails_is_an_error(ops, jax, normal, device, request):
-    if device == "cuda":
-        pytest.skip("a real driver accepts what was checked")
-    request.getfixturevalue("cuda").failures[
-        "cuLaunchKernel"
-    ] = Status.CUDA_ERROR_INVALID_VALUE
+def test_a_launch_that_fails_is_an_error(ops, jax, normal, driver):
+    driver.failures["cuLaunchKernel"] = Status.CUDA_ERROR_INVALID_VALUE
     message = "wiring.cube: its launch failed with CUDA_ERROR_INVALID_VALUE"
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
         ops.cube(normal(3)).block_until_ready()
@@ -198,10 +190,8 @@ def test_cond(ops, jax, normal, assert_close, way):
     assert_close(both(x, False), (x / 2, np.float64(0.5)))
 
 
-def test_vmap_launches_for_each_item(ops, jax, normal, device, request):
-    if device == "cuda":
-        pytest.skip("only the fake driver counts launches")
-    launches = request.getfixturevalue("cuda").launches
+def test_vmap_launches_for_each_item(ops, jax, normal, driver):
+    launches = driver.launches
     for items in 3, 0:
         launches.clear()
         found = jax.vmap(ops.cube)(normal(items, 2)).block_until_ready()
@@ -220,12 +210,10 @@ def test_checkpoint_recomputes(ops, jax, normal, assert_close):
     assert count_kept(jax.checkpoint(f)) < count_kept(f)
 
 
-def test_a_function_with_no_outputs_runs(ops, jax, normal, device, request, way):
-    if device == "cuda":
-        pytest.skip("only the fake driver counts launches")
+def test_a_function_with_no_outputs_runs(ops, jax, normal, driver, way):
     jax.jit(lambda x: (ops.report(x), x + 1)[1])(normal(4))
     jax.effects_barrier()
-    assert len(request.getfixturevalue("cuda").launches) == 1
+    assert len(driver.launches) == 1
 
 
 @pytest.mark.gpu
@@ -288,6 +276,7 @@ def _of_another_version(frame):
 
 
 @needs_extension
+@pytest.mark.plans
 def test_a_refused_handler_falls_back_to_the_callback(
     ops, jax, normal, assert_close, callback_has_a_stream, monkeypatch
 ):

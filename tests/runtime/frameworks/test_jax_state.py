@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import host_kernels
 
 pytest_plugins = ["support.in_jax"]
 
@@ -59,8 +58,6 @@ __global__ void scale(const double* x, double by, double* y) { *y = *x * by * FA
 /// @call dy[], by -> dx[]
 /// @threads 1
 __global__ void scale_dx(const double* dy, double by, double* dx) { *dx = *dy * by * FACTOR; }
-
-__global__ void factor_FACTOR() {}
 """
 
 
@@ -284,28 +281,17 @@ def test_variables_within_a_callback(state, jax, one):
 
 
 @pytest.fixture
-def rewrite(tree, jax, device, request, host_library):
+def rewrite(tree, jax):
     """Return a function that loads or reloads `RELOADED` with new numbers."""
-    modules, kernels = [], {}
-
-    def execute(*launch):
-        image = cuda.launches[-1].image
-        next(run for name, run in kernels.items() if name in image)(*launch)
+    modules = []
 
     def rewrite(default, factor):
         source = RELOADED.replace("DEFAULT", str(default))
-        source = source.replace("FACTOR", str(factor))
-        tree.write({"live.cu": source})
+        tree.write({"live.cu": source.replace("FACTOR", str(factor))})
         tree.generate("--no-cubin")
-        if device == "cpu":
-            library = host_library(source, ())
-            kernels[b"factor_%d" % factor] = host_kernels.loaded(library)
         modules.append(importlib.reload(modules[0]) if modules else tree.load().live)
         return modules[0]
 
-    if device == "cpu":
-        cuda = request.getfixturevalue("cuda")
-        cuda.execute = execute
     return rewrite
 
 

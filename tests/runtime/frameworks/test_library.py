@@ -28,9 +28,6 @@ def test_opcheck(torch, device, module):
             calls.append((operator, args))
             return operator(*args)
 
-    # The fake driver runs none of these kernels, so their numbers mean nothing.
-    shapes_only = "test_schema", "test_autograd_registration", "test_faketensor"
-    options = {"test_utils": shapes_only} if device == "cpu" else {}
     for name, function in functions_of(module).items():
         has_gradient = not {module, f"{module}.{name}"} & NOT_DIFFERENTIABLE
         calls, kwargs = [], {"dtype": torch.float16} if name == "cast" else {}
@@ -46,6 +43,4 @@ def test_opcheck(torch, device, module):
         with Recorder():
             function(**kwargs)
         (call,) = [each for each in calls if each[0].namespace == "cudagen"]
-        assert set(torch.library.opcheck(*call, **options).values()) == {
-            "SUCCESS"
-        }, name
+        assert set(torch.library.opcheck(*call).values()) == {"SUCCESS"}, name

@@ -32,13 +32,6 @@ __global__ void saxpy(int n, float a, const float* x, float* y) {
 }
 __global__ void sign(const float* x, int* y) { *y = *x > 0; }
 """
-INSTANCES = (
-    "(void (*)(const float*, const float*, float*))add",
-    "(void (*)(const float*, float, float*))add",
-    "(void (*)(const int*, int, int*))add",
-    "scale<float>",
-    "scale<double>",
-)
 
 
 def single(*args):
@@ -47,7 +40,7 @@ def single(*args):
 
 @pytest.fixture
 def built(built_from):
-    return built_from(SOURCE, *INSTANCES)
+    return built_from(SOURCE)
 
 
 @pytest.fixture
@@ -132,7 +125,7 @@ def test_a_write_is_seen_by_autograd(module, torch, device):
 
 
 PROGRAM = """
-import torch, cudagen
+import sys, torch, cudagen
 from generated import a
 op = cudagen.torch_op(a.k, lambda x, y: (1, 1))
 
@@ -142,20 +135,22 @@ def model(v):
     op(x, y)
     return x + y + (v + 1)
 
-print(model(torch.zeros(1).cuda()).item())
+print(model(torch.zeros(1, device=sys.argv[1])).item())
 """
 
 
-@pytest.mark.gpu
-def test_inductors_disk_cache_sees_a_parameter_become_written(tmp_path, torch):
-    tree = Tree(tmp_path, arch=None)
+def test_inductors_disk_cache_sees_a_parameter_become_written(
+    tmp_path, torch, device, environment
+):
+    tree = Tree(tmp_path, arch=None if device == "cuda" else "80")
     for source, expected in [
         ("const float* x, float* y) { *y = 10; }", "12.0"),
         ("float* x, float* y) { *x = 100; *y = 10; }", "111.0"),
     ]:
         tree.write({"a.cu": f'extern "C" __global__ void k({source}'}).generate()
         cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
-        assert tree.python("-c", PROGRAM, **cache).text.split()[-1] == expected
+        result = tree.python("-c", PROGRAM, device, **cache, **environment)
+        assert result.text.split()[-1] == expected
 
 
 def shape(n, *rest):

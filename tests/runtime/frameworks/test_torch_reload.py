@@ -28,12 +28,11 @@ COUNTING = SOURCE.replace("*y = 10;", "*y = ++calls;").replace(
 
 
 @pytest.fixture
-def live(tree, running):
+def live(tree, device):
     """The module, and a function that reloads it from another source."""
 
     def generate(source):
         tree.write({"a.cu": source}).generate("--no-cubin")
-        running(source)
 
     def reload(source):
         generate(source)

@@ -182,6 +182,7 @@ def test_meta_and_fake_tensors(package, ops, torch, device, launched):
     assert names == []
 
 
+@pytest.mark.plans
 def test_tracers_see_a_call_that_has_a_plan(ops, torch, random):
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -236,18 +237,19 @@ import {}, {}
 program = torch.export.load("model.pt2")
 with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
     print(program.module()(torch.empty_like(program.example_inputs[0][0])).shape)
-if torch.cuda.is_available():
-    assert program.module()(*program.example_inputs[0]).allclose(torch.load("y.pt"))
+assert program.module()(*program.example_inputs[0]).allclose(torch.load("y.pt"))
 """
 
 
-def test_an_exported_program_loads_in_a_new_process(built, model, torch, random):
+def test_an_exported_program_loads_in_a_new_process(
+    built, model, torch, random, environment
+):
     layer, x = model(built.load("exported")), random(3, 5)
     torch.export.save(torch.export.export(layer, (x,)), built.root / "model.pt2")
     torch.save(layer(x).detach(), built.root / "y.pt")
     (built.root / "exported").symlink_to(built.output)
     for order in ("torch", "exported"), ("exported", "torch"):
-        result = built.python("-c", LOAD.format(*order))
+        result = built.python("-c", LOAD.format(*order), **environment)
         assert result.status == 0 and "torch.Size([3, 5])" in result.text, result.text
 
 
@@ -335,6 +337,7 @@ def test_recomputing_within_a_compiled_function(ops, torch, random, compiled):
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 9 * x**8)
 
 
+@pytest.mark.plans
 def test_a_plain_launch_breaks_the_graph(ops, torch, random, compiled):
     def model(x):
         y = torch.empty_like(x)
@@ -343,9 +346,12 @@ def test_a_plain_launch_breaks_the_graph(ops, torch, random, compiled):
         return y * 4
 
     x = random(3)
-    torch.testing.assert_close(compiled(model, fullgraph=False)(x), x + 3)
+    fast = compiled(model, fullgraph=False)
+    for _ in range(2):  # The second meets the plans of the first.
+        torch.testing.assert_close(fast(x), x + 3)
 
 
+@pytest.mark.plans
 def test_tracers_that_cannot_follow_a_call_raise(ops, torch, random):
     x = random(2, 3)
     ops.cube(x), ops.cube(x), ops.cube(x[1])

@@ -144,6 +144,7 @@ def test_a_kernel_whose_variable_only_the_host_sets_is_pure(a, one, compiled, la
     assert names == []
 
 
+@pytest.mark.plans
 def test_set_and_get_take_their_turn_in_a_compiled_function(a, one, compiled):
     def model(x, gain):
         a.gain.set(gain)

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import fake_driver, host_gpu, host_kernels
+from support import fake_driver, host_gpu
 from support.fake_arrays import CupyArray
 from support.trees import REPOSITORY
 
-from cudagen.tools.tune import comparison, race
+from cudagen.tools.tune import race
 
 SOURCE = """
 /// @call x[n] -> y[n]
@@ -68,19 +68,17 @@ __global__ void slopes(int n, const float* dy, const float* slope, float* dx) {}
 @pytest.fixture(scope="session")
 def host_build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("host")
-    instances = [f"twice<float, {way}>" for way in range(8) if way != 2]
-    library = host_kernels.compiled(SOURCE + comparison.SOURCE, folder, instances)
-    (folder / "sitecustomize.py").write_text(host_gpu.SITE.format(library=library))
-    return SimpleNamespace(folder=folder, library=library, source=SOURCE)
+    (folder / "sitecustomize.py").write_text(host_gpu.SITE)
+    return SimpleNamespace(folder=folder, source=SOURCE)
 
 
 @pytest.fixture
 def host(host_build, here, libraries, monkeypatch):
-    """Make this process and the tuning worker run kernels on the host's CPU."""
+    """Make this process and the tuning worker run kernels in the emulator."""
     paths = host_build.folder, REPOSITORY / "tests", REPOSITORY
     monkeypatch.setenv("PYTHONPATH", ":".join(map(str, paths)), prepend=os.pathsep)
     monkeypatch.setattr(race, "_WARM_UP_SECONDS", 0)
-    yield host_gpu.install(host_build.library)
+    yield host_gpu.install()
     fake_driver.uninstall()
 
 
@@ -95,5 +93,5 @@ class Resident(CupyArray):
 
 @pytest.fixture
 def resident():
-    """Return a class of fake GPU arrays, whose memory kernels on the host can reach."""
+    """Return a class of fake GPU arrays, whose memory `host_gpu` can reach."""
     return Resident

@@ -1,4 +1,4 @@
-"""`cudagen.tune`, with kernels that really run, but on the host's CPU."""
+"""`cudagen.tune`, with kernels that really run, but in the emulator."""
 
 import ctypes
 import json
@@ -243,7 +243,10 @@ def test_a_large_space_needs_a_budget(host, resident):
         /// @require A == 1 or A < B
         /// @grid cdiv(n, BLOCK)
         /// @block BLOCK
-        __global__ void nearly(int n, const float* x, float* y) {{}}""")
+        __global__ void nearly(int n, const float* x, float* y) {{
+          int i = blockIdx.x * blockDim.x + threadIdx.x;
+          if (i < n) y[i] = x[i];
+        }}""")
     x = resident(range(100))
     with pytest.raises(
         ValueError, match=r"1,000,000 combinations.*limit is 1,000.*budget="
