@@ -18,6 +18,7 @@ from ..generator.project.inputs import Files
 from ..generator.project.labels import Labels, is_tracked
 from ..generator.project.recipes import Compiler, Job
 from ..generator.report import SILENT, Report, UsageError, shown
+from ..runtime.backends.emulated.faults import Found, Line, unknown_line
 from ..runtime.modules.module import Module
 from ..runtime.schema.targets import Target
 from .compile.artifact import CompileError, build_each
@@ -26,25 +27,6 @@ from .origin import Origin, origin_of
 _LEAST_LIKENESS = 0.8  # of a function's opcodes, with and without line information
 
 Places = Sequence[tuple[str, int]]  # labels and lines, as in `emulator.Site.sources`
-
-
-class Line(NamedTuple):
-    """One line of a source."""
-
-    file: str
-    number: int
-    text: str  # empty if the file is not at hand
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.number}:  {self.text}".rstrip(": ")
-
-
-class Found(NamedTuple):
-    """The lines of some instructions."""
-
-    # For each: its own line in the user's files, and then those that it was inlined at.
-    lines: list[list[Line]]
-    advice: str = ""  # how to get them, if they are unknown
 
 
 def lines_of(
@@ -67,16 +49,7 @@ def lines_of(
     lines = [[_line(*each, origin) for each in _in_own_files(own)] for own in places]
     if lines[0]:
         return Found(lines)
-    ptx_line = f"It is line {sites[0].line} of the PTX. " if sites[0] else ""
-    if module and not module.generated:
-        return Found(
-            lines, f"{ptx_line}Compile with -lineinfo to see the source's line"
-        )
-    return Found(
-        lines,
-        f"{ptx_line}The source's line is unknown, as {obstacle}. To see it, generate"
-        " with --debug",
-    )
+    return Found(lines, unknown_line(sites[0], module, obstacle))
 
 
 def _fresh_origin(module: Module) -> Origin:

@@ -37,6 +37,39 @@ try:
     cudagen.compile
 except ImportError as error:
     print(error)
+try:
+    with cudagen.emulate():
+        plain.nn.a.k[1, 1](None)
+except cudagen.CudaError as error:
+    print(error)
+"""
+EMULATING = """
+import numpy as np
+import cudagen.emulator, plain, alone, debug
+from cudagen.kernels import blas
+
+with cudagen.emulate():
+    y = np.ones(2, "float32")
+    blas.saxpy[1, 32](2, 2.0, np.ones(2, "float32"), y)
+    print(y)
+    for package in plain, alone, debug:
+        try:
+            package.nn.a.k[1, 1](None)
+        except cudagen.KernelFault as fault:
+            print(fault.line, "generate with --debug" in str(fault))
+"""
+SHADER = """
+@group(0) @binding(0) var<storage, read_write> y: array<f32>;
+@compute @workgroup_size(1) fn add() { y[0] += 2.0; }
+"""
+SHADING = """
+import numpy as np
+import cudagen.wgpu
+from shaders import a
+
+y = cudagen.wgpu.array(np.ones(1, "float32"))
+a.add[1](y)
+print(y.numpy())
 """
 ON_GPU = """
 import array, sys
@@ -113,6 +146,7 @@ def test_a_frozen_program_needs_no_hidden_imports(frozen, tmp_path):
     text = Shell(CUDA_VISIBLE_DEVICES="")(tmp_path, frozen[0])
     assert_ran(text)
     assert "cudagen.compile needs the generator, which a frozen program" in text
+    assert "does not carry the emulator; add `import cudagen.emulator`" in text
 
 
 def test_it_carries_all_of_the_runtime_and_none_of_the_generator(frozen, site):
@@ -123,14 +157,36 @@ def test_it_carries_all_of_the_runtime_and_none_of_the_generator(frozen, site):
 
     program, carried = frozen
     left = (modules("cudagen/runtime") | modules("alone")) - carried
-    assert [name for name in left if not re.search("wgpu|shaders", name)] == []
-    unwanted = "cudagen.generator", "cudagen.tools", "black", "jinja2", "numpy", "wgpu"
+    assert [name for name in left if not re.search("wgpu|shaders|entry", name)] == []
+    unwanted = "cudagen.emulator", "cudagen.generator", "cudagen.tools"
+    unwanted += "black", "jinja2", "numpy", "wgpu"
     assert [name for name in carried if name.startswith(unwanted)] == []
     built, bundled = (
         {path.name for path in folder.rglob("_native.*") if path.suffix != ".c"}
         for folder in (site, Path(program).parent)
     )
     assert bundled and bundled <= built
+
+
+def test_one_that_imports_the_emulator_can_emulate(build, tmp_path):
+    site = tmp_path / "site"
+    install_cudagen(site)
+    source = {"nn/a.cu": "\n__global__ void k(float* y) { *y = 1; }"}
+    packages = {"plain": [], "alone": ["--standalone"], "debug": ["--debug"]}
+    for name, flags in packages.items():
+        shutil.copytree(build(source, *flags).output, site / name)
+    program, carried = freeze(site, EMULATING)
+    assert "cudagen.generator" not in carried
+    assert Shell()(tmp_path, program) == "[3. 3.]\nNone True\nNone True\n2 False\n"
+
+
+@pytest.mark.wgpu
+def test_one_with_a_shader_runs_it(build, tmp_path):
+    site = tmp_path / "site"
+    install_cudagen(site)
+    shutil.copytree(build({"a.wgsl": SHADER}, "--wgsl").output, site / "shaders")
+    program, _ = freeze(site, SHADING)
+    assert "[3.]" in Shell()(tmp_path, program)
 
 
 def test_packages_import_from_a_zip(site, tmp_path):

@@ -5,7 +5,7 @@ wgpu and NumPy are optional, and so are imported only when a shader first runs.
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, Protocol
 
 from ..arrays.array import Array
 from ..backends.protocol import Backend
@@ -18,7 +18,17 @@ from .declarations import Declaring, Namespace, module_of, submodule
 from .entry import Entry
 
 if TYPE_CHECKING:
-    from .typed_functions import DeclaresEntry, Function
+    from .typed_functions import Function, Own
+
+    # These would make PyInstaller bundle wgpu with every program, if they stood with
+    # their like in `typed_functions.py`.
+    class FunctionEntry(Entry[Call], Generic[Call, Own]):
+        @property
+        def __call__(self) -> Own:
+            raise NotImplementedError
+
+    class DeclaresEntry(Protocol[Own]):
+        def __call__(self, stub: Call, /) -> FunctionEntry[Call, Own]: ...
 
 
 def _backend() -> Backend:

@@ -8,46 +8,35 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from .base import Call
-from .entry import Entry
 from .kernel import Family, Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_Own = TypeVar("_Own", bound=Callable[..., Any], covariant=True)
+Own = TypeVar("Own", bound=Callable[..., Any], covariant=True)
 
 
-class FunctionKernel(Kernel[Call], Generic[Call, _Own]):
+class FunctionKernel(Kernel[Call], Generic[Call, Own]):
     @property
-    def __call__(self) -> _Own:  # type: ignore[override]
+    def __call__(self) -> Own:  # type: ignore[override]
         raise NotImplementedError
 
 
-class FunctionFamily(Family[Call], Generic[Call, _Own]):
+class FunctionFamily(Family[Call], Generic[Call, Own]):
     @property
-    def __call__(self) -> _Own:  # type: ignore[override]
+    def __call__(self) -> Own:  # type: ignore[override]
         raise NotImplementedError
 
     @property
-    def members(self) -> tuple[FunctionKernel[Call, _Own], ...]:
+    def members(self) -> tuple[FunctionKernel[Call, Own], ...]:
         raise NotImplementedError
 
-    def of(self, *arguments: str | int) -> FunctionKernel[Call, _Own]:
-        raise NotImplementedError
-
-
-class FunctionEntry(Entry[Call], Generic[Call, _Own]):
-    @property
-    def __call__(self) -> _Own:
+    def of(self, *arguments: str | int) -> FunctionKernel[Call, Own]:
         raise NotImplementedError
 
 
 # As a plain Callable, a decorator would lose the function's type variable in pyright.
-class DeclaresKernel(Protocol[_Own]):
-    def __call__(self, stub: Call, /) -> FunctionKernel[Call, _Own]: ...
+class DeclaresKernel(Protocol[Own]):
+    def __call__(self, stub: Call, /) -> FunctionKernel[Call, Own]: ...
 
 
-class DeclaresFamily(Protocol[_Own]):
-    def __call__(self, stub: Call, /) -> FunctionFamily[Call, _Own]: ...
-
-
-class DeclaresEntry(Protocol[_Own]):
-    def __call__(self, stub: Call, /) -> FunctionEntry[Call, _Own]: ...
+class DeclaresFamily(Protocol[Own]):
+    def __call__(self, stub: Call, /) -> FunctionFamily[Call, Own]: ...

@@ -11,16 +11,13 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ...arrays.array import HOST, Array
 from ...arrays.dtypes import item_size
 from ...arrays.readers import read
 from ...arrays.views import unwrapped
 from ...errors import Refusal
 from ...types.numbers import bytes_of
-from .engine import emulator
+from .engine import emulator, np
 
 CPU = "cpu"  # the `device` of an adopted array
 ALIGNMENT = 256
@@ -50,7 +47,7 @@ def _allocation_of(array: Array) -> int:
     return start
 
 
-def memory_of(array: Array) -> NDArray[Any]:
+def memory_of(array: Array) -> np.ndarray[Any, Any]:
     """Return an adopted array's real memory, as opaque items in its own shape."""
     real = array.footprint
     assert real

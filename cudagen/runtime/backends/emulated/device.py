@@ -151,15 +151,17 @@ class EmulatedProgram(Program):
             if not targets or str(text.target) in targets:
                 return text
         texts = (each for each in self._images if each.kind == "ptx")
-        if having := [str(each.target) for each in texts if str(each.target) in targets]:
+        if having := [
+            str(each.target) for each in texts if str(each.target) in targets
+        ]:
             raise CudaError(
-                f"{display_name} cannot be emulated with arch={self._arch}: only the PTX "
-                f"for {' and '.join(having)} has it. Pass such an arch, or none"
+                f"{display_name} cannot be emulated with arch={self._arch}: only the"
+                f" PTX for {' and '.join(having)} has it. Pass such an arch, or none"
             )
         raise NotImplementedError(
-            f"{display_name} cannot be emulated: it was built only for {', '.join(targets)}, "
-            "and a module holds PTX only for its lowest and highest target. Regenerate "
-            "with such a target alone"
+            f"{display_name} cannot be emulated: it was built only for"
+            f" {', '.join(targets)}, and a module holds PTX only for its lowest and"
+            " highest target. Regenerate with such a target alone"
         )
 
     def _module(self, text: Image) -> "emulator.Module":

@@ -1,8 +1,9 @@
 """Words a fault of the emulator for users: the access, its line, and its thread."""
 
+import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import NamedTuple
 
 from ...modules.module import Module, registry
 from ...schema.images import Image
@@ -15,15 +16,31 @@ Code = tuple[Sequence[Image], Image]  # all of a build's images, and the one tha
 _MOST_SCALARS = 8
 
 
+class Line(NamedTuple):
+    """One line of a source."""
+
+    file: str
+    number: int
+    text: str  # empty if the file is not at hand
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}:  {self.text}".rstrip(": ")
+
+
+class Found(NamedTuple):
+    """The lines of some instructions."""
+
+    # For each: its own line in the user's files, and then those that it was inlined at.
+    lines: list[list[Line]]
+    advice: str = ""  # how to get them, if they are unknown
+
+
 def kernel_fault(
     fault: "emulator.Fault", arguments: Arguments, code: Code, ran: "emulator.Module"
 ) -> KernelFault:
     """Return the error for a fault. Finding its lines may build the module again."""
-    images, text = code
-    # Finding lines takes the generator, which the runtime itself never imports.
-    finder: Any = import_module("cudagen.tools.source_lines")
     sites = [culprit.site for culprit in fault.culprits]
-    found = finder.lines_of(sites, ran, text.target, _module_with(images))
+    found = _lines_of(sites, code, ran)
     rows = [f"{arguments.signature.display_name} {fault.problem}"]
     for culprit, lines in zip(fault.culprits, found.lines, strict=True):
         rows += [f"  {'called from ' * bool(i)}{line}" for i, line in enumerate(lines)]
@@ -36,6 +53,38 @@ def kernel_fault(
     first = next(iter(found.lines[0]), None)
     file, number = (first.file, first.number) if first else (None, None)
     return KernelFault("\n".join(rows), fault.kind, file, number)
+
+
+def _lines_of(
+    sites: Sequence["emulator.Site | None"], code: Code, ran: "emulator.Module"
+) -> Found:
+    images, text = code
+    module = _module_with(images)
+    if not getattr(sys, "frozen", False):
+        # Finding lines takes the generator, which the runtime itself never imports.
+        finder = import_module("cudagen.tools.source_lines")
+        found: Found = finder.lines_of(sites, ran, text.target, module)
+        return found
+    # A frozen program has no generator, and so knows only the lines that its PTX has.
+    places = [site.sources if site else () for site in sites]
+    lines = [[Line(file, number, "") for file, number in own] for own in places]
+    if lines[0]:
+        return Found(lines)
+    obstacle = "a frozen program cannot compile"
+    return Found(lines, unknown_line(sites[0], module, obstacle))
+
+
+def unknown_line(
+    site: "emulator.Site | None", module: Module | None, obstacle: str
+) -> str:
+    """Return advice on how to see the source's line, which `obstacle` has hidden."""
+    ptx_line = f"It is line {site.line} of the PTX. " if site else ""
+    if module and not module.generated:
+        return f"{ptx_line}Compile with -lineinfo to see the source's line"
+    return (
+        f"{ptx_line}The source's line is unknown, as {obstacle}. To see it, generate"
+        " with --debug"
+    )
 
 
 def _module_with(images: Sequence[Image]) -> Module | None:
