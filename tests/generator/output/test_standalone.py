@@ -42,7 +42,10 @@ def test_two_standalone_packages_need_only_the_bindings(tree, tmp_path):
     *packed, failure, names = result.text.splitlines()
     assert packed == ["0800000000000000"] * 2, result.text
     assert "no NVIDIA driver" in failure or "No GPU is visible" in failure
-    assert names == "CudaError profile raw stdlib strided tensor_map torch_op"
+    assert (
+        names
+        == "CudaError KernelFault emulate profile raw stdlib strided tensor_map torch_op"
+    )
 
 
 def test_the_runtime_goes_when_it_is_no_longer_wanted(tree):
