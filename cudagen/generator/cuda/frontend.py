@@ -14,7 +14,6 @@ from ..project.inputs import Search
 from ..project.recipes import Compilation
 from ..system.runner import Runner
 from .compilation import compile_targets
-from .contracts import attach
 from .reflection import reflect
 from .toolkit import CudaJob
 
@@ -27,6 +26,8 @@ async def compile_module(job: CudaJob, runner: Runner, scratch: Path) -> Compila
     compiled = await compile_targets(job, runner, scratch)
     model, texts = reflect(job, compiled)
     if job.recipe.settings.contracts or any(map(ANY_TAG.search, texts.values())):
+        from .contracts import attach  # A file with no contract needs none of this.
+
         model = await attach(job, model, compiled, texts, runner, scratch)
     translations = [each for target in compiled for each in target.translations]
     read = frozenset(label for each in translations for label in each.read)

@@ -150,6 +150,29 @@ def test_sizes_alone_cost_no_further_compile(tree, monkeypatch):
     assert tree.load().a.k.explain(X).values["n"] == 100
 
 
+def test_a_file_with_no_contract_imports_nothing_for_them(tree):
+    program = """
+import sys
+from cudagen.cli.main import program
+sys.argv[1:] = "kernels -o generated -q".split()
+assert not program()
+import generated
+generated.a.k.pack(1, None)
+print(*(name.removeprefix("cudagen.") for name in sys.modules))
+"""
+    tree.write({"a.cu": HEAD.format("k") + "{}"})
+    imported = set(tree.python("-c", program).text.split())
+    assert "generator.cuda.frontend" in imported
+    # It must look for tags, and any launch's plan may need the tracer.
+    folders = "generator.contracts.", "runtime.contracts."
+    assert {name for name in imported if name.startswith(folders)} <= {
+        "generator.contracts.mistakes",
+        "generator.contracts.tags",
+        "runtime.contracts.tracer",
+    }
+    assert not imported & {"generator.cuda.contracts", "runtime.dispatch.function"}
+
+
 CONTRACT = "/// @call x[n]\n/// @grid 1\n/// @block 7\n"
 FAULTY = "/// @call nothing that works\n"
 OLD, LIVE = HEAD.format("old") + " {}", HEAD.format("k") + " {}"
