@@ -37,8 +37,9 @@ test-frameworks: $(FRAMEWORKS)/installed
 
 # Without the slow tests that no toolkit has a say in.
 test-oldest-cuda: $(INSTALLED) $(OLDEST_CUDA)/bin/nvcc
-	CUDAGEN_TEST_TOOLKIT=$(OLDEST_CUDA) $(BIN)/python -m pytest -n auto tests/generator \
-		--dist loadfile -m 'not naga' -k 'not (random_edits or bad_input or rendering)'
+	CUDAGEN_TEST_TOOLKIT=$(OLDEST_CUDA) $(BIN)/python -m pytest -n auto --dist loadfile \
+		tests/generator tests/emulator/test_programs.py tests/emulator/test_cases.py \
+		-m 'not naga' -k 'not (random_edits or bad_input or function_stubs or test_standalone)'
 
 # The extension's tests, under AddressSanitizer and UBSan. They run in a copy of the tree,
 # so the usual build stays in place. Python itself leaks at exit, so leaks are not sought.

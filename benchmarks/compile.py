@@ -137,7 +137,7 @@ def one_small_kernel(has_gpu: bool) -> None:
         for index in range(SOURCES)
         for name in contenders
     ]
-    # The second and third times differ, because a second launch makes the plan.
+    # The first launch makes the plan, so only the first case pays for that.
     for case in "A new source", "A second time", "A third", "From the cache on disk":
         samples: dict[str, list[float]] = {name: [] for name in contenders}
         is_from_disk = "disk" in case

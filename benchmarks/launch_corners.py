@@ -102,8 +102,7 @@ def plan_as_for_older_releases(kernel: Any, *arrays: Any) -> None:
     with mock.patch.object(
         library, "native_helpers", lambda _: (dtype, stream, None, last)
     ):
-        for _ in range(2):  # A kernel's first launch makes no plan.
-            kernel[GRID, BLOCK](N, 2.0, *arrays)
+        kernel[GRID, BLOCK](N, 2.0, *arrays)  # The first launch makes the plan.
 
 
 def main(folder: Path) -> None:

@@ -20,7 +20,7 @@ IMPORTS = """
 import importlib, pkgutil, sys
 import cudagen.runtime
 from cudagen.kernels import blas
-from cudagen.runtime.cuda import driver
+from cudagen.runtime.backends.cuda import driver
 from cudagen.runtime import native
 for _, name, _ in pkgutil.walk_packages(cudagen.runtime.__path__, "cudagen.runtime."):
     if not any(part in name for part in ("bundling", "jax", "torch", "wgpu")):

@@ -8,7 +8,7 @@ import pytest
 # Patterns for a part of a test's id, by reason.
 REASONS = {
     "needs nvcc with a real host compiler": r"""
-        \[(.*-)?nvcc(-.*)?\] test_prelude\.py test_builder\.py doctor
+        \[(.*-)?nvcc(-.*)?\] test_prelude\.py builder/test_scheduler\.py doctor
         the_layer_and_the_renderer_generate the_matrix_multiplies_generate
         a_file_that_no_target_builds an_ordinary_error_does_not_try
         the_lowest_target_that_works a_static_variable_is_set_in_every
@@ -23,7 +23,7 @@ REASONS = {
         a_run_reads_each_header_of_the_toolkit
     """,
     "needs the fake driver that runs kernels, which uses libc": r"""
-        runtime/frameworks/ tuning/test_tune\.py
+        runtime/frameworks/ tune/test_tune\.py
     """,
     "needs Git for Windows": r"""
         test_installing\.py a_conflict_loses_no_flag a_deletion_conflicts_only
@@ -32,7 +32,7 @@ REASONS = {
         sides_that_differ_are_not the_lines_of_two_branches
     """,
     "needs a shell script, a Linux program or /dev/full": r"""
-        toolchain/test_toolchain\.py test_sanitize\.py test_oldest_driver\.py a_full_disk
+        test_toolchain\.py test_sanitize\.py test_oldest_driver\.py a_full_disk
         a_registered_cubin_launches a_missing_header_names_the_toolkit
     """,
     "needs a symbolic link, which Wine 8 cannot make": r"""
