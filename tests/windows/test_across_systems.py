@@ -44,7 +44,7 @@ print(json.dumps([
 # Python's names, and of each kernel the parameters' names and sizes.
 SURFACE = """
 import importlib, json, cudagen, generated
-from cudagen.runtime.launching.module import registry
+from cudagen.runtime.modules.module import registry
 found = {}
 for name in cudagen.stdlib.modules():
     public = [each for each in vars(importlib.import_module(name)) if each[0] != "_"]
