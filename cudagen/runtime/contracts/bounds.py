@@ -16,7 +16,7 @@ from typing import Any
 from ..arrays.array import Array, is_view
 from ..arrays.dtypes import item_size
 from ..modules.build import Overload
-from ..schema.contracts import INPUT, Operand, starred
+from ..schema.contracts import Operand, starred
 from ..types.base import Field
 from ..types.numbers import Integer
 from ..types.pointer import Pointer
@@ -64,12 +64,6 @@ class Bounds:
             leaf.field.offset
             for leaf in member.leaves
             if leaf.operands and all(operand.const for operand in leaf.operands)
-        }
-        # The offsets of the pointers to outputs and scratch, which it surely writes.
-        self.output_offsets = {
-            leaf.field.offset
-            for leaf in member.leaves
-            if leaf.operands and all(each.role != INPUT for each in leaf.operands)
         }
         self._remembered_needs = lru_cache(16)(self._needs)
 

@@ -217,21 +217,16 @@ def written_by(checked: Checked) -> list[Held]:
 
     Many kernels leave `const` off their inputs, so the contract and the PTX count too.
     """
-    overload, (signature, given, _, arrays, const_offsets), bounds, *_ = checked
+    overload, (signature, given, _, arrays, const_offsets), *_ = checked
     if not any(array.library and array.library.note_write for array in arrays):
         return []
-    outputs = bounds.output_offsets if bounds else ()  # These need no PTX to be read.
     return [
         held
         for field, value in zip(signature.fields, given, strict=True)
         for held in arrays_in(field, value)
         if not (held.is_const or held.is_raw or held.offset in const_offsets)
         and getattr(library_of(type(unwrapped(held.value))), "note_write", None)
-        and (
-            held.is_mapped
-            or held.offset in outputs
-            or overload.effects.may_write_through(held.offset)
-        )
+        and (held.is_mapped or overload.effects.may_write_through(held.offset))
     ]
 
 

@@ -83,16 +83,6 @@ def test_a_write_is_found_by_reading_only_its_kernel_and_what_that_calls(monkeyp
     assert effects.of("k").may_write_through(0) and read == ["k", "store"]
 
 
-def test_an_output_of_a_contract_is_written_with_no_look_at_the_ptx(build, tensor):
-    source = """/// @call x[n] -> y[n]
-    /// @threads n
-    __global__ void k(int n, const float* x, float* y) { *y = *x; }"""
-    module, x, y = build({"a.cu": source}).load().a, tensor(8), tensor(8, offset=64)
-    module.k[1, 8](8, x, y)
-    assert (x.version, y.version) == (0, 1)
-    assert "effects" not in vars(registry[module.__name__].build())
-
-
 def test_ptx_that_was_registered_by_hand(build):
     stdlib.register("by_hand", build("effects", "--no-cubin").load().effects.PTX)
     effects = registry.pop("by_hand").build().effects
