@@ -10,7 +10,7 @@ import pytest
 from support.trees import PATHS, Tree, kernel
 
 import cudagen
-from cudagen.generator.system import kernel32
+from cudagen.generator.system import files
 
 JAPANESE, FRENCH = "\u65e5\u672c", "Jos\u00e9"
 USES = "#include <cstdint>\n#include <cuda_fp16.h>\n"
@@ -34,7 +34,7 @@ def usual(build):
 @pytest.fixture
 def no_short_names(monkeypatch):
     """As on most drives but the system's."""
-    monkeypatch.setattr(kernel32, "short_path", str)
+    monkeypatch.setattr(files, "short_path", str)
 
 
 def test_the_output_has_lf_and_no_trace_of_its_folder(usual):
