@@ -73,6 +73,14 @@ def test_the_page_on_shaders_runs(tmp_path):
     run(REPOSITORY / "docs/guides/wgsl.md", tmp_path)
 
 
+@pytest.mark.parametrize("page", [README, REPOSITORY / "docs/guides/emulation.md"])
+def test_the_first_example_prints_what_it_shows_with_no_gpu(page, tmp_path):
+    code = blocks(page, "python")[0]
+    shown = "".join(re.findall(r"(?m)^# (.*\n)", code) or blocks(page, "text"))
+    result = project_of(page, tmp_path, None).python("-c", code)
+    assert (result.status, result.text.replace("\\", "/")) == (0, shown)
+
+
 def run(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
     for library in re.findall(r"(?m)^import (torch|cupy|jax)", code):
