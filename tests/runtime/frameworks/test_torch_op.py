@@ -207,12 +207,14 @@ def test_arguments_by_keyword(saxpy_op, torch, run, device):
 
 def test_a_zero_keeps_its_sign(saxpy_op, torch, run, device):
     @run
-    def model(x, a):
-        saxpy_op(1, a, x, y := x * -0.0)
+    def model(x, y, a):
+        saxpy_op(1, a, x, y)
         return y
 
+    # `y` is made outside the graph, as Triton 3.6 compiles the constant -0.0 as 0.0.
     x = torch.ones(1, device=device)
-    assert [model(x, a).signbit().item() for a in (0.0, -0.0)] == [False, True]
+    signs = [model(x, x * -0.0, a).signbit().item() for a in (0.0, -0.0)]
+    assert signs == [False, True]
 
 
 def test_the_name_that_exported_graphs_hold(build, torch):

@@ -165,7 +165,8 @@ def test_dynamic_sizes_are_judged_when_the_graph_runs(ops, random, compiled, gra
         ops.bump(y[:n], y[4 : 4 + n])
         return y
 
-    fast, x = compiled(model, dynamic=True), random(16, grad=grad)
+    # Inductor adds a guard of its own on whether the slices overlap.
+    fast, x = compiled(model, "aot_eager", dynamic=True), random(16, grad=grad)
     for n in 2, 4:
         assert fast(x, random(n)).equal(model(x, random(n)))
     with pytest.raises(ValueError, match=BOTH):

@@ -292,16 +292,17 @@ def test_a_model_that_holds_modules_is_copied_and_saved(package, torch):
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("backend", ["eager", None])
 def test_zeros_keep_their_signs(ops, torch, random, compiled, backend, dynamic):
-    def model(x, dt, by):
+    def model(x, bias, dt, by):
         line = ops.Line(by=by, mode=ops.Mode.Multiply)
-        return ops.apply(x, line), ops.step(x, x * -0.0, -dt)[0]
+        return ops.apply(x, line), ops.step(x, bias, -dt)[0]
 
     fast, x = compiled(model, backend, dynamic=dynamic), random(3).abs()
+    bias = x * -0.0  # Within the graph, Triton 3.6 would compile this as `x * 0.0`.
     for dt, by in (0.0, 0.0), (-0.0, 0.0), (0.0, -0.0), (0.0, 0.0):
-        ours, plain = (torch.stack(f(x, dt, (1.0, by))) for f in (fast, model))
+        ours, plain = (torch.stack(f(x, bias, dt, (1.0, by))) for f in (fast, model))
         assert ours.signbit().equal(plain.signbit())
     compiles = fast.counter.frame_count
-    fast(x, -0.0, (1.0, 0.0))
+    fast(x, bias, -0.0, (1.0, 0.0))
     assert fast.counter.frame_count == compiles
 
 
