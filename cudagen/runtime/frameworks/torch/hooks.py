@@ -12,7 +12,7 @@ from typing import Any
 from .. import NAMESPACE
 
 # How the name of a call's operator ends. `operators` explains the three parts.
-OPERATOR_SUFFIX = r"__(o?)([twif]*)_(\d+)$"
+OPERATOR_SUFFIX = r"__(o?)([twinf]*)_(\d+)$"
 
 # Our other operators, and the file that defines each when it is imported.
 _HELPER_OPERATORS = {

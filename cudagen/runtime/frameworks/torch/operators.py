@@ -18,7 +18,7 @@ How a call becomes an operator:
 import re
 from ast import literal_eval
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from math import copysign
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -40,6 +40,7 @@ _OPERAND_TYPES = {
     "t": "Tensor",
     "w": "Tensor(a{index}!)",  # one that the kernel writes
     "i": "SymInt",
+    "n": "SymInt",  # one that is passed inverted; see `_invert`
     "f": "float",
 }
 
@@ -147,7 +148,7 @@ def _encode(
         if isinstance(leaf, torch.Tensor):
             letter = "w" if index in written else "t"
         elif isinstance(leaf, torch.SymInt):
-            letter = "i"
+            letter, leaf = ("n", _invert(leaf)) if written else ("i", leaf)
         else:
             leaf = constant(concrete(leaf))
             letter = _letter_of_number(leaf)
@@ -157,6 +158,17 @@ def _encode(
         else:
             constants[index] = leaf
     return letters, operands, constants
+
+
+def _invert(integer: int) -> int:
+    """Return `~integer`, also for a SymInt. Inverting that gives the integer back.
+
+    Inductor fails an assertion in `decompose_auto_functionalized` when it must copy a
+    tensor that an operator writes, and another operand is the same symbol as that
+    tensor's length. `kernel(len(y), y)` is just such a call, and an inverted length is
+    negative, so it equals no length.
+    """
+    return -1 - integer
 
 
 def _letter_of_number(value: object) -> str:
@@ -207,33 +219,39 @@ def _define(name: str) -> Operator:
     # A call that neither returns nor writes a tensor would be dropped as dead code.
     is_effect = "w" not in letters and bool(order or not results)
     schema = f"{name}({', '.join(parameters)}) -> ({results})"
-    return define_operator(schema, _run, _fake, autograd=_track, is_effect=is_effect)
+    inverted = [index for index, letter in enumerate(letters) if letter == "n"]
+    run, fake, track = (partial(each, inverted) for each in (_run, _fake, _track))
+    return define_operator(schema, run, fake, autograd=track, is_effect=is_effect)
 
 
-def _run(call: str, *operands: Any) -> Any:
-    operation, leaves = _decode(call, operands)
+def _run(inverted: list[int], call: str, *operands: Any) -> Any:
+    operation, leaves = _decode(call, operands, inverted)
     return returned(operation.run(leaves))
 
 
-def _fake(call: str, *operands: Any) -> Any:
-    operation, leaves = _decode(call, operands)
+def _fake(inverted: list[int], call: str, *operands: Any) -> Any:
+    operation, leaves = _decode(call, operands, inverted)
     return returned(operation.fake(leaves))
 
 
-def _track(operator: Operator, call: str, *operands: Any) -> Any:
+def _track(inverted: list[int], operator: Operator, call: str, *operands: Any) -> Any:
     has_tangents = torch.autograd.forward_ad._current_level >= 0
     is_tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*operands)
     if not (is_tracked or has_tangents):
         with torch._C._AutoDispatchBelowAutograd():
             return operator(call, *operands)
-    operation, leaves = _decode(call, operands)
+    operation, leaves = _decode(call, operands, inverted)
     return returned(operation.track(leaves))
 
 
-def _decode(call: str, operands: Sequence[Any]) -> tuple[Operation, Leaves]:
+def _decode(
+    call: str, operands: Sequence[Any], inverted: list[int]
+) -> tuple[Operation, Leaves]:
     """Undo `dispatch`, and raise if a reload has changed what the graph assumes."""
     (name, key, structure, constants, *digests), operand_count = _parse(call)
     leaves = list(operands[:operand_count])  # without the token, if there is one
+    for index in inverted:
+        leaves[index] = _invert(leaves[index])
     for index, value in constants.items():
         leaves.insert(index, value)
     operation = _find_operation(name, key, structure, leaves)
