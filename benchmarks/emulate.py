@@ -35,7 +35,8 @@ __global__ void saxpy(int n, float a, const float* x, float* y) {
 
 __global__ void product(int n, const float* a, const float* b, float* c) {
   __shared__ float left[16][16], right[16][16];
-  int x = threadIdx.x, y = threadIdx.y, row = blockIdx.y * 16 + y, col = blockIdx.x * 16 + x;
+  int x = threadIdx.x, y = threadIdx.y;
+  int row = blockIdx.y * 16 + y, col = blockIdx.x * 16 + x;
   float sum = 0;
   for (int start = 0; start < n; start += 16) {
     left[y][x] = a[row * n + start + x];

@@ -34,6 +34,7 @@ SHARED_WINDOW, LOCAL_WINDOW = SHARED << REGION_BITS, LOCAL << REGION_BITS
 RANK_SHIFT = 24
 FIRST_LOCAL = 256  # Local addresses start here, so that 0 is none.
 
+_WINDOWS = {"shared": np.uint64(SHARED_WINDOW), "local": np.uint64(LOCAL_WINDOW)}
 _GAP = 256  # bytes between shared variables, so that an overrun hits no neighbour
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _NEAR_NULL = 1 << REGION_BITS - 1
@@ -140,6 +141,7 @@ class Memory:
         """Give a wave's blocks their shared memory, and its lanes local memory."""
         self._block_lanes, self._cluster_blocks = block_lanes, cluster_blocks
         size = blocks * self.shared_size
+        self._shared_starts = np.arange(blocks).repeat(block_lanes) * self.shared_size
         if self.order and size:
             if self._shared_record:
                 self.order.records.remove(self._shared_record)
@@ -212,7 +214,7 @@ class Memory:
             pieces, owners = _pieces(record, access, lanes, offsets)
             record.read(pieces, owners, access.site, access.is_strong)
         view, indices = store.items(offsets, access.size, access.count)
-        return view[indices]
+        return view.take(indices)
 
     def store(
         self,
@@ -274,14 +276,17 @@ class Memory:
     def _locate(
         self, access: Access, lanes: Values, addresses: Values, is_write: bool
     ) -> Sequence[_Part]:
-        if access.space in ("shared", "local"):
-            window = SHARED_WINDOW if access.space == "shared" else LOCAL_WINDOW
-            addresses = addresses & 0xFFFFFFFF | np.uint64(window)
-        regions = addresses >> REGION_BITS
-        if len(regions) == 1 or regions.min() == regions.max():
+        if window := _WINDOWS.get(access.space):
+            addresses = addresses & 0xFFFFFFFF | window
+        if (
+            window
+            or len(addresses) == 1
+            or not (addresses.min() ^ addresses.max()) >> REGION_BITS
+        ):
             return [
                 _Part(slice(None), *self._check(access, lanes, addresses, is_write))
             ]
+        regions = addresses >> REGION_BITS
         choices = (np.flatnonzero(regions == each) for each in np.unique(regions))
         return [
             _Part(c, *self._check(access, lanes[c], addresses[c], is_write))
@@ -358,12 +363,12 @@ class Memory:
         self, lanes: Values, addresses: Values, width: int, verb: str
     ) -> tuple[Store, Values]:
         offsets = (addresses - np.uint64(SHARED_WINDOW)).view(np.int64)
-        blocks = lanes // self._block_lanes
-        if self._cluster_blocks > 1 or int(offsets.max()) >> RANK_SHIFT == 1:
-            ranks = offsets >> RANK_SHIFT
+        starts = self._shared_starts[lanes]
+        if int(offsets.max()) >> RANK_SHIFT:  # Some name a block of the cluster.
+            ranks, blocks = offsets >> RANK_SHIFT, lanes // self._block_lanes
             is_mapped = (ranks > 0) & (ranks <= self._cluster_blocks)
-            first = blocks - blocks % self._cluster_blocks
-            blocks = np.where(is_mapped, first + ranks - 1, blocks)
+            others = blocks - blocks % self._cluster_blocks + ranks - 1
+            starts = np.where(is_mapped, others * self.shared_size, starts)
             offsets = np.where(is_mapped, offsets % (1 << RANK_SHIFT), offsets)
         room = self._room.take(offsets, mode="clip")
         if room.min() < width:
@@ -373,7 +378,7 @@ class Memory:
             reason = f", which has {len(extent)} bytes" if name else ""
             action = f"{verb} {self._shared_name(offset)}"
             raise LaneFault(BOUNDS, int(lanes[index]), action, reason)
-        return self._shared, blocks * self.shared_size + offsets
+        return self._shared, starts + offsets
 
     def _check_local(
         self, lanes: Values, addresses: Values, width: int, verb: str
@@ -425,7 +430,9 @@ def _pieces(
     """Return the index of each piece that an access covers, and the lane that does."""
     record.narrow_to(access.width)
     count = access.width // record.grain
-    first = np.broadcast_to(offsets // record.grain, lanes.shape)
+    first = offsets // record.grain
+    if len(first) != len(lanes):
+        first = np.broadcast_to(first, lanes.shape)
     if count == 1:
         return first, lanes
     return _consecutive(first, count).reshape(-1), lanes.repeat(count)

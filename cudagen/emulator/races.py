@@ -58,13 +58,20 @@ class Order:
         self._met = np.zeros((4, lanes), "i4")
         self._warp, self._block, self._cluster, self._acquired = self._met
         self._is_uneven = False  # Threads of one block may differ in what they know.
+        self._numbered = self._warp, self._warp  # as in `_threads_of`
         self.now = 1
         self.settled = 0  # when every thread of the wave last met its block
 
     def stamps(self, lanes: Values, site: int, is_strong: bool) -> Values:
         """Return the stamps of an access that these lanes make now."""
         shared = self.now << _THREAD_BITS | site % _SITES << _SITE_SHIFT
-        return (lanes + self._first) % _THREADS + (shared | _STRONG * is_strong)
+        return self._threads_of(lanes) + (shared | _STRONG * is_strong)
+
+    def _threads_of(self, lanes: Values) -> Values:
+        """Number lanes within the launch. Most accesses have the lanes of the last."""
+        if lanes is not self._numbered[0]:
+            self._numbered = lanes, lanes + self._first & _THREADS - 1
+        return self._numbered[1]
 
     # Synchronisation
 
@@ -111,14 +118,14 @@ class Order:
         return self.now
 
     def _blocks_of(self, lanes: Values) -> Values:
-        return (lanes + self._first) % _THREADS // self._block_lanes
+        return self._threads_of(lanes) // self._block_lanes
 
     # Judging
 
     def first_unordered(self, earlier: Values, lanes: Values, are_writes: bool) -> int:
         """Return the index of a stamp that is not ordered before its lane, or -1."""
         threads = earlier & _THREADS - 1
-        is_other = (earlier != 0) & (threads != (lanes + self._first) % _THREADS)
+        is_other = (earlier != 0) & (threads != self._threads_of(lanes))
         suspects = np.flatnonzero(is_other)
         if not len(suspects):
             return -1
@@ -218,7 +225,9 @@ class Record:
             self._raise(stamps[winner], pieces[loser], lanes[loser], "writes", "writes")
         if not changes.all():
             same, earlier = pieces[~changes], writes[pieces[~changes]]
-            is_other = (earlier != 0) & ((earlier ^ stamps[~changes]) % _THREADS != 0)
+            is_other = (earlier != 0) & (
+                (earlier ^ stamps[~changes]) & _THREADS - 1 != 0
+            )
             writes[same[is_other]] |= _STRONG
             pieces, lanes, stamps = pieces[changes], lanes[changes], stamps[changes]
         if self._last_write and not self._is_settled(self._last_write):
@@ -250,7 +259,7 @@ class Record:
             latest, other = self._readers
             before = latest[pieces]
             latest[pieces] = stamps
-            is_other = (before != 0) & ((before ^ stamps) % _THREADS != 0)
+            is_other = (before != 0) & ((before ^ stamps) & _THREADS - 1 != 0)
             other[pieces[is_other]] = before[is_other]
             is_displaced = latest[pieces] != stamps
             other[pieces[is_displaced]] = stamps[is_displaced]
