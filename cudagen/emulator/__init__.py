@@ -20,8 +20,9 @@ To follow a launch through it:
 """
 
 from .buffers import FIRST_HELD, Argument, Buffer, lay_out, view_of
+from .coverage import coverage_of, is_order_dependent, untried_constants
 from .faults import Culprit, Fault, PtxError, Site, UnsupportedError
-from .module import MOST_RESIDENT_LANES, Kernel, Module, Options, Variables
+from .module import MOST_RESIDENT_LANES, Kernel, Module, Options, Trace, Variables
 from .threads import MULTIPROCESSORS, Launch
 
 # Standalone packages use this emulator. Raise the number if a change would break them.
@@ -41,8 +42,12 @@ __all__ = [
     "Options",
     "PtxError",
     "Site",
+    "Trace",
     "UnsupportedError",
     "Variables",
+    "coverage_of",
+    "is_order_dependent",
     "lay_out",
+    "untried_constants",
     "view_of",
 ]

@@ -41,6 +41,10 @@ class Argument(NamedTuple):
     array: Values  # of any dtype and strides
     is_writable: bool
     misalignment: int = 0  # its first element's offset from a multiple of 256 bytes
+    is_new: bool = False  # Nothing has written it yet.
+    # It is too large to allocate, and `array` only repeats one element. Every load
+    # gives that, and stores are dropped.
+    is_phantom: bool = False
 
     @property
     def start(self) -> int:
@@ -48,6 +52,8 @@ class Argument(NamedTuple):
 
     def span(self) -> tuple[int, int]:
         """Return the host addresses of its first byte and of the one past its last."""
+        if self.is_phantom:
+            return self.start, self.start + self.array.nbytes
         return byte_bounds(self.array) if self.array.size else (self.start, self.start)
 
     def element_at(self, host_address: int) -> str:
@@ -56,7 +62,8 @@ class Argument(NamedTuple):
         if not array.ndim:
             return f"{self.name}[{rest // array.itemsize}]" if rest else self.name
         strides = array.strides
-        if array.flags.c_contiguous:  # NumPy's are arbitrary for lengths 0 and 1.
+        # NumPy's own strides are arbitrary for lengths of 0 and 1.
+        if array.flags.c_contiguous or self.is_phantom:
             lengths = [length or 1 for length in array.shape]
             strides = tuple(
                 array.itemsize * prod(lengths[axis + 1 :]) for axis in range(array.ndim)
@@ -82,7 +89,14 @@ class Buffer:
         first = arguments[0]
         offset = first.misalignment + self._start - first.start
         self.address = middle_of(region) + offset % ALLOCATION_ALIGNMENT
-        self.data = _bytes_at(self._start, self.size, owner=arguments)
+        self.is_phantom, self.is_new = first.is_phantom, all(
+            a.is_new for a in arguments
+        )
+        real_size = first.array.itemsize if self.is_phantom else self.size
+        self.data = _bytes_at(self._start, real_size, owner=arguments)
+        # If it is new and stores are tracked, each byte that one reached is not 0 here.
+        self.stored: Values | None = None
+        self.dropped: list[Values] = []  # the offsets of the stores to a phantom
         self.is_writable = any(each.is_writable for each in arguments)
         # Whether each byte may be read, and written. None if all are alike.
         self.readable = self._mask_of(arguments)
@@ -115,7 +129,7 @@ class Buffer:
     def _mask_of(self, arguments: Sequence[Argument]) -> Values | None:
         for each in arguments:
             is_dense = each.array.flags.c_contiguous or each.array.flags.f_contiguous
-            if is_dense and each.array.nbytes == self.size:
+            if each.is_phantom or (is_dense and each.array.nbytes == self.size):
                 return None
         mask = np.zeros(self.size, bool)
         for each in arguments:
@@ -147,6 +161,8 @@ def lay_out(
 
 
 def _meet(one: Argument, other: Argument) -> bool:
+    if one.is_phantom or other.is_phantom:
+        return False
     if not (one.array.size and other.array.size):  # An empty view may mark an end.
         (low, high), (other_low, other_high) = one.span(), other.span()
         return (

@@ -47,10 +47,16 @@ class Culprit(NamedTuple):
 class Fault(Exception):
     """A kernel did something that is wrong on every GPU."""
 
-    def __init__(self, kind: str, problem: str, *culprits: Culprit) -> None:
-        """`problem` follows the kernel's name. A race has two culprits."""
+    def __init__(
+        self, kind: str, problem: str, *culprits: Culprit, array: str = ""
+    ) -> None:
+        """`problem` follows the kernel's name. A race has two culprits.
+
+        `array` names the argument that an access left the bounds of.
+        """
         super().__init__(problem)
         self.kind, self.problem, self.culprits = kind, problem, culprits
+        self.array = array
 
 
 class LaneFault(Exception):
@@ -63,7 +69,9 @@ class LaneFault(Exception):
         action: str,
         reason: str = "",
         earlier: tuple[str, Site | None, int] | None = None,
+        array: str = "",
     ) -> None:
         """`earlier` is the other side of a race: its action, site and thread number."""
         super().__init__(action + reason)
         self.kind, self.lane, self.action, self.earlier = kind, lane, action, earlier
+        self.array = array

@@ -24,6 +24,7 @@ from .threads import Reader, Step, Threads
 
 # Values are freed between blocks, so a block must not be too long.
 _MOST_STEPS = 48
+_COST_OF_AN_ACCESS = 10
 
 
 @dataclass(eq=False)
@@ -31,15 +32,21 @@ class Block:
     """A basic block: steps that run in turn, and a control that picks what follows."""
 
     steps: list[Step] = field(default_factory=list)
-    operations: list[Operation] = field(
-        default_factory=list
-    )  # the steps', and then more
+    # One for each step, and then the control's.
+    operations: list[Operation] = field(default_factory=list)
     control: Control | None = None
     successors: list["Block"] = field(default_factory=list)
     loop: "Loop | None" = None  # if it is a latch
     order: int = 0
     writes: frozenset[str] = frozenset()
     live: frozenset[str] = frozenset()  # the registers that it or a later one may read
+
+    @cached_property
+    def cost(self) -> int:
+        """About how many additions take as long as it does."""
+        return 1 + sum(
+            1 if each.is_pure else _COST_OF_AN_ACCESS for each in self.operations
+        )
 
     @property
     def site(self) -> Site | None:

@@ -35,6 +35,7 @@ RANK_SHIFT = 24
 FIRST_LOCAL = 256  # Local addresses start here, so that 0 is none.
 
 _WINDOWS = {"shared": np.uint64(SHARED_WINDOW), "local": np.uint64(LOCAL_WINDOW)}
+_WIDEST = 32  # bytes in one access
 _GAP = 256  # bytes between shared variables, so that an overrun hits no neighbour
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _NEAR_NULL = 1 << REGION_BITS - 1
@@ -83,9 +84,19 @@ class SharedLayout:
 class Store:
     """Bytes that lanes read and write."""
 
-    def __init__(self, data: Values, misalignment: int, record: Record | None) -> None:
-        """Offsets count from the multiple of 8 at or below the first byte."""
+    def __init__(
+        self,
+        data: Values,
+        misalignment: int,
+        record: Record | None,
+        stored: Values | None = None,
+    ) -> None:
+        """Offsets count from the multiple of 8 at or below the first byte.
+
+        If `stored` is given, each store also sets all bits of its bytes there.
+        """
         self.data, self._misalignment, self.record = data, misalignment, record
+        self.stored = None if stored is None else Store(stored, misalignment, None)
         self._views: dict[int, tuple[Values, int]] = {}
 
     def items(self, offsets: Values, size: int, count: int) -> tuple[Values, Values]:
@@ -99,6 +110,19 @@ class Store:
         return view, _consecutive(
             offsets // size - first if first else offsets // size, count
         )
+
+    def note_stored(self, offsets: Values, access: Access) -> None:
+        if self.stored:
+            view, indices = self.stored.items(offsets, access.size, access.count)
+            view[indices] = np.iinfo(view.dtype).max
+
+
+class BlindRead(NamedTuple):
+    """A read of memory that nothing has written."""
+
+    action: str
+    site: int
+    thread: int  # its number within the launch
 
 
 class _Part(NamedTuple):
@@ -119,10 +143,14 @@ class Memory:
         dynamic_shared: int,
         order: Order | None,
         poison: bytes,
+        tracks_stores: bool,
     ) -> None:
         """`buffers` are by region. `poison` fills new shared and local memory."""
         self._buffers, self.order, self._poison = buffers, order, poison
         self._stores: dict[int, Store] = {}
+        self._tracks_stores = tracks_stores
+        # The first of an array (True), and of shared or local memory (False).
+        self.blind_reads: dict[bool, BlindRead] = {}
         self.version = 0  # counts the instructions that have changed something
         start = layout.dynamic_start
         self._shared_variables = list(layout.variables.values())
@@ -137,9 +165,10 @@ class Memory:
             self._room[extent.start : extent.stop] = np.arange(len(extent), 0, -1)
         self._shared_record: Record | None = None
 
-    def start_wave(self, blocks: int, block_lanes: int, cluster_blocks: int) -> None:
+    def start_wave(self, numbers: range, block_lanes: int, cluster_blocks: int) -> None:
         """Give a wave's blocks their shared memory, and its lanes local memory."""
         self._block_lanes, self._cluster_blocks = block_lanes, cluster_blocks
+        blocks, self._first_thread = len(numbers), numbers.start * block_lanes
         size = blocks * self.shared_size
         self._shared_starts = np.arange(blocks).repeat(block_lanes) * self.shared_size
         if self.order and size:
@@ -151,28 +180,36 @@ class Memory:
                 cluster_blocks == 1,
                 lambda offset: self._shared_name(offset % self.shared_size),
             )
-        self._shared = Store(self._poisoned(size), 0, self._shared_record)
-        self._local_rows = np.zeros((blocks * block_lanes, 0), np.uint8)
+        self._shared = Store(
+            self._poisoned(size), 0, self._shared_record, self._blank(size)
+        )
+        # A row for each lane: its bytes and, if stores are tracked, which were stored.
+        self._local_rows = np.zeros(
+            (1 + self._tracks_stores, blocks * block_lanes, 0), np.uint8
+        )
+        self._local = Store(self._poisoned(0), 0, None)
         self.local_end = FIRST_LOCAL  # of the running function's frame
 
     def reserve_local(self, end: int) -> None:
         """Make each lane's local memory reach up to the address `end`."""
-        lanes, size = self._local_rows.shape
+        layers, lanes, size = self._local_rows.shape
         if end - FIRST_LOCAL > size:
             grown = max(end - FIRST_LOCAL, 2 * size)
             grown += -grown % 16
-            rows = self._poisoned(lanes * grown).reshape(lanes, grown)
-            rows[:, :size] = self._local_rows
-            self._local_rows, self._local = rows, Store(rows.reshape(-1), 0, None)
+            rows = np.zeros((layers, lanes, grown), np.uint8)
+            rows[0] = self._poisoned(grown)
+            rows[..., :size] = self._local_rows
+            data, *stored = rows.reshape(layers, -1)
+            self._local_rows, self._local = rows, Store(data, 0, None, *stored)
 
     def copy_local(self, lanes: Values, source: int, target: int, size: int) -> None:
         """Copy within each lane's local memory, as a call does with its arguments."""
-        rows, source, target = (
-            self._local_rows,
+        source, target, rows = (
             source - FIRST_LOCAL,
             target - FIRST_LOCAL,
+            self._local_rows,
         )
-        rows[lanes, target : target + size] = rows[lanes, source : source + size]
+        rows[:, lanes, target : target + size] = rows[:, lanes, source : source + size]
 
     def constant_regions(self) -> list[int]:
         """Return the regions of the module's `__constant__` variables."""
@@ -196,17 +233,40 @@ class Memory:
         pattern = np.frombuffer(self._poison, np.uint8)
         return np.tile(pattern, -(-size // len(pattern)))[:size]
 
+    def _blank(self, size: int) -> Values | None:
+        return np.zeros(size, np.uint8) if self._tracks_stores else None
+
     # Moving data
 
     def load(self, access: Access, lanes: Values, addresses: Values) -> Values:
         """Return unsigned items, with a row for each lane or one row for all."""
         parts = self._locate(access, lanes, addresses, is_write=False)
+        for part in parts:
+            self._note_blind_read(access, lanes, addresses, part)
         if len(parts) == 1:
             return self._load_part(access, lanes, parts[0])
         loaded = np.empty((len(lanes), access.count), _UNSIGNED[access.size])
         for part in parts:
             loaded[part.chosen] = self._load_part(access, lanes[part.chosen], part)
         return loaded
+
+    def _note_blind_read(
+        self, access: Access, lanes: Values, addresses: Values, part: _Part
+    ) -> None:
+        chosen, store, offsets = part
+        is_array = store not in (self._shared, self._local)
+        if not store.stored or is_array in self.blind_reads:
+            return
+        view, indices = store.stored.items(offsets, access.size, access.count)
+        if (missing := ~view.take(indices)).any():
+            index, item = divmod(int((missing != 0).argmax()), access.count)
+            address = int(addresses[chosen][index]) + item * access.size
+            if window := _WINDOWS.get(access.space):
+                address = address & 0xFFFFFFFF | int(window)
+            thread = self._first_thread + int(lanes[chosen][index])
+            self.blind_reads[is_array] = BlindRead(
+                f"reads {self._name(address)}", access.site, thread
+            )
 
     def _load_part(self, access: Access, lanes: Values, part: _Part) -> Values:
         _, store, offsets = part
@@ -240,6 +300,8 @@ class Memory:
             new = np.ascontiguousarray(values[chosen]).view(view.dtype).reshape(-1)
             indices, is_lost = indices.reshape(-1), None
             changes = view[indices] != new
+            if not is_announcement:
+                store.note_stored(offsets, access)
             if not is_announcement and changes.any():
                 view[indices] = new
                 is_lost = view[indices] != new if record else None
@@ -255,8 +317,10 @@ class Memory:
     ) -> Values:
         """Apply an atomic operation, lane by lane, and return what each lane found."""
         found = np.empty(len(lanes), _UNSIGNED[access.size])
-        for chosen, store, offsets in self._locate(access, lanes, addresses, True):
-            own = lanes[chosen]
+        for part in self._locate(access, lanes, addresses, True):
+            self._note_blind_read(access, lanes, addresses, part)
+            (chosen, store, offsets), own = part, lanes[part.chosen]
+            store.note_stored(offsets, access)
             offsets = np.broadcast_to(offsets, own.shape)
             view, indices = store.items(offsets, access.size, 1)
             indices = indices.reshape(-1)
@@ -343,6 +407,9 @@ class Memory:
                 argument, element = buffer.locate(bad[1])
                 reason = f", but {argument.name} is only to be read"
                 raise LaneFault(CONST, int(lanes[bad[0]]), f"writes {element}", reason)
+        if buffer.is_phantom:  # Each access gets bytes of its own.
+            buffer.dropped += [offsets] if verb == "writes" else []
+            return Store(np.resize(buffer.data, _WIDEST), 0, None), offsets % _WIDEST
         skew = buffer.address % 8
         return self._store_of(buffer), offsets + skew if skew else offsets
 
@@ -356,7 +423,10 @@ class Memory:
                     False,
                     lambda at: buffer.locate(at - skew)[1],
                 )
-            self._stores[buffer.address] = Store(buffer.data, skew, record)
+            buffer.stored = self._blank(buffer.size) if buffer.is_new else None
+            self._stores[buffer.address] = Store(
+                buffer.data, skew, record, buffer.stored
+            )
         return self._stores[buffer.address]
 
     def _check_shared(
@@ -391,7 +461,7 @@ class Memory:
             raise LaneFault(
                 BOUNDS, int(lanes[index]), action, f", which has {size} bytes"
             )
-        return self._local, lanes * self._local_rows.shape[1] + offsets
+        return self._local, lanes * self._local_rows.shape[2] + offsets
 
     # Naming addresses
 
@@ -455,4 +525,4 @@ def _outside(buffer: Buffer, lane: int, offset: int, verb: str) -> NoReturn:
         strides = tuple(stride // array.itemsize for stride in array.strides)
         element = f"between the elements of {argument.name}, after or at {element}"
         reason += f" and strides {strides}"
-    raise LaneFault(BOUNDS, int(lane), f"{verb} {element}", reason)
+    raise LaneFault(BOUNDS, int(lane), f"{verb} {element}", reason, array=argument.name)

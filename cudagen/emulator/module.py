@@ -21,13 +21,13 @@ from .buffers import (
     Values,
     middle_of,
 )
-from .faults import PtxError, Site, UnsupportedError
+from .faults import Culprit, PtxError, Site, UnsupportedError
 from .flow import Block, Routine
 from .memory import RANK_SHIFT, Memory, SharedLayout
 from .operation import DTYPES
 from .parser import Function, Source, Variable, parse_number
 from .races import Order
-from .scheduler import Scheduler
+from .scheduler import Scheduler, culprit_of
 from .threads import Launch, Reader, Wave
 
 # NumPy is quickest with about this many lanes at once.
@@ -58,10 +58,21 @@ class Options(NamedTuple):
     finds_races: bool = True
     # Repeated to fill shared and local memory. As a float it is large, and no NaN.
     poison: bytes = b"\x7b"
-    # Called now and then with the blocks that are done, and the instructions run so
-    # far.
+    # Called now and then with the blocks that are done, and the steps of work so far.
     # It may raise, to end the launch.
     report: Callable[[int, int], None] | None = None
+    # Whether to note which bytes of new memory get stored, and which are read before.
+    tracks_stores: bool = False
+    blocks: range | None = None  # The others are left out. It holds whole clusters.
+
+
+class Trace(NamedTuple):
+    """What a launch did besides its results."""
+
+    steps: int  # of work
+    # If stores are tracked: the first read of unwritten memory in an array (True), and
+    # in shared or local memory (False).
+    blind_reads: dict[bool, Culprit]
 
 
 class Module:
@@ -195,13 +206,12 @@ class Kernel:
         parameters: bytes,
         buffers: Iterable[Buffer],
         options: Options | None = None,
-    ) -> None:
-        """Run every block of a launch, or raise a Fault.
+    ) -> Trace:
+        """Run the blocks of a launch, or raise a Fault.
 
         `parameters` are its packed arguments, which point into `buffers`.
         """
-        options, total = options or Options(), prod(launch.grid)
-        order = None
+        options, total, order = options or Options(), prod(launch.grid), None
         if options.finds_races:
             order = Order(total, launch.block_lanes, launch.cluster_blocks, self._sites)
         by_region = self._launch_buffers(parameters)
@@ -212,24 +222,31 @@ class Kernel:
             launch.shared,
             order,
             options.poison,
+            options.tracks_stores,
         )
-        step, executed = self._blocks_in_a_wave(launch, memory), 0
-        for first in range(0, total, step):
+        blocks, steps = options.blocks or range(total), 0
+        size = self._blocks_in_a_wave(launch, memory)
+        for done in range(0, len(blocks), size):
 
-            def report(more: int, done: int = first) -> None:
-                nonlocal executed
-                executed += more
+            def report(more: int, done: int = done) -> None:
+                nonlocal steps
+                steps += more
                 if options.report:
-                    options.report(done, executed)
+                    options.report(done, steps)
 
-            wave = Wave(launch, range(first, min(first + step, total)), memory)
-            memory.start_wave(
-                len(wave.blocks), launch.block_lanes, launch.cluster_blocks
-            )
+            wave = Wave(launch, blocks[done : done + size], memory)
+            memory.start_wave(wave.blocks, launch.block_lanes, launch.cluster_blocks)
             if order:
-                order.start_wave(first * launch.block_lanes, len(wave.lanes))
+                order.start_wave(
+                    wave.blocks.start * launch.block_lanes, len(wave.lanes)
+                )
             with np.errstate(all="ignore"):
                 Scheduler(wave, self._routine_at, report, self.visited).run(self._entry)
+        blind_reads = {
+            is_array: culprit_of(launch, action, self._sites[site], thread)
+            for is_array, (action, site, thread) in memory.blind_reads.items()
+        }
+        return Trace(steps, blind_reads)
 
     def _launch_buffers(self, parameters: bytes) -> dict[int, Buffer]:
         data = np.frombuffer(

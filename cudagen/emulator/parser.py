@@ -53,6 +53,10 @@ _INTEGER = re.compile(r"([+-]?)\s*(0[xX][\da-fA-F]{1,16}|0[bB][01]{1,64}|\d{1,22
 _DECIMAL = re.compile(r"[+-]?(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][+-]?\d+)?")
 _HEX_FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
 _NAMED = re.compile(rf"(!?)\s*({_NAME})(\.\w+)?\s*(?:\+\s*(\S+)|(-\s*\S+))?")
+# A compiler numbers these through the whole module.
+_INCIDENTAL = re.compile(
+    r"\.loc\b.*|\$L__(?:tmp|func_\w+?)\d+:|(?<=__BB)\d+|(?<=__local_depot)\d+"
+)
 _NUMBERED = re.compile(r"(.*\D)(\d{1,9})")
 
 
@@ -168,6 +172,28 @@ class Source:
         body = self._text[header.end() : end - 1]
         _BodyParser(function, self._files).parse(body, self._line_at(header.end()))
         return function
+
+    def essence(self, name: str) -> str:
+        """Return the text of a function and of all that it names, without numbering.
+
+        Two functions with the same essence do the same, even in different modules.
+        """
+        pending, texts = [self._aliases.get(name, name)], {}
+        for each in pending:
+            if each in texts:
+                continue
+            if definition := self._definitions.get(each):
+                text = self._text[definition.header.start() : definition.end]
+            else:
+                text = repr(self.variables[each]._replace(line=0))
+            texts[each] = _INCIDENTAL.sub("", text)
+            words = (
+                self._aliases.get(w, w) for w in dict.fromkeys(re.findall(_NAME, text))
+            )
+            pending += (
+                w for w in words if w in self._definitions or w in self.variables
+            )
+        return " ".join("".join(texts.values()).split())
 
     def _read_item(self, start: int) -> int:
         """Read what starts here, outside any function, and return where it ends."""

@@ -31,7 +31,9 @@ _MOST_VALUES = 96  # that running lanes hold before the dead ones are freed
 # After so many turns, a loop lets others run: if no memory has changed, and in any
 # case.
 _PATIENCE, _LONGEST_RUN = 64, 4096
-_INSTRUCTIONS_BETWEEN_REPORTS = 2000
+# Work is counted in steps: about the time of one addition, in this many lanes.
+_LANES_IN_A_STEP = 2048
+_STEPS_BETWEEN_REPORTS = 2000
 
 Key = tuple[int, ...]  # orders places in the program, also within calls
 
@@ -85,7 +87,7 @@ class Scheduler:
     ) -> None:
         """`routine_at` finds a function by its address. Blocks that run join `visited`.
 
-        `report` is called now and then with the instructions that have run since.
+        `report` is called now and then with the steps of work done since.
         """
         self._wave, self._memory, self._barriers = wave, wave.memory, Barriers(wave)
         self._routine_at, self._report, self._visited = routine_at, report, visited
@@ -130,7 +132,9 @@ class Scheduler:
                     step(threads)
                 step = None
                 self._visited.add(block)
-                self._unreported += len(block.steps) + 1
+                self._unreported += block.cost * (
+                    1 + len(threads.lanes) // _LANES_IN_A_STEP
+                )
                 if block.steps:
                     threads.changed |= block.writes
                 following = self._follow(frame, block, threads)
@@ -196,7 +200,7 @@ class Scheduler:
         self, frame: _Frame, latch: Block, loop: Loop, threads: Threads
     ) -> Block | None:
         """Start a loop's next turn, unless its lanes should let others run."""
-        if self._unreported >= _INSTRUCTIONS_BETWEEN_REPORTS:
+        if self._unreported >= _STEPS_BETWEEN_REPORTS:
             self._report(self._unreported)
             self._unreported = 0
         turns = frame.loops.get(loop) or frame.loops.setdefault(loop, _Turns())
@@ -452,13 +456,14 @@ class Scheduler:
     def _fault(self, fault: LaneFault, site: Site | None) -> Fault:
         launch = self._wave.launch
         number = self._wave.blocks.start * launch.block_lanes + fault.lane
-        culprits = [_culprit(launch, fault.action, site, number)]
+        culprits = [culprit_of(launch, fault.action, site, number)]
         if fault.earlier:
-            culprits.append(_culprit(launch, *fault.earlier))
-        return Fault(fault.kind, str(fault), *culprits)
+            culprits.append(culprit_of(launch, *fault.earlier))
+        return Fault(fault.kind, str(fault), *culprits, array=fault.array)
 
 
-def _culprit(launch: Launch, action: str, site: Site | None, number: int) -> Culprit:
+def culprit_of(launch: Launch, action: str, site: Site | None, number: int) -> Culprit:
+    """Describe the thread that has this number within a launch."""
     block, thread = divmod(number, launch.block_lanes)
     x, y, z = launch.indices(block)
     return Culprit(action, site, unravelled(thread, launch.block), (x, y, z))

@@ -7,7 +7,14 @@ runtime's recursive evaluator cannot overflow its stack.
 
 from collections.abc import Mapping
 
-from ...runtime.schema.contracts import INPUT, Expression, Operand, text_of
+from ...runtime.schema.contracts import (
+    INPUT,
+    Expression,
+    Operand,
+    as_bound,
+    conjuncts,
+    text_of,
+)
 from .expressions import DEEPEST, too_deep
 from .mistakes import MistakeError, Mistakes
 from .parser import Draft
@@ -51,6 +58,30 @@ class Kinds:
         for line, requirement in zip(lines, draft.requires, strict=True):
             with mistakes.on(line):
                 self._require(requirement, NUMBER)
+        lines = [line for line, _ in draft.uses if line.text.startswith("@assume")]
+        for line, assumption in zip(lines, draft.assumes, strict=True):
+            with mistakes.on(line):
+                for condition in conjuncts(assumption):
+                    self._check_assumed(condition)
+
+    def _check_assumed(self, condition: Expression) -> None:
+        """An assumption may also compare an input array's elements with a number."""
+        operands = self._draft.operands
+        if bound := as_bound(condition, operands):
+            if operands[bound.array].role != INPUT:
+                raise MistakeError(
+                    f"@assume is for inputs, and {bound.array} is none. Remove it"
+                )
+            condition = bound.limit
+        try:
+            self._require(condition, NUMBER)
+        except MistakeError as error:
+            if ARRAY not in str(error):
+                raise
+            raise MistakeError(
+                "@assume can only compare an array with a number, as in `0 <= ids < n`,"
+                " and join such bounds with `and`. Give verify other inputs by inputs="
+            ) from None
 
     def _check_operand(self, operand: Operand) -> None:
         for axis in operand.shape or ():

@@ -77,7 +77,9 @@ def link(
     lets = {name: value for name, value in draft.lets.items() if not _items(value)}
     operands = list(draft.operands.values())
     contract = Contract(operands, lets, draft.requires, draft.launch, fills)
-    contract = contract._replace(tunes=draft.tunes, template=draft.template)
+    contract = contract._replace(
+        tunes=draft.tunes, template=draft.template, assumes=draft.assumes
+    )
     check_block_size(draft, kernel, mistakes)
     kernel = replace(kernel, contract=contract)
     warn_of_likely_mistakes(draft, kernel, leaves, mistakes)
@@ -255,6 +257,7 @@ def _with_scalar_properties(draft: Draft, scalars: Collection[str]) -> Draft:
         lets={name: substituted(value) for name, value in draft.lets.items()},
         launch={tag: each(values) for tag, values in draft.launch.items()},
         requires=each(draft.requires),
+        assumes=each(draft.assumes),
     )
 
 

@@ -34,6 +34,7 @@ class Draft:
     operands: dict[str, Operand] = field(default_factory=dict)
     lets: dict[str, Expression] = field(default_factory=dict)  # `p.w` names a field
     requires: list[Expression] = field(default_factory=list)
+    assumes: list[Expression] = field(default_factory=list)
     launch: dict[str, list[Expression]] = field(default_factory=dict)
     backward: list[str] = field(default_factory=list)
     tunes: dict[str, list[Value]] = field(default_factory=dict)
@@ -107,6 +108,8 @@ class _LineReader:
             self._let(text)
         elif tag == "require":
             self._require(text)
+        elif tag == "assume":
+            self._assume(text)
         elif tag == "backward":
             self._backward(text)
         elif tag == "tune":
@@ -174,6 +177,13 @@ class _LineReader:
                 "condition. Drop the message, and join conditions with `and`",
             )
         self._draft.requires.append(self._expression(text))
+
+    def _assume(self, text: str) -> None:
+        if len(split(text, ",")) > 1:
+            raise _unreadable(
+                text, "join conditions with `and`, or give each its own @assume"
+            )
+        self._draft.assumes.append(self._expression(text))
 
     def _backward(self, text: str) -> None:
         self._define("@backward")

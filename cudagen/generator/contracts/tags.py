@@ -21,7 +21,7 @@ from .mistakes import Line, Mistakes
 # The tags that describe a launch, and the most values that each takes.
 LAUNCH = {"threads": 3, "grid": 3, "block": 3, "cluster": 3, "shared": 1}
 GIVEN_ONCE = "call", *LAUNCH, "backward"
-TAGS = *GIVEN_ONCE, "let", "require", "scratch", "tune", "inplace"
+TAGS = *GIVEN_ONCE, "let", "require", "scratch", "tune", "inplace", "assume"
 
 # Finds any tag, or a misspelt `@call`. A source with neither has no contracts.
 ANY_TAG = re.compile(rf"@(?:{'|'.join(TAGS)})\b|[@\\] ?(?i:call)\b")

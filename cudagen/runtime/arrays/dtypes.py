@@ -39,6 +39,13 @@ def is_inexact(dtype: str | None) -> bool:
     return "float" in str(dtype) or "complex" in str(dtype)
 
 
+def is_real(dtype: str | None) -> bool:
+    """Return whether each element is one real number, which can be compared."""
+    return dtype in DTYPES and not str(dtype).startswith(
+        ("complex", "float4", "float6")
+    )
+
+
 def integer_limits(dtype: str) -> tuple[int, int] | None:
     """Return the least and greatest value of an integer dtype, or None for another."""
     if not dtype.startswith(("int", "uint", "bool")):

@@ -137,6 +137,10 @@ class Backend(Protocol):
     def fill(self, array: Array, value: float) -> None:
         """Set every element."""
 
+    def values_of(self, arrays: Mapping[str, Array]) -> dict[str, Any] | None:
+        """Return a call's arrays of real numbers as NumPy's, if it is emulated."""
+        return None
+
     def check_without_device(
         self, info: KernelInfo, signature: Signature, config: Config, args: Args
     ) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..arrays.array import TRACKED, Array, Library
 from ..arrays.readers import note_write, read
 from ..backends.protocol import Device, NewArray, Timer, encode_tensor_map
+from ..contracts.assumptions import limits_of, require_within
 from ..contracts.binding import Binding
 from ..contracts.member import Member
 from ..contracts.sizes import Sizes
@@ -56,16 +57,26 @@ class Outcome(NamedTuple):
 
 
 def run(binding: Binding, timer: Timer | None) -> Outcome:
-    """Carry out a call.
+    """Carry out a call."""
+    outcome = made_ready(binding)
+    if outcome.submission:
+        outcome.submission.prepared.start(timer)
+    return outcome
+
+
+def made_ready(binding: Binding) -> Outcome:
+    """Do all of a call but start its kernel.
 
     1. Copy the inputs that need it, and allocate the outputs and scratch arrays.
     2. Check the kernel's arguments, and the launch, as any launch's are.
-    3. Fill outputs and launch. Only this step changes an array of the caller's.
+    3. Fill outputs. Only this step changes an array of the caller's.
     """
     member, backend = binding.member, binding.member.overload.build.backend
     _check_library_modes(binding)
     copies = {name: _copy(binding, name) for name in binding.copied}
     arrays = {name: copies.get(name, array) for name, array in binding.arrays.items()}
+    if member.contract.assumes and (values := backend.values_of(arrays)) is not None:
+        require_within(binding.display_name, limits_of(binding), values)
     for name in binding.made:
         array = arrays[name] = _allocate(binding, name)
         array.is_new, array.fill = True, binding.fills.get(name)
@@ -88,8 +99,6 @@ def run(binding: Binding, timer: Timer | None) -> Outcome:
     for name, value in binding.fills.items():
         with refusals_about(binding.display_name, name):
             backend.fill(arrays[name], value)
-    if submission:
-        submission.prepared.start(timer)
     return Outcome(binding, arrays, submission)
 
 

@@ -68,6 +68,7 @@ class Contract(NamedTuple):
     source: int = 0  # which of a linked module's files defines the kernel
     # From `@inplace`: an input, and a written array that may be the very same elements.
     inplace: Sequence[tuple[str, str]] = ()
+    assumes: Sequence[Expression] = ()  # An array's name stands for each element there.
 
     def each(self, role: str) -> list[Operand]:
         """Return the operands that have this role."""
@@ -101,6 +102,47 @@ def mapped_arrays(lets: Mapping[str, Expression]) -> dict[str, bool]:
             case ["quoted", _, ["tensor_map", str(array), written, *_]]:
                 found[array] = found.get(array, False) or written
     return found
+
+
+def conjuncts(expression: Expression) -> Iterator[Expression]:
+    """Yield the conditions that `and` joins in an expression."""
+    match expression:
+        case ["quoted", _, inner]:
+            yield from conjuncts(inner)
+        case ["and", *parts]:
+            for part in parts:
+                yield from conjuncts(part)
+        case _:
+            yield expression
+
+
+class Bound(NamedTuple):
+    """One comparison of an `@assume`, with the array on the left: `ids < vocab`."""
+
+    array: str
+    relation: str
+    limit: Expression
+
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+
+
+def as_bound(condition: Expression, operands: Mapping[str, Operand]) -> Bound | None:
+    """Return a condition as a bound on an array's elements, if it is one."""
+    match condition:
+        case [str(relation), left, right] if relation in _MIRRORED:
+            for name, own, limit in (left, relation, right), (
+                right,
+                _MIRRORED[relation],
+                left,
+            ):
+                if (
+                    isinstance(name, str)
+                    and name in operands
+                    and operands[name].is_array
+                ):
+                    return Bound(name, own, limit)
+    return None
 
 
 def differentiated(gradient: str, among: Iterable[str]) -> str | None:

@@ -7,8 +7,6 @@ too. Its `footprint` keeps the real one.
 
 import copy
 from collections.abc import Sequence
-from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 from ...arrays.array import HOST, Array
@@ -60,6 +58,13 @@ def memory_of(array: Array) -> np.ndarray[Any, Any]:
     return emulator.view_of(real.address, real.shape, strides, size, owner)
 
 
+def phantom_of(array: Array) -> NDArray[Any]:
+    """Return what stands for an abstract array: its `fill`, repeated in its shape."""
+    dtype = array.dtype or "uint8"
+    data = bytes_of(array.fill, dtype) if array.fill else bytes(item_size(dtype))
+    return np.broadcast_to(np.frombuffer(data, f"V{len(data)}")[0], array.shape)
+
+
 def allocate(like: Sequence[Array], shape: Sequence[int], dtype: str) -> Array:
     """Make an array of the first one's library, or else of NumPy, and poison it."""
     if like and (library := like[0].library):
@@ -79,16 +84,14 @@ def poison(array: Array) -> None:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """Return NumPy's dtype of this name, or raise TypeError."""
-    with suppress(TypeError):
-        return np.dtype(name)
-    try:
-        scalar: type[np.generic] = getattr(import_module("ml_dtypes"), name)
-        return np.dtype(scalar)
-    except (ImportError, AttributeError):
-        raise TypeError(
-            f"NumPy has no {name} of its own; pip install ml_dtypes, or pass torch"
-            " tensors"
-        ) from None
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401 (It teaches NumPy bfloat16 and narrower floats.)
+    return np.dtype(name)
+
+
+def values_of(array: Array) -> NDArray[Any]:
+    """Return an adopted array's real memory, with its own dtype."""
+    return memory_of(array).view(array.record or numpy_dtype(str(array.dtype)))
 
 
 def contiguous_copy(array: Array) -> Array:

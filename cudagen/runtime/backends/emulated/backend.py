@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from ...arrays.array import HOST, Array
+from ...arrays.dtypes import is_real
 from ...config import Config
 from ...emulation import Emulation
 from ...errors import CudaError, Refusal
@@ -76,6 +77,11 @@ class EmulatedBackend(Backend):
             host.fill(array, value)
         else:
             CUDA.fill(array, value)
+
+    def values_of(self, arrays: Mapping[str, Array]) -> dict[str, Any] | None:
+        if _on_gpu(arrays.values()):
+            return None
+        return {n: host.values_of(a) for n, a in arrays.items() if is_real(a.dtype)}
 
     def check_without_device(
         self, info: KernelInfo, signature: Signature, config: Config, args: Args

@@ -18,7 +18,7 @@ from ...types.pointer import Pointer
 from ...types.signature import Arguments, Signature, arrays_in
 from ..limits import FIRST_WITH_CLUSTERS, Hardware, Limits
 from ..protocol import LoadedKernel, Timer
-from .arrays import ALIGNMENT, memory_of
+from .arrays import ALIGNMENT, memory_of, phantom_of
 from .engine import KernelFault, emulator
 from .faults import Code, kernel_fault
 
@@ -52,7 +52,9 @@ class EmulatedLaunch(NamedTuple):
             except emulator.Fault as fault:
                 raise self.explained(fault) from None
 
-    def run(self, options: "emulator.Options") -> None:
+    def run(
+        self, options: "emulator.Options"
+    ) -> tuple["emulator.Trace", list["emulator.Buffer"]]:
         """Run it to its end, or raise the emulator's own `Fault`."""
         kernel, data = self.kernel, bytearray(self.arguments.packed())
         buffers, pointers = emulator.lay_out([each.argument for each in self.pointed])
@@ -60,9 +62,10 @@ class EmulatedLaunch(NamedTuple):
             struct.pack_into("<Q", data, each.offset, pointer)
         try:
             with kernel.lock:
-                kernel.translated.run(self.shape, bytes(data), buffers, options)
+                trace = kernel.translated.run(self.shape, bytes(data), buffers, options)
         except emulator.UnsupportedError as error:  # behind a function pointer
             kernel.refuse(error)
+        return trace, buffers
 
     def explained(self, fault: "emulator.Fault") -> KernelFault:
         """Return the error for a fault, with its lines in the source."""
@@ -164,11 +167,17 @@ def _pointed_by(arguments: Arguments) -> Iterator[Pointed]:
             is_writable = not (
                 is_const or is_locked or offset in arguments.const_offsets
             )
-            memory = memory_of(array)
-            yield Pointed(
-                offset,
-                emulator.Argument(name, memory, is_writable, address % ALIGNMENT),
+            is_new = array.is_new and array.fill is None
+            memory = phantom_of(array) if array.is_abstract else memory_of(array)
+            argument = emulator.Argument(
+                name,
+                memory,
+                is_writable,
+                address % ALIGNMENT,
+                is_new,
+                array.is_abstract,
             )
+            yield Pointed(offset, argument)
 
 
 def _pointers_in(arguments: Arguments) -> Iterator[tuple[str, int, bool]]:
@@ -192,10 +201,10 @@ class _Progress:
     def __enter__(self) -> "_Progress":
         return self
 
-    def show(self, blocks: int, instructions: int) -> None:
+    def show(self, blocks: int, steps: int) -> None:
         if time.monotonic() >= self._due and sys.stderr and sys.stderr.isatty():
             self._due = time.monotonic() + 0.2
-            done = f"{blocks:,} of {self._blocks:,} blocks, {instructions:,} steps"
+            done = f"{blocks:,} of {self._blocks:,} blocks, {steps:,} steps"
             self._shown = f"emulating {self._display_name}: {done}"
             print(f"\r{self._shown}", end="", file=sys.stderr, flush=True)
 

@@ -3,32 +3,45 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...arrays.dtypes import is_real
 from ...arrays.protocols import read_dlpack
 from ...backends.emulated import arrays as host
 from ...backends.emulated.engine import KernelFault, emulator
 from ...backends.emulated.kernel import EmulatedLaunch, Pointed
 from ...config import ANYWHERE
+from ...contracts.assumptions import limits_of, require_within
+from ...contracts.binding import Binding
 from ...types.signature import Arguments
 from . import jax
 from .targets import PackedLaunch
 
 # XLA passes on only the text of an error, so the latest fault also waits here.
-_faults: list[KernelFault] = []
+_faults: list[Exception] = []
 
 
-def callback_for(launch: PackedLaunch) -> Callable[..., None]:
+def callback_for(launch: PackedLaunch, binding: Binding) -> Callable[..., None]:
     """Check a launch against the emulated GPU, and return what XLA calls to run it."""
     overload, signature = launch.overload, launch.overload.signature
     arguments = Arguments(signature, (), list(signature.layout.unpack(launch.data)), [])
     loaded = overload.load(overload.build.backend.place((), ANYWHERE))
     prepared = loaded.prepare(launch.config, arguments)
     assert isinstance(prepared, EmulatedLaunch)
+    limits = limits_of(binding)
+    dtypes = {
+        name: str(a.dtype) for name, a in binding.arrays.items() if is_real(a.dtype)
+    }
 
     def start(context: object, results: Sequence[object], *operands: object) -> None:
         pointed = _pointed(launch, operands, results)
+        values = {
+            each.name: each.array.view(host.numpy_dtype(dtypes[each.name]))
+            for _, each in pointed
+            if limits and each.name in dtypes
+        }
         try:
+            require_within(launch.display_name, limits, values)
             prepared._replace(pointed=pointed).start(None)
-        except KernelFault as fault:
+        except (KernelFault, ValueError) as fault:
             _faults[:] = [fault]
             raise
 

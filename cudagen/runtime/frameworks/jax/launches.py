@@ -83,7 +83,7 @@ def launch(spec: Specialization, leaves: Leaves) -> tuple[JaxArray, ...]:
             aliases=dict(enumerate(fills, len(inputs))),
             is_ordered=spec.is_ordered,
         )
-        results = primitive.bind(_loaded(packed), operands)
+        results = primitive.bind(_loaded(packed, binding), operands)
     else:  # An empty grid launches nothing.
         zeros = (jax.numpy.zeros(shape, dtype) for shape, dtype in types)
         results = [fills.get(index, each) for index, each in enumerate(zeros)]
@@ -92,14 +92,14 @@ def launch(spec: Specialization, leaves: Leaves) -> tuple[JaxArray, ...]:
     return tuple(by_name[name] for name in (*spec.outputs, *spec.saved_scratch))
 
 
-def _loaded(packed: PackedLaunch) -> PackedLaunch:
+def _loaded(packed: PackedLaunch, binding: Binding) -> PackedLaunch:
     """Load a launch's kernel wherever XLA may run it, and check the launch there."""
     if not targets.is_emulated():
         targets.load(packed)
         return packed
     from .emulated import callback_for  # Only the emulator needs its back end.
 
-    return replace(packed, emulated=callback_for(packed))
+    return replace(packed, emulated=callback_for(packed, binding))
 
 
 def _result_type(display_name: str, name: str, array: Array) -> ArrayType:

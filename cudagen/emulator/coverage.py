@@ -1,0 +1,63 @@
+"""Tells which of a kernel's instructions have run, and what might reach the rest."""
+
+from collections import defaultdict
+
+from .flow import Routine
+from .module import Kernel
+from .operation import Operation
+from .parser import Number
+
+_DEEPEST = 3  # instructions between a branch and a constant that decides it
+
+
+def coverage_of(kernel: Kernel) -> tuple[int, int]:
+    """Return how many of its instructions some launch has run, and how many it has."""
+    blocks = [block for each in kernel.routines.values() for block in each.blocks]
+    every = {each.site[:2] for block in blocks for each in block.operations}
+    # A guarded instruction is also in the block that tests its guard.
+    skipped = (block for block in blocks if block not in kernel.visited)
+    missed = {each.site[:2] for block in skipped for each in block.operations}
+    return len(every) - len(missed), len(every)
+
+
+def untried_constants(kernel: Kernel) -> list[int | float]:
+    """Return the constants behind the branches that have gone only one way so far."""
+    found: dict[int | float, None] = {}
+    for routine in kernel.routines.values():
+        writers = _writers_in(routine)
+        for block in routine.blocks:
+            if block not in kernel.visited or kernel.visited.issuperset(
+                block.successors
+            ):
+                continue
+            operations = block.operations[-1:]
+            for _ in range(_DEEPEST):
+                keys = dict.fromkeys(key for each in operations for key in each.reads)
+                operations = [writer for key in keys for writer in writers[key]]
+                operands = (operand for each in operations for operand in each.operands)
+                found |= {
+                    each.value: None for each in operands if isinstance(each, Number)
+                }
+    return list(found)
+
+
+def is_order_dependent(kernel: Kernel) -> bool:
+    """Return whether it uses an atomic's old value, which depends on who came first."""
+    for routine in kernel.routines.values():
+        operations = [each for block in routine.blocks for each in block.operations]
+        used = {key for each in operations for key in each.reads}
+        for each in operations:
+            is_ticket = each.name == "atom" and ".cas" not in each.parsed.opcode
+            if is_ticket and not used.isdisjoint(each.writes):
+                return True
+    return False
+
+
+def _writers_in(routine: Routine) -> defaultdict[str, list[Operation]]:
+    """Return the instructions that compute each register. A load is not among them."""
+    writers = defaultdict(list)
+    for block in routine.blocks:
+        for operation in block.operations:
+            for key in operation.writes if operation.is_pure else ():
+                writers[key].append(operation)
+    return writers
