@@ -96,6 +96,7 @@ class Buffer:
         self.data = _bytes_at(self._start, real_size, owner=arguments)
         # If it is new and stores are tracked, each byte that one reached is not 0 here.
         self.stored: Values | None = None
+        self.store_site: int | None = None  # the number of the last instruction to store
         self.dropped: list[Values] = []  # the offsets of the stores to a phantom
         self.is_writable = any(each.is_writable for each in arguments)
         # Whether each byte may be read, and written. None if all are alike.
@@ -114,6 +115,15 @@ class Buffer:
     def address_of(self, argument: Argument) -> int:
         """Return the pointer that the kernel gets for one of its arguments."""
         return self.address + argument.start - self._start
+
+    def unstored(self, argument: Argument) -> Values:
+        """Return, for each element of a new argument, whether no store reached it."""
+        array = argument.array
+        if self.stored is None or not array.size:
+            return np.ones(array.shape, bool)
+        first = self.stored[argument.start - self._start :]
+        shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
+        return np.asarray(~as_strided(first, shape, strides).any(axis=-1))
 
     def locate(self, offset: int) -> tuple[Argument, str]:
         """Return the argument that is nearest to a byte, and that element's name."""

@@ -369,6 +369,7 @@ class Memory:
             found = self._check_local(lanes, addresses, width, verb)
         elif buffer := self._buffers.get(region):
             found = self._check_buffer(buffer, lanes, addresses, width, verb)
+            buffer.store_site = access.site if is_write else buffer.store_site
         else:
             address = int(addresses[0])
             is_null = (address + _NEAR_NULL) % 2**64 < 2 * _NEAR_NULL

@@ -195,6 +195,12 @@ class Kernel:
         if self._shared.dynamic_start >> RANK_SHIFT - 1:
             raise PtxError(1, f"{symbol} has more shared memory than any GPU")
 
+    def site_of(self, number: int | None) -> Site | None:
+        """Return where a memory instruction is or, for None, where the kernel starts."""
+        if number is not None:
+            return self._sites[number]
+        return next((each.site for each in self._entry.function.instructions), None)
+
     @property
     def static_shared(self) -> int:
         """The bytes of shared memory that it declares."""

@@ -158,6 +158,10 @@ class StructType(_Composite):
     def part(self, index: int) -> Field:
         return self._parts[index]
 
+    def make(self, /, **fields: object) -> Any:
+        """Build the struct that users would pass."""
+        return self._class()(**fields)
+
     @property
     def _class_name(self) -> str:
         return self._class().__name__
@@ -167,7 +171,7 @@ class StructType(_Composite):
             name: ctype.decode(data[offset : offset + ctype.size])
             for name, ctype, offset in self.fields
         }
-        return tuple(values.values()) if self.vector else self._class()(**values)
+        return tuple(values.values()) if self.vector else self.make(**values)
 
     def closeness(self, value: object) -> int:
         if hasattr(value, "__cudagen_type__"):

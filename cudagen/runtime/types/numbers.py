@@ -116,6 +116,10 @@ class Enumeration(Integer):
         if signed is None:
             self.allow(-self._span // 2, self._span - 1)
 
+    @property
+    def enumerators(self) -> list[int]:
+        return [item.value for item in self._class()]
+
     def convert(self, value: object, arrays: list[Array]) -> int:
         if isinstance(value, Enum) and type(value) is not (current := self._class()):
             renumbered = current.__members__.get(value.name) != value

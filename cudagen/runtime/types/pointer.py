@@ -89,6 +89,7 @@ class Pointer(CType):
     """A pointer or reference, which takes an array, a bare address or None."""
 
     holds_pointers = True
+    pointee: Callable[[], CType] | None = None  # gives the struct that it points to
 
     def __init__(
         self,
@@ -102,6 +103,7 @@ class Pointer(CType):
         self._fields = fields
         self.dtype, self.stores, self.const = info.dtype, info.stores, info.const
         self.align, self._info, self._reach = info.align, info, reach
+        self.stride = info.stride  # of the structs that it points to
         self.checks = list(self._checks())
 
     def _checks(self) -> Iterator[Check]:

@@ -105,7 +105,7 @@ class ArrayView(StandIn):
     ) -> None:
         super().__init__(struct, like)
         self.sizes = sizes  # the extents that its type leaves open, then any strides
-        self._order, self._extents = layout.order, layout.extents
+        self.order, self.extents = layout.order, layout.extents
         self._width = layout.size
 
     def _convert_plain(self, value: object, arrays: list[Array]) -> bytes:
@@ -122,7 +122,7 @@ class ArrayView(StandIn):
         elif not strides and not array.contiguous:
             got = "an array whose strides are no whole elements"
             raise Refusal(ValueError, got, "pass a copy")
-        elif self._order == FLAT and array.dtype:  # Only `raw` waives this.
+        elif self.order == FLAT and array.dtype:  # Only `raw` waives this.
             got = "an array that is not contiguous in C order"
             raise Refusal(ValueError, got, "it cannot follow strides, so pass a copy")
         numbers = self.measure(array.shape, strides, array.dtype or own_dtype(value))
@@ -138,7 +138,7 @@ class ArrayView(StandIn):
         if not dtype or item_size(dtype) != self._width:
             return []
         given = iter(sizes)
-        return [next(given) if fixed is None else fixed for fixed in self._extents]
+        return [next(given) if fixed is None else fixed for fixed in self.extents]
 
     def measure(
         self, shape: Sequence[Any], strides: Sequence[Any], dtype: str | None
@@ -157,7 +157,7 @@ class ArrayView(StandIn):
 
         item = item_size(dtype) if dtype else self._width
         lengths, steps = list(shape), list(strides)
-        if self._order == FLAT:
+        if self.order == FLAT:
             size = prod(shape) * item
             if size % self._width != 0:
                 raise refusal(f"pass whole elements of {self._width} bytes")
@@ -172,19 +172,19 @@ class ArrayView(StandIn):
                 raise refusal(f"a stride ends within an {element}, so pass a copy")
             lengths, steps = lengths[:-1], [step // lanes for step in steps[:-1]]
 
-        if len(lengths) != len(self._extents):
-            rank = len(self._extents) + len(shape) - len(lengths)
+        if len(lengths) != len(self.extents):
+            rank = len(self.extents) + len(shape) - len(lengths)
             raise refusal(f"pass one of {rank} {'axis' if rank == 1 else 'axes'}")
-        pairs = list(zip(lengths, self._extents, strict=True))
+        pairs = list(zip(lengths, self.extents, strict=True))
         if any(fixed is not None and length != fixed for length, fixed in pairs):
-            wanted = ", ".join("any" if n is None else str(n) for n in self._extents)
+            wanted = ", ".join("any" if n is None else str(n) for n in self.extents)
             raise refusal(f"its extents are ({wanted})")
-        if self._order == "F" and not _is_column_major(lengths, steps):
+        if self.order == "F" and not _is_column_major(lengths, steps):
             raise refusal("pass one in Fortran order, as x.T of a contiguous x is")
-        if self._order == "C" and not _is_column_major(lengths[::-1], steps[::-1]):
+        if self.order == "C" and not _is_column_major(lengths[::-1], steps[::-1]):
             raise refusal("it cannot follow strides, so pass one in C order")
         numbers = [length for length, fixed in pairs if fixed is None]
-        if self._order == STRIDED:
+        if self.order == STRIDED:
             numbers += steps
         if self.sizes:  # The kernel computes offsets in the type of its sizes.
             index: Any = self.sizes[0].ctype

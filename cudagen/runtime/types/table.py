@@ -1,7 +1,7 @@
 """Builds the types of a description, each when it is first needed."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ..schema.description import HANDLES, Placed, TypeInfo, spelling_of
@@ -83,7 +83,9 @@ class TypeTable(dict[str, CType]):
                 {field: offset for field, _, offset in pointee.fields},
                 {offset: dtype for offset, dtype in numbers.items() if dtype},
             )
-        return Pointer(name, info, self._reach, fields)
+        pointer = Pointer(name, info, self._reach, fields)
+        pointer.pointee = partial(self.__getitem__, key) if fields else None
+        return pointer
 
     def _numbers_in(self, key: str, start: int) -> Iterator[tuple[int, str | None]]:
         """Yield the offset and dtype of each number in a type, and None for the rest.

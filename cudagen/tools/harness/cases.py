@@ -1,0 +1,235 @@
+"""Picks the calls of a member that are most likely to show a fault.
+
+Most cases start from the plainest call and change one thing, since kernels go wrong at
+edges: an empty array, a ragged last warp or block, a branch of the contract.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+from ...runtime.schema.contracts import Expression, as_bound, conjuncts
+from .solver import COMPARISONS, solved
+from .space import (
+    DTYPE,
+    HIGHEST,
+    IS_PASSED,
+    LARGEST_SIZE,
+    LAYOUT,
+    LOWEST,
+    OFFSET,
+    RANK,
+    WIDE,
+    Case,
+    Key,
+    Space,
+    Trial,
+    nodes_of,
+)
+
+MOST_ELEMENTS = 1 << 17  # in one array, unless no smaller call is allowed
+
+_WARP = 32
+_SMALL = 4096  # elements. Larger cases come last, as the work may have to stop early.
+
+Changes = Mapping[Any, Any]
+
+
+class Cases:
+    """The cases of one member. None is given twice."""
+
+    def __init__(self, space: Space, is_accepted: Callable[[Case], bool]) -> None:
+        """`is_accepted` tells whether a real call takes a case."""
+        self.space, self._given = space, set[object]()
+        self.plainest = self._first_accepted(is_accepted)
+        smallest = elements_of(space, self.plainest) if self.plainest else 0
+        self._most_elements = max(MOST_ELEMENTS, 3 * smallest)
+
+    def _first_accepted(self, is_accepted: Callable[[Case], bool]) -> Case | None:
+        """A view's type may insist on a rank or an order, which no condition shows."""
+        space, start = self.space, self.space.plainest()
+        others: list[Changes] = [dict.fromkeys(space.sizes, 16)]
+        for kind in RANK, LAYOUT, DTYPE:
+            keys = [key for key in space.options if key[0] == kind]
+            options = dict.fromkeys(each for key in keys for each in space.options[key][1:])
+            others += [dict.fromkeys(keys, each) for each in options]
+            others += [{key: each} for key in keys for each in space.options[key][1:]]
+        cases = (solved(space, start.changed(changes)) for changes in [{}, *others])
+        first = next(cases)
+        if first and is_accepted(first):
+            return first
+        return next((case for case in cases if case and is_accepted(case)), first)
+
+    def usual(self) -> list[Case]:
+        """Return the cases that every kernel gets, the small ones first."""
+        if not self.plainest:
+            return []
+        cases = list(self._new(self._usual(self.plainest)))
+        return sorted(cases, key=lambda case: max(elements_of(self.space, case), _SMALL))
+
+    def _usual(self, plainest: Case) -> Iterator[tuple[Case, Changes]]:
+        space = self.space
+        yield plainest, dict.fromkeys(space.sizes, 1)
+        yield plainest, {}
+        edges = {name: self._edges(plainest, name) for name in space.sizes}
+        for name, values in edges.items():
+            yield from ((plainest, {name: value}) for value in values)
+        # Alignment matters most for whole vectors, and the rest for more than a warp.
+        last = space.sizes[-1:]
+        even, ragged = (plainest.changed(dict.fromkeys(last, n)) for n in (96, 67))
+        for start in even, ragged:
+            yield start, {}
+            yield from ((start, changes) for changes in self._other_arrays())
+        for changes in self._other_scalars():
+            yield ragged, changes
+        yield ragged._replace(values=WIDE), {}
+        assumed = (c for each in space.member.contract.assumes for c in conjuncts(each))
+        if any(as_bound(each, space.member.operands) for each in assumed):
+            for start in plainest, ragged:
+                yield from ((start._replace(values=v), {}) for v in (HIGHEST, LOWEST))
+        if len(space.sizes) > 1:
+            yield plainest, {name: _WARP + 1 + 2 * i for i, name in enumerate(space.sizes)}
+            yield plainest, self._past_a_block(plainest)
+
+    def near(self, constant: float) -> Iterator[Case]:
+        """Yield new cases that may take the other side of a comparison with a number."""
+        plainest, space = self.plainest, self.space
+        if not (plainest and 1e-30 < abs(constant) < 1e30):
+            return
+        if isinstance(constant, float):
+            start = plainest.changed(dict.fromkeys(space.sizes[-1:], 67))
+            wishes: list[tuple[Case, Changes]] = [(start._replace(values=abs(constant)), {})]
+            wishes += [(start, {name: constant}) for name in space.reals]
+        else:
+            values = (abs(constant) + 1, constant) if constant > 0 else (1 - constant,)
+            wishes = [(plainest, {n: v}) for v in values for n in space.integers]
+        yield from self._new(wishes)
+
+    def _new(self, wishes: Iterable[tuple[Case, Changes]]) -> Iterator[Case]:
+        for start, changes in wishes:
+            wish = start.changed(changes)
+            if wish.key in self._given or elements_of(self.space, wish) > self._most_elements:
+                continue
+            case = solved(self.space, wish, changes.keys())
+            is_new = case is not None and case.key not in self._given
+            self._given |= {wish.key, case and case.key}
+            if case and is_new and elements_of(self.space, case) <= self._most_elements:
+                yield case
+
+    def _edges(self, start: Case, name: str) -> list[int]:
+        """Return a size's values on both sides of a warp, a block and each constant."""
+        member, threads = self.space.member, prod(Trial(self.space, start).block())
+        constants = [n for n in member.constants.values() if type(n) is int and n > 2]
+        turns = self._turns(start, name, self._branches(start))
+        values = [0, 1, 2, 17, 3 * threads + 5]
+        for edge in dict.fromkeys([_WARP, threads, *constants, *turns]):
+            values += edge - 1, edge, edge + 1
+        return [*values, 2 * turns[0] + 3] if turns else values
+
+    def _several_blocks(self, start: Case) -> list[Expression]:
+        """Return, for each axis of the grid, the condition that it has several blocks."""
+        launch, block = self.space.member.contract.launch, Trial(self.space, start).block()
+        pairs = zip(launch.get("threads", ()), (*block, 1, 1), strict=False)
+        return [[">", *pair] for pair in pairs] + [[">", each, 1] for each in launch.get("grid", ())]
+
+    def _branches(self, start: Case) -> list[Expression]:
+        """Return the conditions on which the contract's own arithmetic turns."""
+        contract = self.space.member.contract
+        lines = [each for line in contract.launch.values() for each in line]
+        branches = self._several_blocks(start)
+        for node in nodes_of([*lines, *contract.lets, *self.space.conditions], contract.lets):
+            operator, *operands = node
+            has_remainder = any(isinstance(o, list) and o[0] == "%" for o in operands)
+            if operator in COMPARISONS[:4] and not has_remainder:
+                branches.append(node)
+            elif operator in ("min", "max", "cdiv"):
+                branches.append([">", *operands[:2]])
+        return branches
+
+    def _turns(self, start: Case, name: str, branches: list[Expression]) -> list[int]:
+        """Return the last value of a size before each of some conditions turns."""
+
+        def trial(value: int) -> Trial:
+            return Trial(self.space, start.changed({name: value}))
+
+        first, last, turns = trial(1), trial(self._most_elements), []
+        for branch in branches:
+            if (before := first.value_if_known(branch)) != last.value_if_known(branch):
+                def has_turned(value: int) -> bool:
+                    return bool(trial(value).value_if_known(branch) != before)  # noqa: B023
+
+                turns.append(_least(has_turned, self._most_elements) - 1)
+        return turns
+
+    def _past_a_block(self, start: Case) -> Changes:
+        """Return sizes that give the grid a second, ragged block along every axis."""
+        branches, changes = self._several_blocks(start), {}
+        for index, name in enumerate(self.space.sizes):
+            changes[name] = max(self._turns(start, name, branches), default=_WARP) + 1 + 2 * index
+        return changes
+
+    def _other_arrays(self) -> Iterator[Changes]:
+        options = self.space.options
+        for kind in IS_PASSED, OFFSET, LAYOUT, DTYPE:
+            keys = [key for key in options if key[0] == kind and options[key][1:]]
+            yield {key: options[key][1] for key in keys}  # all at once
+            for key in keys:
+                yield from ({key: each} for each in options[key][1 : 2 if kind == OFFSET else None])
+        offsets = [key for key in options if key[0] == OFFSET]
+        yield {key: 8 for key in offsets if 8 in options[key]}
+
+    def _other_scalars(self) -> Iterator[Changes]:
+        space = self.space
+        flags: dict[Key, Any] = {}
+        for key, options in space.options.items():
+            if isinstance(key, str):
+                yield from ({key: each} for each in options)
+                flags[key] = options[-1]
+        yield flags
+        for name, (_, most) in space.integers.items():
+            if name not in space.sizes:
+                yield from ({name: min(value, most)} for value in (1, 4, 33, 100))
+        yield dict.fromkeys(space.reals, 0.25)
+
+    def just_past(self, elements: int) -> Iterator[tuple[str, Case]]:
+        """Yield cases whose last row starts just past so many elements, by their names.
+
+        Each size takes its turn at being huge. Then all are alike, since a grid's second
+        and third axes cannot be huge.
+        """
+        plainest, space = self.plainest, self.space
+        if not plainest:
+            return
+        starts = {name: plainest.changed({n: 64 for n in space.sizes[::-1][:2] if n != name}) for name in space.sizes}
+        wishes = [(name, name, start) for name, start in starts.items()]
+        if len(space.sizes) > 1:
+            side = 1 << (elements.bit_length() - 1) // len(space.sizes)
+            wishes.append(("", space.sizes[0], plainest.changed(dict.fromkeys(space.sizes, side))))
+        for label, name, wish in wishes:
+            if not (start := solved(space, wish)):
+                continue
+
+            def is_past(value: int) -> bool:
+                return elements_of(space, start.changed({name: value - 1})) >= elements  # noqa: B023
+
+            wish = start.changed({name: _least(is_past, LARGEST_SIZE)})._replace(values=HIGHEST)
+            case = solved(space, wish, [name])
+            if case and elements < elements_of(space, case) < 4 * elements:
+                yield label, case
+
+
+def elements_of(space: Space, case: Case) -> int:
+    """Return the size of a case's largest array, or 0 if its shapes have no value."""
+    with suppress(LookupError, ArithmeticError, TypeError, ValueError):
+        return Trial(space, case).most_elements()
+    return 0
+
+
+def _least(holds: Callable[[int], bool], most: int) -> int:
+    """Return the least number from 2 to `most` for which something holds, or `most`."""
+    low, high = 1, most
+    while high - low > 1:
+        middle = min(2 * low, (low + high) // 2) if high == most else (low + high) // 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high

@@ -1,0 +1,78 @@
+"""Compares results on the host, and says how close they must be by default."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...runtime.arrays.dtypes import is_inexact
+
+Values = NDArray[Any]
+Index = tuple[int, ...]
+
+DEFAULT_RTOL = {
+    "float64": 1e-9,
+    "float32": 1e-4,
+    "float16": 4e-3,
+    "bfloat16": 2e-2,
+    "float8_e4m3fn": 0.13,
+    "float8_e5m2": 0.26,
+    "complex128": 1e-9,
+    "complex64": 1e-4,
+}
+
+
+def widened(values: Values) -> Values:
+    """Return floats as float64, and complex numbers as complex128. Others stay."""
+    if not is_inexact(values.dtype.name):
+        return values
+    with np.errstate(invalid="ignore"):  # for a signalling NaN
+        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def fields_of(name: str, values: Values) -> dict[str, Values]:
+    """Split records into arrays of numbers, since their padding is no result."""
+    if not values.dtype.names:
+        return {name: values}
+    parts = (fields_of(f"{name}.{field}", values[field]) for field in values.dtype.names)
+    return {key: array for part in parts for key, array in part.items()}
+
+
+def first_of(flags: Values) -> Index | None:
+    """Return the index of the first flag that is set, or None."""
+    if not flags.any():
+        return None
+    return tuple(map(int, np.unravel_index(flags.argmax(), flags.shape)))
+
+
+def element(name: str, index: Index) -> str:
+    """Spell an element, as in `y[2, 3]`."""
+    return f"{name}{list(index) or ''}"
+
+
+def differs_at(a: Values, b: Values) -> Index | None:
+    """Return where two arrays first differ in their bits, or None."""
+    raw = f"V{a.itemsize}"
+    return first_of(np.asarray(a.view(raw) != b.view(raw)))
+
+
+def mismatch_at(
+    actual: Values, expected: Values, rtol: float | None, atol: float | None, slack: Any = 0.0
+) -> Index | None:
+    """Return where a result is first further off than `atol + rtol * abs(expected)`.
+
+    Integers must be equal. By default `atol` is `rtol` times the geometric mean of the
+    expected magnitudes: a sum that ends near zero is as inexact as its neighbours, and
+    an outlier hardly moves that mean.
+    """
+    if not is_inexact(actual.dtype.name):
+        return first_of(np.asarray((actual != expected) & ~(np.asarray(slack) > 0)))
+    with np.errstate(all="ignore"):
+        rounded, got = widened(expected.astype(actual.dtype)), widened(actual)
+        rtol = DEFAULT_RTOL.get(actual.dtype.name, 0.5) if rtol is None else rtol
+        if atol is None:
+            sizes = abs(rounded[np.isfinite(rounded) & (rounded != 0)])
+            atol = rtol * float(np.exp(np.log(sizes).mean())) if sizes.size else 0.0
+        is_close = abs(got - rounded) <= atol + rtol * abs(rounded) + slack
+        is_close &= np.isfinite(rounded) | (np.asarray(slack) == np.inf)
+        return first_of(np.asarray(~(is_close | (got == rounded) | np.isnan(got) & np.isnan(rounded))))
