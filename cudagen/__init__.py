@@ -22,6 +22,7 @@ __all__ = [
     "tensor_map",
     "torch_op",
     "tune",
+    "verify",
     "watch",
 ]
 
@@ -37,6 +38,7 @@ _TOOLS = {
     "compile": ".tools.compile.api",
     "load_ipython_extension": ".tools.ipython",
     "tune": ".tools.tune.api",
+    "verify": ".tools.verify.api",
     "watch": ".tools.watch",
 }
 

@@ -14,6 +14,7 @@ from .runtime import (
 from .tools.compile.api import compile
 from .tools.compile.artifact import CompileError
 from .tools.tune.api import tune
+from .tools.verify.api import verify
 from .tools.watch import watch
 
 __all__ = [
@@ -29,5 +30,6 @@ __all__ = [
     "tensor_map",
     "torch_op",
     "tune",
+    "verify",
     "watch",
 ]

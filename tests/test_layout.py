@@ -49,8 +49,10 @@ LAYERS = [
     "generator",
     "tools.compile",
     "tools",
+    "tools.harness",
     "tools.tune",
     "tools.tuning",
+    "tools.verify",
     "cli",
 ]
 # The layers that are one file.

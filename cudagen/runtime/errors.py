@@ -27,9 +27,11 @@ class KernelFault(Exception):
 
     Attributes:
         kind: The emulator finds `"bounds"`, `"alignment"`, `"const"`, `"race"`,
-            `"hang"` and `"trap"`.
+            `"hang"` and `"trap"`. `verify` also finds `"unwritten"`,
+            `"uninitialised"`, `"gradient"` and `"mismatch"`.
         file: The source file that has the fault, or None if that is unknown.
         line: The number of its line, or None.
+        sizes: From `verify`, the contract's sizes in the call that has the fault.
 
     Example:
         ```python
@@ -50,6 +52,7 @@ class KernelFault(Exception):
     ) -> None:
         super().__init__(message)
         self.kind, self.file, self.line = kind, file, line
+        self.sizes: dict[str, int] = {}
 
 
 class Refusal(Exception):

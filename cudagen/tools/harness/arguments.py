@@ -24,6 +24,7 @@ from ...runtime.types.numbers import Bool, Enumeration, Floating, Handle, Intege
 from ...runtime.types.pointer import Pointer
 from ...runtime.types.stand_ins import ArrayView, Tag
 from .space import (
+    DTYPE,
     HIGHEST,
     LOWEST,
     POSITIVE,
@@ -40,7 +41,7 @@ Inputs = Callable[..., Mapping[str, Any]]  # the `inputs` of `cudagen.verify`
 
 _INTEGER_RANGE = 200  # of integers that no `@assume` bounds, on either side of zero
 _SPARE_ELEMENTS = 4096  # of an array that has no shape, beyond those of the largest
-_MOST_REAL = 4096  # elements of an array that is allocated, where the rest are phantoms
+MOST_REAL = 4096  # elements of an array that is allocated, where the rest are phantoms
 
 
 class UnmakeableError(Exception):
@@ -96,6 +97,9 @@ class _Maker:
             is_odd = trial.offset_of(operand) or trial.strides_of(operand) != contiguous_strides(trial.shape_of(operand))
             if is_unbound or is_odd or self._has_phantoms:
                 self._add_array(operand)
+            elif (DTYPE, operand.name) in trial.case.choices:
+                dtype = made.kwargs["dtype"] = trial.case.choices[DTYPE, operand.name]
+                made.code = made.code and made.code | {"dtype": repr(dtype)}
         return made
 
     def _add(self, operand: Operand, value: object, code: str | None) -> None:
@@ -137,7 +141,7 @@ class _Maker:
             shape = self._any_shape(operand.name, next(views, None))
         else:
             shape = trial.shape_of(operand)
-        if self._has_phantoms and prod(shape) > _MOST_REAL:
+        if self._has_phantoms and prod(shape) > MOST_REAL:
             self._add(operand, self.phantom(operand, shape), None)
             return
         strides, skipped = trial.strides_of(operand, shape), trial.offset_of(operand) // dtype.itemsize
@@ -164,7 +168,7 @@ class _Maker:
         """Describe an array that is never allocated, and reads as one allowed value."""
         value = self._elements(operand, self._dtype_of(operand), ())[0]
         fill = None if value.dtype.names else float(value.real)
-        return phantom(self._member, operand, shape, self._trial.ask("dtype", operand.name), fill)
+        return phantom(self._member, operand, shape, self._trial.space.dtype_of(operand, self._trial), fill)
 
     def _any_shape(self, name: str, view: ArrayView | None) -> tuple[int, ...]:
         self._made.shapeless.append(name)
@@ -343,3 +347,15 @@ def cloned(value: object) -> Values:
     copy: Values = np.ndarray(values.shape, values.dtype, memory, start, values.strides)
     copy[...] = values
     return copy
+
+
+def copied(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Clone every array of a call. One that is passed twice stays one array."""
+    copies: dict[int, Values] = {}
+
+    def copy(array: object) -> Values:
+        if id(array) not in copies:
+            copies[id(array)] = cloned(array)
+        return copies[id(array)]
+
+    return {keyword: with_arrays(value, copy) for keyword, value in kwargs.items()}

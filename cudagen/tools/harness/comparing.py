@@ -1,11 +1,14 @@
 """Compares results on the host, and says how close they must be by default."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.arrays.dtypes import is_inexact
+from .arguments import cloned, with_arrays
 
 Values = NDArray[Any]
 Index = tuple[int, ...]
@@ -76,3 +79,43 @@ def mismatch_at(
         is_close = abs(got - rounded) <= atol + rtol * abs(rounded) + slack
         is_close &= np.isfinite(rounded) | (np.asarray(slack) == np.inf)
         return first_of(np.asarray(~(is_close | (got == rounded) | np.isnan(got) & np.isnan(rounded))))
+
+
+def epsilon_of(dtype: np.dtype[Any]) -> float:
+    """Return the gap between 1 and the next float of a dtype."""
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def jitter(values: Values, rng: np.random.Generator, like: np.dtype[Any] | None = None) -> Values:
+    """Return floats that are off by about as much as a kernel's own roundings.
+
+    `like` is the dtype that they had, if they have been widened.
+    """
+    dtype = like or values.dtype
+    if not is_inexact(dtype.name):
+        return values
+    size = max(DEFAULT_RTOL.get(dtype.name, 0) / 64, epsilon_of(dtype))
+    with np.errstate(all="ignore"):
+        moved = widened(values) * (1 + rng.uniform(-size, size, values.shape))
+    return np.asarray(moved).astype(values.dtype)
+
+
+def jittered(kwargs: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+    """Return copies of arguments, with the same layouts, whose floats are jittered."""
+
+    def change(array: Any) -> Values:
+        copy = cloned(array)
+        copy[...] = jitter(copy, rng)
+        return copy
+
+    return {keyword: with_arrays(value, change) for keyword, value in kwargs.items()}
+
+
+def spread_of(samples: Sequence[Values]) -> Any:
+    """Return a slack for each element, from its values for several jittered inputs."""
+    if not samples or samples[0].dtype.name.startswith("void"):
+        return 0.0
+    with np.errstate(all="ignore"):
+        first, *others = (widened(each) + 0.0 for each in samples)
+        gaps = [np.where((each == first) | np.isnan(each) & np.isnan(first), 0, abs(each - first)) for each in others]
+        return 8 * np.nan_to_num(np.max([np.zeros(first.shape), *gaps], axis=0), nan=np.inf, posinf=np.inf)

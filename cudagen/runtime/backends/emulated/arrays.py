@@ -7,7 +7,7 @@ too. Its `footprint` keeps the real one.
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...arrays.array import HOST, Array
 from ...arrays.dtypes import item_size
@@ -16,6 +16,9 @@ from ...arrays.views import unwrapped
 from ...errors import Refusal
 from ...types.numbers import bytes_of
 from .engine import emulator, np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 CPU = "cpu"  # the `device` of an adopted array
 ALIGNMENT = 256
@@ -45,7 +48,7 @@ def _allocation_of(array: Array) -> int:
     return start
 
 
-def memory_of(array: Array) -> np.ndarray[Any, Any]:
+def memory_of(array: Array) -> "NDArray[Any]":
     """Return an adopted array's real memory, as opaque items in its own shape."""
     real = array.footprint
     assert real
@@ -58,7 +61,7 @@ def memory_of(array: Array) -> np.ndarray[Any, Any]:
     return emulator.view_of(real.address, real.shape, strides, size, owner)
 
 
-def phantom_of(array: Array) -> NDArray[Any]:
+def phantom_of(array: Array) -> "NDArray[Any]":
     """Return what stands for an abstract array: its `fill`, repeated in its shape."""
     dtype = array.dtype or "uint8"
     data = bytes_of(array.fill, dtype) if array.fill else bytes(item_size(dtype))
@@ -89,7 +92,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def values_of(array: Array) -> NDArray[Any]:
+def values_of(array: Array) -> "NDArray[Any]":
     """Return an adopted array's real memory, with its own dtype."""
     return memory_of(array).view(array.record or numpy_dtype(str(array.dtype)))
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import zip_longest
 from typing import NamedTuple
 
 from ...modules.module import Module, registry
@@ -42,17 +43,25 @@ def kernel_fault(
     sites = [culprit.site for culprit in fault.culprits]
     found = _lines_of(sites, code, ran)
     rows = [f"{arguments.signature.display_name} {fault.problem}"]
-    for culprit, lines in zip(fault.culprits, found.lines, strict=True):
-        rows += [f"  {'called from ' * bool(i)}{line}" for i, line in enumerate(lines)]
-        thread = f"  thread {culprit.thread} of block {culprit.block}"
-        rows.append(f"{thread} {culprit.action}" if len(sites) > 1 else thread)
-    if scalars := _integers_of(arguments):
-        rows[-1] += f", with {scalars}"
-    if found.advice:
-        rows.append(f"  {found.advice}")
+    rows += rows_of(fault.culprits, found, _integers_of(arguments))
     first = next(iter(found.lines[0]), None)
     file, number = (first.file, first.number) if first else (None, None)
     return KernelFault("\n".join(rows), fault.kind, file, number)
+
+
+def rows_of(
+    culprits: Sequence["emulator.Culprit"], found: Found, scalars: str = ""
+) -> list[str]:
+    """Return the rows of a message that say where: each line, and who ran it."""
+    rows = []
+    for culprit, lines in zip_longest(culprits, found.lines):
+        rows += [f"  {'called from ' * bool(i)}{line}" for i, line in enumerate(lines)]
+        if culprit:
+            thread = f"  thread {culprit.thread} of block {culprit.block}"
+            rows.append(f"{thread} {culprit.action}" if culprits[1:] else thread)
+    if scalars:
+        rows[-1] += f", with {scalars}"
+    return [*rows, f"  {found.advice}"] if found.advice else rows
 
 
 def _lines_of(

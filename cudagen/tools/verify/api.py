@@ -1,0 +1,111 @@
+"""The function `cudagen.verify`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...runtime.arrays.array import HOST
+from ...runtime.arrays.readers import read
+from ...runtime.api.emulate import emulate
+from ...runtime.contracts.binding import Binding
+from ...runtime.errors import describe
+from ...runtime.types.signature import Args, Kwargs
+from ..harness.arguments import Inputs, copied, with_arrays
+from ..harness.options import check_options
+from ..harness.progress import Progress
+from ..harness.references import Reference
+from ..harness.twins import module_and_key
+from .checks import Standard
+from .report import VerificationReport
+from .subject import Subject
+from .verifying import Verification
+
+
+def verify(
+    function: Callable[..., object],
+    /,
+    *args: object,
+    reference: Callable[..., object] | None = None,
+    inputs: Inputs | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    **kwargs: object,
+) -> VerificationReport:
+    """Look for faults in a function, with calls that its contract allows.
+
+    It makes up the calls and emulates them, so it needs no GPU. It finds overruns,
+    races, hangs, unwritten outputs, results that depend on memory that nothing wrote,
+    wrong gradients, and members that disagree. Given a call's arguments, it checks only
+    that call, on copies. If those are on a GPU, it runs there, in another process.
+
+    Args:
+        function: A kernel or family that has a contract.
+        *args: The arguments of one call to check, in the place of made-up calls.
+        reference: A function that gives the right results. It gets a call's arguments,
+            with NumPy arrays, and returns the outputs or else the written inputs.
+        inputs: Makes the arguments that `@assume` cannot describe, such as sorted
+            offsets. It is called as `inputs(rng, **sizes)`, and returns them by name.
+        rtol: The relative tolerance. A float may be off by `atol + rtol * abs(right)`,
+            and integers must be equal. The default suits the result's dtype.
+        atol: The absolute tolerance. The default suits the size of the results.
+        seed: Chooses the values in the arrays. The same seed gives the same run.
+        **kwargs: The call's keyword arguments. If one shares its name with a keyword
+            above, pass it by position.
+
+    Returns:
+        How many calls ran, the share of instructions that they covered, and what was
+        not checked.
+
+    Raises:
+        KernelFault: The first fault, at the smallest sizes that were found to have it.
+        ValueError: No call could be run.
+        TypeError: The function has no contract, or is a shader.
+
+    Example:
+        ```python
+        def test_scale():
+            cudagen.verify(ops.scale, reference=lambda x, weight: x * weight)
+        ```
+    """
+    module, key = module_and_key(function, "verify")
+    if len(args) == 1 and callable(args[0]) and reference is None and not kwargs:
+        reference, args = args[0], ()  # as in `verify(f, reference)`
+    check_options("verify", rtol=rtol, atol=atol, seed=seed)
+    for name, value in {"reference": reference, "inputs": inputs}.items():
+        if not (value is None or callable(value)):
+            raise TypeError(f"cudagen.verify: {name} takes a function but got {describe(value)}")
+    subject = Subject(module, key)
+    if not subject.function.members:
+        raise TypeError(
+            f"{subject.display_name} has no contract to make up calls from. Give it"
+            " one, or launch it within `cudagen.emulate()`"
+        )
+    standard = Standard(reference and Reference(reference), rtol, atol, seed)
+    if not (args or kwargs):
+        with Progress("verifying") as progress:
+            return Verification(subject, standard, inputs).made_up_calls(progress.show)
+    if inputs:
+        raise TypeError("cudagen.verify takes inputs= or a call's arguments, not both")
+    if _is_on_gpu([*args, *kwargs.values()]):
+        from .on_gpu import verify_on_gpu
+
+        return verify_on_gpu(module, key, args, kwargs, standard)
+    return Verification(subject, standard).one_call(_by_keyword(subject, args, kwargs))
+
+
+def _is_on_gpu(values: list[Any]) -> bool:
+    arrays: list[Any] = []
+    for value in values:
+        with_arrays(value, lambda array: arrays.append(array) or array)
+    return any(read(each).memory is not HOST for each in arrays)
+
+
+def _by_keyword(subject: Subject, args: Args, kwargs: Kwargs) -> Kwargs:
+    """Return a call's arguments by keyword, with NumPy arrays."""
+    with emulate():
+        call = subject.function.read(args, kwargs, has_driver=True)
+        member = call.choose(Binding).member
+        named = {each.keyword: value for each, value in zip(member.inputs, args, strict=False)}
+        named |= {k: v for k, v in kwargs.items() if v is not None}
+        named |= {"dtype": call.dtype} if call.dtype else {}
+        return copied(named)

@@ -1,0 +1,108 @@
+"""What a check can find, and the message that a user gets for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ... import emulator
+from ...runtime.backends.emulated.faults import rows_of
+from ...runtime.dispatch.tuned import sizes_of
+from ...runtime.errors import KernelFault
+from ...runtime.modules.module import Module
+from ...runtime.schema.contracts import INPUT
+from ..source_lines import lines_of
+from .running import FaultedError, Run
+
+BOUNDS, UNWRITTEN, UNINITIALISED = "bounds", "unwritten", "uninitialised"
+GRADIENT, MISMATCH = "gradient", "mismatch"
+
+_CURES = {
+    BOUNDS: "Guard that access, or rule out such calls with a @require",
+    "alignment": "Access less at once, or require it, as in `@require aligned(x, 16)`",
+    "const": "Remove that store, or let the contract and the pointer allow it",
+    "race": "Put a barrier between the two accesses, or make them atomic",
+    "hang": "Make sure that what these threads wait for can happen",
+    "trap": "Mend that, or rule out such calls with a @require or an @assume",
+}
+
+
+@dataclass
+class Finding(Exception):  # noqa: N818
+    """A fault in a call.
+
+    Attributes:
+        problem: What the kernel does. It follows the function's name.
+        run: The call that has the instructions to blame.
+        culprits: The threads to blame, where the emulator has seen them.
+        site: The instruction to blame, if there is no culprit.
+        array: The array whose bounds were left, if it is known.
+        needs_twin: Whether it shows only beside another member.
+    """
+
+    kind: str
+    problem: str
+    cure: str
+    run: Run
+    culprits: Sequence[emulator.Culprit] = ()
+    site: emulator.Site | None = None
+    array: str = ""
+    needs_twin: bool = False
+
+    @classmethod
+    def of(cls, error: FaultedError) -> "Finding":
+        """Return the finding for a call that the emulator stopped."""
+        fault, run = error.fault, error.run
+        cure, absent = _CURES[fault.kind], absent_arrays(run)
+        if fault.kind == BOUNDS and not fault.array and absent:
+            cure = f"Test the pointer, which is null when {' or '.join(absent)} is None"
+        return cls(fault.kind, fault.problem, cure, run, fault.culprits, array=fault.array)
+
+
+class UncheckedError(Exception):
+    """A check cannot tell. The text says what was not checked, and why."""
+
+
+def absent_arrays(run: Run) -> list[str]:
+    """Name the optional arrays that a call lacks."""
+    return [o.name for o in run.member.inputs if o.is_array and o.name not in run.arrays]
+
+
+def kernel_fault(
+    finding: Finding, call: Run, name: str, module: Module, repeat: Sequence[str]
+) -> KernelFault:
+    """Return the error for a finding in `call`, which is a call of the variant `name`."""
+    rows, first = [f"{name} {finding.problem}{_circumstances(call)}"], None
+    if launch := finding.run.launch:
+        sites = [each.site for each in finding.culprits] or [finding.site]
+        kernel = launch.kernel
+        found = lines_of(sites, kernel.module, kernel.code[1].target, module)
+        rows += rows_of(finding.culprits, found)
+        first = next(iter(found.lines[0]), None)
+    rows += [f"  {finding.cure}.{' To repeat it:' * bool(repeat)}", *(f"    {line}" for line in repeat)]
+    error = KernelFault("\n".join(rows), finding.kind, *(first[:2] if first else ()))
+    error.sizes = {name: int(size) for name, size in sizes_of(call.binding).items()}
+    return error
+
+
+def _circumstances(run: Run) -> str:
+    """Say what is particular about a call: enough shapes to give its sizes, and more."""
+    facts, told, binding = [], set[str](), run.binding
+    for operand in [*run.member.inputs, *run.member.outputs]:
+        name, array = operand.name, binding.arrays.get(operand.name)
+        if not operand.is_array:
+            if isinstance(value := binding.given.get(name), (int, float)):
+                facts.append(f"{name} is {value}")
+        elif array:
+            own = []
+            if set(operand.axis_names()) - told or not facts:
+                own.append(f"has shape {tuple(array.shape)}")
+            if array.strides and not array.contiguous:
+                own.append(f"has strides {tuple(array.strides)}")
+            if (offset := array.address % 32) and not array.is_abstract:
+                own.append(f"starts {offset} bytes past an aligned address")
+            facts += [f"{name} {' and '.join(own)}"] if own else []
+            told |= set(operand.axis_names())
+        elif operand.role == INPUT:
+            facts.append(f"{name} is None")
+    if len(facts) > 1:
+        facts[-2:] = [" and ".join(facts[-2:])]
+    return f", when {', '.join(facts)}" if facts else ""

@@ -1,0 +1,45 @@
+"""Writes the few lines of Python that repeat a fault."""
+
+from collections.abc import Mapping
+
+from ...runtime.contracts.member import Member
+from ...runtime.dispatch.function import Function
+from ...runtime.schema.contracts import INPUT
+
+_OWN_KEYWORDS = {"reference", "inputs", "rtol", "atol", "seed"}
+
+
+def expression_for(function: Function, member: Member | None) -> str:
+    """Spell a function as users reach it, or else one of its members."""
+    family = function.display_name.partition("<")[0].removeprefix(function.module.display_name)
+    family = function.module.display_name.rpartition(".")[2] + family
+    if member is None and function.key[0] == "family":
+        return family
+    name = (member or function.members[0]).name
+    if arguments := name.partition("<")[2].removesuffix(">"):
+        return f'{family}.of("{arguments}")'
+    return family
+
+
+def lines_for(
+    callee: str, member: Member, code: Mapping[str, str] | None, seed: int, options: Mapping[str, str]
+) -> list[str]:
+    """Return a call of `verify` with arguments, or without if they have no `code`."""
+    named = [f"{name}={value}" for name, value in options.items()]
+    named += [f"seed={seed}"] if seed else []
+    passed, is_positional = [], True
+    keywords = [each.keyword for each in member.contract.each(INPUT)]
+    for keyword in dict.fromkeys([*keywords, *(code or ())]):
+        is_positional &= keyword in keywords and keyword in (code or ())
+        if code and keyword in code:
+            passed.append((keyword, is_positional))
+    if not code or any(k in _OWN_KEYWORDS and not is_first for k, is_first in passed):
+        return [f"cudagen.verify({', '.join([callee, *named])})"]
+    # A variable must not hide the names that the lines use.
+    taken = {"rng", "np", "cudagen", "ml_dtypes", callee.partition(".")[0]}
+    variables = {keyword: keyword + "_" * (keyword in taken) for keyword in code}
+    lines = [f"{variables[keyword]} = {value}" for keyword, value in code.items()]
+    if any("rng." in each for each in code.values()):
+        lines.insert(0, f"rng = np.random.default_rng({seed})")
+    arguments = [variables[k] if is_first else f"{k}={variables[k]}" for k, is_first in passed]
+    return [*lines, f"cudagen.verify({', '.join([callee, *arguments, *named])})"]
