@@ -66,7 +66,11 @@ class Arguments:
 
 
 def make_arguments(
-    space: Space, case: Case, seed: int, inputs: Inputs | None = None, has_phantoms: bool = False
+    space: Space,
+    case: Case,
+    seed: int,
+    inputs: Inputs | None = None,
+    has_phantoms: bool = False,
 ) -> Arguments:
     """Make a case's arguments. With `has_phantoms`, large arrays are only described."""
     return _Maker(Trial(space, case), seed, has_phantoms).make(inputs)
@@ -74,14 +78,23 @@ def make_arguments(
 
 class _Maker:
     def __init__(self, trial: Trial, seed: int, has_phantoms: bool) -> None:
-        self._trial, self._member, self._has_phantoms = trial, trial.space.member, has_phantoms
+        self._trial, self._member, self._has_phantoms = (
+            trial,
+            trial.space.member,
+            has_phantoms,
+        )
         self._seed, self._rng = seed, np.random.default_rng(seed)
         self._made = Arguments({}, {})
 
     def make(self, inputs: Inputs | None) -> Arguments:
         trial, member, made = self._trial, self._member, self._made
         given = self._given_by(inputs) if inputs else {}
-        bound = {n for each in member.inputs if trial.value_if_known(each.name) for n in each.axis_names()}
+        bound = {
+            n
+            for each in member.inputs
+            if trial.value_if_known(each.name)
+            for n in each.axis_names()
+        }
         for operand in member.inputs:
             if operand.name in given:
                 self._add(operand, self._adapted(operand, given[operand.name]), None)
@@ -91,10 +104,19 @@ class _Maker:
                 value = trial.case.choices[operand.name]
                 self._add(operand, value, repr(value.real))
             elif not (operand.is_array or operand.default):
-                self._add(operand, self._value_for(operand.name, member.ctypes[operand.name][0]), None)
+                self._add(
+                    operand,
+                    self._value_for(operand.name, member.ctypes[operand.name][0]),
+                    None,
+                )
         for operand in member.outputs:
-            is_unbound = set(operand.axis_names()) - bound - member.defined or operand.shape is None
-            is_odd = trial.offset_of(operand) or trial.strides_of(operand) != contiguous_strides(trial.shape_of(operand))
+            is_unbound = (
+                set(operand.axis_names()) - bound - member.defined
+                or operand.shape is None
+            )
+            is_odd = trial.offset_of(operand) or trial.strides_of(
+                operand
+            ) != contiguous_strides(trial.shape_of(operand))
             if is_unbound or is_odd or self._has_phantoms:
                 self._add_array(operand)
             elif (DTYPE, operand.name) in trial.case.choices:
@@ -105,20 +127,36 @@ class _Maker:
     def _add(self, operand: Operand, value: object, code: str | None) -> None:
         made = self._made
         made.kwargs[operand.keyword] = value
-        made.code = None if code is None or made.code is None else made.code | {operand.keyword: code}
+        made.code = (
+            None
+            if code is None or made.code is None
+            else made.code | {operand.keyword: code}
+        )
 
     def _given_by(self, inputs: Inputs) -> dict[str, Any]:
         """Call the user's `inputs` with the sizes that it takes. Return them by operand."""
         parameters = inspect.signature(inputs).parameters
         takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-        sizes = {n: self._trial.lookup(n) for n in self._trial.space.sizes if takes_all or n in parameters}
+        sizes = {
+            n: self._trial.lookup(n)
+            for n in self._trial.space.sizes
+            if takes_all or n in parameters
+        }
         try:
             given = inputs(np.random.default_rng([self._seed, 1]), **sizes)
-        except (ValueError, IndexError, ZeroDivisionError) as error:  # as for a size of 0
+        except (
+            ValueError,
+            IndexError,
+            ZeroDivisionError,
+        ) as error:  # as for a size of 0
             raise UnmakeableError(f"inputs raised {error!r}") from error
         if not isinstance(given, Mapping):
-            raise TypeError("cudagen.verify: inputs must return a dict of arguments, by name")
-        return {self._member.operand_for(name).name: value for name, value in given.items()}
+            raise TypeError(
+                "cudagen.verify: inputs must return a dict of arguments, by name"
+            )
+        return {
+            self._member.operand_for(name).name: value for name, value in given.items()
+        }
 
     def _adapted(self, operand: Operand, value: Any) -> Any:
         """Give an array from `inputs` this member's dtype, and this case's alignment."""
@@ -137,20 +175,33 @@ class _Maker:
     def _add_array(self, operand: Operand) -> None:
         trial, dtype = self._trial, self._dtype_of(operand)
         if operand.shape is None:
-            views = (view for name, view, _ in self._member.views if name == operand.name)
+            views = (
+                view for name, view, _ in self._member.views if name == operand.name
+            )
             shape = self._any_shape(operand.name, next(views, None))
         else:
             shape = trial.shape_of(operand)
         if self._has_phantoms and prod(shape) > MOST_REAL:
             self._add(operand, self.phantom(operand, shape), None)
             return
-        strides, skipped = trial.strides_of(operand, shape), trial.offset_of(operand) // dtype.itemsize
+        strides, skipped = (
+            trial.strides_of(operand, shape),
+            trial.offset_of(operand) // dtype.itemsize,
+        )
         if strides == contiguous_strides(shape) or not prod(shape):
-            array, code = self._elements(operand, dtype, (skipped + prod(shape),) if skipped else shape)
+            array, code = self._elements(
+                operand, dtype, (skipped + prod(shape),) if skipped else shape
+            )
             if skipped:
-                array, code = array[skipped:].reshape(shape), code and f"{code}[{skipped}:].reshape{shape}"
+                array, code = (
+                    array[skipped:].reshape(shape),
+                    code and f"{code}[{skipped}:].reshape{shape}",
+                )
         else:
-            reaches = [stride * (length - 1) for stride, length in zip(strides, shape, strict=True)]
+            reaches = [
+                stride * (length - 1)
+                for stride, length in zip(strides, shape, strict=True)
+            ]
             # A reversed array starts as aligned as any other.
             below = -sum(each for each in reaches if each < 0)
             skipped += below + -below % host.ALIGNMENT
@@ -158,7 +209,10 @@ class _Maker:
             flat, code = self._elements(operand, dtype, (count,))
             steps = tuple(stride * dtype.itemsize for stride in strides)
             array = as_strided(flat[skipped:], shape, steps)
-            code = code and f"np.lib.stride_tricks.as_strided({code}[{skipped}:], {shape}, {steps})"
+            code = (
+                code
+                and f"np.lib.stride_tricks.as_strided({code}[{skipped}:], {shape}, {steps})"
+            )
             if self._member.writes(operand):
                 self._add(operand, strided(array), code and f"cudagen.strided({code})")
                 return
@@ -168,7 +222,13 @@ class _Maker:
         """Describe an array that is never allocated, and reads as one allowed value."""
         value = self._elements(operand, self._dtype_of(operand), ())[0]
         fill = None if value.dtype.names else float(value.real)
-        return phantom(self._member, operand, shape, self._trial.space.dtype_of(operand, self._trial), fill)
+        return phantom(
+            self._member,
+            operand,
+            shape,
+            self._trial.space.dtype_of(operand, self._trial),
+            fill,
+        )
 
     def _any_shape(self, name: str, view: ArrayView | None) -> tuple[int, ...]:
         self._made.shapeless.append(name)
@@ -188,10 +248,12 @@ class _Maker:
     ) -> tuple[Values, str | None]:
         """Return an array of values that `@assume` allows, and the code that made it."""
         named = f'"{dtype.name}"' if dtype.isbuiltin == 1 else f"ml_dtypes.{dtype.name}"
-        if dtype.names or dtype.kind == "V" and dtype.name.startswith("void"):
+        if dtype.names or (dtype.kind == "V" and dtype.name.startswith("void")):
             records = np.zeros(shape, dtype)
             for name in dtype.names or ():
-                records[name] = self._elements(None, dtype[name].base, records[name].shape)[0]
+                records[name] = self._elements(
+                    None, dtype[name].base, records[name].shape
+                )[0]
             return records, None
         if operand and operand.role != INPUT:
             return np.zeros(shape, dtype), f"np.zeros({shape}, {named})"
@@ -205,35 +267,55 @@ class _Maker:
             drawn = np.sinh(self._rng.uniform(-6, 6, shape))
             code = f"np.sinh(rng.uniform(-6, 6, {shape}))"
         else:
-            drawn, code = self._rng.uniform(low, high, shape), f"rng.uniform({low}, {high}, {shape})"
+            drawn, code = (
+                self._rng.uniform(low, high, shape),
+                f"rng.uniform({low}, {high}, {shape})",
+            )
         if not shape:  # NumPy draws a bare number for that.
             return np.array(drawn, dtype), f"np.array({code}, {named})"
         with np.errstate(over="ignore"):
             return drawn.astype(dtype), f"{code}.astype({named})"
 
-    def _range_of(self, operand: Operand | None, dtype: str, is_empty: bool) -> tuple[float, float]:
+    def _range_of(
+        self, operand: Operand | None, dtype: str, is_empty: bool
+    ) -> tuple[float, float]:
         """Return the least and greatest value to draw. They are ints for integers."""
         limits, mode = integer_limits(dtype), self._trial.case.values
-        low, high = self._assumed(operand, is_whole=bool(limits)) if operand else (-inf, inf)
+        low, high = (
+            self._assumed(operand, is_whole=bool(limits)) if operand else (-inf, inf)
+        )
         is_bounded = low > -inf or high < inf
         if limits:
-            wanted: tuple[float, float] = (-_INTEGER_RANGE, _INTEGER_RANGE) if limits[1] > 255 else limits
-            if mode in (ZERO_INTEGERS, ZEROS) or (self._has_phantoms and not is_bounded):
+            wanted: tuple[float, float] = (
+                (-_INTEGER_RANGE, _INTEGER_RANGE) if limits[1] > 255 else limits
+            )
+            if mode in (ZERO_INTEGERS, ZEROS) or (
+                self._has_phantoms and not is_bounded
+            ):
                 wanted = 0, 0
         elif isinstance(mode, float):
             wanted = -2 * mode, 2 * mode
         else:
-            wanted = {POSITIVE: (0.125, 0.875), ZEROS: (0.0, 0.0)}.get(mode, (-2.0, 2.0))
+            wanted = {POSITIVE: (0.125, 0.875), ZEROS: (0.0, 0.0)}.get(
+                mode, (-2.0, 2.0)
+            )
         span = wanted[1] - wanted[0]
         if not span:
             low = high = min(max(wanted[0], low), high) if low <= high else None
         elif is_bounded:
-            low, high = (high - span if low == -inf else low), (low + span if high == inf else high)
-            low, high = {HIGHEST: (max(low, high), high), LOWEST: (low, min(low, high))}.get(str(mode), (low, high))
+            low, high = (high - span if low == -inf else low), (
+                low + span if high == inf else high
+            )
+            low, high = {
+                HIGHEST: (max(low, high), high),
+                LOWEST: (low, min(low, high)),
+            }.get(str(mode), (low, high))
         else:
             low, high = wanted
         if low is not None and limits:
-            low, high = min(max(low, limits[0]), limits[1]), min(high, limits[1], 2**63 - 2)
+            low, high = min(max(low, limits[0]), limits[1]), min(
+                high, limits[1], 2**63 - 2
+            )
         if low is None or low > high:
             if is_empty:
                 return 0, 0
@@ -244,12 +326,21 @@ class _Maker:
         """Return the closed range within an array's bounds. `x != a` counts as `x > a`."""
         low, high, member = -inf, inf, self._member
         conditions = (c for each in member.contract.assumes for c in conjuncts(each))
-        for bound in filter(None, (as_bound(each, member.operands) for each in conditions)):
-            if bound.array != operand.name or abs(limit := self._trial.evaluate(bound.limit)) == inf:
+        for bound in filter(
+            None, (as_bound(each, member.operands) for each in conditions)
+        ):
+            if (
+                bound.array != operand.name
+                or abs(limit := self._trial.evaluate(bound.limit)) == inf
+            ):
                 continue
             is_open = bound.relation in ("<", ">", "!=")
             if is_whole:
-                above, below = (floor(limit) + 1, ceil(limit) - 1) if is_open else (ceil(limit), floor(limit))
+                above, below = (
+                    (floor(limit) + 1, ceil(limit) - 1)
+                    if is_open
+                    else (ceil(limit), floor(limit))
+                )
             else:  # Even rounded to bfloat16, a value must stay within the bound.
                 margin = (abs(limit) + is_open) / 64 * (bound.relation != "==")
                 above, below = limit + margin, limit - margin
@@ -280,21 +371,37 @@ class _Maker:
         if isinstance(ctype, Floating):
             return self._pick([0.25, 0.5, 0.75, 1.5])
         if isinstance(ctype, FixedArray):
-            return [self._value_for(f"{name}[{i}]", ctype.element) for i in range(ctype.count)]
+            return [
+                self._value_for(f"{name}[{i}]", ctype.element)
+                for i in range(ctype.count)
+            ]
         if isinstance(ctype, StructType):
-            fields = {f.name: self._value_for(f"{name}.{f.name}", f.ctype) for f in ctype.fields}
+            fields = {
+                f.name: self._value_for(f"{name}.{f.name}", f.ctype)
+                for f in ctype.fields
+            }
             return tuple(fields.values()) if ctype.vector else ctype.make(**fields)
-        raise UnmakeableError(f"{name} is `{ctype.name}`, which cannot be made up; give verify() inputs=")
+        raise UnmakeableError(
+            f"{name} is `{ctype.name}`, which cannot be made up; give verify() inputs="
+        )
 
     def _pick(self, options: Sequence[Any]) -> Any:
         """Each seed and case picks others, so that a flag is seen both ways."""
-        return options[(int(self._rng.integers(1 << 30)) + self._trial.most_elements()) % len(options)]
+        return options[
+            (int(self._rng.integers(1 << 30)) + self._trial.most_elements())
+            % len(options)
+        ]
 
 
-def phantom(member: Any, operand: Operand, shape: Sequence[int], dtype: str, fill: float | None) -> Array:
+def phantom(
+    member: Any, operand: Operand, shape: Sequence[int], dtype: str, fill: float | None
+) -> Array:
     """Describe an array that the emulator never allocates, and reads as `fill`."""
     array = Array.abstract(dtype, tuple(shape))
-    array.address, array.fill = 1 + list(member.operands).index(operand.name) << 48, fill
+    array.address, array.fill = (
+        1 + list(member.operands).index(operand.name) << 48,
+        fill,
+    )
     return array
 
 
@@ -302,7 +409,9 @@ def _numpy_dtype(dtype: str, owner: str) -> np.dtype[Any]:
     try:
         return host.numpy_dtype(dtype)
     except TypeError:
-        raise UnmakeableError(f"{owner} is {dtype}, which NumPy does not have") from None
+        raise UnmakeableError(
+            f"{owner} is {dtype}, which NumPy does not have"
+        ) from None
 
 
 def _record_of(pointer: Pointer, owner: str) -> np.dtype[Any]:
@@ -313,14 +422,30 @@ def _record_of(pointer: Pointer, owner: str) -> np.dtype[Any]:
         if isinstance(ctype, FixedArray):
             return dtype_of(ctype.element), (ctype.count,)
         if isinstance(ctype, StructType):
-            names, types, offsets = zip(*ctype.fields, strict=True) if ctype.fields else ((), (), ())
-            layout = {"names": names, "formats": list(map(dtype_of, types)), "offsets": offsets}
+            names, types, offsets = (
+                zip(*ctype.fields, strict=True) if ctype.fields else ((), (), ())
+            )
+            layout = {
+                "names": names,
+                "formats": list(map(dtype_of, types)),
+                "offsets": offsets,
+            }
             return np.dtype({**layout, "itemsize": ctype.size})  # type: ignore[call-overload]
-        is_plain = isinstance(ctype, (Integer, Floating)) and not isinstance(ctype, Enumeration)
-        return _numpy_dtype(str(ctype.dtype), owner) if is_plain and ctype.size <= 8 else f"V{ctype.size}"
+        is_plain = isinstance(ctype, (Integer, Floating)) and not isinstance(
+            ctype, Enumeration
+        )
+        return (
+            _numpy_dtype(str(ctype.dtype), owner)
+            if is_plain and ctype.size <= 8
+            else f"V{ctype.size}"
+        )
 
     pointee = pointer.pointee() if pointer.pointee else None
-    return np.dtype(dtype_of(pointee) if pointee else f"V{pointer.stride}" if pointer.stride else "u1")
+    return np.dtype(
+        dtype_of(pointee)
+        if pointee
+        else f"V{pointer.stride}" if pointer.stride else "u1"
+    )
 
 
 def with_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -332,7 +457,9 @@ def with_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
     if type(value) in (tuple, list):
         return type(value)(with_arrays(item, change) for item in value)
     if struct := getattr(value, "__cudagen_type__", None):
-        return type(value)(**{f.name: with_arrays(vars(value)[f.name], change) for f in struct.fields})
+        return type(value)(
+            **{f.name: with_arrays(vars(value)[f.name], change) for f in struct.fields}
+        )
     return value
 
 

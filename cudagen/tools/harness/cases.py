@@ -52,7 +52,9 @@ class Cases:
         others: list[Changes] = [dict.fromkeys(space.sizes, 16)]
         for kind in RANK, LAYOUT, DTYPE:
             keys = [key for key in space.options if key[0] == kind]
-            options = dict.fromkeys(each for key in keys for each in space.options[key][1:])
+            options = dict.fromkeys(
+                each for key in keys for each in space.options[key][1:]
+            )
             others += [dict.fromkeys(keys, each) for each in options]
             others += [{key: each} for key in keys for each in space.options[key][1:]]
         cases = (solved(space, start.changed(changes)) for changes in [{}, *others])
@@ -66,7 +68,9 @@ class Cases:
         if not self.plainest:
             return []
         cases = list(self._new(self._usual(self.plainest)))
-        return sorted(cases, key=lambda case: max(elements_of(self.space, case), _SMALL))
+        return sorted(
+            cases, key=lambda case: max(elements_of(self.space, case), _SMALL)
+        )
 
     def _usual(self, plainest: Case) -> Iterator[tuple[Case, Changes]]:
         space = self.space
@@ -89,7 +93,9 @@ class Cases:
             for start in plainest, ragged:
                 yield from ((start._replace(values=v), {}) for v in (HIGHEST, LOWEST))
         if len(space.sizes) > 1:
-            yield plainest, {name: _WARP + 1 + 2 * i for i, name in enumerate(space.sizes)}
+            yield plainest, {
+                name: _WARP + 1 + 2 * i for i, name in enumerate(space.sizes)
+            }
             yield plainest, self._past_a_block(plainest)
 
     def near(self, constant: float) -> Iterator[Case]:
@@ -99,7 +105,9 @@ class Cases:
             return
         if isinstance(constant, float):
             start = plainest.changed(dict.fromkeys(space.sizes[-1:], 67))
-            wishes: list[tuple[Case, Changes]] = [(start._replace(values=abs(constant)), {})]
+            wishes: list[tuple[Case, Changes]] = [
+                (start._replace(values=abs(constant)), {})
+            ]
             wishes += [(start, {name: constant}) for name in space.reals]
         else:
             values = (abs(constant) + 1, constant) if constant > 0 else (1 - constant,)
@@ -109,7 +117,10 @@ class Cases:
     def _new(self, wishes: Iterable[tuple[Case, Changes]]) -> Iterator[Case]:
         for start, changes in wishes:
             wish = start.changed(changes)
-            if wish.key in self._given or elements_of(self.space, wish) > self._most_elements:
+            if (
+                wish.key in self._given
+                or elements_of(self.space, wish) > self._most_elements
+            ):
                 continue
             case = solved(self.space, wish, changes.keys())
             is_new = case is not None and case.key not in self._given
@@ -129,16 +140,23 @@ class Cases:
 
     def _several_blocks(self, start: Case) -> list[Expression]:
         """Return, for each axis of the grid, the condition that it has several blocks."""
-        launch, block = self.space.member.contract.launch, Trial(self.space, start).block()
+        launch, block = (
+            self.space.member.contract.launch,
+            Trial(self.space, start).block(),
+        )
         pairs = zip(launch.get("threads", ()), (*block, 1, 1), strict=False)
-        return [[">", *pair] for pair in pairs] + [[">", each, 1] for each in launch.get("grid", ())]
+        return [[">", *pair] for pair in pairs] + [
+            [">", each, 1] for each in launch.get("grid", ())
+        ]
 
     def _branches(self, start: Case) -> list[Expression]:
         """Return the conditions on which the contract's own arithmetic turns."""
         contract = self.space.member.contract
         lines = [each for line in contract.launch.values() for each in line]
         branches = self._several_blocks(start)
-        for node in nodes_of([*lines, *contract.lets, *self.space.conditions], contract.lets):
+        for node in nodes_of(
+            [*lines, *contract.lets, *self.space.conditions], contract.lets
+        ):
             operator, *operands = node
             has_remainder = any(isinstance(o, list) and o[0] == "%" for o in operands)
             if operator in COMPARISONS[:4] and not has_remainder:
@@ -156,8 +174,11 @@ class Cases:
         first, last, turns = trial(1), trial(self._most_elements), []
         for branch in branches:
             if (before := first.value_if_known(branch)) != last.value_if_known(branch):
+
                 def has_turned(value: int) -> bool:
-                    return bool(trial(value).value_if_known(branch) != before)  # noqa: B023
+                    return bool(
+                        trial(value).value_if_known(branch) != before
+                    )  # noqa: B023
 
                 turns.append(_least(has_turned, self._most_elements) - 1)
         return turns
@@ -166,7 +187,9 @@ class Cases:
         """Return sizes that give the grid a second, ragged block along every axis."""
         branches, changes = self._several_blocks(start), {}
         for index, name in enumerate(self.space.sizes):
-            changes[name] = max(self._turns(start, name, branches), default=_WARP) + 1 + 2 * index
+            changes[name] = (
+                max(self._turns(start, name, branches), default=_WARP) + 1 + 2 * index
+            )
         return changes
 
     def _other_arrays(self) -> Iterator[Changes]:
@@ -175,7 +198,10 @@ class Cases:
             keys = [key for key in options if key[0] == kind and options[key][1:]]
             yield {key: options[key][1] for key in keys}  # all at once
             for key in keys:
-                yield from ({key: each} for each in options[key][1 : 2 if kind == OFFSET else None])
+                yield from (
+                    {key: each}
+                    for each in options[key][1 : 2 if kind == OFFSET else None]
+                )
         offsets = [key for key in options if key[0] == OFFSET]
         yield {key: 8 for key in offsets if 8 in options[key]}
 
@@ -201,19 +227,28 @@ class Cases:
         plainest, space = self.plainest, self.space
         if not plainest:
             return
-        starts = {name: plainest.changed({n: 64 for n in space.sizes[::-1][:2] if n != name}) for name in space.sizes}
+        starts = {
+            name: plainest.changed({n: 64 for n in space.sizes[::-1][:2] if n != name})
+            for name in space.sizes
+        }
         wishes = [(name, name, start) for name, start in starts.items()]
         if len(space.sizes) > 1:
             side = 1 << (elements.bit_length() - 1) // len(space.sizes)
-            wishes.append(("", space.sizes[0], plainest.changed(dict.fromkeys(space.sizes, side))))
+            wishes.append(
+                ("", space.sizes[0], plainest.changed(dict.fromkeys(space.sizes, side)))
+            )
         for label, name, wish in wishes:
             if not (start := solved(space, wish)):
                 continue
 
             def is_past(value: int) -> bool:
-                return elements_of(space, start.changed({name: value - 1})) >= elements  # noqa: B023
+                return (
+                    elements_of(space, start.changed({name: value - 1})) >= elements
+                )  # noqa: B023
 
-            wish = start.changed({name: _least(is_past, LARGEST_SIZE)})._replace(values=HIGHEST)
+            wish = start.changed({name: _least(is_past, LARGEST_SIZE)})._replace(
+                values=HIGHEST
+            )
             case = solved(space, wish, [name])
             if case and elements < elements_of(space, case) < 4 * elements:
                 yield label, case

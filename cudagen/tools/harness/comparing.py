@@ -37,7 +37,9 @@ def fields_of(name: str, values: Values) -> dict[str, Values]:
     """Split records into arrays of numbers, since their padding is no result."""
     if not values.dtype.names:
         return {name: values}
-    parts = (fields_of(f"{name}.{field}", values[field]) for field in values.dtype.names)
+    parts = (
+        fields_of(f"{name}.{field}", values[field]) for field in values.dtype.names
+    )
     return {key: array for part in parts for key, array in part.items()}
 
 
@@ -60,7 +62,11 @@ def differs_at(a: Values, b: Values) -> Index | None:
 
 
 def mismatch_at(
-    actual: Values, expected: Values, rtol: float | None, atol: float | None, slack: Any = 0.0
+    actual: Values,
+    expected: Values,
+    rtol: float | None,
+    atol: float | None,
+    slack: Any = 0.0,
 ) -> Index | None:
     """Return where a result is first further off than `atol + rtol * abs(expected)`.
 
@@ -78,7 +84,11 @@ def mismatch_at(
             atol = rtol * float(np.exp(np.log(sizes).mean())) if sizes.size else 0.0
         is_close = abs(got - rounded) <= atol + rtol * abs(rounded) + slack
         is_close &= np.isfinite(rounded) | (np.asarray(slack) == np.inf)
-        return first_of(np.asarray(~(is_close | (got == rounded) | np.isnan(got) & np.isnan(rounded))))
+        return first_of(
+            np.asarray(
+                ~(is_close | (got == rounded) | np.isnan(got) & np.isnan(rounded))
+            )
+        )
 
 
 def epsilon_of(dtype: np.dtype[Any]) -> float:
@@ -86,7 +96,9 @@ def epsilon_of(dtype: np.dtype[Any]) -> float:
     return float(ml_dtypes.finfo(dtype).eps)
 
 
-def jitter(values: Values, rng: np.random.Generator, like: np.dtype[Any] | None = None) -> Values:
+def jitter(
+    values: Values, rng: np.random.Generator, like: np.dtype[Any] | None = None
+) -> Values:
     """Return floats that are off by about as much as a kernel's own roundings.
 
     `like` is the dtype that they had, if they have been widened.
@@ -117,5 +129,12 @@ def spread_of(samples: Sequence[Values]) -> Any:
         return 0.0
     with np.errstate(all="ignore"):
         first, *others = (widened(each) + 0.0 for each in samples)
-        gaps = [np.where((each == first) | np.isnan(each) & np.isnan(first), 0, abs(each - first)) for each in others]
-        return 8 * np.nan_to_num(np.max([np.zeros(first.shape), *gaps], axis=0), nan=np.inf, posinf=np.inf)
+        gaps = [
+            np.where(
+                (each == first) | np.isnan(each) & np.isnan(first), 0, abs(each - first)
+            )
+            for each in others
+        ]
+        return 8 * np.nan_to_num(
+            np.max([np.zeros(first.shape), *gaps], axis=0), nan=np.inf, posinf=np.inf
+        )

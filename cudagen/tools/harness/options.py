@@ -13,7 +13,9 @@ def check_options(tool: str, **options: float | None) -> None:
         is_whole = name in ("budget", "seed")
         kind, noun = (Integral, "an integer") if is_whole else (Real, "a number")
         if not isinstance(value, kind):
-            raise TypeError(f"cudagen.{tool}: {name} takes {noun} but got {describe(value)}")
+            raise TypeError(
+                f"cudagen.{tool}: {name} takes {noun} but got {describe(value)}"
+            )
         may_be_zero = name in ("rtol", "atol", "seed")
         if not (value > 0 or (value == 0 and may_be_zero)):
             raise ValueError(f"cudagen.{tool}: {name} must be positive but got {value}")

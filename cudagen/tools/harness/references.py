@@ -26,7 +26,9 @@ class Reference:
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._function, self._parameters = function, dict[str, inspect.Parameter]()
-        if not isinstance(function, np.ufunc) and inspect.isroutine(function) <= hasattr(function, "__code__"):
+        if not isinstance(function, np.ufunc) and inspect.isroutine(
+            function
+        ) <= hasattr(function, "__code__"):
             self._parameters = dict(inspect.signature(function).parameters)
 
     def results(
@@ -50,8 +52,12 @@ class Reference:
         for operand in binding.member.inputs:
             if operand.keyword in kwargs:
                 value = unwrapped(kwargs[operand.keyword])
-                is_plain = isinstance(value, np.ndarray)  # A struct keeps its own dtypes.
-                arguments[operand.keyword] = prepared(value) if is_plain else with_arrays(value, cloned)
+                is_plain = isinstance(
+                    value, np.ndarray
+                )  # A struct keeps its own dtypes.
+                arguments[operand.keyword] = (
+                    prepared(value) if is_plain else with_arrays(value, cloned)
+                )
             else:
                 arguments[operand.keyword] = binding.lookup(operand.name)
         if not (call := self._call_for(binding, kwargs, arguments)):
@@ -71,21 +77,40 @@ class Reference:
     ) -> tuple[list[Any], dict[str, Any]] | None:
         parameters, inputs = self._parameters.values(), binding.member.inputs
         optional = {each.keyword for each in inputs if each.default}
-        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        named = [
+            p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
         offered = dict(arguments)
-        if "dtype" in self._parameters and "dtype" not in offered and binding.member.outputs:
-            offered["dtype"] = kwargs.get("dtype") or binding.ask("dtype", binding.member.outputs[0].name)
+        if (
+            "dtype" in self._parameters
+            and "dtype" not in offered
+            and binding.member.outputs
+        ):
+            offered["dtype"] = kwargs.get("dtype") or binding.ask(
+                "dtype", binding.member.outputs[0].name
+            )
         needed = [p for p in named if p.default is p.empty]
         args, by_name = list[Any](), dict[str, Any]()
         takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
-        if (needed or takes_all) and all(p.name in offered and p.kind != p.POSITIONAL_ONLY for p in needed):
-            by_name = {k: v for k, v in offered.items() if takes_all or k in self._parameters}
+        if (needed or takes_all) and all(
+            p.name in offered and p.kind != p.POSITIONAL_ONLY for p in needed
+        ):
+            by_name = {
+                k: v for k, v in offered.items() if takes_all or k in self._parameters
+            }
             taken = set(by_name)
         else:
             # A default such as `axis=None` is no place for one of the call's arguments.
-            count = max(sum(p.kind != p.KEYWORD_ONLY and p.name != "dtype" for p in needed), len(inputs) - len(optional))
+            count = max(
+                sum(p.kind != p.KEYWORD_ONLY and p.name != "dtype" for p in needed),
+                len(inputs) - len(optional),
+            )
             args, taken = list(arguments.values())[:count], set(list(arguments)[:count])
-            by_name = {k: v for k, v in offered.items() if k in self._parameters and k not in taken}
+            by_name = {
+                k: v
+                for k, v in offered.items()
+                if k in self._parameters and k not in taken
+            }
             taken |= set(by_name)
         is_blind = any(kwargs.get(each) is not None for each in optional - taken)
         return None if is_blind else (args, by_name)
@@ -93,18 +118,24 @@ class Reference:
 
 def _by_name(binding: Binding, returned: Any, arguments: Kwargs) -> dict[str, Values]:
     """Match what a reference returned to the outputs, and then the written inputs."""
-    operands, outputs = binding.member.operands, [each.name for each in binding.member.outputs]
+    operands, outputs = binding.member.operands, [
+        each.name for each in binding.member.outputs
+    ]
     changed = [name for name in written(binding) if name not in outputs]
     names = [*outputs, *changed]
     if returned is None and changed and not outputs:  # It has changed its own copies.
         returned = {name: arguments[operands[name].keyword] for name in changed}
     if not isinstance(returned, Mapping):
         values = returned if isinstance(returned, tuple) else (returned,)
-        returned = dict(zip(names, values, strict=False)) if len(values) <= len(names) else {}
+        returned = (
+            dict(zip(names, values, strict=False)) if len(values) <= len(names) else {}
+        )
     found = {name: value for name, value in returned.items() if value is not None}
     if not found or found.keys() - names:
         raise TypeError(
             f"{binding.display_name}: the reference must return up to"
             f" {counted(len(names), 'array')}, for {', '.join(names) or 'nothing'}"
         )
-    return {name: cloned(v) if is_array(v) else np.asarray(v) for name, v in found.items()}
+    return {
+        name: cloned(v) if is_array(v) else np.asarray(v) for name, v in found.items()
+    }

@@ -70,7 +70,9 @@ def _distance(trial: Trial, condition: Expression, wanted: bool = True) -> float
             needs_all = (joiner == "and") == wanted
             return sum(distances) / len(distances) if needs_all else min(distances)
         case ["if", test, chosen, otherwise]:
-            return _distance(trial, chosen if trial.value_if_known(test) else otherwise, wanted)
+            return _distance(
+                trial, chosen if trial.value_if_known(test) else otherwise, wanted
+            )
     value = trial.value_if_known(condition)
     if value is not None and bool(value) == wanted:
         return 0.0
@@ -90,7 +92,9 @@ def _number(trial: Trial, expression: Expression) -> Any:
 def _proposals(trial: Trial, condition: Expression) -> Iterator[tuple[Key, Any]]:
     """Yield a choice and a new value for it, for each move that may meet a condition."""
     space, member = trial.space, trial.space.member
-    nodes, names = nodes_of([condition], member.contract.lets), member.names_behind([condition])
+    nodes, names = nodes_of([condition], member.contract.lets), member.names_behind(
+        [condition]
+    )
     keys: list[Key] = sorted(names)
     for operator, array, *_ in nodes:
         if operator in _ASKED and isinstance(array, str):
@@ -111,11 +115,18 @@ def _proposals(trial: Trial, condition: Expression) -> Iterator[tuple[Key, Any]]
             yield from ((key, value) for value in values if least <= value <= most)
 
 
-def _whole_proposals(trial: Trial, name: str, nodes: list[list[Expression]]) -> set[int]:
+def _whole_proposals(
+    trial: Trial, name: str, nodes: list[list[Expression]]
+) -> set[int]:
     now = _number(trial, name) or 0
     values = {1, 2 * now, 1 << max(now - 1, 0).bit_length()}
     for root in _turning_points(trial, name, nodes):
-        values |= {math.floor(root) - 1, math.floor(root), math.ceil(root), math.ceil(root) + 1}
+        values |= {
+            math.floor(root) - 1,
+            math.floor(root),
+            math.ceil(root),
+            math.ceil(root) + 1,
+        }
     # Another condition's divisors count too, or the two would undo each other.
     every = nodes_of(trial.space.conditions, trial.space.member.contract.lets)
     divisors = [_number(trial, node[2]) for node in every if node[0] == "%"]
@@ -125,7 +136,9 @@ def _whole_proposals(trial: Trial, name: str, nodes: list[list[Expression]]) -> 
     return values
 
 
-def _turning_points(trial: Trial, name: str, nodes: list[list[Expression]]) -> Iterator[float]:
+def _turning_points(
+    trial: Trial, name: str, nodes: list[list[Expression]]
+) -> Iterator[float]:
     """Yield values of a name at which a comparison turns, or a remainder is met."""
     for operator, *operands in nodes:
         if operator not in COMPARISONS:
@@ -133,7 +146,9 @@ def _turning_points(trial: Trial, name: str, nodes: list[list[Expression]]) -> I
         gap, goals = ["-", *operands], [0]
         for side, other in operands, operands[::-1]:
             if isinstance(side, list) and side[0] == "%":
-                whole, divisor, rest = (_number(trial, each) for each in (*side[1:], other))
+                whole, divisor, rest = (
+                    _number(trial, each) for each in (*side[1:], other)
+                )
                 if divisor and None not in (whole, rest):
                     gap, goals = side[1], [whole + (rest - whole) % divisor]
                     goals += [goals[0] - divisor, goals[0] + 1]

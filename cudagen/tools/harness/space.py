@@ -23,11 +23,21 @@ from ...runtime.schema.description import FLAT
 from ...runtime.types.numbers import Bool, Enumeration, Floating, Handle, Integer
 
 # A size or a scalar is chosen by its name, and the rest by one of these and a name.
-IS_PASSED, OFFSET, LAYOUT, DTYPE, RANK = "is passed", "offset", "layout", "dtype", "rank"
+IS_PASSED, OFFSET, LAYOUT, DTYPE, RANK = (
+    "is passed",
+    "offset",
+    "layout",
+    "dtype",
+    "rank",
+)
 Key = str | tuple[str, str]
 
 # The layouts of an array whose strides the kernel is told
-DENSE, PADDED, SPACIOUS = "dense", "padded", "spacious"  # by 0, 3 and 64 to 127 elements
+DENSE, PADDED, SPACIOUS = (
+    "dense",
+    "padded",
+    "spacious",
+)  # by 0, 3 and 64 to 127 elements
 TRANSPOSED, REVERSED, REPEATED = "transposed", "reversed", "repeated"
 
 # How elements are drawn. A number asks for floats of about that size.
@@ -70,7 +80,9 @@ class Space:
         contract, operands = member.contract, member.operands
         self.arrays = [o for o in contract.operands if o.is_array and o.role != SCRATCH]
         axes = (name for operand in self.arrays for name in operand.axis_names())
-        self.sizes = [n for n in dict.fromkeys(axes) if n not in member.defined or n in operands]
+        self.sizes = [
+            n for n in dict.fromkeys(axes) if n not in member.defined or n in operands
+        ]
         self.integers = dict.fromkeys(self.sizes, (0, LARGEST_SIZE))
         self.reals: list[str] = []
         self.options: dict[Key, Sequence[Any]] = {}
@@ -91,7 +103,9 @@ class Space:
         elif isinstance(ctype, Integer) and not isinstance(ctype, Handle):
             least = 0 if name in self.sizes else max(ctype.low, -LARGEST_SIZE)
             self.integers[name] = least, min(ctype.high, LARGEST_SIZE)
-        elif isinstance(ctype, Floating) or (not ctype and float in map(type, operand.default)):
+        elif isinstance(ctype, Floating) or (
+            not ctype and float in map(type, operand.default)
+        ):
             self.reals.append(name)
         elif not ctype:  # Only the contract computes with it.
             self.integers.setdefault(name, (0, LARGEST_SIZE))
@@ -104,7 +118,10 @@ class Space:
             self.options[DTYPE, name] = self._dtypes_named() or ["float32"]
         if pointers:  # in bytes
             least = max(each.align for each in pointers)
-            self.options[OFFSET, name] = [0, *(n for n in (1, 2, 4, 8, 16) if n >= least)]
+            self.options[OFFSET, name] = [
+                0,
+                *(n for n in (1, 2, 4, 8, 16) if n >= least),
+            ]
         if operand.strides and operand.shape:
             layouts = [DENSE, PADDED, SPACIOUS]
             if not self.member.writes(operand):
@@ -118,7 +135,9 @@ class Space:
     def _fixed_dtype(self, operand: Operand) -> str | None:
         strides = (each.stride for each in self.member.ctypes[operand.name])
         stride = 0 if operand.dtype else next(filter(None, strides), 0)
-        return self.member.stated_dtype(operand) or (records(stride) if stride else None)
+        return self.member.stated_dtype(operand) or (
+            records(stride) if stride else None
+        )
 
     def _dtypes_named(self) -> list[str]:
         """Return the dtypes that the contract mentions, for a `void*` to try."""
@@ -133,7 +152,9 @@ class Space:
         for requirement in member.contract.requires:
             yield from conjuncts(requirement)
         for assumption in member.contract.assumes:
-            yield from (c for c in conjuncts(assumption) if not as_bound(c, member.operands))
+            yield from (
+                c for c in conjuncts(assumption) if not as_bound(c, member.operands)
+            )
         for operand in member.contract.operands:
             for axis in operand.shape or ():
                 if not (starred(axis) or axis in self.sizes):
@@ -157,7 +178,9 @@ class Space:
 
     def dtype_of(self, operand: Operand, trial: "Trial") -> str:
         chosen = trial.case.choices.get((DTYPE, operand.name))
-        return str(self._fixed_dtype(operand) or chosen or trial.evaluate(operand.dtype))
+        return str(
+            self._fixed_dtype(operand) or chosen or trial.evaluate(operand.dtype)
+        )
 
 
 class Trial(Evaluator):
@@ -178,7 +201,11 @@ class Trial(Evaluator):
             return self.evaluate(operand.default[0])
         if name in member.contract.lets:
             return self.evaluate(member.contract.lets[name])
-        return member.constants[name] if name in member.constants else self.space.device[name]
+        return (
+            member.constants[name]
+            if name in member.constants
+            else self.space.device[name]
+        )
 
     def ask(self, question: str, array: str, argument: Any = None) -> Any:
         operand = self.lookup(array)
@@ -193,7 +220,9 @@ class Trial(Evaluator):
 
     def offset_of(self, operand: Operand) -> int:
         """Return how many bytes past its allocation an array starts: whole elements."""
-        offset, size = self.case.choices.get((OFFSET, operand.name), 0), item_size(self.space.dtype_of(operand, self))
+        offset, size = self.case.choices.get((OFFSET, operand.name), 0), item_size(
+            self.space.dtype_of(operand, self)
+        )
         return int(offset + -offset % size)
 
     def shape_of(self, operand: Operand) -> tuple[int, ...]:
@@ -204,7 +233,9 @@ class Trial(Evaluator):
             shape.append(int(self.evaluate(axis)))
         return tuple(shape)
 
-    def strides_of(self, operand: Operand, shape: Sequence[int] | None = None) -> tuple[int, ...]:
+    def strides_of(
+        self, operand: Operand, shape: Sequence[int] | None = None
+    ) -> tuple[int, ...]:
         """Return strides in elements. Only those that the kernel is told may be odd."""
         shape = self.shape_of(operand) if shape is None else shape
         layout, rank = self.case.choices.get((LAYOUT, operand.name), DENSE), len(shape)
@@ -213,7 +244,11 @@ class Trial(Evaluator):
         strides, step = [0] * rank, 1
         for axis in range(rank) if is_transposed else reversed(range(rank)):
             if axis in told:
-                step += {PADDED: 3, SPACIOUS: 64 + -step % 64}.get(layout, 0) if axis < rank - 1 or layout == PADDED else 0
+                step += (
+                    {PADDED: 3, SPACIOUS: 64 + -step % 64}.get(layout, 0)
+                    if axis < rank - 1 or layout == PADDED
+                    else 0
+                )
                 if axis == told[0]:
                     step *= {REVERSED: -1, REPEATED: 0}.get(layout, 1)
             strides[axis], step = step, step * shape[axis]
@@ -222,13 +257,21 @@ class Trial(Evaluator):
     def block(self) -> tuple[int, ...]:
         """Return the threads of a block, along each axis."""
         needs, launch = self._member.overload.info.needs, self._member.contract.launch
-        stated = tuple(self.value_if_known(each) or 1 for each in launch.get("block", ()))
-        return stated or needs.block or forall_block([needs], len(launch.get("threads", ())))
+        stated = tuple(
+            self.value_if_known(each) or 1 for each in launch.get("block", ())
+        )
+        return (
+            stated
+            or needs.block
+            or forall_block([needs], len(launch.get("threads", ())))
+        )
 
     def most_elements(self) -> int:
         """Return the size of the largest array."""
         operands = self._member.contract.operands
-        present = (each for each in operands if each.is_array and self.lookup(each.name))
+        present = (
+            each for each in operands if each.is_array and self.lookup(each.name)
+        )
         return max((prod(self.shape_of(each)) for each in present), default=0)
 
 

@@ -37,9 +37,13 @@ def twin_of(module: Module, is_tuned: bool = True) -> Module:
     """
     build, name = module.build(), module.display_name
     description = build.description
-    text = formats.write(description if is_tuned else description._replace(winners=(), tuned=()))
+    text = formats.write(
+        description if is_tuned else description._replace(winners=(), tuned=())
+    )
     twin = Module(module.name, name, ())
     twin.install(
-        Build(name, CUDA_CPP, build.images, lambda _: formats.read(text), module.namespace)
+        Build(
+            name, CUDA_CPP, build.images, lambda _: formats.read(text), module.namespace
+        )
     )
     return twin

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...runtime.api.emulate import emulate
 from ...runtime.arrays.array import HOST
 from ...runtime.arrays.readers import read
-from ...runtime.api.emulate import emulate
 from ...runtime.contracts.binding import Binding
 from ...runtime.errors import describe
 from ...runtime.types.signature import Args, Kwargs
@@ -73,7 +73,9 @@ def verify(
     check_options("verify", rtol=rtol, atol=atol, seed=seed)
     for name, value in {"reference": reference, "inputs": inputs}.items():
         if not (value is None or callable(value)):
-            raise TypeError(f"cudagen.verify: {name} takes a function but got {describe(value)}")
+            raise TypeError(
+                f"cudagen.verify: {name} takes a function but got {describe(value)}"
+            )
     subject = Subject(module, key)
     if not subject.function.members:
         raise TypeError(
@@ -105,7 +107,10 @@ def _by_keyword(subject: Subject, args: Args, kwargs: Kwargs) -> Kwargs:
     with emulate():
         call = subject.function.read(args, kwargs, has_driver=True)
         member = call.choose(Binding).member
-        named = {each.keyword: value for each, value in zip(member.inputs, args, strict=False)}
+        named = {
+            each.keyword: value
+            for each, value in zip(member.inputs, args, strict=False)
+        }
         named |= {k: v for k, v in kwargs.items() if v is not None}
         named |= {"dtype": call.dtype} if call.dtype else {}
         return copied(named)

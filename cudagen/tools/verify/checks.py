@@ -94,12 +94,18 @@ class Checker:
             array, found = run.arrays[name], run.memory_of(name)
             if not array.is_new or array.fill is not None:
                 continue
-            unstored = found[0].unstored(found[1]) if found else np.ones(array.shape, bool)
+            unstored = (
+                found[0].unstored(found[1]) if found else np.ones(array.shape, bool)
+            )
             if (index := first_of(unstored)) is None:
                 continue
             others = int(unstored.sum()) - 1
             problem = f"leaves {element(name, index)}{f' and {others:,} more' * bool(others)} unwritten"
-            cure = "Store every element" if run.launch else "Its grid is empty. Add a @require"
+            cure = (
+                "Store every element"
+                if run.launch
+                else "Its grid is empty. Add a @require"
+            )
             cure += f", or fill the output, as in `-> {run.member.operands[name]} = 0`"
             raise Finding(UNWRITTEN, problem, cure, run, site=run.site_of_store(name))
 
@@ -109,7 +115,9 @@ class Checker:
         culprit = reads.get(True) or reads[False]
         for poison in _OTHER_POISONS:
             try:
-                results = self.runner.run(run.member, run.kwargs, poison, finds_races=False).results
+                results = self.runner.run(
+                    run.member, run.kwargs, poison, finds_races=False
+                ).results
                 changed = _first_difference(run.results, results)
             except FaultedError:
                 changed = "an address or a loop"
@@ -128,11 +136,19 @@ class Checker:
         for name, values in expected.items():
             if values.shape != actual[name].shape:
                 problem = f"gives {name} the shape {actual[name].shape}, but the reference gives {values.shape}"
-                raise Finding(MISMATCH, problem, "Correct the @call line", run, site=run.site_of_store(name))
+                raise Finding(
+                    MISMATCH,
+                    problem,
+                    "Correct the @call line",
+                    run,
+                    site=run.site_of_store(name),
+                )
         if not self._mismatch(actual, expected):
             return
         # In a narrow dtype the reference may be the less exact of the two.
-        expected = reference.results(run.binding, run.kwargs, is_widened=True) or expected
+        expected = (
+            reference.results(run.binding, run.kwargs, is_widened=True) or expected
+        )
 
         def nearby(rng: np.random.Generator) -> Results | None:
             return reference.results(run.binding, run.kwargs, is_widened=True, rng=rng)
@@ -151,41 +167,69 @@ class Checker:
         self._require_fixed_order(run, other)
         if found := self._mismatch(run.results, other.results, self._rerun(run)):
             name = twin.name if twin.name != run.member.name else "another overload"
-            name = "the untuned kernel" if twin.overload.info == run.member.overload.info else name
+            name = (
+                "the untuned kernel"
+                if twin.overload.info == run.member.overload.info
+                else name
+            )
             cure = "A call may reach either. Make them agree, or keep them apart by @require"
-            raise replace(self._differs(run, found, f"{name} gives", cure), needs_twin=True)
+            raise replace(
+                self._differs(run, found, f"{name} gives", cure), needs_twin=True
+            )
 
     def _check_in_place(self, run: Run, source: str, written: str) -> None:
         operands, arrays = run.member.operands, run.binding.arrays
-        given, apart = run.kwargs.get(operands[source].keyword), run.results.get(written)
+        given, apart = run.kwargs.get(operands[source].keyword), run.results.get(
+            written
+        )
         if source not in arrays or apart is None or not arrays[source].contiguous:
             return
-        if not (isinstance(given, np.ndarray) and (given.shape, given.dtype) == (apart.shape, apart.dtype)):
+        if not (
+            isinstance(given, np.ndarray)
+            and (given.shape, given.dtype) == (apart.shape, apart.dtype)
+        ):
             return
         kwargs = {**run.kwargs, operands[written].keyword: given}
         if operands[written] in run.member.inputs:  # Its old values count too.
-            run = self.runner.run(run.member, kwargs | {operands[written].keyword: given.copy()}, finds_races=False)
+            run = self.runner.run(
+                run.member,
+                kwargs | {operands[written].keyword: given.copy()},
+                finds_races=False,
+            )
         cure = f"Remove `@inplace`, so that a call copies {source} where it must"
         try:
             joined = self.runner.run(run.member, kwargs)
         except FaultedError as error:
-            problem = f"is @inplace, but if {written} is {source}, it {error.fault.problem}"
-            raise Finding(MISMATCH, problem, cure, error.run, error.fault.culprits) from None
+            problem = (
+                f"is @inplace, but if {written} is {source}, it {error.fault.problem}"
+            )
+            raise Finding(
+                MISMATCH, problem, cure, error.run, error.fault.culprits
+            ) from None
         results = {written: joined.results[written]}
         if found := self._mismatch(results, run.results, self._rerun(run)):
             self._require_fixed_order(run)
             finding = self._differs(joined, found, "apart it gives", cure)
-            finding.problem = f"is @inplace, but if {written} is {source}, it {finding.problem}"
+            finding.problem = (
+                f"is @inplace, but if {written} is {source}, it {finding.problem}"
+            )
             raise finding
 
     def _require_fixed_order(self, *runs: Run) -> None:
-        if any(r.launch and emulator.is_order_dependent(r.launch.kernel.translated) for r in runs):
-            raise UncheckedError("that two runs agree, as atomics decide the order of results")
+        if any(
+            r.launch and emulator.is_order_dependent(r.launch.kernel.translated)
+            for r in runs
+        ):
+            raise UncheckedError(
+                "that two runs agree, as atomics decide the order of results"
+            )
 
     def _rerun(self, run: Run) -> Callable[[np.random.Generator], Results | None]:
         def nearby(rng: np.random.Generator) -> Results | None:
             with suppress(RefusedError, FaultedError):
-                return self.runner.run(run.member, jittered(run.kwargs, rng), finds_races=False).results
+                return self.runner.run(
+                    run.member, jittered(run.kwargs, rng), finds_races=False
+                ).results
             return None
 
         return nearby
@@ -204,29 +248,43 @@ class Checker:
         _, rtol, atol, seed = self.standard
         rng, others = np.random.default_rng([seed, 3]), None
         for whole in (name for name in actual if name in expected):
-            if (actual[whole].shape, actual[whole].dtype.names) != (expected[whole].shape, expected[whole].dtype.names):
+            if (actual[whole].shape, actual[whole].dtype.names) != (
+                expected[whole].shape,
+                expected[whole].dtype.names,
+            ):
                 continue
             right = fields_of(whole, expected[whole])
             for name, values in fields_of(whole, actual[whole]).items():
                 index = mismatch_at(values, right[name], rtol, atol)
                 if index is not None and nearby and rtol is None and atol is None:
                     others = others or [nearby(rng) for _ in range(4)]
-                    samples = [fields_of(whole, each[whole])[name] for each in others if each]
-                    index = mismatch_at(values, right[name], rtol, atol, spread_of(samples))
+                    samples = [
+                        fields_of(whole, each[whole])[name] for each in others if each
+                    ]
+                    index = mismatch_at(
+                        values, right[name], rtol, atol, spread_of(samples)
+                    )
                 if index is not None:
                     return name, index, values[index], right[name][index]
         return None
 
-    def _differs(self, run: Run, found: tuple[str, Index, Any, Any], other: str, cure: str) -> Finding:
+    def _differs(
+        self, run: Run, found: tuple[str, Index, Any, Any], other: str, cure: str
+    ) -> Finding:
         name, index, value, right = found
         problem = f"gives {element(name, index)} = {value!s}, but {other} {right!s}"
-        return Finding(MISMATCH, problem, cure, run, site=run.site_of_store(name.partition(".")[0]))
+        return Finding(
+            MISMATCH, problem, cure, run, site=run.site_of_store(name.partition(".")[0])
+        )
 
 
 def _is_whole(run: Run) -> bool:
     """Return whether a call stored to every element of its outputs."""
     found = filter(None, (run.memory_of(each.name) for each in run.member.outputs))
-    return not any(argument.is_new and buffer.unstored(argument).any() for buffer, argument in found)
+    return not any(
+        argument.is_new and buffer.unstored(argument).any()
+        for buffer, argument in found
+    )
 
 
 def _first_difference(a: Results, b: Results) -> str | None:

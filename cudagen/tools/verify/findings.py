@@ -26,7 +26,7 @@ _CURES = {
 
 
 @dataclass
-class Finding(Exception):  # noqa: N818
+class Finding(Exception):
     """A fault in a call.
 
     Attributes:
@@ -54,7 +54,9 @@ class Finding(Exception):  # noqa: N818
         cure, absent = _CURES[fault.kind], absent_arrays(run)
         if fault.kind == BOUNDS and not fault.array and absent:
             cure = f"Test the pointer, which is null when {' or '.join(absent)} is None"
-        return cls(fault.kind, fault.problem, cure, run, fault.culprits, array=fault.array)
+        return cls(
+            fault.kind, fault.problem, cure, run, fault.culprits, array=fault.array
+        )
 
 
 class UncheckedError(Exception):
@@ -63,7 +65,9 @@ class UncheckedError(Exception):
 
 def absent_arrays(run: Run) -> list[str]:
     """Name the optional arrays that a call lacks."""
-    return [o.name for o in run.member.inputs if o.is_array and o.name not in run.arrays]
+    return [
+        o.name for o in run.member.inputs if o.is_array and o.name not in run.arrays
+    ]
 
 
 def kernel_fault(
@@ -77,7 +81,10 @@ def kernel_fault(
         found = lines_of(sites, kernel.module, kernel.code[1].target, module)
         rows += rows_of(finding.culprits, found)
         first = next(iter(found.lines[0]), None)
-    rows += [f"  {finding.cure}.{' To repeat it:' * bool(repeat)}", *(f"    {line}" for line in repeat)]
+    rows += [
+        f"  {finding.cure}.{' To repeat it:' * bool(repeat)}",
+        *(f"    {line}" for line in repeat),
+    ]
     error = KernelFault("\n".join(rows), finding.kind, *(first[:2] if first else ()))
     error.sizes = {name: int(size) for name, size in sizes_of(call.binding).items()}
     return error

@@ -45,10 +45,18 @@ _STEPS = 0.37, 1.0, 2.9  # No two have a common measure, which a staircase would
 _MOST_SUSPECTS = 3  # elements of one input that get as far as being confirmed
 _RELATIVE_ERROR = 0.01  # that a right gradient may have, as fast math approximates
 _NARROW = re.compile(r"\.(bf16|f16|tf32|e4m3|e5m2)")
-_NARROW_EPSILON = {"bf16": 2**-7, "f16": 2**-10, "tf32": 2**-10, "e4m3": 2**-3, "e5m2": 2**-2}
+_NARROW_EPSILON = {
+    "bf16": 2**-7,
+    "f16": 2**-10,
+    "tf32": 2**-10,
+    "e4m3": 2**-3,
+    "e5m2": 2**-2,
+}
 
 
-def check_gradients(function: Function, runner: Runner, run: Run, rng: np.random.Generator) -> None:
+def check_gradients(
+    function: Function, runner: Runner, run: Run, rng: np.random.Generator
+) -> None:
     """Raise a `Finding` if a gradient is wrong, or UncheckedError if it cannot tell."""
     backward = _EmulatedBackward(function, runner, run)
     weights = {name: _weights_for(run.results[name], rng) for name in backward.taken}
@@ -76,7 +84,9 @@ class _EmulatedBackward(Backward):
         structure, self._leaves = flatten((), _for_family(function, run))
         read = run.member.overload.build.backend.read
         try:
-            spec = Specialization(function, structure, [read(v) or v for v in self._leaves])
+            spec = Specialization(
+                function, structure, [read(v) or v for v in self._leaves]
+            )
         except TypeError as error:
             raise UncheckedError(f"gradients, since {error}") from None
         if any("complex" in str(dtype) for dtype in spec.dtypes.values()):
@@ -86,17 +96,28 @@ class _EmulatedBackward(Backward):
         super().__init__(spec, self._names, floats)
         self._runner, self._forward = runner, run
         self.taken = [self._names[index] for index in sorted(self._taken_results)]
-        self.taken = [n for n in self.taken if n in run.results and is_inexact(run.results[n].dtype.name)]
+        self.taken = [
+            n
+            for n in self.taken
+            if n in run.results and is_inexact(run.results[n].dtype.name)
+        ]
         self._givers: dict[int, tuple[Run, str]] = {}
 
     def gradients(
-        self, weights: Mapping[str, Values], run: Run, rng: np.random.Generator | None = None
+        self,
+        weights: Mapping[str, Values],
+        run: Run,
+        rng: np.random.Generator | None = None,
     ) -> dict[str, Values]:
         """Return the gradients by keyword. With `rng`, what was saved is a little off."""
-        results = [run.values(name) if name in run.arrays else None for name in self._names]
+        results = [
+            run.values(name) if name in run.arrays else None for name in self._names
+        ]
         values = [*self._leaves, *results]
         if rng:
-            values = [jitter(v, rng) if isinstance(v, np.ndarray) else v for v in values]
+            values = [
+                jitter(v, rng) if isinstance(v, np.ndarray) else v for v in values
+            ]
         saved = self.compute(lambda: run.binding) | dict(enumerate(values))
         shapes = [unwrapped(self._leaves[leaf]).shape for leaf in self.wanted]
         try:
@@ -108,9 +129,13 @@ class _EmulatedBackward(Backward):
                 lambda array: array,  # Every call runs on copies.
             )
         except ValueError as error:  # for a gradient of the wrong shape
-            raise Finding(GRADIENT, f"has a wrong backward: {error}", "Correct it", run) from None
+            raise Finding(
+                GRADIENT, f"has a wrong backward: {error}", "Correct it", run
+            ) from None
         operands = run.member.operands
-        return {operands[self.spec.name_of(leaf)].keyword: g for leaf, g in found.items()}
+        return {
+            operands[self.spec.name_of(leaf)].keyword: g for leaf, g in found.items()
+        }
 
     def giver_of(self, keyword: str) -> tuple[Run, str]:
         """Return the backward call that gave an input's gradient, and its name there."""
@@ -123,16 +148,28 @@ class _EmulatedBackward(Backward):
             leaf = next(i for i in step.gives if i is not None and i in self.wanted)
             kwargs = {**kwargs, "dtype": self.spec.dtypes[leaf]}
         try:
-            run = self._runner.run(accepting(function, kwargs)[0], kwargs, continues=True)
+            run = self._runner.run(
+                accepting(function, kwargs)[0], kwargs, continues=True
+            )
         except (RefusedError, NotImplementedError) as error:
-            reason = "refuses some calls" if isinstance(error, RefusedError) else "cannot be emulated"
-            raise UncheckedError(f"some gradients, as {function.display_name} {reason}") from None
+            reason = (
+                "refuses some calls"
+                if isinstance(error, RefusedError)
+                else "cannot be emulated"
+            )
+            raise UncheckedError(
+                f"some gradients, as {function.display_name} {reason}"
+            ) from None
         except FaultedError as error:
             finding = Finding.of(error)
-            finding.problem = f"has a backward, {error.run.member.name}, that {finding.problem}"
+            finding.problem = (
+                f"has a backward, {error.run.member.name}, that {finding.problem}"
+            )
             raise finding from None
         names = [each.name for each in run.member.outputs]
-        self._givers |= {leaf: (run, name) for leaf, name in zip(step.gives, names, strict=True)}
+        self._givers |= {
+            leaf: (run, name) for leaf, name in zip(step.gives, names, strict=True)
+        }
         return [run.values(name) for name in names]
 
 
@@ -152,13 +189,24 @@ class _Loss:
         epsilon: The precision of `base`.
     """
 
-    def __init__(self, function: Function, runner: Runner, run: Run, weights: Mapping[str, Values]) -> None:
+    def __init__(
+        self,
+        function: Function,
+        runner: Runner,
+        run: Run,
+        weights: Mapping[str, Values],
+    ) -> None:
         self._runner, self.forward, self.base, self.weights = runner, run, run, weights
         if _epsilon_of(run) > 1e-6:
-            kwargs = {k: with_arrays(v, _in_float32) for k, v in _for_family(function, run).items()}
+            kwargs = {
+                k: with_arrays(v, _in_float32)
+                for k, v in _for_family(function, run).items()
+            }
             kwargs |= {"dtype": "float32"} if function.takes_dtype else {}
             with suppress(RefusedError, FaultedError, NotImplementedError, TypeError):
-                self.base = runner.run(accepting(function, kwargs)[0], kwargs, finds_races=False)
+                self.base = runner.run(
+                    accepting(function, kwargs)[0], kwargs, finds_races=False
+                )
         self.epsilon = _epsilon_of(self.base)
 
     def change(self, keyword: str, values: Values) -> tuple[float, float]:
@@ -169,15 +217,22 @@ class _Loss:
             copy[...] = values
             return copy
 
-        kwargs = {**self.base.kwargs, keyword: with_arrays(self.base.kwargs[keyword], replaced)}
+        kwargs = {
+            **self.base.kwargs,
+            keyword: with_arrays(self.base.kwargs[keyword], replaced),
+        }
         try:
-            results = self._runner.run(self.base.member, kwargs, finds_races=False).results
+            results = self._runner.run(
+                self.base.member, kwargs, finds_races=False
+            ).results
         except (RefusedError, FaultedError):  # The step has left what @assume allows.
             return np.nan, np.nan
         change = squares = 0.0
         with np.errstate(all="ignore"):
             for name, weights in self.weights.items():
-                before, after, weights = map(widened, (self.base.results[name], results[name], weights))
+                before, after, weights = map(
+                    widened, (self.base.results[name], results[name], weights)
+                )
                 is_moved = (before != after) & (weights != 0)
                 change += ((after - before) * weights)[is_moved].sum()
                 squares += (before[is_moved] ** 2).sum()
@@ -195,7 +250,9 @@ def _epsilon_of(run: Run) -> float:
     found = [epsilon_of(each) for each in dtypes if is_inexact(each.name)]
     if run.launch:
         routines = run.launch.kernel.translated.routines.values()
-        opcodes = " ".join({i.opcode for each in routines for i in each.function.instructions})
+        opcodes = " ".join(
+            {i.opcode for each in routines for i in each.function.instructions}
+        )
         found += (_NARROW_EPSILON[each] for each in _NARROW.findall(opcodes))
         found += [2**-23] if ".f32" in opcodes else []
     return max(found, default=2**-23)
@@ -205,9 +262,19 @@ class _InputCheck:
     """Checks the gradient of one input, by the three steps above."""
 
     def __init__(
-        self, backward: _EmulatedBackward, loss: _Loss, keyword: str, gradient: Values, rng: np.random.Generator
+        self,
+        backward: _EmulatedBackward,
+        loss: _Loss,
+        keyword: str,
+        gradient: Values,
+        rng: np.random.Generator,
     ) -> None:
-        self._backward, self._loss, self._keyword, self._rng = backward, loss, keyword, rng
+        self._backward, self._loss, self._keyword, self._rng = (
+            backward,
+            loss,
+            keyword,
+            rng,
+        )
         self._input = unwrapped(loss.base.kwargs[keyword])
         self._dtype, self._gradient = gradient.dtype, widened(gradient)
         self._values = widened(self._input)
@@ -215,20 +282,27 @@ class _InputCheck:
 
     def run(self) -> None:
         values, gradient = self._values, self._gradient
-        is_repeated = any(n > 1 and not s for n, s in zip(values.shape, self._input.strides, strict=True))
+        is_repeated = any(
+            n > 1 and not s
+            for n, s in zip(values.shape, self._input.strides, strict=True)
+        )
         is_open = np.asarray(np.isfinite(values))
         if is_repeated or not is_open.any():
             return
         sizes = np.where(is_open, abs(values), 0)
         # This step balances the error of rounding against that of curvature.
-        self._step = np.maximum(sizes, np.median(sizes) / 2 or 1) * min(self._loss.epsilon ** (1 / 3) / 2, 1 / 16)
+        self._step = np.maximum(sizes, np.median(sizes) / 2 or 1) * min(
+            self._loss.epsilon ** (1 / 3) / 2, 1 / 16
+        )
         self._direction = self._step * _weights_for(np.zeros(values.shape), self._rng)
         finite = gradient[np.isfinite(gradient)]
         self._typical = float(np.median(abs(finite))) if finite.size else 0.0
         suspect = first_of(is_open & ~np.isfinite(gradient))
         is_open = np.asarray(is_open & np.isfinite(gradient))
         results = (self._loss.base.results[name] for name in self._loss.weights)
-        if suspect is not None and all(np.isfinite(widened(each)).all() for each in results):
+        if suspect is not None and all(
+            np.isfinite(widened(each)).all() for each in results
+        ):
             self._confirm(suspect, is_open)
         for _ in range(_MOST_SUSPECTS):
             if (suspect := self._suspect(is_open)) is None:
@@ -236,7 +310,9 @@ class _InputCheck:
             self._confirm(suspect, is_open)
             is_open[suspect] = False
         if self._loss.epsilon > 1e-6:
-            raise UncheckedError("small errors in gradients, which need a member that computes in float32")
+            raise UncheckedError(
+                "small errors in gradients, which need a member that computes in float32"
+            )
 
     def _moved(self, shift: Values) -> tuple[float, float, Values]:
         """Return the change in the loss, its noise, and the shift as it was rounded."""
@@ -251,7 +327,9 @@ class _InputCheck:
         (up, noise, ahead), (down, _, behind) = self._moved(shift), self._moved(-shift)
         terms = np.where(chosen, self._gradient, 0) * (ahead - behind)
         error = abs(up - down - terms.sum())
-        allowed = 8 * noise + max(1e-3, 2 * self._own_epsilon) * np.sqrt((terms**2).sum())
+        allowed = 8 * noise + max(1e-3, 2 * self._own_epsilon) * np.sqrt(
+            (terms**2).sum()
+        )
         return float(error) if error > allowed else 0.0
 
     def _suspect(self, is_open: Values) -> Index | None:
@@ -269,7 +347,9 @@ class _InputCheck:
             first, second = np.array_split(places, 2)
             # The errors add up, so what one half lacks is in the other.
             part = excess(first)
-            places, whole = (first, part) if part > whole / 3 else (second, whole - part)
+            places, whole = (
+                (first, part) if part > whole / 3 else (second, whole - part)
+            )
         return tuple(map(int, np.unravel_index(places[0], is_open.shape)))
 
     def _confirm(self, index: Index, is_open: Values) -> None:
@@ -288,7 +368,9 @@ class _InputCheck:
         allowed = 3 * np.ptp(slopes) + 4 * np.median(noises)
         relative = max(_RELATIVE_ERROR, 4 * self._own_epsilon)
         allowed += relative * (abs(slope) + self._typical) + 4 * self._own_epsilon
-        if abs(given - slope) <= allowed or abs(given - slope) <= allowed + self._instability(index):
+        if abs(given - slope) <= allowed or abs(
+            given - slope
+        ) <= allowed + self._instability(index):
             return
         if not any(slopes) and not self._has_slope(is_open):
             return
@@ -304,8 +386,14 @@ class _InputCheck:
     def _instability(self, index: Index) -> float:
         """Return how much of a gradient the rounding of what was saved could explain."""
         loss = self._loss
-        again = (self._backward.gradients(loss.weights, loss.forward, self._rng) for _ in range(4))
-        gaps = [abs(widened(each[self._keyword])[index] - self._gradient[index]) for each in again]
+        again = (
+            self._backward.gradients(loss.weights, loss.forward, self._rng)
+            for _ in range(4)
+        )
+        gaps = [
+            abs(widened(each[self._keyword])[index] - self._gradient[index])
+            for each in again
+        ]
         return 4 * float(np.nan_to_num(max(gaps)))
 
     def _has_slope(self, is_open: Values) -> bool:
@@ -318,5 +406,7 @@ class _InputCheck:
         if near and abs(near - far) < abs(near) / 8:
             return True
         if is_open.sum() > 16:
-            raise UncheckedError(f"the gradient of {self._keyword}, in which the forward has no slope")
+            raise UncheckedError(
+                f"the gradient of {self._keyword}, in which the forward has no slope"
+            )
         return False

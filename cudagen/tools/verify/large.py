@@ -43,7 +43,9 @@ def run_ends(runner: Runner, member: Member, kwargs: Kwargs) -> Run:
     stores = []
     for blocks in filter(None, ends):
         try:
-            runner.start(run, emulator.Options(False, b"\0", blocks=blocks), _MOST_STEPS)
+            runner.start(
+                run, emulator.Options(False, b"\0", blocks=blocks), _MOST_STEPS
+            )
         except FaultedError as error:
             if error.fault.kind != BOUNDS:
                 raise
@@ -51,13 +53,19 @@ def run_ends(runner: Runner, member: Member, kwargs: Kwargs) -> Run:
             finding.cure = _CURE
             raise finding from None
         stores.append({each.name: run.memory_of(each.name) for each in member.outputs})
-    for name in (name for name in stores[0] if stores[1:] and name not in run.binding.fills):
+    for name in (
+        name for name in stores[0] if stores[1:] and name not in run.binding.fills
+    ):
         first, last = (found[0] if (found := each[name]) else None for each in stores)
         if first and last and first.dropped and last.dropped:
-            shared = np.intersect1d(np.concatenate(first.dropped), np.concatenate(last.dropped))
+            shared = np.intersect1d(
+                np.concatenate(first.dropped), np.concatenate(last.dropped)
+            )
             if shared.size:
                 _, where = last.locate(int(shared[0]))
-                problem = f"writes {where} from its first and last blocks, as an index wraps"
+                problem = (
+                    f"writes {where} from its first and last blocks, as an index wraps"
+                )
                 raise Finding(BOUNDS, problem, _CURE, run, site=run.site_of_store(name))
     return run
 
@@ -67,7 +75,9 @@ def _prepared(member: Member, kwargs: Kwargs) -> Run:
     arrays: dict[str, Array] = dict(binding.arrays)
     for name, (shape, dtype) in binding.made.items():
         if prod(shape) > MOST_REAL:
-            arrays[name] = phantom(member, member.operands[name], shape, dtype, binding.fills.get(name))
+            arrays[name] = phantom(
+                member, member.operands[name], shape, dtype, binding.fills.get(name)
+            )
         else:
             arrays[name] = host.allocate([], shape, dtype)
             host.fill(arrays[name], binding.fills.get(name, 0))

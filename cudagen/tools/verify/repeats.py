@@ -11,7 +11,9 @@ _OWN_KEYWORDS = {"reference", "inputs", "rtol", "atol", "seed"}
 
 def expression_for(function: Function, member: Member | None) -> str:
     """Spell a function as users reach it, or else one of its members."""
-    family = function.display_name.partition("<")[0].removeprefix(function.module.display_name)
+    family = function.display_name.partition("<")[0].removeprefix(
+        function.module.display_name
+    )
     family = function.module.display_name.rpartition(".")[2] + family
     if member is None and function.key[0] == "family":
         return family
@@ -22,7 +24,11 @@ def expression_for(function: Function, member: Member | None) -> str:
 
 
 def lines_for(
-    callee: str, member: Member, code: Mapping[str, str] | None, seed: int, options: Mapping[str, str]
+    callee: str,
+    member: Member,
+    code: Mapping[str, str] | None,
+    seed: int,
+    options: Mapping[str, str],
 ) -> list[str]:
     """Return a call of `verify` with arguments, or without if they have no `code`."""
     named = [f"{name}={value}" for name, value in options.items()]
@@ -41,5 +47,7 @@ def lines_for(
     lines = [f"{variables[keyword]} = {value}" for keyword, value in code.items()]
     if any("rng." in each for each in code.values()):
         lines.insert(0, f"rng = np.random.default_rng({seed})")
-    arguments = [variables[k] if is_first else f"{k}={variables[k]}" for k, is_first in passed]
+    arguments = [
+        variables[k] if is_first else f"{k}={variables[k]}" for k, is_first in passed
+    ]
     return [*lines, f"cudagen.verify({', '.join([callee, *arguments, *named])})"]

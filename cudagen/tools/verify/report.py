@@ -37,7 +37,11 @@ class VerificationReport(NamedTuple):
         text = counted(self.calls, "call")
         if self.coverage is not None:
             text += f", {floor(100 * self.coverage)}% of instructions"
-        return f"{text}; not checked: {'; '.join(self.unchecked)}" if self.unchecked else text
+        return (
+            f"{text}; not checked: {'; '.join(self.unchecked)}"
+            if self.unchecked
+            else text
+        )
 
     def __repr__(self) -> str:
         return "\n".join([f"{self.function}: {self.summary}", *self.unverified])

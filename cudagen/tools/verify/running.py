@@ -1,6 +1,6 @@
 """Emulates one call of one member, on copies of its arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,12 +14,12 @@ from ...runtime.arrays.array import Array
 from ...runtime.arrays.readers import read
 from ...runtime.backends.emulated import arrays as host
 from ...runtime.backends.emulated.kernel import EmulatedLaunch, Pointed
+from ...runtime.config import ANYWHERE
 from ...runtime.contracts.binding import Binding
 from ...runtime.contracts.member import Member
 from ...runtime.dispatch import calls
 from ...runtime.dispatch.function import Function
 from ...runtime.errors import CudaError
-from ...runtime.config import ANYWHERE
 from ...runtime.schema.contracts import Operand
 from ...runtime.types.signature import Kwargs
 from ..harness.arguments import copied
@@ -146,7 +146,9 @@ class Runner:
         if run.launch:
             try:
                 with redirect_stdout(StringIO()):  # for a kernel's printf
-                    run.trace, run.buffers = run.launch.run(options._replace(report=count))
+                    run.trace, run.buffers = run.launch.run(
+                        options._replace(report=count)
+                    )
             except emulator.Fault as fault:
                 raise FaultedError(run, fault) from None
 
@@ -166,8 +168,12 @@ def bound(member: Member, kwargs: Kwargs) -> Binding:
     try:
         for keyword, value in kwargs.items():
             array = backend.read(value)
-            given[keyword] = value if array is None or array is value else array.of(value)
-        return Binding(member, member.bind((), given), dtype, lambda: backend.place((), ANYWHERE))
+            given[keyword] = (
+                value if array is None or array is value else array.of(value)
+            )
+        return Binding(
+            member, member.bind((), given), dtype, lambda: backend.place((), ANYWHERE)
+        )
     except _REFUSALS as error:
         raise RefusedError(error) from None
 

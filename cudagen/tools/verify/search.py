@@ -45,7 +45,11 @@ class Search:
     """
 
     def __init__(
-        self, checker: Checker, variant: Variant, inputs: Inputs | None, search_of: Callable[[Variant], "Search"]
+        self,
+        checker: Checker,
+        variant: Variant,
+        inputs: Inputs | None,
+        search_of: Callable[[Variant], "Search"],
     ) -> None:
         """`search_of` gives the search of another member of the family."""
         self._checker, self.variant, self._inputs = checker, variant, inputs
@@ -62,7 +66,9 @@ class Search:
     def _usual(self) -> list[Case]:
         record = self.variant.record
         if record and record.is_exact:
-            case = solved(self._space, self._space.plainest().changed(record.sizes), record.sizes)
+            case = solved(
+                self._space, self._space.plainest().changed(record.sizes), record.sizes
+            )
             return [case] if case and elements_of(self._space, case) <= 1 << 22 else []
         return self._cases.usual()
 
@@ -79,8 +85,14 @@ class Search:
                     return self._with_hint(*self._shrunk(case, failure))
                 self.obstacle = self.obstacle or doubt
         if not (self.calls or self.obstacle or self._is_exact):
-            self.obstacle = self._refusal or "no call was found that meets its @require lines"
-        return self._large_failure() if self.calls and not (self._is_exact or self._inputs) else None
+            self.obstacle = (
+                self._refusal or "no call was found that meets its @require lines"
+            )
+        return (
+            self._large_failure()
+            if self.calls and not (self._is_exact or self._inputs)
+            else None
+        )
 
     @property
     def _is_exact(self) -> bool:
@@ -93,8 +105,13 @@ class Search:
 
     def _guided_cases(self) -> Iterator[Case]:
         """Yield cases near the constants behind branches that have gone only one way."""
-        kernel, tried = self._checker.subject.kernel(self._member).translated, set[float]()
-        while untried := [c for c in emulator.untried_constants(kernel) if c not in tried]:
+        kernel, tried = (
+            self._checker.subject.kernel(self._member).translated,
+            set[float](),
+        )
+        while untried := [
+            c for c in emulator.untried_constants(kernel) if c not in tried
+        ]:
             tried.add(untried[0])
             yield from self._cases.near(untried[0])
 
@@ -103,10 +120,14 @@ class Search:
     def _arguments(self, case: Case, has_phantoms: bool = False) -> Arguments:
         seed = self._checker.standard.seed
         try:
-            arguments = make_arguments(self._space, case, seed, self._inputs, has_phantoms)
+            arguments = make_arguments(
+                self._space, case, seed, self._inputs, has_phantoms
+            )
         except UnmakeableError as error:
             raise RefusedError(error) from None
-        if self.variant.untuned:  # A winner gets only the calls that its member accepts.
+        if (
+            self.variant.untuned
+        ):  # A winner gets only the calls that its member accepts.
             bound(self.variant.untuned, arguments.kwargs)
         return arguments
 
@@ -124,10 +145,14 @@ class Search:
             arguments = self._arguments(case)
             run = checker.run(self._member, arguments.kwargs)
             before = checker.runner.steps
-            has_time = kind == GRADIENT if kind else self._gradient_steps < _GRADIENT_BUDGET
+            has_time = (
+                kind == GRADIENT if kind else self._gradient_steps < _GRADIENT_BUDGET
+            )
             checker.check(run, self._twins(run), has_time)
         except RefusedError as error:
-            self._refusal = self._refusal or str(error).removeprefix(f"{self._member.display_name}: ")
+            self._refusal = self._refusal or str(error).removeprefix(
+                f"{self._member.display_name}: "
+            )
         except TooLongError:
             self._refusal = "its smallest call takes too long to emulate"
             checker.unchecked["some larger calls, for lack of time"] = None
@@ -154,13 +179,21 @@ class Search:
         others = [each for each in others if _takes_same_types(each, self._member)]
         if chosen is not self._member:
             return []
-        others = [each for each in others if self._search_of(Variant(each)).is_reachable]
-        return list(dict.fromkeys([others[self.calls % len(others)], others[-1]])) if others else []
+        others = [
+            each for each in others if self._search_of(Variant(each)).is_reachable
+        ]
+        return (
+            list(dict.fromkeys([others[self.calls % len(others)], others[-1]]))
+            if others
+            else []
+        )
 
     def _accepting(self, kwargs: Kwargs) -> list[Member]:
         function = self._checker.subject.function
         with suppress(RefusedError):
-            return accepting(function, with_dtype(function.takes_dtype, self._member, kwargs))
+            return accepting(
+                function, with_dtype(function.takes_dtype, self._member, kwargs)
+            )
         return []
 
     @cached_property
@@ -186,12 +219,20 @@ class Search:
             return None
         it = f"it {finding.problem}"
         if finding.array in arguments.shapeless:
-            return f"{it}, but {finding.array} has no shape in its contract; give it one"
+            return (
+                f"{it}, but {finding.array} has no shape in its contract; give it one"
+            )
         if arguments.guessed:
-            return f"{it}, but {arguments.guessed[0]} was a guess; give verify() inputs="
+            return (
+                f"{it}, but {arguments.guessed[0]} was a guess; give verify() inputs="
+            )
         if variable := self._checker.subject.unset_variable(self._member):
             return f"{it}, but the variable {variable} is not set; set it, and call verify()"
-        if finding.kind == BOUNDS and "null" in finding.problem and not absent_arrays(failure.call):
+        if (
+            finding.kind == BOUNDS
+            and "null" in finding.problem
+            and not absent_arrays(failure.call)
+        ):
             return f"{it}, which may be meant to come from the caller; give verify() a call"
         return None
 
@@ -211,19 +252,30 @@ class Search:
         if self._is_exact:
             return
         wishes = [case._replace(values=NORMAL)]
-        wishes += [case.changed({key: plainest.choices[key]}) for key in space.options if key in plainest.choices]
+        wishes += [
+            case.changed({key: plainest.choices[key]})
+            for key in space.options
+            if key in plainest.choices
+        ]
         for name in space.integers:
             now = case.choices.get(name, 0)
-            smaller = {*range(1, 6), *(now - (now >> n) for n in range(1, now.bit_length()))}
+            smaller = {
+                *range(1, 6),
+                *(now - (now >> n) for n in range(1, now.bit_length())),
+            }
             smaller |= {2**n + 1 for n in range(now.bit_length())}
-            wishes += [case.changed({name: value}) for value in sorted(smaller) if value < now]
+            wishes += [
+                case.changed({name: value}) for value in sorted(smaller) if value < now
+            ]
 
         def weight(each: Case) -> int:
             return sum(abs(each.choices.get(name, 0)) for name in space.integers)
 
         for wish in wishes:
             found = solved(space, wish)
-            is_empty = found and any(case.choices[n] > found.choices[n] == 0 for n in space.sizes)
+            is_empty = found and any(
+                case.choices[n] > found.choices[n] == 0 for n in space.sizes
+            )
             if found and weight(found) <= weight(case) and not is_empty:
                 yield found
 
@@ -231,18 +283,30 @@ class Search:
         """Name `@assume` in the cure, if the values of integer inputs are to blame."""
         finding, call, _ = failure
         arrays = [o.name for o in call.member.inputs if o.name in call.arrays]
-        arrays = [name for name in arrays if integer_limits(call.arrays[name].dtype or "")]
-        scalars = [n for n in self._space.integers if n not in sizes_of(call.binding) and case.choices.get(n)]
+        arrays = [
+            name for name in arrays if integer_limits(call.arrays[name].dtype or "")
+        ]
+        scalars = [
+            n
+            for n in self._space.integers
+            if n not in sizes_of(call.binding) and case.choices.get(n)
+        ]
         wishes = [(arrays, case._replace(values=ZERO_INTEGERS))] if arrays else []
         wishes += [([name], case.changed({name: 0})) for name in scalars]
         for names, wish in wishes:
             calls = self.calls
-            if solved(self._space, wish) == wish and not self._failure_of(wish) and self.calls > calls:
+            if (
+                solved(self._space, wish) == wish
+                and not self._failure_of(wish)
+                and self.calls > calls
+            ):
                 listed = " or ".join(names)
                 finding.cure += f". It is gone when {listed} is 0, so an @assume may be missing or too wide, as in `@assume 0 <= {names[0]} < n`"
                 return failure
         if arrays and finding.kind != BOUNDS:
-            finding.cure += f". If {arrays[0]} must be distinct or sorted, give verify() inputs="
+            finding.cure += (
+                f". If {arrays[0]} must be distinct or sorted, give verify() inputs="
+            )
         return failure
 
     # Past 32 bits
@@ -259,7 +323,9 @@ class Search:
                     outcome = False
                 outcomes.add(outcome)
             if False in outcomes and True not in outcomes:
-                self._checker.unchecked[f"arrays past 2^{large.POWERS[0]} elements"] = None
+                self._checker.unchecked[f"arrays past 2^{large.POWERS[0]} elements"] = (
+                    None
+                )
                 break
         return None
 
@@ -293,6 +359,9 @@ def _takes_same_types(one: Member, other: Member) -> bool:
 
     def types(member: Member) -> list[object]:
         operands = [*member.inputs, *member.outputs]
-        return [(o.name, member.stated_dtype(o) if o.is_array else member.is_floating(o)) for o in operands]
+        return [
+            (o.name, member.stated_dtype(o) if o.is_array else member.is_floating(o))
+            for o in operands
+        ]
 
     return types(one) == types(other)

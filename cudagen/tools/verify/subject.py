@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ... import emulator
 from ...runtime.api.variable import Variable
@@ -51,11 +51,17 @@ class Subject:
         yield from map(Variant, members)
         for member in members:
             symbol = member.overload.info.symbol
-            records = (each for each in build.description.tuned if each.symbol == symbol)
-            distinct = {repr((r.winner, r.lets, r.is_exact and r.sizes)): r for r in records}
+            records = (
+                each for each in build.description.tuned if each.symbol == symbol
+            )
+            distinct = {
+                repr((r.winner, r.lets, r.is_exact and r.sizes)): r for r in records
+            }
             for record in distinct.values():
                 is_own = record.winner == record.member
-                found = [member.overload] if is_own else build.find(("name", record.winner))
+                found = (
+                    [member.overload] if is_own else build.find(("name", record.winner))
+                )
                 for overload in (each for each in found if _is_in(each, arch)):
                     yield Variant(Member(overload, record.lets), member, record)
 
@@ -67,12 +73,17 @@ class Subject:
 
     def identity(self, variant: Variant) -> str:
         """Return a text that is equal for two variants only if they behave alike."""
-        member, backward = variant.member, map(self.function.sibling, variant.member.contract.backward)
+        member, backward = variant.member, map(
+            self.function.sibling, variant.member.contract.backward
+        )
         members = [member, *(each for family in backward for each in family.members)]
         source = self.kernel(member).module.source
         symbols = (each.overload.info.symbol for each in members)
         code = [source.essence(each) for each in symbols if source.defines(each)]
-        contracts = [(each.contract, each.constants, each.overload.info.needs) for each in members]
+        contracts = [
+            (each.contract, each.constants, each.overload.info.needs)
+            for each in members
+        ]
         types = [f.ctype.identity for each in members for f in each.signature.fields]
         return repr((code, contracts, types, variant.record))
 
@@ -83,7 +94,9 @@ class Subject:
                 if all(array.device == "cpu" for array in assigned.arrays):
                     Variable[Any](self._twin, name).set(assigned.value)
                     variables = self._twin.build().description.variables
-                    self._set |= {each.symbol for each in variables if each.name == name}
+                    self._set |= {
+                        each.symbol for each in variables if each.name == name
+                    }
 
     def unset_variable(self, member: Member) -> str | None:
         """Name a variable that a kernel uses, and that only the host could have set."""
@@ -93,7 +106,9 @@ class Subject:
             declared = source.variables.get(info.symbol)
             if not declared or declared.initialiser or info.symbol in self._set:
                 continue
-            is_setting = declared.space == "const" or build.types[info.type].holds_pointers
+            is_setting = (
+                declared.space == "const" or build.types[info.type].holds_pointers
+            )
             if is_setting and info.symbol in code:
                 return info.name
         return None

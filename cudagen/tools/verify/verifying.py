@@ -1,7 +1,6 @@
 """Verifies a whole function: every variant, in every target."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cache, partial
 from math import inf
 
@@ -15,7 +14,7 @@ from .checks import Checker, Standard
 from .findings import Finding, kernel_fault
 from .repeats import expression_for, lines_for
 from .report import VerificationReport
-from .running import RefusedError, Run, TooLongError, accepting
+from .running import RefusedError, accepting
 from .search import Failure, Search, with_dtype
 from .subject import Subject, Variant
 
@@ -23,14 +22,18 @@ from .subject import Subject, Variant
 class Verification:
     """One run of `verify`. It raises the first `KernelFault`."""
 
-    def __init__(self, subject: Subject, standard: Standard, inputs: Inputs | None = None) -> None:
+    def __init__(
+        self, subject: Subject, standard: Standard, inputs: Inputs | None = None
+    ) -> None:
         self._subject, self._standard, self._inputs = subject, standard, inputs
         self._checker = Checker(subject, standard)
         self._calls, self._kernels = 0, list[emulator.Kernel]()
         self._seen = set[str]()
         self._obstacles: dict[str, str] = {}  # by the name of a variant
 
-    def made_up_calls(self, show: Callable[[str], None] = lambda name: None) -> VerificationReport:
+    def made_up_calls(
+        self, show: Callable[[str], None] = lambda name: None
+    ) -> VerificationReport:
         """Search every variant. `show` is told the name of each."""
         self._in_each_target(partial(self._search_target, show))
         return self._report()
@@ -48,7 +51,9 @@ class Verification:
                 if failure := search.run():
                     raise self._fault(search, failure, arch)
             except NotImplementedError as error:
-                self._obstacles.setdefault(name, _beyond_the_emulator(variant.member, error))
+                self._obstacles.setdefault(
+                    name, _beyond_the_emulator(variant.member, error)
+                )
                 continue
             if search.obstacle:
                 self._obstacles.setdefault(name, search.obstacle)
@@ -60,7 +65,9 @@ class Verification:
         self._checker.runner.most_steps = inf
         self._in_each_target(partial(self._check_call, kwargs))
         if not (self._calls or self._obstacles):
-            self._obstacles[self._subject.display_name] = "this call launches nothing; give verify() a larger one"
+            self._obstacles[self._subject.display_name] = (
+                "this call launches nothing; give verify() a larger one"
+            )
         return self._report()
 
     def _check_call(self, kwargs: Kwargs, arch: str) -> None:
@@ -82,7 +89,9 @@ class Verification:
 
     def _in_each_target(self, action: Callable[[str], None]) -> None:
         if not self._subject.arches:
-            self._obstacles[self._subject.display_name] = f"its module has no PTX to emulate; {_USE_A_GPU}"
+            self._obstacles[self._subject.display_name] = (
+                f"its module has no PTX to emulate; {_USE_A_GPU}"
+            )
         for arch in self._subject.arches:
             with emulate(arch):
                 self._subject.copy_variables()
@@ -99,7 +108,9 @@ class Verification:
         name = variant.member.display_name
         if record := variant.record:
             lets = (f"{let} = {value}" for let, value in record.lets.items())
-            name += f", as tuned with {', '.join(lets)}," if record.lets else ", as tuned,"
+            name += (
+                f", as tuned with {', '.join(lets)}," if record.lets else ", as tuned,"
+            )
         is_lowest = arch in (None, self._subject.arches[0])
         return name if is_lowest else f"{name} for target {arch}"
 
@@ -112,16 +123,32 @@ class Verification:
         is_chosen = not code or search.is_chosen_for(call.kwargs)
         if code and is_chosen:
             dtype = with_dtype(function.takes_dtype, member, call.kwargs).get("dtype")
-            code = code | {"dtype": repr(dtype)} if dtype and function.takes_dtype else code
+            code = (
+                code | {"dtype": repr(dtype)}
+                if dtype and function.takes_dtype
+                else code
+            )
         options = {"reference": "reference"} if standard.reference else {}
         options |= {"inputs": "inputs"} if self._inputs and not code else {}
-        options |= {n: repr(v) for n in ("rtol", "atol") if (v := getattr(standard, n)) is not None}
+        options |= {
+            n: repr(v)
+            for n in ("rtol", "atol")
+            if (v := getattr(standard, n)) is not None
+        }
         callee = expression_for(function, None if is_chosen else member)
         repeat = lines_for(callee, member, code, standard.seed, options)
-        return kernel_fault(finding, call, self._name_of(search.variant, arch), self._subject.module, repeat)
+        return kernel_fault(
+            finding,
+            call,
+            self._name_of(search.variant, arch),
+            self._subject.module,
+            repeat,
+        )
 
     def _report(self) -> VerificationReport:
-        unverified = [f"{name.rstrip(',')}: {why}" for name, why in self._obstacles.items()]
+        unverified = [
+            f"{name.rstrip(',')}: {why}" for name, why in self._obstacles.items()
+        ]
         if not self._calls:
             raise UnverifiedError(unverified[0])
         if self._standard.reference and not self._checker.compared:
@@ -132,7 +159,11 @@ class Verification:
         counts = [emulator.coverage_of(each) for each in dict.fromkeys(self._kernels)]
         run, total = map(sum, zip(*counts, strict=True))
         return VerificationReport(
-            self._subject.display_name, self._calls, run / max(total, 1), list(self._checker.unchecked), unverified
+            self._subject.display_name,
+            self._calls,
+            run / max(total, 1),
+            list(self._checker.unchecked),
+            unverified,
         )
 
 
