@@ -81,6 +81,7 @@ class Wave:
         self.live_count = len(blocks) * prod(launch.block)
         self.cycles = 0  # what `clock()` gives
         self.copies: list[PendingCopy] = []
+        self.bulk_copies: list[Callable[[], None]] = []  # Calling one lands it.
         self._specials: dict[str, Values] = {}
 
     @cached_property

@@ -39,7 +39,15 @@ def test_a_malformed_statement_is_named_with_its_line(statement, problem):
 
 
 @pytest.mark.parametrize(
-    "opcode", ["tex.1d.v4.f32.s32", "wgmma.fence.sync.aligned", "add.unheard.u32"]
+    "opcode",
+    [
+        "tex.1d.v4.f32.s32",
+        "wgmma.fence.sync.aligned",
+        "add.unheard.u32",
+        "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes",
+        "cp.async.bulk.global.shared::cta.bulk_group",
+        "cp.async.bulk.commit_group",
+    ],
 )
 def test_an_unknown_instruction_or_modifier_is_never_guessed(opcode):
     with pytest.raises(UnsupportedError, match=re.escape(opcode)):

@@ -83,6 +83,23 @@ def test_asynchronous_copies(programs, machine, integers):
     assert_array_equal(machine.call(programs.collectives.copies, x), [x[:, ::-1]] * 3)
 
 
+@pytest.mark.parametrize("cols", [4, 1200, 2048])
+def test_bulk_copies(programs, machine, integers, cols):
+    x = integers(5, cols)
+    y = machine.call(programs.collectives.bulk_copies, x, True)
+    assert_array_equal(y, x[:, ::-1])
+
+
+def test_a_faulty_bulk_copy_shows(build, emulated, toolkit, integers):
+    if toolkit.version < (13, 0):
+        pytest.skip("an older libcu++ may not copy in bulk")
+    copies = build("programs", "--no-cubin", arch="90").load().collectives.bulk_copies
+    assert (copies(integers(2, 8), False) == 0x7B7B7B7B).all()  # It never waited.
+    for cols, problem in (6, "24 bytes in bulk"), (2052, "tile.*8192 bytes"):
+        with pytest.raises(cudagen.KernelFault, match=problem):
+            copies(integers(1, cols), True)
+
+
 def test_clusters_share_their_memory(programs, machine, integers):
     x = integers(12, 64)
     y, sums = machine.call(programs.collectives.clusters, x)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..buffers import REGION_BITS, SHARED, Values
+from ..faults import ALIGNMENT, LaneFault
 from ..memory import Access
 from ..operation import DTYPES, Operation, bits_in, instruction, packed, unpacked
 from ..parser import SINK
@@ -321,6 +322,54 @@ def _arrive_after_copies(op: Operation) -> Step:
     return arrive
 
 
+_PIECE = 16  # A bulk copy's size and addresses are multiples of this.
+_PIECES_AT_ONCE = 256  # of each lane, so that an absurd size faults before it is built
+
+
+@instruction("cp.async.bulk")
+def _copy_in_bulk(op: Operation) -> Step:
+    """Copy from global to shared memory, and count the bytes off an mbarrier.
+
+    The copy lands only when a thread tests an mbarrier, so that a missing wait shows.
+    """
+    op.need("shared::cluster", "shared::cta"), op.need("global")
+    op.need("mbarrier::complete_tx::bytes"), op.take("L2::cache_hint")
+    if op.take("tensor"):
+        op.refuse()
+    out_of, into = (op.access(space, 4, _PIECE // 4) for space in ("global", "shared"))
+    counter, op.polls = op.access("shared", 8, is_strong=True), False
+    readers = op.address(0), op.address(1), op.source(2, "u32"), op.address(3)
+
+    def copy(threads: Threads) -> None:
+        memory, zero = threads.memory, np.zeros(1, np.int64)
+        targets, sources, sizes, barriers = (threads.each(r(threads)) for r in readers)
+        if len(odd := np.flatnonzero(sizes % _PIECE)):
+            action = f"copies {sizes[odd[0]]} bytes in bulk"
+            reason = f", which is no multiple of {_PIECE}"
+            raise LaneFault(ALIGNMENT, int(threads.lanes[odd[0]]), action, reason)
+        stores, steps = [], np.arange(_PIECES_AT_ONCE, dtype=np.uint64) * _PIECE
+        for start in range(0, int(sizes.max()), _PIECES_AT_ONCE * _PIECE):
+            owners, pieces = np.nonzero(start + steps < sizes[:, None])
+            lanes, offsets = threads.lanes[owners], start + steps[pieces]
+            words = memory.load(out_of, lanes, sources[owners] + offsets)
+            stores.append((into, lanes, targets[owners] + offsets, words))
+            memory.store(*stores[-1], is_announcement=True)
+
+        def land() -> None:
+            for each in stores:
+                memory.store(*each)
+            if memory.order:  # The target may be another block of the cluster.
+                memory.order.fence(threads.lanes, reaches_other_blocks=True)
+            landed = -sizes.astype(np.int64)
+            _atomically(
+                threads, counter, barriers, _Update(_advanced), zero, zero, landed
+            )
+
+        threads.wave.bulk_copies.append(land)
+
+    return copy
+
+
 @instruction("mbarrier.test_wait", "mbarrier.try_wait")
 def _test_phase(op: Operation) -> Step:
     by_parity, (access, address) = op.take("parity"), _mbarrier(op, 1)
@@ -329,6 +378,8 @@ def _test_phase(op: Operation) -> Step:
 
     def test(threads: Threads) -> None:
         memory, lanes = threads.memory, threads.lanes
+        while threads.wave.bulk_copies:
+            threads.wave.bulk_copies.pop(0)()
         phase = memory.load(access, lanes, address(threads))[:, 0] >> _PHASE
         has_ended = phase != (
             awaited(threads) & 1 if by_parity else awaited(threads) >> _PHASE

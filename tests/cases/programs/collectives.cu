@@ -207,6 +207,27 @@ __global__ void copies(int rows, const int* x, int* y) {
   }
 }
 
+/// Reverse each row, which arrives in bulk, through a barrier that each row uses again.
+/// @call x[rows, cols], waits -> y[rows, cols]
+/// @grid 2
+/// @block 128
+__global__ void bulk_copies(int rows, int cols, bool waits, const int* x, int* y) {
+  using Barrier = cuda::barrier<cuda::thread_scope_block>;
+  alignas(16) __shared__ int tile[2048];
+  alignas(8) __shared__ char room[sizeof(Barrier)];
+  Barrier& barrier = *reinterpret_cast<Barrier*>(room);
+  if (!threadIdx.x) init(&barrier, 128);
+  __syncthreads();
+  for (int row = blockIdx.x; row < rows; row += 2) {
+    cuda::aligned_size_t<16> size(cols * sizeof(int));
+    if (!threadIdx.x) cuda::memcpy_async(tile, x + row * cols, size, barrier);
+    if (waits) barrier.arrive_and_wait();
+    else __syncthreads();
+    for (int i = threadIdx.x; i < cols; i += 128) y[row * cols + i] = tile[cols - 1 - i];
+    __syncthreads();
+  }
+}
+
 /// Each block takes the row of the next in its cluster, and block 0 gathers their sum.
 /// @call x[rows, 64] -> y[rows, 64], sums[rows / 4]
 /// @grid rows
