@@ -8,3 +8,9 @@ repos:
         language: system
         pass_filenames: false
         always_run: true
+      - id: cudagen-verify
+        name: cudagen verify
+        entry: .venv/bin/python -m cudagen verify --hook
+        language: system
+        pass_filenames: false
+        always_run: true

@@ -16,3 +16,12 @@
   pass_filenames: false
   always_run: true
   require_serial: true
+
+- id: cudagen-verify
+  name: cudagen verify
+  description: Looks for faults in the functions that have changed. Needs no GPU.
+  entry: cudagen verify --hook
+  language: python
+  pass_filenames: false
+  always_run: true
+  require_serial: true

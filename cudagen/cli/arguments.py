@@ -8,6 +8,7 @@ from ..generator.report import UsageError
 
 _EPILOG = """\
 other commands:
+  cudagen verify [OUTPUT]           find overruns, races and wrong gradients
   cudagen inspect OUTPUT [--json]   list the kernels of a generated package
   cudagen doctor                    show the compilers, driver and GPUs found
   cudagen sanitize -- COMMAND...    run a command under compute-sanitizer
@@ -16,7 +17,8 @@ exit status: 0 done; 1 a source failed or the output is stale; 2 wrong usage,
 settings or toolchain"""
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
+    """Parse a count."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected 1 or more but got {text!r}")
     return int(text)
@@ -66,7 +68,7 @@ def main_parser() -> argparse.ArgumentParser:
     }.items():
         mode.add_argument(flag, action="store_true", help=text)
     add = parser.add_argument
-    add("-j", "--jobs", type=_positive, metavar="N", help="Compilers to run at once.")
+    add("-j", "--jobs", type=positive, metavar="N", help="Compilers to run at once.")
     add(
         "--force",
         action="store_true",

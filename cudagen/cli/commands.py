@@ -80,6 +80,10 @@ def _dispatch(words: list[str]) -> int:
             from .sanitize import sanitize
 
             return sanitize(rest)
+        case ["verify", *rest]:
+            from .verify import verify
+
+            return verify(rest)
 
     arguments = main_parser().parse_args(words)
     if arguments.version:

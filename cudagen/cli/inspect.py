@@ -32,12 +32,7 @@ def inspect(words: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="Print JSON, not a table.")
     arguments = parser.parse_args(words)
     output = arguments.output.resolve()
-    recorded = manifest.read(output)
-    if recorded is None:
-        raise UsageError(
-            f"{shown(output)} has no readable {manifest.NAME}; name a folder that "
-            "cudagen generated"
-        )
+    recorded = manifest.require(output)
     modules = [
         {"name": name, "sources": entry.sources, "targets": entry.targets}
         | _contents(output / path)

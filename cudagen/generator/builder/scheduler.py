@@ -1,7 +1,6 @@
 """Builds jobs concurrently, taking each from its sources to a description."""
 
 import asyncio
-import os
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from ..project.inputs import Files, Inputs
 from ..project.labels import is_tracked
 from ..project.recipes import Compiler, Job
 from ..report import SOURCE_ROOT, BuildError, Report
+from ..system.cores import core_count
 from ..system.runner import Runner, together
 from ..system.scratch import folder_in, reporting_full_disk, run_folder
 from .snapshot import Snapshot
@@ -47,7 +47,7 @@ def build_all(
         finished: Takes a job and its result or `BuildError`. Calls are made one at a
             time on a separate thread, so that they delay no compiler.
     """
-    processes = processes or _cores()
+    processes = processes or core_count()
 
     async def build_each() -> None:
         runner, loop = Runner(processes, report), asyncio.get_running_loop()
@@ -134,9 +134,3 @@ def _run(work: Coroutine[object, object, None]) -> None:
                 loop.call_soon_threadsafe(task.cancel)
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(work)
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -117,6 +117,17 @@ def read(output: Path) -> Manifest | None:
         return None
 
 
+def require(output: Path) -> Manifest:
+    """Read the manifest of a folder that the user named, or raise UsageError."""
+    recorded = read(output)
+    if recorded is None:
+        raise UsageError(
+            f"{shown(output)} has no readable {NAME}; name a folder that cudagen"
+            " generated"
+        )
+    return recorded
+
+
 def parse(data: bytes, output: Path) -> Manifest | None:
     """Parse a manifest of any known format, or return None if it is damaged.
 

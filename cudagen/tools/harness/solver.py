@@ -11,6 +11,7 @@ It is a local search:
 
 import math
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 from typing import Any
 
 from ...runtime.schema.contracts import Expression
@@ -106,7 +107,7 @@ def _proposals(trial: Trial, condition: Expression) -> Iterator[tuple[Key, Any]]
             yield from ((key, option) for option in space.options[key])
         elif isinstance(key, str) and key in space.reals:
             roots = [*_turning_points(trial, key, nodes)]
-            middles = ((a + b) / 2 for a, b in zip(roots, roots[1:], strict=False))
+            middles = ((a + b) / 2 for a, b in pairwise(roots))
             nearby = (root + step for root in roots for step in (0, 0.25, -0.25))
             yield from ((key, value) for value in (*middles, *nearby))
         elif isinstance(key, str) and key in space.integers:

@@ -3,24 +3,33 @@
 from collections.abc import Mapping
 
 from ...runtime.contracts.member import Member
-from ...runtime.dispatch.function import Function
 from ...runtime.schema.contracts import INPUT
+from .subject import Subject
 
 _OWN_KEYWORDS = {"reference", "inputs", "rtol", "atol", "seed"}
 
 
-def expression_for(function: Function, member: Member | None) -> str:
+def expression_for(subject: Subject, member: Member | None) -> str:
     """Spell a function as users reach it, or else one of its members."""
-    family = function.display_name.partition("<")[0].removeprefix(
-        function.module.display_name
+    module, function = subject.module, subject.function
+    family = function.members[0].overload.family
+    held = [module.kernels.get((kind, family)) for kind in ("family", "name")]
+    names = (
+        name
+        for name, value in module.namespace.items()
+        if any(value is each for each in held if each)
     )
-    family = function.module.display_name.rpartition(".")[2] + family
-    if member is None and function.key[0] == "family":
-        return family
-    name = (member or function.members[0]).name
-    if arguments := name.partition("<")[2].removesuffix(">"):
-        return f'{family}.of("{arguments}")'
-    return family
+    whole = f"{module.display_name.rpartition('.')[2]}.{next(names, family)}"
+    overloads = function.dispatcher.build.find(("family", family))
+    if len(overloads) == 1 or (member is None and function.key[0] == "family"):
+        return whole
+    overload = (member or function.members[0]).overload
+    if [each.name for each in overloads].count(
+        overload.name
+    ) == 1 and "<" in overload.name:
+        return f'{whole}.of("{overload.name.partition("<")[2][:-1]}")'
+    symbols = list(dict.fromkeys(each.info.symbol for each in overloads))
+    return f"{whole}.members[{symbols.index(overload.info.symbol)}]"
 
 
 def lines_for(

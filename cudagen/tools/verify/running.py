@@ -131,6 +131,7 @@ class Runner:
                 items[...] = np.frombuffer(poison * items.itemsize, items.dtype)[0]
         if run.launch and not continues:
             self._restore_variables(run.launch)
+        finds_races &= bool(run.launch and run.launch.finds_races)
         self.start(run, emulator.Options(finds_races, poison, tracks_stores=True))
         return run
 
@@ -205,6 +206,10 @@ def in_contracts_words(binding: Binding, submission: Any) -> EmulatedLaunch | No
 def _mark_as_new(binding: Binding, name: str) -> None:
     """Treat a passed output as an allocated one, unless it is also an input."""
     array = binding.arrays.get(name)
-    if array and binding.member.operands[name].shape is not None:
-        if sum(each.source is array.source for each in binding.arrays.values()) == 1:
-            array.is_new, array.fill = True, binding.fills.get(name)
+    sharers = [
+        each
+        for each in binding.arrays.values()
+        if array and each.source is array.source
+    ]
+    if array and len(sharers) == 1 and binding.member.operands[name].shape is not None:
+        array.is_new, array.fill = True, binding.fills.get(name)

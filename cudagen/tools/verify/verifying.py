@@ -5,6 +5,7 @@ from functools import cache, partial
 from math import inf
 
 from ... import emulator
+from ...runtime import emulation
 from ...runtime.api.emulate import emulate
 from ...runtime.contracts.member import Member
 from ...runtime.errors import KernelFault
@@ -92,8 +93,10 @@ class Verification:
             self._obstacles[self._subject.display_name] = (
                 f"its module has no PTX to emulate; {_USE_A_GPU}"
             )
+        outer = emulation.current()  # as in `with emulate(allow=["race"]): verify(f)`
+        allowed = outer.allow if outer else ()
         for arch in self._subject.arches:
-            with emulate(arch):
+            with emulate(arch, allowed):
                 self._subject.copy_variables()
                 action(arch)
 
@@ -135,7 +138,7 @@ class Verification:
             for n in ("rtol", "atol")
             if (v := getattr(standard, n)) is not None
         }
-        callee = expression_for(function, None if is_chosen else member)
+        callee = expression_for(self._subject, None if is_chosen else member)
         repeat = lines_for(callee, member, code, standard.seed, options)
         return kernel_fault(
             finding,
