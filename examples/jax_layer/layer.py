@@ -1,8 +1,13 @@
 """Trains a small model with a custom norm and activation, and again with JAX's own.
 
 cudagen && python layer.py
+
+With no GPU, it takes a few steps on the CPU:
+
+cudagen && CUDAGEN_EMULATE=1 python layer.py
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -12,7 +17,10 @@ from jax import Array
 
 from generated import layers
 
-WIDTH, STEPS = 32, 150  # Training becomes unstable after about 170 steps.
+IS_EMULATED = os.environ.get("CUDAGEN_EMULATE", "") not in ("", "0")
+# Training becomes unstable after about 170 steps.
+STEPS, STEPS_PER_LINE = (20, 5) if IS_EMULATED else (150, 50)
+WIDTH = 32
 Operation = Callable[[Array, Array], Array]
 Weights = dict[str, Array]
 
@@ -46,10 +54,12 @@ def losses(step: Callable[[Weights, Array], tuple[Array, Weights]]) -> list[floa
 
 
 def main() -> None:
+    if IS_EMULATED:
+        jax.config.update("jax_platforms", "cpu")
     own = losses(jax.value_and_grad(partial(loss, own_norm, own_swiglu)))
     step = jax.value_and_grad(partial(loss, layers.rms_norm, layers.swiglu))
     eager, compiled = losses(step), losses(jax.jit(step))
-    for i in range(0, STEPS + 1, 50):
+    for i in range(0, STEPS + 1, STEPS_PER_LINE):
         ours = f"ours {eager[i]:.4f}, compiled {compiled[i]:.4f}"
         print(f"step {i}: JAX {own[i]:.4f}, {ours}")
 

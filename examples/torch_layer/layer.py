@@ -1,8 +1,13 @@
 """Trains a small model with a custom norm and activation, and again with torch's own.
 
 cudagen && python layer.py
+
+With no GPU, it takes a few steps on the CPU:
+
+cudagen && CUDAGEN_EMULATE=1 python layer.py
 """
 
+import os
 from collections.abc import Callable
 
 import torch
@@ -10,7 +15,10 @@ from torch import Tensor, nn
 
 from generated import layers
 
-WIDTH, STEPS = 32, 200
+IS_EMULATED = os.environ.get("CUDAGEN_EMULATE", "") not in ("", "0")
+DEVICE = "cpu" if IS_EMULATED else "cuda"
+STEPS, STEPS_PER_LINE = (20, 5) if IS_EMULATED else (200, 50)
+WIDTH = 32
 Operation = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -36,7 +44,7 @@ def own_swiglu(gate: Tensor, up: Tensor) -> Tensor:
 
 
 def losses(model: nn.Module, x: Tensor) -> list[float]:
-    optimizer, found = torch.optim.SGD(model.cuda().parameters(), lr=1.0), []
+    optimizer, found = torch.optim.SGD(model.to(DEVICE).parameters(), lr=1.0), []
     for _ in range(STEPS + 1):
         loss = (model(x) - x * x).square().mean()
         optimizer.zero_grad()
@@ -48,13 +56,13 @@ def losses(model: nn.Module, x: Tensor) -> list[float]:
 
 def main() -> None:
     torch.manual_seed(1)
-    x = torch.randn(512, WIDTH, device="cuda")
+    x = torch.randn(512, WIDTH, device=DEVICE)
     own = losses(Model(own_norm, own_swiglu), x)
     eager = losses(Model(layers.rms_norm, layers.swiglu), x)
     model = Model(layers.rms_norm, layers.swiglu)
     model.compile(fullgraph=True)
     compiled = losses(model, x)
-    for i in range(0, STEPS + 1, 50):
+    for i in range(0, STEPS + 1, STEPS_PER_LINE):
         ours = f"ours {eager[i]:.4f}, compiled {compiled[i]:.4f}"
         print(f"step {i}: torch {own[i]:.4f}, {ours}")
 

@@ -29,18 +29,30 @@ def test_the_layer_and_the_renderer_generate(tmp_path):
     assert render.julia.name == "julia"
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("framework", ["torch", "jax"])
-def test_the_layer_learns_as_the_frameworks_own_does(tmp_path, framework):
+def trained(framework, folder, arch, **variables):
+    """Train a layer, check our losses against the framework's own, and return those."""
     pytest.importorskip(framework)
-    tree = generated(f"{framework}_layer", tmp_path, None)
-    result = tree.python("-W", "ignore", "layer.py")
+    tree = generated(f"{framework}_layer", folder, arch)
+    result = tree.python("-W", "ignore", "layer.py", **variables)
     assert result.status == 0, result.text
     lines = [line for line in result.text.splitlines() if line.startswith("step")]
     losses = np.array([re.findall(r"\d+\.\d+", line) for line in lines], float)
     own, eager, compiled = losses.T
-    assert own[-1] < own[0] / 3
     np.testing.assert_allclose([eager, compiled], [own, own], rtol=0.01)
+    return own
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_the_layer_learns_as_the_frameworks_own_does(tmp_path, framework):
+    losses = trained(framework, tmp_path, None)
+    assert losses[-1] < losses[0] / 3
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_the_layer_learns_in_the_emulator(tmp_path, framework):
+    losses = trained(framework, tmp_path, "80", CUDAGEN_EMULATE="1")
+    assert losses[-1] < 0.8 * losses[0]
 
 
 def test_the_matrix_multiplies_generate(tmp_path):
