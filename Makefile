@@ -32,8 +32,11 @@ test-quick: $(INSTALLED)
 test-installing: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto $(INSTALLING)
 
+# The tests that need torch or JAX. With no GPU, their kernels run in the emulator.
 test-frameworks: $(FRAMEWORKS)/installed
-	$(FRAMEWORKS)/bin/python -m pytest -n auto tests/runtime/frameworks
+	$(FRAMEWORKS)/bin/python -m pytest -n auto tests/runtime/frameworks \
+		tests/end_to_end/test_examples.py::test_the_layer_learns_in_the_emulator \
+		tests/kernels --ignore tests/kernels/test_contents.py
 
 # Without the slow tests that no toolkit has a say in.
 test-oldest-cuda: $(INSTALLED) $(OLDEST_CUDA)/bin/nvcc

@@ -1,6 +1,12 @@
+"""The library's numeric tests run on a GPU, or else in the emulator."""
+
+from contextlib import nullcontext
 from math import inf, nan
 
 import pytest
+from support.library import DEVICE, HAS_GPU
+
+import cudagen
 
 # Half a unit in the last place for the narrow types, which are rounded once, and a few
 # units for the others.
@@ -26,13 +32,13 @@ class Gpu:
         start = self.GUARD + offset * dtype.itemsize
         end = start + n * dtype.itemsize
         memory = self.torch.full(
-            [end + self.GUARD], self.POISON, dtype=self.torch.uint8, device="cuda"
+            [end + self.GUARD], self.POISON, dtype=self.torch.uint8, device=DEVICE
         )
         self._guards += memory[:start], memory[end:]
         return memory[start:end].view(dtype)
 
     def random(self, n, dtype, offset=0):
-        values = self.torch.randn(n, dtype=self.torch.float64, device="cuda")
+        values = self.torch.randn(n, dtype=self.torch.float64, device=DEVICE)
         x = self.empty(n, dtype, offset)
         return x.copy_(values * 3 if x.is_floating_point() else (values * 30).long())
 
@@ -56,7 +62,7 @@ class Gpu:
             ]
         else:
             values = [0, 1, 2, self.torch.iinfo(dtype).max]
-        x = self.torch.tensor(values, dtype=dtype, device="cuda")
+        x = self.torch.tensor(values, dtype=dtype, device=DEVICE)
         return self.torch.cat([x, -x])
 
     @staticmethod
@@ -83,9 +89,35 @@ class Gpu:
             assert intact, "a kernel wrote outside its array"
 
 
+def emulating(arch=None):
+    return nullcontext() if HAS_GPU else cudagen.emulate(arch)
+
+
 @pytest.fixture
-def gpu():
+def torch():
     torch = pytest.importorskip("torch")
+    with emulating():
+        yield torch
+
+
+@pytest.fixture
+def jax():
+    jax = pytest.importorskip("jax")
+    with emulating():
+        yield jax
+
+
+@pytest.fixture
+def hopper(torch):
+    """Require a GPU that has clusters, or emulate one."""
+    if HAS_GPU and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a GPU of compute capability 9.0")
+    with emulating("90"):
+        yield
+
+
+@pytest.fixture
+def gpu(torch):
     torch.manual_seed(0)
     gpu = Gpu(torch)
     yield gpu

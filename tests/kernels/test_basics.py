@@ -3,14 +3,15 @@
 from itertools import product
 
 import pytest
+from support.library import gpu_or_emulator, sized
 
 from generated import basics
 
-pytestmark = pytest.mark.gpu
+pytestmark = gpu_or_emulator
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = [*FLOATS, "int32", "int64", "int8", "uint8", "bool"]
-SIZES = [0, 1, 15, 16, 17, 100_003]
+SIZES = [0, 1, 15, 16, 17, sized(100_003, 5003)]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -63,10 +64,11 @@ def test_transpose(gpu, dtype):
         assert out.equal(x.t()) and basics.transpose(x).equal(out)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 33), (2, 1024), (5000, 64)])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 33), (2, 1024), (sized(5000, 50), 64)])
 @pytest.mark.parametrize("cols", [208, 209])
 def test_transpose_with_any_shape(gpu, shape, cols):
-    x = gpu.random(136 * cols, "bfloat16").view(136, cols)
-    out = gpu.empty(136 * cols, "bfloat16").view(cols, 136)
-    basics.transpose[shape](136, cols, x, out)
+    count = 136 if shape != (1, 1) else sized(136, 8)  # One thread is slow to emulate.
+    x = gpu.random(count * cols, "bfloat16").view(count, cols)
+    out = gpu.empty(count * cols, "bfloat16").view(cols, count)
+    basics.transpose[shape](count, cols, x, out)
     assert out.equal(x.t())

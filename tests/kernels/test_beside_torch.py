@@ -1,32 +1,34 @@
 """The library where arrays overlap, and under torch's own settings."""
 
 import pytest
+from support.library import DEVICE, gpu_or_emulator, sized
 
 import cudagen
 from generated import basics, binary, blas, reduce, rows, unary
 
-pytestmark = pytest.mark.gpu
+pytestmark = gpu_or_emulator
 
 
 @pytest.mark.parametrize("turn", range(2))  # The second meets the plans of the first.
 def test_overlapping_arrays(torch, turn):
-    m = torch.randn(4096, 4096, device="cuda")
+    side = sized(4096, 256)
+    m = torch.randn(side, side, device=DEVICE)
     basics.transpose(m, out=torch.empty_like(m))
     expected = m.t().clone()
     assert basics.transpose(m, out=m).equal(expected)
 
-    x = torch.randn(1 << 24, device="cuda")
+    x = torch.randn(sized(1 << 24, 1 << 16), device=DEVICE)
     binary.add(x[:-1], x[1:], out=torch.empty_like(x[1:]))
     expected = x[:-1] + x[1:]
     assert binary.add(x[:-1], x[1:], out=x[1:]).equal(expected)
 
-    t = torch.tensor(5.0, device="cuda")
+    t = torch.tensor(5.0, device=DEVICE)
     reduce.sum(t, out=torch.empty_like(t))
     assert reduce.sum(t, out=t) == 5
 
 
 def test_what_is_in_place_is_not_copied(torch):
-    x = torch.randn(64, 4096, device="cuda")
+    x = torch.randn(64, 4096, device=DEVICE)
     for told in (
         unary.gelu.explain(x, out=x),
         binary.mul.explain(x, x, out=x),
@@ -43,6 +45,7 @@ def test_what_is_in_place_is_not_copied(torch):
         assert not told.copied
 
 
+@pytest.mark.gpu
 def test_arrays_of_other_libraries_are_copied_too(cupy):
     class Foreign:
         def __init__(self, array):
@@ -54,6 +57,7 @@ def test_arrays_of_other_libraries_are_copied_too(cupy):
     assert (m == expected).all()
 
 
+@pytest.mark.gpu
 def test_unsigned_integers_are_not_read_as_signed(cupy):
     with pytest.raises(TypeError, match="uint32"):
         reduce.max(cupy.array([1, 3_000_000_000, 7], "uint32"))
@@ -66,7 +70,7 @@ def deterministic(torch):
 
 
 def test_deterministic_mode(torch, deterministic):
-    x = torch.randn(64, 128, device="cuda")
+    x = torch.randn(64, 128, device=DEVICE)
     for _ in range(3):
         reduce.sum(x), reduce.sum(x.long()), rows.softmax(x)
     deterministic(True)
@@ -86,9 +90,9 @@ def test_deterministic_mode(torch, deterministic):
 
 @pytest.mark.parametrize("view", [lambda y: y, cudagen.strided])
 def test_a_launch_that_spoils_a_saved_tensor_is_noticed(torch, view):
-    weight = torch.ones(8, device="cuda", requires_grad=True)
+    weight = torch.ones(8, device=DEVICE, requires_grad=True)
     for _ in range(4):  # The later ones follow a plan.
-        x, y = torch.ones(8, device="cuda"), torch.ones(8, device="cuda")
+        x, y = torch.ones(8, device=DEVICE), torch.ones(8, device=DEVICE)
         read, written = (weight * x).sum(), (weight * y).sum()
         blas.saxpy[1, 8](8, 2.0, x, view(y))
         read.backward()
@@ -98,7 +102,7 @@ def test_a_launch_that_spoils_a_saved_tensor_is_noticed(torch, view):
 
 def test_a_launch_on_inference_tensors(torch):
     with torch.inference_mode():
-        x, y = torch.ones(2, 8, device="cuda")
+        x, y = torch.ones(2, 8, device=DEVICE)
     for _ in range(3):
         blas.saxpy[1, 8](8, 2.0, x, y)
     assert y.tolist() == [7] * 8
@@ -120,6 +124,7 @@ def green_stream(torch, hopper):
     return torch.cuda.ExternalStream(int(driver.cuGreenCtxStreamCreate(green, 1, 0)[1]))
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("cols", [16384, 65536, 262144])
 def test_long_rows_in_a_small_green_context(torch, green_stream, cols):
     x = torch.randn(4, cols, device="cuda", requires_grad=True)

@@ -3,15 +3,16 @@
 from itertools import product
 
 import pytest
+from support.library import gpu_or_emulator, sized
 
 from generated import binary, blas, compare, unary
 
-pytestmark = pytest.mark.gpu
+pytestmark = gpu_or_emulator
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 NUMBERS = [*FLOATS, "int32", "int64"]
-SIZES = [0, 1, 7, 8, 9, 4096, 100_003]
-ODD_SHAPES = [(1, 1), (3, 33), (2, 1024), (5000, 64)]
+SIZES = [0, 1, 7, 8, 9, 4096, sized(100_003, 5003)]
+ODD_SHAPES = [(1, 1), (3, 33), (2, 1024), (sized(5000, 200), 64)]
 
 UNARY_OF_INTEGERS = ["abs", "neg", "sign", "square", "cube", "relu"]
 UNARY_OF_FLOATS = (
@@ -124,7 +125,8 @@ def test_saxpy(gpu, n):
 @pytest.mark.parametrize("kernel", [blas.saxpy, blas.axpy], ids=["saxpy", "axpy"])
 @pytest.mark.parametrize("shape", ODD_SHAPES)
 def test_any_shape_visits_each_element_once(gpu, kernel, shape):
-    x, y = gpu.random(10_003, "float32"), gpu.random(10_003, "float32")
+    n = sized(10_003, 2503)
+    x, y = gpu.random(n, "float32"), gpu.random(n, "float32")
     expected = y.double() + 2 * x.double()
-    kernel[shape](10_003, 2, x, y)
+    kernel[shape](n, 2, x, y)
     gpu.assert_close(y, expected)

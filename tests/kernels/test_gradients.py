@@ -1,10 +1,11 @@
 """The library's gradients, beside torch's in float64."""
 
 import pytest
+from support.library import DEVICE, emulator_only, gpu_or_emulator, sized
 
 from generated import binary, reduce, rows, unary
 
-pytestmark = pytest.mark.gpu
+pytestmark = gpu_or_emulator
 every_float = pytest.mark.parametrize(
     "dtype", ["float16", "bfloat16", "float32", "float64"]
 )
@@ -52,7 +53,7 @@ def test_binary(gpu, dtype, name):
     y[:5] = x[:5]
 
     def theirs(*args):
-        return getattr(torch, name)(*(torch.as_tensor(a, device="cuda") for a in args))
+        return getattr(torch, name)(*(torch.as_tensor(a, device=DEVICE) for a in args))
 
     for args in (x, y), (x, 1.5), (1.5, y):
         assert_same_gradients(gpu, getattr(binary, name), theirs, dtype, *args)
@@ -71,15 +72,26 @@ def test_reductions(gpu, dtype):
     [
         (1, 7),
         (70, 128),
-        (40_000, 24),
-        (9000, 33),
-        (700, 1032),
+        (sized(40_000, 1000), 24),
+        (sized(9000, 300), 33),
+        (sized(700, 20), 1032),
         (5, 4095),
-        (40, 40000),
-        (2, 140_000),
+        (sized(40, 2), 40000),
+        (sized(2, 1), 140_000),
     ],
 )
 def test_rows(gpu, dtype, count, cols):
+    assert_same_gradients_of_rows(gpu, dtype, count, cols)
+
+
+@emulator_only
+@every_float
+def test_rows_in_clusters(gpu, hopper, dtype):
+    """The target that is emulated by default has no clusters."""
+    assert_same_gradients_of_rows(gpu, dtype, 2, 20_000)
+
+
+def assert_same_gradients_of_rows(gpu, dtype, count, cols):
     torch, x = gpu.torch, gpu.random(count * cols, dtype).view(1, count, cols)
     weight, bias = gpu.random(cols, dtype), gpu.random(cols, dtype)
 
@@ -97,8 +109,7 @@ def test_rows(gpu, dtype, count, cols):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_in_jax(dtype):
-    jax = pytest.importorskip("jax")
+def test_in_jax(jax, dtype):
     x, weight = (
         jax.random.normal(jax.random.key(0), s, dtype) for s in ((9, 256), (256,))
     )

@@ -4,14 +4,16 @@ from itertools import product
 from math import inf, isnan, nan
 
 import pytest
+from support.library import gpu_or_emulator, sized
 
 from generated import reduce
 
-pytestmark = pytest.mark.gpu
+pytestmark = gpu_or_emulator
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 NUMBERS = [*FLOATS, "int32", "int64"]
-SIZES = [0, 1, 7, 8, 9, 4096, 1_000_003]
+SIZES = [0, 1, 7, 8, 9, 4096, sized(1_000_003, 20_003)]
+MANY = sized(100_003, 10_003)
 STARTS = {"sum": 0, "dot": 0, "min": inf, "max": -inf}
 INTEGER_STARTS = {"sum": 0, "dot": 0, "min": 2**63 - 1, "max": -(2**63)}
 
@@ -70,8 +72,8 @@ def test_no_elements_leave_the_starting_value(gpu, run, name, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_one_nan_or_infinity_is_found_anywhere(gpu, run, dtype):
-    for offset, place in product([0, 1], [0, 5, 70_001, 100_002]):
-        x = gpu.random(100_003, dtype, offset)
+    for offset, place in product([0, 1], [0, 5, sized(70_001, 7001), MANY - 1]):
+        x = gpu.random(MANY, dtype, offset)
         x[place] = gpu.torch.finfo(x.dtype).max
         assert (run("has_nan", x), run("has_inf", x)) == (False, False)
         x[place] = nan
@@ -93,14 +95,16 @@ def test_no_elements_hold_nothing(gpu, run, name):
     ("dtype", "value"), [("float16", 1024), ("bfloat16", 1), ("int32", 2**20)]
 )
 def test_totals_outgrow_the_element_type(gpu, run, dtype, value):
-    x = gpu.empty(100_003, dtype).fill_(value)
-    assert run("sum", x) == 100_003 * value
-    assert run("dot", x, x) == 100_003 * value**2
+    x = gpu.empty(MANY, dtype).fill_(value)
+    assert run("sum", x) == MANY * value
+    assert run("dot", x, x) == MANY * value**2
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 33), (7, 100), (2, 1024), (5000, 64)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (3, 33), (7, 100), (2, 1024), (sized(5000, 200), 64)]
+)
 def test_any_shape(gpu, run, shape):
-    x = gpu.random(100_003, "int32").abs_().add_(1)
+    x = gpu.random(MANY, "int32").abs_().add_(1)
     assert run("sum", x, shape=shape) == x.sum().item()
     assert run("min", x, shape=shape) == x.min().item()
     assert run("max", x, shape=shape) == x.max().item()

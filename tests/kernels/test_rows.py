@@ -4,15 +4,18 @@ from itertools import product
 from math import inf, nan
 
 import pytest
+from support.library import emulator_only, gpu_or_emulator, sized
 
 from generated import rows
 
-pytestmark = pytest.mark.gpu
+pytestmark = gpu_or_emulator
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 NAMES = ["softmax", "layer_norm", "rms_norm"]
 # Around a pack, around what a warp and a block hold, and past what a cluster holds.
-WIDTHS = [1, 7, 8, 15, 33, 128, 511, 512, 513, 1024, 1025, 4104, 32768, 50257, 262_147]
+WIDTHS = [1, 7, 8, 15, 33, 128, 511, 512, 513, 1024, 1025, 4104]
+WIDTHS += sized([32768, 50257, 262_147], [32768, 33_001])
+SHORT_WIDTHS = sized([*range(1, 70), 9000, 33_001], [*range(1, 20), 31, 32, 33, 64, 69])
 EPS = 2**-16
 
 
@@ -66,7 +69,7 @@ def test_every_width_and_alignment(gpu, check, name, dtype):
 
 @pytest.mark.parametrize(("name", "dtype"), list(product(NAMES, FLOATS)))
 def test_many_rows_of_every_short_width(gpu, check, name, dtype):
-    for cols in [*range(1, 70), 9000, 33_001]:
+    for cols in SHORT_WIDTHS:
         x = gpu.random(131 * cols, dtype).view(131, cols)
         check(name, x, out=x)
 
@@ -82,6 +85,16 @@ def test_a_launch_in_clusters(gpu, hopper, name, block):
         out = gpu.empty(x.numel(), x.dtype).view_as(x)
         kernel.configure(grid, block, cluster=4)(7, 3001, x, *rest, out)
         gpu.torch.testing.assert_close(out, kernel(x, *rest))
+
+
+@emulator_only
+@pytest.mark.parametrize(("name", "dtype"), list(product(NAMES, FLOATS)))
+def test_a_call_spreads_a_long_row_over_a_cluster(gpu, hopper, check, name, dtype):
+    """The target that is emulated by default has no clusters."""
+    for cols in 16_384, 20_001:
+        x = gpu.random(2 * cols, dtype).view(2, cols)
+        assert getattr(rows, name).explain(x).cluster[0] > 1
+        check(name, x)
 
 
 @pytest.mark.parametrize(("name", "size"), list(product(NAMES, [(0, 8), (3, 0)])))
@@ -105,7 +118,7 @@ def test_any_leading_axes_and_the_defaults(gpu):
 
 @pytest.mark.parametrize(("name", "dtype"), list(product(NAMES, FLOATS)))
 def test_nan_and_infinities_stay_in_their_row(gpu, check, name, dtype):
-    for cols in 21, 2048, 20_000:
+    for cols in 21, 2048, sized(20_000, 3000):
         x = gpu.random(6 * cols, dtype).view(6, cols)
         x[0, 3], x[1, -2], x[2, cols // 2 :], x[3] = nan, inf, -inf, -inf
         check(name, x)
@@ -118,7 +131,7 @@ def test_nan_and_infinities_stay_in_their_row(gpu, check, name, dtype):
     [(1, 1), (3, 33), (2, 100), (4, 1024), (100, 64), (9, (160, 2)), (3, (4, 32))],
 )
 def test_any_shape_and_in_place(gpu, check, name, shape):
-    for cols in (5000, 5001):
+    for cols in sized((5000, 5001), (200, 201) if shape == (1, 1) else (1200, 1201)):
         x = gpu.random(9 * cols, "bfloat16").view(9, cols)
         check(name, x, out=x, shape=shape)
 
@@ -149,6 +162,7 @@ def test_layer_norm_of_a_constant_row_is_zero(gpu, cols):
     assert not rows.layer_norm(gpu.empty(cols, "float32").fill_(1000)).any()
 
 
+@pytest.mark.gpu
 def test_a_tuned_record_spreads_a_long_row_over_more_blocks(torch):
     if torch.cuda.get_device_name() != "NVIDIA H200":
         pytest.skip("the library has no records for this GPU")
