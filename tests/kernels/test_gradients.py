@@ -88,7 +88,9 @@ def test_rows(gpu, dtype, count, cols):
 @every_float
 def test_rows_in_clusters(gpu, hopper, dtype):
     """The target that is emulated by default has no clusters."""
-    assert_same_gradients_of_rows(gpu, dtype, 2, 20_000)
+    x = gpu.empty(2 * 20_000, dtype).view(2, 20_000)
+    assert rows.softmax_backward.explain(x, x).cluster[0] > 1
+    assert_same_gradients_of_rows(gpu, dtype, *x.shape)
 
 
 def assert_same_gradients_of_rows(gpu, dtype, count, cols):

@@ -13,14 +13,12 @@ from contextlib import contextmanager
 
 import pytest
 from support import fake_arrays, fake_driver, host_gpu
+from support.library import HAS_GPU, gpu_or_emulator
 
 import cudagen
-from cudagen.generator.project.targets import installed_gpus
 from cudagen.runtime import native
 from cudagen.runtime.arrays.array import DEVICE
 from cudagen.runtime.arrays.readers import library_of
-
-HAS_GPU = bool(installed_gpus())
 
 
 def pytest_generate_tests(metafunc):
@@ -36,13 +34,12 @@ def pytest_generate_tests(metafunc):
         engines = ["emulator", "fake"]
     else:
         engines = ["emulator"]
-    marks = [pytest.mark.gpu] if HAS_GPU else []
     if "way" not in names:
-        cases = [pytest.param(each, marks=marks) for each in engines]
+        cases = [pytest.param(each, marks=gpu_or_emulator) for each in engines]
         metafunc.parametrize("engine", cases, indirect=True)
         return
     cases = [
-        pytest.param(each, way, marks=marks)
+        pytest.param(each, way, marks=gpu_or_emulator)
         for each in engines
         for way in (["callback"] if each == "emulator" else ["extension", "callback"])
     ]
