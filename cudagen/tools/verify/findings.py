@@ -74,7 +74,7 @@ def kernel_fault(
     finding: Finding, call: Run, name: str, module: Module, repeat: Sequence[str]
 ) -> KernelFault:
     """Return the error for a finding in `call`, which is a call of the variant `name`."""
-    rows, first = [f"{name} {finding.problem}{_circumstances(call)}"], None
+    rows, first = [f"{name} {finding.problem}{_circumstances(call, finding.problem)}"], None
     if launch := finding.run.launch:
         sites = [each.site for each in finding.culprits] or [finding.site]
         kernel = launch.kernel
@@ -90,7 +90,7 @@ def kernel_fault(
     return error
 
 
-def _circumstances(run: Run) -> str:
+def _circumstances(run: Run, problem: str) -> str:
     """Say what is particular about a call: enough shapes to give its sizes, and more."""
     facts, told, binding = [], set[str](), run.binding
     for operand in [*run.member.inputs, *run.member.outputs]:
@@ -110,6 +110,7 @@ def _circumstances(run: Run) -> str:
             told |= set(operand.axis_names())
         elif operand.role == INPUT:
             facts.append(f"{name} is None")
+    facts = [each for each in facts if each not in problem]
     if len(facts) > 1:
         facts[-2:] = [" and ".join(facts[-2:])]
     return f", when {', '.join(facts)}" if facts else ""

@@ -301,7 +301,7 @@ class Search:
                 and self.calls > calls
             ):
                 listed = " or ".join(names)
-                finding.cure += f". It is gone when {listed} is 0, so an @assume may be missing or too wide, as in `@assume 0 <= {names[0]} < n`"
+                finding.cure += f". It is gone when {listed} is 0, so an @assume on it may be missing or too wide"
                 return failure
         if arrays and finding.kind != BOUNDS:
             finding.cure += (
