@@ -1,7 +1,7 @@
 """`cudagen verify`, which verifies every function of a package, on every core.
 
-As a hook it mostly finds that nothing has changed. So NumPy and the runtime are imported
-only once a module has to be looked into.
+As a hook it mostly finds that nothing has changed. So NumPy and the runtime are
+imported only once a module has to be looked into.
 """
 
 import argparse

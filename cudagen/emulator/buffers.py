@@ -96,7 +96,9 @@ class Buffer:
         self.data = _bytes_at(self._start, real_size, owner=arguments)
         # If it is new and stores are tracked, each byte that one reached is not 0 here.
         self.stored: Values | None = None
-        self.store_site: int | None = None  # the number of the last instruction to store
+        self.store_site: int | None = (
+            None  # the number of the last instruction to store
+        )
         self.dropped: list[Values] = []  # the offsets of the stores to a phantom
         self.is_writable = any(each.is_writable for each in arguments)
         # Whether each byte may be read, and written. None if all are alike.

@@ -196,7 +196,7 @@ class Kernel:
             raise PtxError(1, f"{symbol} has more shared memory than any GPU")
 
     def site_of(self, number: int | None) -> Site | None:
-        """Return where a memory instruction is or, for None, where the kernel starts."""
+        """Return where a memory instruction is or, for None, the kernel's start."""
         if number is not None:
             return self._sites[number]
         return next((each.site for each in self._entry.function.instructions), None)

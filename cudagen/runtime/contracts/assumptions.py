@@ -62,7 +62,7 @@ def require_within(
             holds := limit.holds(values)
         ).all():
             continue
-        flat, index = int(holds.argmin()), []
+        flat, index = int(holds.argmin()), list[int]()
         for length in reversed(values.shape):
             flat, place = divmod(flat, length)
             index.insert(0, place)

@@ -107,7 +107,9 @@ class TunedRecord(NamedTuple):
     sizes: Mapping[str, int]
     winner: str  # the name of the kernel that runs in its place
     lets: Mapping[str, Any]  # the tuned values, other than template arguments
-    is_exact: bool = False  # It was checked only at its own sizes, and is only for those.
+    is_exact: bool = (
+        False  # It was checked only at its own sizes, and is only for those.
+    )
 
 
 class Description(NamedTuple):

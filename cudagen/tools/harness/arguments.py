@@ -39,6 +39,7 @@ from .space import (
 Values = NDArray[Any]
 Inputs = Callable[..., Mapping[str, Any]]  # the `inputs` of `cudagen.verify`
 
+_AS_STRIDED = "np.lib.stride_tricks.as_strided"
 _INTEGER_RANGE = 200  # of integers that no `@assume` bounds, on either side of zero
 _SPARE_ELEMENTS = 4096  # of an array that has no shape, beyond those of the largest
 MOST_REAL = 4096  # elements of an array that is allocated, where the rest are phantoms
@@ -134,7 +135,7 @@ class _Maker:
         )
 
     def _given_by(self, inputs: Inputs) -> dict[str, Any]:
-        """Call the user's `inputs` with the sizes that it takes. Return them by operand."""
+        """Return what the user's `inputs` gives for these sizes, by operand."""
         parameters = inspect.signature(inputs).parameters
         takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
         sizes = {
@@ -159,7 +160,7 @@ class _Maker:
         }
 
     def _adapted(self, operand: Operand, value: Any) -> Any:
-        """Give an array from `inputs` this member's dtype, and this case's alignment."""
+        """Give an array from `inputs` the member's dtype and the case's alignment."""
         if not operand.is_array or value is None:
             return value
         dtype, values = self._dtype_of(operand), np.asarray(value)
@@ -209,10 +210,7 @@ class _Maker:
             flat, code = self._elements(operand, dtype, (count,))
             steps = tuple(stride * dtype.itemsize for stride in strides)
             array = as_strided(flat[skipped:], shape, steps)
-            code = (
-                code
-                and f"np.lib.stride_tricks.as_strided({code}[{skipped}:], {shape}, {steps})"
-            )
+            code = code and f"{_AS_STRIDED}({code}[{skipped}:], {shape}, {steps})"
             if self._member.writes(operand):
                 self._add(operand, strided(array), code and f"cudagen.strided({code})")
                 return
@@ -246,7 +244,7 @@ class _Maker:
     def _elements(
         self, operand: Operand | None, dtype: np.dtype[Any], shape: tuple[int, ...]
     ) -> tuple[Values, str | None]:
-        """Return an array of values that `@assume` allows, and the code that made it."""
+        """Return values that `@assume` allows, and the code that made them."""
         named = f'"{dtype.name}"' if dtype.isbuiltin == 1 else f"ml_dtypes.{dtype.name}"
         if dtype.names or (dtype.kind == "V" and dtype.name.startswith("void")):
             records = np.zeros(shape, dtype)
@@ -260,6 +258,7 @@ class _Maker:
         low, high = self._range_of(operand, dtype.name, is_empty=not prod(shape))
         if low == high:
             return np.full(shape, low, dtype), f"np.full({shape}, {low}, {named})"
+        drawn: Values
         if isinstance(low, int):
             drawn = self._rng.integers(low, int(high) + 1, shape)
             code = f"rng.integers({low}, {high + 1}, {shape})"
@@ -301,29 +300,28 @@ class _Maker:
             )
         span = wanted[1] - wanted[0]
         if not span:
-            low = high = min(max(wanted[0], low), high) if low <= high else None
+            if low <= high:
+                low = high = min(max(wanted[0], low), high)
         elif is_bounded:
-            low, high = (high - span if low == -inf else low), (
-                low + span if high == inf else high
-            )
-            low, high = {
-                HIGHEST: (max(low, high), high),
-                LOWEST: (low, min(low, high)),
-            }.get(str(mode), (low, high))
+            low = high - span if low == -inf else low
+            high = low + span if high == inf else high
+            if mode == HIGHEST:
+                low = max(low, high)
+            elif mode == LOWEST:
+                high = min(low, high)
         else:
             low, high = wanted
-        if low is not None and limits:
-            low, high = min(max(low, limits[0]), limits[1]), min(
-                high, limits[1], 2**63 - 2
-            )
-        if low is None or low > high:
+        if limits:
+            low = min(max(low, limits[0]), limits[1])
+            high = min(high, limits[1], 2**63 - 2)
+        if low > high:
             if is_empty:
                 return 0, 0
             raise UnmakeableError(f"no value of {operand} meets its @assume")
         return (int(low), int(high)) if limits else (float(low), float(high))
 
     def _assumed(self, operand: Operand, is_whole: bool) -> tuple[Any, Any]:
-        """Return the closed range within an array's bounds. `x != a` counts as `x > a`."""
+        """Return the closed range in an array's bounds. `x != a` counts as `x > a`."""
         low, high, member = -inf, inf, self._member
         conditions = (c for each in member.contract.assumes for c in conjuncts(each))
         for bound in filter(
@@ -464,7 +462,7 @@ def with_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def cloned(value: object) -> Values:
-    """Copy a host array of any library to NumPy, with the same strides and alignment."""
+    """Copy a host array of any library to NumPy, with its strides and alignment."""
     array = host.adopt(read(value))
     values = value if isinstance(value, np.ndarray) else host.values_of(array)
     low, high = byte_bounds(values) if values.size else (values.ctypes.data,) * 2

@@ -6,6 +6,7 @@ edges: an empty array, a ragged last warp or block, a branch of the contract.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -99,7 +100,7 @@ class Cases:
             yield plainest, self._past_a_block(plainest)
 
     def near(self, constant: float) -> Iterator[Case]:
-        """Yield new cases that may take the other side of a comparison with a number."""
+        """Yield new cases that may turn a comparison with a number."""
         plainest, space = self.plainest, self.space
         if not (plainest and 1e-30 < abs(constant) < 1e30):
             return
@@ -139,7 +140,7 @@ class Cases:
         return [*values, 2 * turns[0] + 3] if turns else values
 
     def _several_blocks(self, start: Case) -> list[Expression]:
-        """Return, for each axis of the grid, the condition that it has several blocks."""
+        """Return the condition that the grid has several blocks, for each axis."""
         launch, block = (
             self.space.member.contract.launch,
             Trial(self.space, start).block(),
@@ -171,16 +172,15 @@ class Cases:
         def trial(value: int) -> Trial:
             return Trial(self.space, start.changed({name: value}))
 
+        def has_turned(branch: Expression, before: object, value: int) -> bool:
+            return bool(trial(value).value_if_known(branch) != before)
+
         first, last, turns = trial(1), trial(self._most_elements), []
         for branch in branches:
             if (before := first.value_if_known(branch)) != last.value_if_known(branch):
 
-                def has_turned(value: int) -> bool:
-                    return bool(
-                        trial(value).value_if_known(branch) != before
-                    )  # noqa: B023
-
-                turns.append(_least(has_turned, self._most_elements) - 1)
+                turned = partial(has_turned, branch, before)
+                turns.append(_least(turned, self._most_elements) - 1)
         return turns
 
     def _past_a_block(self, start: Case) -> Changes:
@@ -221,8 +221,8 @@ class Cases:
     def just_past(self, elements: int) -> Iterator[tuple[str, Case]]:
         """Yield cases whose last row starts just past so many elements, by their names.
 
-        Each size takes its turn at being huge. Then all are alike, since a grid's second
-        and third axes cannot be huge.
+        Each size takes its turn at being huge. Then all are alike, since a grid's
+        second and third axes cannot be huge.
         """
         plainest, space = self.plainest, self.space
         if not plainest:
@@ -237,18 +237,15 @@ class Cases:
             wishes.append(
                 ("", space.sizes[0], plainest.changed(dict.fromkeys(space.sizes, side)))
             )
+
+        def is_past(start: Case, name: str, value: int) -> bool:
+            return elements_of(space, start.changed({name: value - 1})) >= elements
+
         for label, name, wish in wishes:
             if not (start := solved(space, wish)):
                 continue
-
-            def is_past(value: int) -> bool:
-                return (
-                    elements_of(space, start.changed({name: value - 1})) >= elements
-                )  # noqa: B023
-
-            wish = start.changed({name: _least(is_past, LARGEST_SIZE)})._replace(
-                values=HIGHEST
-            )
+            length = _least(partial(is_past, start, name), LARGEST_SIZE)
+            wish = start.changed({name: length})._replace(values=HIGHEST)
             case = solved(space, wish, [name])
             if case and elements < elements_of(space, case) < 4 * elements:
                 yield label, case

@@ -13,6 +13,8 @@ from .arguments import cloned, with_arrays
 Values = NDArray[Any]
 Index = tuple[int, ...]
 
+_finfo: Any = ml_dtypes.finfo  # NumPy's own knows no bfloat16.
+
 DEFAULT_RTOL = {
     "float64": 1e-9,
     "float32": 1e-4,
@@ -93,7 +95,12 @@ def mismatch_at(
 
 def epsilon_of(dtype: np.dtype[Any]) -> float:
     """Return the gap between 1 and the next float of a dtype."""
-    return float(ml_dtypes.finfo(dtype).eps)
+    return float(_finfo(dtype).eps)
+
+
+def largest_of(dtype: np.dtype[Any]) -> float:
+    """Return the largest finite float of a dtype."""
+    return float(_finfo(dtype).max)
 
 
 def jitter(

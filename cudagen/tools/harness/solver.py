@@ -91,7 +91,7 @@ def _number(trial: Trial, expression: Expression) -> Any:
 
 
 def _proposals(trial: Trial, condition: Expression) -> Iterator[tuple[Key, Any]]:
-    """Yield a choice and a new value for it, for each move that may meet a condition."""
+    """Yield each move that may meet a condition: a choice, and its new value."""
     space, member = trial.space, trial.space.member
     nodes, names = nodes_of([condition], member.contract.lets), member.names_behind(
         [condition]

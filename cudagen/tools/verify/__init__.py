@@ -2,10 +2,10 @@
 
 1. `subject.py` loads a private copy of the function, and lists its variants: each
    member and tuned winner, in each PTX target.
-2. `search.py` makes up calls for a variant (see `harness/`), and shrinks one that fails.
+2. `search.py` makes up calls for a variant with `harness/`, and shrinks a failure.
 3. `running.py` emulates one call. That finds overruns, races and hangs.
-4. `checks.py` then judges the results, with the help of `gradients.py`. `large.py` tries
-   arrays that are too large to allocate.
+4. `checks.py` then judges the results, with the help of `gradients.py`. `large.py`
+   tries arrays that are too large to allocate.
 5. `findings.py` words what was found.
 
 `api.py` joins these, `on_gpu.py` runs one given call on a GPU, and `packages.py` serves

@@ -97,8 +97,12 @@ def verify(
 
 def _is_on_gpu(values: list[Any]) -> bool:
     arrays: list[Any] = []
-    for value in values:
-        with_arrays(value, lambda array: arrays.append(array) or array)
+
+    def noted(array: object) -> object:
+        arrays.append(array)
+        return array
+
+    with_arrays(values, noted)
     return any(read(each).memory is not HOST for each in arrays)
 
 

@@ -100,7 +100,8 @@ class Checker:
             if (index := first_of(unstored)) is None:
                 continue
             others = int(unstored.sum()) - 1
-            problem = f"leaves {element(name, index)}{f' and {others:,} more' * bool(others)} unwritten"
+            more = f" and {others:,} more" if others else ""
+            problem = f"leaves {element(name, index)}{more} unwritten"
             cure = (
                 "Store every element"
                 if run.launch
@@ -122,7 +123,8 @@ class Checker:
             except FaultedError:
                 changed = "an address or a loop"
             if changed:
-                problem = f"{culprit.action}, which nothing wrote, and {changed} depends on it"
+                problem = f"{culprit.action}, which nothing wrote,"
+                problem += f" and {changed} depends on it"
                 cure = "Write that memory first, or fill it in the contract with `= 0`"
                 if True not in reads:
                     cure = "Write that memory first, or leave it out of the result"
@@ -135,7 +137,8 @@ class Checker:
         self.compared += bool(run.launch)
         for name, values in expected.items():
             if values.shape != actual[name].shape:
-                problem = f"gives {name} the shape {actual[name].shape}, but the reference gives {values.shape}"
+                problem = f"gives {name} the shape {actual[name].shape},"
+                problem += f" but the reference gives {values.shape}"
                 raise Finding(
                     MISMATCH,
                     problem,
@@ -172,7 +175,7 @@ class Checker:
                 if twin.overload.info == run.member.overload.info
                 else name
             )
-            cure = "A call may reach either. Make them agree, or keep them apart by @require"
+            cure = "A call may reach either. Make them agree, or part them by @require"
             raise replace(
                 self._differs(run, found, f"{name} gives", cure), needs_twin=True
             )
@@ -242,8 +245,8 @@ class Checker:
     ) -> tuple[str, Index, Any, Any] | None:
         """Return the first element that is too far off, with both its values.
 
-        `nearby` gives results for inputs that are off by a rounding. What they change by
-        is forgiven, since a sum that cancels, or a tie, has no one right answer.
+        `nearby` gives results for inputs that are off by a rounding. What they change
+        by is forgiven, since a sum that cancels, or a tie, has no one right answer.
         """
         _, rtol, atol, seed = self.standard
         rng, others = np.random.default_rng([seed, 3]), None

@@ -73,12 +73,16 @@ def absent_arrays(run: Run) -> list[str]:
 def kernel_fault(
     finding: Finding, call: Run, name: str, module: Module, repeat: Sequence[str]
 ) -> KernelFault:
-    """Return the error for a finding in `call`, which is a call of the variant `name`."""
-    rows, first = [f"{name} {finding.problem}{_circumstances(call, finding.problem)}"], None
+    """Return the error for a finding in a call of the variant `name`."""
+    rows, first = [
+        f"{name} {finding.problem}{_circumstances(call, finding.problem)}"
+    ], None
     if launch := finding.run.launch:
         sites = [each.site for each in finding.culprits] or [finding.site]
         kernel = launch.kernel
-        found = lines_of(sites, kernel.module, kernel.code[1].target, module)
+        target = kernel.code[1].target
+        assert target
+        found = lines_of(sites, kernel.module, target, module)
         rows += rows_of(finding.culprits, found)
         first = next(iter(found.lines[0]), None)
     rows += [
@@ -91,7 +95,7 @@ def kernel_fault(
 
 
 def _circumstances(run: Run, problem: str) -> str:
-    """Say what is particular about a call: enough shapes to give its sizes, and more."""
+    """Say what is particular about a call: its sizes, scalars and odd layouts."""
     facts, told, binding = [], set[str](), run.binding
     for operand in [*run.member.inputs, *run.member.outputs]:
         name, array = operand.name, binding.arrays.get(operand.name)

@@ -18,7 +18,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ...runtime.arrays.dtypes import is_inexact
@@ -36,6 +35,7 @@ from ..harness.comparing import (
     epsilon_of,
     first_of,
     jitter,
+    largest_of,
     widened,
 )
 from .findings import GRADIENT, Finding, UncheckedError
@@ -109,7 +109,7 @@ class _EmulatedBackward(Backward):
         run: Run,
         rng: np.random.Generator | None = None,
     ) -> dict[str, Values]:
-        """Return the gradients by keyword. With `rng`, what was saved is a little off."""
+        """Return the gradients by keyword. With `rng`, saved arrays are jittered."""
         results = [
             run.values(name) if name in run.arrays else None for name in self._names
         ]
@@ -138,7 +138,7 @@ class _EmulatedBackward(Backward):
         }
 
     def giver_of(self, keyword: str) -> tuple[Run, str]:
-        """Return the backward call that gave an input's gradient, and its name there."""
+        """Return the backward call that gave a gradient, and its name there."""
         leaf = self.spec.arguments[self._forward.member.operand_for(keyword).name].leaf
         assert leaf is not None
         return self._givers[leaf]
@@ -245,7 +245,7 @@ def _in_float32(array: Values) -> Values:
 
 
 def _epsilon_of(run: Run) -> float:
-    """Return the precision of the narrowest floats in a call's arrays or instructions."""
+    """Return the precision of a call's narrowest arrays or instructions."""
     dtypes = (each.dtype for each in map(run.values, run.arrays))
     found = [epsilon_of(each) for each in dtypes if is_inexact(each.name)]
     if run.launch:
@@ -311,7 +311,7 @@ class _InputCheck:
             is_open[suspect] = False
         if self._loss.epsilon > 1e-6:
             raise UncheckedError(
-                "small errors in gradients, which need a member that computes in float32"
+                "small errors in gradients, as no member computes in float32"
             )
 
     def _moved(self, shift: Values) -> tuple[float, float, Values]:
@@ -322,7 +322,7 @@ class _InputCheck:
         return *self._loss.change(self._keyword, values), actual
 
     def _excess(self, chosen: Values) -> float:
-        """Move some elements both ways. Return how far off the gradient is, if too far."""
+        """Move some elements both ways. Return the gradient's error, or 0 if small."""
         shift = np.where(chosen, self._direction, 0)
         (up, noise, ahead), (down, _, behind) = self._moved(shift), self._moved(-shift)
         terms = np.where(chosen, self._gradient, 0) * (ahead - behind)
@@ -363,7 +363,7 @@ class _InputCheck:
             slopes.append(change / actual[index])
             noises.append(noise / abs(actual[index]))
         slope, given = float(np.mean(slopes[:4])), float(self._gradient[index])
-        if not abs(slope) < float(ml_dtypes.finfo(self._dtype).max) / 4:
+        if not abs(slope) < largest_of(self._dtype) / 4:
             return
         allowed = 3 * np.ptp(slopes) + 4 * np.median(noises)
         relative = max(_RELATIVE_ERROR, 4 * self._own_epsilon)
@@ -384,7 +384,7 @@ class _InputCheck:
         raise Finding(GRADIENT, problem, cure, giver, site=giver.site_of_store(name))
 
     def _instability(self, index: Index) -> float:
-        """Return how much of a gradient the rounding of what was saved could explain."""
+        """Return how much of a gradient the rounding of saved arrays explains."""
         loss = self._loss
         again = (
             self._backward.gradients(loss.weights, loss.forward, self._rng)

@@ -1,8 +1,8 @@
 """Runs the first and last blocks of calls whose arrays are too large to allocate.
 
-Such an array is a *phantom*: every load gives one value, and stores are dropped. Only an
-address that goes astray counts as a fault. A call of a million elements is the control:
-whatever it does too is no matter of size, but comes of the blocks that were left out.
+Such an array is a *phantom*: every load gives one value, and stores are dropped. Only
+an address that goes astray counts as a fault. A call of a million elements is the
+control: what it does too comes of the blocks that were left out, and not of size.
 """
 
 from math import prod

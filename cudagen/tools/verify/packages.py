@@ -55,7 +55,7 @@ def verdict_on(task: Task) -> Verdict:
         with emulate(allow=task.allow):
             report = Verification(subject, Standard()).made_up_calls()
     except KernelFault as fault:
-        details = {
+        details: dict[str, object] = {
             "kind": fault.kind,
             "sizes": fault.sizes,
             "file": fault.file,
@@ -92,7 +92,11 @@ def _identities(subject: Subject) -> list[str]:
 def _without(function: str, message: str) -> str:
     """Take a function's name off a message. One of its members keeps its own."""
     rest = message.removeprefix(function)
-    return function.rpartition(".")[2] + rest if rest.startswith("<") else rest.lstrip(":, ")
+    return (
+        function.rpartition(".")[2] + rest
+        if rest.startswith("<")
+        else rest.lstrip(":, ")
+    )
 
 
 def _imported(output: Path, name: str) -> Module:
@@ -115,6 +119,7 @@ def _imported(output: Path, name: str) -> Module:
         ValueError,
     ) as error:
         raise UsageError(
-            f"cannot import {name} from {shown(output)}: {error}. Run cudagen to regenerate it"
+            f"cannot import {name} from {shown(output)}: {error}."
+            " Run cudagen to regenerate it"
         ) from None
     return module

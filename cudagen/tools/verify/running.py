@@ -76,12 +76,12 @@ class Run:
         return results
 
     def memory_of(self, name: str) -> tuple[emulator.Buffer, emulator.Argument] | None:
-        """Return the emulator's record of an array, if the kernel got a pointer to it."""
+        """Return the emulator's record of an array, if the kernel got its address."""
         pairs = ((b, a) for b in self.buffers for a in b.arguments if a.name == name)
         return next(pairs, None)
 
     def site_of_store(self, name: str) -> emulator.Site | None:
-        """Return the last instruction that stored to an array, or the kernel's first."""
+        """Return the last instruction that stored to an array, or else the first."""
         found = self.memory_of(name)
         number = found[0].store_site if found else None
         return self.launch.kernel.translated.site_of(number) if self.launch else None
@@ -116,7 +116,7 @@ class Runner:
         finds_races: bool = True,
         continues: bool = False,
     ) -> Run:
-        """Make a call. With `continues`, it sees the variables that the last one left."""
+        """Make a call. With `continues`, variables stay as the last one left them."""
         binding = bound(member, copied(kwargs))
         for operand in member.outputs:
             _mark_as_new(binding, operand.name)

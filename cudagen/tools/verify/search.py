@@ -104,7 +104,7 @@ class Search:
             yield from islice(self._guided_cases(), _MOST_GUIDED)
 
     def _guided_cases(self) -> Iterator[Case]:
-        """Yield cases near the constants behind branches that have gone only one way."""
+        """Yield cases near the constants behind branches that went only one way."""
         kernel, tried = (
             self._checker.subject.kernel(self._member).translated,
             set[float](),
@@ -139,7 +139,7 @@ class Search:
         return True
 
     def _failure_of(self, case: Case, kind: str | None = None) -> Failure | None:
-        """Run a case. With `kind`, it only matters whether it has that kind of fault."""
+        """Run a case. With `kind`, only that kind of fault counts."""
         checker, run = self._checker, None
         try:
             arguments = self._arguments(case)
@@ -170,7 +170,7 @@ class Search:
     # Twins
 
     def _twins(self, run: Run) -> list[Member]:
-        """Return members that must agree with a call. All get a turn, over the calls."""
+        """Return members that must agree with a call. They take turns."""
         if self.variant.untuned:
             return [self.variant.untuned]
         if len(self._checker.subject.function.members) == 1:
@@ -227,13 +227,13 @@ class Search:
                 f"{it}, but {arguments.guessed[0]} was a guess; give verify() inputs="
             )
         if variable := self._checker.subject.unset_variable(self._member):
-            return f"{it}, but the variable {variable} is not set; set it, and call verify()"
+            return f"{it}, but {variable} is not set; set that variable, then verify()"
         if (
             finding.kind == BOUNDS
             and "null" in finding.problem
             and not absent_arrays(failure.call)
         ):
-            return f"{it}, which may be meant to come from the caller; give verify() a call"
+            return f"{it}, which the caller may have to set; give verify() a call"
         return None
 
     def _shrunk(self, case: Case, failure: Failure) -> tuple[Case, Failure]:
@@ -301,7 +301,8 @@ class Search:
                 and self.calls > calls
             ):
                 listed = " or ".join(names)
-                finding.cure += f". It is gone when {listed} is 0, so an @assume on it may be missing or too wide"
+                finding.cure += f". It is gone when {listed} is 0,"
+                finding.cure += " so an @assume on it may be missing or too wide"
                 return failure
         if arrays and finding.kind != BOUNDS:
             finding.cure += (

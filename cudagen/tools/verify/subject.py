@@ -40,7 +40,7 @@ class Subject:
         self.function = function_of(self._twin, key)
         self.display_name = self.function.display_name
         images = self._twin.build().images
-        targets = {Target(*each.target) for each in images if each.kind == "ptx"}
+        targets = {Target(*i.target) for i in images if i.kind == "ptx" and i.target}
         self.arches = [str(each) for each in sorted(targets, key=Target.rank)]
         self._set = set[str]()  # the symbols of variables that the user has set
 

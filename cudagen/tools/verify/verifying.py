@@ -120,7 +120,7 @@ class Verification:
     def _fault(self, search: Search, failure: Failure, arch: str) -> KernelFault:
         finding, call, arguments = failure
         function, member, standard = self._subject.function, call.member, self._standard
-        # A single call reaches neither a twin nor a winner, and has no use for `inputs`.
+        # A single call reaches neither a twin nor a winner, and takes no `inputs`.
         is_single = arguments and not (search.variant.record or finding.needs_twin)
         code = arguments.code if arguments and is_single else None
         is_chosen = not code or search.is_chosen_for(call.kwargs)
