@@ -47,6 +47,7 @@ nav:
       - docs/guides/calling.md
       - docs/guides/contracts.md
       - docs/guides/frameworks.md
+      - docs/guides/testing.md
       - docs/guides/emulation.md
       - docs/guides/debugging.md
       - docs/guides/compiling.md

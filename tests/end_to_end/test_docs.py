@@ -81,6 +81,28 @@ def test_the_first_example_prints_what_it_shows_with_no_gpu(page, tmp_path):
     assert (result.status, result.text.replace("\\", "/")) == (0, shown)
 
 
+@pytest.mark.parametrize("page", [README, REPOSITORY / "docs/guides/testing.md"])
+def test_verify_prints_what_a_page_shows(page, tmp_path):
+    tree = project_of(page, tmp_path, "80")
+    if page == README:
+        tree.write({"ops.cu": blocks(page, "cuda")[0].replace("i < ", "i <= ")})
+        tree.generate()
+    session = next(b for b in blocks(page, "console") if "cudagen verify" in b)
+    command, _, shown = session.partition("\n")
+    printed = tree.command(*command.split()[2:]).text.replace("\\", "/")
+    assert re.sub(r"\d+ calls", "", printed).startswith(re.sub(r"\d+ calls", "", shown))
+
+
+def test_the_tests_in_the_manual_pass(tmp_path):
+    page = REPOSITORY / "docs/guides/testing.md"
+    code = "\n".join(blocks(page, "python"))
+    calls = "".join(f"\n{name}()" for name in re.findall(r"def (test_\w+)", code))
+    assert calls and project_of(page, tmp_path, "80").python("-c", code + calls) == (
+        0,
+        "",
+    )
+
+
 def run(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
     for library in re.findall(r"(?m)^import (torch|cupy|jax)", code):

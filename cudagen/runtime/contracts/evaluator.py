@@ -53,7 +53,7 @@ class Evaluator:
         """Return an expression's value, or None if what is known does not give one."""
         try:
             return self.evaluate(expression)
-        except (LookupError, ArithmeticError, TypeError, ValueError):
+        except (LookupError, ArithmeticError, TypeError, ValueError, _Failed):
             return None
 
     def evaluate(self, expression: Expression) -> Any:

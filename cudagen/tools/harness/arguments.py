@@ -143,6 +143,13 @@ class _Maker:
             for n in self._trial.space.sizes
             if takes_all or n in parameters
         }
+        for each in [*parameters.values()][1:]:
+            is_named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+            if is_named and each.default is each.empty and each.name not in sizes:
+                raise TypeError(
+                    f"cudagen.verify: inputs takes {each.name}, but the contract's"
+                    f" sizes are {', '.join(self._trial.space.sizes) or 'none'}"
+                )
         try:
             given = inputs(np.random.default_rng([self._seed, 1]), **sizes)
         except (
@@ -210,7 +217,8 @@ class _Maker:
             flat, code = self._elements(operand, dtype, (count,))
             steps = tuple(stride * dtype.itemsize for stride in strides)
             array = as_strided(flat[skipped:], shape, steps)
-            code = code and f"{_AS_STRIDED}({code}[{skipped}:], {shape}, {steps})"
+            code = f"{code}[{skipped}:]" if code and skipped else code
+            code = code and f"{_AS_STRIDED}({code}, {shape}, {steps})"
             if self._member.writes(operand):
                 self._add(operand, strided(array), code and f"cudagen.strided({code})")
                 return

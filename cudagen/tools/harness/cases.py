@@ -32,6 +32,7 @@ from .space import (
 MOST_ELEMENTS = 1 << 17  # in one array, unless no smaller call is allowed
 
 _WARP = 32
+_ROUND_SIZES = 80, 48, 16, 2, 1, 1, 1, 1
 _SMALL = 4096  # elements. Larger cases come last, as the work may have to stop early.
 
 Changes = Mapping[Any, Any]
@@ -86,6 +87,9 @@ class Cases:
         for start in even, ragged:
             yield start, {}
             yield from ((start, changes) for changes in self._other_arrays())
+        # A path for whole vectors may need every size to be round.
+        if len(space.sizes) > 1:
+            yield plainest, dict(zip(space.sizes[::-1], _ROUND_SIZES, strict=False))
         for changes in self._other_scalars():
             yield ragged, changes
         yield ragged._replace(values=WIDE), {}

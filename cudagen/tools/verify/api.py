@@ -1,13 +1,13 @@
 """The function `cudagen.verify`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...runtime.api.emulate import emulate
 from ...runtime.arrays.array import HOST
 from ...runtime.arrays.readers import read
 from ...runtime.contracts.binding import Binding
-from ...runtime.errors import describe
+from ...runtime.errors import describe, suggest
 from ...runtime.types.signature import Args, Kwargs
 from ..harness.arguments import Inputs, copied, with_arrays
 from ..harness.options import check_options
@@ -15,6 +15,7 @@ from ..harness.progress import Progress
 from ..harness.references import Reference
 from ..harness.twins import module_and_key
 from .checks import Standard
+from .repeats import OWN_KEYWORDS
 from .report import VerificationReport
 from .subject import Subject
 from .verifying import Verification
@@ -29,6 +30,7 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
+    allow: Iterable[str] = (),
     **kwargs: object,
 ) -> VerificationReport:
     """Look for faults in a function, with calls that its contract allows.
@@ -49,6 +51,7 @@ def verify(
             and integers must be equal. The default suits the result's dtype.
         atol: The absolute tolerance. The default suits the size of the results.
         seed: Chooses the values in the arrays. The same seed gives the same run.
+        allow: `["race"]`, for a kernel that races on purpose.
         **kwargs: The call's keyword arguments. If one shares its name with a keyword
             above, pass it by position.
 
@@ -82,17 +85,27 @@ def verify(
             f"{subject.display_name} has no contract to make up calls from. Give it"
             " one, or launch it within `cudagen.emulate()`"
         )
+    _refuse_misspelt_options(subject, kwargs)
     standard = Standard(reference and Reference(reference), rtol, atol, seed)
+    verification = Verification(subject, standard, inputs, allow)
     if not (args or kwargs):
         with Progress("verifying") as progress:
-            return Verification(subject, standard, inputs).made_up_calls(progress.show)
+            return verification.made_up_calls(progress.show)
     if inputs:
         raise TypeError("cudagen.verify takes inputs= or a call's arguments, not both")
     if _is_on_gpu([*args, *kwargs.values()]):
         from .on_gpu import verify_on_gpu
 
         return verify_on_gpu(module, key, args, kwargs, standard)
-    return Verification(subject, standard).one_call(_by_keyword(subject, args, kwargs))
+    return verification.one_call(_by_keyword(subject, args, kwargs))
+
+
+def _refuse_misspelt_options(subject: Subject, kwargs: Kwargs) -> None:
+    members = subject.function.members
+    taken = {each.keyword for member in members for each in member.contract.operands}
+    for keyword in kwargs:
+        if keyword not in taken and (nearest := suggest(keyword, OWN_KEYWORDS)):
+            raise TypeError(f"cudagen.verify has no parameter {keyword}{nearest}")
 
 
 def _is_on_gpu(values: list[Any]) -> bool:

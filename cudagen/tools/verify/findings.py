@@ -8,7 +8,7 @@ from ...runtime.backends.emulated.faults import rows_of
 from ...runtime.dispatch.tuned import sizes_of
 from ...runtime.errors import KernelFault
 from ...runtime.modules.module import Module
-from ...runtime.schema.contracts import INPUT
+from ...runtime.schema.contracts import INPUT, Operand
 from ..source_lines import lines_of
 from .running import FaultedError, Run
 
@@ -94,6 +94,11 @@ def kernel_fault(
     return error
 
 
+def _has_choice_of_dtype(run: Run, operand: Operand) -> bool:
+    is_record = run.arrays[operand.name].record is not None
+    return not (is_record or operand.dtype or run.member.stated_dtype(operand))
+
+
 def _circumstances(run: Run, problem: str) -> str:
     """Say what is particular about a call: its sizes, scalars and odd layouts."""
     facts, told, binding = [], set[str](), run.binding
@@ -103,18 +108,21 @@ def _circumstances(run: Run, problem: str) -> str:
             if isinstance(value := binding.given.get(name), (int, float)):
                 facts.append(f"{name} is {value}")
         elif array:
-            own = []
-            if set(operand.axis_names()) - told or not facts:
-                own.append(f"has shape {tuple(array.shape)}")
-            if array.strides and not array.contiguous:
-                own.append(f"has strides {tuple(array.strides)}")
+            own, shape = [], f"has shape {tuple(array.shape)}"
+            is_news = set(operand.axis_names()) - told or not (facts or told)
+            if is_news and f"{name} {shape}" not in problem:
+                own.append(shape)
+            strides = f"strides {tuple(array.strides or ())}"
+            if array.strides and not array.contiguous and strides not in problem:
+                own.append(strides if own else f"has {strides}")
+            if operand.role == INPUT and _has_choice_of_dtype(run, operand):
+                own.append(f"is {array.dtype}")
             if (offset := array.address % 32) and not array.is_abstract:
                 own.append(f"starts {offset} bytes past an aligned address")
             facts += [f"{name} {' and '.join(own)}"] if own else []
             told |= set(operand.axis_names())
         elif operand.role == INPUT:
             facts.append(f"{name} is None")
-    facts = [each for each in facts if each not in problem]
     if len(facts) > 1:
         facts[-2:] = [" and ".join(facts[-2:])]
     return f", when {', '.join(facts)}" if facts else ""

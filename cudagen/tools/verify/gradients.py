@@ -42,6 +42,8 @@ from .findings import GRADIENT, Finding, UncheckedError
 from .running import FaultedError, RefusedError, Run, Runner, accepting
 
 _STEPS = 0.37, 1.0, 2.9  # No two have a common measure, which a staircase would share.
+_LONGEST_STEP = 0.125  # A longer one could stride over the waves of x + sin(x).
+_FEW = 16  # elements, which may all be of one kind by chance
 _MOST_SUSPECTS = 3  # elements of one input that get as far as being confirmed
 _RELATIVE_ERROR = 0.01  # that a right gradient may have, as fast math approximates
 _NARROW = re.compile(r"\.(bf16|f16|tf32|e4m3|e5m2)")
@@ -291,9 +293,10 @@ class _InputCheck:
             return
         sizes = np.where(is_open, abs(values), 0)
         # This step balances the error of rounding against that of curvature.
-        self._step = np.maximum(sizes, np.median(sizes) / 2 or 1) * min(
-            self._loss.epsilon ** (1 / 3) / 2, 1 / 16
-        )
+        share = min(self._loss.epsilon ** (1 / 3) / 2, 1 / 16)
+        steps = np.maximum(sizes, np.median(sizes) / 2 or 1) * share
+        self._step = np.minimum(steps, _LONGEST_STEP)
+        is_open &= self._step >= 4 * epsilon_of(self._input.dtype) * sizes
         self._direction = self._step * _weights_for(np.zeros(values.shape), self._rng)
         finite = gradient[np.isfinite(gradient)]
         self._typical = float(np.median(abs(finite))) if finite.size else 0.0
@@ -304,6 +307,8 @@ class _InputCheck:
             np.isfinite(widened(each)).all() for each in results
         ):
             self._confirm(suspect, is_open)
+        if not is_open.any() and values.size > _FEW:
+            raise UncheckedError("the gradients of some large values")
         for _ in range(_MOST_SUSPECTS):
             if (suspect := self._suspect(is_open)) is None:
                 break
@@ -365,6 +370,8 @@ class _InputCheck:
         slope, given = float(np.mean(slopes[:4])), float(self._gradient[index])
         if not abs(slope) < largest_of(self._dtype) / 4:
             return
+        if not np.ptp(slopes) <= abs(slope) / 2:  # The steps do not suit it.
+            return
         allowed = 3 * np.ptp(slopes) + 4 * np.median(noises)
         relative = max(_RELATIVE_ERROR, 4 * self._own_epsilon)
         allowed += relative * (abs(slope) + self._typical) + 4 * self._own_epsilon
@@ -405,7 +412,7 @@ class _InputCheck:
         near, far = (self._moved(shift * each)[0] / each for each in _STEPS[:2])
         if near and abs(near - far) < abs(near) / 8:
             return True
-        if is_open.sum() > 16:
+        if is_open.sum() > _FEW:
             raise UncheckedError(
                 f"the gradient of {self._keyword}, in which the forward has no slope"
             )

@@ -2,9 +2,11 @@
 
 import signal
 import sys
+import traceback
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from textwrap import indent
 from typing import NamedTuple
 
 from ...generator.project.inputs import digest
@@ -47,13 +49,21 @@ def start_worker() -> None:
 
 def verdict_on(task: Task) -> Verdict:
     """Verify a function, unless it has passed with the same code and contract."""
+    try:
+        return _verdict_on(task)
+    except Exception:  # The other functions still get their verdicts.
+        trace = indent(traceback.format_exc().rstrip(), "  ")
+        message = f"cudagen itself failed. Please report this:\n{trace}"
+        return Verdict(task.function, UNVERIFIED, message, {})
+
+
+def _verdict_on(task: Task) -> Verdict:
     subject = Subject(_imported(task.output, task.module), ("family", task.family))
     key = key_of(task.function, *task.allow, *_identities(subject))
     if task.skips_passed and (passed := recall(key)):
         return Verdict(*passed)
     try:
-        with emulate(allow=task.allow):
-            report = Verification(subject, Standard()).made_up_calls()
+        report = Verification(subject, Standard(), allow=task.allow).made_up_calls()
     except KernelFault as fault:
         details: dict[str, object] = {
             "kind": fault.kind,

@@ -6,7 +6,7 @@ from ...runtime.contracts.member import Member
 from ...runtime.schema.contracts import INPUT
 from .subject import Subject
 
-_OWN_KEYWORDS = {"reference", "inputs", "rtol", "atol", "seed"}
+OWN_KEYWORDS = "reference", "inputs", "rtol", "atol", "seed", "allow"  # of `verify`
 
 
 def expression_for(subject: Subject, member: Member | None) -> str:
@@ -48,7 +48,7 @@ def lines_for(
         is_positional &= keyword in keywords and keyword in (code or ())
         if code and keyword in code:
             passed.append((keyword, is_positional))
-    if not code or any(k in _OWN_KEYWORDS and not is_first for k, is_first in passed):
+    if not code or any(k in OWN_KEYWORDS and not is_first for k, is_first in passed):
         return [f"cudagen.verify({', '.join([callee, *named])})"]
     # A variable must not hide the names that the lines use.
     taken = {"rng", "np", "cudagen", "ml_dtypes", callee.partition(".")[0]}

@@ -217,23 +217,19 @@ class Search:
         assert arguments
         if finding.kind in ("alignment", "const"):
             return None
-        it = f"it {finding.problem}"
+        it = f"it {finding.problem}. That may be because"
         if finding.array in arguments.shapeless:
-            return (
-                f"{it}, but {finding.array} has no shape in its contract; give it one"
-            )
+            return f"{it} its contract gives {finding.array} no shape; give it one"
         if arguments.guessed:
-            return (
-                f"{it}, but {arguments.guessed[0]} was a guess; give verify() inputs="
-            )
+            return f"{it} {arguments.guessed[0]} was a guess; give verify() inputs="
         if variable := self._checker.subject.unset_variable(self._member):
-            return f"{it}, but {variable} is not set; set that variable, then verify()"
+            return f"{it} {variable} is not set; set that variable, then verify()"
         if (
             finding.kind == BOUNDS
             and "null" in finding.problem
             and not absent_arrays(failure.call)
         ):
-            return f"{it}, which the caller may have to set; give verify() a call"
+            return f"{it} the caller must set that pointer; give verify() a call"
         return None
 
     def _shrunk(self, case: Case, failure: Failure) -> tuple[Case, Failure]:
@@ -293,6 +289,8 @@ class Search:
         ]
         wishes = [(arrays, case._replace(values=ZERO_INTEGERS))] if arrays else []
         wishes += [([name], case.changed({name: 0})) for name in scalars]
+        if strided := [n for n, array in call.arrays.items() if not array.contiguous]:
+            finding.cure = f"Check how it uses the strides of {' and '.join(strided)}"
         for names, wish in wishes:
             calls = self.calls
             if (

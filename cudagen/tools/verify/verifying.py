@@ -1,6 +1,6 @@
 """Verifies a whole function: every variant, in every target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from math import inf
 
@@ -24,8 +24,15 @@ class Verification:
     """One run of `verify`. It raises the first `KernelFault`."""
 
     def __init__(
-        self, subject: Subject, standard: Standard, inputs: Inputs | None = None
+        self,
+        subject: Subject,
+        standard: Standard,
+        inputs: Inputs | None = None,
+        allow: Iterable[str] = (),
     ) -> None:
+        outer = emulation.current()  # as in `with emulate(allow=["race"]): verify(f)`
+        own = [allow] if isinstance(allow, str) else allow
+        self._allowed = sorted({*own, *(outer.allow if outer else ())})
         self._subject, self._standard, self._inputs = subject, standard, inputs
         self._checker = Checker(subject, standard)
         self._calls, self._kernels = 0, list[emulator.Kernel]()
@@ -93,10 +100,8 @@ class Verification:
             self._obstacles[self._subject.display_name] = (
                 f"its module has no PTX to emulate; {_USE_A_GPU}"
             )
-        outer = emulation.current()  # as in `with emulate(allow=["race"]): verify(f)`
-        allowed = outer.allow if outer else ()
         for arch in self._subject.arches:
-            with emulate(arch, allowed):
+            with emulate(arch, self._allowed):
                 self._subject.copy_variables()
                 action(arch)
 
@@ -138,6 +143,7 @@ class Verification:
             for n in ("rtol", "atol")
             if (v := getattr(standard, n)) is not None
         }
+        options |= {"allow": repr(self._allowed)} if self._allowed else {}
         callee = expression_for(self._subject, None if is_chosen else member)
         repeat = lines_for(callee, member, code, standard.seed, options)
         return kernel_fault(
