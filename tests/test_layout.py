@@ -50,6 +50,7 @@ LAYERS = [
     "tools.compile",
     "tools",
     "tools.harness",
+    "tools.sandbox",
     "tools.tune",
     "tools.tuning",
     "tools.verify",
@@ -137,12 +138,6 @@ def test_the_dispatcher_and_all_below_it_name_no_back_end():
         "runtime.frameworks.jax",
         "runtime.wgpu",
     }
-
-
-def test_what_runs_a_kernel_on_copies_needs_only_the_runtime():
-    own = {f"cudagen.tools.tune.{name}" for name in ("inputs", "memory", "comparison")}
-    imported = {other for name in own for other in imports_of(name)} - own
-    assert [name for name in imported if ".runtime." not in name] == []
 
 
 def test_each_folder_is_described_and_shipped():

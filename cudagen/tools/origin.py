@@ -19,6 +19,7 @@ from ..runtime.modules.module import Module
 from ..runtime.schema.targets import Target
 from .compile.artifact import CompileError
 from .compile.module import CompiledSource
+from .compile.variables import variables_kept
 from .watch import last_build, packages_of
 
 
@@ -110,7 +111,7 @@ class _CompiledOrigin(Origin):
 
 class _PackageOrigin(Origin):
     def __init__(self, module: Module) -> None:
-        self._module_name = module.name
+        self._module, self._module_name = module, module.name
         imported = sys.modules[module.name.removesuffix(f".{module.display_name}")]
         output = Path(imported.__file__ or "").resolve().parent
         self._manifest = last_build(output)
@@ -140,7 +141,8 @@ class _PackageOrigin(Origin):
 
     def rebuild(self) -> None:
         self._regenerate()
-        self._reload()
+        with variables_kept(self._module):
+            self._reload()
 
     def _regenerate(self) -> bool:
         """Regenerate what is stale, and return whether this module was among that."""

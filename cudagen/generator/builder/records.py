@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ...runtime.schema.contracts import Value
 from ..report import BuildError
 
-_END = {"format": 1}
+_LATEST_FORMAT = 2  # It adds "exact", and is written only for a file that has that.
 _CURE = "Restore the file, or delete it and tune again"
 _DTYPE_PREFIXES = "bool", "int", "uint", "float", "bfloat", "complex", "void"
 _FIELDS = {"kernel": str, "gpu": str, "dtypes": dict, "sizes": dict, "best": dict}
@@ -28,6 +28,7 @@ class Record(NamedTuple):
     best: dict[str, Value]
     module: str = ""  # set unless the module is named after its source
     overload: str = ""  # the kernel's symbol, if its name is overloaded
+    exact: bool = False  # It could be checked only at its own sizes, and is for those.
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -38,6 +39,9 @@ class Record(NamedTuple):
     def __str__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
         return f"the record of {self.kernel} for {sizes or 'any size'} on {self.gpu}"
+
+
+_OPTIONAL = Record._field_defaults
 
 
 def read(data: bytes, where: str) -> list[Record]:
@@ -62,12 +66,14 @@ def read(data: bytes, where: str) -> list[Record]:
         ) from None
     if not isinstance(rows, list):
         raise BuildError(f"{where}: error: it is not a list of records. {_CURE}")
-    if any(type(row) is dict and row.get("format") in range(2, 100) for row in rows):
+    later = range(_LATEST_FORMAT + 1, 100)
+    if any(type(row) is dict and row.get("format") in later for row in rows):
         raise BuildError(f"{where}: error: it has a later format. Upgrade cudagen")
+    ends = [{"format": number} for number in range(1, later.start)]
     for number, row in enumerate(rows, 1):
-        if row != _END and (fault := _fault(row)):
+        if row not in ends and (fault := _fault(row)):
             raise BuildError(f"{where}: error: record {number} {fault}. {_CURE}")
-    return _sorted(Record(**row) for row in rows if row != _END)
+    return _sorted(Record(**row) for row in rows if row not in ends)
 
 
 def _fault(row: object) -> str | None:
@@ -80,7 +86,7 @@ def _fault(row: object) -> str | None:
                 f'lacks "{name}", which is {"a string" if kind is str else "an object"}'
             )
     for name in row.keys() - _FIELDS:
-        if name not in Record._field_defaults or not isinstance(row[name], str):
+        if name not in _OPTIONAL or type(row[name]) is not type(_OPTIONAL[name]):
             return f'has the stray key "{name}"'
     if not all(isinstance(dtype, str) for dtype in row["dtypes"].values()):
         return "has a dtype that is not a string"
@@ -99,8 +105,13 @@ def _sorted(records: Iterable[Record]) -> list[Record]:
 def write(records: Iterable[Record]) -> str:
     """Return the text of a tuned file that holds these records."""
     rows = [
-        {key: value for key, value in record._asdict().items() if value != ""}
+        {
+            key: value
+            for key, value in record._asdict().items()
+            if value or key in _FIELDS
+        }
         for record in _sorted(records)
     ]
-    lines = (json.dumps(row, ensure_ascii=False) for row in (*rows, _END))
+    end = {"format": _LATEST_FORMAT if any("exact" in row for row in rows) else 1}
+    lines = (json.dumps(row, ensure_ascii=False) for row in (*rows, end))
     return "[\n  " + ",\n  ".join(lines) + "\n]\n"

@@ -114,6 +114,7 @@ class Winners:
                 *record[1:4],
                 named[canonical(instance)],
                 {n: v for n, v in record.best.items() if n in contract.lets},
+                record.exact,
             )
             for record, member, contract, instance in self._found
         }

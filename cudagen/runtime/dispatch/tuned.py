@@ -1,6 +1,7 @@
 """Runs a member's tuned variant in its place, where `cudagen.tune` has recorded one.
 
-1. Keep the records that were made on this model of GPU, with the call's dtypes.
+1. Keep the records that were made on this model of GPU, with the call's dtypes. An
+   exact record must have the call's sizes too.
 2. Order them by how near their sizes are to the call's.
 3. Take the first whose contract holds and whose launch the GPU can start. If there is
    none, the untuned member runs.
@@ -82,6 +83,9 @@ class Tuned:
             if _has_dtypes_of(record, given)
         ]
         call = member, given, dtype, device
+        if any(record.is_exact for record, _ in suited):
+            sizes = sizes_of(Sizes(*call))
+            suited = [each for each in suited if _holds_for(each[0], sizes)]
         # A variant must not accept a call that the untuned member would refuse.
         if suited and member.contract.requires:
             Sizes.required(*call)
@@ -106,6 +110,11 @@ def _has_dtypes_of(record: TunedRecord, given: Given) -> bool:
         getattr(given.get(name), "dtype", dtype) == dtype
         for name, dtype in record.dtypes.items()
     )
+
+
+def _holds_for(record: TunedRecord, sizes: dict[str, Any]) -> bool:
+    own = record.sizes.items() if record.is_exact else ()
+    return all(sizes.get(name) == size for name, size in own)
 
 
 def _nearest_first(

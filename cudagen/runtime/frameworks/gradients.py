@@ -17,7 +17,7 @@ How backward kernels are matched, by the names in their contracts:
    backward pass runs, so that a function with no `@backward` can take tracked arrays.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
@@ -223,10 +223,20 @@ class Backward:
                     found[leaf] = self._reshaped(output, leaf, shape, function)
         return found
 
+    def calls(self, saved: Saved, gradients: Gradients) -> Iterator[tuple[str, Kwargs]]:
+        """Yield the family and the arguments of each kernel, and run none."""
+        for step in self._steps:
+            kwargs = _arguments_of(step, saved, gradients, zeros=lambda _: None)
+            yield step.family, kwargs | self._dtype_for(step)
+
+    def _dtype_for(self, step: _Step) -> dict[str, Any]:
+        if not self.spec.function.sibling(step.family).takes_dtype:
+            return {}
+        leaf = next(i for i in step.gives if i is not None and i in self.wanted)
+        return {"dtype": self.spec.dtypes[leaf]}
+
     def _call(self, function: Function, step: _Step, kwargs: Kwargs) -> Gradients:
-        if function.takes_dtype:
-            leaf = next(i for i in step.gives if i is not None and i in self.wanted)
-            kwargs = {**kwargs, "dtype": self.spec.dtypes[leaf]}
+        kwargs = {**kwargs, **self._dtype_for(step)}
         try:
             outputs = routed(function)(**kwargs)
         except TypeError:

@@ -125,6 +125,11 @@ class Build:
     def backend(self) -> Backend:
         return self.language.backend()
 
+    @property
+    def devices(self) -> list[Device]:
+        """The devices that it has been loaded on."""
+        return list(self._programs)
+
     @cached_property
     def description(self) -> Description:
         return self._describe(self)

@@ -28,11 +28,11 @@ from ...runtime.errors import CudaError
 from ...runtime.frozen import frozen
 from ...runtime.modules.build import Build, Key
 from ...runtime.modules.module import Module, registry
-from ...runtime.schema.description import VariableInfo
 from ...runtime.schema.instance_names import canonical
 from . import instances, namespace, pickles
 from .artifact import Artifact, CompileError, build_one
 from .request import Request
+from .variables import variables_kept
 
 MOST_KEPT = 128
 FEWEST_TO_UNLOAD = 256
@@ -172,13 +172,8 @@ class CompiledSource:
 
     def _swap(self, request: Request, artifact: Artifact) -> None:
         """Install a build with more kernels, and carry the variables' values over."""
-        name, old = self.module.display_name, self.module.build()
-        values = {device: read_variables(old, device) for device in list(self._devices)}
-        namespace.fill(self.public, self.module, artifact)
-        new = self.module.build()
-        for device, saved in values.items():
-            for variable, data in saved:
-                new.load(device, name).write(variable, data, name)
+        with variables_kept(self.module):
+            namespace.fill(self.public, self.module, artifact)
         self.request, self.artifact = request, artifact
         registry.unlisted[_registry_name(request, artifact)] = self.module
 
@@ -210,22 +205,6 @@ def restore_module(data: pickles.Data) -> namespace.CompiledModule:
 def restore_kernel(public: namespace.CompiledModule, key: Key, name: str) -> object:
     """Unpickle a kernel or family of a compiled module."""
     return public.__cudagen_module__.kernel(key, name)
-
-
-def read_variables(build: Build, device: Device) -> list[tuple[VariableInfo, bytes]]:
-    """Read the variables whose bytes would mean the same in another image.
-
-    That leaves out constants, and pointers, which may lead into this image.
-    """
-    program, values = build.load(device, build.display_name), []
-    for variable in build.description.variables:
-        ctype = build.types[variable.type]
-        if variable.const or ctype.holds_pointers:
-            continue
-        if program.holds(variable.targets):
-            data = program.read(variable, ctype.size, build.display_name)
-            values.append((variable, data))
-    return values
 
 
 def _registry_name(request: Request, artifact: Artifact) -> str:

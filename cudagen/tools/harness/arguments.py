@@ -1,6 +1,7 @@
 """Makes the arguments of a case, and the Python that would make them again."""
 
 import inspect
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil, floor, inf, prod
@@ -75,6 +76,15 @@ def make_arguments(
 ) -> Arguments:
     """Make a case's arguments. With `has_phantoms`, large arrays are only described."""
     return _Maker(Trial(space, case), seed, has_phantoms).make(inputs)
+
+
+def make_elements(trial: Trial, name: str, dtype: str, count: int) -> Values:
+    """Make a flat array, within what the contract assumes of any operand `name`."""
+    operand = trial.space.member.operands.get(name)
+    maker = _Maker(trial, zlib.crc32(name.encode()), has_phantoms=False)
+    return maker._elements(operand, _numpy_dtype(dtype, name), (count,))[
+        0
+    ]  # noqa: SLF001
 
 
 class _Maker:
@@ -247,7 +257,7 @@ class _Maker:
         if name in DTYPES:
             return _numpy_dtype(name, operand.name)
         pointers = self._member.ctypes[operand.name]
-        return _record_of(pointers[0], operand.name) if pointers else np.dtype("u1")
+        return record_of(pointers[0], operand.name) if pointers else np.dtype("u1")
 
     def _elements(
         self, operand: Operand | None, dtype: np.dtype[Any], shape: tuple[int, ...]
@@ -362,7 +372,7 @@ class _Maker:
         view, ctype = ctype, ctype.like or ctype
         if isinstance(ctype, Pointer):
             dtype = ctype.dtype or ctype.stores
-            own = _numpy_dtype(dtype, name) if dtype else _record_of(ctype, name)
+            own = _numpy_dtype(dtype, name) if dtype else record_of(ctype, name)
             shape = self._any_shape(name, view if isinstance(view, ArrayView) else None)
             return self._elements(None, own, shape)[0]
         if isinstance(ctype, Tag):
@@ -420,38 +430,31 @@ def _numpy_dtype(dtype: str, owner: str) -> np.dtype[Any]:
         ) from None
 
 
-def _record_of(pointer: Pointer, owner: str) -> np.dtype[Any]:
+def record_of(pointer: Pointer, owner: str) -> np.dtype[Any]:
     """Return the structured dtype of what a pointer points to."""
+    if pointee := pointer.pointee and pointer.pointee():
+        return dtype_of(pointee, owner)
+    return np.dtype(f"V{pointer.stride}" if pointer.stride else "u1")
 
-    def dtype_of(ctype: CType) -> Any:
-        ctype = ctype.like or ctype
-        if isinstance(ctype, FixedArray):
-            return dtype_of(ctype.element), (ctype.count,)
-        if isinstance(ctype, StructType):
-            names, types, offsets = (
-                zip(*ctype.fields, strict=True) if ctype.fields else ((), (), ())
-            )
-            layout = {
-                "names": names,
-                "formats": list(map(dtype_of, types)),
-                "offsets": offsets,
-            }
-            return np.dtype({**layout, "itemsize": ctype.size})  # type: ignore[call-overload]
-        is_plain = isinstance(ctype, (Integer, Floating)) and not isinstance(
-            ctype, Enumeration
-        )
-        return (
-            _numpy_dtype(str(ctype.dtype), owner)
-            if is_plain and ctype.size <= 8
-            else f"V{ctype.size}"
-        )
 
-    pointee = pointer.pointee() if pointer.pointee else None
-    return np.dtype(
-        dtype_of(pointee)
-        if pointee
-        else f"V{pointer.stride}" if pointer.stride else "u1"
-    )
+def dtype_of(ctype: CType, owner: str) -> np.dtype[Any]:
+    """Return the dtype that is laid out as a C++ type is."""
+    ctype = ctype.like or ctype
+    if isinstance(ctype, FixedArray):
+        return np.dtype((dtype_of(ctype.element, owner), (ctype.count,)))
+    if isinstance(ctype, StructType):
+        layout: Any = {
+            "names": [each.name for each in ctype.fields],
+            "formats": [dtype_of(each.ctype, owner) for each in ctype.fields],
+            "offsets": [each.offset for each in ctype.fields],
+            "itemsize": ctype.size,
+        }
+        record: np.dtype[Any] = np.dtype(layout)
+        return record
+    is_number = isinstance(ctype, (Integer, Floating)) and ctype.size <= 8
+    if is_number and not isinstance(ctype, Enumeration):
+        return _numpy_dtype(str(ctype.dtype), owner)
+    return np.dtype(f"V{ctype.size}")
 
 
 def with_arrays(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Compares results on the host, and says how close they must be by default."""
+"""Compares results on the host."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,22 +9,12 @@ from numpy.typing import NDArray
 
 from ...runtime.arrays.dtypes import is_inexact
 from .arguments import cloned, with_arrays
+from .tolerances import DEFAULT_RTOL
 
 Values = NDArray[Any]
 Index = tuple[int, ...]
 
 _finfo: Any = ml_dtypes.finfo  # NumPy's own knows no bfloat16.
-
-DEFAULT_RTOL = {
-    "float64": 1e-9,
-    "float32": 1e-4,
-    "float16": 4e-3,
-    "bfloat16": 2e-2,
-    "float8_e4m3fn": 0.13,
-    "float8_e5m2": 0.26,
-    "complex128": 1e-9,
-    "complex64": 1e-4,
-}
 
 
 def widened(values: Values) -> Values:

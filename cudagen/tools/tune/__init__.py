@@ -1,14 +1,15 @@
 """`cudagen.tune`, which finds the fastest values of a contract's `@tune` line.
 
-`api` runs these steps:
+`tuning.py` takes these steps:
 
-1. `../origin.py` finds the module's sources, and `inputs` copies the call's arguments.
-2. `candidates` lists the combinations of values, and builds each as a module.
-3. `race` checks and times them through `bench`, which talks to a `worker` process. A
-   fault ruins a CUDA context, and only the end of a process stops a hung kernel.
-4. `../origin.py` records the winner and rebuilds the module; `report` shows the
+1. `../origin.py` finds the module's sources, and the sandbox copies the call.
+2. `candidates.py` lists the combinations of values, and builds each as a module.
+3. `race.py` checks and times them through `bench.py`, which talks to `worker.py` in
+   the sandbox's process. There, `comparison.py` compares results on the GPU.
+4. `vetting.py` checks the leader on other calls. If it fails one, `requirements.py`
+   finds the `@require` that it lacks, and the race is run again without it.
+5. `../origin.py` records the winner and rebuilds the module, and `report.py` shows the
    results.
 
-`inputs`, `memory` and `comparison` know nothing of tuning, and import only the runtime.
-The rest also imports the generator and the other tools.
+It imports the runtime, the generator and the other tools.
 """

@@ -17,7 +17,7 @@ from ...generator.project.settings import Settings
 from ...generator.report import Report
 from ...runtime.contracts.binding import Binding
 from ...runtime.contracts.evaluator import Evaluator
-from ...runtime.modules.build import Overload
+from ...runtime.modules.build import Build, Overload
 from ...runtime.schema.contracts import Value, terms_of, text_of
 from ...runtime.schema.description import Description
 from ...runtime.schema.targets import Target
@@ -25,9 +25,9 @@ from ..compile.artifact import Artifact, CompileError, build_each
 from ..compile.instances import backward_instances, with_only
 from ..compile.request import Request, compiler_settings, request_for
 from ..origin import Origin
+from ..sandbox.code import Code, Runnable
 from . import comparison
 from .report import Outcome, Values
-from .worker import Candidate
 
 MOST_COMBINATIONS = 1000
 
@@ -120,7 +120,7 @@ class Candidates(NamedTuple):
     """The combinations that compiled, baseline first, and those that did not."""
 
     values: list[Values]
-    compiled: list[Candidate]  # one for each of `values`
+    compiled: list[Runnable]  # one for each of `values`
     failed: list[Outcome]
     comparison_kernels: Artifact
 
@@ -157,7 +157,9 @@ def build(
             lets = {n: value for n, value in values.items() if n in contract.lets}
             found.values.append(values)
             found.compiled.append(
-                Candidate(result, module.display_name, name, overload.info.symbol, lets)
+                Runnable(
+                    _code_of(result, module), ("name", name), overload.info.symbol, lets
+                )
             )
         elif found.values:
             problem = f"does not compile: {_first_error(result)}"
@@ -165,6 +167,13 @@ def build(
         else:
             raise result
     return found
+
+
+def _code_of(artifact: Artifact, module: Build) -> Code:
+    structs = (each.name for each in artifact.exports if each.kind == "struct")
+    return Code(
+        module.display_name, artifact.description, artifact.images, tuple(structs)
+    )
 
 
 def _comparison_request(origin: Origin, target: Target) -> Request:

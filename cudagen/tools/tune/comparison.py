@@ -1,36 +1,47 @@
 """Compares two arrays on the GPU, whatever their dtypes, with no array library."""
 
 import struct
+from math import prod
 from types import ModuleType
 from typing import NamedTuple
 
+from ...runtime.arrays.array import Array
 from ...runtime.arrays.dtypes import item_size
-from .memory import Buffer
+from ..harness.tolerances import DEFAULT_RTOL
+from ..sandbox.memory import Buffer
 
 SOURCE = """
 // An array of any dtype, with `size` bytes to an element. `mantissa` is the number of
 // fraction bits of a float, 0 for an unsigned integer, and -1 for a signed one.
-struct Numbers { unsigned long long address; int size, mantissa; };
+// It is contiguous if `rank` is 0. Otherwise its innermost axis comes first.
+struct Numbers {
+  unsigned long long address;
+  int size, mantissa, rank;
+  long long shape[16], strides[16];
+};
 struct Found {
   double log_sum, log_count;
   unsigned long long mismatches, first;
   double actual, expected;
 };
 
-__device__ unsigned long long bits_at(Numbers array, size_t i) {
-  if (array.size == 8) return ((const unsigned long long*)array.address)[i];
-  if (array.size == 4) return ((const unsigned*)array.address)[i];
-  if (array.size == 2) return ((const unsigned short*)array.address)[i];
-  return ((const unsigned char*)array.address)[i];
+__device__ unsigned long long bits_at(const Numbers& array, size_t i) {
+  long long at = array.rank ? 0 : i;
+  for (int axis = 0; axis < array.rank; i /= array.shape[axis++])
+    at += (long long)(i % array.shape[axis]) * array.strides[axis];
+  if (array.size == 8) return ((const unsigned long long*)array.address)[at];
+  if (array.size == 4) return ((const unsigned*)array.address)[at];
+  if (array.size == 2) return ((const unsigned short*)array.address)[at];
+  return ((const unsigned char*)array.address)[at];
 }
 
-__device__ double value_at(Numbers array, size_t i) {
+__device__ double value_at(const Numbers& array, size_t i) {
   const int width = 8 * array.size, m = array.mantissa;
   const unsigned long long bits = bits_at(array, i);
   if (m == 0) return bits;
   if (m < 0) return (long long)(bits << (64 - width)) >> (64 - width);
-  if (width == 64) return ((const double*)array.address)[i];
-  if (width == 32) return ((const float*)array.address)[i];
+  if (width == 64) return __longlong_as_double(bits);
+  if (width == 32) return __uint_as_float(bits);
 
   // Narrow floats are decoded by hand, so that no header is needed.
   const int max_exponent = (1 << (width - 1 - m)) - 1, bias = max_exponent / 2;
@@ -87,7 +98,7 @@ __global__ void read_first_mismatch(Numbers actual, Numbers expected, Found* fou
   found->expected = value_at(expected, found->first);
 }
 """
-_BLOCK, _MOST_BLOCKS = 256, 512
+_BLOCK, _MOST_BLOCKS, _MOST_AXES = 256, 512, 16
 
 
 class _Found(NamedTuple):
@@ -104,18 +115,13 @@ class _Found(NamedTuple):
 _FOUND_LAYOUT = struct.Struct("<ddQQdd")
 
 
-class _Float(NamedTuple):
-    mantissa_bits: int
-    default_rtol: float
-
-
-_FLOATS = {
-    "float64": _Float(52, 1e-9),
-    "float32": _Float(23, 1e-4),
-    "float16": _Float(10, 4e-3),
-    "bfloat16": _Float(7, 2e-2),
-    "float8_e4m3fn": _Float(3, 0.13),
-    "float8_e5m2": _Float(2, 0.26),
+_MANTISSA_BITS = {
+    "float64": 52,
+    "float32": 23,
+    "float16": 10,
+    "bfloat16": 7,
+    "float8_e4m3fn": 3,
+    "float8_e5m2": 2,
 }
 _COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 
@@ -126,9 +132,8 @@ class Comparison:
     def __init__(
         self,
         kernels: ModuleType,
-        actual: tuple[int, str | None],
-        expected: tuple[int, str | None],
-        size: int,
+        actual: Array,
+        expected: Array,
         rtol: float | None,
         atol: float | None,
     ) -> None:
@@ -136,21 +141,20 @@ class Comparison:
 
         Args:
             kernels: The module that was compiled from `SOURCE`.
-            actual: The address and dtype of the result.
-            expected: The address and dtype of the right values.
-            size: The size of the result, in bytes.
+            actual: The result.
+            expected: The right values, in the same shape.
             rtol: The relative tolerance. Its default depends on the dtype.
             atol: The absolute tolerance. Its default is `rtol` times the geometric mean
                 of the expected magnitudes: a sum that ends near zero is as inexact as
                 its neighbours, and an outlier hardly moves that mean.
         """
         self._kernels, self._found = kernels, Buffer(_FOUND_LAYOUT.size)
-        self._actual, self._expected = self._numbers(*actual), self._numbers(*expected)
-        dtype = _compared_as(actual[1])
-        self._count = size // item_size(dtype)
+        self._actual, self._expected = self._numbers(actual), self._numbers(expected)
+        dtype = _compared_as(actual.dtype)
+        self._count = prod(actual.shape) * _parts_of(actual.dtype)
         self._rtol = self._atol = 0.0
-        if dtype in _FLOATS:
-            self._rtol = _FLOATS[dtype].default_rtol if rtol is None else rtol
+        if dtype in _MANTISSA_BITS:
+            self._rtol = DEFAULT_RTOL[dtype] if rtol is None else rtol
             self._atol = self._rtol * self._mean_magnitude() if atol is None else atol
 
     def difference(self) -> str | None:
@@ -170,14 +174,21 @@ class Comparison:
         found = self._reduce("sum_logs", self._expected)
         return 2.0 ** (found.log_sum / found.log_count) if found.log_count else 0.0
 
-    def _numbers(self, address: int, dtype: str | None) -> object:
-        dtype = _compared_as(dtype)
-        if dtype in _FLOATS:
-            mantissa = _FLOATS[dtype].mantissa_bits
-        else:
-            mantissa = -1 if dtype.startswith("int") else 0
-        size = item_size(dtype)
-        return self._kernels.Numbers(address=address, size=size, mantissa=mantissa)
+    def _numbers(self, array: Array) -> object:
+        dtype, parts = _compared_as(array.dtype), _parts_of(array.dtype)
+        axes = []
+        if array.strides:
+            pairs = zip(array.shape[::-1], array.strides[::-1], strict=True)
+            axes = [(parts, 1), *((n, parts * step) for n, step in pairs if n > 1)]
+        shape, strides = zip(*axes, *[(1, 0)] * (_MOST_AXES - len(axes)), strict=True)
+        return self._kernels.Numbers(
+            address=array.address,
+            size=item_size(dtype),
+            mantissa=_MANTISSA_BITS.get(dtype, -1 if dtype.startswith("int") else 0),
+            rank=len(axes),
+            shape=shape,
+            strides=strides,
+        )
 
     def _reduce(self, kernel: str, *args: object) -> _Found:
         self._found.write(_FOUND_LAYOUT.pack(*_Found()))
@@ -193,6 +204,11 @@ class Comparison:
 def _compared_as(dtype: str | None) -> str:
     """Return the dtype to compare: a complex number's part, or a record's byte."""
     dtype = dtype or ""
-    if dtype in _FLOATS or dtype.startswith(("int", "uint")):
+    if dtype in _MANTISSA_BITS or dtype.startswith(("int", "uint")):
         return dtype
     return _COMPLEX_PARTS.get(dtype, "uint8")
+
+
+def _parts_of(dtype: str | None) -> int:
+    """Return how many numbers are compared for each element."""
+    return item_size(dtype or "uint8") // item_size(_compared_as(dtype))

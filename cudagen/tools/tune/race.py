@@ -1,15 +1,15 @@
 """Checks every candidate's results, and times the correct ones against each other."""
 
-import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from statistics import median, quantiles
-from typing import TypeVar
 
 from ...runtime.errors import CudaError
-from .bench import Bench
-from .report import Progress
-from .worker import BASELINE
+from ..sandbox.calls import CopiedCall
+from ..sandbox.process import fault_in
+from .bench import BASELINE, Bench
+from .report import IS_WRONG, Progress
 
 _WARM_UP_SECONDS = 0.1  # for the GPU's clocks to rise
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 30
@@ -17,7 +17,7 @@ _ENOUGH_SECONDS = 1.0  # of timed launches in all
 _LEAST_MARGIN = 0.03  # A candidate this close to the leader always stays in the race.
 _LEAST_NOISE = 0.02  # A smaller gain over the baseline never counts.
 
-_Result = TypeVar("_Result")
+FAILURES = CudaError, TimeoutError, TypeError, ValueError, OverflowError  # of a launch
 
 
 class Race:
@@ -30,7 +30,33 @@ class Race:
         self._finalists: list[int] = []
 
     def check(self) -> None:
-        """Run each candidate once, which also warms it up, and drop those that fail.
+        """Run each candidate once, which also warms it up, and drop those that fail."""
+        for number, problem in self._problems(list(self.samples)).items():
+            self._drop(number, problem)
+
+    def check_also(self, calls: Iterable[CopiedCall], trusted: int) -> bool:
+        """Drop the candidates that differ from a trusted one on each of these calls.
+
+        Rounding may spoil a long sum of one kind of values, but hardly of every kind.
+        A call that the trusted candidate fails tells nothing. Return whether any told.
+        """
+        suspects = [number for number in self.samples if number != trusted]
+        problems: dict[int, str] | None = None
+        for call in calls:
+            with suppress(*FAILURES):
+                self._bench.use(call, trusted)
+                if not self._bench.check(trusted):
+                    problems = self._problems(suspects, trusted)
+                    if not (suspects := list(problems)):
+                        break
+        for number, problem in (problems or {}).items():
+            self._drop(number, f"{problem}, on made-up inputs of the same sizes")
+        return problems is not None
+
+    def _problems(
+        self, numbers: list[int], correct: int | None = None
+    ) -> dict[int, str]:
+        """Check some candidates, and return the problem of each that has one.
 
         A faulty candidate may overwrite the inputs, and so make later ones look wrong.
         After a wrong result, therefore:
@@ -38,17 +64,44 @@ class Race:
         1. Check the first correct candidate again.
         2. If that is now wrong too, retry the suspect on fresh copies.
         """
-        numbers, first_correct = list(self.samples), None
+        problems = {}
         for done, number in enumerate(numbers):
             self._progress.advance("checking", done, len(numbers))
-            problem = self._attempt(self._bench.check, number)
-            if problem and first_correct is not None and self._fails(first_correct):
+            problem = self._problem(number)
+            is_wrong = problem and problem.startswith(IS_WRONG)
+            if is_wrong and correct is not None and self._problem(correct):
                 self._bench.discard_worker()
-                problem = self._attempt(self._bench.check, number)
+                problem = self._problem(number)
             if problem:
-                self._drop(number, f"is wrong: {problem}")
-            elif first_correct is None and number in self.samples:
-                first_correct = number
+                problems[number] = problem
+            elif correct is None:
+                correct = number
+        return problems
+
+    def _problem(self, number: int) -> str | None:
+        self._bench.prepare()
+        try:
+            problem = self._bench.check(number)
+        except FAILURES as error:
+            return describe_failure(error)
+        return problem and f"{IS_WRONG}: {problem}"
+
+    def run_until(self, problem_of: Callable[[int], str | None]) -> None:
+        """Time the candidates, until the leader is the baseline or has no problem.
+
+        Only candidates that could win are asked about. If one is dropped, the race is
+        run again, since it may have retired the others early.
+        """
+        while True:
+            self.run()
+            count = len(self.samples)
+            while (leader := self.winner()) not in (None, BASELINE):
+                assert leader is not None
+                if not (problem := problem_of(leader)):
+                    break
+                self._drop(leader, problem)
+            if len(self.samples) == count:
+                return
 
     def run(self) -> None:
         """Time the candidates in rounds.
@@ -62,13 +115,14 @@ class Race:
         """
         warm_at = time.perf_counter() + _WARM_UP_SECONDS
         while self.samples and time.perf_counter() < warm_at:
-            self._attempt(self._bench.time, next(iter(self.samples)))
+            self._time(next(iter(self.samples)))
 
+        self.samples = {number: [] for number in self.samples}
         self._finalists, measured = list(self.samples), 0.0
         for round_ in range(1, _MOST_ROUNDS + 1):
             self._progress.advance("timing", round_, _MOST_ROUNDS)
             for number in self._finalists if round_ % 2 else self._finalists[::-1]:
-                seconds = self._attempt(self._bench.time, number)
+                seconds = self._time(number)
                 if seconds is not None:
                     self.samples[number].append(seconds)
                     measured += seconds
@@ -81,8 +135,14 @@ class Race:
 
         Finalists are preferred, since a retired candidate has too few samples.
         """
-        numbers = self._finalists or self.samples
-        return min(numbers, key=lambda n: median(self.samples[n]), default=None)
+        is_intact = self._finalists and self.samples.keys() >= set(self._finalists)
+        running = self._finalists if is_intact else self.samples
+        return min(running, key=lambda n: median(self.samples[n]), default=None)
+
+    def winner(self) -> int | None:
+        """Return the fastest candidate, or the baseline if that is nearly as fast."""
+        best = self.fastest()
+        return BASELINE if best and self.is_within_noise(best) else best
 
     def is_within_noise(self, number: int) -> bool:
         """Return whether a candidate's gain over the baseline could be chance.
@@ -92,8 +152,12 @@ class Race:
         if BASELINE not in self.samples:
             return False
         own, baseline = self.samples[number], self.samples[BASELINE]
-        spreads = [high - low for low, _, high in map(quantiles, (own, baseline))]
-        noise = max(_LEAST_NOISE * median(baseline), *spreads)
+        spreads = [
+            q[2] - q[0]
+            for each in (own, baseline)
+            if each[1:] and (q := quantiles(each))
+        ]
+        noise = max([_LEAST_NOISE * median(baseline), *spreads])
         return median(baseline) - median(own) <= noise
 
     def _retire_slow(self, margin: float) -> None:
@@ -105,12 +169,12 @@ class Race:
             if number == BASELINE or min(times) <= limit
         ]
 
-    def _attempt(self, step: Callable[[int], _Result], number: int) -> _Result | None:
-        """Run one step for a candidate. If it raises, drop that and return None."""
+    def _time(self, number: int) -> float | None:
+        """Time one launch. If it fails, drop the candidate and return None."""
         self._bench.prepare()
         try:
-            return step(number)
-        except (CudaError, TimeoutError, TypeError, ValueError, OverflowError) as error:
+            return self._bench.time(number)
+        except FAILURES as error:
             self._drop(number, describe_failure(error))
             return None
 
@@ -118,22 +182,14 @@ class Race:
         del self.samples[number]
         self.failures[number] = reason
 
-    def _fails(self, number: int) -> bool:
-        try:
-            return bool(self._bench.check(number))
-        except (CudaError, TimeoutError):
-            return True
-
 
 def describe_failure(error: Exception) -> str:
     """Say in one line how a candidate failed: it hangs, faults or does not launch."""
     text = str(error).partition("\n")[0]
     if isinstance(error, TimeoutError):
         return f"hangs: {text}"
-    if fault := re.match(r"running it failed with (\w+)", text):
-        return f"faults: {fault[1]}"
-    if not isinstance(
-        error, CudaError
-    ):  # A failed check starts with the kernel's name.
+    if fault := fault_in(error):
+        return f"faults: {fault}"
+    if not isinstance(error, CudaError):  # A refusal starts with the kernel's name.
         text = text.partition(": ")[2]
     return f"does not launch: {text}"

@@ -13,6 +13,7 @@ from ...runtime.schema.contracts import Value
 Values = dict[str, Value]  # one value for each name of a `@tune` line
 
 NOT_ALLOWED = "is not allowed"  # the problem of values that `@require` rules out
+IS_WRONG = "is wrong"
 
 _MOST_ROWS = 10  # for each kind of problem
 _BAR_WIDTH = 30
@@ -53,6 +54,7 @@ class TuningReport(NamedTuple):
             problem last.
         verdict: One sentence that compares the best with the default.
         path: The tuned file, which you should commit.
+        others: With `backward=True`, the reports of the later backward kernels.
 
     Example:
         ```python
@@ -68,6 +70,7 @@ class TuningReport(NamedTuple):
     candidates: Sequence[Outcome]
     verdict: str
     path: Path | None
+    others: Sequence["TuningReport"] = ()
 
     def __repr__(self) -> str:
         rows: list[_Row] = [([*self.default, "us"], "")]
@@ -83,7 +86,9 @@ class TuningReport(NamedTuple):
             for cells, note in rows
         ]
         recorded = f" Recorded in {shown(self.path)}." if self.path else ""
-        return "\n".join([self.title, *table, self.verdict + recorded])
+        return "\n".join(
+            [self.title, *table, self.verdict + recorded, *map(repr, self.others)]
+        )
 
     def _rows(self, outcomes: Iterable[Outcome], kind: str) -> Iterator[_Row]:
         """Yield the first few outcomes of one kind, and the best and default ones."""

@@ -1,154 +1,118 @@
-"""The process that runs candidates, on copies of a call's arguments.
+"""The part of the worker process that checks and times candidates on one call."""
 
-It reads pickled calls of `Worker`'s methods from stdin, and answers through a pipe.
-It imports no array library, so that it starts quickly.
-"""
-
-import os
-import pickle
-import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from copy import copy
 
-from ...generator.system import children
-from ...runtime.api.kernel import instances_named
 from ...runtime.arrays.array import Array
-from ...runtime.backends.cuda import backend, driver
+from ...runtime.arrays.dtypes import DTYPES
 from ...runtime.backends.cuda.device import Gpu
 from ...runtime.backends.cuda.timing import Timings, Totals, timed
 from ...runtime.backends.protocol import Timer
 from ...runtime.contracts.binding import Binding
-from ...runtime.contracts.member import Member
-from ...runtime.dispatch.calls import Call, run
-from ...runtime.dispatch.function import function_of
-from ...runtime.errors import CudaError
-from ...runtime.frameworks.arguments import unflatten
-from ...runtime.modules.module import Module, registry
-from ...runtime.schema.contracts import Value
+from ...runtime.modules.module import Module
 from ..compile.artifact import Artifact
 from ..compile.namespace import CompiledModule, fill
+from ..sandbox.calls import CopiedCall
+from ..sandbox.memory import OTHER_POISON, USUAL, Buffer, Filler, byte_range
+from ..sandbox.stage import Stage
+from ..sandbox.worker import Worker
 from .comparison import Comparison
-from .inputs import Case, CopiedArray
-from .memory import Buffer, FencedCopy, byte_range, poison
-
-BASELINE = 0  # the number of the candidate that has the default values
 
 # Flushing this much also keeps the GPU busy until the host has launched the kernel.
 _LEAST_FLUSH_BYTES = 64 << 20
 
-
-class Candidate(NamedTuple):
-    """One combination of tuned values, compiled."""
-
-    artifact: Artifact
-    display_name: str  # of its module
-    name: str  # of its kernel, with any template arguments
-    symbol: str  # of the untuned kernel, to tell it from its overloads
-    lets: Mapping[str, Value]  # the tuned values that are not template arguments
+Variables = Mapping[str, bytes]  # the new values of those that a launch changed
 
 
-class Reply(NamedTuple):
-    """The worker's answer to one call."""
+class TuningWorker(Worker):
+    """After `stage` and then `expect`, candidates can be checked or timed."""
 
-    result: object = None
-    error: Exception | None = None
-    is_context_lost: bool = False
-
-
-class Worker:
-    """Checks and times candidates, which are known by their numbers.
-
-    Call `begin`, then `load` the baseline and call `run_baseline`. After that, any
-    loaded candidate can be checked or timed.
-    """
-
-    def begin(self, case: Case) -> None:
-        """Open the GPU, and upload the case's arrays."""
-        self._device = backend.device(case.device)
-        self._device.gpu.enter()
-        self._copies = [FencedCopy(region) for region in case.regions]
-        self._case = case._replace(regions=())  # Free the bytes on the host.
-        self._results = {
-            name: self._copies[array.region] for name, array in case.results.items()
-        }
-        for copy in self._results.values():
-            copy.make_restorable()
-        l2_size = self._device.gpu.attribute("L2_CACHE_SIZE")
+    def open(self, ordinal: int) -> None:
+        super().open(ordinal)
+        l2_size = self.device.gpu.attribute("L2_CACHE_SIZE")
         self._flush = Buffer(max(4 * l2_size, _LEAST_FLUSH_BYTES))
-        self._scratch: dict[str, Buffer] = {}
-        self._modules: dict[str, CompiledModule] = {}
-        self._calls: dict[int, tuple[Module, Call]] = {}
-        self._comparisons: dict[str, Comparison] = {}
+        self._owned: list[Stage | Buffer] = []
+        self._kernels: CompiledModule | None = None
 
-    def load(self, number: int, candidate: Candidate) -> None:
-        """Load a candidate's code, and read the case's arguments for it."""
-        case, display_name = self._case, candidate.display_name
-        module = self._module(candidate.artifact, display_name).__cudagen_module__
-        module.build().load(self._device, display_name)
-        # Struct arguments are rebuilt by their module's name, with this one's classes.
-        registry.update(dict.fromkeys(case.struct_modules, module))
-        leaves = [
-            self._array(leaf) if isinstance(leaf, CopiedArray) else leaf
-            for leaf in case.leaves
-        ]
-        kernel = instances_named(module, candidate.name)[0]
-        function = function_of(module, ("name", kernel.name))
-        call = function.read(*unflatten(case.structure, leaves), has_driver=True)
+    def stage(self, call: CopiedCall, rtol: float | None, atol: float | None) -> None:
+        """Upload a call's arrays, in the place of any earlier call's."""
+        while self._owned:
+            self._owned.pop().free()
+        self._stage, self._tolerances = Stage(call, self.device), (rtol, atol)
+        self._owned.append(self._stage)
 
-        overloads = [member.overload for member in call.candidates]
-        same = [each for each in overloads if each.info.symbol == candidate.symbol]
-        members = [Member(each, candidate.lets) for each in same or overloads]
-        self._calls[number] = module, call._replace(candidates=members)
+    def expect(self, number: int, kernels: Artifact) -> tuple[float, Variables]:
+        """Run a candidate whose results count as right, unless there is a reference.
 
-    def run_baseline(self, comparison_kernels: Artifact) -> float:
-        """Run the baseline, and return its seconds.
-
-        Its results become the expected ones, except where the case has a reference.
+        `kernels` are those of `comparison.py`. Return its seconds and its variables.
         """
-        start = time.perf_counter()
-        self._run(self._fresh_binding(BASELINE))
+        if not self._kernels:
+            self._kernels = CompiledModule("comparison")
+            module = Module("comparison", "comparison", kernels.functions)
+            fill(self._kernels, module, kernels)
+        stage, start = self._stage, time.perf_counter()
+        self._launch(self._binding(number))
         seconds = time.perf_counter() - start
+        variables = stage.changed_variables(self.loaded[number].module)
+        stage.repair_fences()
 
-        case, kernels = self._case, self._module(comparison_kernels, "comparison")
-        for name, result in case.results.items():
-            copy, (first, end) = self._results[name], result.byte_range()
-            copy.repair_fences()
-            if reference := case.references.get(name):
-                expected = self._array(reference).address, reference.dtype
-            else:
-                expected = copy.snapshot().address + first, result.dtype
-            actual = copy.address + first, result.dtype
-            self._comparisons[name] = Comparison(
-                kernels, actual, expected, end - first, case.rtol, case.atol
-            )
+        self._comparisons: list[tuple[str, Comparison]] = []
+        self._to_write: dict[str, Comparison] = {}
+        for name in stage.call.results:
+            self._expect_result(name)
 
         # If memory looks right before a launch, a kernel that does nothing would pass.
-        binding = self._fresh_binding(BASELINE)
-        if not any(each.difference() for each in self._comparisons.values()):
+        binding = self._binding(number)
+        if not (variables or any(each.difference() for _, each in self._comparisons)):
             raise ValueError(
                 f"{binding.display_name}: this call changes no array, or gives only"
                 " NaN, so no candidate can be checked. Tune on arguments that give"
                 " real results"
             )
-        return seconds
+        return seconds, variables
 
-    def check(self, number: int) -> str | None:
-        """Run a candidate, and say what is wrong with its results, if anything."""
-        self._run(self._fresh_binding(number))
-        overrun = [name for name, copy in self._results.items() if copy.repair_fences()]
-        if overrun:
-            return f"it writes outside {overrun[0]}"
-        for name, comparison in self._comparisons.items():
+    def _expect_result(self, name: str) -> None:
+        stage, result = self._stage, self._stage.call.results[name]
+
+        def comparison(actual: Array, expected: Array) -> Comparison:
+            assert self._kernels
+            return Comparison(self._kernels, actual, expected, *self._tolerances)
+
+        actual = stage.array(result)
+        if reference := stage.call.references.get(name):
+            self._comparisons.append((name, comparison(actual, stage.array(reference))))
+            return
+        snapshot, expected = stage.copies[result.region].snapshot(), copy(actual)
+        self._owned.append(snapshot)
+        expected.address = snapshot.address + result.offset
+        if result.dtype in DTYPES and name not in stage.call.partial:
+            self._to_write[name] = comparison(actual, expected)
+        self._comparisons.append(
+            (name, comparison(*map(_with_gaps, (actual, expected))))
+        )
+
+    def check(self, number: int) -> tuple[str | None, Variables]:
+        """Run a candidate. Return what is wrong with its arrays, and its variables."""
+        self._launch(self._binding(number))
+        if overrun := self._stage.repair_fences():
+            return f"it writes outside {overrun[0]}", {}
+        for name, comparison in self._comparisons:
             if difference := comparison.difference():
-                return f"{name} {difference}"
-        return None
+                return f"{name} {difference}", {}
+        return None, self._stage.changed_variables(self.loaded[number].module)
+
+    def left_unwritten(self, number: int) -> str | None:
+        """Run the trusted candidate on another poison, and name a result that moves."""
+        self._launch(self._binding(number, OTHER_POISON))
+        return next(
+            (n for n, each in self._to_write.items() if each.difference()), None
+        )
 
     def time(self, number: int) -> float:
         """Return the seconds of one launch, with a cold L2 cache."""
-        binding = self._fresh_binding(number)
+        binding = self._binding(number)
         totals: Totals = {}
 
         @contextmanager
@@ -163,96 +127,20 @@ class Worker:
                     self._flush.fill(0, size=min(size, self._flush.size))
                 yield
 
-        self._run(binding, timer)
+        self._launch(binding, timer)
         (timing,) = Timings(totals).values()
         return timing.total
 
-    def _module(self, artifact: Artifact, display_name: str) -> CompiledModule:
-        if artifact.identity not in self._modules:
-            public = self._modules[artifact.identity] = CompiledModule(display_name)
-            module = Module(display_name, display_name, artifact.functions)
-            fill(public, module, artifact)
-        return self._modules[artifact.identity]
+    def _binding(self, number: int, filler: Filler = USUAL) -> Binding:
+        return self._stage.fresh_binding(self.loaded[number], filler)
 
-    def _array(self, copied: CopiedArray) -> Array:
-        address = self._copies[copied.region].address + copied.offset
-        return self._array_at(address, copied.dtype, copied.shape, copied.strides)
-
-    def _array_at(
-        self,
-        address: int,
-        dtype: str | None,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...] | None = None,
-    ) -> Array:
-        array = Array(address, dtype, shape, self._case.device, not strides, None, None)
-        array.strides = strides
-        return array
-
-    def _fresh_binding(self, number: int) -> Binding:
-        """Undo all that earlier launches wrote, and bind a candidate's call."""
-        module, call = self._calls[number]
-        self._set_variables(module)
-        for copy in self._results.values():
-            copy.restore()
-        # The first binding tells which scratch arrays this candidate needs.
-        binding = call.choose(Binding)
-        scratch = {
-            name: self._scratch_array(name, shape, dtype)
-            for name, (shape, dtype) in binding.made.items()
-        }
-        return Binding(binding.member, binding.given | scratch, call.dtype, call.device)
-
-    def _set_variables(self, module: Module) -> None:
-        build, display_name = module.build(), module.display_name
-        program = build.load(self._device, display_name)
-        for name, data in self._case.variables:
-            for variable in build.description.variables:
-                size = build.types[variable.type].size
-                if variable.name == name and size == len(data):
-                    program.write(variable, data, display_name)
-
-    def _scratch_array(self, name: str, shape: tuple[int, ...], dtype: str) -> Array:
-        if result := self._case.results.get(name):  # A backward kernel takes it.
-            if (result.shape, result.dtype) != (shape, dtype):
-                raise ValueError(
-                    f"tuning: {name} would be {dtype} of shape {shape}, but the"
-                    f" backward kernel takes {result.dtype} of shape {result.shape}"
-                )
-            return self._array(result)
-        _, size = byte_range(0, dtype, shape)
-        if name in self._scratch and self._scratch[name].size < size:
-            self._scratch.pop(name).free()
-        if name not in self._scratch:
-            self._scratch[name] = Buffer(size)
-        self._scratch[name].fill(poison(dtype))
-        return self._array_at(self._scratch[name].address, dtype, shape)
-
-    def _run(self, binding: Binding, timer: Timer | None = None) -> None:
-        outcome = run(binding, timer)
-        driver.call_directly("cuCtxSynchronize", "running it")
-        if not outcome.submission:
+    def _launch(self, binding: Binding, timer: Timer | None = None) -> None:
+        if not self._stage.run(binding, timer):
             raise ValueError(f"{binding.display_name}: its grid is empty")
 
 
-def serve(parent: int, reply_pipe: int) -> None:
-    """Answer calls until the parent process kills this one, or dies itself."""
-    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
-    worker = Worker()
-    with os.fdopen(children.inherit(reply_pipe), "wb", buffering=0) as replies:
-        while True:
-            method, args = pickle.load(sys.stdin.buffer)
-            try:
-                reply = Reply(getattr(worker, method)(*args))
-            except CudaError as error:
-                is_lost = method == "begin" or driver.api().cuCtxSynchronize()[0]
-                reply = Reply(error=error, is_context_lost=bool(is_lost))
-            except (TypeError, ValueError, OverflowError) as error:
-                reply = Reply(error=error)
-            replies.write(pickle.dumps(reply))
-
-
-def _exit_with(parent: int) -> None:
-    """Keep a hung kernel from outliving a program that was killed."""
-    children.await_parent(parent)
-    os._exit(1)
+def _with_gaps(array: Array) -> Array:
+    """Return all the memory that an array spans, since its gaps must not change."""
+    start, end = byte_range(array.address, array.dtype, array.shape, array.strides)
+    _, size = byte_range(0, array.dtype, ())
+    return Array(start, array.dtype, [(end - start) // size], None, True, None, None)

@@ -131,7 +131,7 @@ ONE = records.write([record(8, 8, TILE=2)])
         ("[" * 100_000, "it is not valid JSON"),
         ("{}", "not a list of records"),
         (f"[\n<<<<<<< HEAD\n{ONE}", ":2: error: it has a merge conflict"),
-        (ONE.replace('"format": 1', '"format": 2'), "Upgrade cudagen"),
+        (ONE.replace('"format": 1', '"format": 3'), "Upgrade cudagen"),
         (ONE.replace('"gpu"', '"cpu"'), 'record 1 lacks "gpu"'),
         (re.sub(r'"dtypes": {.*?}', '"dtypes": {"a": "flaot32"}', ONE), "not a dtype"),
         (ONE.replace('"m": 8', '"m": -8'), "size that is not a whole number"),

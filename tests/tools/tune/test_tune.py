@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import cudagen
+from cudagen.runtime.backends.cuda.backend import CUDA
 from cudagen.tools import origin
 from cudagen.tools.tune import candidates, comparison, race
 from cudagen.tools.tune.report import Progress
@@ -165,9 +166,9 @@ def test_the_comparison_reads_every_value_of_a_narrow_dtype(host, dtype):
     got = np.arange(256**size).astype(f"u{size}").view(dtype)
     with np.errstate(invalid="ignore"):
         wanted = got.astype("float64")
-    arrays = (got.ctypes.data, dtype), (wanted.ctypes.data, "float64")
+    arrays = (CUDA.read(each) for each in (got, wanted))
     kernels = cudagen.compile(comparison.SOURCE)
-    compared = comparison.Comparison(kernels, *arrays, got.nbytes, 0, 0)
+    compared = comparison.Comparison(kernels, *arrays, 0, 0)
     assert compared.difference() is None
     wanted[3] = np.inf
     assert compared.difference().startswith(

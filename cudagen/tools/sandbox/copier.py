@@ -7,62 +7,39 @@ their copies overlap in the same way.
 import ctypes
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from ...runtime.arrays.array import HOST, Array
+from ...runtime.arrays.readers import read
 from ...runtime.arrays.views import unwrapped
 from ...runtime.backends.cuda.backend import CUDA
 from ...runtime.backends.cuda.device import Gpu
 from ...runtime.backends.cuda.driver import check
+from ...runtime.backends.emulated.arrays import ALIGNMENT, adopt
 from ...runtime.contracts.binding import Binding
 from ...runtime.dispatch.function import Function
 from ...runtime.errors import Refusal, describe
-from ...runtime.frameworks.arguments import (
-    Structure,
-    Tree,
-    constant,
-    flatten,
-    unflatten,
-)
+from ...runtime.frameworks.arguments import Tree, constant, flatten, unflatten
 from ...runtime.frameworks.specialization import Specialization
+from ...runtime.modules.module import Module, registry
 from ...runtime.types.pointer import is_address
 from ...runtime.types.signature import Args, Kwargs
-from .memory import PAGE_SIZE, Region, byte_range, poison
+from ..harness.comparing import Values
+from .calls import CopiedArray, CopiedCall
+from .code import add_structs, structs_of
+from .memory import PAGE_SIZE, Region, byte_range
 
-_DOING = "copying the arguments to tune on"
-
-
-class CopiedArray(NamedTuple):
-    """An array within one of a case's regions."""
-
-    region: int  # an index into `Case.regions`
-    offset: int
-    dtype: str | None
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None = None  # None if it is contiguous
-
-    def byte_range(self) -> tuple[int, int]:
-        """Return where it starts and ends within its region."""
-        return byte_range(self.offset, self.dtype, self.shape, self.strides)
-
-
-class Case(NamedTuple):
-    """A copy of a call, in which every output is passed as an argument."""
-
-    device: int
-    regions: Sequence[Region]
-    structure: Structure  # how to rebuild the arguments from `leaves`
-    leaves: Sequence[object]  # plain values, and a `CopiedArray` for each array
-    results: Mapping[str, CopiedArray]  # all that it writes for its caller or backward
-    references: Mapping[str, CopiedArray]  # expected results, where the user gave them
-    struct_modules: Sequence[str]  # the modules of the structs among the arguments
-    variables: Sequence[tuple[str, bytes]] = ()
-    rtol: float | None = None
-    atol: float | None = None
+_DOING = "copying the arguments of a call"
 
 
 class Copier:
-    """Makes the `Case` of one call."""
+    """Makes the `CopiedCall` of one call.
+
+    Attributes:
+        spec: It knows which leaves are arrays, which are written, and by what names.
+    """
 
     def __init__(
         self, function: Function, binding: Binding, args: Args, kwargs: Kwargs, gpu: Gpu
@@ -72,45 +49,48 @@ class Copier:
         self._structure, self._originals = flatten(args, kwargs)
         # An `Array` for each array, and a plain value for anything else.
         self._leaves: list[Any] = [self._read(leaf) for leaf in self._originals]
-        # It knows which leaves are arrays, which are written, and by what names.
-        self._spec = Specialization(function, self._structure, self._leaves)
+        self.spec = Specialization(function, self._structure, self._leaves)
         # A real call would make contiguous copies of these too.
-        for name in self._spec.arguments.keys() & binding.copied:
-            index = self._spec.arguments[name].leaves[0]
+        for name in self.spec.arguments.keys() & binding.copied:
+            index = self.spec.arguments[name].leaves[0]
             self._leaves[index] = self._contiguous_copy(self._leaves[index], name)
         self._regions: list[Region] = []
 
-    def case(self, reference: object) -> Case:
+    def copy(
+        self, variables: Mapping[str, bytes], reference: object = None
+    ) -> CopiedCall:
         """Copy the arrays to the host. `reference` is that of `cudagen.tune`."""
         expected = {} if reference is None else self._expected_results(reference)
         with self._gpu.current() as cuda:
             check(cuda.cuCtxSynchronize(), _DOING)
             leaves = self._copy_leaves()
             references = {
-                name: self._copy_region([array], is_output=False)[0]
+                name: self._copy_region(name, [array], is_output=False)[0]
                 for name, array in expected.items()
             }
 
         # Add the arrays that the call would allocate, and pass its outputs by keyword.
-        spec, allocated = self._spec, self._binding.made
+        spec, allocated = self.spec, self._binding.made
         results = {self._name_of(index): leaves[index] for index in spec.written}
         for name in spec.made:
             if name in allocated:
-                results[name] = self._poisoned_array(*allocated[name])
+                results[name] = self._poisoned_array(name, *allocated[name])
         keywords, trees = self._structure
         for output in self._binding.member.outputs:
             if output.name in allocated:
                 keywords, trees = (*keywords, output.keyword), (*trees, None)
                 leaves.append(results[output.name])
 
-        return Case(
-            device=self._gpu.ordinal,
+        shapeless = (o.name for o in self._binding.member.outputs if o.shape is None)
+        return CopiedCall(
             regions=self._regions,
             structure=(keywords, trees),
             leaves=leaves,
             results=results,
+            partial=(*spec.saved_scratch, *shapeless),
             references=references,
-            struct_modules=list(struct_modules(trees)),
+            struct_modules=list(_struct_modules(trees)),
+            variables=variables,
         )
 
     def _read(self, leaf: object) -> object:
@@ -124,17 +104,19 @@ class Copier:
             with suppress(TypeError):
                 return constant(leaf)
         raise TypeError(
-            f"{self._name}: tuning runs on copies of the arguments, and cannot"
+            f"{self._name}: this runs on copies of the arguments, and cannot"
             f" copy {describe(leaf)}{' in host memory' if array else ''}. Pass arrays"
             " on the GPU, and let the contract make any tensor map"
         )
 
     def _name_of(self, index: int) -> str:
         """Name a leaf. Several may be "an array within s", so those get a number."""
-        name = self._spec.name_of(index)
+        name = self.spec.name_of(index)
         return name if name.isidentifier() else f"{name} (number {index})"
 
     def _contiguous_copy(self, array: Array, name: str) -> Array:
+        if _is_stand_in(array):
+            return _stand_in(array.lease.copy(), array.device)
         source = unwrapped(array.source)
         if array.library:
             copy = array.library.copy(source)
@@ -150,19 +132,20 @@ class Copier:
 
     def _copy_leaves(self) -> list[Any]:
         """Return the leaves, with a `CopiedArray` in the place of each array."""
-        spec, leaves = self._spec, list(self._leaves)
+        spec, leaves = self.spec, list(self._leaves)
         passed = spec.arguments
         outputs = {passed[name].leaf for name in spec.outputs if name in passed}
         for group in self._overlapping_groups():
             arrays = [leaves[index] for index in group]
-            copies = self._copy_region(arrays, is_output=outputs.issuperset(group))
+            name, is_output = self._name_of(group[0]), outputs.issuperset(group)
+            copies = self._copy_region(name, arrays, is_output)
             for index, copy in zip(group, copies, strict=True):
                 leaves[index] = copy
         return leaves
 
     def _overlapping_groups(self) -> list[list[int]]:
         """Return the indices of the leaves that are arrays, grouped by overlap."""
-        ranges = [(_range_of(self._leaves[i]), i) for i in self._spec.dtypes]
+        ranges = [(_range_of(self._leaves[i]), i) for i in self.spec.dtypes]
         groups: list[list[int]] = []
         group_end = -1
         for (start, end), index in sorted(ranges):
@@ -173,36 +156,37 @@ class Copier:
         return groups
 
     def _copy_region(
-        self, arrays: Sequence[Array], is_output: bool
+        self, name: str, arrays: Sequence[Array], is_output: bool
     ) -> list[CopiedArray]:
         """Add a region that covers these arrays. An output is poisoned, not copied."""
         starts, ends = zip(*map(_range_of, arrays), strict=True)
         start, size = min(starts), max(ends) - min(starts)
-        content: bytearray | int
-        if arrays[0].memory is HOST:
-            content = bytearray((ctypes.c_char * size).from_address(start))
-        elif is_output:
-            content = poison(arrays[0].dtype)
-        else:
-            content = bytearray(size)
-            if size:
-                check(self._gpu.cuda.cuMemcpyDtoH(content, start, size), _DOING)
+        content = None if is_output else bytearray(size)
+        if content and (arrays[0].memory is HOST or _is_stand_in(arrays[0])):
+            content[:] = (ctypes.c_char * size).from_address(start)
+        elif content:
+            check(self._gpu.cuda.cuMemcpyDtoH(content, start, size), _DOING)
+        dtype, *others = {array.dtype for array in arrays}
         region = len(self._regions)
-        self._regions.append(Region(size, start % PAGE_SIZE, content))
+        self._regions.append(
+            Region(name, None if others else dtype, size, start % PAGE_SIZE, content)
+        )
         return [
             CopiedArray(region, a.address - start, a.dtype, tuple(a.shape), _strides(a))
             for a in arrays
         ]
 
-    def _poisoned_array(self, shape: tuple[int, ...], dtype: str) -> CopiedArray:
+    def _poisoned_array(
+        self, name: str, shape: tuple[int, ...], dtype: str
+    ) -> CopiedArray:
         array = CopiedArray(len(self._regions), 0, dtype, shape)
         _, size = array.byte_range()
-        self._regions.append(Region(size, 0, poison(dtype)))
+        self._regions.append(Region(name, dtype, size))
         return array
 
     def _expected_results(self, reference: object) -> dict[str, Array]:
         """Match a reference to the outputs or, with none, to the written inputs."""
-        spec = self._spec
+        spec = self.spec
         results = {self._name_of(index): self._leaves[index] for index in spec.written}
         names = spec.outputs or list(results)
         for name, (shape, dtype) in self._binding.made.items():
@@ -228,7 +212,7 @@ class Copier:
     def _leaves_for_reference(self) -> list[object]:
         """Return the caller's leaves, with a copy of each that the call writes."""
         leaves = list(self._originals)
-        for index in self._spec.written:
+        for index in self.spec.written:
             name, array = self._name_of(index), self._leaves[index]
             if not array.library:
                 raise TypeError(
@@ -251,12 +235,10 @@ class Copier:
                 f"{self._name}: {what} must be an array, but is {describe(value)}"
             )
         shape, wanted = tuple(array.shape), tuple(result.shape)
-        is_alike = shape == wanted and _is_complex(array) == _is_complex(result)
-        if not (is_alike and result.contiguous):
-            layout = "" if result.contiguous else "strided "
+        if shape != wanted or _is_complex(array) != _is_complex(result):
             raise ValueError(
                 f"{self._name}: {what} is {array.dtype} of shape {shape}, but {name} is"
-                f" {layout}{result.dtype} of shape {wanted}"
+                f" {result.dtype} of shape {wanted}"
             )
         array = array.of(value)
         if array.contiguous and not array.negated:
@@ -276,9 +258,52 @@ def _range_of(array: Array) -> tuple[int, int]:
     return byte_range(array.address, array.dtype, array.shape, _strides(array))
 
 
-def struct_modules(trees: Iterable[Tree]) -> Iterator[str]:
+def _struct_modules(trees: Iterable[Tree]) -> Iterator[str]:
     """Yield the name of the module of each struct among a call's arguments."""
     for kind, maker, parts in filter(None, trees):
         if kind == "struct":
             yield maker[0]
-        yield from struct_modules(parts)
+        yield from _struct_modules(parts)
+
+
+def adopt_structs(module: Module, twin: Module, args: Args, kwargs: Kwargs) -> None:
+    """Let a call's structs be copied, if their module is in a standalone package.
+
+    Copying rebuilds each struct from the name of its module, which only the package's
+    own registry knows, and the package's classes refuse our `Array`s.
+    """
+    if not isinstance(module, Module):
+        add_structs(twin, structs_of(module))
+        (_, trees), _ = flatten(args, kwargs)
+        registry.unlisted.update(dict.fromkeys(_struct_modules(trees), twin))
+
+
+def as_if_on_gpu(kwargs: Kwargs, ordinal: int) -> Kwargs:
+    """Let NumPy arguments pass for arrays on a GPU, only to be bound and copied."""
+    structure, leaves = flatten((), kwargs)
+    leaves = [
+        _stand_in(leaf, ordinal) if isinstance(leaf, np.ndarray) else leaf
+        for leaf in leaves
+    ]
+    return unflatten(structure, leaves)[1]
+
+
+def _stand_in(values: Values, ordinal: int) -> Array:
+    """Copy values to memory that is as aligned as it would be on a GPU."""
+    found = adopt(read(values))
+    start, end = _range_of(found)
+    memory = np.zeros(end - start + ALIGNMENT, np.uint8)
+    offset = (start - memory.ctypes.data) % ALIGNMENT + found.address - start
+    strides = values.strides if values.size else None
+    copy: Values = np.ndarray(values.shape, values.dtype, memory, offset, strides)
+    copy[...] = values
+    address = memory.ctypes.data + offset
+    array = Array(
+        address, found.dtype, found.shape, ordinal, found.contiguous, None, None
+    )
+    array.strides, array.record, array.lease = found.strides, found.record, copy
+    return array
+
+
+def _is_stand_in(array: Array) -> bool:
+    return array.memory is not HOST and isinstance(array.lease, np.ndarray)

@@ -1,7 +1,4 @@
-"""GPU memory that exposes a faulty kernel: poisoned outputs, between fences.
-
-Allocations are made in the current context, and last until the process ends.
-"""
+"""GPU memory that exposes a faulty kernel: poisoned outputs, between fences."""
 
 import ctypes
 from collections.abc import Sequence
@@ -14,25 +11,36 @@ from ...runtime.backends.cuda.driver import check
 # A copy starts at the same offset within a page as the original, so it is as aligned.
 PAGE_SIZE = 2 << 20
 
-_FENCE_BYTE = 0xCD
-_FENCE = bytes([_FENCE_BYTE]) * (16 << 10)
-_DOING = "copying the arguments of a candidate"
+FENCE_SIZE = 16 << 10
+_DOING = "copying the arguments of a call"
 
 
 class Region(NamedTuple):
     """The memory of one array, or of several that overlap, in a form that pickles."""
 
+    name: str  # of its first array
+    dtype: str | None  # None if its arrays have several
     size: int
-    page_offset: int
-    content: bytearray | int  # its bytes or, for an output, the byte that poisons it
+    page_offset: int = 0
+    # It repeats, if it is shorter than the region. An output has none, and is poisoned.
+    content: bytes | bytearray | None = None
 
 
-def poison(dtype: str | None) -> int:
-    """Return a byte to fill an output with, so that unwritten elements stand out.
+class Filler(NamedTuple):
+    """The bytes in the memory that a right kernel never reads."""
 
-    Repeated, it is NaN in every floating format, or else an unlikely integer.
-    """
-    return 0xFF if is_inexact(dtype) else 0xA5
+    fence: int = 0xCD  # As a float, it is huge and negative.
+    float_poison: int = 0xFF  # Repeated, it is NaN in every floating format.
+    integer_poison: int = 0xA5
+
+    def poison(self, dtype: str | None) -> int:
+        """Return the byte that an output or scratch array starts with."""
+        return self.float_poison if is_inexact(dtype) else self.integer_poison
+
+
+USUAL = Filler()
+OTHER_FENCE = Filler(fence=0x7B)  # As a float, it is huge and positive.
+OTHER_POISON = Filler(float_poison=0x7B, integer_poison=0x5A)
 
 
 def byte_range(
@@ -75,7 +83,9 @@ class Buffer:
 
     def read(self, offset: int = 0, size: int | None = None) -> bytearray:
         data = bytearray(self.size if size is None else size)
-        check(self._cuda.cuMemcpyDtoH(data, self.address + offset, len(data)), _DOING)
+        if data:
+            address = self.address + offset
+            check(self._cuda.cuMemcpyDtoH(data, address, len(data)), _DOING)
         return data
 
     def fill(self, byte: int, offset: int = 0, size: int | None = None) -> None:
@@ -86,44 +96,58 @@ class Buffer:
 class FencedCopy:
     """A region on the GPU, between two fences that reveal a write past either end."""
 
-    def __init__(self, region: Region) -> None:
-        self._buffer = Buffer(region.size + 2 * len(_FENCE) + PAGE_SIZE)
-        self._buffer.fill(_FENCE_BYTE)
-        earliest = self._buffer.address + len(_FENCE)
+    def __init__(self, region: Region, filler: Filler) -> None:
+        self.name, self._dtype, self.size = region.name, region.dtype, region.size
+        self._buffer = Buffer(region.size + 2 * FENCE_SIZE + PAGE_SIZE)
+        self._buffer.fill(filler.fence)
+        self._fence = bytes([filler.fence]) * FENCE_SIZE
+        earliest = self._buffer.address + FENCE_SIZE
         self.address = earliest + (region.page_offset - earliest) % PAGE_SIZE
-        self._offset, self._size = self.address - self._buffer.address, region.size
-        # What `restore` puts back: a snapshot, a poison byte, or nothing.
-        self._initial: Buffer | int | None = None
-        if isinstance(region.content, int):
-            self._initial = region.content
-        else:
-            self._buffer.write(region.content, self._offset)
+        self._offset = self.address - self._buffer.address
+        self._is_output = region.content is None
+        self._initial: Buffer | None = None
+        if content := region.content:
+            for start in range(0, self.size, len(content)):
+                left = self.size - start
+                part = content if left >= len(content) else content[:left]
+                self._buffer.write(part, self._offset + start)
+
+    def free(self) -> None:
+        self._buffer.free()
+        if self._initial:
+            self._initial.free()
+
+    def read(self) -> bytearray:
+        """Return the bytes between the fences."""
+        return self._buffer.read(self._offset, self.size)
 
     def snapshot(self) -> Buffer:
         """Copy the present content into a new buffer."""
-        snapshot = Buffer(self._size)
+        snapshot = Buffer(self.size)
         self._copy(snapshot.address, self.address)
         return snapshot
 
     def make_restorable(self) -> None:
         """Keep the present content for `restore`, unless that poisons the region."""
-        if self._initial is None:
+        if not (self._is_output or self._initial):
             self._initial = self.snapshot()
 
-    def restore(self) -> None:
+    def restore(self, filler: Filler) -> None:
         """Undo what a kernel wrote between the fences."""
-        if isinstance(self._initial, Buffer):
+        if self._is_output:
+            self._buffer.fill(filler.poison(self._dtype), self._offset, self.size)
+        elif self._initial:
             self._copy(self.address, self._initial.address)
-        elif self._initial is not None:
-            self._buffer.fill(self._initial, self._offset, self._size)
 
     def repair_fences(self) -> bool:
         """Rewrite any damaged fence, and return whether there was one."""
-        fences = self._offset - len(_FENCE), self._offset + self._size
-        broken = [at for at in fences if self._buffer.read(at, len(_FENCE)) != _FENCE]
+        fences = self._offset - FENCE_SIZE, self._offset + self.size
+        broken = [
+            at for at in fences if self._buffer.read(at, FENCE_SIZE) != self._fence
+        ]
         for offset in broken:
-            self._buffer.write(_FENCE, offset)
+            self._buffer.write(self._fence, offset)
         return bool(broken)
 
     def _copy(self, destination: int, source: int) -> None:
-        check(driver.api().cuMemcpyDtoD(destination, source, self._size), _DOING)
+        check(driver.api().cuMemcpyDtoD(destination, source, self.size), _DOING)

@@ -1,0 +1,100 @@
+"""A kernel as plain data, so that another process can load it with no compiler."""
+
+from collections.abc import Mapping, Sequence
+from types import new_class
+from typing import NamedTuple, Self
+
+from ...runtime.api.declarations import CUDA_CPP
+from ...runtime.api.kernel import instances_named
+from ...runtime.api.structs import Struct
+from ...runtime.contracts.member import Member
+from ...runtime.dispatch.calls import Call
+from ...runtime.dispatch.function import Function, function_of
+from ...runtime.modules.build import Build, Key
+from ...runtime.modules.module import Module
+from ...runtime.schema import formats
+from ...runtime.schema.contracts import Value
+from ...runtime.schema.images import Image
+from ...runtime.schema.targets import Target
+from ...runtime.types.signature import Args, Kwargs
+
+
+class Code(NamedTuple):
+    """One build of a module."""
+
+    display_name: str
+    description: str
+    images: tuple[Image, ...]
+    structs: tuple[str, ...]  # the names of its structs' classes
+
+    @classmethod
+    def of(cls, module: Module) -> Self:
+        """Copy a module's build, which may be of a standalone runtime's classes."""
+        build = module.build()
+        images = (
+            Image(*image)._replace(target=image.target and Target(*image.target))
+            for image in build.images
+        )
+        description = formats.write(build.description)
+        return cls(module.display_name, description, tuple(images), structs_of(module))
+
+    def module(self) -> Module:
+        """Make a module that has this code, and nothing loaded yet."""
+        name, text = self.display_name, self.description
+        module = Module(name, name, ())
+        add_structs(module, self.structs)
+        module.install(
+            Build(
+                name,
+                CUDA_CPP,
+                self.images,
+                lambda _: formats.read(text),
+                module.namespace,
+            )
+        )
+        return module
+
+
+class Runnable(NamedTuple):
+    """A function in some code, or one variant of one of its members."""
+
+    code: Code
+    key: Key
+    symbol: str = ""  # For a variant, that of its member, to tell it from overloads.
+    lets: Mapping[str, Value] = {}  # its tuned values, other than template arguments
+
+    def function(self, module: Module) -> Function:
+        """Find the function in a module that was made from `code`."""
+        if not self.symbol:
+            return function_of(module, self.key)
+        return function_of(
+            module, ("name", instances_named(module, self.key[1])[0].name)
+        )
+
+    def read(self, module: Module, args: Args, kwargs: Kwargs) -> Call:
+        """Read a call, which only the variant may take if this is one."""
+        call = self.function(module).read(args, kwargs, has_driver=True)
+        if not self.symbol:
+            return call
+        return call._replace(candidates=self.variants(call.candidates))
+
+    def variants(self, members: Sequence[Member]) -> list[Member]:
+        """Return the variant of the right one among a function's members."""
+        overloads = [member.overload for member in members]
+        same = [each for each in overloads if each.info.symbol == self.symbol]
+        return [Member(each, self.lets) for each in same or overloads]
+
+
+def structs_of(module: Module) -> tuple[str, ...]:
+    """Return the names of a module's struct classes."""
+    return tuple(
+        name
+        for name, value in module.namespace.items()
+        if isinstance(value, type) and hasattr(value, "__cudagen_class__")
+    )
+
+
+def add_structs(module: Module, names: Sequence[str]) -> None:
+    """Give a module its own classes for these structs."""
+    for name in names:
+        module.namespace[name] = new_class(name, (Struct,), {"module": module})
