@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from types import new_class
 from typing import NamedTuple, Self
 
-from ...runtime.api.declarations import CUDA_CPP
+from ...runtime.api.declarations import Declarations
 from ...runtime.api.kernel import instances_named
 from ...runtime.api.structs import Struct
 from ...runtime.contracts.member import Member
 from ...runtime.dispatch.calls import Call
 from ...runtime.dispatch.function import Function, function_of
-from ...runtime.modules.build import Build, Key
+from ...runtime.modules.build import Key
 from ...runtime.modules.module import Module
 from ...runtime.schema import formats
 from ...runtime.schema.contracts import Value
@@ -40,18 +40,9 @@ class Code(NamedTuple):
 
     def module(self) -> Module:
         """Make a module that has this code, and nothing loaded yet."""
-        name, text = self.display_name, self.description
-        module = Module(name, name, ())
+        module = Module(self.display_name, self.display_name, ())
         add_structs(module, self.structs)
-        module.install(
-            Build(
-                name,
-                CUDA_CPP,
-                self.images,
-                lambda _: formats.read(text),
-                module.namespace,
-            )
-        )
+        Declarations(module).define((), self.description, *self.images)
         return module
 
 

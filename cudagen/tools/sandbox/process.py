@@ -142,8 +142,9 @@ class _Process:
     def _crash(self) -> CudaError:
         status = self._child.wait()
         self._stderr.seek(0)
-        last_words = self._stderr.read()[-2000:].decode(errors="replace").strip()
-        return CudaError(f"its process ended with {status}. {last_words}")
+        said = self._stderr.read()[-2000:].decode(errors="replace").strip()
+        earlier, _, last = said.rpartition("\n")  # A report shows only the first line.
+        return CudaError(f"its process ended with {status}. {last}\n{earlier}".strip())
 
     def kill(self) -> None:
         self._child.kill()

@@ -16,8 +16,7 @@ from ...runtime.backends.cuda.device import Gpu
 from ...runtime.contracts.binding import Binding
 from ...runtime.dispatch.function import Function
 from ...runtime.dispatch.tuned import sizes_of
-from ...runtime.errors import CudaError
-from ...runtime.schema.contracts import DEVICE_NAMES, as_bound, conjuncts, starred
+from ...runtime.schema.contracts import as_bound, conjuncts, starred
 from ..harness.arguments import UnmakeableError, make_arguments, make_elements
 from ..harness.cases import Cases, elements_of
 from ..harness.comparing import jittered, spread_of
@@ -59,7 +58,9 @@ class Vetting:
         """`trusted` is the candidate whose results count as right."""
         self._function, self._call, self._gpu = function, call, gpu
         self._sandbox, self._judge, self._trusted = sandbox, judge, trusted
-        device = {name: _limit(binding, name) for name in DEVICE_NAMES}
+        # These only guide the choice of sizes, so estimates will do.
+        count = gpu.attribute("MULTIPROCESSOR_COUNT")
+        device = {"SMS": count, "MAX_BLOCKS": 2 * count, "MAX_CLUSTER_BLOCKS": 8}
         self._space = Space(binding.member, device)
         self._own = _case_of(self._space, binding)
         self._expected: dict[object, Results | None] = {}
@@ -224,13 +225,6 @@ class Vetting:
             self._call.variables
         )
         return Probe(self._sandbox, number, copied, self._judge)
-
-
-def _limit(binding: Binding, name: str) -> int:
-    """Return `SMS` or the like, or 1 if this GPU or kernel has no such thing."""
-    with suppress(CudaError, ValueError):
-        return int(binding.lookup(name))
-    return 1
 
 
 def _case_of(space: Space, binding: Binding) -> Case:

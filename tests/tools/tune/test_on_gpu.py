@@ -80,3 +80,56 @@ def test_a_standalone_package(build_here, torch):
     assert cudagen.tune(ops.twice, x).best == {"WAY": 5}
     assert ops.twice.explain(x).grid[0] > 1 and ops.twice(x).equal(2 * x)
     assert tree.run("--check", "--standalone").status == 0
+
+
+TEMPTING = """
+/// @call x[n] -> y[n]
+/// @tune ITEMS in (1, 4)
+/// @grid cdiv(n, 64 * ITEMS * ITEMS)
+/// @block 64 * ITEMS
+template <int ITEMS> __global__ void ragged(int n, const float* x, float* y) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (ITEMS == 1 && i < n) y[i] = x[i];
+  if (ITEMS == 4 && i < n / 4) ((float4*)y)[i] = ((const float4*)x)[i];
+}
+/// @call x[rows, cols] -> y[rows]
+/// @tune step in (1, 16)
+/// @threads rows
+__global__ void skips(int rows, int cols, int step, const float* x, float* y) {
+  int row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= rows) return;
+  float sum = 0;
+  for (int col = 0; col < cols; col += step) sum += x[row * cols + col];
+  y[row] = sum;
+}
+"""
+
+
+def test_a_winner_must_be_right_on_other_values_and_sizes(torch):
+    ops = cudagen.compile(TEMPTING, instantiate="ragged<1>")
+    ragged = cudagen.tune(ops.ragged, torch.randn(1 << 26, device="cuda"))
+    assert ragged.best == {"ITEMS": 1}, ragged
+    assert ragged.candidates[1].problem.endswith("`@require n % ITEMS == 0`")
+    skips = cudagen.tune(ops.skips, torch.zeros(4096, 4096, device="cuda"))
+    assert skips.best == {"step": 1} and "made-up" in skips.candidates[1].problem
+
+
+def test_a_backward_kernel_is_tuned_from_a_tracked_tensor(torch):
+    slow = "/// @tune B in (1, 256)\n/// @grid cdiv(n, B)\n/// @block B"
+    ops = compiled(QUICK.replace("/// @threads n", slow))
+    x = torch.randn(N, device="cuda", requires_grad=True)
+    assert cudagen.tune(ops.twice, x, backward=True).best == {"B": 256}
+    ops.twice(x).sum().backward()
+    assert x.grad.eq(2).all()
+
+
+def test_verify_runs_one_call_on_the_gpu(torch):
+    instances = "ragged<1>", "ragged<4>"
+    ragged = cudagen.compile(TEMPTING, instantiate=instances).ragged
+    x = torch.randn(1004, device="cuda")
+    assert cudagen.verify(ragged.of(4), x, reference=lambda x: x).calls == 1
+    for call, kind in (x[:-1], "unwritten"), (x[1:], "alignment"):
+        with pytest.raises(cudagen.KernelFault) as caught:
+            cudagen.verify(ragged.of(4), call)
+        assert caught.value.kind == kind
+    assert ragged.of(1)(x).equal(x)  # The fault has not ruined this process's context.

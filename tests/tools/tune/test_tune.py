@@ -114,8 +114,7 @@ def test_a_standalone_packages_structs_and_variables_are_copied(
     shift, total = ops.Shift(by=by, more=0.5), (3 * x.like + 1.5).sum()
     assert cudagen.tune(ops.in_place, x, shift, reference=total).best == {"BLOCK": 64}
     assert ops.in_place.explain(x, shift).block[0] == 64
-    # The variables were read from the code that the package runs, not a second copy.
-    assert len(host.loads) == len({image for _, image in host.loads})
+    assert len(host.loads) == 2  # the package's own code, before and after
 
 
 def test_a_standalone_package_of_another_release_is_refused(tree, here):
@@ -265,7 +264,7 @@ def test_what_cannot_be_tuned_is_refused_at_once(ops, host_build, resident, tree
     for kind, message, call in [
         (TypeError, "takes a kernel with a contract but got a type", (int,)),
         (TypeError, "compiled.k has nothing to tune", (bare.k,)),
-        (TypeError, "no instance. List its default", (bare.t,)),
+        (TypeError, "no instance. List one", (bare.t,)),
         (TypeError, "is one member.*Tune its family", (ops.twice.members[0], x)),
         (TypeError, "is missing x", (ops.twice,)),
         (ValueError, "launches nothing", (ops.nearly, resident([]))),

@@ -93,7 +93,7 @@ __global__ void half(int n, const float* x, float* y) {{ {LOOP} if (i % 2) y[i] 
 __global__ void overruns(int n, const float* x, float* y) {{ {LOOP} y[i] = y[i + 1] = 1; }}
 
 /// @call x[n]
-/// @let step = stride(x, 0)
+/// @let step = x.stride(0)
 /// @tune BLOCK in (4, 64)
 /// @grid cdiv(n, BLOCK)
 /// @block BLOCK
@@ -218,10 +218,9 @@ def test_a_faulty_default_is_refused_with_no_word_of_tolerances(
 def test_a_strided_result_takes_a_reference(ops, resident):
     x = resident(range(128))
     x.like = x.like[::2]
-    x.shape, x.strides, x.size = (64,), (8,), 64
     assert cudagen.tune(ops.negate, strided(x), reference=-x.like).best == {"BLOCK": 64}
-    with pytest.raises(ValueError, match="number 1 is -2, but should be 2"):
-        cudagen.tune(ops.negate, strided(x), reference=x.like)
+    with pytest.raises(ValueError, match="number 1 is -2, but should be 4"):
+        cudagen.tune(ops.negate, strided(x), reference=2 * x.like)
 
 
 def test_a_backward_kernel_is_tuned_from_its_forwards_arguments(ops, resident):
