@@ -210,7 +210,7 @@ class _Tuning:
         if problem.startswith(f"{IS_WRONG}: it ") or not problem.startswith(IS_WRONG):
             return ValueError(f"{start}. Mend it; cudagen.verify can find the line")
         return ValueError(
-            f"{start}, beside its own first run. Mend it, or pass a wider rtol= or atol="
+            f"{start}, beside its first run. Mend it, or pass a wider rtol= or atol="
         )
 
     def _combinations(self, budget: int | None) -> tuple[list[Values], list[Outcome]]:

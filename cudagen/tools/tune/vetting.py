@@ -134,7 +134,7 @@ class Vetting:
         return Space(runnable.variants(members)[0], self._space.device)
 
     def _around(self, space: Space, home: Case) -> Iterator[Case]:
-        """Yield the cases near the user's own, and then those that `verify` would try."""
+        """Yield the cases near the user's own, and then those that `verify` tries."""
         small = space.plainest().choices
         for name in space.sizes:
             own, size = self._own.choices[name], home.choices[name]
