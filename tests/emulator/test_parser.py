@@ -55,6 +55,19 @@ def test_an_unknown_instruction_or_modifier_is_never_guessed(opcode):
 
 
 @pytest.mark.parametrize(
+    "name", ["malloc", "__cudaCDP2LaunchDeviceV2", "cudaGraphSetConditional"]
+)
+def test_a_missing_function_is_named_though_only_a_callee_calls_it(name):
+    module = Module(
+        f"{HEADER}.extern .func {name}();\n"
+        f".func helper() {{ call {name}; }}\n"
+        ".entry k() { ret; call helper; }"
+    )
+    with pytest.raises(UnsupportedError, match=f"the function {name}"):
+        module.kernel("k")
+
+
+@pytest.mark.parametrize(
     ("statement", "expected"),
     [
         ("vote.ballot.sync.b32 %r2, %p, -1;", [0b111] * 32),  # as CUB's sort has it
