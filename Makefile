@@ -14,7 +14,7 @@ INSTALLING := tests/end_to_end/test_installing.py
 
 .PHONY: generate test test-installing test-frameworks test-oldest-cuda lint
 .PHONY: test-sanitized test-free-threaded test-windows test-windows-quick
-.PHONY: docs test-quick
+.PHONY: docs test-quick verify
 
 generate: $(INSTALLED)
 	$(BIN)/python -m cudagen kernels/ -o generated/
@@ -73,6 +73,10 @@ lint: $(INSTALLED)
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)/*.[ch]
 	$(BIN)/mypy --strict
 	$(BIN)/python -m cudagen --check
+
+# The library. `make test` verifies the examples.
+verify: $(INSTALLED)
+	$(BIN)/python -m cudagen verify
 
 docs: $(INSTALLED)
 	$(BIN)/python -m mkdocs build

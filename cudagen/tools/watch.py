@@ -185,10 +185,14 @@ def packages_of(output: Path, recorded: manifest.Manifest) -> list[Package]:
     source = recorded.source_of(output)
     root = source if source.is_dir() else source.parent
     flags = history.as_layer(recorded.flags, root)
-    flags |= {"source": source, "output": output}
     if recorded.targets:  # These run on this GPU, which the settings' may not.
         flags["arch"] = tuple(recorded.targets)
-    return project.load(flags)
+    if not source.is_relative_to(output.parent):
+        with suppress(UsageError):  # A project may name a source that is outside it.
+            for package in project.load(flags, output):
+                if (package.source, package.output) == (source, output):
+                    return [package]
+    return project.load(flags | {"source": source, "output": output})
 
 
 def require_current_runtime(module_name: str) -> None:

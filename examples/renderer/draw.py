@@ -32,7 +32,7 @@ def png(rows: list[bytes]) -> bytes:
 def draw() -> None:
     pixels = cupy.empty((HEIGHT, WIDTH, 3), "uint8")
     with cudagen.profile() as timings:
-        render.render.forall((WIDTH, HEIGHT))(WIDTH, HEIGHT, pixels)
+        render.render(pixels)
     Path("julia.png").write_bytes(png([row.tobytes() for row in pixels.get()]))
     print(timings, flush=True)
 

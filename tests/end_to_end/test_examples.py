@@ -29,6 +29,24 @@ def test_the_layer_and_the_renderer_generate(tmp_path):
     assert render.julia.name == "julia"
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(
+            path.parent.name, marks=[pytest.mark.naga] * ("search" in path.parts)
+        )
+        for path in sorted(REPOSITORY.glob("examples/*/pyproject.toml"))
+    ],
+)
+def test_an_example_has_no_fault(tmp_path, monkeypatch, name):
+    monkeypatch.syspath_prepend(CASES / "torch")  # stand-ins for torch's headers
+    result = generated(name, tmp_path, "80").command("verify")
+    if name == "tma":  # The emulator has no wgmma and no tensor maps.
+        assert re.match(r"unverified +hopper.linear .* cannot be emulated", result.text)
+    else:
+        assert result.status == 0, result.text
+
+
 def trained(framework, folder, arch, **variables):
     """Train a layer, check our losses against the framework's own, and return those."""
     pytest.importorskip(framework)

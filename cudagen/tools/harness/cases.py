@@ -31,7 +31,7 @@ from .space import (
 
 MOST_ELEMENTS = 1 << 17  # in one array, unless no smaller call is allowed
 
-_WARP = 32
+_WARP, _LARGEST_BLOCK = 32, 1024
 _ROUND_SIZES = 80, 48, 16, 2, 1, 1, 1, 1
 _SMALL = 4096  # elements. Larger cases come last, as the work may have to stop early.
 
@@ -159,6 +159,7 @@ class Cases:
         contract = self.space.member.contract
         lines = [each for line in contract.launch.values() for each in line]
         branches = self._several_blocks(start)
+        branches += ([">", n, _LARGEST_BLOCK] for n in contract.launch.get("block", ()))
         for node in nodes_of(
             [*lines, *contract.lets, *self.space.conditions], contract.lets
         ):
@@ -249,10 +250,12 @@ class Cases:
             if not (start := solved(space, wish)):
                 continue
             length = _least(partial(is_past, start, name), LARGEST_SIZE)
-            wish = start.changed({name: length})._replace(values=HIGHEST)
-            case = solved(space, wish, [name])
-            if case and elements < elements_of(space, case) < 4 * elements:
-                yield label, case
+            for longer in length, length + length // 8:  # A @require may round it down.
+                wish = start.changed({name: longer})._replace(values=HIGHEST)
+                case = solved(space, wish, [name])
+                if case and elements < elements_of(space, case) < 6 * elements:
+                    yield label, case
+                    break
 
 
 def elements_of(space: Space, case: Case) -> int:

@@ -37,6 +37,10 @@ class RefusedError(Exception):
     """A real call with these arguments would raise this error before any launch."""
 
 
+class OverLimitError(RefusedError):
+    """The contract allows a call, but a parameter or the GPU cannot take its launch."""
+
+
 class TooLongError(Exception):
     """A launch was given up, as it took more steps than it was allowed."""
 
@@ -123,7 +127,7 @@ class Runner:
         try:
             _, arrays, submission = calls.made_ready(binding)
         except _REFUSALS as error:
-            raise RefusedError(error) from None
+            raise OverLimitError(error) from None
         run = Run(kwargs, binding, arrays, in_contracts_words(binding, submission))
         for array in arrays.values():
             if array.is_new and array.fill is None:

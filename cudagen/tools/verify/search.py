@@ -18,7 +18,15 @@ from ..harness.space import NORMAL, ZERO_INTEGERS, Case, Space
 from . import large
 from .checks import Checker
 from .findings import BOUNDS, GRADIENT, Finding, absent_arrays
-from .running import FaultedError, RefusedError, Run, TooLongError, accepting, bound
+from .running import (
+    FaultedError,
+    OverLimitError,
+    RefusedError,
+    Run,
+    TooLongError,
+    accepting,
+    bound,
+)
 from .subject import Variant
 
 # In the runner's steps, for each variant
@@ -26,6 +34,8 @@ _BUDGET = 400_000
 _GRADIENT_BUDGET = 150_000
 _SHRINKING_BUDGET = 150_000
 _MOST_GUIDED = 24  # calls that aim at instructions which have not run
+
+_OVER_LIMIT = "calls that cannot be launched"
 
 
 class Failure(NamedTuple):
@@ -150,9 +160,11 @@ class Search:
             )
             checker.check(run, self._twins(run), has_time)
         except RefusedError as error:
-            self._refusal = self._refusal or str(error).removeprefix(
-                f"{self._member.display_name}: "
-            )
+            reason = str(error).removeprefix(f"{self._member.display_name}: ")
+            is_noted = any(each.startswith(_OVER_LIMIT) for each in checker.unchecked)
+            if isinstance(error, OverLimitError) and not is_noted:
+                checker.unchecked[f"{_OVER_LIMIT} ({reason})"] = None
+            self._refusal = self._refusal or reason
         except TooLongError:
             self._refusal = "its smallest call takes too long to emulate"
             checker.unchecked["some larger calls, for lack of time"] = None

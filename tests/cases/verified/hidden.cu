@@ -131,6 +131,23 @@ __global__ void packed(size_t cols, size_t d, const float* qkv, const float* q, 
   if (c < d) v[row * d + c] = q[row * d + c] + qkv[row * cols + (3 - MENDED) * d + c];
 }
 
+/// @call x[rows, cols] -> y[rows, cols]
+/// @require rows == cols and rows % 32 == 0
+/// @grid cols / 32, rows / 32
+/// @block 32, 32
+__global__ void square(size_t cols, const float* x, float* y) {
+  const size_t i = (blockIdx.y * 32 + threadIdx.y) * cols + blockIdx.x * 32 + threadIdx.x;
+  y[i] = x[MENDED ? int64_t(i) : int(i)];
+}
+
+/// Only its path for whole vectors is wrong.
+/// @call x[rows, cols] -> y[rows, cols]
+/// @threads rows * cols
+__global__ void both_round(size_t rows, size_t cols, const float* x, float* y) {
+  const bool is_round = (rows | cols) % 16 == 0;
+  if (THREAD < rows * cols) y[THREAD] = x[THREAD + (is_round && !MENDED)];
+}
+
 /// Nothing in its contract tells of 777.
 /// @call x[n] -> y[n]
 /// @threads n

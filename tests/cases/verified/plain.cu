@@ -129,6 +129,13 @@ __global__ void stateful_back(size_t n, const float* dy, const float* gain, floa
   if (THREAD < n) dx[THREAD] = dy[THREAD] * *gain;
 }
 
+/// @call x[n] -> y[n]
+/// @grid 1
+/// @block 8 * n
+__global__ void one_block(const float* x, float* y) {
+  if (threadIdx.x % 8 == 0) y[threadIdx.x / 8] = x[threadIdx.x / 8];
+}
+
 __constant__ int divisor;
 
 /// @call x[n] -> y[n]

@@ -95,6 +95,14 @@ def test_what_is_no_package_is_wrong_usage(tree):
     assert "give OUTPUT" in result.text
 
 
+def test_a_source_outside_the_project_is_found_and_is_not_stale(tree, tmp_path):
+    (tmp_path / "vendor.cu").write_text(COPY.replace("< n)", "< n + EXTRA)"))
+    settings = PROJECT.replace("kernels", "../vendor.cu") + 'define = ["EXTRA=1"]'
+    assert tree.write({"pyproject.toml": settings}).command().status == 0
+    text = tree.command("verify").text
+    assert "vendor.cu:7:  if (" in text and "stale" not in text
+
+
 def test_the_hook_verifies_what_has_changed(tree):
     def write(second):
         source = COPY.replace("NAME", "first") + second.replace("NAME", "second")

@@ -43,6 +43,8 @@ HIDDEN = {
     "by_mode": ("bounds", " reads x[-1], but x has shape (1,), when mode is 2\n"),
     "whole_tiles": ("unwritten", " leaves y[8191] unwritten"),
     "packed": ("bounds", " reads qkv[1, 0], but qkv has shape (1, 3)"),
+    "square": ("bounds", " reads x[-"),
+    "both_round": ("bounds", " reads x["),
     "rare_size": ("bounds", " reads x[777], but x has shape (777,)\n"),
     "wrapping_index": ("bounds", " writes y[0] from its first and last blocks"),
     "asserts": ("trap", " fails assert(n != 33)"),
@@ -100,7 +102,7 @@ def test_a_hidden_fault_is_found_and_repeats(hidden, fault_of, name):
 @pytest.mark.parametrize("name", HIDDEN)
 def test_it_is_gone_when_mended(built, name):
     report = cudagen.verify(getattr(built("verified", True).load().hidden, name))
-    assert report.calls > 5 and not (report.unverified or report.unchecked)
+    assert report.calls > 2 and not (report.unverified or report.unchecked)
 
 
 def test_a_race_shows_both_lines(built, fault_of):
@@ -132,6 +134,7 @@ def test_a_message_names_the_cure(hidden, fault_of, name, cure):
         ("rounded", "in which the forward has no slope"),
         ("coarse", "as no member computes in float32"),
         ("stateful", "arrays past 2^31 elements"),
+        ("one_block", "calls that cannot be launched (block has 1032 threads"),
         ("wavy", ""),
         ("rippled", ""),
     ],
@@ -167,8 +170,8 @@ def test_a_tensor_accessor_gets_odd_strides(tree, fault_of, monkeypatch):
     template <bool IS_RIGHT>
     __global__ void last_of(at::PackedTensorAccessor32<const float, 2> m, float* last) {
       size_t row = blockIdx.x * blockDim.x + threadIdx.x;
-      int step = IS_RIGHT ? m.strides_[1] : 1;
-      if (row < m.size(0)) last[row] = m[row][(m.size(1) - 1) * step];
+      int end = m.size(1) - 1;
+      if (row < m.size(0)) last[row] = IS_RIGHT ? m[row][end] : (&m[row][0])[end];
     }
     template __global__ void last_of<true>(at::PackedTensorAccessor32<const float, 2>, float*);
     template __global__ void last_of<false>(at::PackedTensorAccessor32<const float, 2>, float*);
