@@ -9,6 +9,8 @@ import random
 
 import numpy as np
 
+# ptxas 13.0 changes the results of two of them when it optimises. At -O0, a GPU gives
+# what the emulator does.
 SEEDS = [seed for seed in range(40) if seed not in (15, 19)]
 BLOCKS = 3
 

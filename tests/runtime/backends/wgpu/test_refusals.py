@@ -59,7 +59,7 @@ o.peek[1](x, m)                     TypeError: pass a GPUTextureView or GPUTextu
 o.spread.configure(1, overrides={"WIDTH": 0})(x)  RuntimeError: others.spread cannot run on this device
 s.halve[1](wrapped_and_destroyed())  ValueError: wgpu refuses an argument (scores is binding 2)
 np.argmax(one)                      TypeError: call .numpy()
-cudagen.tune(s.dot_rows, m, x)      TypeError: is a shader; only CUDA is tuned
+cudagen.tune(s.dot_rows, m, x)      TypeError: is a shader; cudagen.tune takes only CUDA
 dev([1, 2])                         TypeError: got a list
 cudagen.wgpu.dtype(sizes)           TypeError: dtype takes the class of a struct
 """
