@@ -1,4 +1,4 @@
-"""The flags of the main command. Those of the settings come from their declarations."""
+"""Defines the main command's flags. A setting's flag comes from its declaration."""
 
 import argparse
 from pathlib import Path
@@ -25,7 +25,7 @@ def positive(text: str) -> int:
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
-    """Add SOURCE, and a flag for each setting that is not only for single files."""
+    """Add SOURCE, and a flag for each setting whose scope is not `FILE`."""
     parser.add_argument(
         "source", nargs="?", metavar="SOURCE", help=DECLARED["source"].help
     )

@@ -1,7 +1,7 @@
 """Dispatches a command line, and turns its outcome into an exit status.
 
-Every command but generating and `--check` is imported only when it is used. Those two
-run on each build, and mostly find nothing to do, so their time is that of the imports.
+Generating and `--check` run on every build and mostly find nothing to do, so imports
+are most of their time. Every other command is therefore imported only when it is used.
 """
 
 import errno

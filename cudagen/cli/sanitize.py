@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def sanitize(words: list[str]) -> int:
-    """Return the command's status or, if that is 0, 1 if the sanitizer found errors."""
+    """Return the command's status, or 1 if it passed but the sanitizer found errors."""
     arguments = _parser().parse_args(words)
     program = find_sanitizer(shared_settings({}).cuda_home)
     if not program:

@@ -171,7 +171,7 @@ class _Run:
             cache.trim()
 
     def _compiler(self, recipe: Recipe) -> Compiler:
-        """Find a recipe's compiler, once for all recipes that would find the same."""
+        """Find a recipe's compiler. Recipes with equal settings share one search."""
         language, settings = recipe.language, recipe.settings
         choice = language, *(getattr(settings, n) for n in language.COMPILER_SETTINGS)
         if choice not in self._compilers:
@@ -244,7 +244,7 @@ class _Run:
         return modules
 
     def _support(self, functions: Functions, cache: Cache) -> dict[str, str]:
-        """Return the files that are not modules; cached, to spare importing jinja2."""
+        """Return the files that are not modules. The cache avoids importing jinja2."""
         runtime = self.recipes[0].runtime
         needed = {name for each in self.recipes for name in each.language.RUNTIME}
         copy = [runtime, sorted(needed), code_digest(RUNTIME)] if runtime else None
@@ -275,7 +275,8 @@ class _Run:
         targets = list(map(str, self.chooser.default))
         flags = manifests.portable(package, package.flags)
         manifest = Manifest(source, targets, flags, receipts, hashes)
-        # The manifest goes last, so that a killed run leaves an output that is stale.
+        # The manifest goes last, so that `--check` reports a killed run's output as
+        # stale.
         files = texts | support | {manifests.NAME: manifest.text()}
         changes = folder.write(package.output, files, self.past.listed)
 

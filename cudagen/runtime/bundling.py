@@ -1,9 +1,9 @@
 """Lists, for PyInstaller and its like, the modules that no import statement names.
 
-The runtime imports these by a string, by a pickle or from C. A freezer bundles whatever
-an import statement names, even under TYPE_CHECKING, and skips a module that is missing.
-So this file, which is never run, does the job of a hook, and works in a standalone
-package too.
+The runtime imports these by name, through a pickle or from C. A tool such as
+PyInstaller bundles whatever an import statement names, even under TYPE_CHECKING, and
+skips a module that is missing. So this file, which is never run, replaces a PyInstaller
+hook, and works in a standalone package too.
 """
 
 # ruff: noqa: F401, F811, I001

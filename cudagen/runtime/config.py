@@ -1,4 +1,4 @@
-"""The shape and options of a launch, and how each form that callers write gives them.
+"""The shape and options of a launch, and the parsers for each way to write them.
 
 `from_subscript` serves `k[...]`, `from_options` serves `k.configure`, and `from_items`
 serves `k.forall`. They check types and signs. A back end checks the device's limits.
@@ -15,7 +15,7 @@ from .schema.description import Dimensions, Needs
 
 NOTHING: Dimensions = (0, 0, 0)  # the grid of `forall(0)`
 
-_FORALL_THREADS = 256  # in a block of `forall`
+_FORALL_THREADS = 256  # the threads in a block of `forall`
 _FORALL_TILE = 16  # the width of that block, for items in two dimensions
 _OPTIONS = "shared", "stream", "device", "cluster", "cooperative"
 _HINTS = "dependent", "carveout", "priority"
@@ -34,7 +34,8 @@ class Config(NamedTuple):
     device: Any = None  # the `id` of a device
     cluster: Dimensions | None = None
     cooperative: bool | None = None
-    # What a `forall` must cover, while its grid still depends on the choice of kernel.
+    # The items that a `forall` must cover. Set only until the kernel is chosen, as the
+    # grid depends on that.
     items: Dimensions | None = None
     dependent: bool = False
     carveout: int | None = None
@@ -65,7 +66,8 @@ class Config(NamedTuple):
         return self.dependent or self.carveout is not None or self.priority is not None
 
 
-ANYWHERE = Config(NOTHING, NOTHING)  # for asking where arrays alone would run
+# A config with no options, so that only the arrays choose the device.
+ANYWHERE = Config(NOTHING, NOTHING)
 
 
 def from_subscript(display_name: str, shape: object) -> Config:

@@ -1,6 +1,6 @@
 """Whether kernels are being emulated, and with which options.
 
-This file is all that a program pays for the emulator until it turns that on.
+This is the only part of emulation that a program imports before turning it on.
 """
 
 import os
@@ -21,12 +21,12 @@ class Emulation(NamedTuple):
 
 
 opened: list[Emulation] = []  # one for each `with emulate()`, the innermost last
-# These drop whatever was worked out under the options that held before.
+# Callbacks that drop whatever was cached under the previous options.
 after_change: list[Callable[[], None]] = []
 
 
 def current() -> Emulation | None:
-    """Return the options that hold now, in every thread, or None if it is off."""
+    """Return the options in force, for all threads, or None if not emulating."""
     # A standalone package has its own copy of this module, but follows the installed
     # one.
     blocks: list[Emulation] = getattr(sys.modules.get(INSTALLED), "opened", [])

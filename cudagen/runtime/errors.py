@@ -59,12 +59,12 @@ class Refusal(Exception):
     """A value does not fit its C++ type. Users never see this exception.
 
     It is raised where the value is read. Each enclosing struct and parameter adds its
-    name with `within`, and `error` then makes the exception that users get. So a call
-    that is accepted spends nothing on a good message.
+    name with `within`, and `error` then makes the exception that users get. So an
+    accepted call spends no time on building a message.
     """
 
     def __init__(self, kind: type[Exception], got: str, way_out: str = "") -> None:
-        """Say which exception to raise, what was passed, and how to mend it."""
+        """Record the exception's type, what was passed, and how to fix it."""
         self.kind, self.got, self.way_out = kind, got, way_out
         self.path = self.ctype = ""
 

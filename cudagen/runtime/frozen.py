@@ -1,4 +1,4 @@
-"""The import paths that generated code and pickles name. None may move or go."""
+"""The import paths that generated code and pickles name. They must never change."""
 
 import sys
 from collections.abc import Callable
@@ -32,7 +32,7 @@ TOOL_PATHS = {
         "restore_value",
     ),
     "cudagen.tools.tune.report": ("Outcome", "TuningReport"),
-    # Only those of format 2 name the rest.
+    # Only pickles of format 2 name the paths below.
     "cudagen.generator.project.settings": ("Folder", "Settings"),
     "cudagen.tools.tuning": (),
 }

@@ -75,7 +75,7 @@ Bytes = (
 )
 Items = Sequence[_Item] | Bytes
 
-# No array library shows its dtype to a checker, so `_Dtype` is for the reader.
+# No array library's annotations show a dtype, so `_Dtype` is only for readers.
 Pointer = (
     _DLPackArray[_Dtype]
     | _InterfaceArray[_Dtype]

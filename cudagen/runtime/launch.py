@@ -1,4 +1,4 @@
-"""The path at which pickles find launches, functions and torch operators."""
+"""Re-exports launches, functions and torch operators at the path that pickles name."""
 
 # ruff: noqa: F401
 

@@ -1,4 +1,4 @@
-"""The path at which pickles find the results of `cudagen.profile`."""
+"""Re-exports the results of `cudagen.profile` at the path that pickles name."""
 
 from .backends.cuda.timing import Timing as Timing
 from .backends.cuda.timing import Timings as Timings

@@ -1,3 +1,3 @@
-"""The path at which pickles find `Param`."""
+"""Re-exports `Param` at the path that pickles name."""
 
 from .types.signature import Param as Param

@@ -1,4 +1,4 @@
-"""The path at which generated code and pickles find the base class of structs."""
+"""Re-exports `Struct` at the path that generated code and pickles name."""
 
 from .api.structs import Struct
 from .api.structs import restore as _restore

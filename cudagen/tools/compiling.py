@@ -1,7 +1,7 @@
-"""The path at which pickles find what `cudagen.compile` made.
+"""Re-exports what `cudagen.compile` makes, at the paths that pickles name.
 
-Pickles of format 2 name modules that no longer exist, such as `compiling.modules`. The
-first of those names makes Python import this file, which then supplies them all.
+Pickles of format 2 name modules that no longer exist, such as `compiling.modules`.
+Loading the first of them imports this file, which then supplies them all.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """Finds the lines of source that some emulated instructions were compiled from.
 
-1. PTX that was built with `debug` says so itself.
+1. PTX that was built with `debug` already has line information.
 2. Otherwise the module is built again with `debug`, if its sources and a compiler are
    at hand. Line information hardly changes the code, so an instruction is found in the
    new PTX by its place in its function.
@@ -24,7 +24,8 @@ from ..runtime.schema.targets import Target
 from .compile.artifact import CompileError, build_each
 from .origin import Origin, origin_of
 
-_LEAST_LIKENESS = 0.8  # of a function's opcodes, with and without line information
+# The share of a function's opcodes that must match with and without line information.
+_LEAST_LIKENESS = 0.8
 
 Places = Sequence[tuple[str, int]]  # labels and lines, as in `emulator.Site.sources`
 
@@ -43,7 +44,7 @@ def lines_of(
         if origin and not any(places):
             debug = _with_lines(ran, origin, target)
             places = [_places_in(debug, ran, site) if site else () for site in sites]
-            obstacle = "the compiler gave that instruction none"
+            obstacle = "the compiler gave that instruction no line"
     except (UsageError, CompileError, OSError) as error:
         obstacle = str(error).partition("\n")[0].rstrip(".")
     lines = [[_line(*each, origin) for each in _in_own_files(own)] for own in places]

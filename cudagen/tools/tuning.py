@@ -1,4 +1,4 @@
-"""The path at which pickles of format 2 find the results of `cudagen.tune`."""
+"""Re-exports the results of `cudagen.tune` at the path that format 2 pickles name."""
 
 from ..runtime.frozen import add_former_module
 from .tune.report import Outcome, TuningReport

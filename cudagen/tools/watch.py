@@ -185,7 +185,9 @@ def packages_of(output: Path, recorded: manifest.Manifest) -> list[Package]:
     source = recorded.source_of(output)
     root = source if source.is_dir() else source.parent
     flags = history.as_layer(recorded.flags, root)
-    if recorded.targets:  # These run on this GPU, which the settings' may not.
+    # Keep the recorded targets: they run on this GPU, and those in the settings may
+    # not.
+    if recorded.targets:
         flags["arch"] = tuple(recorded.targets)
     if not source.is_relative_to(output.parent):
         with suppress(UsageError):  # A project may name a source that is outside it.
@@ -220,7 +222,7 @@ def require_current_runtime(module_name: str) -> None:
 
 
 def _is_current(module: ModuleType, folder: Path) -> bool:
-    """Compare a file of a runtime's copy with ours. The copy has a header line more."""
+    """Compare a standalone runtime's file with ours, ignoring its extra header line."""
     path = Path(module.__file__ or "")
     try:
         ours = (RUNTIME / path.relative_to(folder)).read_text(encoding="utf-8")
@@ -248,7 +250,7 @@ class Watcher:
         report: Report,
         after_build: Callable[[], None] = lambda: None,
     ) -> None:
-        """`load` reads the settings, anew for each check. Here it may raise."""
+        """Make a watcher. `load` reads the settings, now and for each check."""
         load()
         self._load, self._build, self._after_build = load, build, after_build
         self._options, self._report = options, report
@@ -315,8 +317,8 @@ class Watcher:
         output = state.package.output
         if state != self._last_built.get(output):
             return True
-        # The cause of a failure, such as a full disk, may be no part of the state. So
-        # retry in silence, and if that works, build again to report it.
+        # The state may not show the cause of a failure, such as a full disk. So retry
+        # silently, and if that works, build again to report the success.
         if retry_failures and output in self._failed:
             return self._try_build(state.package, Report(SILENT))
         return False
@@ -353,7 +355,7 @@ class Watcher:
 
 
 class _State(NamedTuple):
-    """All that decides how a build of a package ends."""
+    """Everything that determines the outcome of building a package."""
 
     package: Package
     problems: list[str]  # why its output is stale
@@ -373,7 +375,7 @@ def _state_of(package: Package) -> _State:
 
 
 def _paths_behind(state: _State) -> set[str]:
-    """Return the files behind a state, and the folders where more may appear."""
+    """Return the files that a state depends on, and folders where more may appear."""
     package = state.package
     paths = {
         package.pyproject,

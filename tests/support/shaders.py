@@ -47,7 +47,7 @@ def assert_right_or_refused(call, expected):
         assert call() == expected
     except RuntimeError as error:
         assert "llvmpipe" in cudagen.wgpu.default_device().adapter.info["device"]
-        assert "65,535 turns in all, where llvmpipe ends them" in str(error)
+        assert "65,535 iterations, where llvmpipe ends them" in str(error)
 
 
 def texture(device, format, values):

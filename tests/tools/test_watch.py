@@ -156,7 +156,7 @@ def test_a_renumbered_enumerator_is_refused(live):
     old = package.b.Mode
     package.b.mode.set(old.FAST)
     save({"b.cu": source % "SLOW, MEDIUM, FAST"})
-    with pytest.raises(TypeError, match="numbered otherwise"):
+    with pytest.raises(TypeError, match="has a different number"):
         package.b.k[1, 1](old.FAST)
     with pytest.warns(UserWarning, match="a value was lost in the reload"):
         package.b.k[1, 1](old.SLOW)

@@ -2,5 +2,5 @@
 
 `scheduler` runs the jobs, and `snapshot` records what each one read. `records`,
 `instances` and `winners` add the results of tuning. This folder imports `project` and
-everything below that.
+the layers below it.
 """

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from ...runtime.schema.contracts import Value
 from ..report import BuildError
 
-_LATEST_FORMAT = 2  # It adds "exact", and is written only for a file that has that.
+# Format 2 adds "exact", and is written only if a record has that key.
+_LATEST_FORMAT = 2
 _CURE = "Restore the file, or delete it and tune again"
 _DTYPE_PREFIXES = "bool", "int", "uint", "float", "bfloat", "complex", "void"
 _FIELDS = {"kernel": str, "gpu": str, "dtypes": dict, "sizes": dict, "best": dict}
@@ -28,7 +29,8 @@ class Record(NamedTuple):
     best: dict[str, Value]
     module: str = ""  # set unless the module is named after its source
     overload: str = ""  # the kernel's symbol, if its name is overloaded
-    exact: bool = False  # It could be checked only at its own sizes, and is for those.
+    # It was checked only at these sizes, so it applies to no others.
+    exact: bool = False
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -45,7 +47,7 @@ _OPTIONAL = Record._field_defaults
 
 
 def read(data: bytes, where: str) -> list[Record]:
-    """Parse a tuned file into sorted records. Of two with one key, the later wins.
+    """Parse a tuned file into sorted records. If two share a key, the later wins.
 
     Raises:
         BuildError: The file is damaged. The message starts with `where`.

@@ -19,7 +19,7 @@ from ..system.scratch import folder_in, reporting_full_disk, run_folder
 from .snapshot import Snapshot
 from .winners import Winners
 
-_ATTEMPTS = 3  # to compile a module whose files keep changing
+_ATTEMPTS = 3  # how often to compile a module whose files keep changing
 
 if sys.platform == "win32":
     # Jupyter changes the default to a kind of loop that cannot start processes.

@@ -25,7 +25,7 @@ _CURE = "Delete its line, and tune again"
 class _Match(NamedTuple):
     record: Record
     member: Kernel
-    contract: Contract  # the member's
+    contract: Contract  # the contract of the untuned member
     instance: str  # the winner's name
 
 
@@ -53,7 +53,8 @@ class Winners:
         for record in records.read(data, self._where):
             if record.module == instances.module_of(recipe):
                 family = families.get(record.kernel.partition("<")[0], [])
-                # Do not warn for `compile`, whose next call may have that instance.
+                # Do not warn under `cudagen.compile`, since a later call may add that
+                # instance.
                 if not (self._add(record, family) or recipe.is_open):
                     self._warnings.append(
                         f"{self._where}: warning: {record} has no effect, as there is "

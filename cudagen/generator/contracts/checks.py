@@ -248,7 +248,8 @@ class _Divisions:
     def _find_is_float(self, name: str) -> bool:
         if name in self._draft.lets:
             return self._is_float(self._draft.lets[name])
-        if name in self._draft.operands:  # Only a parameter converts it to a float.
+        # An argument is a float only if it fills a float parameter.
+        if name in self._draft.operands:
             return name in self._floating
         return isinstance(self._constants.get(name), float)
 

@@ -175,7 +175,7 @@ def placed(path: Path | None, name: str, text: str) -> list[Line]:
 
 
 def documented(doc: str, draft: Draft, setting: Sequence[Line]) -> str:
-    """Return a kernel's doc comment, adding its contract if that is not in it.
+    """Return a kernel's doc comment, with its contract appended if it lacks it.
 
     `setting` holds the contract's lines if it comes from the settings.
     """

@@ -20,7 +20,7 @@ from .names import pointers_to
 
 
 def with_dtype_choices(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
-    """Give a `dtype` argument to each function whose inputs leave an output's open."""
+    """Add a `dtype` argument where a function's inputs do not fix an output's dtype."""
     open_families = _open_families(kernels)
     marked = []
     for kernel in kernels:
@@ -113,7 +113,7 @@ class Backwards:
             raise MistakeError(f"{name} is not a function. Give it a contract")
         if len({_names_of(contract) for contract in contracts}) > 1:
             raise MistakeError(
-                f"the members of {name} differ in @call. Name them alike"
+                f"the members of {name} differ in @call. Give them the same names"
             )
         own = forward.known_contract
         for operand in contracts[0].each(INPUT):

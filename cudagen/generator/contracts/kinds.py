@@ -65,12 +65,12 @@ class Kinds:
                     self._check_assumed(condition)
 
     def _check_assumed(self, condition: Expression) -> None:
-        """An assumption may also compare an input array's elements with a number."""
+        """Check an `@assume`, which may also compare an input array with a number."""
         operands = self._draft.operands
         if bound := as_bound(condition, operands):
             if operands[bound.array].role != INPUT:
                 raise MistakeError(
-                    f"@assume is for inputs, and {bound.array} is none. Remove it"
+                    f"@assume is for inputs, and {bound.array} is not one. Remove it"
                 )
             condition = bound.limit
         try:
@@ -80,7 +80,7 @@ class Kinds:
                 raise
             raise MistakeError(
                 "@assume can only compare an array with a number, as in `0 <= ids < n`,"
-                " and join such bounds with `and`. Give verify other inputs by inputs="
+                " and join such bounds with `and`. For more, pass inputs= to verify"
             ) from None
 
     def _check_operand(self, operand: Operand) -> None:

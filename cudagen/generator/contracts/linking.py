@@ -184,7 +184,7 @@ class _OperandResolver:
                 )
 
     def _check_spare(self, operand: Operand) -> None:
-        """Refuse an operand that fills nothing, unless it gives sizes or is used."""
+        """Refuse an operand that fills no parameter, gives no size, and is not used."""
         name, draft, kernel = operand.name, self._draft, self._kernel
         if operand.role != INPUT or not (name in self._used or operand.shape):
             taken = {*draft.operands, *draft.lets, *sizes_of(draft, kernel.constants)}
@@ -262,7 +262,7 @@ def _with_scalar_properties(draft: Draft, scalars: Collection[str]) -> Draft:
 
 
 def _fills(draft: Draft, leaf: Leaf, kind: str) -> list[Fill]:
-    """Return what goes into a leaf, whose name has `kind`. A tuple fills each item."""
+    """Return what fills a leaf, given the kind of its name. A tuple fills its items."""
     path, name, type_ = leaf
     items = _items(draft.lets.get(name))
     count = len(type_.fields) if type_.vector and type_.fields else type_.count

@@ -73,7 +73,8 @@ class Mistakes:
 
     def __init__(self, reworded: Callable[[str], str] = str) -> None:
         self._reworded = reworded
-        self.count = 0  # of errors, including repeats for each member of a family
+        # The number of errors, counting repeats for each member of a family.
+        self.count = 0
         self._errors: set[tuple[Line, str]] = set()
         self._warnings: set[tuple[Line, str]] = set()
 

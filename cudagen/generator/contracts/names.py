@@ -1,7 +1,7 @@
 """Resolves the names in a draft against one kernel.
 
-A name is an operand, a `@let`, a constant that the compiler knows, or one of the
-device's, such as `SMS`. Any other name that stands alone in a shape of `@call` is a
+A name is an operand, a `@let`, a constant that the compiler knows, or a property of the
+device, such as `SMS`. Any other name that stands alone in a shape of `@call` is a
 *size*, which each call binds to the length of that axis.
 """
 
@@ -50,7 +50,7 @@ def axis_names(draft: Draft, *roles: str) -> list[str]:
 def source_names(params: Fields) -> list[str]:
     """Return each parameter's name as a contract must spell it.
 
-    That is its C++ name. An unnamed parameter, or one of a pack, has its Python name.
+    This is its C++ name, or its Python name if it is unnamed or comes from a pack.
     """
     names = [name for name, _, _ in params]
     pairs = zip(names, field_names(params), strict=True)
@@ -161,8 +161,8 @@ def check_names(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
             elif name in DEVICE_NAMES and name in constants:
                 mistakes.add(
                     line,
-                    f"{name} is the device's in a contract, but the source defines it "
-                    f'too. Write cpp("{name}") for the source\'s, or rename that',
+                    f"{name} is built into contracts, but the source defines it "
+                    f'too. Write cpp("{name}") for the source\'s value, or rename it',
                 )
             elif name not in known and name not in draft.lets:
                 mistakes.add(line, _unknown(draft, name, kernel.params, known, line))

@@ -120,7 +120,7 @@ class _LineReader:
             self._launch(tag, text)
 
     def _define(self, name: str) -> None:
-        """Record that this line defines a name or tag, which none may do twice."""
+        """Record that this line defines a name or tag, or raise if one already does."""
         earlier = self._draft.lines.get(name)
         if earlier is self._line:
             raise MistakeError(
@@ -142,7 +142,7 @@ class _LineReader:
     def _call(self, text: str) -> None:
         self._define("@call")
         if len(split(text, "=>")) > 1:
-            raise MistakeError("`=>` is no arrow here. Write `->` before the outputs")
+            raise MistakeError("`=>` is not an arrow. Write `->` before the outputs")
         inputs, *outputs = split(text, "->")
         if len(outputs) > 1 or outputs == [""]:
             cure = "write it as `@call inputs -> outputs`, or with no arrow"

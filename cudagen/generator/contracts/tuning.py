@@ -62,7 +62,7 @@ def check_tuned_names(
                     draft.lines[name],
                     f"{name} depends on the tuned {tuned}, but all candidates must give"
                     " callers and backward kernels the same result. Take that name out"
-                    " of @tune, or size this for its largest need",
+                    " of @tune, or use the largest size that any candidate needs",
                 )
 
 
@@ -71,7 +71,8 @@ def _dependencies(expressions: list[object], draft: Draft) -> set[str]:
     words: set[str] = set()
     for expression in expressions:
         for name in names_in(expression):
-            found = set(re.findall(r"\w+", name)) - words  # even within cpp("...")
+            # This also finds the words within cpp("...").
+            found = set(re.findall(r"\w+", name)) - words
             words |= found
             for word in found:
                 expressions += _sources_of(word, draft)
@@ -80,7 +81,7 @@ def _dependencies(expressions: list[object], draft: Draft) -> set[str]:
 
 def _sources_of(name: str, draft: Draft) -> Sequence[object]:
     """Return the expressions from which a name's value is computed."""
-    # It depends on the launch and on the instance's registers.
+    # MAX_BLOCKS depends on the launch's shape and on the instance's registers.
     if name == "MAX_BLOCKS":
         launch = draft.launch
         lines = (launch.get(tag, ()) for tag in ("block", "shared", "cluster"))

@@ -12,5 +12,5 @@ parameters are read, so that no C++ has to be parsed here.
   `syntax`.
 - Contracts: `contracts`, `sources`, `comments`, `finder`, `questions`.
 
-This folder imports `output` and everything below that.
+This folder imports `output` and the layers below it.
 """

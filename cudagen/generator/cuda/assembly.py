@@ -110,7 +110,8 @@ def _tidy(code: bytes) -> str:
 def _ships_ptx(job: CudaJob, target: Target) -> bool:
     """Return whether a target's PTX ships.
 
-    Beside cubins, only the lowest target and the highest one without a suffix do.
+    If cubins ship, PTX ships only for the lowest target, and for the highest one that
+    has no suffix.
     """
     plain = [each for each in job.targets if not each.suffix]
     return not job.recipe.settings.cubin or target in (job.targets[0], *plain[-1:])
@@ -127,7 +128,7 @@ def _check_cubin_suits_min_driver(job: CudaJob) -> None:
 
 
 def _declared_as(ptx: str, version: Version) -> str:
-    """Rewrite the `.version` of PTX. Assembling it then proves that version enough."""
+    """Rewrite the `.version` of PTX. ptxas then checks that this version suffices."""
     directive = f".version {show_version(version)}"
     return re.sub(r"(?m)^\.version \S+", directive, ptx, count=1)
 
@@ -161,7 +162,8 @@ async def _run_ptxas(unit: Unit, ptx: str) -> Outcome:
     if settings.debug:
         command.append("-lineinfo")
     if is_large and has_threads:
-        # 0 means every core. A number would do too, but the cubin records the flag.
+        # 0 means every core. The cubin records the flag, so a real count would make the
+        # output differ between machines.
         command.append("--split-compile=0")
     command += unit.module_flags().ptxas
     return await unit.run([*command, "unit.ptx", "-o", "unit.cubin"])

@@ -132,8 +132,8 @@ class Texts:
     def _after_dead_code(self, lines: Sequence[Line], below: str) -> tuple[Line, ...]:
         """Drop the lines that stand above a commented-out kernel.
 
-        A kernel in a code example does not count, nor does an older version of the head
-        that stands below the comment.
+        Two things do not count as one: a kernel in a code example, and a commented-out
+        older head of the kernel that follows.
         """
         if _DEFINE.match(below):  # Code above a macro is an example of its use.
             return tuple(lines)
@@ -160,12 +160,12 @@ class Texts:
         return [head for head in heads if "__global__" in head]
 
     def templates_called(self, name: str) -> set[tuple[str, ...]]:
-        """Return the parameters' names for each kernel template of that name."""
+        """Return the parameter names of each kernel template that has this name."""
         heads = self._template_heads
         return {parameters_of(head) for head in heads if declared_kernel(head) == name}
 
     def branches_to_ask(self) -> list[Branch]:
-        """Return the undecided branches of each file where they affect a contract."""
+        """Return the undecided `#if` branches that may affect a contract."""
         labels = {c.start.file for c in self.comments if self._is_in_doubt(c)}
         for line in self.trailing():
             if ANY_TAG.match(line.text.lstrip()) and self._is_undecided(line.position):

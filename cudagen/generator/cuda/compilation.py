@@ -38,7 +38,7 @@ _FLOOR = re.compile(r"requires \.target sm_(\d+) or higher")
 async def compile_targets(
     job: CudaJob, runner: Runner, scratch: Path
 ) -> list[Compiled]:
-    """Compile a job for all of its targets at once, lowest first in the result.
+    """Compile a job for all its targets at once. The results are lowest target first.
 
     Raises:
         BuildError: The module does not build for some target.
@@ -94,7 +94,7 @@ async def _errors_for(
 async def _compile_or_link(
     job: CudaJob, target: Target, runner: Runner, scratch: Path, reflected: bool
 ) -> Compiled:
-    """Compile a lone source whole; link if there are several, or it must be."""
+    """Compile for one target. Link if it has several sources or launches kernels."""
     first = Unit(job, job.recipe.sources[0], target, False, reflected, runner, scratch)
     if len(job.recipe.sources) == 1:
         with suppress(NeedsDeviceRuntimeError):
@@ -132,7 +132,7 @@ async def _translate_in_parts(unit: Unit) -> Translation:
 
 
 async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | None:
-    """Compile each part's code and the whole's signatures, and join the PTX."""
+    """Compile the parts' code, and the whole unit's signatures, and join the PTX."""
     signatures = whole._replace(released=False, scratch=whole.scratch / "all")
     for unit in signatures, *units:
         unit.scratch.mkdir()

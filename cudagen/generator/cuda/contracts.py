@@ -200,7 +200,7 @@ class _Reading(NamedTuple):
 
 
 def _with_source(kernel: Kernel, compiled: Sequence[Compiled]) -> Kernel:
-    """Record which source defines a tuned kernel, as only it can emit instances."""
+    """Record which source defines a tuned kernel, since new instances must go there."""
     if not (kernel.contract and kernel.contract.tunes):
         return kernel
     holder = next(each for each in compiled if str(each.target) in kernel.usage)
@@ -263,7 +263,7 @@ class _Attacher:
             elif IS_OBJECT in answers.errors[question]:
                 self._mistakes.add(
                     _first_use(draft, name),
-                    f"{name} is a constant object, and no plain number. Write "
+                    f"{name} is a constant object, not a plain number. Write "
                     f'cpp("int({name})") for its value, or give a size another name',
                 )
                 constants[name] = 0
@@ -301,7 +301,7 @@ class _Attacher:
                 )
             elif means_warp_size(name, unit.sources):
                 problem = (
-                    f"{name} would be a free size, as warpSize is no constant to the "
+                    f"{name} would be a free size, as warpSize is not constant to the "
                     "compiler. Write 32"
                 )
             else:
@@ -388,7 +388,7 @@ def _questions(unit: _UnitContracts, found: Found, draft: Draft) -> Iterator[Que
 def _at_definition(
     found: Found, draft: Draft, questions: list[Question]
 ) -> list[Question]:
-    """Repeat a declaration's questions about possible sizes, at the definition."""
+    """Ask again, at a kernel's definition, whether each possible size is a constant."""
     if not found.definition:
         return []
     names = for_compiler(draft, found.params)

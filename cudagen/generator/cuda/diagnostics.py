@@ -148,7 +148,7 @@ def diagnostics_in(log: str) -> list[str]:
 
 
 def _without_repeats(log: str) -> str:
-    """Keep each message only at its first place, with a count of its repeats."""
+    """Keep only the first occurrence of each message, with a count of its repeats."""
     first: dict[object, str] = {}
     counts: Counter[object] = Counter()
     for index, diagnostic in enumerate(diagnostics_in(log)):

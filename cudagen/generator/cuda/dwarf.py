@@ -88,7 +88,7 @@ class Node:
     children: list["Node"] = field(default_factory=list)
 
     def get(self, name: str, default: Any = None) -> Any:
-        """Return an attribute, from the declaration that this completes if need be."""
+        """Return an attribute of this node, or else of the declaration it completes."""
         if name not in self.attributes and "completes" in self.attributes:
             return self.attributes["completes"].get(name, default)
         return self.attributes.get(name, default)

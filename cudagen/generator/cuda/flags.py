@@ -1,4 +1,4 @@
-"""Reads the user's compiler flags, and keeps them from the shell that nvcc starts.
+"""Reads the user's compiler flags, and protects them from nvcc's shell.
 
 nvcc runs each of its stages through a shell, and pastes flags in unescaped. So:
 
@@ -75,7 +75,7 @@ class Flags:
             self._path(folder)
 
     def _path(self, name: str) -> Path:
-        """Return a path from the root, or raise if it is relative and there is none."""
+        """Resolve a path against the root. With no root, a relative path raises."""
         if self._root is None and not Path(name).is_absolute():
             raise UsageError(
                 f"the path {name} in `flags` is relative, but a text has no folder. "

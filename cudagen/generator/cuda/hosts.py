@@ -272,7 +272,7 @@ def _installed() -> Iterator[Path]:
 
 
 def _objection(program: Path, host_config: Path) -> str:
-    """Return why the toolkit cannot use a cl.exe, or "" if nothing is known."""
+    """Return why the toolkit cannot use a cl.exe, or "" if no reason is known."""
     if not (toolset := _TOOLSET.search(program.as_posix())):
         return ""
     if toolset[3].lower() != "x64":

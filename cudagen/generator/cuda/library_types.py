@@ -52,7 +52,7 @@ def is_torch_number(node: Node) -> bool:
 
 
 def recognised(node: Node, struct: Type) -> Type:
-    """Return `struct` with what it stands for added, or unchanged if it is unknown."""
+    """Return `struct`, marked with the simpler type that it stands for, if any."""
     name, parts = _template(node), [part for _, part, _ in struct.fields]
     if is_torch_number(node):
         return _torch_number(name, struct, parts)
@@ -122,7 +122,7 @@ def _mdspan(node: Node, struct: Type) -> Type:
 
 
 def _base_name(member: Node) -> str:
-    """Return the base class for which some releases name a member `__b_MANGLED`."""
+    """Return a member's base class, which some releases encode as `__b_MANGLED`."""
     name = member.get("name", "")
     return demangle(f"_Z{name[4:]}") if name.startswith("__b_") else ""
 

@@ -73,7 +73,7 @@ def _wrapper(unit: Unit) -> bytes:
     source = for_compiler(unit.job.labels.root_prefix() + unit.source)
     lines = [
         f'#include "{source}"',
-        # Private symbols are named after the first global one, so make sure of one.
+        # The compiler names private symbols after the first global one, so define one.
         f"void* cudagen_{unit.seed} = 0;",
     ]
     for index, instance in unit.instances():
@@ -117,7 +117,7 @@ def _files_read(unit: Unit, text: bytes) -> frozenset[str]:
 
 
 async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
-    """Run the signature compile, first with a shortened prelude if that may do."""
+    """Run the signature compile, trying a shortened prelude first where possible."""
     if unit.reflected and (short := await asyncio.to_thread(prelude.shortened, text)):
         outcome, code = await _compile(unit, short, _DEBUG)
         if not outcome.failed:
@@ -126,7 +126,7 @@ async def _compile_signatures(unit: Unit, text: bytes) -> tuple[Outcome, bytes]:
 
 
 def _spelled(unit: Unit, path: str) -> str:
-    """Return the label of a path from MSVC, whose letter case may be any."""
+    """Return the label of a path from MSVC, which may be in any letter case."""
     own = f"{unit.scratch.as_posix()}/"
     if path.lower().startswith(own.lower()):
         return own + path[len(own) :]

@@ -171,7 +171,7 @@ async def _compile(
         f"{before}"
         f'#include "{_to_code_page(unit.path_of(unit.source))}"\n'
         f'#line 1 "{OWN_FILES}unit.cu"\n'
-        # Private symbols are named after the first global one, so make sure of one.
+        # NVRTC names private symbols after the first global one, so define one.
         f"__device__ char cudagen_{unit.seed} = 0;\n{after}"
     )
     source.write_bytes(bytes_of(text))

@@ -98,7 +98,8 @@ def _declared(head: str) -> tuple[str, bool]:
     """Return the name that a statement declares, and whether it is private.
 
     Device functions and shared memory are private, since the optimiser specialises them
-    for the kernels that it sees. So are its constants, which each part numbers from 1.
+    for the kernels that it sees. So are compiler-made constants, which each part
+    numbers from 1.
     """
     match = _FUNCTION.search(head) or _VARIABLE.search(head)
     if not match:

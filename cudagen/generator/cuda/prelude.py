@@ -49,18 +49,18 @@ class _Prelude(NamedTuple):
 
 
 def shortened(text: bytes) -> bytes | None:
-    """Return preprocessed text with a shorter prelude, or None if it needs it all."""
+    """Shorten the prelude of preprocessed text, or return None if it is all needed."""
     before, marker, source = text.partition(_SOURCE_STARTS)
     if not marker or _NEEDS_ALL.search(source):
         return None
     prelude = _split_prelude(before)
-    # Keep the functions even if the source has its own `max`, or a call could silently
-    # resolve to another overload.
+    # Keep the prelude's functions even if the source defines its own `max`. Without
+    # them, a call could silently resolve to a different overload.
     is_plain = prelude.functions.isdisjoint(_called(source))
     return (prelude.types if is_plain else prelude.with_functions) + marker + source
 
 
-@lru_cache(maxsize=8)  # A run has about one for each target.
+@lru_cache(maxsize=8)  # A run has about one distinct prelude for each target.
 def _split_prelude(text: bytes) -> _Prelude:
     start, *rest = _ENTER_OR_RETURN.split(text)
     pieces, entered = [(_TYPES, start)], [_TYPES]

@@ -35,7 +35,7 @@ def drop_columns(ptx: bytes) -> bytes:
 
 
 def calls_from_zero(ptx: bytes) -> bytes:
-    """Renumber calls from zero, since NVRTC 12.0 counts on across compiles."""
+    """Renumber calls from zero, since NVRTC 12.0 keeps counting across compiles."""
     first = min((int(number) for _, number in _CALL_NUMBER.findall(ptx)), default=0)
     if not first:
         return ptx

@@ -42,11 +42,11 @@ _OF_INSTANCE = _LINE + (
     "__device__ auto cudagen_answer{n}_{index} = "
     "{namespace}cudagen_scope{n}<{arguments}>::cudagen_value;\n"
 )
-IS_OBJECT = "it is an object, and no plain number"
+IS_OBJECT = "it is an object, not a plain number"
 _NO_OBJECT = f'static_assert(!__is_class(decltype(cudagen_value{{}})), "{IS_OBJECT}"); '
 _BRANCH = "#define cudagen_branch{n}\n"
 _IF_TAKEN = "#ifdef cudagen_branch{n}\n__device__ int cudagen_taken{n} = 1;\n#endif\n"
-# A control question, which fails only at a site where any question would.
+# A trivial question. If even this fails, the site is at fault, and not the name.
 _CONTROL = "0"
 _NOT_THE_COPY = "an absolute path leads to this file, where only `include` should"
 
@@ -69,7 +69,8 @@ class Answers(NamedTuple):
 
     values: dict[tuple[Question, str], Constant]  # by question and kernel name
     errors: dict[Question, str]
-    unasked: set[Question]  # the errors that are due to the site and not the name
+    # The questions that failed because of their site, and not their name.
+    unasked: set[Question]
 
 
 async def ask_branches(
@@ -80,7 +81,8 @@ async def ask_branches(
     A `#define` is inserted at the end of each, and tested at the end of the unit.
     `read` are the labels of the files that the unit's compile needs.
     """
-    # A mark at the top of each file shows that the compiler read the copy of it.
+    # A mark at the top of each file proves that the compiler read our copy, and not the
+    # original.
     tops = list(dict.fromkeys(Position(branch.file, 1) for branch in branches))
     ends = [Position(branch.file, branch.stop) for branch in branches]
     marks = [*ends, *tops]
@@ -251,7 +253,7 @@ def _edited_copy(
 
 
 class Spellings:
-    """The words in one compile's files and flags, from which a constant is named.
+    """The words in one compile's files and flags, which may name constants.
 
     A name that the user's files never spell, or spell only inside a device function,
     cannot be one of their constants. So a name that only the toolkit or the system
@@ -320,7 +322,7 @@ def constants_in_body(source: Source, line: int, kernel: str) -> set[str]:
 
 
 def _outside_functions(source: Source) -> Iterator[str]:
-    """Yield a source's code outside device functions, erring towards too much."""
+    """Yield a source's code outside device functions. When in doubt, include it."""
     lines = list(source.lines)
     for first, last in source.directives.items():
         yield source.code_of(first, last)

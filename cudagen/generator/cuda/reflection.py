@@ -132,7 +132,8 @@ class _Merger:
         for name, value in read_constants(items, signatures, self._source).items():
             if repr(self.constants.setdefault(name, value)) != repr(value):
                 self._warn(
-                    f"the constant {name} differs by target; Python has the lowest's"
+                    f"the constant {name} differs by target; Python has the lowest "
+                    "target's value"
                 )
 
     def _kernel(

@@ -125,7 +125,7 @@ class Signatures:
             yield node.position, Variable(demangle(declared), symbol, type_, const)
 
     def _declarations(self, release_ptx: str) -> Iterator[tuple[str, str, Node]]:
-        """Yield each variable's symbol in the release, its declared symbol and node.
+        """Yield each variable's release symbol, declared symbol and node.
 
         NVRTC gives the `static` variables of linked sources the same symbol, and the
         linker then tells them apart with a suffix such as `$2`.

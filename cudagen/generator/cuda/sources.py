@@ -75,7 +75,7 @@ def find_branches(file: str, code: Sequence[str]) -> list[Branch]:
 def plainly_taken(
     branches: Sequence[Branch], code: str, kernel_lines: Collection[int]
 ) -> dict[Branch, bool]:
-    """Return whether each branch is taken, for those where no compile is needed.
+    """Return whether each branch is taken, where that is clear without a compile.
 
     A branch is taken if the compiler found a kernel in it, if it is the include guard,
     or if its condition is a true literal. Its alternatives are then not taken.
@@ -198,7 +198,7 @@ class File:
             yield self.numbers[index], self._code[index]
 
     def declaration(self, line: int) -> tuple[int, str]:
-        """Return the first line of the declaration at `line`, and its code so far."""
+        """Return where the declaration at `line` starts, and its code up to there."""
         last = bisect_left(self.numbers, line) + 1
         if last > len(self.numbers):  # The file is not the user's, so it is empty here.
             return line, ""

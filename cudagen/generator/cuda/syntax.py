@@ -188,7 +188,8 @@ def comment_above(lines: list[str], line: int) -> str:
         while "/*" not in found[-1] and (text := next(above, None)) is not None:
             found.append(text)
         if not found[-1].startswith("/*"):
-            return ""  # The comment follows code, and so belongs to that.
+            # The comment follows code on its line, and so belongs to that code.
+            return ""
         found[0] = re.sub(r"\s*\*+/$", "", found[0])
         found = [re.sub(r"^(?:/\*+!?|\*+)", "", text) for text in found]
     else:

@@ -63,7 +63,8 @@ class Toolkit(NamedTuple):
     version: Version
     listed: tuple[Target, ...]  # the targets that the compiler names, lowest first
     identity: str  # equal for two toolkits that write the same code
-    folders: Mapping[str, str]  # the folder of each marker in labels
+    # The folder that each label marker, such as `{cuda}`, stands for.
+    folders: Mapping[str, str]
     options: frozenset[str] = frozenset()  # the short options in nvcc's help
     host: str = ""  # the host compiler's own version line
     host_compiler: Host = Gcc(None)  # used only by nvcc
@@ -73,7 +74,7 @@ class Toolkit(NamedTuple):
 
     @property
     def libraries(self) -> list[str]:
-        """The include folders of the libraries installed beside it, as labels."""
+        """The include folders, as labels, of libraries such as cuDNN, if installed."""
         return [label for label in self.folders if label.endswith(_BESIDE)]
 
     @property
@@ -205,7 +206,7 @@ def version_of(compiler: str, program: Path) -> Version:
 
 
 def _fingerprint(path: Path | None) -> object:
-    """Tell releases of a program apart: by hash for a script, and else by size."""
+    """Identify a program's release: by its hash if it is a script, or else its size."""
     if not path or not path.exists():
         return 0
     size = path.stat().st_size
@@ -304,6 +305,6 @@ def _with_suffixes(plain: tuple[Target, ...], ptxas: Path) -> tuple[Target, ...]
 
 
 def _targets(usage: str) -> tuple[Target, ...]:
-    """Return the targets that a help text quotes. Its examples name others."""
+    """Return the targets that a help text lists in quotes. The rest are examples."""
     names = set(re.findall(r"'sm_(\d+[af]?)'", usage))
     return tuple(sorted(map(Target.parse, names), key=Target.rank))

@@ -16,8 +16,8 @@ from .shell import refuse_unsafe
 from .toolkit import CudaJob
 
 OWN_FILES = "<cudagen>/"  # the label of the wrapper files that cudagen writes
-# Variables that the signature compile gets appended, to reveal values by their
-# initialisers.
+# The prefixes of variables that are appended to the signature compile, so that their
+# initialisers reveal values.
 CONSTANT = "cudagen_constant_"
 INSTANCE = "cudagen_symbol_"
 UNSIGNED_CHAR = "cudagen_unsigned_char"
@@ -91,7 +91,7 @@ class Unit(NamedTuple):
         return Flags(settings.flags, root, is_nvcc)
 
     def search(self, standard: Iterable[str]) -> Search:
-        """Return where the compiler looks, given the folders that it adds by itself."""
+        """Return the header search path, given the compiler's `standard` folders."""
         given = [self._read(self.own)]
         if self.job.compiler.compiler == "nvcc":
             given.append(flags_of_environment(self.job.labels.root))
@@ -169,7 +169,8 @@ class Unit(NamedTuple):
         outcome = await self.runner.run(command, cwd or self.scratch, variables, worker)
         if outcome.failed:
             check_log(outcome.log)
-        # A failed compiler deletes its files, which frees a little room, so ask more.
+        # A failed compiler deletes its files, which frees a little room. So after a
+        # failure, test for more.
         check_room(self.scratch, 1 << 20 if outcome.failed else 1)
         return outcome
 

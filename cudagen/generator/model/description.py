@@ -65,7 +65,7 @@ def describe(model: ModuleModel) -> Described:
 
 
 def _escaped_fields(model: ModuleModel) -> dict[str, str]:
-    """Map the field names that a pickle of format 1 holds, as `_u03b1`, to today's."""
+    """Map the escaped field names of format 1 pickles, like `_u03b1`, to real ones."""
     if not model.escapes_names:
         return {}
     names = sorted({name for type_ in model.definitions for name, _, _ in type_.fields})

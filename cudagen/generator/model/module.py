@@ -24,7 +24,7 @@ NOWHERE = Position("", 0)
 
 
 class Origin(NamedTuple):
-    """Where a struct or enum is defined, which tells apart two of the same name."""
+    """Where a struct or enum is defined. It tells apart types that share a name."""
 
     tag: str
     position: Position

@@ -29,7 +29,8 @@ class Naming(NamedTuple):
     classes: dict[Type, str]
     classes_by_origin: dict[Origin | None, str]
     classes_by_body: dict[object, str]
-    class_aliases: dict[Type, list[str]]  # as `Pair_float_` is for `Pair`
+    # Further names of a class, such as `Pair_float_` for `Pair`.
+    class_aliases: dict[Type, list[str]]
     unlisted: dict[str, tuple[str, str]]  # as in `Description.unlisted`
     reserved: tuple[str, ...]
 

@@ -2,5 +2,6 @@
 
 `rendering`, `stubs` and `syntax` write the text, and `cache` stores it. `folder`
 changes the output, `manifest` records what it was built from, and `history` and
-`staleness` read that record back. This folder imports `project` and all below it.
+`staleness` read that record back. This folder imports `project` and the layers below
+it.
 """

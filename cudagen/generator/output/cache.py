@@ -28,16 +28,17 @@ from ..system.files import replace
 
 _PACKAGE = Path(__file__).parents[2]
 RUNTIME = _PACKAGE / "runtime"
-# The parts of the runtime that the generator imports, and that so affect its output.
-# The CUDA back end is left out, as it only lists the GPUs and a key has the targets.
+# The parts of the runtime that the generator imports, and which therefore affect its
+# output. The CUDA back end is left out: it only lists the GPUs, and the key already
+# holds the targets.
 _BORROWED = (
     *("errors.py", "frozen.py", "schema", "arrays", "types", "contracts"),
     "backends/wgpu/types.py",
 )
 
 MOST_BYTES = 1 << 30
-# A trim visits every entry, so one happens only about this many times for each
-# MOST_BYTES that are stored.
+# A trim visits every entry. So only about this many trims happen for each MOST_BYTES
+# that are stored.
 _TRIMS_PER_FILL = 64
 _MOST_VARIANTS = 32  # entries under one key, so that a lookup stays quick
 

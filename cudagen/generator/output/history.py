@@ -143,7 +143,7 @@ def refuse_lacking(package: Package, past: History) -> None:
 
 
 def refuse_unknown(package: Package, past: History) -> None:
-    """Raise if the output's targets are lost, or in conflict and not given anew."""
+    """Raise if the output's targets are lost or in conflict, and none are given."""
     if past.lost:
         raise UsageError(
             f"{_loss(package)}. Restore it from version control, or run cudagen with "
@@ -155,7 +155,7 @@ def refuse_unknown(package: Package, past: History) -> None:
 
 
 def carried_over(package: Package, past: History, report: Report) -> Package:
-    """Add the recorded flags to a run that repairs a manifest and omits them."""
+    """Add the recorded flags that a run omits, if it repairs a damaged manifest."""
     named = package.settings.arch or os.environ.get("CUDA_ARCH", "").strip()
     if past.lost and (named or installed_gpus()):
         report.warn(f"{_loss(package)}; using those of this call")

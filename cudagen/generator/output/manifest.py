@@ -179,7 +179,9 @@ def portable(package: Package, layer: Layer) -> dict[str, Any]:
     for name, value in layer.items():
         if name in ("source", "output", "arch") or DECLARED[name].scope == MACHINE:
             continue
-        if name == "include":  # Markers are numbered among all include folders.
+        # Markers such as `{include1}` are numbered across all layers, so label every
+        # folder.
+        if name == "include":
             labels = Labels.of(package, package.settings.include).includes
             value = labels[len(labels) - len(value) :]
         values[key_of(name)] = list(value) if isinstance(value, tuple) else value

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # parts. The template marks the cuts with this character, which no literal holds.
 _CUT = "\0"
 
-# The folders of the runtime that only the modules of one language need.
+# The runtime's folders that a standalone package gets only if a language needs them.
 _OF_A_LANGUAGE = {"backends/wgpu", "wgpu"}
 
 

@@ -49,7 +49,7 @@ def why_stale(
 def other_problems(
     package: Package, recipes: list[Recipe], previous: Manifest, files: Files
 ) -> list[str]:
-    """Return the problems of no current module: orphans and damaged support files."""
+    """Return the output's other problems: orphans and damaged support files."""
     wanted = {recipe.name for recipe in recipes}
     support = dict(previous.support)
     if _init_is_intact(package, previous, files):
@@ -73,8 +73,8 @@ def other_problems(
 def _init_is_intact(package: Package, previous: Manifest, files: Files) -> bool:
     """Return whether `__init__.py` matches its recorded hash, listings aside.
 
-    A manifest of format 1 hashes the whole file. This is then false, and the caller
-    compares it like any other file.
+    A manifest of format 1 hashes the whole file. The result is then False, and the
+    caller compares the file like any other.
     """
     path = package.output / INIT
     if not files.digest(path):

@@ -47,7 +47,7 @@ def find_recipes(
 def exclusions(
     package: Package, recipes: Sequence[Recipe], failed: Sequence[Recipe]
 ) -> list[str]:
-    """Return an `exclude` list that leaves out the failed modules, if one can."""
+    """Return an `exclude` list that leaves out the failed modules, if possible."""
     if len(failed) == len(recipes) or any(r.name in package.modules for r in failed):
         return []
     return [*package.settings.exclude, *sorted(each.sources[0] for each in failed)]

@@ -85,7 +85,8 @@ class Directives(NamedTuple):
     includes: list[Lookup]
     probes: list[Lookup]  # by `__has_include`, or through a macro that wraps it
     wrappers: set[bytes]  # the macros that it defines with `__has_include`
-    given_macros: set[bytes]  # whatever its `#if`s call with a macro as the argument
+    # The names that its `#if`s call with a macro as the argument.
+    given_macros: set[bytes]
 
 
 class Search(NamedTuple):
@@ -221,7 +222,7 @@ class Files:
             for label in read:
                 yield from (found for _, found in self.includes(label, labels, read))
             return
-        # A flag or a macro may have named any of the files.
+        # A flag or a macro may have included any of the files that were read.
         any_file = [Lookup(name, False) for name in names_under(folders, read)]
         for lookup in any_file:
             yield from self._matches(lookup, ".", folders, labels)
@@ -241,7 +242,8 @@ class Files:
                 places = map(labels.path, [folder_of(label), *folders])
                 lookups = [*lookups, *map(Lookup, headers_in(places))]
             for lookup in lookups:
-                # A wrapper macro searches from the file that uses it, which may be any.
+                # A macro that wraps `__has_include` searches from the file that uses
+                # it, which may be any file.
                 for user in files if directives.wrappers else [label]:
                     found.update(self._matches(lookup, user, folders, labels))
         return found.difference(files)

@@ -130,7 +130,7 @@ class Labels(NamedTuple):
                 path = marker + path[len(prefix) :]
                 break
         label = self.tidy(path)
-        if IS_WINDOWS and is_tracked(label):  # One file has many spellings there.
+        if IS_WINDOWS and is_tracked(label):  # On Windows, one file has many spellings.
             marker = label[: label.find("/") + 1] if label.startswith("{") else ""
             return marker + as_stored(self.path(marker), label[len(marker) :])
         return label
@@ -202,7 +202,7 @@ def find_torch(includes: Sequence[str]) -> TorchHeaders | None:
             "Install torch from its wheel"
         )
     defines = list(_TORCH_DEFINES)
-    # A CPU build lacks it.
+    # A CPU build of torch lacks this header.
     if not (folder / "c10/cuda/impl/cuda_cmake_macros.h").exists():
         defines.append("C10_CUDA_NO_CMAKE_CONFIGURE_FILE")
     further = f"{TORCH}/torch/csrc/api/include", sysconfig.get_path("include")

@@ -98,7 +98,7 @@ def load(flags: Layer, start: Path | None = None) -> list[Package]:
 
 
 def shared_settings(flags: Layer) -> Settings:
-    """Return the settings of `[tool.cudagen]` and the flags, needing no package."""
+    """Return the settings of `[tool.cudagen]` and the flags, with no package."""
     pyproject = _nearest_pyproject(flags.get("source") or Path.cwd())
     keys = _read(pyproject)[0].layer if pyproject else {}
     return Settings().overlaid(keys).overlaid(flags)

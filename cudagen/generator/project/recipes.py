@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ..model.module import ModuleModel
     from ..system.runner import Runner
 
-# Prefixes a key of `contracts` whose table covers other files too, so that a module
-# which lacks the kernel is not an error.
+# This prefix marks a key of `contracts` whose table covers several files. It is then
+# not an error if a module lacks that kernel.
 MAY_BE_ABSENT = "?"
 
 # The settings that affect a module's code. Its targets are recorded separately.
@@ -130,7 +130,7 @@ class Job(NamedTuple, Generic[CompilerT]):
     recipe: Recipe
     targets: Targets
     compiler: CompilerT
-    labels: Labels  # the recipe's, with the compiler's and torch's markers added
+    labels: Labels  # the recipe's labels, with the compiler's and torch's markers added
     torch: TorchHeaders | None = None  # if `include` has `{torch}`
 
     @staticmethod

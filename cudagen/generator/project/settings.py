@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 
 from ...runtime.schema.targets import Target
 
-MOST_COMBINATIONS = 10_000  # in one table of `instantiate`
+MOST_COMBINATIONS = 10_000  # the limit for one table of `instantiate`
 _EXAMPLE_TABLE = '{ name = "fill<T, N>", T = ["half", "float"], N = [4, 8] }'
 _WORD = re.compile(r"(?<![\w:])\w+")
 _NAMED_CONSTANT = re.compile(r"([^\W\d]\w*) := (.+)")

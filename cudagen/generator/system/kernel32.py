@@ -76,7 +76,7 @@ class Job:
 
     def adopt(self, process_id: int) -> None:
         with _closing(_dll.OpenProcess(_TO_JOIN_A_JOB, False, process_id)) as process:
-            # Fails if it has ended.
+            # This fails if the process has already ended.
             _dll.AssignProcessToJobObject(self._handle, process)
 
     def kill(self) -> None:

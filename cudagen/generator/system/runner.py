@@ -92,7 +92,7 @@ class Runner:
         log = text_of(output).replace(os.linesep, "\n").strip()
         if status and not log:
             log = f"{words[0]} printed nothing, and exited with status {status}"
-        elif status < 0:  # Its log so far would not explain the failure.
+        elif status < 0:  # A signal killed it, which its log would not show.
             log += f"\nthe compiler was killed by signal {-status}"
         return Outcome(status != 0, log)
 

@@ -32,8 +32,9 @@ _LAUNCHER_FOLDER = re.compile(r"cudagen-[0-9a-f]{32}")
 
 
 if sys.platform == "win32":
-    # An open file is its own lock, but keeps its folder from being renamed. So a marker
-    # file shows the claim, where POSIX uses the suffix `.run`.
+    # On Windows an open file is its own lock, but it keeps its folder from being
+    # renamed. So a marker file shows the claim there, while POSIX uses the suffix
+    # `.run`.
 
     def _claim(folder: Path, lock: IO[str]) -> Path:
         (folder / _CLAIMED).touch()

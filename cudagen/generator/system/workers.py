@@ -22,7 +22,7 @@ from pathlib import Path
 from . import children
 
 DONE = b"\0done "
-_MOST_COMMANDS = 200  # for each worker, to bound the compiler's memory leaks
+_MOST_COMMANDS = 200  # Replace a worker after this many, to bound its memory leaks.
 
 _CHUNK = 1 << 16
 
@@ -64,7 +64,8 @@ class _Worker:
         return self.process.returncode
 
 
-# The key includes the process id, since a forked child must not use its parent's.
+# The key includes the process id, since a forked child must not use its parent's
+# workers.
 _idle: dict[tuple[int, tuple[str, ...]], list[_Worker]] = defaultdict(list)
 
 

@@ -109,7 +109,7 @@ def _from_settings(
 
 
 def _suits_a_shader(draft: Draft, shader: Shader, mistakes: Mistakes) -> bool:
-    """Return whether a shader can have a draft, and report why if it cannot."""
+    """Return whether a draft is valid for a shader, and report any errors."""
     before = mistakes.count
     for tag, why in _ONLY_CUDA.items():
         if tag in draft.lines:
@@ -173,7 +173,7 @@ class _Comments:
         return [self._lines[n] for n in range(first, last + 1) if n in self._lines]
 
     def besides(self, taken: Collection[Line]) -> Iterator[list[Line]]:
-        """Yield each comment not `taken`, except above a commented-out entry."""
+        """Yield each comment that is not `taken`, unless its entry is commented out."""
         yield from ([line] for line in self._trailing)
         block: list[Line] = []
         for number, line in self._lines.items():

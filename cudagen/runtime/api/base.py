@@ -11,7 +11,7 @@ from ..modules.build import Key, Overload
 from ..modules.module import Module, registry
 from ..schema.contracts import Contract, parameters_of, show_function
 
-# Functions are imported at their first use, since a plain launch needs none of that.
+# `dispatch.function` is imported at first use, since a plain launch does not need it.
 if TYPE_CHECKING:
     from ..dispatch.explanation import Explanation
     from ..dispatch.function import Function
@@ -24,8 +24,8 @@ Extent = SupportsIndex | Sequence[SupportsIndex]  # a grid, block or cluster
 class KernelBase(Generic[Call]):
     """A kernel, known by module and name so that a reload gives it the new code."""
 
-    __iter__ = None  # Or Python would iterate by calling __getitem__.
-    _HOW_TO_LAUNCH = ""  # for the error when one with no contract is called
+    __iter__ = None  # Otherwise Python would iterate by calling __getitem__.
+    _HOW_TO_LAUNCH = ""  # advice for the error when a kernel with no contract is called
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -42,7 +42,7 @@ class KernelBase(Generic[Call]):
         return dispatcher_of(self._module, self._home[1])
 
     def _function(self) -> "Function":
-        """Return it as a function, or raise TypeError if it has no contract."""
+        """Return this kernel's `Function`, or raise TypeError if it has no contract."""
         from ..dispatch.function import function_of
 
         if not self._dispatcher.functions():
@@ -90,7 +90,7 @@ class KernelBase(Generic[Call]):
         return [o.contract for o in self._dispatcher.functions() if o.contract]
 
     def _launch_lines(self, has_contract: bool) -> list[str]:
-        """Return what `help` shows of its plain launches."""
+        """Return the lines of `help` that describe this kernel's plain launches."""
         raise NotImplementedError
 
     def _help(self) -> str:
@@ -106,7 +106,7 @@ class KernelBase(Generic[Call]):
 
 
 class _OwnDoc:
-    """A `__doc__` that is the class's docstring, but on an instance is its `_help`."""
+    """A descriptor that gives the class's docstring, or an instance's `_help`."""
 
     def __init__(self, of_class: str | None) -> None:
         self._of_class = of_class

@@ -70,8 +70,9 @@ def declare_package(
 ) -> None:
     """Register a package's modules, and import none of them.
 
-    `modules` has the symbols of each one's kernels. `later` takes the keywords of any
-    later format, so that the error for that format is ours and not Python's.
+    `modules` maps each module's name to its kernels' symbols. `later` absorbs the
+    keywords of a later format, so that users get our error about that format, and not
+    Python's TypeError.
     """
     package = namespace["__name__"]
     _check_format(package, format)
@@ -134,18 +135,19 @@ def _check_format(name: str, format: int) -> None:
 
 
 class Declaring:
-    """What the generated modules of every language declare their kernels with.
+    """The base of each language's object for declaring a generated module's kernels.
 
     A reload runs the file again, and gets the same kernel objects as before.
     """
 
-    computed: Any = ...  # stands in a stub for a default that is not a literal
+    # A stub shows this in place of a default that is not a literal.
+    computed: Any = ...
 
     def __init__(self, module: Module, make: Callable[..., Any] = make_kernel) -> None:
         """Start declaring a module, whose kernel objects `make` will create."""
         self.module, module.make_kernel = module, make
 
-        # `define` replaces this, so it is left only in a file that was cut short.
+        # `define` replaces this function, so it runs only if the file was cut short.
         def missing(name: str) -> object:
             raise AttributeError(name) if name.startswith("__") else module.damaged()
 
@@ -168,13 +170,13 @@ class Declarations(Declaring):
         return lambda stub: self._declare(("family", name), stub)
 
     def function(self, name: str, signature: "Function") -> "DeclaresKernel[Function]":
-        """Do as `kernel` does, with a contract. Only checkers read `signature`."""
+        """Like `kernel`, but with a contract. Only type checkers use `signature`."""
         return lambda stub: self._declare(("name", name), stub)
 
     def function_family(
         self, name: str, signature: "Function"
     ) -> "DeclaresFamily[Function]":
-        """Do as `family` does, with a contract. Only checkers read `signature`."""
+        """Like `family`, but with a contract. Only type checkers use `signature`."""
         return lambda stub: self._declare(("family", name), stub)
 
     def variable(self, name: str) -> Variable[Any]:
@@ -256,14 +258,14 @@ def _make_unlisted(module: Module, name: str) -> Any:
 
 
 class GeneratedModule(ModuleType):
-    """The class of generated modules. They pickle by name, so a model may hold one."""
+    """The class of generated modules. It pickles by name, so torch.save accepts one."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return import_module, (self.__name__,)
 
 
 def adopt(namespace: Namespace) -> None:
-    """Give the module of this namespace its class, and note which file it runs."""
+    """Make this namespace's module a `GeneratedModule`, and note its file's version."""
     module = sys.modules.get(namespace["__name__"])
     if type(module) is ModuleType and vars(module) is namespace:
         module.__class__ = GeneratedModule
@@ -279,6 +281,6 @@ def _stamp_of(namespace: Namespace) -> tuple[int, ...] | None:
     try:
         # Importing pathlib would slow a first launch.
         status = os.stat(namespace.get("__file__") or "")  # noqa: PTH116
-    except OSError:  # It is in an archive.
+    except OSError:  # The file is inside an archive, such as a zip.
         return None
     return status.st_mtime_ns, status.st_size, status.st_ino

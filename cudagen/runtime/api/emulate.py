@@ -11,7 +11,7 @@ from ..schema.targets import Target
 
 @contextmanager
 def emulate(arch: str | int | None = None, allow: Iterable[str] = ()) -> Iterator[None]:
-    """Run kernels on the CPU within a `with` block, and check their every access.
+    """Run kernels on the CPU within a `with` block, and check every memory access.
 
     It runs a module's own PTX, and so needs no source, compiler or driver. In every
     thread, host arrays of NumPy, torch and JAX then stand for device arrays. Arrays on
@@ -26,7 +26,7 @@ def emulate(arch: str | int | None = None, allow: Iterable[str] = ()) -> Iterato
         allow: `["race"]`, for kernels that race on purpose.
 
     Raises:
-        ValueError: `arch` is no target, or `allow` names another kind of fault.
+        ValueError: `arch` is not a target, or `allow` names another kind of fault.
 
     Example:
         ```python
@@ -53,7 +53,7 @@ def emulate(arch: str | int | None = None, allow: Iterable[str] = ()) -> Iterato
 
 
 def _announce_change() -> None:
-    """Tell every copy of the runtime, since each standalone package has its own."""
+    """Notify every copy of the runtime, since each standalone package has its own."""
     for name, module in list(sys.modules.items()):
         if name.endswith("runtime.emulation"):
             for callback in list(getattr(module, "after_change", ())):

@@ -124,7 +124,7 @@ class Entry(KernelBase[Call]):
             return result
         function = self._function()
         binding, arrays, submission = outcome = function.run(args, kwargs)
-        # The plans must be of the build that ran, and a reload may have come between.
+        # Learn a plan only if no reload has replaced the build since this call began.
         if submission and binding.member is plans.member:
             given = binding.member.bind(args, kwargs)
             plans.learn(given, binding, arrays, submission.prepared)

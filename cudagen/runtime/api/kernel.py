@@ -130,7 +130,7 @@ class Launchable(KernelBase[Call]):
         return cast(Call, self._cover(n, **options))
 
     def _cover(self, n: Any, **options: Any) -> Any:
-        """Do `forall` in full, and note its block so that later ones are quick."""
+        """Run `forall` in Python, and store its block so that later calls are quick."""
         self._launch_plans  # noqa: B018 (so that a reload resets `_forall_threads`)
         needs = [each.info.needs for each in self._dispatcher.overloads]
         config = configs.from_items(self._display_name, n, needs, options)
@@ -232,7 +232,7 @@ class Launchable(KernelBase[Call]):
 
     @cached_property
     def _launch_plans(self) -> plans.LaunchPlans:
-        """Its plans. They are made at first use, as most kernels are never launched.
+        """This kernel's launch plans, made at first use as most kernels never launch.
 
         From then on, a reload of the module calls `_forget`.
         """
@@ -261,7 +261,7 @@ class Launchable(KernelBase[Call]):
         return native.extension.configure(self, launch, config)
 
     def _by_position(self, args: Args, kwargs: Kwargs) -> Args | None:
-        """Put keyword arguments in order, or return None if only the slow path can."""
+        """Put keyword arguments in order, or return None if the slow path must."""
         if not (names := self._launch_plans.names):
             with lock:
                 names[:] = map(sys.intern, self._dispatcher.parameter_names() or ())
@@ -428,8 +428,8 @@ def make_kernel(module: Module, key: Key, name: str) -> Launchable[Any]:
 def member_of(module: Module, overload: Overload) -> Kernel[Any]:
     """Return the `Kernel` for one overload.
 
-    It goes by its name where that is unique, since a name survives a reload that
-    changes the signature, and a mangled symbol does not.
+    It is keyed by its name if that is unique. A name survives a reload that changes the
+    signature, and a mangled symbol does not.
     """
     name, symbol = overload.name, overload.info.symbol
     namesakes = module.build().find(("name", name))

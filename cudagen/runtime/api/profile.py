@@ -8,7 +8,7 @@ from ..backends.cuda.timing import Timings, Totals, timed
 from ..dispatch import plans
 from ..modules.module import lock
 
-_active: dict[int, Totals] = {}  # of each open profile, by its id
+_active: dict[int, Totals] = {}  # the totals of each open profile, by the profile's id
 
 
 @contextmanager

@@ -20,8 +20,8 @@ from .entry import Entry
 if TYPE_CHECKING:
     from .typed_functions import Function, Own
 
-    # These would make PyInstaller bundle wgpu with every program, if they stood with
-    # their like in `typed_functions.py`.
+    # These classes belong in `typed_functions.py`, but there they would make
+    # PyInstaller bundle wgpu with every program.
     class FunctionEntry(Entry[Call], Generic[Call, Own]):
         @property
         def __call__(self) -> Own:
@@ -66,7 +66,7 @@ class ShaderDeclarations(Declaring):
         return partial(self._declare, ("name", name))
 
     def function(self, name: str, signature: "Function") -> "DeclaresEntry[Function]":
-        """Do as `kernel` does, with a contract. Only checkers read `signature`."""
+        """Like `kernel`, but with a contract. Only type checkers use `signature`."""
         return partial(self._declare, ("name", name))
 
     def define(self, functions: tuple[str, ...], description: str, wgsl: str) -> None:

@@ -153,7 +153,7 @@ def register(
     try:
         image, described = registered.read(ptx if isinstance(ptx, str) else bytes(ptx))
     except ValueError as error:
-        raise ValueError(f"{name} is no PTX, cubin or fatbin: {error}") from None
+        raise ValueError(f"{name} is not PTX, a cubin or a fatbin: {error}") from None
     find_description = (lambda _: described) if described else registered.ask_driver
     build = Build(name, CUDA_CPP, [image], find_description, {})
     text = image.content if isinstance(image.content, str) else ""

@@ -100,7 +100,7 @@ def _assign(struct: Struct, name: str, value: object, unknown: type[Exception]) 
     try:
         types[name].convert(value, [])
     except NoMemory:
-        pass  # A function that is being traced can take it.
+        pass  # An array with no memory is valid while a framework traces a call.
     except Refusal as refusal:
         raise refusal.within(name, types[name].name).error(owner) from None
     vars(struct)[name] = value

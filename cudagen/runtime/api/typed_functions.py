@@ -1,4 +1,4 @@
-"""The types that checkers see for kernels with a contract. This file is never run.
+"""The types that type checkers see for kernels with a contract. It is never run.
 
 Each class makes `__call__` a property, so that it can have the type of the function's
 own stub.

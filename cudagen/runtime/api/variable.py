@@ -23,9 +23,10 @@ class _Assigned(NamedTuple):
     """What `set` last wrote on one device, kept so that a reload can write it again."""
 
     value: object
-    arrays: list[Array]  # With `value`, they keep alive what `data` points to.
+    # These and `value` keep alive the memory that `data` points to.
+    arrays: list[Array]
     data: bytes
-    identity: Hashable  # of its type
+    identity: Hashable  # the `identity` of the variable's type
 
 
 class Variable(Generic[Value]):
@@ -113,8 +114,9 @@ class Variable(Generic[Value]):
         build = self._module.build()
         arrays: list[Array] = []
         copies, refusals = self._copies(build), []
-        # The value's arrays choose the device, and the device chooses the copy. So the
-        # value is first read as the type of every copy, and at least one must take it.
+        # The value's arrays choose the device, and only the device tells which target's
+        # type applies. So first read the value as each target's type. At least one must
+        # accept it.
         for info in copies:
             try:
                 self._encode(build, info, value, arrays)
@@ -125,7 +127,7 @@ class Variable(Generic[Value]):
         self._assign(build, self._device(arrays, device), value, None)
 
     def _refuse_recording(self, method: str) -> None:
-        """Raise while a framework records a graph, which would leave the access out."""
+        """Raise while a framework records a graph, which would omit `get` and `set`."""
         if sys.modules.get("jax"):
             from ..frameworks.jax.state import before_access
 
@@ -145,7 +147,7 @@ class Variable(Generic[Value]):
         return placed
 
     def _restore(self, build: Build, device: Device) -> None:
-        """Give a newly loaded build the value that the one before it was given."""
+        """Write the value that was last `set` to a newly loaded build."""
         if earlier := self._assigned.pop(device, None):
             try:
                 self._assign(build, device, earlier.value, earlier)

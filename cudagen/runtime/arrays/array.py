@@ -32,21 +32,23 @@ class Array:
 
     memory = DEVICE
     # Two arrays can overlap only if they are in the same address space. None is the
-    # one that the host and CUDA share. A wgpu buffer or a meta storage is its own.
+    # space that the host and CUDA share. Each wgpu buffer and meta storage is a space
+    # of its own.
     space: object = None
-    # In elements. None if it is contiguous, and empty if a stride splits an element.
+    # In elements. It is None for a contiguous array, and empty if a stride is not a
+    # whole number of elements.
     strides: Sequence[int] | None = None
-    source: Any = None  # the object that it was read from, where `of` has noted that
+    source: Any = None  # the object that it was read from, if `of` has recorded that
     record: Any = None  # NumPy's structured dtype, if the elements are records
     negated = False  # It is a lazily negated or conjugated view of its memory.
-    is_abstract = False  # It has no memory yet, and its address tells only alignment.
+    # It has no memory yet, so its address shows only its alignment.
+    is_abstract = False
     is_new = False  # The call has allocated it.
     fill: float | None = None  # what the call sets it to, before the kernel starts
     # The memory that it really covers, if `raw` or `strided` hides its dtype or gaps.
     footprint: "Array | None" = None
-    stream: int | None = (
-        None  # the stream that made it, if its library has none current
-    )
+    # The stream that made it, if its library has no current stream.
+    stream: int | None = None
     # What to keep alive until the kernel is done, if its owner cannot be made to wait.
     lease: Any = None
 
@@ -96,9 +98,11 @@ class Library:
     """
 
     name: ClassVar[str]
-    way_to_gpu: ClassVar[str] = "copy it to the GPU"  # the cure for a host array
-    # For each fact that a `Check` can name, the Python source that reads it from an
-    # array `{a}`, with this object as `library`. Without these there are no plans.
+    # Advice for an array that is in host memory.
+    way_to_gpu: ClassVar[str] = "copy it to the GPU"
+    # For each fact that a `Check` can name, the Python source that reads it. In that
+    # source, `{a}` is the array and `library` is this object. A library with no facts
+    # gets no plans.
     facts: ClassVar[Mapping[str, str]] = {}
 
     array_class: type
@@ -110,7 +114,7 @@ class Library:
     address_of: Callable[[Any], int] | None = None
     # Sets every element of an array to a number. Without it, the driver fills.
     fill: Callable[[Any, float], object] | None = None
-    # Is told of a sequence of arrays that a kernel changes.
+    # Tells the library that a kernel changes a sequence of its arrays.
     note_write: Callable[[Any], object] | None = None
     # Given a call's arguments, returns which part of its framework must see them.
     handler_for: Callable[[Sequence[Any]], str | None] | None = None
@@ -138,16 +142,17 @@ class Library:
     def report_nondeterminism(self, problem: str) -> None:
         """Raise or warn, as the library's own operations would."""
 
-    # The rest serves plans.
+    # Only plans use the methods below.
 
     def allocation(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
-        """Return a function that does `allocate` quickly, followed by its arguments."""
+        """Return a quick equivalent of `allocate`: a function and its arguments."""
         return self.allocate, self.allocate(like, (0,), dtype), shape, dtype
 
     def guards(self, like: Any, is_outermost: bool) -> list[Guard]:
         """Return the guards under which a call's plan may run.
 
-        A call is not outermost if the library's own autograd or dispatcher makes it.
+        `is_outermost` is false if the library's own autograd or dispatcher makes the
+        call.
         """
         return []
 
@@ -185,7 +190,7 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def in_elements(strides: Sequence[int], item_size: int) -> tuple[int, ...]:
-    """Convert strides from bytes to elements, or to () if one splits an element."""
+    """Convert strides from bytes to elements. Return () if any is fractional."""
     whole = not any(stride % item_size for stride in strides)
     return tuple(stride // item_size for stride in strides) if whole else ()
 
@@ -197,7 +202,7 @@ def not_on_gpu(place: str, way_out: str = "copy it to the GPU") -> Refusal:
 def is_view(kind: type) -> bool:
     """Return whether this is the class of `raw` and `strided`.
 
-    It goes by name, so that a standalone package accepts another copy's views.
+    It compares names, so that a standalone runtime accepts another runtime's views.
     """
     return kind.__name__ == "View" and kind.__module__.endswith(".arrays.views")
 

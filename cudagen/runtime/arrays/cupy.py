@@ -1,4 +1,4 @@
-"""The adapter for CuPy, which reads an array five times faster than its interface."""
+"""The adapter for CuPy. It is five times faster than `__cuda_array_interface__`."""
 
 import sys
 from collections.abc import Sequence

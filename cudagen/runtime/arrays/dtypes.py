@@ -16,7 +16,7 @@ def name_of(display_name: str, dtype: object) -> str | None:
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.").rstrip("_")
     if dtype is not None and name not in DTYPES:
         raise TypeError(
-            f"{display_name}: {dtype!r} is no dtype; pass one such as 'float16'"
+            f"{display_name}: {dtype!r} is not a dtype; pass one such as 'float16'"
         )
     return None if dtype is None else name
 

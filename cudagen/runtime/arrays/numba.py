@@ -1,4 +1,4 @@
-"""The adapter for Numba, where each array has a stream, and none is current."""
+"""The adapter for Numba, which has no current stream: each array has its own."""
 
 import sys
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ _MOST_STEPS = 10_000
 
 
 def overlap(a: Array, b: Array) -> bool:
-    """Return whether some byte is in both. Views that only interleave share none."""
+    """Return whether two arrays share a byte. Views that only interleave do not."""
     if a.space is not b.space or not (all(a.shape) and all(b.shape)):
         return False
     (a_start, a_end), (b_start, b_end) = span_of(a), span_of(b)
@@ -38,7 +38,7 @@ def are_same_elements(a: Array, b: Array) -> bool:
 
 
 def span_of(array: Array) -> tuple[int, int]:
-    """Return the address of its lowest byte, and that just past its highest."""
+    """Return the address of an array's lowest byte, and the one after its highest."""
     start, size = array.address, _item_size(array)
     if array.contiguous or not array.strides:
         return start, start + prod(array.shape) * size
@@ -63,7 +63,7 @@ def _axes(array: Array) -> list[tuple[int, int]]:
 
 
 def _counts(array: Array) -> Counter[int]:
-    """Return how often each stride may be taken. An element's bytes are an axis too."""
+    """Return how many steps each stride can take. An element's bytes are one axis."""
     counts = Counter({1: _item_size(array) - 1})
     for length, stride in _axes(array):
         if stride:

@@ -97,20 +97,20 @@ def read_any(value: object) -> Array | None:
 def read_jax(value: object) -> Array:
     """Describe a JAX array, which is read-only although its DLPack does not say so.
 
-    Its array interface would not do, as that has no stream and no bfloat16.
+    Its `__cuda_array_interface__` is not used, as that has no stream and no bfloat16.
     """
     return read_dlpack(value, read_only=True)
 
 
 def _read_numpy(value: Any) -> Array:
-    # NumPy's DLPack would not do, as that has no records and no bfloat16.
+    # NumPy's DLPack is not used, as that has no records and no bfloat16.
     array = read_interface(value.__array_interface__, value.dtype)
     array.memory, array.lease = HOST, value
     return array
 
 
 def read_dlpack(value: Any, read_only: bool) -> Array:
-    """Describe an array through DLPack. `read_only` locks it, whatever it says."""
+    """Describe an array through DLPack. `read_only` overrides the array's own flag."""
     place = value.__dlpack_device__()[0]
     if place not in _MEMORY:
         raise not_on_gpu("another device's")
@@ -134,7 +134,8 @@ def read_dlpack(value: Any, read_only: bool) -> Array:
         (tensor.data or 0) + tensor.byte_offset,
         _dtype_name(tensor),
         shape,
-        tensor.device_id if place == _CUDA else None,  # Others always report 0.
+        # Pinned and managed memory always report device 0.
+        tensor.device_id if place == _CUDA else None,
         not strides or is_contiguous(shape, strides[: len(shape)], 1),
         locked,
         None,
@@ -147,7 +148,7 @@ def read_dlpack(value: Any, read_only: bool) -> Array:
 
 
 def _export(value: Any, on_host: bool) -> object:
-    """Get a DLPack capsule, whose producer's work the default stream will wait for.
+    """Return a DLPack capsule, ordering the default stream after the producer's work.
 
     Producers differ, so this asks in several ways. Some refuse any stream but None,
     which also means the default stream. Those from before DLPack 1.0 have no
@@ -160,7 +161,8 @@ def _export(value: Any, on_host: bool) -> object:
             except TypeError:
                 continue
             except Exception:
-                # Do not drop `max_version` for this, or "read-only" would be lost.
+                # Do not retry without `max_version`, which would lose the read-only
+                # flag.
                 break
     try:
         return value.__dlpack__(max_version=(1, 1))
@@ -177,7 +179,7 @@ def _dtype_name(tensor: Tensor) -> str:
 def read_interface(interface: dict[str, Any], dtype: object) -> Array:
     """Describe an array from its `__cuda_array_interface__` or NumPy's equivalent."""
     if interface.get("mask") is not None:
-        raise Refusal(TypeError, "a masked array", "pass its data and mask apart")
+        raise Refusal(TypeError, "a masked array", "pass its data and mask separately")
     typestr = interface["typestr"]
     width = _width(typestr)
     address, read_only = interface["data"]

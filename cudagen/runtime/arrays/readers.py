@@ -53,9 +53,10 @@ def is_array(value: object) -> bool:
 def is_dynamo_tracing() -> bool:
     """Return whether torch.compile is tracing the caller, and not running it.
 
-    Dynamo does not trace into this function. It calls it, and takes the result for a
-    constant, so the calling frame tells. `torch.compiler.is_compiling` would need a
-    look in `sys.modules`, which Dynamo walks, and fails on if another thread imports.
+    Dynamo calls this function instead of tracing it, and treats the result as a
+    constant. So the calling frame shows whether Dynamo is the caller.
+    `torch.compiler.is_compiling` would have to be found through `sys.modules`. Dynamo
+    iterates over that, and fails if another thread imports a module meanwhile.
     """
     caller: str = sys._getframe(1).f_globals.get("__name__", "")
     return caller.startswith("torch._dynamo")
@@ -64,8 +65,8 @@ def is_dynamo_tracing() -> bool:
 def is_dynamo_watching() -> bool:
     """Return whether torch.compile is tracing the caller, or may trace its callees.
 
-    After a graph break, Dynamo runs a function that has no tensors as it is, but still
-    compiles any function below it that uses NumPy, as the emulator does.
+    After a graph break, Dynamo does not compile a function that has no tensors. It
+    still compiles that function's callees if they use NumPy, as the emulator does.
     """
     caller: str = sys._getframe(1).f_globals.get("__name__", "")
     frames = sys.modules.get("torch._C._dynamo.eval_frame")
@@ -94,7 +95,7 @@ def _as_it_is(array: Array | None) -> Array | None:
 
 
 class _Readers(dict[type, Reader]):
-    """The reader for each type of value. A reader returns None for what is no array."""
+    """The reader for each type of value. A reader returns None for a non-array."""
 
     def __missing__(self, kind: type) -> Reader:
         reader: Reader
@@ -130,6 +131,6 @@ def note_write(value: object) -> None:
 
 
 def forget_types() -> None:
-    """Clear the caches by type, where a struct's class would keep its module alive."""
+    """Clear the caches by type, in which a struct's class keeps its module alive."""
     _libraries.cache_clear()
     readers.clear()

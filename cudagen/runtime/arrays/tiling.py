@@ -8,7 +8,8 @@ from .dtypes import item_size
 
 ALIGNMENT = 16  # of the address, of every stride, and of a row of the box
 
-# The dtypes that the driver knows. Any other moves as unsigned integers of its size.
+# The dtypes that the driver knows. Any other is copied as unsigned integers of its
+# size.
 FLOATS = "float16", "bfloat16", "float32", "float64"
 DATA_TYPES = *FLOATS, "int32", "int64"
 
@@ -35,7 +36,7 @@ class Tiling(NamedTuple):
 
     @classmethod
     def of_numbers(cls, dtype: str, numbers: Sequence[int]) -> "Tiling":
-        rank = len(numbers) // 4  # The three options are lost in the rounding.
+        rank = len(numbers) // 4  # Floor division discards the three trailing options.
         shape, strides, box, steps = (numbers[i * rank :][:rank] for i in range(4))
         return cls(dtype, shape, strides, box, steps, *numbers[-3:])
 

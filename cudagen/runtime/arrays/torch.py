@@ -1,7 +1,7 @@
 """The adapter for torch.
 
-A tensor's `__cuda_array_interface__` would not do: it has no stream and no bfloat16,
-and it raises for a tensor that requires grad.
+A tensor's `__cuda_array_interface__` is not used: it has no stream and no bfloat16, and
+it raises for a tensor that requires grad.
 """
 
 import warnings
@@ -17,8 +17,8 @@ from .array import HOST, TRACKED, Array, Guard, Library, contiguous_strides
 # AD. DISPATCHER is a tracer, a dispatch mode or a tensor subclass.
 TRANSFORM, DISPATCHER, AUTOGRAD = "transform", "dispatcher", "autograd"
 
-# A tensor with no storage has its byte offset for a `data_ptr()`, for which `_ADDRESS`
-# gives 0. An address this high cannot be an offset, so most tensors skip the test.
+# For a tensor with no storage, `data_ptr()` returns its byte offset, and `_ADDRESS`
+# turns that into 0. No offset is as high as this, so most tensors skip the test.
 _PAST_ANY_OFFSET = 2**40
 _ADDRESS = (
     f"(at if (at := {{a}}.data_ptr()) >= {_PAST_ANY_OFFSET} "
@@ -118,7 +118,8 @@ class Adapter(Library):
 
     def allocation(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         torch, kind = self.torch, getattr(self.torch, dtype)
-        if self._is_on_current_device(like):  # torch's compiled code allocates so too.
+        # Torch's own compiled code allocates this way too.
+        if self._is_on_current_device(like):
             allocate = torch._C._dynamo.guards._empty_strided_cuda
             return allocate, shape, contiguous_strides(shape), kind
         return partial(torch.empty, dtype=kind, device=like.device), shape
@@ -132,7 +133,7 @@ class Adapter(Library):
         return guards
 
     def unwatched(self) -> list[Guard]:
-        """Return the guards that no mode, tracer or forward AD is active."""
+        """Return guards that hold while no mode, tracer or forward AD is active."""
         torch = self.torch
         dual_level = partial(vars(torch.autograd.forward_ad).get, "_current_level")
         tracers = (torch._C._len_torch_dispatch_stack, 0), (self._is_tracing, False)

@@ -1,4 +1,4 @@
 """The back ends that run kernels. Each is a folder that implements `protocol.py`.
 
-The two files here import `types` and the layers below it.
+`protocol.py` and `limits.py` import `types` and the layers below it.
 """

@@ -23,8 +23,8 @@ from ..schema.images import Image
 from ..types.base import CType
 from ..types.signature import Args, Arguments, Signature
 
-# Called with a kernel's display name, device and stream. It times the launch within it.
-# The device is None for a launch that runs on the host.
+# Takes a kernel's display name, device and stream, and returns a context manager that
+# times the launch inside it. The device is None for a launch that runs on the host.
 Timer = Callable[[str, Any, int], AbstractContextManager[None]]
 
 
@@ -66,12 +66,12 @@ class Program(Protocol):
         display_name: str,
         arrays: Sequence[Array] = (),
     ) -> None:
-        """Replace a variable's bytes, which may point to `arrays`, once it is idle."""
+        """Once the device is idle, write a variable. `data` may point to `arrays`."""
         raise TypeError("this back end has no variables")
 
 
 class Device(Protocol):
-    """Something that runs kernels. There is one object for each."""
+    """A device that runs kernels. Each device has exactly one such object."""
 
     id: Hashable  # what `Array.device` and `Config.device` hold
     max_grid: Dimensions
@@ -82,13 +82,13 @@ class Device(Protocol):
 
     @property
     def name(self) -> str:
-        """The model's name, by which tuned records are kept."""
+        """The name of the device's model, by which tuned records are keyed."""
 
     def load(self, images: Sequence[Image], display_name: str) -> Program:
         """Load the best of a build's images. Errors name `display_name`."""
 
     def tensor_map_encoder(self, dtype: str) -> Callable[[int, Any], bytes]:
-        """Return what encodes a tensor map from an address and `Tiling.numbers`."""
+        """Return a function that encodes a map from an address and `Tiling.numbers`."""
         raise TypeError("this back end has no tensor maps")
 
 
@@ -108,17 +108,17 @@ class NewArray(NamedTuple):
 
 
 class Backend(Protocol):
-    """How kernels of one kind get their arrays, and find their device.
+    """Finds the device of a launch, and reads, allocates, copies and fills its arrays.
 
     `read`, `copy` and `fill` refuse an array by raising `Refusal`, and `allocate` by
     raising TypeError. Their caller adds the function's name.
     """
 
     def read(self, value: Any) -> Array | None:
-        """Describe an argument of a function, or return None if it is no array."""
+        """Describe an argument of a function, or return None if it is not an array."""
 
     def place(self, arrays: Sequence[Array], config: Config) -> Device:
-        """Choose the device of a launch, and tell it to arrays that do not know it."""
+        """Choose a launch's device, and set `device` on the arrays that lack it."""
 
     def require_one_device(self, arguments: Arguments, config: Config) -> None:
         """Raise, naming the parameters, unless all arrays are where `place` chose."""
@@ -129,7 +129,7 @@ class Backend(Protocol):
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
     ) -> Array:
-        """Make an array beside the `inputs` and `outputs` that the caller passed."""
+        """Allocate an array on the device of the caller's `inputs` and `outputs`."""
 
     def copy(self, array: Array) -> Array:
         """Make a contiguous copy."""
@@ -138,7 +138,7 @@ class Backend(Protocol):
         """Set every element."""
 
     def values_of(self, arrays: Mapping[str, Array]) -> dict[str, Any] | None:
-        """Return a call's arrays of real numbers as NumPy's, if it is emulated."""
+        """Return a call's real-valued arrays in NumPy, or None if not emulated."""
         return None
 
     def check_without_device(

@@ -1,6 +1,7 @@
 """Works out a call's `@assume` lines, and checks its values against them.
 
-Only an emulated call does so. A call on a GPU would have to wait to see its values.
+Only an emulated call is checked. On a GPU, reading the values would need a
+synchronisation.
 """
 
 import operator

@@ -1,4 +1,4 @@
-"""Works out the whole of one call of one member: its outputs, arguments and launch."""
+"""Computes the outputs, arguments and launch shape for one call of one member."""
 
 import math
 from collections.abc import Callable
@@ -108,7 +108,7 @@ class Binding(Sizes):
         return found
 
     def _fill(self, operand: Operand) -> Any:
-        """Return an output's first value. For integers, infinity means their limit."""
+        """Return an output's fill value. For integers, infinity means the limit."""
         value = self.evaluate(operand.default[0])
         dtype = self.ask("dtype", operand.name) or self.member.stated_dtype(operand)
         limits = integer_limits(dtype or "")
@@ -128,7 +128,8 @@ class Binding(Sizes):
         block, items = self.block(), self.line("threads")
         grid = self.line("grid") or items
         needs, cluster = self.member.overload.info.needs, self.line("cluster")
-        if cluster == (1, 1, 1) and not needs.cluster:  # This way it runs on any GPU.
+        # Launch without a cluster, which works on any GPU.
+        if cluster == (1, 1, 1) and not needs.cluster:
             cluster = None
         config = Config(grid, block, self.shared(), cluster=cluster)
         if not all(grid):
@@ -198,9 +199,8 @@ class Binding(Sizes):
         """
         objects = self.given | arrays
         for operand, array in self.arrays.items():
-            if not self.member.operands[
-                operand
-            ].is_array:  # It fills a vector or struct.
+            # A host array may also fill a vector or a struct, by value.
+            if not self.member.operands[operand].is_array:
                 objects[operand] = array.source
         pairs = zip(self.member.leaves, self.leaves, strict=True)
         return tuple(

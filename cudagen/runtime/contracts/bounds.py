@@ -3,7 +3,7 @@
 A launch passes its sizes as numbers, so the check runs the contract backwards:
 
 1. Read the integers that the launch passes, and the dtypes of its arrays.
-2. Evaluate each array's shape from those. One that they do not settle is not checked.
+2. Evaluate each array's shape from those. Skip a shape that they do not determine.
 3. Compare the elements that the shape needs with those that the array has.
 """
 
@@ -25,7 +25,8 @@ from .evaluator import Evaluator
 from .member import Leaf, Member
 from .tracer import Program, Tracer, apply
 
-_NULL = Array.abstract(None, (0,))  # None, given for an array that may not be left out
+# Stands for None, when passed for an array that is not optional.
+_NULL = Array.abstract(None, (0,))
 
 Numbers = tuple[Any, ...]
 Dtypes = tuple[str | None, ...]
@@ -37,10 +38,11 @@ class Bounds:
     def __init__(
         self, overload: Overload, overrides: Sequence[tuple[str, float]] = ()
     ) -> None:
-        """`overrides` replace some constants of a shader."""
+        """Make the check. `overrides` replace some constants of a shader."""
         self._member = member = Member(overload)
         self._constants = dict(member.constants)
-        if overrides:  # Forget them all, as one may be computed from another.
+        # Drop every constant, since any of them may be computed from an override.
+        if overrides:
             for name in overload.info.shader["overrides"]:
                 self._constants.pop(name, None)
             self._constants.update(overrides)
@@ -54,10 +56,9 @@ class Bounds:
         self._pointers = [
             leaf
             for leaf in member.leaves
-            if isinstance(leaf.field.ctype, Pointer)
-            and leaf.operands
-            and leaf.path
-            and not isinstance(lets.get(leaf.expression), list)  # It chooses an array.
+            if isinstance(leaf.field.ctype, Pointer) and leaf.operands and leaf.path
+            # Skip a `@let` that chooses between arrays.
+            and not isinstance(lets.get(leaf.expression), list)
         ]
         # The offsets of the pointers that the contract calls `const`.
         self.const_offsets = {
@@ -72,7 +73,8 @@ class Bounds:
         if _hides_sizes(arguments):
             return
         numbers, arrays = self._read(arguments)
-        if not will_run:  # To `pack`, None may be a place to fill in later.
+        # `pack` allows None, since its caller may fill the pointer in later.
+        if not will_run:
             arrays = [None if array is _NULL else array for array in arrays]
         dtypes = tuple([array.dtype if array else None for array in arrays])
         needs = self._remembered_needs(numbers, dtypes)
@@ -111,7 +113,7 @@ class Bounds:
         dtypes = tuple(array.dtype if array else None for array in arrays)
         needs = self._needs(tuple(traced), dtypes)
         for leaf, array, needed in zip(self._pointers, arrays, needs, strict=True):
-            # Asking for a tracer's truth records a guard.
+            # Converting a tracer to bool records a guard.
             if array is _NULL:
                 bool(needed > 0)
             elif array:
@@ -135,7 +137,7 @@ class Bounds:
                 value = vars(value)[step.removeprefix(".")]
             elif isinstance(value, (tuple, list)):
                 value = value[index]
-            else:  # Bytes hold only addresses.
+            else:  # A struct that was passed as bytes holds addresses, and no arrays.
                 return None
         if value is None:
             return None if None in leaf.operands[0].default else _NULL
@@ -148,7 +150,7 @@ class Bounds:
         return [_needed(evaluator, leaf) for leaf in self._pointers]
 
     def _evaluator(self, numbers: Numbers, dtypes: Dtypes) -> Evaluator:
-        """Return an evaluator that knows all that a launch's arguments tell."""
+        """Return an evaluator of the values that a launch's arguments determine."""
         member, known = self._member, dict[Any, Any](self._constants)
         known |= zip((each.name for each in self._integers), numbers, strict=True)
         for leaf, dtype in zip(self._pointers, dtypes, strict=True):
@@ -173,7 +175,7 @@ class Bounds:
                     yield name, length
 
     def _strides(self, known: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
-        """Yield the strides that a `@require` fixes, or a `@let` makes parameters."""
+        """Yield the strides that a `@require` fixes, or that a `@let` passes on."""
         pending = list(self._member.contract.requires)
         for requirement in pending:
             match requirement:
@@ -218,7 +220,7 @@ def _needed(evaluator: Evaluator, leaf: Leaf) -> Any:
 
 
 def _elements(evaluator: Evaluator, operand: Operand) -> Any:
-    """Return the elements from an operand's first to its last, with any gaps."""
+    """Return how many elements an operand spans, from first to last, gaps included."""
     shape = operand.shape or ()
     lengths = [apply("max", evaluator.evaluate(axis), 0) for axis in shape]
     if not operand.strides:
@@ -235,7 +237,7 @@ def _elements(evaluator: Evaluator, operand: Operand) -> Any:
 
 
 def _extent(array: Array) -> Any:
-    """Return the elements from an array's first to its last, with any gaps."""
+    """Return how many elements an array spans, from first to last, gaps included."""
     if not array.strides:
         return prod(array.shape)
     pairs = zip(array.shape, array.strides, strict=True)

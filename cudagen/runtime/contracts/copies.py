@@ -1,7 +1,7 @@
 """Decides which inputs of a call must be copied before the kernel gets them.
 
-An input is copied if the kernel cannot follow its layout, or if it shares memory with
-an array that the kernel writes. So a call gives the same result whatever views it gets.
+An input is copied if the kernel cannot index its layout, or if it shares memory with an
+array that the kernel writes. So a call gives the same result whatever views it gets.
 """
 
 import copy
@@ -50,8 +50,8 @@ def needs_copy(member: Member, operand: Operand, array: Array) -> bool:
 def _can_be_followed(operand: Operand, array: Array) -> bool:
     """Return whether the kernel can find an array's elements.
 
-    Each stride that the kernel is not told must be what it would assume: the next
-    axis's stride times its length.
+    Each stride that the contract does not pass to the kernel must be the one that the
+    kernel assumes: the next axis's stride times its length.
     """
     if array.contiguous or not (operand.strides and array.strides):
         return array.contiguous
@@ -108,7 +108,7 @@ def overlapping_reads(
 
 
 def _unshareable(member: Member, pair: Sequence[_Use]) -> str | None:
-    """Name the read-only one of a pair that the back end cannot bind to one memory."""
+    """Name the read-only array of a pair that the back end cannot bind together."""
     one, other = (member.ctypes.get(use.name, []) for use in pair)
     if all(a.can_share(pair[0].array, b) for a in one for b in other):
         return None
@@ -124,7 +124,7 @@ def both_written(display_name: str, first: str, second: str) -> str:
 
 
 def _are_apart(a: Array, b: Array) -> bool:
-    """Return whether one ends before the other starts. A plan gets one guard for it."""
+    """Return whether one array ends before the other starts, with a single guard."""
     (a_start, a_end), (b_start, b_end) = span_of(a), span_of(b)
     return bool(apply("min", a_end, b_end) <= apply("max", a_start, b_start))
 
@@ -153,7 +153,7 @@ def _pinned(array: Array, origin: Array) -> Array:
 def _require_copyable(
     member: Member, use: _Use, written: _Use, held: Held | None
 ) -> None:
-    """Raise ValueError if a copy would not do, because the kernel expects the gaps.
+    """Raise ValueError if the kernel was given strides that a copy would not have.
 
     A copy is contiguous. A contract's own strides and tensor maps adapt to that, but
     those that the caller passed do not.

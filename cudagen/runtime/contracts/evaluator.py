@@ -13,12 +13,13 @@ _SWAPPED = {">": "<", ">=": "<="}  # These are computed with their operands reve
 class Evaluator:
     """Computes a contract's expressions from the values that are known.
 
-    A name that is neither known nor a `@let` raises LookupError. That suits whoever
-    knows only a part of a call: a build, a plain launch, or the tuner. `Sizes` finds
-    the rest from a call's arrays.
+    A name that is neither known nor a `@let` raises LookupError. That serves callers
+    that know only part of a call: a build, a plain launch, or the tuner. The subclass
+    `Sizes` finds the rest from a call's arrays.
     """
 
-    apply = staticmethod(apply)  # A framework may bring arithmetic for its symbols.
+    # A framework may override this, to compute on its symbolic sizes.
+    apply = staticmethod(apply)
 
     def __init__(
         self,
@@ -26,7 +27,7 @@ class Evaluator:
         lets: Mapping[str, Expression],
         known: Mapping[Any, Any] = {},
     ) -> None:
-        """`known` has values by name, and answers by the arguments of `ask`."""
+        """Make an evaluator. `known` is keyed by name, or by the arguments of `ask`."""
         self.display_name, self._lets, self.known = display_name, lets, dict(known)
         self._is_explaining = False
 
@@ -104,7 +105,7 @@ class Evaluator:
     def error(
         self, kind: type[Exception], problem: str, about: Expression
     ) -> Exception:
-        """Return an error that also gives each value behind `about`, and its origin."""
+        """Return an error that lists each value that `about` uses, and its origin."""
         terms = [] if self._is_explaining else list(terms_of(about))
         facts = {}
         for term in terms:  # The list grows, to follow each `@let`.
@@ -125,7 +126,7 @@ class Evaluator:
             self._is_explaining = False
 
     def state(self, term: Expression) -> str:
-        """Say a term's value, as in "cols is 8, from matrix of shape (100, 8)"."""
+        """Describe a term's value, as in "cols is 8, from matrix of shape (100, 8)"."""
         text = text_of(term)
         return f"{text} is {value_of(self.evaluate(term))}{self.origin(text)}"
 

@@ -33,7 +33,8 @@ Given = dict[str, Any]  # by operand: an Array, or whatever else the caller pass
 class Leaf(NamedTuple):
     """One value that a contract fills: a parameter, or a field or item of one."""
 
-    path: Sequence[int]  # the parameter's index, then each part's; empty behind a map
+    # The parameter's index, then each part's; empty for a tensor map's array.
+    path: Sequence[int]
     field: Field  # with its name for messages, and its offset among all the parameters
     expression: Expression
     operands: Sequence[Operand]  # the operands that may go into it unchanged
@@ -42,8 +43,9 @@ class Leaf(NamedTuple):
 class Member:
     """An overload that has a contract, as one candidate for a function's call.
 
-    A contract speaks of *operands*: the inputs, outputs and scratch arrays of its
-    `@call` line. A kernel has parameters. `leaves` joins the two.
+    A contract names *operands*: the inputs, outputs and scratch arrays of its `@call`
+    line. A kernel has parameters. `leaves` says which expression fills each parameter,
+    or each field of one.
     """
 
     def __init__(self, overload: Overload, tuned: Mapping[str, Any] = {}) -> None:
@@ -95,8 +97,8 @@ class Member:
     def _leaf_behind_map(self, index: int, name: str) -> Leaf:
         """Return an extra pointer for the array behind a tensor map.
 
-        It lies past the last parameter, so the kernel never gets it. It is there so
-        that the array is checked, and followed to its stream, as any other is.
+        It lies past the last parameter, so the kernel never gets it. It exists so that
+        the array is checked, and chooses the device and stream, like any other.
         """
         operand, overload = self.operands[name], self.overload
         const = operand.role == INPUT and not self.mapped[name]
@@ -115,7 +117,7 @@ class Member:
 
     @cached_property
     def computed_with(self) -> set[str]:
-        """The names that some expression uses, unlike those that are only passed on."""
+        """The names that an expression computes with, and does not merely pass on."""
         contract = self.contract
         expressions = [*contract.lets.values(), *contract.requires]
         expressions += [each for line in contract.launch.values() for each in line]
@@ -233,7 +235,7 @@ class Member:
                 return
             problem = f"takes an array but got {describe(value)}"
         elif self.ctypes[operand.name]:
-            return  # Its parameter knows what it takes.
+            return  # The parameter's own type will check the value.
         elif isinstance(value, Array) or (value is None and not may_be_none):
             got = "None" if value is None else "an array"
             problem = f"takes a number but got {got}"

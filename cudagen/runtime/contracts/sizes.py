@@ -23,7 +23,7 @@ from .evaluator import Evaluator
 from .member import Given, Member
 from .tracer import as_float, pinned, value_of
 
-FRESH_ALIGNMENT = 256  # of all that CUDA's allocators return
+FRESH_ALIGNMENT = 256  # in bytes, of every address that CUDA's allocators return
 # The smallest number that each line of the launch may have
 _LEAST = {"grid": 0, "threads": 0, "block": 0, "cluster": 1, "shared": 0}
 
@@ -55,10 +55,12 @@ class Sizes(Evaluator):
         self._dtype, self._device = dtype, device
         self.arrays = {n: value for n, value in given.items() if type(value) is Array}
         self.sizes: dict[str, Any] = {}
-        self.alignments: dict[str, int] = {}  # the best that `aligned` found, by array
-        self._axes: dict[str, tuple[Any, ...]] = {}  # of each starred size
+        # The largest alignment that `aligned` confirmed, by array.
+        self.alignments: dict[str, int] = {}
+        # The axes that each starred size stands for.
+        self._axes: dict[str, tuple[Any, ...]] = {}
         self._binders: dict[str, str] = {}  # the array that gave each size
-        self.has_asked_device = False  # for a name such as `SMS`
+        self.has_asked_device = False  # whether a name such as `SMS` was used
 
         pending = []
         for name, operand in member.operands.items():
@@ -273,7 +275,7 @@ class Sizes(Evaluator):
         return (*counts, 1, 1)[:3] if counts else None
 
     def block(self) -> Any:
-        """Return the block: the contract's, else the kernel's, else `forall`'s."""
+        """Return the block from `@block`, the kernel's attributes, or else `forall`."""
         needs, launch = self.member.overload.info.needs, self.member.contract.launch
         rank = len(launch.get("threads", ()))
         return self.line("block") or needs.block or forall_block([needs], rank)

@@ -5,8 +5,8 @@
 3. A branch on a tracer becomes a *guard*, so the program accepts only calls that would
    take the same branches.
 
-So any number that varies between calls, and is computed with, must be either traced or
-`pinned`.
+So every number that is computed with, and may differ between calls, must be either
+traced or `pinned`.
 """
 
 import math
@@ -80,7 +80,7 @@ def compute(name: str, a: Any, b: Any) -> Any:
 
 
 class Program:
-    """Straight-line code over registers. A constant is a register's first value."""
+    """Straight-line code over registers. Constants are registers' initial values."""
 
     def __init__(self, inputs: int = 0) -> None:
         """Reserve the first `inputs` registers, which whoever runs it must fill."""
@@ -185,10 +185,12 @@ def apply(name: str, a: Any, b: Any = 0) -> Any:
     try:
         result = compute(name, *values)
     except (ArithmeticError, ValueError):
-        pinned(a), pinned(b)  # Only these very values are known to fail.
+        # Guard on these exact values, since others might not fail.
+        pinned(a), pinned(b)
         raise
     if not all(isinstance(value, (int, float)) for value in values):
-        return result  # No number equals a dtype or None.
+        # A comparison with a dtype or None gives the same result for any number.
+        return result
     if name == "sqrt" or any(isinstance(value, float) for value in values):
         name, a, b = f"float {name}", as_float(a), as_float(b)
     return program.emit(name, program.register_of(a), program.register_of(b), result)
@@ -197,8 +199,8 @@ def apply(name: str, a: Any, b: Any = 0) -> Any:
 def nearest(sizes: Sequence[Any], rows: Sequence[Sequence[float]]) -> Any:
     """Return the label of the row that minimises `scale * prod(map(max, sizes, own))`.
 
-    A row is a label, a scale and then its `own` sizes. The first row wins a tie. One
-    instruction replays the whole search.
+    Each row holds a label, a scale, and then the sizes `own`. The first row wins a tie.
+    One instruction replays the whole search.
     """
     values = [float(value_of(size)) for size in sizes]
     label = min(rows, key=lambda row: prod(map(max, values, row[2:]), start=row[1]))[0]

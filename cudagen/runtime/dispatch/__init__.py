@@ -1,4 +1,5 @@
 """Takes a launch or a call from its arguments to a back end, and plans the next one.
 
-It imports `native`, `contracts` and the layers below them, and names no back end.
+This folder imports `native`, `contracts` and the layers below them, and names no back
+end.
 """

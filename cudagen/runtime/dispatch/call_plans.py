@@ -33,9 +33,10 @@ from ..types.signature import Args, Kwargs
 from . import plans
 from .calls import Call, Outcome, library_wanting_determinism, written
 
-_MOST_PLANS = 64  # of one function
-_MOST_KINDS = 256  # of call that one function tries to plan
-_MOST_TRACES = 16  # for one kind of call, whose sizes may take different branches
+_MOST_PLANS = 64  # the most plans that one function keeps
+_MOST_KINDS = 256  # the most kinds of call that one function tries to plan
+# The most traces of one kind of call, whose sizes may take different branches.
+_MOST_TRACES = 16
 
 
 class CallPlans:
@@ -47,7 +48,7 @@ class CallPlans:
     """
 
     def __init__(self, returns: Sequence[str] | None) -> None:
-        """With `returns`, a call gives a tuple of those arrays, and not its outputs."""
+        """Start with no plans. `returns` names arrays to return instead of outputs."""
         self._returns = returns
         self.made: list[object] = []
         self._traces = Counter[object]()  # by kind of call
@@ -67,7 +68,7 @@ class CallPlans:
             self._keep(_Planner(args, kwargs, outcome).plan(call, self._returns))
 
     def learn_once(self, key: Hashable, plan: Callable[[], object]) -> None:
-        """Add the plan that a framework makes to take its own calls, once for `key`."""
+        """Add a plan that a framework makes for its own calls, once for each `key`."""
         is_new = key not in self._offered and len(self._offered) < _MOST_KINDS
         if is_new and native.extension and not plans.profiler:
             self._offered.add(key)
@@ -127,12 +128,12 @@ def _is_traceable(value: Any) -> bool:
 class _Planner:
     """Traces one call, and records its steps.
 
-    A replay's objects are the call's arguments, and then one from each step. The
-    methods that add a step return the index of its object.
+    A replay builds a list of Python *objects*: the call's arguments, and then one
+    result from each step. The methods that add a step return the index of its object.
     """
 
     def __init__(self, args: Args, kwargs: Kwargs, outcome: Outcome) -> None:
-        """`args` and `kwargs` are as the caller passed them."""
+        """Start a plan. `args` and `kwargs` are as the caller passed them."""
         self._outcome, self._keywords = outcome, tuple(kwargs)
         first = next(iter(outcome.arrays.values()))
         self._library: Any = first.library
@@ -141,7 +142,7 @@ class _Planner:
         self._inputs: list[Slot] = []
         self._steps: list[Step] = []
         self._samples = [*args, *kwargs.values()]  # each object, as it was in this call
-        self._operands: dict[str, int] = {}  # the object that each operand is
+        self._operands: dict[str, int] = {}  # the index of each operand's object
 
     def plan(self, call: Call, returns: Sequence[str] | None) -> object | None:
         """Return the plan, or None if the extension cannot replay this call."""
@@ -182,12 +183,13 @@ class _Planner:
         """Guard the library's state, such as its modes and its current device."""
         for guard in self._library.guards(self._like, is_outermost):
             self._step("expect", guard)
-        if binding.has_asked_device:  # Another stream may be a green context's.
+        # Guard the stream, since another one may belong to a green context.
+        if binding.has_asked_device:
             stream = partial(self._library.raw_stream, target.ordinal)
             self._step("expect", (stream, stream()))
 
     def _arguments(self, call: Call, binding: Binding) -> list[int]:
-        """Return the object that is each of the kernel's arguments."""
+        """Return the index of the object for each of the kernel's arguments."""
         arguments = []
         for leaf, value in zip(binding.member.leaves, binding.leaves, strict=True):
             name = binding.source_of(leaf, value)

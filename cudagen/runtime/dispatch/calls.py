@@ -34,7 +34,7 @@ class Call(NamedTuple):
     tuned: Tuned | None = None
 
     def bindings(self, bind: Callable[..., _Bound]) -> Iterator[_Bound]:
-        """Yield what `bind` makes of each candidate that accepts the call, or raise."""
+        """Yield `bind`'s result for each candidate that accepts; raise if none does."""
 
         def attempt(member: Member) -> Any:
             call = member, member.bind(self.args, self.kwargs), self.dtype, self.device
@@ -65,10 +65,10 @@ def run(binding: Binding, timer: Timer | None) -> Outcome:
 
 
 def made_ready(binding: Binding) -> Outcome:
-    """Do all of a call but start its kernel.
+    """Prepare a call completely, but do not start its kernel.
 
     1. Copy the inputs that need it, and allocate the outputs and scratch arrays.
-    2. Check the kernel's arguments, and the launch, as any launch's are.
+    2. Check the kernel's arguments and the launch's shape, as for a plain launch.
     3. Fill outputs. Only this step changes an array of the caller's.
     """
     member, backend = binding.member, binding.member.overload.build.backend
@@ -154,7 +154,7 @@ def _passed(binding: Binding, role: str) -> Mapping[str, Array]:
 
 
 def _point_to(arguments: Arguments, offset: int, array: Array) -> None:
-    """Give the kernel `array` in the place of one that is packed within a struct."""
+    """Replace the pointer at `offset`, inside a packed struct, with that of `array`."""
     data = bytearray(arguments.packed())
     struct.pack_into("<Q", data, offset, array.address)
     arguments.values[:] = arguments.signature.layout.unpack(data)

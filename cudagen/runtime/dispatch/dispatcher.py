@@ -1,4 +1,4 @@
-"""The slow path of a launch. It makes every check, and it alone raises.
+"""The slow path of a launch, which makes every check and raises every error.
 
 1. Find the overloads that the device's image has, and choose one (`overloads.py`).
 2. Convert each argument for its parameter, and check the arrays' sizes.
@@ -87,7 +87,7 @@ class Dispatcher:
         return arguments.packed()
 
     def overloads_on(self, device: Device) -> Overloads:
-        """Return the overloads in a device's image, or all of them if it has none."""
+        """Return the overloads in a device's image, or all if it has none of them."""
         program = self.build.load(device, self.display_name)
         present = (each for each in self.overloads if program.holds(each.info.usage))
         return tuple(present) or self.overloads
@@ -95,7 +95,7 @@ class Dispatcher:
     def present(self, device: Callable[[], Device] | None) -> Overloads:
         """Return the overloads that can run, calling `device` only if targets differ.
 
-        With no device they are those of the lowest target, and no driver is needed.
+        If `device` is None, return those of the lowest target, which needs no driver.
         """
         every = self.overloads
         targets = every[0].info.usage.keys()
@@ -164,7 +164,7 @@ class Dispatcher:
     def _choose(
         self, among: Overloads, args: Args, kwargs: Kwargs
     ) -> tuple[Overload, Arguments, bool]:
-        """Do as `_resolve` does, among several. A tie for the best raises TypeError."""
+        """Like `_resolve`, but among several overloads. A tie raises TypeError."""
         ranking = self._resolver.rank(among, args, kwargs)
         fitting = dict(
             accepting(
@@ -183,7 +183,8 @@ class Dispatcher:
                 f"{self.display_name}: several members fit; pick one with .of() or "
                 f".members. The candidates:{listed}"
             )
-        # With other values, an overload that refused these could be the better one.
+        # A better overload that refused these values may accept others, so such a
+        # choice is not repeatable.
         rivals = (each for each in ranking if ranking[each] >= score)
         is_repeatable = all(each in fitting for each in rivals)
         return best[0], fitting[best[0]], is_repeatable and all(map(kind_decides, args))
@@ -202,7 +203,7 @@ def dispatcher_of(module: Module, key: Key) -> Dispatcher:
 def prepare(
     overload: Overload, arguments: Arguments, config: Config
 ) -> Submission | None:
-    """Place, load and check a launch. An empty grid needs none of that."""
+    """Choose the device, load the kernel and check a launch, unless it is empty."""
     if not all(config.grid):
         return None
     backend = overload.build.backend
@@ -213,7 +214,7 @@ def prepare(
 
 
 def written_by(checked: Checked) -> list[Held]:
-    """Return the arrays that a launch may write, and whose library wants to know.
+    """Return the arrays that a launch may write, if their library tracks writes.
 
     Many kernels leave `const` off their inputs, so the contract and the PTX count too.
     """

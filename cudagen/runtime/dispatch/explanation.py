@@ -29,8 +29,8 @@ class Explanation(NamedTuple):
         shared: The bytes of dynamic shared memory in each block.
         values: The value of each size and each `@let` name of the contract.
         outputs: The shape and dtype of each output, by name.
-        copied: The inputs that would be copied first, because the kernel cannot follow
-            their layout, or because they overlap an array that it writes.
+        copied: The inputs that would be copied first, because the kernel cannot index
+        their layout, or because they overlap an array that it writes.
 
     Example:
         ```python
@@ -110,7 +110,7 @@ def _read_any(backend: Backend, value: object) -> Array | None:
     library = library_of(type(value))
     if library and (array := library.read_layout(value)):
         return array
-    is_scalar = type(value).__module__ == "numpy"  # Its arrays were read above.
+    is_scalar = type(value).__module__ == "numpy"  # NumPy's arrays were read above.
     if is_scalar or not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return None
     return Array.abstract(name_of("an array", value.dtype), tuple(value.shape))

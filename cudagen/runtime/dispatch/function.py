@@ -1,4 +1,4 @@
-"""A kernel or family that has a contract, as a function."""
+"""Calls a kernel or family that has a contract. The slow path of a call starts here."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ Reader = Callable[[Any], Array | None]
 class Function(native.NativeBase):
     """A function of one build. Calling it replays a plan, or else takes the slow path.
 
-    It knows nothing of torch or JAX, for which `frameworks` wraps it.
+    It knows nothing of torch or JAX. `frameworks` wraps it for those.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Function(native.NativeBase):
         dispatcher: Dispatcher,
         returns: Sequence[str] | None = None,
     ) -> None:
-        """With `returns`, a call gives a tuple of those arrays, and not its outputs."""
+        """Make a function. `returns` names arrays to return instead of the outputs."""
         self.module, self.dispatcher, self._returns = module, dispatcher, returns
         self.key, self.display_name = dispatcher.key, dispatcher.display_name
         self.members = tuple(map(Member, dispatcher.functions()))
@@ -52,7 +52,7 @@ class Function(native.NativeBase):
         self._resolver = Resolver[Member](self.display_name)
         self._tuned = tuned_records(dispatcher.build, self.key)
         self._variants: dict[Sequence[str], Function] = {}
-        self.cache: dict[object, Any] = {}  # for what `frameworks` works out about it
+        self.cache: dict[object, Any] = {}  # `frameworks` caches its own results here.
 
     def sibling(self, family: str) -> "Function":
         """Return another function of the same module."""
@@ -94,8 +94,8 @@ class Function(native.NativeBase):
     ) -> Call:
         """Read a call's arrays, and find the members that take its types.
 
-        If `has_driver` is None, the driver is asked only if an array is on a GPU, or
-        if the emulator stands in for it.
+        `has_driver` says whether the device may be consulted. None means only if an
+        array is on a GPU, or the emulator is on.
         """
         backend, dtype = self.dispatcher.build.backend, None
         if "dtype" in kwargs and self.takes_dtype:
@@ -118,7 +118,7 @@ class Function(native.NativeBase):
         present = self.dispatcher.present(device if has_driver else None)
         members = self._of_dtype(self._rank(present, args, kwargs), args, kwargs, dtype)
         is_repeatable = len(present) == 1 or all(map(type_decides, values))
-        tuned = self._tuned if has_driver else None  # Records are for one GPU.
+        tuned = self._tuned if has_driver else None  # Tuned records need a known GPU.
         return Call(
             self.display_name,
             args,

@@ -1,8 +1,8 @@
 """Chooses among the overloads of a family, for launches and for calls alike.
 
 1. Score each overload against the arguments' types. One that refuses a type is out.
-2. Keep those whose arrays score best, so that no other can reinterpret an array. Order
-   them by their scalars, and then as the family lists them.
+2. Keep those whose arrays score best, so that a worse match never reinterprets an
+array. Order them by their scalars' scores, and then as the family lists them.
 3. Try them in that order with the arguments' values. One may still refuse a number that
    is too large, a shape, or a `@require`.
 
@@ -51,12 +51,12 @@ class Resolver(Generic[C]):
     """Ranks the overloads of one family."""
 
     def __init__(self, display_name: str, always_lists: bool = False) -> None:
-        """With `always_lists`, errors list the candidates even if all fail alike."""
+        """Make a resolver. With `always_lists`, every error lists the candidates."""
         self._display_name, self._always_lists = display_name, always_lists
         self._remembered: dict[Hashable, Ranking[C]] = {}
 
     def rank(self, among: tuple[C, ...], args: Args, kwargs: Kwargs) -> Ranking[C]:
-        """Take the first two steps, or raise TypeError if no overload is left."""
+        """Rank the overloads (steps 1 and 2), or raise TypeError if none is left."""
         values = *args, *kwargs.values()
         key = among, *kwargs, kinds_of(values)
         if not (ranking := self._remembered.get(key)):
@@ -88,7 +88,7 @@ class Resolver(Generic[C]):
 def accepting(
     display_name: str, candidates: Sequence[C], attempt: Callable[[C], T]
 ) -> Iterator[T]:
-    """Take the third step: yield the result of each `attempt` that does not raise.
+    """Try the candidates (step 3), and yield each `attempt` that does not raise.
 
     If every attempt raises, raise one error with their reasons.
     """
@@ -144,7 +144,7 @@ def _none_fits(
         return kind(display_name + next(iter(groups)))
 
     def nearness(reason: str) -> tuple[_Distance, int]:
-        # The further a candidate got, the fewer share its reason.
+        # A reason that few candidates share usually comes from one that nearly fit.
         return distances.get(groups[reason][0], ()), len(groups[reason])
 
     lines = [f"{display_name}: no member fits. The candidates:"]

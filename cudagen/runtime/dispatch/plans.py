@@ -26,9 +26,10 @@ from ..native.target import ProgramSpec, Target
 from ..types.kinds import kinds_of
 from .dispatcher import Checked, Submission, written_by
 
-_MOST_PLANS = 32  # of one kernel
-_MOST_KINDS = 256  # of launch that one kernel tries to plan
-_MOST_TRACES = 4  # for one kind of launch, whose sizes may take different branches
+_MOST_PLANS = 32  # the most plans that one kernel keeps
+_MOST_KINDS = 256  # the most kinds of launch that one kernel tries to plan
+# The most traces of one kind of launch, whose sizes may take different branches.
+_MOST_TRACES = 4
 
 
 class _Holder(Protocol):
@@ -47,7 +48,8 @@ def forget_all() -> None:
         holder.forget()
 
 
-# A launch with no arrays goes to the emulator once that is on, so its plan must go.
+# Drop the plans when emulation starts or stops, since a launch with no arrays would
+# still match its old plan.
 emulation.after_change.append(forget_all)
 
 
@@ -86,9 +88,8 @@ class LaunchPlans:
         target, arguments = submission.loaded, checked.arguments
         if not (checked.is_repeatable and isinstance(target, Target)):
             return
-        for (
-            array
-        ) in arguments.arrays:  # A plan holds no lease, and reads few libraries.
+        # A plan cannot hold a lease, and can read only a library that has `facts`.
+        for array in arguments.arrays:
             if array.lease is not None or not (array.library and array.library.facts):
                 return
         if config.items:

@@ -25,7 +25,7 @@ from ..schema.description import TunedRecord
 
 
 def sizes_of(sizes: Sizes) -> dict[str, Any]:
-    """Return the sizes that key a record, with each argument that is a whole axis."""
+    """Return the sizes that key a record, including arguments used as an axis."""
     operands = sizes.member.operands
     names = (name for operand in operands.values() for name in operand.axis_names())
     given = {name: sizes.lookup(name) for name in names if name in operands}

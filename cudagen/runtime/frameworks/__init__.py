@@ -1,6 +1,6 @@
 """Calls of functions under torch and JAX: gradients, tracing and compiling.
 
-This folder imports `dispatch` and all below it. Its own files hold what the two
+This folder imports `dispatch` and the layers below it. Its own files hold what the two
 frameworks share, and are best read in this order:
 
 - `routing` decides whether a framework must see a call.

@@ -41,7 +41,7 @@ class Argument(NamedTuple):
 
     @property
     def leaf(self) -> int | None:
-        """The index of the leaf that it is, or is a view of. None for a container."""
+        """The index of this argument's leaf, even in a view. None for a container."""
         is_single = self.tree is None or self.tree[0] == "view"
         return self.leaves[0] if is_single else None
 

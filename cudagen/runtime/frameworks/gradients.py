@@ -1,7 +1,8 @@
 """Matches a function's backward kernels to one of its calls, and runs them.
 
-A call's *results* are the arrays whose gradients the framework hands back to it. Its
-*values* are its leaves followed by its results, so that one index can name either.
+A call's *leaves* are its flattened arguments (see `arguments.py`). Its *results* are
+the arrays for which the framework supplies gradients in the backward pass. Its *values*
+are its leaves followed by its results, so that one index can name either.
 
 How backward kernels are matched, by the names in their contracts:
 
@@ -35,8 +36,8 @@ from .arguments import Argument, rebuild
 from .routing import routed
 from .specialization import Specialization, suggest_const
 
-# What the forward pass leaves for the backward pass: values by their index, and what
-# the contract computed by its name.
+# What the forward pass saves for the backward pass. An int key is the index of a value,
+# and a str key is a name that the contract computed.
 Saved = dict[int | str, Any]
 Gradients = Sequence[Any]  # one for each result, or None where that was not used
 Shape = tuple[int, ...]
@@ -57,7 +58,11 @@ class _Step:
 
 
 class MissingGradient(NamedTuple):
-    """The gradients of `leaves` are unknown, unless all of `gradients` are zero."""
+    """A gradient that no kernel gives.
+
+    The gradients of `leaves` are right only if all of `gradients` are zero. Otherwise
+    `message` is raised.
+    """
 
     message: str
     gradients: Gradients
@@ -170,7 +175,7 @@ class Backward:
             " keep that array out of the differentiation"
         )
         if leaf in self.spec.written_floats:
-            message += " in every call, since writing it makes it tracked"
+            message += " in every call, since a written array becomes tracked"
         return message
 
     def _nothing_takes(self, result: int) -> str:

@@ -20,7 +20,7 @@ from ..types.base import CType
 from ..types.pointer import Pointer
 from .arguments import Argument, Leaves, Structure, Tree, locate_arguments, unflatten
 
-_MOST_CACHED = 1024  # for each function
+_MOST_CACHED = 1024  # the most specializations that one function keeps
 
 
 class Specialization:
@@ -28,7 +28,7 @@ class Specialization:
 
     Attributes:
         members: The members that take these types. Sizes decide between them.
-        member: The first of those, which stands for all where they must agree.
+        member: The first of those. It represents them all in whatever they must share.
         dtypes: The dtype of each leaf that is an array.
         arguments: Each argument that was passed, by the name of its operand.
         outputs: The names of all outputs, whether passed or allocated.
@@ -126,7 +126,7 @@ class Specialization:
 
     @cached_property
     def digests(self) -> list[str]:
-        """Two hashes of all that a traced graph assumes, and a reload could change.
+        """Two hashes of what a traced graph assumes that a reload could change.
 
         The first covers what the call writes and returns, and its backward kernels. The
         second covers its defaults, whose values a traced backward pass holds, and

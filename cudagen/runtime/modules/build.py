@@ -20,7 +20,8 @@ from ..types.table import TypeTable
 if TYPE_CHECKING:
     from ..schema.effects import Effects, ModuleEffects
 
-# How a kernel finds its overloads: by "family", "name" or "symbol", and that text.
+# Identifies a kernel's overloads: "family", "name" or "symbol", and then the name or
+# symbol itself.
 Key = tuple[str, str]
 
 
@@ -93,7 +94,7 @@ class Language(NamedTuple):
 
     # Makes the types of a description, given the module's classes by name.
     types: Callable[[Description, Mapping[str, Any]], TypeTable]
-    # Returns the back end that runs it, so that wgpu is imported only at first use.
+    # Returns the back end. It is a function so that wgpu is imported only at first use.
     backend: Callable[[], Backend]
 
 
@@ -111,7 +112,7 @@ class Build:
         describe: Callable[["Build"], Description],
         classes: Mapping[str, Any],
     ) -> None:
-        """Make a build, and leave the call of `describe` until its first use.
+        """Make a build. `describe` is called when the description is first needed.
 
         `classes` has the module's structs and enums, by name.
         """

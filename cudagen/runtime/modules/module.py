@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 from ..backends.protocol import Device
 from .build import Build, Key
 
-# Held to add a plan, and to change anything that makes plans wrong.
+# Hold this lock to add a plan, or to change anything that would invalidate plans.
 lock = threading.RLock()
 
-FIRST_REVISION = "0"  # of a module that has not been reloaded
+FIRST_REVISION = "0"  # the revision of a module that has not been reloaded
 
 
 class Module:
@@ -28,7 +28,8 @@ class Module:
     ) -> None:
         self.name = name
         self.display_name = display_name  # its name within its package
-        self.symbols = symbols  # of its kernels; None until the build is asked for them
+        # Its kernels' symbols; None until they are read from the build.
+        self.symbols = symbols
         self.generated = True  # False if it was registered by hand
         self.installed = False  # True once it has a build
         # Counts reloads. It is a string, because Dynamo would treat a changing int as a
@@ -43,9 +44,8 @@ class Module:
         self.dispatchers: dict[Key, Any] = {}
         self.functions: dict[Key, Any] = {}
         self.variables: dict[str, Any] = {}
-        self.structs: dict[str, type] = (
-            {}
-        )  # classes made on demand, as they have no stub
+        # The struct classes that were made on demand, as they have no stub.
+        self.structs: dict[str, type] = {}
         self.docs: dict[str, str] = {}  # by the name of a kernel or family
         self.after_install: list[Callable[[], None]] = []
         self.after_load: list[Callable[[Build, Device], None]] = []
@@ -55,7 +55,7 @@ class Module:
         return PublicModule(self)
 
     def kernel(self, key: Key, name: str) -> Any:
-        """Return the object that users hold for a kernel, which is always the same."""
+        """Return the object that users hold for a kernel. There is one for each key."""
         if key not in self.kernels:
             self.kernels.setdefault(key, self.make_kernel(self, key, name))
         return self.kernels[key]
@@ -67,7 +67,7 @@ class Module:
         return self._build
 
     def install(self, build: Build) -> None:
-        """Make a build the current one, and drop all that was made for the last."""
+        """Make a build the current one, and drop what was made for the old one."""
         with lock:
             build.after_load = self.after_load
             is_reload, self._build, self.installed = self.installed, build, True

@@ -25,7 +25,7 @@ typedef enum {
   STEP_FLOAT,     // gives a register, as a float
   STEP_TUPLE,     // gives a tuple of earlier objects
   STEP_CALL,      // calls the payload with earlier objects
-  STEP_EXPECT,    // is a guard: the payload is a function, and the value that it must return
+  STEP_EXPECT,    // is a guard: the payload is (function, the value that it must return)
 } StepKind;
 
 // A step makes one object. The objects of a call are its arguments, and then one from each step.
@@ -48,7 +48,7 @@ typedef struct {
   int result;        // the object that the call returns
   // The rest is unused if `launch` is NULL, as in a plan that hands the call to autograd.
   Plan* launch;
-  int arguments[MOST_PARAMS];      // the object that is each argument of the launch
+  int arguments[MOST_PARAMS];      // the index of the object for each argument of the launch
   bool reuses_facts[MOST_PARAMS];  // That object is an input, and need not be read again.
   int shape_registers[SHAPE_NUMBERS];
 } CallPlan;
@@ -191,7 +191,7 @@ static PyObject* replay_call(const CallPlan* plan, PyObject* args, PyObject* kwa
                 pack_call(plan, objects, arrays, &packed) &&
                 take_steps(plan, plan->step_count, registers, objects, &taken) &&
                 submit(plan->launch, &shape, &packed);
-  } else {  // The last steps make the call, so whatever they raise is its own error.
+  } else {  // With no launch, the last steps make the call, so their errors are the call's own.
     *is_final = take_steps(plan, plan->first_effect, registers, objects, &taken);
     succeeded = *is_final && take_steps(plan, plan->step_count, registers, objects, &taken);
   }
@@ -306,7 +306,8 @@ static bool read_launch(PyObject* spec, CallPlan* plan) {
   if (!Py_IS_TYPE(launch, &PlanType)) return malformed("the launch is not a plan");
   plan->launch = (Plan*)launch;
 
-  int last_object = plan->input_count + plan->first_effect - 1;  // that exists when it is packed
+  // The launch can take only the objects that exist when its arguments are packed.
+  int last_object = plan->input_count + plan->first_effect - 1;
   int last_register = (int)plan->program.register_count - 1;
   int count, numbers, wanted = plan->launch->argument_count;
   if (PyList_Append(plan->keep, launch) ||

@@ -10,7 +10,8 @@
 #include <limits.h>
 #include <stdbool.h>
 
-// The order matters: each subject knows a consecutive run of facts, and the runs overlap.
+// The order matters. Numbers, arrays and launches each have a consecutive run of facts, and the
+// runs overlap.
 // clang-format off
 enum {
   FACT_REAL,  // the value of a number
@@ -40,8 +41,8 @@ static_assert(sizeof FACT_NAMES / sizeof *FACT_NAMES == FACT_COUNT, "a name for 
 
 #define FACT_BIT(fact) (1u << (fact))
 
-// All the checks of one subject. Those of one fact are intersected into one range, so following
-// them takes one comparison for each fact, and no loop.
+// All the checks of one number, array or launch. The checks of each fact are intersected into one
+// range, so a replay makes one comparison for each fact, with no loop.
 typedef struct {
   unsigned asked;        // a bit for each fact that is checked; costly facts are read only then
   long long misaligned;  // the bits that must be clear in an address

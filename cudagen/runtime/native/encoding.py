@@ -46,12 +46,13 @@ class PlanSpec(NamedTuple):
     param_offsets: tuple[int, ...]
     program: ProgramSpec
     written: tuple[int, ...]  # the slots of the arrays that the kernel changes
-    note_write: Callable[[Any], object] | None  # tells their library so
+    # Tells the arrays' library that they are written.
+    note_write: Callable[[Any], object] | None
     driver: DriverFields
     device: int
-    limits: Checks  # of any launch
-    special_limits: Checks  # of a clustered or cooperative launch
-    cluster: Dimensions  # that the kernel was compiled for, or zeros
+    limits: Checks  # the limits of every launch
+    special_limits: Checks  # the further limits of a clustered or cooperative launch
+    cluster: Dimensions  # the cluster that the kernel was compiled for, or zeros
     grid_sync: bool
 
 

@@ -99,7 +99,7 @@ static PyObject* launch_call(PyObject* object, PyObject* const* args, size_t fla
   return fallback ? PyObject_Vectorcall(fallback, args, flags, keywords) : NULL;
 }
 
-// ---- The Python type. The fallback answers whatever need not be fast. ----
+// ---- The Python type. Anything that need not be fast is left to the fallback. ----
 
 static PyObject* launch_signature(PyObject* self, void* unused) {
   PyObject* fallback = fallback_of((Launch*)self);
@@ -125,8 +125,8 @@ static int launch_traverse(PyObject* object, visitproc visit, void* arg) {
   return 0;
 }
 
-// `k[grid, block](...)` makes a launch and drops it at once, so the memory of one is kept for the
-// next. The GIL guards it, and where there is no GIL it stays NULL.
+// `k[grid, block](...)` makes a launch and drops it at once, so one freed launch is kept for reuse.
+// The GIL guards it, and where there is no GIL it stays NULL.
 static Launch* spare_launch;
 
 static void launch_dealloc(PyObject* object) {

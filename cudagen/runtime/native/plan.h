@@ -45,7 +45,7 @@ typedef struct {
   int size;                       // of the packed arguments, in bytes
   int param_count, param_offsets[MOST_PARAMS];
   int written_count, written[MOST_SLOTS];  // the slots of the arrays that the kernel changes
-  PyObject* note_write;                    // tells their library so, given a tuple of them
+  PyObject* note_write;                    // takes a tuple of those arrays, and tells their library
 } Plan;
 
 // A launch's arguments, as the driver takes them.
@@ -99,7 +99,8 @@ HOT bool note_writes(const Plan* plan, PyObject* const* values) {
   return result != NULL;
 }
 
-// Steps 2 to 4 for a plan that is not flat. This is kept out of `pack` for its large stack frame.
+// Steps 2 to 4 for a plan that is not flat. It is separate from `pack` because its stack frame is
+// large.
 static bool pack_with_parts(const Plan* plan, PyObject* const* args, char* buffer) {
   Register registers[MOST_REGISTERS];
   reset_registers(&plan->program, registers);

@@ -27,7 +27,7 @@ static const Shape DEFAULT_SHAPE = {
 
 // What a kernel needs of every launch, and which options its GPU and driver offer.
 typedef struct {
-  unsigned cluster[3];  // that it was compiled for, or zeros
+  unsigned cluster[3];  // the cluster that it was compiled for, or zeros
   bool grid_sync;       // It synchronises its whole grid, so its launches are cooperative.
   bool can_wait;        // It can wait for the kernel before it, so `dependent` applies.
   bool has_carveout;

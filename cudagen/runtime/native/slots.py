@@ -1,8 +1,8 @@
 """Works out what a plan must still check of arguments whose types and dtypes it knows.
 
 Each argument gets a slot. If it has parts, as a struct, a tuple or a view does, each
-part gets a slot too. The slots are made breadth first, so the arguments' come first,
-and every part comes after its parent.
+part gets a slot too. The slots are made breadth first, so those of the arguments come
+first, and every part comes after its parent.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from ..types.kinds import type_decides
 from ..types.numbers import Floating, Integer
 from ..types.pointer import DTYPE_FACTS, Pointer, is_address
 
-# The kinds of slot. That of an array is the name of its library.
+# The kinds of slot. An array's kind is the name of its library.
 INTEGER = "integer"
 FLOAT = "float"
 ENCODED = "encoded"  # Python checks and packs the value, as on the slow path.
@@ -183,7 +183,7 @@ class Slots(list[Slot]):
         return Slot(SEQUENCE, view)
 
     def _tensor_map(self, item: _Pending) -> Slot:
-        """Reuse the encoded map while its array's address, shape and strides last."""
+        """Reuse the encoded map while its array's address and layout are unchanged."""
         array, latest = item.value.array, item.value.__cudagen_latest__
         rank = len(array.shape)
         slot = self._array(_Pending(array, offset=item.offset), None)

@@ -90,11 +90,12 @@ enum { ATTRIBUTE_LAUNCH, ATTRIBUTE_TITLE, ATTRIBUTE_COUNT };
 typedef struct {
   uint64_t kernel;  // its id in `offer_to_xla`
   uint32_t grid[3], block[3], shared, cluster[3], cooperative;
-  uint32_t alignment;  // that every buffer must have
+  uint32_t alignment;  // the alignment that every buffer must have
   uint32_t param_count, patch_count;
 } LaunchHeader;
 
-// Says that the pointer at `offset` is the address of a buffer. Results count on from operands.
+// Says that the pointer at `offset` is the address of a buffer. Buffers are numbered with the
+// operands first, and then the results.
 typedef struct {
   uint32_t offset, buffer;
 } Patch;

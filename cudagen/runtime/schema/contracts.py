@@ -27,7 +27,8 @@ class Operand(NamedTuple):
     is_array: bool = False
     shape: Sequence[Expression] | None = None  # None accepts any shape
     dtype: Expression = None
-    default: Sequence[Expression] = ()  # has one item or none; it prefills an output
+    # Holds the default, if there is one; for an output, this is its fill value.
+    default: Sequence[Expression] = ()
     strides: Sequence[int] = ()  # the axes whose strides the contract uses
     const: bool = False  # The kernel only reads it, whatever its pointer says.
 
@@ -61,14 +62,15 @@ class Contract(NamedTuple):
     fills: Sequence[tuple[Sequence[int], Expression]]
     takes_dtype: bool = False  # The inputs leave the dtype of an output open.
     backward: Sequence[str] = ()  # the families that give its gradients
-    # The values to try for each tuned name. One that is no template parameter is also
-    # among `lets`. The next two fields are set only if something is tuned.
+    # The values to try for each tuned name. A name that is not a template parameter is
+    # also among `lets`. The next two fields are set only if something is tuned.
     tunes: Mapping[str, Sequence[Value]] = {}
     template: Sequence[str] = ()  # the names of the template's parameters
     source: int = 0  # which of a linked module's files defines the kernel
     # From `@inplace`: an input, and a written array that may be the very same elements.
     inplace: Sequence[tuple[str, str]] = ()
-    assumes: Sequence[Expression] = ()  # An array's name stands for each element there.
+    # In these, an array's name stands for each of its elements.
+    assumes: Sequence[Expression] = ()
 
     def each(self, role: str) -> list[Operand]:
         """Return the operands that have this role."""

@@ -1,7 +1,7 @@
 """Follows values through the PTX of one kernel, to find the memory that it may write.
 
 1. Each instruction of the kernel, and of every function that it can call, says which
-   registers a value flows from and to. Their order is ignored.
+registers a value flows from and to. The instructions' order is ignored.
 2. An address that is stored to is a *sink*. So is a value that is stored, or passed to
    unknown code, since something may load it again and write through it.
 3. A parameter or variable that flows into no sink is only loaded from.
@@ -52,7 +52,7 @@ class Dataflow:
     def __init__(
         self, symbol: str, functions: Mapping[str, Function], variables: Iterable[str]
     ) -> None:
-        """`functions` are the kernel `symbol` and all that it can call."""
+        """Analyse the kernel `symbol`. `functions` holds it and its callees."""
         self._functions, self._variables = functions, set(variables)
         self._sources: dict[Node, list[Node]] = defaultdict(list)
         self._sinks: list[Node] = []
@@ -79,7 +79,7 @@ class Dataflow:
         self._written = self._upstream(self._sinks)
 
     def written_params(self) -> set[range]:
-        """Return the bytes of the parameters that it may write through."""
+        """Return the byte ranges of the parameters that may be written through."""
         return {node for node in self._written if isinstance(node, range)}
 
     def written_variables(self, holding_pointers: set[str]) -> set[str]:

@@ -107,9 +107,8 @@ class TunedRecord(NamedTuple):
     sizes: Mapping[str, int]
     winner: str  # the name of the kernel that runs in its place
     lets: Mapping[str, Any]  # the tuned values, other than template arguments
-    is_exact: bool = (
-        False  # It was checked only at its own sizes, and is only for those.
-    )
+    # It was checked only at these sizes, so it applies to no others.
+    is_exact: bool = False
 
 
 class Description(NamedTuple):
@@ -125,7 +124,7 @@ class Description(NamedTuple):
     # Names with no stub, and what each is: a kernel's key, ("struct", its own name), or
     # ("class", another name).
     unlisted: Mapping[str, Sequence[str]] = {}
-    int64: str = "long"  # what `int64_t` was to its compiler
+    int64: str = "long"  # the type that `int64_t` was for the module's compiler
 
     def unlisted_symbols(self) -> set[str]:
         """Return the symbols of the kernels that have no stub."""
@@ -164,7 +163,7 @@ class EntryInfo(NamedTuple):
     # The override that gives each axis of the workgroup. Only earlier runtimes read it.
     sized_by: Sequence[str | None]
     workgroup_bytes: int  # of the variables whose size no override gives
-    features: Sequence[str]  # that the whole shader needs
+    features: Sequence[str]  # the wgpu features that the whole shader needs
     # The stride of each workgroup array whose length an override gives, from format 3.
     workgroup_arrays: Mapping[str, int] = {}
 

@@ -14,7 +14,7 @@ _CONSTANTS = "$str", "__unnamed_", "__cudart_"
 class Effects:
     """The effects of one kernel, in any of the targets that its module has PTX for.
 
-    Each target's text is read only if those before it leave the answer open.
+    A target's PTX is read only if the earlier targets did not settle the answer.
     """
 
     def __init__(self, symbol: str, texts: Sequence["_Ptx"], has_variables: bool):
@@ -66,7 +66,7 @@ class ModuleEffects:
     ) -> None:
         """Take a module's images, and the symbols of variables that hold pointers.
 
-        A kernel that is in no image of PTX may write every pointer and variable.
+        A kernel that has no PTX is assumed to write every pointer and variable.
         """
         self._texts = [_Ptx(it, holding_pointers) for it in images if it.kind == "ptx"]
         self._has_variables = has_variables
@@ -127,7 +127,7 @@ class _Ptx:
         return self._reached_from(symbol, self._initialisers)
 
     def _reached_from(self, symbol: str, initialisers: Mapping[str, str]) -> set[str]:
-        """Return the functions, and those of these variables, that a name leads to."""
+        """Return the functions, and variables of `initialisers`, that `symbol` uses."""
         defined = self.functions.headers
         found, pending = set[str](), [symbol]
         while pending:
@@ -145,11 +145,11 @@ class _Ptx:
         return found
 
     def _find_written_params(self, kernel: str) -> set[range]:
-        """Return the bytes of the parameters that it may write through.
+        """Return the byte ranges of the parameters that a kernel may write through.
 
-        This needs no variables, which take a pass over the whole text to find. A
-        pointer counts as written once it is stored in one, or passed to a function
-        that one points to.
+        This avoids finding the variables, which takes a pass over the whole text. So a
+        pointer counts as written once it is stored in a variable, or passed to a
+        function that a variable points to.
         """
         functions = self._functions_among(self._reached_from(kernel, {}))
         return Dataflow(kernel, functions, ()).written_params()

@@ -56,7 +56,7 @@ class PtxParam(NamedTuple):
 
     @property
     def type(self) -> TypeInfo:
-        """The type to check it by, where its C++ type is unknown."""
+        """The type by which to check an argument, when the C++ type is unknown."""
         if self.kind == "bytes":
             return TypeInfo("bytes", size=self.size)
         return TypeInfo("sized", self.kind, self.size)
@@ -129,7 +129,8 @@ class Functions:
     """
 
     def __init__(self, ptx: str) -> None:
-        # Without block comments, a word's own line tells whether it is code.
+        # Strip block comments, so that one line is enough to tell whether a word is
+        # code.
         self._text = code_of(ptx) if "/*" in ptx else ptx
         self.headers: dict[str, re.Match[str]] = {}
         self._body_starts: dict[str, int] = {}

@@ -33,7 +33,7 @@ class Target(NamedTuple):
         return f"{self.number // 10}.{self.number % 10}{self.suffix}"
 
     def rank(self) -> tuple[int, int]:
-        """Return a sort key. Later targets have more instructions, and fewer GPUs."""
+        """Return a sort key. Later targets have more instructions, but fewer GPUs."""
         return self.number, ("", "f", "a").index(self.suffix)
 
     def cubin_runs_on(self, gpu: int) -> bool:

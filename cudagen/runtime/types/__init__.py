@@ -1,5 +1,5 @@
-"""C++ types: what each accepts from Python, and the bytes that this becomes.
+"""C++ types: which Python values each accepts, and how it packs them into bytes.
 
 `base.py` has the interface, and `table.py` builds a module's types from its
-description. It imports `arrays`, `schema` and the layers below them.
+description. This folder imports `arrays`, `schema` and the layers below them.
 """

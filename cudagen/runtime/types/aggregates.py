@@ -143,7 +143,8 @@ class StructType(_Composite):
             values = (vars(value)[field.name] for field in self.fields)
             return self._assemble(self._parts, values, arrays)
         if not self.vector:
-            if hasattr(value, "__cudagen_bytes__"):  # The source declares its own map.
+            # The source declares its own CUtensorMap struct.
+            if hasattr(value, "__cudagen_bytes__"):
                 return super().convert(value, arrays)
             return self._from_buffer(value, f"{self._class_name}(...) or ")
         scalars = (int, float, complex) if self._is_complex else complex
@@ -239,7 +240,7 @@ def _read_host_values(value: Any) -> HostValues | None:
 
 
 def _encode_host_values(values: HostValues, numbers: Numbers, size: int) -> bytes:
-    """Convert host values as a list of them would be, or copy them if they match."""
+    """Copy host values if their type matches, and else convert them one by one."""
     each, count = numbers.each, size // numbers.each.size
     as_it_is = values.is_made_of(numbers) or values.dtype in ("int8", "uint8")
     if as_it_is and values.size == size:

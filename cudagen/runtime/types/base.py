@@ -23,7 +23,8 @@ class Check(NamedTuple):
     """
 
     fact: str  # an attribute of the subject
-    allowed: Container[Any]  # For plans, a range, unless the dtype decides the fact.
+    # Plans need a range here, unless the dtype alone decides the fact.
+    allowed: Container[Any]
     refusal: Callable[[Any], Exception]  # makes the error, given the subject
 
 
@@ -62,7 +63,8 @@ class CType:
     holds_pointers = False
     checks: Sequence[Check] = ()  # for a value, once it is read as a number or array
     dtype: str | None = None  # of a number, or of what a pointer points to
-    stores: str | None = None  # of a pointer to packed or raw bits: their dtype
+    # For a pointer to packed or raw bits, the dtype of those bits.
+    stores: str | None = None
     like: "CType | None" = None  # the simpler type that a struct stands for
 
     def __init__(self, name: str, code: str) -> None:
@@ -78,7 +80,7 @@ class CType:
         """
 
     def encode(self, value: Any, arrays: list[Array]) -> bytes:
-        """Do as `convert` does, and pack the result."""
+        """Convert a value with `convert`, and pack the result."""
         return struct.pack("<" + self.code, self.convert(value, arrays))
 
     def decode(self, data: bytes) -> Any:
@@ -91,7 +93,7 @@ class CType:
 
     @property
     def identity(self) -> Hashable:
-        """A key that is equal for two types if the same bytes mean the same to both."""
+        """A key that two types share if they interpret bytes in the same way."""
         return self.code
 
     @property

@@ -31,7 +31,8 @@ def plain_number(value: Any) -> int | float | None:
     if type(value).__name__ in ("datetime64", "timedelta64"):
         return None
     if not isinstance(value, Real):
-        # A one-element tensor has __float__ too, and it would wait for the GPU.
+        # A one-element tensor has __float__ too, but calling that would wait for the
+        # GPU.
         if isinstance(value, (Complex, str, bytes, Array)) or is_array(value):
             return None
         if _dtype_of(value) == "bool":
@@ -110,7 +111,7 @@ class Enumeration(Integer):
         signed: bool | None,
         class_: Callable[[], type[Enum]],
     ) -> None:
-        """If `signed` is None, the sign is unknown, and the range of either fits."""
+        """Make an enum. If `signed` is None, both the signed and unsigned range fit."""
         super().__init__(name, size, size == 4 if signed is None else signed)
         self._class, self._least, self._span = class_, self.low, 1 << 8 * size
         if signed is None:
@@ -124,7 +125,7 @@ class Enumeration(Integer):
         if isinstance(value, Enum) and type(value) is not (current := self._class()):
             renumbered = current.__members__.get(value.name) != value
             if type(value).__name__ == current.__name__ and renumbered:
-                got = f"{value!r}, which is numbered otherwise in this code"
+                got = f"{value!r}, which has a different number in this module"
                 raise Refusal(TypeError, got, f"use this module's {current.__name__}")
         number = int(super().convert(value, arrays))
         return (number - self._least) % self._span + self._least

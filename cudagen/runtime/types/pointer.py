@@ -23,7 +23,8 @@ from .base import (
     launch_dtypes,
 )
 
-# A back end's way to make a host array fit for a kernel, or to refuse it.
+# A back end's function that gives a kernel access to a host array, or refuses the
+# array.
 Reach = Callable[[Array], None]
 
 DTYPE_FACTS = "dtype", "record_size", "record"  # facts that the dtype decides
@@ -77,7 +78,7 @@ class StructFields(NamedTuple):
 
 
 def _numbers_in(dtype: Any, start: int) -> Iterator[tuple[int, Any]]:
-    """Yield each number's offset and dtype. An array's first item stands for all."""
+    """Yield each number's offset and dtype. For an array, yield only the first item."""
     base = getattr(dtype, "base", None)
     if getattr(base, "kind", "") in ("i", "u", "f"):
         yield start, base
@@ -98,12 +99,12 @@ class Pointer(CType):
         reach: Reach,
         fields: StructFields | None = None,
     ) -> None:
-        """`fields` are those of the struct that it points to, if that is known."""
+        """Make a pointer. `fields` describe the struct that it points to, if known."""
         super().__init__(name, "Q")
         self._fields = fields
         self.dtype, self.stores, self.const = info.dtype, info.stores, info.const
         self.align, self._info, self._reach = info.align, info, reach
-        self.stride = info.stride  # of the structs that it points to
+        self.stride = info.stride  # the bytes between the structs that it points to
         self.checks = list(self._checks())
 
     def _checks(self) -> Iterator[Check]:
@@ -150,8 +151,8 @@ class Pointer(CType):
     def in_function(self, operands: Sequence[Operand]) -> Self:
         """Return this pointer with a function's checks, for the operands that fill it.
 
-        The contract takes over the checks of strides that it uses, and of writing to
-        an array that it calls `const`.
+        Two checks are left to the contract: that of contiguity, if it uses the strides,
+        and that of writability, if it calls the array `const`.
         """
         waived = {"dtype", "record_size"}
         if any(each.strides for each in operands):
@@ -190,7 +191,7 @@ class Pointer(CType):
         return True
 
     def read(self, value: object) -> Array | None:
-        """Describe the array that an accepted value is, if any."""
+        """Return the `Array` for an accepted value, or None if it is not one."""
         return readers[type(value)](value)
 
     def convert(self, value: object, arrays: list[Array]) -> int:
@@ -248,7 +249,7 @@ class Pointer(CType):
         return Refusal(
             TypeError,
             with_article(f"{array.dtype} array"),
-            f"the struct has no one dtype, so pass records of {self._info.stride} "
+            f"the struct has no single dtype, so pass records of {self._info.stride} "
             f"bytes, or state the dtype in @call, as in `x[n, k]: {array.dtype}`",
         )
 
@@ -282,7 +283,7 @@ class Pointer(CType):
 
 
 def _negated(array: Array) -> Refusal:
-    got = "a view that is negated or conjugated, unlike its memory"
+    got = "a lazily negated or conjugated view"
     return Refusal(ValueError, got, "call .resolve_conj().resolve_neg() on it")
 
 

@@ -45,10 +45,9 @@ class Arguments(NamedTuple):
     signature: "Signature"
     given: Args  # as the caller passed them, in the order of the parameters
     values: list[Any]  # the numbers and bytes that they become
-    arrays: list[Array]  # all that are among them, or within them
-    const_offsets: Collection[
-        int
-    ] = ()  # of pointers that a launch's contract calls const
+    arrays: list[Array]  # every array among the arguments, or nested within them
+    # The offsets of the pointers that a launch's contract calls `const`.
+    const_offsets: Collection[int] = ()
 
     def packed(self) -> bytes:
         """Return the bytes of the kernel's parameters."""
@@ -178,7 +177,7 @@ def arrays_in(field: Field, value: Any) -> Iterator[Held]:
 
 
 def by_device(arrays: list[Array]) -> dict[int, Array]:
-    """Return the first array on each device, skipping memory that all can reach."""
+    """Return the first array on each device, skipping memory that all GPUs reach."""
     found: dict[int, Array] = {}
     for array in arrays:
         if array.device is not None:

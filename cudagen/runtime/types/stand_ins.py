@@ -120,7 +120,7 @@ class ArrayView(StandIn):
         if strides is None:
             strides = contiguous_strides(array.shape)
         elif not strides and not array.contiguous:
-            got = "an array whose strides are no whole elements"
+            got = "an array whose strides are not whole elements"
             raise Refusal(ValueError, got, "pass a copy")
         elif self.order == FLAT and array.dtype:  # Only `raw` waives this.
             got = "an array that is not contiguous in C order"

@@ -32,7 +32,7 @@ class TypeTable(dict[str, CType]):
         return Field(name, self[key], offset)
 
     def parameter(self, placed: Placed) -> Field:
-        """Return a kernel's parameter. A language may let it take more than a field."""
+        """Return a kernel's parameter. In some languages it takes more than a field."""
         return self.field(placed)
 
     def of_class(self, name: str) -> CType | None:
@@ -90,7 +90,7 @@ class TypeTable(dict[str, CType]):
     def _numbers_in(self, key: str, start: int) -> Iterator[tuple[int, str | None]]:
         """Yield the offset and dtype of each number in a type, and None for the rest.
 
-        Of an array, the first item stands for all.
+        For an array, only the first item is yielded.
         """
         info = self._infos[key]
         if info.kind not in ("struct", "array"):

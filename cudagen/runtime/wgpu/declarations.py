@@ -1,3 +1,3 @@
-"""The path at which a shader's generated module finds `declare_shader`."""
+"""Re-exports `declare_shader` at the path that generated code names."""
 
 from ..api.shaders import declare_shader as declare_shader

@@ -14,8 +14,8 @@ from .request import DEFAULT_NAME, KEYWORDS, request_for
 StrPath = str | os.PathLike[str]
 Table = Mapping[str, object]
 
-# The module of each earlier request. It spares a `compile` within a loop from hashing
-# every header of the toolkit, or from compiling again if the cache cannot be written.
+# The module of each earlier request. With it, a `compile` in a loop does not hash every
+# header of the toolkit again, nor compile again if the cache cannot be written.
 by_request: WeakValueDictionary[object, CompiledSource] = WeakValueDictionary()
 
 

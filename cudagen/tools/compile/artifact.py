@@ -157,7 +157,8 @@ class _Task:
         return [entry.inputs.tracked.get(each) for each in self.job.recipe.sources]
 
     def _identity(self, entry: Rendered) -> str:
-        # Graphs refer to a module by its identity, so tuning must not change that.
+        # Graphs refer to a module by its identity, so tuning must not change the
+        # identity.
         untuned = self.job._replace(recipe=self.job.recipe._replace(tuned=None))
         key, labels = _cache_key(untuned, self._source_digests(entry)), self.job.labels
         parts = key, str(labels.root), labels.marked, entry.inputs
@@ -183,7 +184,7 @@ class _Task:
 def _compile(
     tasks: Sequence[_Task], store: Cache, report: Report
 ) -> dict[_Task, Artifact | CompileError]:
-    # The builder brings asyncio, which a process with a warm cache never needs.
+    # The builder imports asyncio, which a process with a warm cache never needs.
     from ...generator.builder.scheduler import build_all
 
     results: dict[_Task, Artifact | CompileError] = {}
@@ -228,7 +229,7 @@ def _cache_entry(described: Described, inputs: Inputs) -> Rendered:
 
 
 def _encode_image(image: Image, ptx: object) -> tuple[str, str, Sequence[int], str]:
-    """Make an image fit for JSON. Its code is left out if it would repeat `ptx`."""
+    """Encode an image as JSON values. Its code is left out if it would repeat `ptx`."""
     kind, target, driver, code, _ = image
     if code is ptx:
         code = ""

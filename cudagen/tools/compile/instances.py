@@ -1,4 +1,4 @@
-"""Builds a template instance that a module lacks, and refuses one that would go wrong.
+"""Builds a template instance that a module lacks, unless that would lose state.
 
 A new instance lands in a new image, which has its own copy of every variable. cudagen
 carries the value of a plain variable across. It cannot do so for a function's `static`,
@@ -78,9 +78,9 @@ def build_instance(
 
     1. Instantiate those templates with the same arguments, as far as they are known.
     2. A template with no instance has no contract yet, so only a failed build can tell
-       which it needs. Add those that the error names, and try again.
-    3. If the build fails otherwise, they may take other template arguments. Try once
-       more, with only the instances that the user listed.
+    which kernels it needs. Add those that the error names, and try again.
+    3. If the build fails for another reason, the backward kernels may take other
+    template arguments. Try once more, with only the instances that the user listed.
     """
     family, _, arguments = name.partition("<")
     listed = request.settings.instantiate

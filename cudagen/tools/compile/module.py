@@ -81,7 +81,7 @@ class CompiledSource:
         self._devices: set[Device] = set()  # where it has been loaded
         self._code = _LoadedCode()
         self._extending = threading.Lock()
-        # Both are by the canonical name of an instance that was added later.
+        # Both are keyed by the canonical name of an instance that was added later.
         self._instances: WeakValueDictionary[str, Kernel[Any]] = WeakValueDictionary()
         self._statics: dict[str, instances.Accesses] = {}
 
@@ -191,7 +191,7 @@ class CompiledSource:
         return restore_kernel, (self.public, key, name)
 
     def pickled_module(self) -> tuple[object, ...]:
-        """Do the same for the module. With its code, it needs no cache or compiler."""
+        """Return the module's `__reduce__`. It holds the code, so it loads anywhere."""
         return restore_module, (pickles.to_data(self.request, self.artifact),)
 
 
@@ -212,10 +212,10 @@ def _registry_name(request: Request, artifact: Artifact) -> str:
 
 
 def _user_inputs(artifact: Artifact) -> Inputs:
-    """Drop the toolkit's and the system's headers, too many to hash at every call.
+    """Return the inputs without toolkit and system headers, which are too many to hash.
 
-    A path where a header was sought in vain has an empty hash. It stays, because a file
-    that appears there would change the build.
+    A path where a header was looked for but not found has an empty hash. It stays,
+    because a file that appears there would change the build.
     """
     machine = {
         label: digest
@@ -228,8 +228,8 @@ def _user_inputs(artifact: Artifact) -> Inputs:
 def _files_found(inputs: Inputs) -> tuple[dict[str, str], set[str]]:
     """Return the files that a build read, with their hashes, and those that it probed.
 
-    Where it searched in vain is left out. That differs between machines and releases,
-    and an unpickled module may come from another of either.
+    Paths where no header was found are left out. They differ between machines and
+    releases, and an unpickled module may come from another machine or release.
     """
     read = {label: digest for label, digest in inputs.machine.items() if digest}
     return {**inputs.tracked, **read}, set(inputs.probed)

@@ -58,7 +58,7 @@ class Template:
     """
 
     members = ()
-    __iter__ = None  # Or Python would iterate by calling __getitem__.
+    __iter__ = None  # Otherwise Python would iterate by calling __getitem__.
 
     def __init__(self, module: Module, name: str) -> None:
         self.name, self._module = name, module

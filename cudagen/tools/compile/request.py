@@ -119,7 +119,7 @@ def compiler_settings(settings: Settings) -> tuple[tuple[str, object], ...]:
 def _find_compiler(
     settings: tuple[tuple[str, object], ...], environment: object
 ) -> Compiler:
-    """Search once for each environment, since a search outlasts a small compile."""
+    """Search once for each environment, as that is slower than a small compile."""
     return _CUDA.find_compiler(Settings().overlaid(dict(settings)))
 
 

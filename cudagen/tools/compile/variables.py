@@ -20,7 +20,7 @@ def variables_on(module: Module, ordinal: int) -> dict[str, bytes]:
 
 @contextmanager
 def variables_kept(module: Module) -> Iterator[None]:
-    """Give a build that is installed in this block the values of the one before it."""
+    """Copy the variables' values to any build that is installed within this block."""
     old = module.build()
     saved = {
         device: {

@@ -117,7 +117,7 @@ def test_wrong_registrations(names):
     for arguments, kind, message in [
         (("mine", PTX, ["ad"]), ValueError, "no entry ad; did you mean add"),
         (("mine", PTX, "add"), TypeError, "takes a list of names"),
-        (("mine", "kernels.ptx"), ValueError, "is no PTX, cubin or fatbin"),
+        (("mine", "kernels.ptx"), ValueError, "is not PTX, a cubin or a fatbin"),
         (("mine", None), TypeError, "expected PTX text or bytes but got None"),
         ((f"{names.__name__}.linkage", PTX), ValueError, "is a generated module"),
     ]:

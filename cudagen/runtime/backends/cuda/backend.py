@@ -1,4 +1,4 @@
-"""The CUDA back end: which GPU a launch goes to, and who provides its arrays."""
+"""The CUDA back end, which picks a launch's GPU, and allocates and copies arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -155,7 +155,7 @@ def _gpu_of(array: Array) -> Gpu:
 def _owner(
     wanted: NewArray, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> Array:
-    """Return the array whose library and device a new one gets, or raise TypeError."""
+    """Return the array whose library and device a new one takes, or raise TypeError."""
     every = {**inputs, **outputs}
     on_gpu = [array for array in inputs.values() if array.memory is not HOST]
     if wanted.is_output and on_gpu and on_gpu[0].library:

@@ -53,8 +53,8 @@ class Gpu:
     def enter(self) -> bool:
         """Make the primary context current, and return whether `leave` must follow.
 
-        Leaving gives the thread its own context back, which array libraries take for
-        its current device.
+        `leave` restores the thread's previous context. That matters because array
+        libraries read their current device from the current context.
         """
         if int(self.cuda.cuCtxGetCurrent()[1] or 0) == self.context:
             return False
@@ -62,7 +62,7 @@ class Gpu:
         return True
 
     def enter_to_launch(self) -> bool:
-        """Do as `enter` does, but stay in a green context of this GPU.
+        """Like `enter`, but keep the current context if it is a green one of this GPU.
 
         A green context is a share of the primary context. It runs the same loaded code,
         but has its own default stream.
@@ -89,7 +89,7 @@ class Gpu:
 
     @contextmanager
     def current(self) -> Iterator[Any]:
-        """Make the primary context current, and give the driver's functions."""
+        """Make the primary context current for a block, and yield the driver API."""
         entered = self.enter()
         try:
             yield self.cuda
@@ -99,7 +99,7 @@ class Gpu:
 
     @contextmanager
     def current_for_launch(self) -> Iterator[Any]:
-        """Do as `current` does, but stay in a green context of this GPU."""
+        """Like `current`, but keep a green context of this GPU if one is current."""
         entered = self.enter_to_launch()
         try:
             yield self.cuda
@@ -131,9 +131,9 @@ def current_ordinal() -> int:
 
 
 def ordinal_for(arrays: Sequence[Array], config: Config) -> int:
-    """Choose a launch's GPU: by its arrays, else its options, else this thread's.
+    """Choose a launch's GPU from its arrays, its options, or else the current context.
 
-    Arrays that do not know their own device are told it on the way.
+    This also sets `device` on each array that does not have it yet.
     """
     for array in arrays:
         if array.device is None and array.address and array.memory is DEVICE:

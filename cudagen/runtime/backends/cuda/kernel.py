@@ -24,7 +24,7 @@ from .driver import address_of, bindings, check, failure, is_capturing, version
 from .occupancy import Occupancy, green_context_of, multiprocessors
 from .streams import hold, ordered, streams_of
 
-_MOST_ACCEPTED = 32  # configs that a kernel remembers having checked
+_MOST_ACCEPTED = 32  # how many checked configs a kernel remembers
 _FIRST_WITH_CARVEOUT = 12, 5  # a version of the driver
 # The driver's functions that a C plan calls, in the order that it expects them.
 
@@ -73,7 +73,8 @@ class CudaKernel(LoadedKernel, PlanTarget):
         self.can_wait = bool(target and target.number >= 90)
         self.needs, self.signature, self.device = info.needs, signature, device
         self._cuda, self._display_name = device.cuda, signature.display_name
-        # These come from `info`, since a function's signature splits up its structs.
+        # The offsets come from `info`, since a function's signature splits each struct
+        # into its fields.
         self.offsets = tuple([offset for _, _, offset in info.params])
         self._buffers = buffers_for(signature.layout.size, self.offsets)
         self._accepted: set[Config] = set()
@@ -138,7 +139,8 @@ class CudaKernel(LoadedKernel, PlanTarget):
         cluster = config.cluster or self.needs.cluster
         stream = config.stream or streams_of((), self.ordinal)[0]
         blocks = self._occupancy.blocks(shape.threads, shape.shared, cluster, stream)
-        if not blocks:  # A caller would use 0 as its grid, and silently launch nothing.
+        # Raise, or a caller would use 0 as its grid and silently launch nothing.
+        if not blocks:
             raise ValueError(
                 f"{self._display_name}: {self.device} cannot place a cluster {cluster}"
                 " of such blocks; use a smaller cluster, or less shared memory"

@@ -116,5 +116,5 @@ class CudaProgram(Program):
         return CudaError(
             f"{display_name} cannot run on {self.device} with a driver for CUDA "
             f"{show_version(driver.version())}: {why}. The module holds "
-            f"{', '.join(map(str, self._images))}. To cure it, {way_out}."
+            f"{', '.join(map(str, self._images))}. To fix this, {way_out}."
         )

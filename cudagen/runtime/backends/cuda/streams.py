@@ -59,7 +59,7 @@ def beside_capture(cuda: Any) -> Iterator[None]:
 
 @contextmanager
 def ordered(device: Gpu, stream: int, others: Sequence[int]) -> Iterator[None]:
-    """Make work on `stream` in this block wait for `others`, and them for it."""
+    """Make this block's work on `stream` wait for `others`, and them wait for it."""
     cuda = device.cuda
     if is_capturing(cuda, stream):  # A graph cannot depend on work outside itself.
         others = [other for other in others if cuda.cuStreamIsCapturing(other)[1]]
@@ -112,7 +112,8 @@ def _start_waiting() -> None:
         while True:
             try:
                 _wait_for(*_held.get())
-            except Exception:  # Later leases still need this thread.
+            # Keep the thread alive, since later leases still need it.
+            except Exception:
                 sys.excepthook(*sys.exc_info())
 
     threading.Thread(target=wait_forever, name="cudagen.leases", daemon=True).start()

@@ -18,7 +18,7 @@ def encoded(device: int, dtype: str, address: int, numbers: tuple[int, ...]) -> 
     swizzle, l2_promotion, nan_fill = options
     gpu, size = devices.get(device), item_size(dtype)
     if gpu.capability < 90:
-        raise CudaError(f"a tensor map needs compute capability 9.0, unlike {gpu}")
+        raise CudaError(f"a tensor map needs compute capability 9.0, but got {gpu}")
     name = dtype.upper() if dtype in DATA_TYPES else f"UINT{8 * size}"
     # The driver checks even the stride of an axis of one element.
     pairs = zip(shape[:-1], strides, strict=False)

@@ -152,7 +152,8 @@ class _Stopwatch:
         try:
             return self.spare.pop()
         except IndexError:
-            with self._device.current() as cuda:  # A green context could be destroyed.
+            # Use the primary context, since a green one may be destroyed.
+            with self._device.current() as cuda:
                 return check(cuda.cuEventCreate(0), _DOING)
 
     def add(self, pending: _Pending) -> None:
@@ -179,7 +180,7 @@ class _Stopwatch:
             check(cuda.cuEventSynchronize(stop), _DOING)
         elif cuda.cuEventQuery(stop)[0]:
             return False
-        # The bindings call a version of this that came with CUDA 12.8.
+        # The bindings would call a version of this function that needs CUDA 12.8.
         milliseconds = ctypes.c_float()
         events = (ctypes.c_void_p(int(event)) for event in (start, stop))
         call_directly("cuEventElapsedTime", _DOING, ctypes.byref(milliseconds), *events)

@@ -1,4 +1,4 @@
-"""Lets a host array stand for a device array, and allocates, copies and fills such.
+"""Adopts host arrays as device arrays, and allocates, copies and fills them.
 
 On a GPU every allocation is aligned to 256 bytes, and contracts and kernels rely on
 that. So an adopted array gets a made-up address, at which its allocation is aligned
@@ -27,11 +27,12 @@ _MADE_UP = 1 << 62  # No real address has this bit.
 
 
 def adopt(array: Array) -> Array:
-    """Give a host array its device and its address. Others are left as they are."""
+    """Give a host array the emulated device and an address. Leave others unchanged."""
     if array.memory is HOST and array.device is None:
         array.footprint = array.footprint or copy.copy(array)
         array.device, start = CPU, _allocation_of(array)
-        if start % ALIGNMENT:  # Scaled up, two allocations still cannot meet.
+        # Multiply the start by ALIGNMENT, which aligns it and keeps allocations apart.
+        if start % ALIGNMENT:
             array.address += _MADE_UP + start * (ALIGNMENT - 1)
     return array
 
@@ -62,14 +63,14 @@ def memory_of(array: Array) -> "NDArray[Any]":
 
 
 def phantom_of(array: Array) -> "NDArray[Any]":
-    """Return what stands for an abstract array: its `fill`, repeated in its shape."""
+    """Return a stand-in for an abstract array: its `fill`, repeated in its shape."""
     dtype = array.dtype or "uint8"
     data = bytes_of(array.fill, dtype) if array.fill else bytes(item_size(dtype))
     return np.broadcast_to(np.frombuffer(data, f"V{len(data)}")[0], array.shape)
 
 
 def allocate(like: Sequence[Array], shape: Sequence[int], dtype: str) -> Array:
-    """Make an array of the first one's library, or else of NumPy, and poison it."""
+    """Make a poisoned array with the library of `like[0]`, or else with NumPy."""
     if like and (library := like[0].library):
         made = library.allocate(unwrapped(like[0].source), shape, dtype)
     else:
@@ -98,7 +99,7 @@ def values_of(array: Array) -> "NDArray[Any]":
 
 
 def contiguous_copy(array: Array) -> Array:
-    """Copy an array into one of its own, in C order."""
+    """Return a copy of an array, in C order."""
     if array.library:
         made = read(array.library.copy(unwrapped(array.source)))
     else:

@@ -1,4 +1,4 @@
-"""The emulated back end: it takes host arrays, and leaves those on a GPU to CUDA's."""
+"""The emulated back end. It takes host arrays, and leaves GPU arrays to CUDA."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -93,7 +93,7 @@ backend_for = cache(EmulatedBackend)
 
 
 def _on_gpu(arrays: Iterable[Array]) -> list[Array]:
-    """An array that a framework is tracing is on a GPU if it has that GPU's number."""
+    """Return the arrays that are on a GPU. A traced one is if it has a GPU's number."""
     return [
         array
         for array in arrays

@@ -38,7 +38,7 @@ class EmulatedGpu:
 
 
 class EmulatedDevice(Device):
-    """A GPU of one target or, without one, of whichever target a kernel needs."""
+    """An emulated GPU. With no `arch`, it is whichever target each kernel needs."""
 
     id, max_grid = CPU, ANY_GPU.max_grid
 
@@ -89,13 +89,12 @@ class EmulatedProgram(Program):
     def __init__(
         self, images: Sequence[Image], texts: Sequence[Image], arch: Target | None
     ) -> None:
-        """`images` are all of the build's, by which a fault finds its sources."""
+        """Make a program. A fault finds its source by the build's `images`."""
         self._images, self._texts, self._arch = images, texts, arch
         self._modules: dict[Image, emulator.Module] = {}
-        self._variables: emulator.Variables = {}  # which all its texts share
-        self._held: dict[str, list[emulator.Buffer]] = (
-            {}
-        )  # what each variable points to
+        self._variables: emulator.Variables = {}  # shared by the PTX of every target
+        # The buffers that each variable points to.
+        self._held: dict[str, list[emulator.Buffer]] = {}
         self._regions = count(emulator.FIRST_HELD)
         self._lock = threading.RLock()  # Launches run one at a time, as on one stream.
 

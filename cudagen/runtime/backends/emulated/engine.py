@@ -1,7 +1,8 @@
 """Imports NumPy and the installed cudagen's emulator, or says why it cannot.
 
-A standalone package carries neither. They are imported by a string, or PyInstaller
-would bundle them with every program. Type checkers read `engine.pyi`.
+A standalone package carries neither. They are imported by name, since an import
+statement would make PyInstaller bundle them with every program. Type checkers read
+`engine.pyi`.
 """
 
 import sys
@@ -9,7 +10,7 @@ from importlib import import_module
 
 from ...errors import CudaError
 
-_INTERFACE = 1  # `cudagen.emulator.INTERFACE`, as this back end was written for it
+_INTERFACE = 1  # the `cudagen.emulator.INTERFACE` that this back end expects
 
 try:
     emulator = import_module("cudagen.emulator")

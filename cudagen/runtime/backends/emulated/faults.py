@@ -1,4 +1,4 @@
-"""Words a fault of the emulator for users: the access, its line, and its thread."""
+"""Turns an emulator's fault into a message: the access, its line, and its thread."""
 
 import sys
 from collections.abc import Sequence
@@ -29,11 +29,12 @@ class Line(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The lines of some instructions."""
+    """The source lines of some instructions."""
 
-    # For each: its own line in the user's files, and then those that it was inlined at.
+    # For each instruction: its line in the user's files, then each call that inlined
+    # it.
     lines: list[list[Line]]
-    advice: str = ""  # how to get them, if they are unknown
+    advice: str = ""  # how to get the lines, if they are unknown
 
 
 def kernel_fault(
@@ -52,7 +53,7 @@ def kernel_fault(
 def rows_of(
     culprits: Sequence["emulator.Culprit"], found: Found, scalars: str = ""
 ) -> list[str]:
-    """Return the rows of a message that say where: each line, and who ran it."""
+    """Return the rows of a message that give each source line and its thread."""
     rows = []
     for culprit, lines in zip_longest(culprits, found.lines):
         rows += [f"  {'called from ' * bool(i)}{line}" for i, line in enumerate(lines)]
@@ -109,7 +110,7 @@ def _integers_of(arguments: Arguments) -> str:
     named = {
         name: ctype.decode(data[offset : offset + ctype.size])
         for name, ctype, offset in arguments.signature.fields
-        if isinstance(ctype, Integer) and "@" not in name  # That marks a span's size.
+        if isinstance(ctype, Integer) and "@" not in name  # An `@` marks a span's size.
     }
     shown = list(named.items())[:_MOST_SCALARS]
     return ", ".join(f"{name} = {value}" for name, value in shown)

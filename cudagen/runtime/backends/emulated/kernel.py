@@ -23,7 +23,7 @@ from .engine import KernelFault, emulator
 from .faults import Code, kernel_fault
 
 _BLOCKS_PER_MULTIPROCESSOR = 2
-_LARGEST_CLUSTER = 8  # in blocks; every GPU that has clusters allows so many
+_LARGEST_CLUSTER = 8  # in blocks; every GPU that has clusters allows this many
 _SECONDS_BEFORE_PROGRESS = 3.0
 
 
@@ -63,7 +63,8 @@ class EmulatedLaunch(NamedTuple):
         try:
             with kernel.lock:
                 trace = kernel.translated.run(self.shape, bytes(data), buffers, options)
-        except emulator.UnsupportedError as error:  # behind a function pointer
+        # It was reached through a function pointer.
+        except emulator.UnsupportedError as error:
             kernel.refuse(error)
         return trace, buffers
 
@@ -84,13 +85,13 @@ class EmulatedKernel(LoadedKernel):
         code: Code,
         lock: AbstractContextManager[object],
     ) -> None:
-        """`lock` is held to translate it, and to run it."""
+        """Make a kernel. `lock` is held while it is translated, and while it runs."""
         self._info, self._display_name, self._gpu = info, signature.display_name, gpu
         self.module, self.code, self.lock = module, code, lock
 
     @cached_property
     def translated(self) -> "emulator.Kernel":
-        """Its instructions, ready to run. A missing one raises NotImplementedError."""
+        """The translated kernel. An unknown instruction raises NotImplementedError."""
         try:
             with self.lock:
                 return self.module.kernel(self._info.symbol)

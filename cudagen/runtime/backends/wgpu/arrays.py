@@ -43,7 +43,7 @@ class Array:
         is_lent: bool = True,
     ) -> None:
         self.__cudagen_buffer__, self.__cudagen_key__ = buffer, (shape, dtype, device)
-        # Once the user has had the buffer, it may have been destroyed.
+        # True once the user has had the buffer, and so may have destroyed it.
         self.__cudagen_lent__ = is_lent
 
     @property
@@ -81,7 +81,7 @@ class Array:
         return download(self.device, self.__cudagen_buffer__, self.shape, self.dtype)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        """Refuse, or NumPy would silently treat the array as a single object."""
+        """Raise, since NumPy would otherwise treat the array as a single object."""
         raise TypeError(f"{self} is on a device; call .numpy() for a copy")
 
     def __repr__(self) -> str:
@@ -153,7 +153,7 @@ def describe_array(value: Any) -> described.Array | None:
 
 
 def _footprint(own: Any) -> described.Array:
-    """Describe where an array's elements are. A device array starts its buffer."""
+    """Describe where an array's elements are. A device array starts at offset 0."""
     size, shape = own.dtype.itemsize, own.shape
     found = described.Array(0, records(size), shape, None, True, None, None)
     if is_on_device(own):
@@ -211,7 +211,7 @@ def on_host(value: Any) -> HostArray:
     if found is None or found.dtype.hasobject or found.dtype.kind in "SU":
         raise Refusal(TypeError, describe(value), "pass an array of numbers")
     if hasattr(found, "mask"):
-        raise Refusal(TypeError, "a masked array", "pass its data and mask apart")
+        raise Refusal(TypeError, "a masked array", "pass its data and mask separately")
     return found
 
 
@@ -250,7 +250,7 @@ def require_usable(array: Array, usage: int = _USE.COPY_SRC) -> None:
 def copy_bytes(
     device: wgpu.GPUDevice, source: wgpu.GPUBuffer, target: wgpu.GPUBuffer
 ) -> None:
-    """Copy as much of one buffer as another has room for, after the work so far."""
+    """Copy as many bytes as fit from one buffer to another, after the queued work."""
     encoder = device.create_command_encoder()
     encoder.copy_buffer_to_buffer(source, 0, target, 0, min(source.size, target.size))
     device.queue.submit([encoder.finish()])

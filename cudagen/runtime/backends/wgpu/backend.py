@@ -1,4 +1,4 @@
-"""The wgpu back end: which device a dispatch goes to, and who provides its arrays."""
+"""The wgpu back end. It picks a dispatch's device, and allocates and copies arrays."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -86,7 +86,8 @@ class WgpuBackend(Backend):
         if isinstance(buffer, Buffer) and not wanted.is_output:
             with suppress(Refusal):  # The dispatch will say what is wrong.
                 if fit(buffer, shape, dtype, Signs.EITHER).layout:
-                    device = None  # Padding is added as a host array is copied in.
+                    # Keep it on the host, where padding is added during the upload.
+                    device = None
         return _described(new_array(shape, dtype, device))
 
     def copy(self, array: Array) -> Array:

@@ -38,7 +38,7 @@ class Staged(NamedTuple):
 class Bindings:
     """The arguments of one dispatch, by the index of their parameters.
 
-    Making it raises for a wrong argument, and needs no device.
+    The constructor raises for a wrong argument, and needs no device.
     """
 
     def __init__(self, info: KernelInfo, signature: Signature, args: Args) -> None:
@@ -46,15 +46,17 @@ class Bindings:
         self.resources = read_entry(info.shader).resources
         self.fields, values = _by_parameter(signature, args)
         self.objects: list[Any] = [None] * len(values)  # what each parameter binds
-        self.sizes = [0] * len(values)  # of each one's buffer, in bytes
+        self.sizes = [0] * len(values)  # the size of each parameter's buffer, in bytes
         # Each parameter is in one of these four:
         self.values: list[int] = []  # It takes bytes from the packed arguments.
         self.staged: dict[int, Staged] = {}  # It takes a host array, or None.
         self.resident: list[int] = []  # It takes a device array.
         self.direct: list[int] = []  # It takes one of wgpu's own objects.
         self.has_new_arrays = False
-        self.layouts: dict[int, Any] = {}  # of handles that need a special one
-        self.excess: dict[int, int] = {}  # the items of padding in each open array
+        # The binding layout of each texture or sampler that needs a special one.
+        self.layouts: dict[int, Any] = {}
+        # The items of padding in each array that has no fixed length.
+        self.excess: dict[int, int] = {}
         # Buffers too small for WebGPU to bind, as when a struct lacks its end padding.
         self.cramped: list[int] = []
         for index, (name, ctype, _) in enumerate(self.fields):
@@ -205,7 +207,7 @@ def _fit(buffer: Buffer, layout: Layout, is_raw: bool, on_device: bool) -> Fit:
             ValueError,
             f"an array on the device, of shape {shape}, with no padding",
             "give each vec3 four lanes, as a contract's [n, lanes] allows, and "
-            "records cudagen.wgpu.dtype()",
+            "give records the dtype from cudagen.wgpu.dtype()",
         )
     needed, is_exact = buffer.held.size, not (is_raw or has_tail(buffer.each))
     if (

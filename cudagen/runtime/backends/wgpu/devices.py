@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from ...errors import describe
 from .libraries import wgpu
 
-Layout = Mapping[str, Any]  # WebGPU's, of one binding
+Layout = Mapping[str, Any]  # WebGPU's layout of one binding
 
 FILTERING: Layout = {"sampler": {"type": "filtering"}}
 _NON_FILTERING: Layout = {"sampler": {"type": "non-filtering"}}
@@ -84,7 +84,7 @@ def device_of(resource: Any) -> wgpu.GPUDevice:
 
 
 def can_bind(device: wgpu.GPUDevice, resource: Any, layout: Layout) -> bool:
-    """Return whether a resource suits a layout. wgpu tells that only if one tries."""
+    """Return whether a resource suits a layout. The only way to ask wgpu is to try."""
     entry = {"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, **layout}
     try:
         device.create_bind_group(
@@ -108,7 +108,7 @@ def enforce_limit(
 
 
 def kind_of(resource: Any) -> object:
-    """Return all that `layout_for` depends on, of a sampler, a texture or a view."""
+    """Return the properties of a sampler, texture or view that `layout_for` reads."""
     if not isinstance(resource, wgpu.GPUSampler):
         return getattr(resource, "texture", resource).format
     if resource not in _is_nearest:
@@ -117,7 +117,7 @@ def kind_of(resource: Any) -> object:
 
 
 def layout_for(resource: Any, declared: Layout) -> Layout:
-    """Return the layout under which a sampler or texture can be used in most ways.
+    """Return the most permissive layout that suits a sampler or texture.
 
     WGSL does not say whether a sampler filters, but a pipeline must. Integer textures,
     and some formats of floats, can be read only with a sampler that is declared not to

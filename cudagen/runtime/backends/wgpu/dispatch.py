@@ -101,7 +101,7 @@ class Dispatch:
     def _enlarge(
         self, objects: Sequence[Any], bound: list[Any]
     ) -> list[tuple[wgpu.GPUBuffer, wgpu.GPUBuffer, bool]]:
-        """Give the cramped parameters larger buffers.
+        """Give larger buffers to the parameters whose own are too small to bind.
 
         Returns each old buffer, its new one, and whether the shader writes it.
         """

@@ -62,7 +62,8 @@ class Fit(NamedTuple):
     """How an array goes into a buffer."""
 
     size: int  # in bytes
-    layout: tuple[Shape, Dtype] | None = None  # to pad it to; None if it fits as it is
+    # The layout to pad the array to, or None if it fits as it is.
+    layout: tuple[Shape, Dtype] | None = None
 
 
 @lru_cache(256)
@@ -102,7 +103,7 @@ def dtype_of_new(buffer: CType | None, dtype: str, name: str) -> Dtype:
         return np.dtype(dtype)
     if has_tail(buffer.each):
         raise TypeError(
-            f"only an array can tell the length of the last field of {name}; pass "
+            f"cannot allocate {name}, as its last field has no fixed length; pass "
             f"{name}, made with cudagen.wgpu.dtype(its class, length)"
         )
     return padded(buffer.each).base if dtype.endswith("record") else np.dtype(dtype)
@@ -114,7 +115,7 @@ def has_tail(ctype: CType) -> bool:
 
 
 def open_length(buffer: Buffer, given: Dtype, size: int) -> int:
-    """Return the length that `size` bytes of a dtype give to a buffer's open array."""
+    """Return the length of a buffer's runtime-sized array in `size` bytes."""
     if given.names and has_tail(buffer.each):
         return _tail_length(buffer.each, given)
     offset, stride = buffer.open_end or (0, buffer.stride)

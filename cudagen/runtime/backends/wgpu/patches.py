@@ -16,8 +16,9 @@ from .devices import enforce_limit
 from .libraries import np, wgpu
 from .source import Part, Source
 
-_BUDGET = 65_535  # the turns that llvmpipe allows all the loops of one thread
-# The count of turns is read from two places, or a compiler would fold the loop away.
+_BUDGET = 65_535  # the iterations that llvmpipe allows all loops of one thread together
+# The iteration count is read from two places, since a compiler would otherwise fold the
+# loop away.
 _CHECK = """
 fn cudagen_check_loops() {
   let wanted = cudagen_words[0];
@@ -27,8 +28,9 @@ fn cudagen_check_loops() {
 }
 """
 _CALL = "cudagen_check_loops();"
-# llvmpipe also runs the spare lanes of a vector, whose loads within a branch give zero.
-# They could spin until the budget is spent, so the inner branch leaves them out.
+# llvmpipe also runs the spare lanes of a vector, and within a branch their loads give
+# zero. Those lanes could spin until the budget is spent, so the inner branch excludes
+# them.
 _WRAPPER = "if cudagen_words[0] != 0u {{ if cudagen_words[1] != 0u {{ {} }} }} " + _CALL
 _FLAG_OFFSET = 8  # of `cudagen_words[2]`, in bytes
 
@@ -108,7 +110,7 @@ def is_llvmpipe(device: wgpu.GPUDevice) -> bool:
 
 
 def cuts_loops(device: wgpu.GPUDevice) -> bool:
-    """Find out by trial whether a device cuts loops, as only some Mesa releases do."""
+    """Test whether a device cuts long loops short, as only some Mesa releases do."""
     if device not in _cuts_loops:
         turns = 2 * _BUDGET
         _cuts_loops[device] = bool(probe(device, _CHECK, _CALL, [turns, turns, 0])[2])
@@ -118,11 +120,11 @@ def cuts_loops(device: wgpu.GPUDevice) -> bool:
 class LoopGuard:
     """Detects that llvmpipe has cut short the loops of one entry, on one device.
 
-    llvmpipe gives all the loops of a thread one budget of 65,535 turns. Once that is
-    spent, each loop ends after its next turn, and nothing is reported. So:
+    llvmpipe gives all the loops of a thread one budget of 65,535 iterations. Once that
+    is spent, each loop ends after its next iteration, and nothing is reported. So:
 
-    1. The entry gets one more loop at its end, which should make two turns.
-    2. If that loop makes fewer, the budget was spent, and the thread sets a flag.
+    1. The entry gets one more loop at its end, which should run twice.
+    2. If that loop runs only once, the budget was spent, and the thread sets a flag.
     3. The dispatch waits for the flag, and raises if it is set.
     """
 
@@ -145,14 +147,14 @@ class LoopGuard:
         """Wait for the dispatch, and raise if a thread spent its budget."""
         if any(self._queue.read_buffer(self.buffer, _FLAG_OFFSET, 4)):
             raise RuntimeError(
-                f"{display_name}: a thread's loops reached {_BUDGET:,} turns in all,"
+                f"{display_name}: a thread's loops reached {_BUDGET:,} iterations,"
                 " where llvmpipe ends them, so the results are not valid. Spread the"
                 " work over more threads or dispatches, or run it on a GPU"
             )
 
 
 def declare_words(binding: int) -> str:
-    """Return the declaration of `cudagen_words`, through which added code answers."""
+    """Return the declaration of `cudagen_words`, where added code puts results."""
     variable = "var<storage, read_write> cudagen_words: array<u32>"
     return f"\n@group(0) @binding({binding}) {variable};\n"
 

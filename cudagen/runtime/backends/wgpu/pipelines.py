@@ -29,7 +29,7 @@ from .patches import LoopGuard, cuts_loops, enforce_workgroup, is_llvmpipe, with
 from .source import Source
 from .types import checked_overrides
 
-_MOST_BINDINGS = 16  # sets of bind groups that an entry keeps
+_MOST_BINDINGS = 16  # how many sets of bind groups an entry keeps
 BindGroups = list[tuple[int, wgpu.GPUBindGroup]]  # each with its number
 _Entry = wgpu.structs.BindGroupEntry
 _blank = object.__new__
@@ -258,10 +258,10 @@ class LoadedEntry(LoadedKernel):
         )
 
     def kept_groups(self, values: Sequence[Any]) -> BindGroups:
-        """Do as `new_groups` does, but reuse the groups for the same buffers.
+        """Like `new_groups`, but reuse earlier groups that have the same buffers.
 
-        The user must not have had any of the buffers, since submitting a group with a
-        destroyed one would end the process.
+        Pass only buffers that the user has never held. The user could destroy one, and
+        submitting a group with a destroyed buffer ends the process.
         """
         key = tuple([type(value) is bytes or value.uid for value in values])
         if kept := self._bindings.get(key):

@@ -34,8 +34,9 @@ from .types import Buffer, is_on_device
 _MOST_PLANS = 256
 _Plan = TypeVar("_Plan")
 
-# Quick ways to get the key that `_read_array` would, for types that are bound as they
-# are. `GPUBuffer` is added when first seen, as each of wgpu's back ends has a subclass.
+# Quick functions for the key that `_read_array` gives, for types that are bound
+# unchanged. `GPUBuffer` is added when first seen, as each of wgpu's back ends has a
+# subclass.
 _QUICK_KEYS: dict[type, Callable[[Any], object]] = {
     Array: attrgetter("__cudagen_key__")
 }
@@ -78,7 +79,7 @@ class DispatchPlans:
         objects, keys = read
         key = tuple(keys)
         exact = self._exact.get(key)
-        if not exact:  # If only its values are new, only they need checking.
+        if not exact:  # If only the packed values are new, check only those.
             plan = self._for_any_values.get(self._without_values(keys, args))
             if not plan or (data := self._repacked(plan, args)) is None:
                 return False
@@ -134,7 +135,7 @@ class DispatchPlans:
         return objects, keys
 
     def _without_values(self, keys: list[object], args: Args) -> object:
-        """Blank the keys of the values that are packed, and return the rest as one."""
+        """Return `keys` as one key, with those of the packed values blanked."""
         for index in self._values:
             if not is_on_device(args[index]):
                 keys[index] = None
@@ -160,8 +161,10 @@ class CallPlans:
         self._inputs = [each.name for each in member.inputs]
         self._outputs = [each.name for each in member.outputs]
         needed = (n for n, each in enumerate(member.inputs, 1) if not each.default)
-        self._fewest = max(needed, default=0)  # arguments that a call must have
-        # An argument that is only passed on to its field can change within one plan.
+        # The fewest arguments that a call can have.
+        self._fewest = max(needed, default=0)
+        # Arguments that only fill a field, and are not computed with, may differ
+        # between calls of one plan.
         self._passed_on = [
             (name, leaf.field)
             for leaf in member.leaves

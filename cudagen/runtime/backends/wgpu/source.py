@@ -26,7 +26,7 @@ class _Function(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One number, vector, matrix or atomic in a variable, across all its arrays."""
+    """A number, vector, matrix or atomic in a variable, with the arrays around it."""
 
     path: str  # as in `tiles[{}].sums[{}]`
     counts: list[str]  # the length of each of those arrays, as an expression
@@ -131,7 +131,7 @@ class Source:
                 yield buffer_at(at + 1), at
 
     def with_lengths_reduced(self, excess: Mapping[str, int]) -> str:
-        """Return the text with `arrayLength` of each named buffer lower by a count."""
+        """Return the text with each buffer's `arrayLength` reduced by its `excess`."""
         insertions = []
         for name, count in excess.items():
             for at in self.measured[name]:
@@ -245,7 +245,7 @@ class Source:
 
 
 def _tokens(text: str) -> Iterator[re.Match[str]]:
-    """Yield each word and each sign that is outside the comments, which may nest."""
+    """Yield each word and punctuation mark outside comments. Comments may nest."""
     at = 0
     while token := _TOKEN.search(text, at):
         at = token.end()

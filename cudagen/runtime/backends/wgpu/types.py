@@ -24,9 +24,9 @@ Reader = Callable[[Any], Array | None]
 class Signs(Enum):
     """Which integers a buffer takes, besides those of its own sign."""
 
-    OWN = auto()  # No others: a function's rule.
-    SIGNED_TOO = auto()  # Signed ones for unsigned: a plain dispatch's rule.
-    EITHER = auto()  # The contract has stated the dtype.
+    OWN = auto()  # None. This is the rule for a function.
+    SIGNED_TOO = auto()  # Signed for unsigned. This is the rule for a plain dispatch.
+    EITHER = auto()  # Either sign, since the contract has stated the dtype.
 
     def admits(self, given: Any, scalar: str) -> bool:
         """Return whether numbers of a dtype may stand for the shader's `scalar`."""
@@ -86,7 +86,7 @@ class Buffer(Pointer):
     def __init__(
         self, name: str, info: TypeInfo, held: CType, declared: int, reader: Reader
     ) -> None:
-        """`declared` is the size of the struct that the shader names, or 0."""
+        """Make a buffer. `declared` is the size of the struct that it names, or 0."""
         CType.__init__(self, name, "Q")
         self.dtype, self.const, self.is_written = info.dtype, info.const, not info.const
         self.held, self._reader, self.checks = held, reader, []
@@ -107,7 +107,7 @@ class Buffer(Pointer):
         return buffer
 
     def can_share(self, array: Array, other: Pointer) -> bool:
-        """WebGPU cannot bind one buffer both as `read` and as `read_write`."""
+        """Return False if one is `read` and one `read_write`, which WebGPU forbids."""
         return array.memory is HOST or self.const == other.const
 
     def read(self, value: Any) -> Array | None:
@@ -126,7 +126,7 @@ class Buffer(Pointer):
 
     @property
     def open_end(self) -> tuple[int, int] | None:
-        """The offset and stride of its array with no fixed length, if it has one."""
+        """The offset and stride of the buffer's runtime-sized array, if it has one."""
         last, offset = self.held, 0
         if isinstance(last, StructType):
             _, last, offset = last.fields[-1]
@@ -169,7 +169,7 @@ def is_buffer(value: object) -> bool:
 
 
 def is_on_device(value: object) -> bool:
-    """Return whether it is a buffer or a device array, even a standalone package's."""
+    """Return whether a value is a buffer or a device array, from any runtime's copy."""
     return hasattr(type(value), "__cudagen_buffer__") or is_buffer(value)
 
 

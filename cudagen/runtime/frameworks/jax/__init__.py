@@ -1,6 +1,6 @@
 """Functions under jax.jit, jax.grad and jax.vmap, running on XLA's own stream.
 
-This folder imports `frameworks` and all below it, CUDA's back end, and JAX.
+This folder imports `frameworks` and the layers below it, CUDA's back end, and JAX.
 
 How a call becomes a JAX primitive:
 
@@ -23,7 +23,7 @@ from typing import Any, TypeAlias
 
 jax: Any = import_module("jax")
 
-# JAX is optional, so the type checker cannot see its types. This names what is meant.
+# JAX is optional, so the type checker cannot see its types. This alias is for readers.
 JaxArray: TypeAlias = Any
 
 OLDEST = 0, 8, 3

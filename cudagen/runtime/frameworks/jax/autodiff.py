@@ -27,7 +27,8 @@ def differentiable(
     def forward(*primals: Any) -> tuple[Sequence[JaxArray], object]:
         arrays = [each.value for each in primals]
         leaves = leaves_with(arrays)
-        results = wrapped(*arrays)  # not `primal`, so that JAX can differentiate again
+        # Call `wrapped` and not `primal`, so that JAX can differentiate again.
+        results = wrapped(*arrays)
         traced = traced_leaves(spec, leaves)
         wanted = [
             leaf
@@ -63,7 +64,7 @@ class _Pullback:
 
     backward: Backward
     constants: Saved
-    shapes: Sequence[Shape]  # of the wanted leaves
+    shapes: Sequence[Shape]  # the shapes of the wanted leaves
     traced: Sequence[int]  # the leaves that JAX expects a gradient or None for
     mesh: sharding.Mesh | None
     varying_axes: set[sharding.AxisName]

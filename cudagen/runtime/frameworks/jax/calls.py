@@ -44,7 +44,7 @@ def call(function: Function, structure: Structure, leaves: Leaves) -> Any:
 
 
 def _is_on_cpu(array: JaxArray) -> bool:
-    """A tracer is on no device yet."""
+    """Return whether an array is on the CPU. A tracer is on no device yet."""
     devices = () if is_tracer(type(array)) else array.devices()
     return any(device.platform == "cpu" for device in devices)
 
@@ -115,7 +115,7 @@ def _not_static(member: Member, name: str) -> str:
 
 @contextmanager
 def _adding_hints(structure: Structure, leaves: Leaves) -> Iterator[None]:
-    """Add the cures that apply only in JAX to an error about an argument's type."""
+    """Add JAX-specific advice to an error about an argument's type."""
     try:
         yield
     except TypeError as error:

@@ -15,7 +15,7 @@ from ...types.signature import Arguments
 from . import jax
 from .targets import PackedLaunch
 
-# XLA passes on only the text of an error, so the latest fault also waits here.
+# XLA passes on only the text of an error, so the latest fault is also stored here.
 _faults: list[Exception] = []
 
 
@@ -68,7 +68,7 @@ def _pointed(
 
 
 def call_eagerly(jitted: Callable[..., Any], arrays: Sequence[object]) -> Any:
-    """Make a call on CPU arrays and wait, so that a fault is raised as itself."""
+    """Make a call on CPU arrays and wait, so that a fault raises `KernelFault`."""
     _faults.clear()
     try:
         with jax.default_device(jax.local_devices(backend="cpu")[0]):

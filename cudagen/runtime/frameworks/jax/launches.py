@@ -1,4 +1,4 @@
-"""Works out a call while JAX traces it, as a launch that lacks only addresses."""
+"""Evaluates a call while JAX traces it, and packs its launch without the addresses."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,8 +11,9 @@ from ..specialization import Specialization
 from . import JaxArray, jax, primitive, sharding, targets
 from .targets import ArrayType, MapPatch, PackedLaunch, PointerPatch
 
-# XLA aligns the buffers that it allocates to this many bytes, so contracts are told so.
-# If a contract relies on that, the launch refuses a buffer that is less aligned.
+# XLA aligns the buffers that it allocates to this many bytes, so `aligned(x, n)`
+# assumes that. If a contract relies on it, the launch refuses a buffer that is less
+# aligned.
 _ALIGNMENT = 128
 _POINTER_SIZE = 8
 
@@ -56,7 +57,7 @@ def launch(spec: Specialization, leaves: Leaves) -> tuple[JaxArray, ...]:
         for name, (shape, dtype) in binding.made.items()
     }
     scratch = [name for name in binding.made if name not in spec.outputs]
-    names = [*spec.outputs, *scratch]  # of the results
+    names = [*spec.outputs, *scratch]  # the names of the custom call's results
     types = [_result_type(spec.display_name, name, arrays[name]) for name in names]
     fills = {
         names.index(name): jax.numpy.full(arrays[name].shape, value, arrays[name].dtype)
@@ -104,7 +105,8 @@ def _loaded(packed: PackedLaunch, binding: Binding) -> PackedLaunch:
 
 def _result_type(display_name: str, name: str, array: Array) -> ArrayType:
     dtype = jax.numpy.dtype(array.dtype)
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:  # XLA would allocate half of it.
+    # XLA would allocate only 32 bits for each element.
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(
             f"{display_name}: {name} is {dtype}, which JAX has only after "
             'jax.config.update("jax_enable_x64", True)'
@@ -143,7 +145,8 @@ def _pack_arguments(
 
 def _map_patches(binding: Binding) -> list[MapPatch]:
     fields = binding.member.flat.signature.fields
-    # A map's array may share a parameter's name. Its field comes later, and so wins.
+    # A tensor map's array may have the same name as a parameter. The array's field
+    # comes later, and so wins.
     offsets = {field.name: field.offset for field in fields}
     return [
         MapPatch(fields[position].offset, offsets[mapped.array], mapped.tiling)

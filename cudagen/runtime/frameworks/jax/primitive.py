@@ -63,7 +63,7 @@ def _launch_each_item(
     *,
     launch: PackedLaunch,
 ) -> tuple[list[JaxArray], Sequence[int | None]]:
-    """Apply `vmap` as a loop. An effect repeats even if no operand is mapped."""
+    """Apply `vmap` as a loop. A launch with an effect loops even if unmapped."""
     mapped = {
         index: jax.numpy.moveaxis(operands[index], dim, 0)
         for index, dim in enumerate(dims)
@@ -153,8 +153,9 @@ def _ordered_effect() -> object:
 def _keep_in_loops(effect: object) -> None:
     """Stop JAX from moving calls with `effect` out of a `scan` that it differentiates.
 
-    Up to 0.12.1, JAX runs whatever depends on no loop variable once, before the loop,
-    even if it has effects. There is no switch for that, so this patches the function.
+    Up to 0.12.1, JAX hoists whatever does not depend on a loop variable out of the
+    loop, even if it has effects. There is no switch for that, so this patches the
+    function.
     """
     if jax.__version_info__ >= (0, 12, 2):
         return

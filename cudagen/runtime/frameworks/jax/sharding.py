@@ -27,7 +27,7 @@ AxisName = Hashable
 def conform(
     arrays: Sequence[JaxArray], like: Sequence[JaxArray] = (), per_device: bool = False
 ) -> list[JaxArray]:
-    """Gather `arrays`, and make each vary wherever any of them or of `like` varies.
+    """Gather `arrays`, and make all vary wherever one of them, or of `like`, varies.
 
     With `per_device` they vary along every manual axis, as the results of a kernel do
     when it uses the state of its own device.
@@ -49,8 +49,8 @@ def varying_axes(*arrays: JaxArray) -> set[AxisName]:
 
 def retype(array: JaxArray, mesh: Mesh | None, axes: set[AxisName]) -> JaxArray:
     """Gather an array on `mesh`, if given, and make it vary along exactly `axes`."""
-    # A backward kernel with an effect may give a shared input a different gradient on
-    # each device. Nothing else varies along more axes than it should.
+    # An array has extra varying axes in only one case: a backward kernel with an effect
+    # may give a shared input a different gradient on each device.
     if extra := tuple(sorted(varying_axes(array) - axes, key=str)):
         array = jax.lax.pmean(array, extra)
     if mesh:
@@ -114,8 +114,8 @@ def _sharded_input_axes(spec: Specialization, leaves: Leaves) -> dict[object, Ax
 def _axis_keys(operand: Operand, shape: Sequence[int]) -> list[object]:
     """Return a key for each axis, which the same axis of another operand shares.
 
-    A key is the axis as the contract writes it, a count that tells apart the axes of a
-    `*batch` or an `x[n, n]`, and the size.
+    A key holds three things: the axis as the contract writes it, a count, and the size.
+    The count tells apart the axes of a `*batch` or of `x[n, n]`.
     """
     declared = operand.shape or ()
     starred_rank = len(shape) - len(declared) + 1

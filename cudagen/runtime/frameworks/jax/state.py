@@ -20,20 +20,23 @@ _traced: set[Module] = set()  # the modules that have a kernel in some JAX progr
 def note_traced(module: Module) -> None:
     """Record that JAX has traced a module's kernel, so that a reload retraces it."""
     with lock:
-        if not _traced:  # A program runs where it was traced, with the options of then.
+        # A traced program has the emulation options built in, so clear it when they
+        # change.
+        if not _traced:
             emulation.after_change.append(jax.clear_caches)
         if module not in _traced:
             # Keep the module alive, since XLA holds only the driver's handles.
             _traced.add(registry.keep(module))
-            # JAX cannot tell which programs hold a call, so all must go.
+            # JAX cannot tell which programs hold a call, so clear them all.
             module.after_install.append(jax.clear_caches)
 
 
 def claims(function: Function, leaves: Leaves) -> bool:
     """Return whether JAX must make a call even though it has no arrays.
 
-    A call that seeds a generator is one such. Made directly, it would run just once,
-    while its caller is traced, or it would overtake the calls that JAX has queued.
+    An example is a call that seeds a random generator. Made directly, it would run only
+    once, while its caller is traced, or it would overtake the calls that JAX has
+    queued.
     """
     members = function.members
     operands = (operand for each in members for operand in each.operands.values())

@@ -130,7 +130,8 @@ def load(launch: PackedLaunch) -> None:
     first, *others = devices(launch.display_name)
     _load(launch, first)
     for ordinal in others:
-        # Another kind of GPU may be unable to load it, and never be asked to run it.
+        # Another model of GPU may fail to load it, which is harmless unless XLA runs it
+        # there.
         with suppress(CudaError, ValueError):
             _load(launch, ordinal)
 
@@ -170,7 +171,7 @@ def _load(launch: PackedLaunch, ordinal: int) -> None:
 
 @cache
 def _offer_to_handler(kernel_id: int, loaded: Any) -> None:
-    """Tell the extension which of the driver's functions an id means in one context."""
+    """Register a kernel's handles for one context with the extension, under its id."""
     calls = tuple(driver.address_of(f"cu{name}") for name in _DRIVER_CALLS.split())
     context, handle = loaded.device.context, int(loaded.handle)
     native.extension.offer_to_xla(kernel_id, context, handle, calls)

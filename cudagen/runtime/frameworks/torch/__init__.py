@@ -1,6 +1,6 @@
 """Functions under autograd, torch.compile, torch.export and torch.func.
 
-This folder imports `frameworks` and all below it, and torch. Only `hooks` and
+This folder imports `frameworks` and the layers below it, and torch. Only `hooks` and
 `pickling` can be imported without torch.
 
 A call enters at `calls`, or under torch.compile at `dynamo`. It then becomes a node of

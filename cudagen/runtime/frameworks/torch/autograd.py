@@ -63,7 +63,7 @@ def track(backward: Backward, run: Run, leaves: Leaves) -> Sequence[Tensor]:
 
 
 def transform(spec: Specialization, run: Run, leaves: Leaves) -> Sequence[Tensor]:
-    """Do as `track` does, under torch.func or forward-mode differentiation."""
+    """Like `track`, but under torch.func or forward-mode differentiation."""
     if spec.written:
         require_writes_apart(spec, leaves)
         # It is not known yet which inputs will be saved, so protect them all.
@@ -150,7 +150,7 @@ def _is_shared(tensor: Tensor, axis: int | None) -> bool:
 
 
 def _without_dead_wrappers(tensor: Tensor) -> Tensor:
-    """Unwrap a tensor from transforms that have ended, as `vjp` has by its pullback."""
+    """Unwrap a tensor from transforms that have ended, as in a `vjp` pullback."""
     while tensor is not None and _functorch.is_dead_tensor_wrapper(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     return tensor
@@ -307,7 +307,7 @@ def _has_tangent(tensor: Tensor) -> bool:
 
 
 class _NoDerivative(torch.autograd.Function):  # type: ignore[misc]
-    """A node that makes a written tensor depend on those that were read, and raises."""
+    """A node from the tensors that were read to a written one. Its backward raises."""
 
     @classmethod
     def attach(cls, written: Tensor, message: str, read: Sequence[Tensor]) -> None:
@@ -316,7 +316,7 @@ class _NoDerivative(torch.autograd.Function):  # type: ignore[misc]
 
     @classmethod
     def made(cls, tensor: Tensor) -> bool:
-        """Return whether this is a tensor's latest node, so it may be written again."""
+        """Return whether a tensor's latest node is one of these, so it is writable."""
         node = _base_of(tensor).grad_fn
         return node is not None and cls in node.metadata
 

@@ -36,7 +36,7 @@ def call(function: Function, structure: Structure, leaves: Leaves, handler: str)
 
 
 def _runner_below_transforms(spec: Specialization) -> autograd.Run:
-    """Return what makes the call once torch.func has unwrapped its tensors."""
+    """Return the function to run once torch.func has unwrapped the tensors."""
 
     def run(*leaves: Any) -> Sequence[Tensor]:
         if adapter.is_intercepted(leaves):

@@ -40,12 +40,12 @@ _sources = import_module("torch._dynamo.source")
 _this_thread = import_module("torch._dynamo.symbolic_convert").tls
 
 _GUARDS_ON_NUMBERS = "CONSTANT_MATCH", "EQUALS_MATCH", "TYPE_MATCH"
-_COMPILES_PER_RELOAD = 8  # as many as torch allows a new function
+_COMPILES_PER_RELOAD = 8  # torch's own limit on the compiles of one function
 _reloads_seen: set[tuple[int, str, str]] = set()
 
 
 def trace(name: str, key: Key | None, revision: str, args: Args, kwargs: Kwargs) -> Any:
-    """Stand in for a call while Dynamo traces. See `Operation.callee` for the names."""
+    """Replace a call while Dynamo traces. `name` and `key` are `Operation.callee`."""
     structure, leaves = flatten(args, kwargs)
     return _call_in_graph(name, key, revision, structure, *leaves)
 
@@ -93,7 +93,7 @@ between_graphs = torch.compiler.disable(
 launch_between_graphs = torch.compiler.disable(
     _call_method,
     reason=(
-        "a plain launch of cudagen's cannot be part of a graph. With fullgraph=True, "
+        "a plain cudagen launch cannot be part of a graph. With fullgraph=True, "
         "call the kernel as a function, or through cudagen.torch_op"
     ),
 )
@@ -105,7 +105,7 @@ def _is_compiling() -> bool:
 
 
 def _allow_recompiles(module: Module) -> None:
-    """Raise torch's limits on recompiling once per reload, as old graphs count too."""
+    """Raise torch's recompile limits once per reload, since old graphs count too."""
     # In recent releases of torch, each thread has its own settings.
     reload = threading.get_ident(), module.name, module.revision
     if module.revision != FIRST_REVISION and reload not in _reloads_seen:

@@ -1,4 +1,4 @@
-"""What cudagen does for torch without importing it.
+"""The hooks into torch that work without importing it.
 
 Every package with a function imports this file, whether or not its user has torch.
 """
@@ -28,7 +28,7 @@ _LATE_MODULE = "torch.export"
 
 
 def before_access(display_name: str, method: str) -> None:
-    """Refuse a variable's `get` or `set` while torch records a graph without it."""
+    """Refuse a variable's `get` or `set` while torch is recording a graph."""
     if _is_recording():
         raise RuntimeError(
             f"{display_name}.{method}() cannot be part of a graph that torch exports or"

@@ -1,8 +1,8 @@
 """The object that `torch_op` returns: a kernel, and a function that gives its grid.
 
 A call of it takes the same path as a call of a function. It launches at once if nothing
-in torch is watching, and otherwise goes through `dynamo` and `operators`. So it defines
-nothing in torch that is its own, and follows its module through a reload.
+in torch intercepts it, and otherwise goes through `dynamo` and `operators`. So it needs
+no operator of its own, and runs the new code after a reload.
 
 `RegisteredOperator` adds an entry in `torch.library`, for the tools that ask for one.
 """
@@ -41,7 +41,7 @@ _in_graphs: set["LaunchOperator"] = set()
 
 
 class LaunchOperator:
-    """A plain launch that torch can trace. A copy of a `torch_op` is only this."""
+    """A plain launch that torch can trace. Copying a `torch_op` gives this class."""
 
     def __init__(self, kernel: Any, get_shape: GetShape, restore: Restore) -> None:
         self._kernel, self._get_shape, self._restore = kernel, get_shape, restore
@@ -269,7 +269,7 @@ class RegisteredOperator(LaunchOperator, torch.library.CustomOpDef):  # type: ig
         )
         self.register_kernel(None)(self.launch)
         self.register_fake(do_nothing)
-        if not schema.written:  # Or it would be dropped as dead code.
+        if not schema.written:  # Otherwise it would be dropped as dead code.
             register_effect(self._opoverload)
         for key in "AutogradCUDA", "AutogradCPU":  # The latter is for pinned memory.
             _library.impl(name, self.__call__, key)

@@ -25,7 +25,8 @@ def require_supported(version: str) -> None:
 torch: Any = import_module("torch")
 require_supported(torch.__version__)
 
-# torch is optional, so the type checker cannot see its types. These name what is meant.
+# torch is optional, so the type checker cannot see its types. These aliases are for
+# readers.
 Tensor: TypeAlias = Any
 Operator: TypeAlias = Any
 

@@ -33,7 +33,7 @@ def contiguous_copy(tensor: Tensor) -> Tensor:
 
 
 def require_writes_apart(spec: Specialization, leaves: Leaves) -> None:
-    """Raise if two written tensors overlap. With symbolic sizes, the graph checks."""
+    """Raise if two written tensors overlap. Symbolic sizes are checked at run time."""
     for first, second in combinations(spec.written, 2):
         footprints = _footprints(leaves[first], leaves[second])
         if not footprints:

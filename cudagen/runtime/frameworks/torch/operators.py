@@ -56,7 +56,7 @@ class Operation(Protocol):
     result_count: int
     is_ordered: bool
     digests: list[str]
-    changes: str  # what a message says has changed, if the digests differ
+    changes: str  # the message's words for what has changed, if the digests differ
 
     def run(self, leaves: Leaves) -> Sequence[Tensor]:
         """Launch the kernel, and return the tensors that were allocated for it."""
@@ -176,7 +176,7 @@ def _letter_of_number(value: object) -> str:
     if type(value) is int and LEAST <= value <= MOST:
         return "i"
     if type(value) is float:
-        # A compiler would merge calls whose operands differ only as 0.0 and -0.0 do.
+        # A compiler would merge calls that differ only in the sign of a zero operand.
         is_minus_zero = value == 0 and copysign(1, value) < 0
         return "" if is_minus_zero else "f"
     return ""

@@ -16,7 +16,7 @@ from .library import Tensor, torch
 
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 
-# Python's own versions would ask for a symbol's value, and so tie the graph to it.
+# Python's own versions would read a symbol's value, and so specialise the graph on it.
 _SYMBOLIC_OPERATIONS = {
     "min": torch.sym_min,
     "max": torch.sym_max,
@@ -73,7 +73,7 @@ def abstract(leaf: Any) -> Any:
 
 
 def concrete(leaf: Any) -> Any:
-    """Replace a symbolic float or bool with its value, which ties the graph to that."""
+    """Replace a symbolic float or bool with its value, which specialises the graph."""
     if isinstance(leaf, torch.SymBool):
         return bool(leaf)
     if isinstance(leaf, torch.SymFloat):
