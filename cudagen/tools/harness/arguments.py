@@ -82,9 +82,7 @@ def make_elements(trial: Trial, name: str, dtype: str, count: int) -> Values:
     """Make a flat array, within what the contract assumes of any operand `name`."""
     operand = trial.space.member.operands.get(name)
     maker = _Maker(trial, zlib.crc32(name.encode()), has_phantoms=False)
-    return maker._elements(operand, _numpy_dtype(dtype, name), (count,))[
-        0
-    ]  # noqa: SLF001
+    return maker._elements(operand, _numpy_dtype(dtype, name), (count,))[0]
 
 
 class _Maker:
@@ -120,6 +118,11 @@ class _Maker:
                     self._value_for(operand.name, member.ctypes[operand.name][0]),
                     None,
                 )
+        # A call allocates with the library of an input array.
+        can_allocate = any(
+            each.is_array and made.kwargs.get(each.keyword) is not None
+            for each in member.inputs
+        )
         for operand in member.outputs:
             is_unbound = (
                 set(operand.axis_names()) - bound - member.defined
@@ -128,7 +131,7 @@ class _Maker:
             is_odd = trial.offset_of(operand) or trial.strides_of(
                 operand
             ) != contiguous_strides(trial.shape_of(operand))
-            if is_unbound or is_odd or self._has_phantoms:
+            if is_unbound or is_odd or self._has_phantoms or not can_allocate:
                 self._add_array(operand)
             elif (DTYPE, operand.name) in trial.case.choices:
                 dtype = made.kwargs["dtype"] = trial.case.choices[DTYPE, operand.name]

@@ -226,8 +226,8 @@ class Cases:
     def just_past(self, elements: int) -> Iterator[tuple[str, Case]]:
         """Yield cases whose last row starts just past so many elements, by their names.
 
-        Each size takes its turn at being huge. Then all are alike, since a grid's
-        second and third axes cannot be huge.
+        Each size takes its turn at being huge, beside small others and beside ones.
+        Then all are alike, since a grid's second and third axes cannot be huge.
         """
         plainest, space = self.plainest, self.space
         if not plainest:
@@ -238,6 +238,8 @@ class Cases:
         }
         wishes = [(name, name, start) for name, start in starts.items()]
         if len(space.sizes) > 1:
+            thin = plainest.changed(dict.fromkeys(space.sizes, 1))
+            wishes += [(f"only {name}", name, thin) for name in space.sizes]
             side = 1 << (elements.bit_length() - 1) // len(space.sizes)
             wishes.append(
                 ("", space.sizes[0], plainest.changed(dict.fromkeys(space.sizes, side)))

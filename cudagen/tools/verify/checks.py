@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import emulator
+from ...runtime.arrays.dtypes import is_inexact
 from ...runtime.contracts.member import Member
 from ...runtime.types.signature import Kwargs
 from ..harness.comparing import (
@@ -249,7 +250,7 @@ class Checker:
         by is forgiven, since a sum that cancels, or a tie, has no one right answer.
         """
         _, rtol, atol, seed = self.standard
-        rng, others = np.random.default_rng([seed, 3]), None
+        rng, others = np.random.default_rng([seed, 3]), list[Results | None]()
         for whole in (name for name in actual if name in expected):
             if (actual[whole].shape, actual[whole].dtype.names) != (
                 expected[whole].shape,
@@ -260,7 +261,9 @@ class Checker:
             for name, values in fields_of(whole, actual[whole]).items():
                 index = mismatch_at(values, right[name], rtol, atol)
                 if index is not None and nearby and rtol is None and atol is None:
-                    others = others or [nearby(rng) for _ in range(4)]
+                    # An index moves only if a sample happens to break its tie.
+                    count = 4 if is_inexact(values.dtype.name) else 24
+                    others += [nearby(rng) for _ in range(count - len(others))]
                     samples = [
                         fields_of(whole, each[whole])[name] for each in others if each
                     ]

@@ -140,6 +140,20 @@ __global__ void square(size_t cols, const float* x, float* y) {
   y[i] = x[MENDED ? int64_t(i) : int(i)];
 }
 
+/// @call x[rows, cols] -> first[rows]
+/// @require cols > 0
+/// @threads rows
+__global__ void narrow_row(size_t rows, size_t cols, const float* x, float* first) {
+  const int64_t row = MENDED ? THREAD : int(THREAD);
+  if (THREAD < rows) first[THREAD] = x[row * cols];
+}
+
+/// @call n -> y[n]
+/// @threads n
+__global__ void no_input(size_t n, float* y) {
+  if (THREAD < n && (MENDED || THREAD != 32)) y[THREAD] = 1;
+}
+
 /// Only its path for whole vectors is wrong.
 /// @call x[rows, cols] -> y[rows, cols]
 /// @threads rows * cols

@@ -55,6 +55,21 @@ __global__ void compact(size_t n, const float* x, float* kept, unsigned* count) 
 template __global__ void compact<2>(size_t, const float*, float*, unsigned*);
 template __global__ void compact<1>(size_t, const float*, float*, unsigned*);
 
+/// Its members break ties differently.
+/// @call x[rows, cols] -> at[rows]
+/// @require cols % STEP == 0 and 0 < cols <= 8
+/// @threads rows
+template <int STEP>
+__global__ void argmax(size_t rows, int cols, const nv_bfloat16* x, int* at) {
+  if (THREAD >= rows) return;
+  x += THREAD * cols;
+  int best = 0;
+  for (int c = 1; c < cols; c++) best = (STEP == 1 ? x[c] > x[best] : x[c] >= x[best]) ? c : best;
+  at[THREAD] = best;
+}
+template __global__ void argmax<2>(size_t, int, const nv_bfloat16*, int*);
+template __global__ void argmax<1>(size_t, int, const nv_bfloat16*, int*);
+
 /// Its gradient passes straight through.
 /// @call x[n] -> y[n]
 /// @threads n

@@ -1,5 +1,6 @@
 """Each fault is found with no help, its message ends the search, and mending cures it."""
 
+import json
 import textwrap
 
 import ml_dtypes
@@ -44,6 +45,8 @@ HIDDEN = {
     "whole_tiles": ("unwritten", " leaves y[8191] unwritten"),
     "packed": ("bounds", " reads qkv[1, 0], but qkv has shape (1, 3)"),
     "square": ("bounds", " reads x[-"),
+    "narrow_row": ("bounds", " reads x[-2147483648, 0]"),
+    "no_input": ("unwritten", " leaves y[32] unwritten, when n is 33"),
     "both_round": ("bounds", " reads x["),
     "rare_size": ("bounds", " reads x[777], but x has shape (777,)\n"),
     "wrapping_index": ("bounds", " writes y[0] from its first and last blocks"),
@@ -135,6 +138,7 @@ def test_a_message_names_the_cure(hidden, fault_of, name, cure):
         ("coarse", "as no member computes in float32"),
         ("stateful", "arrays past 2^31 elements"),
         ("one_block", "calls that cannot be launched (block has 1032 threads"),
+        ("argmax", ""),
         ("wavy", ""),
         ("rippled", ""),
     ],
@@ -159,6 +163,28 @@ def test_each_target_is_searched(build, fault_of):
     fault = fault_of(ops.copy)  # With no --debug, it compiles again for the line.
     assert str(fault).startswith("ops.copy for target 90 reads x[1]")
     assert fault.line == 10
+
+
+@pytest.mark.parametrize(
+    ("step", "kind", "problem"),
+    [(2, "unwritten", "leaves y[0] unwritten"), (4, "mismatch", "the untuned kernel")],
+)
+def test_each_tuned_winner_is_searched(build, fault_of, step, kind, problem):
+    source = """
+    /// @call x[n] -> y[n]
+    /// @tune STEP in (1, 2, 4)
+    /// @let step = STEP
+    /// @threads n if STEP != 2 else n / 2 * 2
+    __global__ void copy(size_t n, int step, const float* x, float* y) {
+      size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
+      if (i < n) y[i] = x[i] + (step == 4);
+    }"""
+    record = {"kernel": "copy", "gpu": "NVIDIA H200", "dtypes": {"x": "float32"}}
+    record |= {"sizes": {"n": 1024}, "best": {"STEP": step}}
+    files = {"ops.cu": source, "ops.tuned.json": json.dumps([record])}
+    fault = fault_of(build(files, "--no-cubin", "--debug").load().ops.copy)
+    assert str(fault).startswith(f"ops.copy, as tuned with STEP = {step},")
+    assert fault.kind == kind and problem in str(fault)
 
 
 def test_a_tensor_accessor_gets_odd_strides(tree, fault_of, monkeypatch):
