@@ -133,6 +133,27 @@ def random(torch, device):
 
 
 @pytest.fixture
+def double(torch):
+    """An autograd function that computes `2 * x` with the axpy operator it is given."""
+
+    def doubled(operator, x):
+        operator(len(x), 2.0, x.contiguous(), y := torch.zeros_like(x))
+        return y
+
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, operator, x):
+            ctx.operator = operator
+            return doubled(operator, x)
+
+        @staticmethod
+        def backward(ctx, dy):
+            return None, doubled(ctx.operator, dy)
+
+    return Double
+
+
+@pytest.fixture
 def launched():
     @contextmanager
     def launched():

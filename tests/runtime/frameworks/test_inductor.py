@@ -56,24 +56,9 @@ def test_a_written_copy_is_passed_with_its_length(ops, axpy, torch, random, comp
     assert fast.counter.frame_count == 1
 
 
-def test_both_passes_write_the_same_zeros(axpy, torch, random, compiled):
+def test_both_passes_write_the_same_zeros(axpy, double, torch, random, compiled):
     """The compiler makes the zeros once, so each pass has to write a copy of them."""
-
-    def doubled(operator, x):
-        operator(len(x), 2.0, x, y := torch.zeros_like(x))
-        return y
-
-    class Double(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, operator, x):
-            ctx.operator = operator
-            return doubled(operator, x)
-
-        @staticmethod
-        def backward(ctx, dy):
-            return None, doubled(ctx.operator, dy)
-
-    fast = compiled(lambda x: Double.apply(axpy, x), "inductor", dynamic=True)
+    fast = compiled(lambda x: double.apply(axpy, x), "inductor", dynamic=True)
     for n in 3, 5:
         x, dy = random(n, grad=True), random(n)
         y = fast(x)

@@ -279,23 +279,9 @@ def test_other_ways_to_differentiate_raise(saxpy_op, torch, device):
             attempt()
 
 
-def test_two_operators_train_in_a_function(saxpy_op, torch, run, device):
-    def doubled(operator, x):
-        operator(len(x), 2.0, x.contiguous(), y := torch.zeros_like(x))
-        return y
-
-    class Double(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, operator, x):
-            ctx.operator = operator
-            return doubled(operator, x)
-
-        @staticmethod
-        def backward(ctx, dy):
-            return None, doubled(ctx.operator, dy)
-
+def test_two_operators_train_in_a_function(saxpy_op, double, torch, run, device):
     x = torch.ones(3, device=device, requires_grad=True)
-    run(lambda x: Double.apply(saxpy_op, x).sum())(x).backward()
+    run(lambda x: double.apply(saxpy_op, x).sum())(x).backward()
     assert x.grad.tolist() == [2] * 3
 
 
