@@ -43,7 +43,7 @@ def build_all(
         jobs: The jobs to build.
         processes: The most compilers to run at once. The default is one for each core.
         files: The run's view of the file system, for hashing the toolkit's headers.
-        report: Is told of each command, in verbose mode.
+        report: Receives each command, in verbose mode.
         finished: Takes a job and its result or `BuildError`. Calls are made one at a
             time on a separate thread, so that they delay no compiler.
     """

@@ -89,7 +89,7 @@ class Mistakes:
 
     @contextmanager
     def on(self, line: Line) -> Iterator[None]:
-        """Record a `MistakeError` that the block raises as an error on `line`."""
+        """Catch any `MistakeError` in the block, and record it against `line`."""
         try:
             yield
         except MistakeError as error:

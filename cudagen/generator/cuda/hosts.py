@@ -19,7 +19,7 @@ from ..report import UsageError
 from ..system.files import bytes_of, for_compiler, temporary_variables, text_of
 
 _GCC_ENTERED_FILE = rb'\n# \d+ "([^"<][^"]*)" 1'
-# What `-v` makes the preprocessor print. Only Clang starts with its own version.
+# Lines that `-v` prints besides the search list: ignored folders, and Clang's version.
 _LEFT_OUT = re.compile(
     r'^(?:ignoring (?:nonexistent directory "(.*)"|duplicate directory .*)'
     r"|  as it is a non-system directory .*|clang -cc1 version .*)\n",
@@ -31,8 +31,8 @@ _SEARCH_LIST = re.compile(
 )
 
 _MSVC_CURE = (
-    'Install the workload "Desktop development with C++" of a Visual Studio or its '
-    "Build Tools that the toolkit supports, or name its cl.exe with --ccbin"
+    "Install a Visual Studio or Build Tools that the toolkit supports, with the "
+    'workload "Desktop development with C++", or name its cl.exe with --ccbin'
 )
 _TOOLSETS = "VC/Tools/MSVC/*/bin/Hostx64/x64/cl.exe"
 _TOOLSET = re.compile(r"/MSVC/(14\.(\d+)\.\d+)/bin/Host\w+/(\w+)/cl\.exe$", re.I)
@@ -90,14 +90,14 @@ class Host(Protocol):
         """Normalise preprocessed text to LF, passing each path through `spell`."""
 
     def entered(self, text: bytes) -> set[str]:
-        """Return the files that the line markers of respelled text enter."""
+        """Return the included files, from the line markers of `respelled` text."""
 
 
 class Gcc(NamedTuple):
     """GCC as a `Host`, or Clang, which takes the same flags."""
 
     ccbin: str | None
-    cure: str = "Install g++ in a release that it supports, or name one with --ccbin"
+    cure: str = "Install g++ in a version that nvcc supports, or name one with --ccbin"
     grid_constant: bytes = b"__attribute__((grid_constant))"
 
     @property
@@ -122,7 +122,7 @@ class Gcc(NamedTuple):
         return ["-Xcompiler", "-Xpreprocessor,-v"]
 
     def listed_folders(self, log: str) -> tuple[list[str], str]:
-        # A missing folder may appear later.
+        # Include the folders that do not exist, since they may be created later.
         missing = filter(None, _LEFT_OUT.findall(log))
         listed = re.findall(r"(?m)^ (.+)", "".join(_SEARCH_LIST.findall(log)))
         return [*listed, *missing], _SEARCH_LIST.sub("", _LEFT_OUT.sub("", log))
@@ -150,7 +150,7 @@ class Msvc(NamedTuple):
 
     def flags(self) -> list[str]:
         # --use-local-env keeps nvcc from running Visual Studio's slow batch file for
-        # each command. The rest make sources and macros mean what they do to GCC.
+        # each command. The other flags make MSVC read sources and macros as GCC does.
         as_gcc = "-utf-8,-Zc:preprocessor,-Zc:__cplusplus"
         program = for_compiler(self.program.as_posix())
         return [
@@ -220,7 +220,7 @@ def find_msvc(ccbin: str | None, host_config: Path) -> Msvc:
     if not unfit:
         raise _no_msvc_error("there is no cl.exe on PATH, and vswhere knows of none")
     raise _no_msvc_error(
-        "none that is installed suits it", "".join(dict.fromkeys(unfit))
+        "supports none of those installed", "".join(dict.fromkeys(unfit))
     )
 
 

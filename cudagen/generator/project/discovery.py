@@ -27,7 +27,7 @@ def find_recipes(
     Args:
         package: The package.
         languages: Its languages. Headers belong to the first.
-        report: Is warned of globs that match nothing, and of missing folders.
+        report: Receives warnings of globs that match nothing, and of missing folders.
 
     Raises:
         UsageError: There are no modules, or one has an unusable name or path.

@@ -1,4 +1,4 @@
-"""Labels: names for files that are the same on every machine.
+"""Labels: machine-independent names for files.
 
 Manifests, the cache and generated code refer to files by label, so that they stay valid
 in another checkout. A label takes one of these forms:
@@ -7,7 +7,7 @@ in another checkout. A label takes one of these forms:
 - `{cuda}/include/cuda.h` starts with a *marker*, which stands for a folder on this
   machine. `{cuda}` is the toolkit, `{torch}` is torch's headers, and `{include1}` is
   the first include folder outside the project.
-- `/usr/include/stdio.h` is absolute, as only system headers are.
+- `/usr/include/stdio.h` is absolute. Only system headers have such labels.
 """
 
 import os

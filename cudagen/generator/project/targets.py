@@ -54,7 +54,7 @@ class Chooser:
         recorded: The existing output's targets by module, with its default under "".
         follow_machine: False to skip steps 2 and 3, and to take `native` from
             `recorded`, so that the choice depends on the repository alone.
-        report: Is told which targets were chosen, and why.
+        report: Receives a note of which targets were chosen, and why.
     """
 
     def __init__(

@@ -135,7 +135,7 @@ def _check_format(name: str, format: int) -> None:
 
 
 class Declaring:
-    """The base of each language's object for declaring a generated module's kernels.
+    """Declares a generated module's kernels. Each language has a subclass.
 
     A reload runs the file again, and gets the same kernel objects as before.
     """

@@ -13,8 +13,8 @@ from .views import unwrapped
 
 Reader = Callable[[Any], Array | None]
 
-# The module and name of each library's array class. Its `Adapter` is in the file here
-# that has the library's name.
+# The module and name of each library's array class. Its `Adapter` is in this folder,
+# in a file named after the library.
 _LIBRARIES = {
     "torch": ("torch", "Tensor"),
     "cupy": ("cupy", "ndarray"),
@@ -80,7 +80,7 @@ is_dynamo_watching._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _read_view(view: Any) -> Array | None:
-    """Describe the array within `raw` or `strided`, hiding the facts that it waives."""
+    """Describe the array in `raw` or `strided`, so that it passes the waived checks."""
     array = readers[type(view.array)](view.array)
     if array is not None:
         array.footprint = array.footprint or copy.copy(array)
@@ -131,6 +131,6 @@ def note_write(value: object) -> None:
 
 
 def forget_types() -> None:
-    """Clear the caches by type, in which a struct's class keeps its module alive."""
+    """Clear the per-type caches, so that a struct's class and module can be freed."""
     _libraries.cache_clear()
     readers.clear()

@@ -118,7 +118,7 @@ class Adapter(Library):
 
     def allocation(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         torch, kind = self.torch, getattr(self.torch, dtype)
-        # Torch's own compiled code allocates this way too.
+        # torch's own compiled code allocates this way too.
         if self._is_on_current_device(like):
             allocate = torch._C._dynamo.guards._empty_strided_cuda
             return allocate, shape, contiguous_strides(shape), kind

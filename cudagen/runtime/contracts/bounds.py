@@ -208,7 +208,7 @@ def _needed(evaluator: Evaluator, leaf: Leaf) -> Any:
     operand = leaf.operands[0]
     try:
         needed = _elements(evaluator, operand) if operand.shape is not None else 0
-        # Any dtype will do for a `void*`, or for fp8, so compare bytes.
+        # A `void*` or fp8 pointer accepts other dtypes, so compare bytes.
         wanted = evaluator.value_if_known(operand.dtype) or leaf.field.ctype.stores
         if wanted and (given := evaluator.value_if_known(["dtype", operand.name])):
             return apply("cdiv", needed * item_size(wanted), item_size(given))

@@ -83,7 +83,7 @@ class Program:
     """Straight-line code over registers. Constants are registers' initial values."""
 
     def __init__(self, inputs: int = 0) -> None:
-        """Reserve the first `inputs` registers, which whoever runs it must fill."""
+        """Reserve the first `inputs` registers, which each replay must fill."""
         self.registers: list[int | float] = [0] * inputs
         # Each is an operation's name, its target register, and its two operands.
         self.instructions: list[tuple[str, int, int, int]] = []

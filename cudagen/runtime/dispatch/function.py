@@ -94,8 +94,8 @@ class Function(native.NativeBase):
     ) -> Call:
         """Read a call's arrays, and find the members that take its types.
 
-        `has_driver` says whether the device may be consulted. None means only if an
-        array is on a GPU, or the emulator is on.
+        `has_driver` says whether the device may be consulted. If it is None, the device
+        is consulted only if an array is on a GPU, or the emulator is on.
         """
         backend, dtype = self.dispatcher.build.backend, None
         if "dtype" in kwargs and self.takes_dtype:

@@ -56,7 +56,7 @@ static inline bool holds(const Checks* checks, int fact, long long value) {
   return (unsigned long long)value - checks->ranges[fact].low <= checks->ranges[fact].span;
 }
 
-// Reads a tuple of (fact, low, high, step), about a subject that knows facts `first` to `last`.
+// Reads a tuple of (fact, low, high, step), whose facts must lie from `first` to `last`.
 static bool read_checks(PyObject* spec, const char* field, int first, int last, Checks* checks) {
   PyObject* rows;
   if (!tuple_field(spec, field, &rows)) return false;

@@ -54,7 +54,7 @@ class Arguments(NamedTuple):
         return self.signature.layout.pack(*self.values)
 
     def require_one_device(self) -> None:
-        """Raise ValueError, naming both parameters, if two devices hold arrays."""
+        """Raise ValueError, naming both parameters, if arrays are on two devices."""
         if len(found := by_device(self.arrays)) > 1:
             one, other, *_ = found.values()
             raise ValueError(
@@ -89,7 +89,7 @@ class Signature:
         """Lay out the fields at their offsets.
 
         A function fills a struct field by field, and so has a flattened signature.
-        `declared` is then the kernel's own, whose size it shares.
+        `declared` is then the kernel's own signature, which gives the total size.
         """
         self.display_name, self.fields = display_name, fields
         self.declared = declared.fields if declared else fields

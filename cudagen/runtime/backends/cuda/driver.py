@@ -101,7 +101,7 @@ def check(result: tuple[Any, ...], doing: str) -> Any:
 
 
 def failure(status: Any, doing: str, log: str = "") -> CudaError:
-    """Return the error for a failed status, with its cure where one is known."""
+    """Return the error for a failed status, with advice where there is any."""
     cure = _CURES.get(status.name.removeprefix("CUDA_ERROR_"))
     if cure is None:
         _, text = bindings().cuGetErrorString(status)
@@ -118,7 +118,7 @@ def is_capturing(cuda: Any, stream: int) -> bool:
 
 @cache
 def address_of(name: str) -> int:
-    """Return the address of a driver function, in its version of CUDA 12.0."""
+    """Return the address of the CUDA 12.0 version of a driver function."""
     result = api().cuGetProcAddress(name.encode(), 12000, 0)
     return int(check(result, f"finding {name}")[0])
 

@@ -63,8 +63,8 @@ class EmulatedLaunch(NamedTuple):
         try:
             with kernel.lock:
                 trace = kernel.translated.run(self.shape, bytes(data), buffers, options)
-        # It was reached through a function pointer.
         except emulator.UnsupportedError as error:
+            # Code behind a function pointer is translated only when it is called.
             kernel.refuse(error)
         return trace, buffers
 

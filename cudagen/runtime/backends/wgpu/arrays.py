@@ -234,7 +234,7 @@ def upload(device: wgpu.GPUDevice, values: HostArray) -> wgpu.GPUBuffer:
 
 
 def require_usable(array: Array, usage: int = _USE.COPY_SRC) -> None:
-    """Raise a Refusal for a destroyed buffer, whose copy would end the process."""
+    """Raise a Refusal for a destroyed buffer, as copying one would end the process."""
     buffer, layout = array.__cudagen_buffer__, {"buffer": {"type": "storage"}}
     if array.__cudagen_lent__ and not (
         buffer.usage & usage and can_bind(array.device, buffer, layout)

@@ -27,10 +27,10 @@ AxisName = Hashable
 def conform(
     arrays: Sequence[JaxArray], like: Sequence[JaxArray] = (), per_device: bool = False
 ) -> list[JaxArray]:
-    """Gather `arrays`, and make all vary wherever one of them, or of `like`, varies.
+    """Gather `arrays`, and make them all vary along the same axes.
 
-    With `per_device` they vary along every manual axis, as the results of a kernel do
-    when it uses the state of its own device.
+    Those are the axes along which any of `arrays` or `like` varies. With `per_device`
+    they are all the manual axes, as for a kernel that uses its own device's state.
     """
     mesh, axes = explicit_mesh([*arrays, *like]), varying_axes(*arrays, *like)
     if per_device:

@@ -50,7 +50,7 @@ def define_operator(
         schema: Its name and signature, in torch's notation.
         run: Runs it on real tensors.
         fake: Returns what `run` would, for tensors that have no memory.
-        autograd: Is called first, with the operator and then its arguments.
+        autograd: Runs first. It takes the operator and then its arguments.
         is_effect: Whether a compiler must keep every call, and keep them in order.
     """
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
