@@ -66,7 +66,7 @@ def generate(package: Package, options: Options, report: Report) -> Changes:
     past = history.read(package.output, options.remembered)
     if not past.intact:
         package = history.carried_over(package, past, report)
-    # A run that repairs a manifest keeps its targets, unless it names others.
+    # When repairing a manifest, keep its targets unless the settings name others.
     follow_machine = past.intact or not past.sides or bool(package.settings.arch)
     run = _Run(package, past, Files(), report, follow_machine)
     return run.write(run.recipes, options)

@@ -1,6 +1,6 @@
 """Features that need both the generator and the runtime, or that plug into a host.
 
 `watch` rebuilds on every save, `hatch` is a build hook, and `ipython` is a cell magic.
-These import the generator, the runtime and `compile`. `compiling` and `tuning` are only
-paths that pickles name.
+These import the generator, the runtime and `compile`. `compiling` and `tuning` only
+re-export names for pickles.
 """

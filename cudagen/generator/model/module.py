@@ -52,7 +52,7 @@ class Type:
     size: int
     align: int  # for a pointer, the alignment of the pointee
     ptx: str = ""  # for a type known only by its size, the letter of its PTX type
-    means: str | None = None  # a meaningful typedef, such as cudaTextureObject_t
+    means: str | None = None  # a typedef of CUDA's, such as cudaTextureObject_t
     stores: str | None = None  # for a packed type such as __half2_raw, the dtype inside
     stride: int = 0  # bytes between the structs pointed to, or between padded items
     width: int = 0  # for a pointer with a dtype, the size of the pointee
@@ -194,7 +194,8 @@ class ModuleModel:
     warnings: tuple[str, ...]
     # Whether the compiler spells names as `ascii_name` does.
     escapes_names: bool = False
-    idle_templates: tuple[str, ...] = ()  # those with no instance; only for `compile`
+    # The template kernels that have no instance. Only `cudagen.compile` sets this.
+    idle_templates: tuple[str, ...] = ()
     # Instances that exist only because tuning chose them.
     winners: tuple[Kernel, ...] = ()
     tuned: tuple[TunedRecord, ...] = ()

@@ -271,7 +271,7 @@ class Settings(NamedTuple):
     ] = None
     launcher: Annotated[
         str | None,
-        Setting(MACHINE, _program, "A program to put before nvcc: sccache.", "PATH"),
+        Setting(MACHINE, _program, "A wrapper for nvcc, such as sccache.", "PATH"),
     ] = None
     min_driver: Annotated[
         str | None,

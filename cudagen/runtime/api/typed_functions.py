@@ -1,4 +1,4 @@
-"""The types that type checkers see for kernels with a contract. It is never run.
+"""The static types of kernels that have a contract. This file is never run.
 
 Each class makes `__call__` a property, so that it can have the type of the function's
 own stub.

@@ -1,7 +1,7 @@
 """Runs a member's tuned variant in its place, where `cudagen.tune` has recorded one.
 
-1. Keep the records that were made on this model of GPU, with the call's dtypes. An
-   exact record must have the call's sizes too.
+1. Keep the records that were made on this model of GPU, with the call's dtypes. A
+   record that is marked `is_exact` must have the call's sizes too.
 2. Order them by how near their sizes are to the call's.
 3. Take the first whose contract holds and whose launch the GPU can start. If there is
    none, the untuned member runs.
@@ -122,9 +122,10 @@ def _nearest_first(
 ) -> Iterator[Member]:
     """Yield the variants, starting with the one tuned nearest to the call's sizes.
 
-    The distance between sizes a and b is their ratio, max(a, b)^2 / (a * b), and the
-    distances of several sizes multiply. The call's own factor is the same for every
-    record, so it is enough to compare max(a, b) / sqrt(b), which `nearest` can replay.
+    The distance between a call's size a and a record's size b is their ratio,
+    max(a, b)^2 / (a * b), and the distances of several sizes multiply. The factor 1 / a
+    is the same for every record, so it is enough to compare max(a, b) / sqrt(b), which
+    `nearest` can replay.
     """
     variants = list(dict.fromkeys(variant for _, variant in suited))
     if len(variants) < 2:

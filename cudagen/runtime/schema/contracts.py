@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 #   ["dtype", array], ["stride", array, axis], ["aligned", array, bytes]
 #   ["tensor_map", array, written, box, steps, swizzle, l2_promotion, nan_fill]
 Expression = Any
-Value = bool | int | float | str  # of a tuned name; a string is a template argument
+# A value of a tuned name. A string is a template argument.
+Value = bool | int | float | str
 
 INPUT, OUTPUT, SCRATCH = "input", "output", "scratch"
 DEVICE_NAMES = "SMS", "MAX_BLOCKS", "MAX_CLUSTER_BLOCKS"
@@ -38,7 +39,7 @@ class Operand(NamedTuple):
         return [axis for axis in axes if isinstance(axis, str)]
 
     def stated_dtype(self, constants: Mapping[str, object]) -> str | None:
-        """Return the dtype after its colon, if that is the same in every call."""
+        """Return the dtype in `x[n]: dtype`, if that is the same in every call."""
         match self.dtype:
             case ["quoted", _, ["text", str(dtype)]]:
                 return dtype
@@ -58,7 +59,8 @@ class Contract(NamedTuple):
     lets: Mapping[str, Expression]
     requires: Sequence[Expression]
     launch: Mapping[str, Sequence[Expression]]  # by tag: threads, grid, block, ...
-    # What goes into each parameter. A path is its index, then a field's or an item's.
+    # Pairs of a path and the expression that fills it. A path is a parameter's index,
+    # followed by the index of any field or item within it.
     fills: Sequence[tuple[Sequence[int], Expression]]
     takes_dtype: bool = False  # The inputs leave the dtype of an output open.
     backward: Sequence[str] = ()  # the families that give its gradients
@@ -197,7 +199,7 @@ def text_of(expression: Expression) -> str:
 
 
 def terms_of(expression: Expression) -> Iterator[Expression]:
-    """Yield the names in an expression, and the questions that it asks of arrays."""
+    """Yield the names in an expression, and its array properties, such as `x.dtype`."""
     match expression:
         case str() | ["dtype" | "stride", *_]:
             yield expression

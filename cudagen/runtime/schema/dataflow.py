@@ -56,7 +56,8 @@ class Dataflow:
         self._functions, self._variables = functions, set(variables)
         self._sources: dict[Node, list[Node]] = defaultdict(list)
         self._sinks: list[Node] = []
-        self._loaded_from: dict[Node, list[Node]] = {}  # the address of a 64-bit load
+        # For the target of each 64-bit load, the nodes of the address that it reads.
+        self._loaded_from: dict[Node, list[Node]] = {}
         self._float_sums: set[Node] = set()
         self._swaps: list[list[Node]] = []  # the operands of each compare-and-swap
         self._has_float_atomic = False
@@ -109,7 +110,7 @@ class Dataflow:
                 pending += self._loaded_from.get(node, ()) if through_loads else ()
         return found
 
-    # One instruction
+    # Reading one instruction
 
     def _nodes(self, text: str) -> list[Node]:
         return [
@@ -147,7 +148,8 @@ class Dataflow:
         elif opcode.startswith("mov.") and sources and sources[0] in self._params:
             self._params[targets[0]] = self._params[sources[0]]
         elif targets and targets[0] in self._params:
-            # It no longer points to the parameter's start, so assume the worst.
+            # The register no longer points to the parameter's start, so count the
+            # parameter as written.
             self._sinks.append(self._params.pop(targets[0]))
         if opcode.startswith(("add.", "sub.", "fma.")) and _FLOAT.search(opcode):
             self._float_sums.update(targets)

@@ -40,7 +40,8 @@ def variables_kept(module: Module) -> Iterator[None]:
 def _portable(build: Build, device: Device) -> list[VariableInfo]:
     """Return the variables whose bytes would mean the same in another image.
 
-    That leaves out constants, and pointers, which may lead into this image.
+    That leaves out constants. It also leaves out pointers, which may point into the
+    old image.
     """
     program = build.load(device, build.display_name)
     return [

@@ -64,7 +64,7 @@ class EmulatedLaunch(NamedTuple):
             with kernel.lock:
                 trace = kernel.translated.run(self.shape, bytes(data), buffers, options)
         except emulator.UnsupportedError as error:
-            # Code behind a function pointer is translated only when it is called.
+            # The unsupported code was reached through a function pointer.
             kernel.refuse(error)
         return trace, buffers
 

@@ -28,7 +28,7 @@ def abstract(leaf: Any) -> Any:
 
 
 def traced_leaves(spec: Specialization, leaves: Leaves) -> list[int]:
-    """Return the indices of the JAX arrays, which excludes passed outputs."""
+    """Return the indices of the leaves that are JAX arrays, without passed outputs."""
     return [leaf for leaf in spec.dtypes if isinstance(leaves[leaf], jax.Array)]
 
 
@@ -47,8 +47,8 @@ def _choose(spec: Specialization, abstract_leaves: Leaves) -> Binding:
 def launch(spec: Specialization, leaves: Leaves) -> tuple[JaxArray, ...]:
     """Trace a call, and return its outputs followed by its saved scratch arrays.
 
-    XLA allocates every output and scratch array, as a result of the custom call. One
-    that the contract fills first is also an operand, which XLA aliases to that result.
+    Every output and scratch array is a result of the custom call, so XLA allocates it.
+    One that has a fill value is also an operand, which XLA aliases to that result.
     """
     abstract_leaves = list(map(abstract, leaves))
     binding = _choose(spec, abstract_leaves)
