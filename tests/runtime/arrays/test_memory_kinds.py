@@ -104,7 +104,7 @@ def test_a_texture_lives_until_its_kernel_is_done(values, module, cuda):
 
 def test_pinned_memory_suits_any_device(typed, cuda):
     host = np.zeros(8, "float32")
-    with pytest.raises(TypeError, match="host memory; copy it to the GPU, or pin it"):
+    with pytest.raises(TypeError, match="host memory; copy it to the GPU, pin it"):
         typed.saxpy[1, 1](1, 1, host, DLPack(device=1))
     cuda.pinned.add(host.ctypes.data)
     typed.saxpy[1, 1](1, 1, host, DLPack(device=1))
