@@ -84,7 +84,7 @@ class Tuned:
         ]
         call = member, given, dtype, device
         if any(record.is_exact for record, _ in suited):
-            sizes = sizes_of(Sizes(*call))
+            sizes = Sizes(*call)
             suited = [each for each in suited if _holds_for(each[0], sizes)]
         # A variant must not accept a call that the untuned member would refuse.
         if suited and member.contract.requires:
@@ -92,7 +92,7 @@ class Tuned:
         for variant in _nearest_first(suited, partial(Sizes, *call)):
             with suppress(TypeError, ValueError, OverflowError):
                 bound = Binding(variant, given, dtype, device)
-                if _can_start(bound, member, device()):
+                if can_start(bound, member, device()):
                     return bound
         return None
 
@@ -112,9 +112,9 @@ def _has_dtypes_of(record: TunedRecord, given: Given) -> bool:
     )
 
 
-def _holds_for(record: TunedRecord, sizes: dict[str, Any]) -> bool:
+def _holds_for(record: TunedRecord, sizes: Sizes) -> bool:
     own = record.sizes.items() if record.is_exact else ()
-    return all(sizes.get(name) == size for name, size in own)
+    return all(sizes.value_if_known(name) == size for name, size in own)
 
 
 def _nearest_first(
@@ -148,7 +148,7 @@ def _nearest_first(
         yield variants[label]
 
 
-def _can_start(binding: Binding, untuned: Member, device: Device) -> bool:
+def can_start(binding: Binding, untuned: Member, device: Device) -> bool:
     """Return whether the GPU can launch a variant at these sizes and addresses.
 
     Away from the size that it was tuned at, a variant may exceed a limit. It may also

@@ -1,8 +1,9 @@
 """A kernel as plain data, so that another process can load it with no compiler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
 from types import new_class
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from ...runtime.api.declarations import Declarations
 from ...runtime.api.kernel import instances_named
@@ -18,6 +19,8 @@ from ...runtime.schema.images import Image
 from ...runtime.schema.targets import Target
 from ...runtime.types.signature import Args, Kwargs
 
+Enumerators = tuple[tuple[str, int], ...]
+
 
 class Code(NamedTuple):
     """One build of a module."""
@@ -26,6 +29,7 @@ class Code(NamedTuple):
     description: str
     images: tuple[Image, ...]
     structs: tuple[str, ...]  # the names of its structs' classes
+    enums: tuple[tuple[str, Enumerators], ...]  # by the names of their classes
 
     @classmethod
     def of(cls, module: Module) -> Self:
@@ -36,12 +40,15 @@ class Code(NamedTuple):
             for image in build.images
         )
         description = formats.write(build.description)
-        return cls(module.display_name, description, tuple(images), structs_of(module))
+        structs, enums = structs_of(module), tuple(_enums_of(module))
+        return cls(module.display_name, description, tuple(images), structs, enums)
 
     def module(self) -> Module:
         """Make a module that has this code, and nothing loaded yet."""
         module = Module(self.display_name, self.display_name, ())
         add_structs(module, self.structs)
+        for name, enumerators in self.enums:
+            module.namespace[name] = cast(Any, IntEnum)(name, enumerators)
         Declarations(module).define((), self.description, *self.images)
         return module
 
@@ -83,6 +90,12 @@ def structs_of(module: Module) -> tuple[str, ...]:
         for name, value in module.namespace.items()
         if isinstance(value, type) and hasattr(value, "__cudagen_class__")
     )
+
+
+def _enums_of(module: Module) -> Iterator[tuple[str, Enumerators]]:
+    for name, value in module.namespace.items():
+        if isinstance(value, type) and issubclass(value, IntEnum):
+            yield name, tuple((n, int(item)) for n, item in value.__members__.items())
 
 
 def add_structs(module: Module, names: Sequence[str]) -> None:

@@ -116,7 +116,7 @@ class Copier:
 
     def _contiguous_copy(self, array: Array, name: str) -> Array:
         if _is_stand_in(array):
-            return _stand_in(array.lease.copy(), array.device)
+            return stand_in(array.lease.copy(), array.device)
         source = unwrapped(array.source)
         if array.library:
             copy = array.library.copy(source)
@@ -281,15 +281,15 @@ def adopt_structs(module: Module, twin: Module, args: Args, kwargs: Kwargs) -> N
 def as_if_on_gpu(kwargs: Kwargs, ordinal: int) -> Kwargs:
     """Let NumPy arguments pass for arrays on a GPU, only to be bound and copied."""
     structure, leaves = flatten((), kwargs)
-    leaves = [
-        _stand_in(leaf, ordinal) if isinstance(leaf, np.ndarray) else leaf
-        for leaf in leaves
-    ]
+    arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
+    # An array that is passed twice stays one array.
+    stand_ins = {key: stand_in(array, ordinal) for key, array in arrays.items()}
+    leaves = [stand_ins.get(id(leaf), leaf) for leaf in leaves]
     return unflatten(structure, leaves)[1]
 
 
-def _stand_in(values: Values, ordinal: int) -> Array:
-    """Copy values to memory that is as aligned as it would be on a GPU."""
+def stand_in(values: Values, ordinal: int) -> Array:
+    """Copy values to host memory that passes for a GPU's, and is as aligned."""
     found = adopt(read(values))
     start, end = _range_of(found)
     memory = np.zeros(end - start + ALIGNMENT, np.uint8)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ...runtime.arrays.dtypes import is_inexact, item_size
 from ...runtime.backends.cuda import driver
@@ -12,6 +12,7 @@ from ...runtime.backends.cuda.driver import check
 PAGE_SIZE = 2 << 20
 
 FENCE_SIZE = 16 << 10
+_KINDS_OF_FENCE = 32
 _DOING = "copying the arguments of a call"
 
 
@@ -29,9 +30,13 @@ class Region(NamedTuple):
 class Filler(NamedTuple):
     """The bytes in the memory that a right kernel never reads."""
 
-    fence: int = 0xCD  # As a float, it is huge and negative.
+    fence: int = 0xCD  # As a float, it is negative.
     float_poison: int = 0xFF  # Repeated, it is NaN in every floating format.
     integer_poison: int = 0xA5
+
+    def for_array(self, number: int) -> Self:
+        """Give each array its own fences, or copying one to another would not show."""
+        return self._replace(fence=self.fence - number % _KINDS_OF_FENCE)
 
     def poison(self, dtype: str | None) -> int:
         """Return the byte that an output or scratch array starts with."""

@@ -14,7 +14,6 @@ import numpy as np
 from ...runtime.arrays.dtypes import DTYPES, item_size
 from ...runtime.backends.emulated.arrays import numpy_dtype
 from ...runtime.contracts.member import Member
-from ...runtime.modules.build import Build
 from ..harness.arguments import dtype_of, record_of
 from ..harness.comparing import Index, Values, element, fields_of, mismatch_at
 from .calls import CopiedArray, CopiedCall, Observation
@@ -78,10 +77,19 @@ class Judge:
 
     def variables_of(self, call: CopiedCall, changed: Mapping[str, bytes]) -> Results:
         """Return the module's variables after a run that changed these."""
-        build, results = self.member.overload.build, Results()
+        results = Results()
         for name, data in {**call.variables, **changed}.items():
-            results |= fields_of(f"the variable {name}", _variable(build, name, data))
+            results |= fields_of(f"the variable {name}", self.variable(name, data))
         return results
+
+    def variable(self, name: str, data: bytes) -> Values:
+        """Return one variable of the module, given its bytes."""
+        build = self.member.overload.build
+        infos = (each for each in build.description.variables if each.name == name)
+        types = (build.types[each.type] for each in infos)
+        dtype = dtype_of(next(each for each in types if each.size == len(data)), name)
+        values: Values = np.frombuffer(data, dtype)[0, ...]
+        return values
 
     def mismatches(
         self, actual: Results, expected: Results, slack: Mapping[str, Any] = {}
@@ -171,13 +179,6 @@ class Probe:
                     values.view(f"V{values.itemsize}")[...] = bytes(values.itemsize)
             if changes.any():
                 yield region.name
-
-
-def _variable(build: Build, name: str, data: bytes) -> Values:
-    types = (build.types[v.type] for v in build.description.variables if v.name == name)
-    dtype = dtype_of(next(each for each in types if each.size == len(data)), name)
-    values: Values = np.frombuffer(data, dtype)[0, ...]
-    return values
 
 
 def _shown(value: Any) -> str:

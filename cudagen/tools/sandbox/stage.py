@@ -35,12 +35,12 @@ class Stage:
     def __init__(
         self, call: CopiedCall, device: CudaDevice, filler: Filler = USUAL
     ) -> None:
-        self.call, self._device, self._filler = (
-            call._replace(regions=()),
-            device,
-            filler,
-        )
-        self.copies = [FencedCopy(region, filler) for region in call.regions]
+        self.call = call._replace(regions=())
+        self._device, self._filler = device, filler
+        self.copies = [
+            FencedCopy(region, filler.for_array(number))
+            for number, region in enumerate(call.regions)
+        ]
         self._written = [self.copies[each.region] for each in call.results.values()]
         for copy in self._written:
             copy.make_restorable()
@@ -132,7 +132,8 @@ class Stage:
         if name in self._scratch and self._scratch[name].size != size:
             self._scratch.pop(name).free()
         if name not in self._scratch:
-            self._scratch[name] = FencedCopy(Region(name, dtype, size), self._filler)
+            own = self._filler.for_array(len(self.copies) + len(self._scratch))
+            self._scratch[name] = FencedCopy(Region(name, dtype, size), own)
         self._scratch[name].restore(filler)
         return self._array_at(self._scratch[name].address, dtype, shape)
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from ...generator.report import UsageError
+from ...runtime.errors import describe
 from ...runtime.modules.build import Key
 from ...runtime.modules.module import Module
+from ..harness.arguments import Inputs
 from ..harness.options import check_options
 from ..harness.twins import module_and_key
 from ..watch import require_current_runtime
@@ -17,6 +19,7 @@ def tune(
     /,
     *args: object,
     reference: object = None,
+    inputs: Inputs | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     budget: int | None = None,
@@ -42,6 +45,9 @@ def tune(
             arguments. They may be on the host, or of a wider dtype. If the call has no
             outputs, they stand for the inputs that it writes. By default, the results
             of the untuned call count as right.
+        inputs: Makes the arguments that `@assume` cannot describe, such as sorted
+            offsets, for the made-up calls. It is called as `inputs(rng, **sizes)`, and
+            returns them by name, with NumPy arrays.
         rtol: The relative tolerance. A float may be off by `atol + rtol * abs(right)`,
             and integers must be equal. The default is 1e-9 for float64, 1e-4 for
             float32, 4e-3 for float16, 2e-2 for bfloat16, and one step for fp8.
@@ -77,8 +83,12 @@ def tune(
         ```
     """
     check_options("tune", rtol=rtol, atol=atol, budget=budget, timeout=timeout)
+    if not (inputs is None or callable(inputs)):
+        raise TypeError(
+            f"cudagen.tune: inputs takes a function but got {describe(inputs)}"
+        )
     module, key = _tunable(function)
-    options = Options(reference, rtol, atol, budget, timeout)
+    options = Options(reference, inputs, rtol, atol, budget, timeout)
     return (tune_backward if backward else tune_call)(
         module, key, args, kwargs, options
     )

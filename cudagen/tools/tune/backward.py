@@ -1,6 +1,7 @@
 """Makes the calls of a function's backward kernels, from one call of the function."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,21 @@ from ...runtime.frameworks.gradients import Backward, Saved
 from ...runtime.frameworks.specialization import Specialization
 from ...runtime.types.signature import Kwargs
 from ..sandbox.calls import CopiedArray, CopiedCall, Observation
+from ..sandbox.copier import stand_in
 from ..sandbox.probing import Judge
 
 
 def backward_calls(
-    spec: Specialization, binding: Binding, call: CopiedCall, seen: Observation
+    spec: Specialization,
+    binding: Binding,
+    call: CopiedCall,
+    seen: Observation,
+    ordinal: int,
 ) -> Iterator[tuple[str, Kwargs]]:
-    """Yield each backward kernel's family and NumPy arguments, as in a backward pass.
+    """Yield each backward kernel's family and arguments, as in a backward pass.
 
-    `seen` is what the forward call did. The gradients of its results are made up.
+    `seen` is what the forward call did. The gradients of its results are made up. The
+    arrays only pass for those of the GPU `ordinal`, to be bound and copied.
     """
     judge, rng = Judge(binding.member, None, None), np.random.default_rng(0)
     written = {spec.name_of(index): call.leaves[index] for index in spec.written_floats}
@@ -38,7 +45,13 @@ def backward_calls(
     ]
     wanted = [index for index, dtype in spec.dtypes.items() if is_inexact(dtype)]
     backward = Backward(spec, list(arrays), wanted)
-    saved: Saved = dict(
-        enumerate([*judge.leaves_of(call)[: spec.leaf_count], *results])
-    )
-    yield from backward.calls(saved | backward.compute(lambda: binding), gradients)
+
+    def placed(values: list[Any]) -> list[Any]:
+        return [
+            stand_in(v, ordinal) if isinstance(v, np.ndarray) else v for v in values
+        ]
+
+    leaves = judge.leaves_of(call)[: spec.leaf_count]
+    saved: Saved = dict(enumerate(placed([*leaves, *results])))
+    saved |= backward.compute(lambda: binding)
+    yield from backward.calls(saved, placed(gradients))

@@ -40,6 +40,11 @@ class Bench:
         if sandbox.timeout is None:
             sandbox.timeout = max(_TIMEOUT_FACTOR * seconds, _LEAST_TIMEOUT_SECONDS)
 
+    @property
+    def written_variables(self) -> list[str]:
+        """The variables that the trusted candidate changes."""
+        return list(self._variables)
+
     def discard_worker(self) -> None:
         """Have `prepare` start a new worker, with fresh copies of the arguments."""
         self._sandbox.discard_worker()

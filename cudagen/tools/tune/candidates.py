@@ -170,9 +170,15 @@ def build(
 
 
 def _code_of(artifact: Artifact, module: Build) -> Code:
-    structs = (each.name for each in artifact.exports if each.kind == "struct")
+    exports = artifact.exports
+    structs = tuple(each.name for each in exports if each.kind == "struct")
+    enums = tuple(
+        (each.name, tuple((name, value) for name, value in each.enumerators))
+        for each in exports
+        if each.kind == "enum"
+    )
     return Code(
-        module.display_name, artifact.description, artifact.images, tuple(structs)
+        module.display_name, artifact.description, artifact.images, structs, enums
     )
 
 

@@ -5,7 +5,8 @@ from math import gcd
 
 from ..harness.cases import MOST_ELEMENTS, elements_of
 from ..harness.solver import solved
-from ..harness.space import IS_PASSED, LAYOUT, OFFSET, Case, Key, Space
+from ..harness.space import DTYPE, IS_PASSED, LAYOUT, OFFSET, Case, Key, Space
+from .neighbours import IN_PLACE
 from .report import Values
 
 _VECTOR_BYTES = 16  # No access needs more alignment than this.
@@ -95,6 +96,6 @@ def circumstances(space: Space, case: Case) -> str:
             words.append(f"{key[1]} is {value} bytes off alignment")
         elif key[0] == IS_PASSED:
             words.append(f"{key[1]} is None")
-        elif key[0] == LAYOUT:
+        elif key[0] in (LAYOUT, DTYPE, IN_PLACE):
             words.append(f"{key[1]} is {value}")
     return ", ".join(words) or "its inputs are made up"

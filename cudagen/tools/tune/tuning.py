@@ -18,12 +18,14 @@ from ...runtime.errors import CudaError
 from ...runtime.modules.build import Key
 from ...runtime.modules.module import Module
 from ...runtime.schema.targets import Target
+from ...runtime.types.numbers import plain_number
 from ...runtime.types.signature import Args, Kwargs
 from ..compile.variables import variables_on
+from ..harness.arguments import Inputs
 from ..harness.twins import twin_of
 from ..origin import Origin, origin_of
 from ..sandbox.code import Code, Runnable
-from ..sandbox.copier import Copier, adopt_structs, as_if_on_gpu
+from ..sandbox.copier import Copier, adopt_structs
 from ..sandbox.memory import USUAL
 from ..sandbox.probing import Judge
 from ..sandbox.process import Sandbox
@@ -41,7 +43,7 @@ from .report import (
     Values,
     kind_of_problem,
 )
-from .vetting import Vetting
+from .vetting import Vetting, shapeless_arrays
 from .worker import TuningWorker
 
 
@@ -49,6 +51,7 @@ class Options(NamedTuple):
     """The keywords of `cudagen.tune`."""
 
     reference: object
+    inputs: Inputs | None
     rtol: float | None
     atol: float | None
     budget: int | None
@@ -78,6 +81,11 @@ def tune_backward(
             "cudagen.tune takes no reference= with backward=True, as it makes up the"
             " incoming gradients. Check those kernels with cudagen.verify"
         )
+    if options.inputs:
+        raise TypeError(
+            "cudagen.tune takes no inputs= with backward=True. Tune the backward kernel"
+            " itself, with its own arguments"
+        )
     _writable_origin(module)
     function = _untuned(module, key, args, kwargs)
     call = function.read(args, kwargs, has_driver=True)
@@ -93,18 +101,16 @@ def tune_backward(
     copier = Copier(function, binding, args, kwargs, gpu)
     copied = copier.copy(variables_on(module, gpu.ordinal))
     with Sandbox(gpu.ordinal) as sandbox:
-        sandbox.runnables, sandbox.timeout = [
-            Runnable(Code.of(module), key)
-        ], options.timeout
+        sandbox.runnables = [Runnable(Code.of(module), key)]
+        sandbox.timeout = options.timeout
         try:
             seen = sandbox.observe(0, copied, USUAL)
         except (CudaError, TimeoutError) as error:
             raise _call_failed(function, "forward", error) from None
+    calls = backward_calls(copier.spec, binding, copied, seen, gpu.ordinal)
     reports = [
-        tune_call(
-            module, ("family", family), (), as_if_on_gpu(each, gpu.ordinal), options
-        )
-        for family, each in backward_calls(copier.spec, binding, copied, seen)
+        tune_call(module, ("family", family), (), each, options)
+        for family, each in calls
         if family in families
     ]
     if not reports:
@@ -145,11 +151,8 @@ class _Tuning:
     ) -> None:
         """Check the call, and raise if it cannot be tuned."""
         self._module, self._origin, self._function = module, origin, function
-        self._args, self._kwargs, self.display_name = (
-            args,
-            kwargs,
-            function.display_name,
-        )
+        self._args, self._kwargs = args, kwargs
+        self.display_name = function.display_name
         call = function.read(args, kwargs, has_driver=True)
         self._binding = binding = call.choose(Binding)
         check_without_device(binding)
@@ -191,7 +194,17 @@ class _Tuning:
                 raise self._untrusted(race.failures[BASELINE])
 
             trusted = next(iter(race.samples), BASELINE)
-            vetting = Vetting(function, binding, call, gpu, sandbox, judge, trusted)
+            vetting = Vetting(
+                function,
+                binding,
+                call,
+                gpu,
+                sandbox,
+                judge,
+                trusted,
+                options.inputs,
+                bench.written_variables,
+            )
             if len(race.samples) > 1:
                 for calls in vetting.refills():
                     if race.check_also(calls, trusted):
@@ -202,7 +215,7 @@ class _Tuning:
                     n, built.values[n], self._default, progress
                 )
             )
-        return self._conclude(built, race, ruled_out, vetting.obstacle)
+        return self._conclude(built, race, ruled_out, vetting)
 
     def _untrusted(self, problem: str) -> ValueError:
         """Return the error for a default that fails where it is its own reference."""
@@ -232,7 +245,7 @@ class _Tuning:
         return candidates.build(self._origin, self._overload, target, allowed, progress)
 
     def _conclude(
-        self, built: Candidates, race: Race, ruled_out: list[Outcome], obstacle: str
+        self, built: Candidates, race: Race, ruled_out: list[Outcome], vetting: Vetting
     ) -> TuningReport:
         """Record the winner and return the report, or raise if there is no winner."""
         medians = {number: median(times) for number, times in race.samples.items()}
@@ -261,14 +274,30 @@ class _Tuning:
         else:
             gain = medians[BASELINE] / medians[best]
             verdict = f"The best is {gain:.2f} times as fast as the default."
-        is_exact = bool(obstacle) and best != BASELINE
-        if is_exact:
+        record = self._record(built.values[best])
+        if best != BASELINE and (obstacle := vetting.obstacles[best]):
+            record = record._replace(exact=True, sizes=record.sizes | self._lengths())
+            if vetting.has_guessed and not record.sizes:
+                raise ValueError(
+                    f"{self.display_name}: its winner cannot be checked on other calls,"
+                    f" as {obstacle}, and the contract has no size to limit it to. Give"
+                    " the contract its sizes, or pass inputs="
+                )
             verdict += f" It will run at these sizes alone, as {obstacle}."
         # Record even the default, or such calls would use another size's winner.
-        self._origin.record(self._record(built.values[best])._replace(exact=is_exact))
+        self._origin.record(record)
         return report._replace(
             best=built.values[best], verdict=verdict, path=self._origin.tuned_file
         )
+
+    def _lengths(self) -> dict[str, int]:
+        """Return the integer arguments, if they may be the lengths of arrays."""
+        binding, member = self._binding, self._binding.member
+        if not shapeless_arrays(member):
+            return {}
+        scalars = (each.name for each in member.inputs if not each.is_array)
+        numbers = {name: plain_number(binding.lookup(name)) for name in scalars}
+        return {n: v for n, v in numbers.items() if type(v) is int and 0 <= v < 2**63}
 
     def _record(self, best: Values) -> Record:
         overload, contract = self._overload, self._contract

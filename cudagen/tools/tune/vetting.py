@@ -4,45 +4,45 @@ The user's values may hide a fault, as zeros hide a skipped term. And a winner w
 run at every other size that its contract admits.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from math import gcd
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 
-from ...runtime.arrays.dtypes import DTYPES, is_inexact, item_size
+from ...runtime.api.emulate import emulate
+from ...runtime.arrays.dtypes import DTYPES, integer_limits, is_inexact, item_size
 from ...runtime.backends.cuda.device import Gpu
 from ...runtime.contracts.binding import Binding
+from ...runtime.contracts.member import Member
+from ...runtime.dispatch.calls import Call
 from ...runtime.dispatch.function import Function
-from ...runtime.dispatch.tuned import sizes_of
-from ...runtime.schema.contracts import as_bound, conjuncts, starred
-from ..harness.arguments import UnmakeableError, make_arguments, make_elements
-from ..harness.cases import Cases, elements_of
+from ...runtime.dispatch.tuned import can_start
+from ...runtime.schema.contracts import as_bound, conjuncts
+from ...runtime.types.signature import Kwargs
+from ..harness.arguments import Inputs, UnmakeableError, make_arguments, make_elements
 from ..harness.comparing import jittered, spread_of
-from ..harness.solver import solved
-from ..harness.space import DTYPE, IS_PASSED, NORMAL, POSITIVE, RANK, Case, Space, Trial
+from ..harness.space import NORMAL, POSITIVE, ZERO_INTEGERS, Case, Space, Trial
 from ..sandbox.calls import CopiedCall
 from ..sandbox.copier import Copier, as_if_on_gpu
 from ..sandbox.memory import Region
 from ..sandbox.probing import Judge, Misconduct, Probe, Results, UnstableError
-from ..sandbox.process import Sandbox, fault_in
+from ..sandbox.process import Sandbox
+from . import neighbours
 from .bench import BASELINE
 from .race import FAILURES, describe_failure
 from .report import IS_WRONG, Progress, Values
 from .requirements import Diagnosis, circumstances
 
 _PATTERN_LENGTH = 1_000_003  # A prime, so that no two rows or tiles are alike.
-_HOME_ELEMENTS = 1 << 16  # in an array of the user's call, once it is scaled down
-_MOST_ELEMENTS = 1 << 20  # in an array of any call that is made up whole
-_LARGEST_TILE = 3 * 4096  # Most tiles divide this, so scaling down keeps its factors.
 
 
 class Vetting:
     """Made-up calls of the member that is being tuned.
 
     Attributes:
-        obstacle: Why a winner could not be checked at other sizes, or "".
+        obstacles: For each candidate that has passed, why it could not be checked at
+            other sizes, or "" if it could.
     """
 
     def __init__(
@@ -54,19 +54,42 @@ class Vetting:
         sandbox: Sandbox,
         judge: Judge,
         trusted: int,
+        inputs: Inputs | None,
+        written_variables: Collection[str],
     ) -> None:
         """`trusted` is the candidate whose results count as right."""
-        self._function, self._call, self._gpu = function, call, gpu
+        self._function, self._gpu, self._inputs = function, gpu, inputs
         self._sandbox, self._judge, self._trusted = sandbox, judge, trusted
         # These only guide the choice of sizes, so estimates will do.
         count = gpu.attribute("MULTIPROCESSOR_COUNT")
         device = {"SMS": count, "MAX_BLOCKS": 2 * count, "MAX_CLUSTER_BLOCKS": 8}
         self._space = Space(binding.member, device)
-        self._own = _case_of(self._space, binding)
+        self._own = neighbours.case_of(self._space, binding)
+        variables = {
+            name: data if name in written_variables else self._nonzero(name, data)
+            for name, data in call.variables.items()
+        }
+        self._call = call._replace(variables=variables)
         self._expected: dict[object, Results | None] = {}
         self._failing: list[Case] = []  # They are tried first on later candidates.
-        self._passed: set[int] = set()
-        self.obstacle = ""
+        self.obstacles: dict[int, str] = {}
+        self._guessed = ""
+        if inputs:  # Raise its own errors, which would later pass for a refused call.
+            with suppress(UnmakeableError):
+                self._arguments(self._space.plainest())
+
+    @property
+    def has_guessed(self) -> bool:
+        """Whether no call could be made up, as a struct holds an integer."""
+        return bool(self._guessed)
+
+    def _nonzero(self, name: str, data: bytes) -> bytes:
+        """Make up a variable of floats that is all zeros, such as an unset filter."""
+        values = self._judge.variable(name, data)
+        if not is_inexact(values.dtype.name) or any(data):
+            return data
+        trial = Trial(self._space, self._own._replace(values=POSITIVE))
+        return make_elements(trial, name, values.dtype.name, values.size).tobytes()
 
     # Other values, at the user's own sizes
 
@@ -74,7 +97,10 @@ class Vetting:
         """Yield ways to give the user's call made-up values, the most telling first.
 
         Integers may be indices or offsets, so they stay unless they are all equal.
+        With `inputs` there is no way, since only that knows which values are valid.
         """
+        if self._inputs:
+            return
         regions = self._call.regions
         floats = {i for i, each in enumerate(regions) if is_inexact(each.dtype)}
         if blanks := {i for i, each in enumerate(regions) if _is_blank(each)} - floats:
@@ -104,28 +130,50 @@ class Vetting:
         self, number: int, values: Values, default: Values, progress: Progress
     ) -> str | None:
         """Say how a candidate fails on some other call, and what it must require."""
-        if number in self._passed or self.obstacle:
+        if number in self.obstacles:
             return None
-        space = self._space_of(number)
-        home = solved(space, _scaled_down(space, self._own))
-        if not (home and self._right_results(home) is not None):
-            self.obstacle = "no other inputs could be made up"
-            return None
-        if self._problem_at(number, home) and (guessed := self._guessed_integers()):
-            self.obstacle = f"no @assume bounds the values of {guessed[0]}"
-            return None
+        space, obstacle = self._space_of(number), ""
+        home = neighbours.home_of(space, self._own)
+        if home and self._right_results(home) is not None:
+            cases = [*self._failing, home, *neighbours.at_same_sizes(space, home)]
+            cases += neighbours.at_other_sizes(space, home, self._own)
+        else:
+            # Zeros are nearly always valid indices, though they show little.
+            obstacle, cases = self._obstacle(), []
+            home = home and home._replace(values=ZERO_INTEGERS)
+            if home and self._passes(number, home):
+                cases += neighbours.at_same_sizes(space, home)
 
-        cases = [*self._failing, home, *self._around(space, home)]
         for done, case in enumerate(cases):
             progress.advance("vetting", done, len(cases))
-            if problem := self._problem_at(number, case):
-                self._failing += [case] * (case not in self._failing)
+            if home and (problem := self._problem_at(number, case)):
+                if case not in self._failing:
+                    self._failing.append(case)
                 diagnosis = Diagnosis(space, home, lambda c: self._passes(number, c))
-                cure = diagnosis.requirement(case, values, default)
-                advice = cure and f". It needs `@require {cure}`"
+                advice = self._advice(diagnosis.requirement(case, values, default))
                 return f"{problem}, when {circumstances(space, case)}{advice}"
-        self._passed.add(number)
+        self.obstacles[number] = obstacle
         return None
+
+    def _obstacle(self) -> str:
+        """Say why the home case could not be run."""
+        if self._guessed:
+            return f"no value of {self._guessed} could be made up"
+        if unbounded := self._unbounded_integers():
+            return f"no @assume bounds the values of {unbounded[0]}"
+        if shapeless := shapeless_arrays(self._space.member):
+            return f"the contract gives {shapeless[0]} no shape"
+        return "no other inputs could be made up"
+
+    def _advice(self, requirement: str) -> str:
+        if requirement:
+            return f". It needs `@require {requirement}`"
+        if unbounded := self._unbounded_integers():
+            return (
+                f". If {unbounded[0]} cannot hold just any values, give it an @assume,"
+                " or pass inputs="
+            )
+        return ""
 
     def _space_of(self, number: int) -> Space:
         """Return a candidate's own space, which has its constants and requirements."""
@@ -133,25 +181,10 @@ class Vetting:
         members = runnable.function(runnable.code.module()).members
         return Space(runnable.variants(members)[0], self._space.device)
 
-    def _around(self, space: Space, home: Case) -> Iterator[Case]:
-        """Yield the cases near the user's own, and then those that `verify` tries."""
-        small = space.plainest().choices
-        for name in space.sizes:
-            own, size = self._own.choices[name], home.choices[name]
-            alone = home.changed({each: small[each] for each in space.sizes})
-            wishes = [home.changed({name: value}) for value in (size - 1, size + 1)]
-            wishes += [alone.changed({name: value}) for value in (own, 4 * own + 3)]
-            wishes.append(alone.changed({name: _MOST_ELEMENTS // 64 + 1}))
-            for wish in wishes:
-                case = solved(space, wish, [name])
-                if case and elements_of(space, case) <= _MOST_ELEMENTS:
-                    yield case
-        dtypes = {k: v for k, v in home.choices.items() if k[0] == DTYPE}
-        for case in Cases(space, lambda _: True).usual():
-            yield case.changed(dtypes)  # A record is for its own dtypes.
-
-    def _guessed_integers(self) -> list[str]:
-        """Return the integer inputs whose valid values the contract does not give."""
+    def _unbounded_integers(self) -> list[str]:
+        """Return the integer inputs whose valid values nothing gives."""
+        if self._inputs:
+            return []
         member = self._space.member
         conditions = (c for each in member.contract.assumes for c in conjuncts(each))
         bounds = filter(None, (as_bound(each, member.operands) for each in conditions))
@@ -159,7 +192,7 @@ class Vetting:
         return [
             region.name
             for region in self._call.regions
-            if region.content and not is_inexact(region.dtype)
+            if region.content and integer_limits(region.dtype or "")
             if region.name not in bounded
         ]
 
@@ -178,14 +211,22 @@ class Vetting:
         except UnstableError as error:
             return f"{IS_WRONG}: {error}"
         except FAILURES as error:
-            # A call leaves a winner out if its contract or the GPU would refuse it.
-            is_fault = fault_in(error) or isinstance(error, TimeoutError)
-            return describe_failure(error) if is_fault else None
+            return describe_failure(error) if self._would_run(number, case) else None
         difference = self._judge.difference(actual, expected)
         if difference:
             slack = self._slack(case, expected)
             difference = self._judge.difference(actual, expected, slack)
         return difference and f"{IS_WRONG}: {difference}"
+
+    def _would_run(self, number: int, case: Case) -> bool:
+        """Return whether a real call would use a candidate, had it won."""
+        _, call, untuned = self._bind(self._arguments(case))
+        member = self._space_of(number).member
+        try:
+            binding = Binding(member, untuned.given, call.dtype, call.device)
+        except (TypeError, ValueError, OverflowError):
+            return False
+        return can_start(binding, untuned.member, call.device())
 
     def _right_results(self, case: Case) -> Results | None:
         """Return None if the case cannot be made, or even the default fails on it."""
@@ -202,59 +243,61 @@ class Vetting:
     def _slack(self, case: Case, expected: Results) -> Mapping[str, Any]:
         """Return how far rounding may move each element, as in a sum near zero."""
         rng, kwargs = np.random.default_rng(0), self._arguments(case)
-        probes = (self._probe(self._trusted, jittered(kwargs, rng)) for _ in range(3))
-        with suppress(Misconduct, *FAILURES):
+        with self._allowing_host_structs():
+            nearby = [jittered(kwargs, rng) for _ in range(3)]
+        probes = (self._probe(self._trusted, each) for each in nearby)
+        with suppress(UnmakeableError, Misconduct, *FAILURES):
             samples = [expected, *(probe.run() for probe in probes)]
             return {n: spread_of([each[n] for each in samples]) for n in expected}
         return {}
 
-    def _arguments(self, case: Case) -> dict[str, Any]:
-        arguments = make_arguments(self._space, case, seed=0)
-        if arguments.guessed:  # Such an integer may be a size that no case varies.
-            raise UnmakeableError(f"{arguments.guessed[0]} cannot be chosen")
-        return arguments.kwargs
+    def _allowing_host_structs(self) -> AbstractContextManager[None]:
+        """Let structs hold NumPy arrays, which they do only while emulation is on."""
+        member = self._space.member
+        values = (each.name for each in member.inputs if not each.is_array)
+        ctypes = (ctype for name in values for ctype in member.ctypes[name])
+        return emulate() if any(c.holds_pointers for c in ctypes) else nullcontext()
 
-    def _probe(self, number: int, kwargs: Mapping[str, Any]) -> Probe:
+    def _arguments(self, case: Case) -> dict[str, Any]:
+        with self._allowing_host_structs():
+            arguments = make_arguments(self._space, case, 0, self._inputs)
+        if arguments.guessed:  # Such an integer may be a size that no case varies.
+            self._guessed = arguments.guessed[0]
+            raise UnmakeableError(f"{self._guessed} cannot be chosen")
+        kwargs, member = arguments.kwargs, self._space.member
+        for source, written in member.contract.inplace:
+            if case.choices.get((neighbours.IN_PLACE, written)) == source:
+                array = kwargs.get(member.operands[source].keyword)
+                kwargs[member.operands[written].keyword] = array
+        return kwargs
+
+    def _bind(self, kwargs: Kwargs) -> tuple[Kwargs, Call, Binding]:
+        """Bind NumPy arguments to the member, adding `dtype=` if that selects it."""
         function, member = self._function, self._space.member
-        kwargs = as_if_on_gpu(dict(kwargs), self._gpu.ordinal)
-        call = function.read((), kwargs, has_driver=True)
-        binding = call.choose(Binding)
-        if binding.member.overload is not member.overload:
-            raise ValueError("another member takes this call")
-        copied = Copier(function, binding, (), kwargs, self._gpu).copy(
-            self._call.variables
-        )
+        kwargs = as_if_on_gpu(kwargs, self._gpu.ordinal)
+        attempts = [kwargs]
+        if function.takes_dtype:
+            stated = filter(None, map(member.stated_dtype, member.outputs))
+            attempts += ({"dtype": dtype, **kwargs} for dtype in stated)
+        for attempt in attempts:
+            with suppress(TypeError):
+                call = function.read((), attempt, has_driver=True)
+                binding = call.choose(Binding)
+                if binding.member.overload is member.overload:
+                    return attempt, call, binding
+        raise UnmakeableError("this member does not take the call")
+
+    def _probe(self, number: int, arguments: Kwargs) -> Probe:
+        kwargs, _, binding = self._bind(arguments)
+        copier = Copier(self._function, binding, (), kwargs, self._gpu)
+        copied = copier.copy(self._call.variables)
         return Probe(self._sandbox, number, copied, self._judge)
 
 
-def _case_of(space: Space, binding: Binding) -> Case:
-    """Return the case that has a real call's sizes, scalars, dtypes and ranks."""
-    plainest, arrays = space.plainest(), binding.arrays
-    choices: dict[Any, Any] = {n: int(size) for n, size in sizes_of(binding).items()}
-    for name in *space.integers, *space.reals, *space.options:
-        if isinstance(name, str) and name in binding.given:
-            choices.setdefault(name, binding.lookup(name))
-    for operand in space.arrays:
-        name, array = operand.name, arrays.get(operand.name)
-        choices[IS_PASSED, name] = bool(array) or name in binding.made
-        if (DTYPE, name) in space.options and choices[IS_PASSED, name]:
-            choices[DTYPE, name] = binding.ask("dtype", name)
-        axes = operand.shape or ()
-        for axis in filter(starred, axes if array else ()):
-            choices[RANK, axis[1]] = max(len(arrays[name].shape) - len(axes) + 1, 1)
-    known = {*plainest.choices, *space.integers, *space.reals}
-    return plainest.changed({k: v for k, v in choices.items() if k in known})
-
-
-def _scaled_down(space: Space, case: Case) -> Case:
-    """Halve a case's largest size until it is small, and keep it as round as it was."""
-    while elements_of(space, case) > _HOME_ELEMENTS and space.sizes:
-        name = max(space.sizes, key=case.choices.__getitem__)
-        if (half := case.choices[name] // 2) == 0:
-            break
-        step = gcd(case.choices[name], _LARGEST_TILE)
-        case = case.changed({name: half - half % step or half})
-    return case
+def shapeless_arrays(member: Member) -> list[str]:
+    """Return the arrays whose lengths the contract does not give."""
+    operands = member.contract.operands
+    return [each.name for each in operands if each.is_array and each.shape is None]
 
 
 def _is_blank(region: Region) -> bool:

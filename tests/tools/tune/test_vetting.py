@@ -233,3 +233,5 @@ def test_a_backward_kernel_is_tuned_from_its_forwards_arguments(ops, resident):
         cudagen.tune(ops.honest, x, backward=True)
     with pytest.raises(TypeError, match="takes no reference="):
         cudagen.tune(ops.cube, x, 0.5, backward=True, reference=x)
+    with pytest.raises(TypeError, match="takes no inputs="):
+        cudagen.tune(ops.cube, x, 0.5, backward=True, inputs=lambda rng: {})
