@@ -99,7 +99,8 @@ class Buffer:
         self.store_site: int | None = (
             None  # the number of the last instruction to store
         )
-        self.dropped: list[Values] = []  # the offsets of the stores to a phantom
+        # For a phantom: the site and offsets of each access, by "reads" or "writes".
+        self.touched: dict[str, list[tuple[int, Values]]] = {}
         self.is_writable = any(each.is_writable for each in arguments)
         # Whether each byte may be read, and written. None if all are alike.
         self.readable = self._mask_of(arguments)

@@ -370,6 +370,9 @@ class Memory:
         elif buffer := self._buffers.get(region):
             found = self._check_buffer(buffer, lanes, addresses, width, verb)
             buffer.store_site = access.site if is_write else buffer.store_site
+            if buffer.is_phantom:
+                offsets = (addresses - np.uint64(buffer.address)).view(np.int64)
+                buffer.touched.setdefault(verb, []).append((access.site, offsets))
         else:
             address = int(addresses[0])
             is_null = (address + _NEAR_NULL) % 2**64 < 2 * _NEAR_NULL
@@ -409,7 +412,6 @@ class Memory:
                 reason = f", but {argument.name} is only to be read"
                 raise LaneFault(CONST, int(lanes[bad[0]]), f"writes {element}", reason)
         if buffer.is_phantom:  # Each access gets bytes of its own.
-            buffer.dropped += [offsets] if verb == "writes" else []
             return Store(np.resize(buffer.data, _WIDEST), 0, None), offsets % _WIDEST
         skew = buffer.address % 8
         return self._store_of(buffer), offsets + skew if skew else offsets

@@ -5,6 +5,7 @@ an address that goes astray counts as a fault. A call of a million elements is t
 control: what it does too comes of the blocks that were left out, and not of size.
 """
 
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
@@ -22,52 +23,67 @@ from .running import FaultedError, RefusedError, Run, Runner, bound, in_contract
 
 CONTROL, POWERS = 20, (31, 32)
 
+Wraps = dict[tuple[str, str], Finding]  # by "reads" or "writes", and the array
+
 _MOST_STEPS = 8_000
 _CURE = "Use a 64-bit index, or rule out such sizes with a @require"
 
 
-def run_ends(runner: Runner, member: Member, kwargs: Kwargs) -> Run:
-    """Run both ends of a call's grid, and raise a `Finding` for a stray address.
+def run_ends(runner: Runner, member: Member, kwargs: Kwargs, power: int) -> Wraps:
+    """Run both ends of the grid of a call whose arrays are just past `2**power`.
 
     Raises:
+        Finding: An address went astray.
         RefusedError: The contract, or a limit of the GPU, rules the call out.
         TooLongError: One block has too much to do.
         FaultedError: It had another kind of fault, such as waiting for an absent block.
     """
     run = _prepared(member, kwargs)
     if not run.launch:
-        return run
+        return {}
     total, size = prod(run.launch.shape.grid), run.launch.shape.cluster_blocks
     # The very last block may have nothing to do.
     ends = range(size), range(max(total - 2 * size, size), total)
-    stores = []
+    buffers = []
     for blocks in filter(None, ends):
         try:
-            runner.start(
-                run, emulator.Options(False, b"\0", blocks=blocks), _MOST_STEPS
-            )
+            options = emulator.Options(False, b"\0", blocks=blocks)
+            runner.start(run, options, _MOST_STEPS)
         except FaultedError as error:
             if error.fault.kind != BOUNDS:
                 raise
             finding = Finding.of(error)
             finding.cure = _CURE
             raise finding from None
-        stores.append({each.name: run.memory_of(each.name) for each in member.outputs})
-    for name in (
-        name for name in stores[0] if stores[1:] and name not in run.binding.fills
-    ):
-        first, last = (found[0] if (found := each[name]) else None for each in stores)
-        if first and last and first.dropped and last.dropped:
-            shared = np.intersect1d(
-                np.concatenate(first.dropped), np.concatenate(last.dropped)
-            )
-            if shared.size:
-                _, where = last.locate(int(shared[0]))
-                problem = (
-                    f"writes {where} from its first and last blocks, as an index wraps"
-                )
-                raise Finding(BOUNDS, problem, _CURE, run, site=run.site_of_store(name))
-    return run
+        buffers.append(run.buffers)
+    pairs = zip(buffers[0], buffers[-1], strict=True) if buffers[1:] else ()
+    return {key: f for pair in pairs for key, f in _wraps(run, *pair, 1 << power)}
+
+
+def _wraps(
+    run: Run, first: emulator.Buffer, last: emulator.Buffer, elements: int
+) -> Iterator[tuple[tuple[str, str], Finding]]:
+    """Yield where the last blocks use what the first do, and never pass `elements`."""
+    assert run.launch
+    name, array = first.arguments[0][:2]
+    is_output = any(each.name == name for each in run.member.outputs)
+    is_control = elements == 1 << CONTROL  # Whatever its ends share is an excuse.
+    may_wrap = is_output or is_control or array.size > elements
+    if name in run.binding.fills or not may_wrap:
+        return
+    for verb, accesses in last.touched.items():
+        farthest = max(int(offsets.max()) for _, offsets in accesses)
+        has_passed = farthest >= elements * array.itemsize and not is_control
+        if verb not in first.touched or has_passed:
+            continue
+        earlier = np.concatenate([offsets for _, offsets in first.touched[verb]])
+        later = np.concatenate([offsets for _, offsets in accesses])
+        if (shared := np.intersect1d(earlier, later)).size:
+            number = next(n for n, offsets in accesses if shared[0] in offsets)
+            site = run.launch.kernel.translated.site_of(number)
+            problem = f"{verb} {last.locate(int(shared[0]))[1]} from its first and last"
+            problem += " blocks, as an index wraps"
+            yield (verb, name), Finding(BOUNDS, problem, _CURE, run, site=site)
 
 
 def _prepared(member: Member, kwargs: Kwargs) -> Run:

@@ -17,7 +17,7 @@ from ..harness.solver import solved
 from ..harness.space import NORMAL, ZERO_INTEGERS, Case, Space
 from . import large
 from .checks import Checker
-from .findings import BOUNDS, GRADIENT, Finding, absent_arrays
+from .findings import BOUNDS, GRADIENT, Finding, UncheckedError, absent_arrays
 from .running import (
     FaultedError,
     OverLimitError,
@@ -327,35 +327,47 @@ class Search:
         for power in large.POWERS:
             outcomes = set()
             for label, case in self._cases.just_past(1 << power):
-                outcome = self._run_ends(case)
-                if isinstance(outcome, Finding):
-                    if label in controls and self._run_ends(controls[label]) is True:
-                        return Failure(outcome, outcome.run, None)
-                    outcome = False
-                outcomes.add(outcome)
-            if False in outcomes and True not in outcomes:
-                self._checker.unchecked[f"arrays past 2^{large.POWERS[0]} elements"] = (
-                    None
-                )
+                try:
+                    finding = self._large_finding(case, power, controls.get(label))
+                except RefusedError:
+                    continue
+                except (UncheckedError, TooLongError, FaultedError):
+                    outcomes.add(False)
+                    continue
+                if finding:
+                    return Failure(finding, finding.run, None)
+                outcomes.add(True)
+            if outcomes == {False}:
+                self._checker.unchecked[f"arrays past 2^{power} elements"] = None
                 break
         return None
 
-    def _run_ends(self, case: Case) -> Finding | bool | None:
-        """Return a finding, whether the blocks ran to their end, or None if refused."""
+    def _large_finding(
+        self, case: Case, power: int, control: Case | None
+    ) -> Finding | None:
+        """Return what goes wrong in a huge call, and not in the smaller `control`."""
+        stray = None
         try:
-            arguments = self._arguments(case, has_phantoms=True)
-            bound(self._member, arguments.kwargs)
-        except RefusedError:
-            return None
-        if arguments.shapeless or arguments.guessed:
-            return False
-        try:
-            large.run_ends(self._checker.runner, self._member, arguments.kwargs)
-        except (RefusedError, TooLongError, FaultedError):
-            return False
+            if not (wraps := self._run_ends(case, power)):
+                return None
         except Finding as finding:
-            return finding
-        return True
+            stray, wraps = finding, {}
+        if not control:
+            raise UncheckedError
+        try:
+            usual = self._run_ends(control, large.CONTROL)
+        except (Finding, RefusedError):
+            raise UncheckedError from None
+        odd = wraps.keys() - usual.keys()
+        return stray or (wraps[max(odd)] if odd else None)  # A write comes first.
+
+    def _run_ends(self, case: Case, power: int) -> large.Wraps:
+        arguments = self._arguments(case, has_phantoms=True)
+        bound(self._member, arguments.kwargs)
+        if arguments.shapeless or arguments.guessed:
+            raise UncheckedError
+        runner = self._checker.runner
+        return large.run_ends(runner, self._member, arguments.kwargs, power)
 
 
 def with_dtype(takes_dtype: bool, member: Member, kwargs: Kwargs) -> Kwargs:

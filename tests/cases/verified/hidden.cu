@@ -148,6 +148,21 @@ __global__ void narrow_row(size_t rows, size_t cols, const float* x, float* firs
   if (THREAD < rows) first[THREAD] = x[row * cols];
 }
 
+/// @call x[rows, cols] -> first[rows]
+/// @require 0 < cols <= 64
+/// @grid rows
+/// @block 1
+__global__ void wrapping_read(unsigned cols, const float* x, float* first) {
+  first[blockIdx.x] = x[MENDED ? size_t(blockIdx.x) * cols : blockIdx.x * cols];
+}
+
+/// @call x[n]
+/// @threads n
+__global__ void wrapping_in_place(size_t n, float* x) {
+  const size_t i = MENDED ? THREAD : unsigned(THREAD);
+  if (i < n) x[i] = 1;
+}
+
 /// @call n -> y[n]
 /// @threads n
 __global__ void no_input(size_t n, float* y) {

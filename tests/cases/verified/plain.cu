@@ -55,6 +55,21 @@ __global__ void compact(size_t n, const float* x, float* kept, unsigned* count) 
 template __global__ void compact<2>(size_t, const float*, float*, unsigned*);
 template __global__ void compact<1>(size_t, const float*, float*, unsigned*);
 
+/// Its first and last blocks read the same elements.
+/// @call x[n] -> y[n]
+/// @threads n
+__global__ void from_both_ends(size_t n, const float* x, float* y) {
+  if (THREAD < n) y[THREAD] = x[0] + x[min(THREAD, n - 1 - THREAD)];
+}
+
+/// Past 2^31, some elements are stored twice, with the same value.
+/// @call x[n] -> y[n]
+/// @require n < 3 << 30
+/// @threads n
+__global__ void wraps_harmlessly(size_t n, const float* x, float* y) {
+  for (unsigned i = THREAD; i < n; i += gridDim.x * blockDim.x) y[i] = x[i];
+}
+
 /// Its members break ties differently.
 /// @call x[rows, cols] -> at[rows]
 /// @require cols % STEP == 0 and 0 < cols <= 8
