@@ -90,6 +90,7 @@ class _Plan:
     passed: list[Verdict] = field(default_factory=list)  # in modules that are unchanged
     shaders: list[str] = field(default_factory=list)
     bare_kernels: int = 0
+    seen: list[str] = field(default_factory=list)  # functions, whether chosen or not
 
 
 def verify(words: list[str]) -> int:
@@ -97,6 +98,9 @@ def verify(words: list[str]) -> int:
     options, plan = _parser().parse_args(words), _Plan()
     for output in _outputs(options.output):
         _add_package(plan, output, options)
+    for pattern in () if options.hook else (*options.only, *options.skip):
+        if plan.tasks and not any(_matches(each, [pattern]) for each in plan.seen):
+            Report().warn(f"{pattern} matches no function")
     names = [each.function for each in plan.tasks] + plan.shaders
     width = min(max(map(len, names), default=0), _WIDEST_NAME)
     verdicts: dict[Task, Verdict] = {}
@@ -147,7 +151,8 @@ def _add_package(plan: _Plan, output: Path, options: argparse.Namespace) -> None
     recorded, count = manifest.require(output), len(plan.tasks)
     for name, receipt in recorded.modules.items():
         if any(source.lower().endswith(".wgsl") for source in receipt.sources):
-            entries = (f"{name}.{each}" for each in receipt.functions)
+            entries = [f"{name}.{each}" for each in receipt.functions]
+            plan.seen += entries
             plan.shaders += (each for each in entries if _is_chosen(each, options))
             continue
         for path in receipt.output:
@@ -182,21 +187,23 @@ def _tasks_in(
 
     families, bare = families_of(output, module)
     plan.bare_kernels += bare
-    tasks = (
+    tasks = [
         Task(output, module, each, tuple(options.allow), options.hook)
         for each in families
-    )
+    ]
+    plan.seen += (each.function for each in tasks)
     return [each for each in tasks if _is_chosen(each.function, options)]
 
 
 def _is_chosen(function: str, options: argparse.Namespace) -> bool:
+    is_kept = not options.only or _matches(function, options.only)
+    return is_kept and not _matches(function, options.skip)
+
+
+def _matches(function: str, patterns: Sequence[str]) -> bool:
     """A pattern may match a function's whole name, or the part after its module."""
-
-    def matches(patterns: Sequence[str]) -> bool:
-        names = function, function.rpartition(".")[2]
-        return any(fnmatchcase(name, each) for name in names for each in patterns)
-
-    return (not options.only or matches(options.only)) and not matches(options.skip)
+    names = function, function.rpartition(".")[2]
+    return any(fnmatchcase(name, each) for name in names for each in patterns)
 
 
 def _verdicts(

@@ -50,6 +50,10 @@ class UnmakeableError(Exception):
     """No such arguments can be made. The text says why, after the function's name."""
 
 
+class InputsError(UnmakeableError):
+    """The user's `inputs` raised, for sizes that are not 0."""
+
+
 @dataclass
 class Arguments:
     """The arguments of one made-up call.
@@ -156,6 +160,11 @@ class _Maker:
             for n in self._trial.space.sizes
             if takes_all or n in parameters
         }
+        if next(iter(parameters), None) in sizes:
+            raise TypeError(
+                "cudagen.verify: inputs must take a generator first, as in"
+                f" `lambda rng, {', '.join(sizes)}: ...`"
+            )
         for each in [*parameters.values()][1:]:
             is_named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             if is_named and each.default is each.empty and each.name not in sizes:
@@ -165,12 +174,11 @@ class _Maker:
                 )
         try:
             given = inputs(np.random.default_rng([self._seed, 1]), **sizes)
-        except (
-            ValueError,
-            IndexError,
-            ZeroDivisionError,
-        ) as error:  # as for a size of 0
-            raise UnmakeableError(f"inputs raised {error!r}") from error
+        except (ValueError, IndexError, ZeroDivisionError) as error:
+            when = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            # NumPy draws nothing from an empty range, so that much is to be expected.
+            kind = InputsError if all(sizes.values()) else UnmakeableError
+            raise kind(f"inputs raised {error!r}{when and f', for {when}'}") from error
         if not isinstance(given, Mapping):
             raise TypeError(
                 "cudagen.verify: inputs must return a dict of arguments, by name"

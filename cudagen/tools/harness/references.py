@@ -22,10 +22,14 @@ class Reference:
 
     It gets its arguments by name if the contract has all its names, and otherwise by
     position. It may leave out optional ones, and is then not asked about their calls.
+
+    Attributes:
+        untaken: The optional arguments for which a call has been left out so far.
     """
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._function, self._parameters = function, dict[str, inspect.Parameter]()
+        self.untaken = set[str]()
         if not isinstance(function, np.ufunc) and inspect.isroutine(
             function
         ) <= hasattr(function, "__code__"):
@@ -112,8 +116,9 @@ class Reference:
                 if k in self._parameters and k not in taken
             }
             taken |= set(by_name)
-        is_blind = any(kwargs.get(each) is not None for each in optional - taken)
-        return None if is_blind else (args, by_name)
+        untaken = {each for each in optional - taken if kwargs.get(each) is not None}
+        self.untaken |= untaken
+        return None if untaken else (args, by_name)
 
 
 def _by_name(binding: Binding, returned: Any, arguments: Kwargs) -> dict[str, Values]:

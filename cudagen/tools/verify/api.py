@@ -7,7 +7,7 @@ from ...runtime.api.emulate import emulate
 from ...runtime.arrays.array import HOST
 from ...runtime.arrays.readers import read
 from ...runtime.contracts.binding import Binding
-from ...runtime.errors import describe, suggest
+from ...runtime.errors import KernelFault, describe, suggest
 from ...runtime.types.signature import Args, Kwargs
 from ..harness.arguments import Inputs, copied, with_arrays
 from ..harness.options import check_options
@@ -88,16 +88,19 @@ def verify(
     _refuse_misspelt_options(subject, kwargs)
     standard = Standard(reference and Reference(reference), rtol, atol, seed)
     verification = Verification(subject, standard, inputs, allow)
-    if not (args or kwargs):
-        with Progress("verifying") as progress:
-            return verification.made_up_calls(progress.show)
-    if inputs:
+    if inputs and (args or kwargs):
         raise TypeError("cudagen.verify takes inputs= or a call's arguments, not both")
-    if _is_on_gpu([*args, *kwargs.values()]):
-        from .on_gpu import verify_on_gpu
+    try:
+        if not (args or kwargs):
+            with Progress("verifying") as progress:
+                return verification.made_up_calls(progress.show)
+        if _is_on_gpu([*args, *kwargs.values()]):
+            from .on_gpu import verify_on_gpu
 
-        return verify_on_gpu(module, key, args, kwargs, standard)
-    return verification.one_call(_by_keyword(subject, args, kwargs))
+            return verify_on_gpu(module, key, args, kwargs, standard)
+        return verification.one_call(_by_keyword(subject, args, kwargs))
+    except KernelFault as fault:  # The frames of the search would bury its message.
+        raise fault.with_traceback(None) from None
 
 
 def _refuse_misspelt_options(subject: Subject, kwargs: Kwargs) -> None:

@@ -126,7 +126,7 @@ class Checker:
             if changed:
                 problem = f"{culprit.action}, which nothing wrote,"
                 problem += f" and {changed} depends on it"
-                cure = "Write that memory first, or fill it in the contract with `= 0`"
+                cure = "Write that memory first, or fill it in the contract, as by `= 0`"
                 if True not in reads:
                     cure = "Write that memory first, or leave it out of the result"
                 raise Finding(UNINITIALISED, problem, cure, run, [culprit])
@@ -134,8 +134,13 @@ class Checker:
     def _check_reference(self, run: Run, reference: Reference) -> None:
         actual = run.results
         if (expected := reference.results(run.binding, run.kwargs)) is None:
+            for keyword in sorted(reference.untaken):
+                calls = f"the results of calls with {keyword}"
+                self.unchecked[f"{calls}, which the reference does not take"] = None
             return
         self.compared += bool(run.launch)
+        for name in (o.name for o in run.member.outputs if o.name not in expected):
+            self.unchecked[f"{name}, which the reference does not return"] = None
         for name, values in expected.items():
             if values.shape != actual[name].shape:
                 problem = f"gives {name} the shape {actual[name].shape},"
@@ -143,7 +148,7 @@ class Checker:
                 raise Finding(
                     MISMATCH,
                     problem,
-                    "Correct the @call line",
+                    "Correct the reference, or the @call line",
                     run,
                     site=run.site_of_store(name),
                 )

@@ -54,6 +54,11 @@ class Finding(Exception):
         cure, absent = _CURES[fault.kind], absent_arrays(run)
         if fault.kind == BOUNDS and not fault.array and absent:
             cure = f"Test the pointer, which is null when {' or '.join(absent)} is None"
+        if len({each.block for each in fault.culprits}) > 1 and fault.kind == "race":
+            cure = (
+                "A barrier does not order two blocks. Make both accesses atomic, order"
+                " them by __threadfence and an atomic flag, or use two launches"
+            )
         return cls(
             fault.kind, fault.problem, cure, run, fault.culprits, array=fault.array
         )

@@ -316,7 +316,7 @@ class _InputCheck:
             is_open[suspect] = False
         if self._loss.epsilon > 1e-6:
             raise UncheckedError(
-                "small errors in gradients, as no member computes in float32"
+                "gradients, but for the grossest errors, as no member takes float32"
             )
 
     def _moved(self, shift: Values) -> tuple[float, float, Values]:

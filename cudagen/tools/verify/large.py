@@ -53,7 +53,8 @@ def run_ends(runner: Runner, member: Member, kwargs: Kwargs, power: int) -> Wrap
             if error.fault.kind != BOUNDS:
                 raise
             finding = Finding.of(error)
-            finding.cure = _CURE
+            if finding.array in ("", *run.arrays):  # It is not a shared or local array.
+                finding.cure = _CURE
             raise finding from None
         buffers.append(run.buffers)
     pairs = zip(buffers[0], buffers[-1], strict=True) if buffers[1:] else ()

@@ -11,7 +11,7 @@ from ...runtime.arrays.dtypes import integer_limits
 from ...runtime.contracts.member import Member
 from ...runtime.dispatch.tuned import sizes_of
 from ...runtime.types.signature import Kwargs
-from ..harness.arguments import Arguments, Inputs, UnmakeableError, make_arguments
+from ..harness.arguments import Arguments, Inputs, InputsError, UnmakeableError, make_arguments
 from ..harness.cases import Cases, elements_of
 from ..harness.solver import solved
 from ..harness.space import NORMAL, ZERO_INTEGERS, Case, Space
@@ -34,6 +34,7 @@ _BUDGET = 400_000
 _GRADIENT_BUDGET = 150_000
 _SHRINKING_BUDGET = 150_000
 _MOST_GUIDED = 24  # calls that aim at instructions which have not run
+_TINY = 17  # With no size or integer above this, few right kernels run for long.
 
 _OVER_LIMIT = "calls that cannot be launched"
 
@@ -67,6 +68,7 @@ class Search:
         self._space = Space(self._member, checker.subject.device_values(self._member))
         self.calls, self.obstacle, self._refusal = 0, "", ""
         self._gradient_steps = 0
+        self._unmade: dict[object, str] = {}  # what `inputs` raised, by the case's key
 
     @cached_property
     def _cases(self) -> Cases:
@@ -94,6 +96,10 @@ class Search:
                 if not (doubt := self._doubt(failure)):
                     return self._with_hint(*self._shrunk(case, failure))
                 self.obstacle = self.obstacle or doubt
+        if reason := next(iter(self._unmade.values()), None):
+            unchecked[f"some sizes, as {reason}"] = None
+            if len(self._unmade) > 2 * self.calls:
+                self.obstacle = f"{reason}, and for most other sizes. Mend it"
         if not (self.calls or self.obstacle or self._is_exact):
             self.obstacle = (
                 self._refusal or "no call was found that meets its @require lines"
@@ -134,6 +140,8 @@ class Search:
                 self._space, case, seed, self._inputs, has_phantoms
             )
         except UnmakeableError as error:
+            if isinstance(error, InputsError):
+                self._unmade[case.key] = str(error)
             raise RefusedError(error) from None
         if (
             self.variant.untuned
@@ -168,6 +176,8 @@ class Search:
         except TooLongError:
             self._refusal = "its smallest call takes too long to emulate"
             checker.unchecked["some larger calls, for lack of time"] = None
+            if not run and not kind:
+                self.obstacle = self.obstacle or self._seems_endless(case)
         except Finding as finding:
             if kind in (None, finding.kind):
                 return Failure(finding, run or finding.run, arguments)
@@ -178,6 +188,20 @@ class Search:
             for name in arguments.shapeless:
                 checker.unchecked[f"the bounds of {name}, which has no shape"] = None
         return None
+
+    def _seems_endless(self, case: Case) -> str:
+        """Describe a call that was given up, if its sizes are too small to excuse it."""
+        space = self._space
+        numbers = {n: case.choices[n] for n in space.integers if n in case.choices}
+        is_tiny = all(abs(each) <= _TINY for each in numbers.values())
+        if not is_tiny or elements_of(space, case) > _TINY**3:
+            return ""
+        when = ", ".join(f"{name}={value}" for name, value in numbers.items())
+        return (
+            f"it was still running after {self._checker.runner.most_steps:,}"
+            f" instructions{when and f', when {when}'}. Look for a loop that never ends,"
+            " or give verify() a call"
+        )
 
     # Twins
 

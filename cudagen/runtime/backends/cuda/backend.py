@@ -108,7 +108,8 @@ class CudaBackend(Backend):
                 ValueError,
                 "not contiguous in C order, and only an array of torch, CuPy or Numba "
                 "on a GPU can be copied",
-                "pass a contiguous copy",
+                "pass a contiguous copy"
+                + ", or call it within cudagen.emulate()" * (array.memory is HOST),
             )
         made.dtype = array.dtype  # A raw view has none.
         return made

@@ -34,7 +34,7 @@ class EmulatedGpu:
 
     def __str__(self) -> str:
         capability = Target(self.capability).capability
-        return f"the emulated GPU (compute capability {capability}, by emulate's arch=)"
+        return f"the emulated GPU (compute capability {capability})"
 
 
 class EmulatedDevice(Device):
