@@ -86,7 +86,7 @@ def make_elements(trial: Trial, name: str, dtype: str, count: int) -> Values:
     """Make a flat array, within what the contract assumes of any operand `name`."""
     operand = trial.space.member.operands.get(name)
     maker = _Maker(trial, zlib.crc32(name.encode()), has_phantoms=False)
-    return maker._elements(operand, _numpy_dtype(dtype, name), (count,))[0]
+    return maker.elements(operand, _numpy_dtype(dtype, name), (count,))[0]
 
 
 class _Maker:
@@ -218,7 +218,7 @@ class _Maker:
             trial.offset_of(operand) // dtype.itemsize,
         )
         if strides == contiguous_strides(shape) or not prod(shape):
-            array, code = self._elements(
+            array, code = self.elements(
                 operand, dtype, (skipped + prod(shape),) if skipped else shape
             )
             if skipped:
@@ -235,7 +235,7 @@ class _Maker:
             below = -sum(each for each in reaches if each < 0)
             skipped += below + -below % host.ALIGNMENT
             count = skipped + sum(each for each in reaches if each > 0) + 1
-            flat, code = self._elements(operand, dtype, (count,))
+            flat, code = self.elements(operand, dtype, (count,))
             steps = tuple(stride * dtype.itemsize for stride in strides)
             array = as_strided(flat[skipped:], shape, steps)
             code = f"{code}[{skipped}:]" if code and skipped else code
@@ -247,7 +247,7 @@ class _Maker:
 
     def phantom(self, operand: Operand, shape: Sequence[int]) -> Array:
         """Describe an array that is never allocated, and reads as one allowed value."""
-        value = self._elements(operand, self._dtype_of(operand), ())[0]
+        value = self.elements(operand, self._dtype_of(operand), ())[0]
         fill = None if value.dtype.names else float(value.real)
         return phantom(
             self._member,
@@ -270,7 +270,7 @@ class _Maker:
         pointers = self._member.ctypes[operand.name]
         return record_of(pointers[0], operand.name) if pointers else np.dtype("u1")
 
-    def _elements(
+    def elements(
         self, operand: Operand | None, dtype: np.dtype[Any], shape: tuple[int, ...]
     ) -> tuple[Values, str | None]:
         """Return values that `@assume` allows, and the code that made them."""
@@ -278,7 +278,7 @@ class _Maker:
         if dtype.names or (dtype.kind == "V" and dtype.name.startswith("void")):
             records = np.zeros(shape, dtype)
             for name in dtype.names or ():
-                records[name] = self._elements(
+                records[name] = self.elements(
                     None, dtype[name].base, records[name].shape
                 )[0]
             return records, None
@@ -385,7 +385,7 @@ class _Maker:
             dtype = ctype.dtype or ctype.stores
             own = _numpy_dtype(dtype, name) if dtype else record_of(ctype, name)
             shape = self._any_shape(name, view if isinstance(view, ArrayView) else None)
-            return self._elements(None, own, shape)[0]
+            return self.elements(None, own, shape)[0]
         if isinstance(ctype, Tag):
             return None
         if isinstance(ctype, Enumeration):

@@ -56,9 +56,8 @@ class Reference:
         for operand in binding.member.inputs:
             if operand.keyword in kwargs:
                 value = unwrapped(kwargs[operand.keyword])
-                is_plain = isinstance(
-                    value, np.ndarray
-                )  # A struct keeps its own dtypes.
+                # A struct keeps its own dtypes.
+                is_plain = isinstance(value, np.ndarray)
                 arguments[operand.keyword] = (
                     prepared(value) if is_plain else with_arrays(value, cloned)
                 )

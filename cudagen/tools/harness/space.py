@@ -33,11 +33,8 @@ IS_PASSED, OFFSET, LAYOUT, DTYPE, RANK = (
 Key = str | tuple[str, str]
 
 # The layouts of an array whose strides the kernel is told
-DENSE, PADDED, SPACIOUS = (
-    "dense",
-    "padded",
-    "spacious",
-)  # by 0, 3 and 64 to 127 elements
+DENSE = "dense"
+PADDED, SPACIOUS = "padded", "spacious"  # by 3 elements, and by 64 to 127
 TRANSPOSED, REVERSED, REPEATED = "transposed", "reversed", "repeated"
 
 # How elements are drawn. A number asks for floats of about that size.

@@ -9,5 +9,5 @@
 5. `findings.py` words what was found.
 
 `api.py` joins these, `on_gpu.py` runs one given call on a GPU, and `packages.py` serves
-the command.
+the command. The folder imports the runtime, the emulator and the other tools.
 """

@@ -126,7 +126,7 @@ class Checker:
             if changed:
                 problem = f"{culprit.action}, which nothing wrote,"
                 problem += f" and {changed} depends on it"
-                cure = "Write that memory first, or fill it in the contract, as by `= 0`"
+                cure = "Write that memory first, or give it a fill, such as `= 0`"
                 if True not in reads:
                     cure = "Write that memory first, or leave it out of the result"
                 raise Finding(UNINITIALISED, problem, cure, run, [culprit])

@@ -316,7 +316,7 @@ class _InputCheck:
             is_open[suspect] = False
         if self._loss.epsilon > 1e-6:
             raise UncheckedError(
-                "gradients, but for the grossest errors, as no member takes float32"
+                "errors in gradients, unless gross, as no member computes in float32"
             )
 
     def _moved(self, shift: Values) -> tuple[float, float, Values]:

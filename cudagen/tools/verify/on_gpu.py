@@ -111,7 +111,7 @@ def _fault(misconduct: Misconduct, binding: Binding) -> KernelFault:
     when = ", ".join(f"{name}={size}" for name, size in sizes.items())
     fault = KernelFault(
         f"{binding.display_name} {misconduct.problem}{when and f', when {when}'}. A GPU"
-        " cannot tell the line; verify with NumPy arrays, if the kernel can be emulated",
+        " cannot tell the line, but a call with NumPy arrays can, if it is emulated",
         misconduct.kind,
     )
     fault.sizes = sizes

@@ -11,7 +11,13 @@ from ...runtime.arrays.dtypes import integer_limits
 from ...runtime.contracts.member import Member
 from ...runtime.dispatch.tuned import sizes_of
 from ...runtime.types.signature import Kwargs
-from ..harness.arguments import Arguments, Inputs, InputsError, UnmakeableError, make_arguments
+from ..harness.arguments import (
+    Arguments,
+    Inputs,
+    InputsError,
+    UnmakeableError,
+    make_arguments,
+)
 from ..harness.cases import Cases, elements_of
 from ..harness.solver import solved
 from ..harness.space import NORMAL, ZERO_INTEGERS, Case, Space
@@ -143,9 +149,8 @@ class Search:
             if isinstance(error, InputsError):
                 self._unmade[case.key] = str(error)
             raise RefusedError(error) from None
-        if (
-            self.variant.untuned
-        ):  # A winner gets only the calls that its member accepts.
+        # A winner gets only the calls that its member accepts.
+        if self.variant.untuned:
             bound(self.variant.untuned, arguments.kwargs)
         return arguments
 
@@ -190,7 +195,7 @@ class Search:
         return None
 
     def _seems_endless(self, case: Case) -> str:
-        """Describe a call that was given up, if its sizes are too small to excuse it."""
+        """Describe a call that was given up, if it is too small to take so long."""
         space = self._space
         numbers = {n: case.choices[n] for n in space.integers if n in case.choices}
         is_tiny = all(abs(each) <= _TINY for each in numbers.values())
@@ -199,8 +204,8 @@ class Search:
         when = ", ".join(f"{name}={value}" for name, value in numbers.items())
         return (
             f"it was still running after {self._checker.runner.most_steps:,}"
-            f" instructions{when and f', when {when}'}. Look for a loop that never ends,"
-            " or give verify() a call"
+            f" instructions{when and f', when {when}'}. Look for a loop that never"
+            " ends, or give verify() a call"
         )
 
     # Twins

@@ -41,7 +41,9 @@ def ops(here):
 
 def test_a_tiny_call_that_does_not_end_is_no_pass(ops, monkeypatch):
     monkeypatch.setattr(running, "_MOST_STEPS", 20_000)
-    with pytest.raises(ValueError, match=r"still running .* when n=\d+\. Look for a loop"):
+    with pytest.raises(
+        ValueError, match=r"still running .* when n=\d+\. Look for a loop"
+    ):
         cudagen.verify(ops.endless)
 
 
@@ -53,11 +55,13 @@ def test_what_the_reference_lacks_is_listed(ops):
 
 
 def test_an_error_in_inputs_is_not_swallowed(ops):
-    few = cudagen.verify(ops.add, inputs=lambda rng, n: {"x": np.ones(n) * (1 / (n - 2))})
+    few = cudagen.verify(
+        ops.add, inputs=lambda rng, n: {"x": np.ones(n) * (1 / (n - 2))}
+    )
     assert "ZeroDivisionError" in few.summary and "n=2" in few.summary
     with pytest.raises(ValueError, match=r"inputs raised .*reshape.* most other sizes"):
         cudagen.verify(ops.add, inputs=lambda rng, n: {"x": np.ones(n).reshape(1)})
-    with pytest.raises(TypeError, match="`lambda rng, n: ...`"):
+    with pytest.raises(TypeError, match="`lambda rng, n: "):
         cudagen.verify(ops.add, inputs=lambda n: {})
 
 
