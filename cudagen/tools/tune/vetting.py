@@ -135,8 +135,9 @@ class Vetting:
         space, obstacle = self._space_of(number), ""
         home = neighbours.home_of(space, self._own)
         if home and self._right_results(home) is not None:
-            cases = [*self._failing, home, *neighbours.at_same_sizes(space, home)]
+            cases = [*self._failing, home]
             cases += neighbours.at_other_sizes(space, home, self._own)
+            cases += neighbours.at_same_sizes(space, home)
         else:
             # Zeros are nearly always valid indices, though they show little.
             obstacle, cases = self._obstacle(), []

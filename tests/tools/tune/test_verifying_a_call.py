@@ -7,6 +7,11 @@ import cudagen
 
 SOURCE = """
 __device__ float gain = 1;
+enum class Mode { plain, doubled };
+
+/// @call mode -> y[1]
+/// @threads 1
+__global__ void moded(Mode mode, float* y) { *y = mode == Mode::doubled ? 2 : 1; }
 
 /// @call x[n], way -> y[n]
 /// @scratch spare[n]
@@ -20,6 +25,7 @@ __global__ void k(int n, int way, const float* x, float* y, float* spare) {
   if (way == 6) ((float*)x)[0] = 9;
   if (way == 7) __trap();
   if (way == 8) spare[-1] = 0;
+  if (way == 9) y[n] = x[n];
 }
 """
 
@@ -39,6 +45,11 @@ def test_a_right_call_passes_and_says_what_was_not_checked(ops, host, resident):
     assert not host.launches and np.array_equal(x.like, range(40))
 
 
+def test_a_call_may_have_an_enumerator(ops, resident):
+    mode, y = ops.Mode.doubled, resident([0])
+    assert cudagen.verify(ops.moded, mode, y=y, reference=lambda mode: [2.0]).calls == 1
+
+
 @pytest.mark.parametrize(
     ("way", "kind", "words"),
     [
@@ -50,6 +61,7 @@ def test_a_right_call_passes_and_says_what_was_not_checked(ops, host, resident):
         (6, "const", "writes x, which is const"),
         (7, "trap", "faults with CUDA_ERROR_LAUNCH_FAILED"),
         (8, "bounds", "writes outside spare"),
+        (9, "bounds", "writes outside y"),
     ],
 )
 def test_a_fault_is_found(ops, resident, way, kind, words):
