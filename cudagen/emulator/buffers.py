@@ -89,16 +89,13 @@ class Buffer:
         first = arguments[0]
         offset = first.misalignment + self._start - first.start
         self.address = middle_of(region) + offset % ALLOCATION_ALIGNMENT
-        self.is_phantom, self.is_new = first.is_phantom, all(
-            a.is_new for a in arguments
-        )
+        self.is_phantom = first.is_phantom
+        self.is_new = all(a.is_new for a in arguments)
         real_size = first.array.itemsize if self.is_phantom else self.size
         self.data = _bytes_at(self._start, real_size, owner=arguments)
         # If it is new and stores are tracked, each byte that one reached is not 0 here.
         self.stored: Values | None = None
-        self.store_site: int | None = (
-            None  # the number of the last instruction to store
-        )
+        self.store_site: int | None = None  # the number of the last store instruction
         # For a phantom: the site and offsets of each access, by "reads" or "writes".
         self.touched: dict[str, list[tuple[int, Values]]] = {}
         self.is_writable = any(each.is_writable for each in arguments)

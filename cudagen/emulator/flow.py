@@ -140,9 +140,8 @@ class _Splitter:
         register = operation.parsed.guard
         guard = operation.source(register, "pred") if register else None
         if guard and callable(built) and operation.is_pure:
-            operation.reads |= (
-                operation.writes
-            )  # Lanes that it skips keep their values.
+            # Lanes that it skips keep their values.
+            operation.reads |= operation.writes
             built, guard = _masked(built, guard, list(operation.writes)), None
         after = Block()
         if guard and isinstance(built, Jump) and not built.choice:
@@ -183,10 +182,8 @@ class _Splitter:
             test.source(operation.parsed.guard, "pred")
             test.is_pure, operation = False, test
         self._current.operations.append(operation)
-        self._current.control, self._current.successors = Jump((), guard), [
-            skipped,
-            taken,
-        ]
+        self._current.control = Jump((), guard)
+        self._current.successors = [skipped, taken]
 
     def _target(self, label: str) -> Block:
         return self._targets[self._labels[label]]
@@ -210,8 +207,8 @@ def _ordered(entry: Block) -> list[Block]:
     blocks = _reverse_postorder(entry)
     ranks = {block: rank for rank, block in enumerate(blocks)}
     predecessors = _predecessors(blocks)
-    # A block's key is the rank of the header of each loop that it is in, and then its
-    # own.
+    # A block sorts by the ranks of the headers of the loops around it, outermost first,
+    # and then by its own rank.
     keys: dict[Block, list[float]] = {block: [] for block in blocks}
     for header in blocks:
         if not (

@@ -28,9 +28,8 @@ from .races import Order, Record
 
 GENERIC = "generic"
 SHARED_WINDOW, LOCAL_WINDOW = SHARED << REGION_BITS, LOCAL << REGION_BITS
-# In an address of shared memory, these bits hold 1 + the rank of a block in the
-# cluster.
-# They are 0 for the thread's own block.
+# From this bit up, an address of shared memory holds 1 + the rank of a block in the
+# cluster, or 0 for the thread's own block.
 RANK_SHIFT = 24
 FIRST_LOCAL = 256  # Local addresses start here, so that 0 is none.
 
@@ -62,14 +61,13 @@ class SharedLayout:
     """Where a kernel's shared variables lie. Unsized ones share the dynamic part."""
 
     def __init__(self) -> None:
-        self.variables: dict[str, tuple[str, range]] = (
-            {}
-        )  # by symbol: its name and place
+        # The name and the offsets of each, by its symbol
+        self.variables: dict[str, tuple[str, range]] = {}
         self.static_size = 0  # as a GPU would count it
         self._end = _GAP
 
     def add(self, symbol: str, name: str, size: int, align: int) -> None:
-        """Place a variable. The GPU's own has no `align`, and is not counted."""
+        """Place a variable. With `align` 0, it does not count towards `static_size`."""
         if size and symbol not in self.variables:
             start = self._end + -self._end % max(align, 16)
             self.variables[symbol] = f"the shared {name}", range(start, start + size)
@@ -149,7 +147,7 @@ class Memory:
         self._buffers, self.order, self._poison = buffers, order, poison
         self._stores: dict[int, Store] = {}
         self._tracks_stores = tracks_stores
-        # The first of an array (True), and of shared or local memory (False).
+        # The first such read of an array (True), and of shared or local memory (False).
         self.blind_reads: dict[bool, BlindRead] = {}
         self.version = 0  # counts the instructions that have changed something
         start = layout.dynamic_start
@@ -204,11 +202,8 @@ class Memory:
 
     def copy_local(self, lanes: Values, source: int, target: int, size: int) -> None:
         """Copy within each lane's local memory, as a call does with its arguments."""
-        source, target, rows = (
-            source - FIRST_LOCAL,
-            target - FIRST_LOCAL,
-            self._local_rows,
-        )
+        source, target = source - FIRST_LOCAL, target - FIRST_LOCAL
+        rows = self._local_rows
         rows[:, lanes, target : target + size] = rows[:, lanes, source : source + size]
 
     def constant_regions(self) -> list[int]:
@@ -484,9 +479,8 @@ class Memory:
         return min(self._shared_variables, key=distance, default=("", range(0)))
 
     def _shared_name(self, offset: int) -> str:
-        offset = (
-            offset + 2**31
-        ) % 2**32 - 2**31  # It may be before the first variable.
+        # Read it as signed, since it may be before the first variable.
+        offset = (offset + 2**31) % 2**32 - 2**31
         name, extent = self._nearest_shared(offset)
         if not name:
             return "shared memory, but the launch has none"

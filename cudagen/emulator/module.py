@@ -80,9 +80,8 @@ class Module:
 
     def __init__(self, ptx: str, variables: Variables | None = None) -> None:
         """Modules with the same `variables` share those of equal name and size."""
-        self.source, self._variables = Source(ptx), (
-            {} if variables is None else variables
-        )
+        self.source = Source(ptx)
+        self._variables = {} if variables is None else variables
         self.buffers: dict[int, Buffer] = {}  # of the variables in use, by region
         self._regions = {
             n: r for r, n in enumerate(self.source.variables, FIRST_VARIABLE)
@@ -112,12 +111,9 @@ class Module:
                 )
             size = max(variable.bits // 8, 1)
             items = new = np.zeros(variable.size // size, f"V{size}")
-            # Literals are numbered anew in each text, and addresses differ between
-            # texts.
-            if not (
-                symbol.startswith(("$", "__unnamed"))
-                or _NAME.search(variable.initialiser)
-            ):
+            # Texts share neither literals, which each numbers anew, nor addresses.
+            is_literal = symbol.startswith(("$", "__unnamed"))
+            if not (is_literal or _NAME.search(variable.initialiser)):
                 items = self._variables.setdefault((symbol, variable.size), new)
             argument = Argument(readable_name(symbol), items, variable.space != "const")
             # It is entered first, as its initialiser may point to it.
@@ -142,9 +138,8 @@ class Module:
         return self._functions[number] if is_known else None
 
     def _initial_values(self, variable: Variable) -> Iterator[bytes]:
-        size, dtype = max(variable.bits // 8, 1), DTYPES.get(
-            variable.type, np.dtype("u1")
-        )
+        size = max(variable.bits // 8, 1)
+        dtype = DTYPES.get(variable.type, np.dtype("u1"))
         for item in re.sub(r"[{}\s]", "", variable.initialiser).split(","):
             if not item:
                 continue
@@ -184,10 +179,8 @@ class Kernel:
         self.parameter_size = 0
         for parameter in entry.params:
             offset = self.parameter_size + -self.parameter_size % parameter.align
-            self._parameters[parameter.name], self.parameter_size = (
-                offset,
-                offset + parameter.size,
-            )
+            self._parameters[parameter.name] = offset
+            self.parameter_size = offset + parameter.size
         self._pending: list[str] = []
         self._entry = self.routines[symbol] = Routine(entry, self)
         while self._pending:

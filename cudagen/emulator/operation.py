@@ -268,9 +268,8 @@ class Operation:
     def _symbol(self, name: str) -> Reader:
         if read := self._clock(name) or self.linker.address_of(self.function, name):
             return read
-        if re.match(
-            r"%[a-z_]{5}", name
-        ):  # A compiler's own registers have short names.
+        # A long name is a special register's, as a compiler's own have short ones.
+        if re.match(r"%[a-z_]{5}", name):
             raise UnsupportedError(f"the register {name}")
         self.malformed(f"uses {name}, which is not declared")
 

@@ -41,10 +41,8 @@ class Order:
         self, blocks: int, block_lanes: int, cluster_blocks: int, sites: Sequence[Site]
     ) -> None:
         """`sites` are the kernel's memory instructions, by their numbers."""
-        self._block_lanes, self._cluster_lanes = (
-            block_lanes,
-            block_lanes * cluster_blocks,
-        )
+        self._block_lanes = block_lanes
+        self._cluster_lanes = block_lanes * cluster_blocks
         self._sites, self._blocks = sites, min(blocks, _THREADS // block_lanes + 1)
         # When each block last ran a fence of any scope, one that reaches other blocks,
         # and an atomic or volatile write. Pages that stay zero take no memory.
@@ -145,9 +143,8 @@ class Order:
         if are_writes:
             released = np.where(in_block, self._fenced[blocks], self._published[blocks])
         is_released = (times < released) | (earlier >= _STRONG)
-        is_of_this_wave = (others >= 0) & (
-            others < self._lanes
-        )  # Each has its own clock.
+        # Each wave has its own clock, so an earlier wave's time counts as 0.
+        is_of_this_wave = (others >= 0) & (others < self._lanes)
         is_ordered |= is_released & (times * is_of_this_wave < self._acquired[lanes])
         return -1 if is_ordered.all() else int(suspects[is_ordered.argmin()])
 

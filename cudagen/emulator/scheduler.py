@@ -27,10 +27,9 @@ from .memory import FIRST_LOCAL
 from .threads import WARP, Launch, Registers, Threads, Wave, unravelled
 
 _DEEPEST = 2000  # calls within calls
-_MOST_VALUES = 96  # that running lanes hold before the dead ones are freed
-# After so many turns, a loop lets others run: if no memory has changed, and in any
-# case.
-_PATIENCE, _LONGEST_RUN = 64, 4096
+_MOST_VALUES = 96  # registers that running lanes hold, before unused ones are freed
+_PATIENCE = 64  # turns that change no memory, after which a loop may let others run
+_LONGEST_RUN = 4096  # turns, after which any loop lets others run
 # Work is counted in steps: about the time of one addition, in this many lanes.
 _LANES_IN_A_STEP = 2048
 _STEPS_BETWEEN_REPORTS = 2000

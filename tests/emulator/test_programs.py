@@ -1,7 +1,8 @@
 """Whole programs give the right results on the emulator, and the same on a GPU."""
 
 import math
-from ctypes import CDLL
+from ctypes import CDLL, create_string_buffer
+from itertools import product
 
 import ml_dtypes
 import numpy as np
@@ -137,6 +138,22 @@ def test_printf(programs, machine, capfd):
         CDLL(None).fflush(None)
     line = "-3|    7|ff  |-1099511627776|q|one|cu|1234.568|1234.57|1.234568e+03|100%\n"
     assert capfd.readouterr().out == 2 * line
+
+
+def test_printf_formats_integers_as_c_does(emulated, capsys):
+    flags = "", "#", "+", " ", "-", "0", "#0", "+0"
+    shapes = product(flags, ("", "7"), ("", ".0", ".4"), "duoX")
+    specs = ["%" + "".join(each) for each in shapes]
+    calls = " ".join(f'printf("{spec}|", v);' for spec in specs)
+    source = f'__global__ void k(int v) {{ {calls} printf("%.*f", -1, 1.5); }}'
+    kernel, text = cudagen.compile(source).k, create_string_buffer(64)
+    for value in 0, 15, -3:
+        kernel[1, 1](value)
+        expected = ""
+        for spec in specs:
+            CDLL(None).snprintf(text, len(text), spec.encode(), value)
+            expected += f"{text.value.decode()}|"
+        assert capsys.readouterr().out == f"{expected}1.500000"
 
 
 def test_a_failed_assert_is_a_trap(build, emulated):

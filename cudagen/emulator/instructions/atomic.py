@@ -27,8 +27,8 @@ class _Update(NamedTuple):
     """How values in memory change. All of them are raw."""
 
     combine: Combine
-    # From a first value and the operands, it gives every value in turn; None if it
-    # cannot.
+    # Given the first value and a queue's operands, it returns every later value at
+    # once, or None if they must be applied one at a time.
     accumulate: Callable[[Values], Values | None] | None = None
     seldom_changes: bool = False  # as with compare-and-swap, which most lanes lose
 
@@ -40,26 +40,22 @@ def _in_turn(
     order = np.argsort(indices, kind="stable")
     indices, operands = indices[order], [each[order] for each in operands]
     starts = np.flatnonzero(np.diff(indices, prepend=-1))  # of each address's queue
-    lengths, found = np.diff(starts, append=len(indices)), np.empty(
-        len(indices), memory.dtype
-    )
+    lengths = np.diff(starts, append=len(indices))
+    found = np.empty(len(indices), memory.dtype)
     if update.seldom_changes and lengths.max() > 1:
         _by_changes(update.combine, memory, indices, operands, found)
         starts = lengths = starts[:0]
     elif update.accumulate:
         for queue in np.flatnonzero(lengths > max(len(starts), 8)):  # A few long ones.
-            lanes, index = (
-                slice(starts[queue], starts[queue] + lengths[queue]),
-                indices[starts[queue]],
-            )
+            lanes = slice(starts[queue], starts[queue] + lengths[queue])
+            index = indices[starts[queue]]
             values = update.accumulate(
                 np.concatenate([memory[[index]], operands[0][lanes]])
             )
             if values is not None:
                 found[lanes], memory[index], lengths[queue] = values[:-1], values[-1], 0
-    for turn in range(
-        lengths.max(initial=0)
-    ):  # The first of every queue, then the second.
+    # Serve the first lane of every queue, then the second, and so on.
+    for turn in range(lengths.max(initial=0)):
         starts, lengths = starts[lengths > turn], lengths[lengths > turn]
         heads = starts + turn
         old = found[heads] = memory[indices[heads]]
@@ -277,9 +273,8 @@ def _initialise(op: Operation) -> Step:
 @instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
 def _arrive(op: Operation) -> Step:
     is_arrival, _ = "arrive" in op.name, op.take("noComplete")
-    (access, address), note = _mbarrier(op, int(is_arrival)), _synchroniser(
-        op, "release"
-    )
+    access, address = _mbarrier(op, int(is_arrival))
+    note = _synchroniser(op, "release")
     counts_bytes, op.polls = op.take("expect_tx") or not is_arrival, False
     last = 1 + is_arrival
     amount = op.source(last, "s32") if len(op.operands) > last else _constant(1)

@@ -2,7 +2,6 @@
 
 import re
 import struct
-import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -63,9 +62,8 @@ def _call(op: Operation) -> Call | Step:
     has_results = isinstance(op.operand(0), Group)
     callee, rest = op.operand(has_results + 0), op.operands[has_results + 1 :]
     passed = rest[0].items if rest and isinstance(rest[0], Group) else ()
-    arguments, results = _places(op, passed), _places(
-        op, op.items(0) if has_results else ()
-    )
+    arguments = _places(op, passed)
+    results = _places(op, op.items(0) if has_results else ())
     if isinstance(callee, Symbol) and not op.linker.defines(callee.name):
         if callee.name not in _LIBRARY:
             raise UnsupportedError(f"the function {callee.name}")
@@ -165,15 +163,15 @@ def _print(caller: _Caller, format: int, values: int) -> int:
         if width == b"*":
             width = b"%d" % signed(take(4), 4)
         if precision == b"*":
-            precision = b"%d" % max(signed(take(4), 4), 0)
+            digits = signed(take(4), 4)
+            precision = None if digits < 0 else b"%d" % digits
         spec = b"%" + flags + width + (b"" if precision is None else b"." + precision)
         if kind in b"fFeEgGaA":
             (real,) = struct.unpack("<d", take(8).to_bytes(8, "little"))
             return _real(spec, kind, real)
         if kind == b"s":
-            address, longest = take(8), (
-                int(precision or 0) if precision is not None else _LONGEST_STRING
-            )
+            address = take(8)
+            longest = int(precision or 0) if precision is not None else _LONGEST_STRING
             return (spec + b"s") % (
                 caller.string(address, longest) if address else b"(null)"
             )
@@ -185,11 +183,35 @@ def _print(caller: _Caller, format: int, values: int) -> int:
         value = take(max(size, 4)) % 256**size
         if kind == b"c":
             return (spec + b"c") % (value % 256)
-        return (spec + kind) % (signed(value, size) if kind in b"di" else value)
+        if kind in b"di":
+            value = signed(value, size)
+        return _integer(flags, width, precision, kind, value)
 
     text = _CONVERSION.sub(converted, caller.string(format))
-    sys.stdout.write(text.decode(errors="replace"))
+    print(text.decode(errors="replace"), end="")
     return count
+
+
+def _integer(
+    flags: bytes, width: bytes, precision: bytes | None, kind: bytes, value: int
+) -> bytes:
+    """Format an integer as C does. Python differs in its prefixes and its zeros."""
+    least = 1 if precision is None else int(precision or 0)
+    digits = ((b"%" + kind) % abs(value) if value else b"").rjust(least, b"0")
+    prefix = b""
+    if kind in b"di":
+        plus = b"+" if b"+" in flags else b" " if b" " in flags else b""
+        prefix = b"-" if value < 0 else plus
+    elif b"#" in flags and kind == b"o" and not digits.startswith(b"0"):
+        prefix = b"0"
+    elif b"#" in flags and kind in b"xX" and value:
+        prefix = b"0" + kind
+    columns = int(width or 0)
+    if b"-" in flags or columns < 0:
+        return (prefix + digits).ljust(abs(columns))
+    if b"0" in flags and precision is None:
+        digits = digits.rjust(columns - len(prefix), b"0")
+    return (prefix + digits).rjust(columns)
 
 
 def _real(spec: bytes, kind: bytes, value: float) -> bytes:

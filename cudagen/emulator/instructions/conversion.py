@@ -69,9 +69,8 @@ def _to_integer(op: Operation, old: Format) -> Step:
     decode, _ = _decoder(old, bool(op.take("ftz"))), op.take("sat")
     dtype, limits = DTYPES[result], np.iinfo(DTYPES[result])
     nan = 1 << limits.bits - 1 if 64 in (limits.bits, old.bits) else 0
-    for_nan, highest = np.array(nan, np.uint64).astype(dtype), np.array(
-        limits.max, dtype
-    )
+    for_nan = np.array(nan, np.uint64).astype(dtype)
+    highest = np.array(limits.max, dtype)
 
     def convert(raw: Values) -> Values:
         values = to_integral(decode(raw))
@@ -88,9 +87,8 @@ def _between_floats(op: Operation, new: Format, old: Format) -> Step:
     to_integral = _TO_INTEGRAL.get(op.take(*_TO_INTEGRAL) or "")
     mode, flushes = op.take(*MODES, "rna") or NEAREST, bool(op.take("ftz"))
     # Whatever PTX says, a GPU keeps subnormals on their way to float16.
-    stays_finite, decode = op.take("satfinite"), _decoder(
-        old, flushes and new is not F16
-    )
+    stays_finite = op.take("satfinite")
+    decode = _decoder(old, flushes and new is not F16)
     if new is E4M3 and not stays_finite:
         op.refuse()
     finish = finisher(op, new, mode, flushes and new is F32)

@@ -254,9 +254,8 @@ def _extreme(op: Operation) -> Step:
     flushes, keeps_nan = op.take("ftz"), op.take("NaN")
     of_magnitudes = op.take("xorsign") and op.need("abs")
     is_better = np.less if op.name == "min" else np.greater
-    infinity, nan = int(format.encode(np.array([np.inf]))[0]), np.array(
-        format.nan, format.raw
-    )
+    infinity = int(format.encode(np.array([np.inf]))[0])
+    nan = np.array(format.nan, format.raw)
 
     def key(raw: Values) -> Values:
         """Order floats as integers, with -0.0 below 0.0."""
@@ -332,9 +331,8 @@ def _comparison(op: Operation) -> tuple[Function, str]:
 
 @instruction("setp")
 def _set_predicate(op: Operation) -> Step:
-    (compare, type), combine = _comparison(op), _COMBINATIONS.get(
-        op.take(*_COMBINATIONS) or ""
-    )
+    compare, type = _comparison(op)
+    combine = _COMBINATIONS.get(op.take(*_COMBINATIONS) or "")
     targets = [op.target(each, "pred") for each in op.items(0)]
     if len(targets) == 1 and not combine:
         return op.compute(compare, "pred", type, type)
@@ -354,9 +352,8 @@ def _set_predicate(op: Operation) -> Step:
 
 @instruction("set")
 def _set(op: Operation) -> Step:
-    (compare, type), combine = _comparison(op), _COMBINATIONS.get(
-        op.take(*_COMBINATIONS) or ""
-    )
+    compare, type = _comparison(op)
+    combine = _COMBINATIONS.get(op.take(*_COMBINATIONS) or "")
     result, is_pair = op.types[0], op.type.endswith("x2")
     raw = np.dtype(f"u{2 if is_pair else DTYPES[result].itemsize}")
     format = format_of(result)

@@ -68,9 +68,8 @@ def _with_carry(op: Operation, takes: bool, gives: bool) -> Step:
 
     def step(threads: Threads) -> None:
         *factors, addend = (read(threads) for read in readers)
-        a, b = _unsigned(product(*factors) if product else factors[0]), _unsigned(
-            addend
-        )
+        a = _unsigned(product(*factors) if product else factors[0])
+        b = _unsigned(addend)
         partial = a + (~b if is_subtraction else b)
         total = partial + (carry(threads) if carry else np.array([is_subtraction]))
         write(threads, total)
@@ -221,9 +220,8 @@ def _look_up(op: Operation) -> Step:
 @instruction("shl", "shr")
 def _shift(op: Operation) -> Step:
     """Like a GPU, NumPy shifts everything out if the count is the width or more."""
-    shift, bits = np.left_shift if op.name == "shl" else np.right_shift, bits_in(
-        op.type
-    )
+    shift = np.left_shift if op.name == "shl" else np.right_shift
+    bits = bits_in(op.type)
     return op.compute(
         lambda a, count: shift(a, np.minimum(count, bits).astype(a.dtype)),
         op.type,
@@ -294,10 +292,8 @@ def _find_nth_set_bit(op: Operation) -> Step:
         mask, base, offset = (wide(each)[:, None] for each in (mask, base, offset))
         is_ahead = np.where(offset > 0, _BIT >= base, (_BIT <= base) & (offset < 0))
         is_set = (mask >> _BIT & 1 == 1) & (is_ahead | (_BIT == base))
-        upward, downward = (
-            is_set.cumsum(axis=1),
-            is_set[:, ::-1].cumsum(axis=1)[:, ::-1],
-        )
+        upward = is_set.cumsum(axis=1)
+        downward = is_set[:, ::-1].cumsum(axis=1)[:, ::-1]
         rank = np.where(offset > 0, upward, downward)
         is_found = is_set & (rank == np.maximum(abs(offset), 1))
         return np.where(is_found.any(axis=1), is_found.argmax(axis=1), -1)

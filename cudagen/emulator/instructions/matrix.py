@@ -222,11 +222,9 @@ def _wmma_multiply(op: Operation) -> Collective:
 
 @instruction("wmma.load", "wmma.store")
 def _wmma_move(op: Operation) -> Collective:
-    which, shape, is_load = (
-        op.need("a", "b", "c", "d"),
-        _shape(op),
-        op.name == "wmma.load",
-    )
+    which = op.need("a", "b", "c", "d")
+    shape = _shape(op)
+    is_load = op.name == "wmma.load"
     fragment = _wmma_operand(op, 0 if is_load else 1, which, op.type, shape)
     by_rows = op.need("row", "col") == "row"
     major, minor = (fragment.rows, fragment.columns)[:: 1 if by_rows else -1]

@@ -33,9 +33,8 @@ def _move(op: Operation) -> Step:
                 write(threads, column)
 
         return split
-    row, write = _row_reader([op.source(each, part) for each in parts]), op.target(
-        0, whole
-    )
+    row = _row_reader([op.source(each, part) for each in parts])
+    write = op.target(0, whole)
     return lambda threads: write(threads, packed(row(threads)))
 
 
@@ -225,9 +224,8 @@ def _copy_async(op: Operation) -> Step:
 
     def copy(threads: Threads) -> None:
         memory, lanes, wave = threads.memory, threads.lanes, threads.wave
-        addresses, counts = threads.each(source(threads)), threads.each(
-            lengths(threads)
-        )
+        addresses = threads.each(source(threads))
+        counts = threads.each(lengths(threads))
         values = np.zeros((len(lanes), size), np.uint8)  # What is not read is zero.
         if (chosen := counts >= size).any():
             values[chosen] = memory.load(whole, lanes[chosen], addresses[chosen]).view(
