@@ -397,10 +397,8 @@ class Family(native.NativeBase, Launchable[Call]):
             assert shapes.fill.of("size_t") is shapes.fill.of("unsigned long")
             ```
         """
-        name, overloads = (
-            instance_name(self.name, arguments),
-            self._dispatcher.overloads,
-        )
+        name = instance_name(self.name, arguments)
+        overloads = self._dispatcher.overloads
         found = instances_named(self._module, name)
         if len(found) == 1:
             return found[0]

@@ -38,7 +38,7 @@ from .space import (
 )
 
 Values = NDArray[Any]
-Inputs = Callable[..., Mapping[str, Any]]  # the `inputs` of `cudagen.verify`
+Inputs = Callable[..., Mapping[str, Any]]  # the `inputs` of `verify` and `tune`
 
 _AS_STRIDED = "np.lib.stride_tricks.as_strided"
 _INTEGER_RANGE = 200  # of integers that no `@assume` bounds, on either side of zero
@@ -91,11 +91,9 @@ def make_elements(trial: Trial, name: str, dtype: str, count: int) -> Values:
 
 class _Maker:
     def __init__(self, trial: Trial, seed: int, has_phantoms: bool) -> None:
-        self._trial, self._member, self._has_phantoms = (
-            trial,
-            trial.space.member,
-            has_phantoms,
-        )
+        self._trial = trial
+        self._member = trial.space.member
+        self._has_phantoms = has_phantoms
         self._seed, self._rng = seed, np.random.default_rng(seed)
         self._made = Arguments({}, {})
 
@@ -162,14 +160,14 @@ class _Maker:
         }
         if next(iter(parameters), None) in sizes:
             raise TypeError(
-                "cudagen.verify: inputs must take a generator first, as in"
+                "inputs= must take a generator first, as in"
                 f" `lambda rng, {', '.join(sizes)}: ...`"
             )
         for each in [*parameters.values()][1:]:
             is_named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             if is_named and each.default is each.empty and each.name not in sizes:
                 raise TypeError(
-                    f"cudagen.verify: inputs takes {each.name}, but the contract's"
+                    f"inputs= takes {each.name}, but the contract's"
                     f" sizes are {', '.join(self._trial.space.sizes) or 'none'}"
                 )
         try:
@@ -180,9 +178,7 @@ class _Maker:
             kind = InputsError if all(sizes.values()) else UnmakeableError
             raise kind(f"inputs raised {error!r}{when and f', for {when}'}") from error
         if not isinstance(given, Mapping):
-            raise TypeError(
-                "cudagen.verify: inputs must return a dict of arguments, by name"
-            )
+            raise TypeError("inputs= must return a dict of arguments, by name")
         return {
             self._member.operand_for(name).name: value for name, value in given.items()
         }
@@ -213,19 +209,15 @@ class _Maker:
         if self._has_phantoms and prod(shape) > MOST_REAL:
             self._add(operand, self.phantom(operand, shape), None)
             return
-        strides, skipped = (
-            trial.strides_of(operand, shape),
-            trial.offset_of(operand) // dtype.itemsize,
-        )
+        strides = trial.strides_of(operand, shape)
+        skipped = trial.offset_of(operand) // dtype.itemsize
         if strides == contiguous_strides(shape) or not prod(shape):
             array, code = self.elements(
                 operand, dtype, (skipped + prod(shape),) if skipped else shape
             )
             if skipped:
-                array, code = (
-                    array[skipped:].reshape(shape),
-                    code and f"{code}[{skipped}:].reshape{shape}",
-                )
+                array = array[skipped:].reshape(shape)
+                code = code and f"{code}[{skipped}:].reshape{shape}"
         else:
             reaches = [
                 stride * (length - 1)
@@ -295,10 +287,8 @@ class _Maker:
             drawn = np.sinh(self._rng.uniform(-6, 6, shape))
             code = f"np.sinh(rng.uniform(-6, 6, {shape}))"
         else:
-            drawn, code = (
-                self._rng.uniform(low, high, shape),
-                f"rng.uniform({low}, {high}, {shape})",
-            )
+            drawn = self._rng.uniform(low, high, shape)
+            code = f"rng.uniform({low}, {high}, {shape})"
         if not shape:  # NumPy draws a bare number for that.
             return np.array(drawn, dtype), f"np.array({code}, {named})"
         with np.errstate(over="ignore"):
@@ -409,7 +399,7 @@ class _Maker:
             }
             return tuple(fields.values()) if ctype.vector else ctype.make(**fields)
         raise UnmakeableError(
-            f"{name} is `{ctype.name}`, which cannot be made up; give verify() inputs="
+            f"{name} is `{ctype.name}`, which cannot be made up; pass inputs="
         )
 
     def _pick(self, options: Sequence[Any]) -> Any:
@@ -425,10 +415,8 @@ def phantom(
 ) -> Array:
     """Describe an array that the emulator never allocates, and reads as `fill`."""
     array = Array.abstract(dtype, tuple(shape))
-    array.address, array.fill = (
-        1 + list(member.operands).index(operand.name) << 48,
-        fill,
-    )
+    array.address = 1 + list(member.operands).index(operand.name) << 48
+    array.fill = fill
     return array
 
 

@@ -87,6 +87,8 @@ class Cases:
         for start in even, ragged:
             yield start, {}
             yield from ((start, changes) for changes in self._other_arrays())
+        for name in last:  # That path may be for long rows alone.
+            yield plainest, {name: max(edges[name]) // 64 * 64} | self._misaligned()
         # A path for whole vectors may need every size to be round.
         if len(space.sizes) > 1:
             yield plainest, dict(zip(space.sizes[::-1], _ROUND_SIZES, strict=False))
@@ -117,6 +119,9 @@ class Cases:
         else:
             values = (abs(constant) + 1, constant) if constant > 0 else (1 - constant,)
             wishes = [(plainest, {n: v}) for v in values for n in space.integers]
+            whole = int(abs(constant)) // 64 * 64 + 64
+            if odd := self._misaligned():
+                wishes += [(plainest, {n: whole} | odd) for n in space.sizes[-1:]]
         yield from self._new(wishes)
 
     def _new(self, wishes: Iterable[tuple[Case, Changes]]) -> Iterator[Case]:
@@ -145,10 +150,8 @@ class Cases:
 
     def _several_blocks(self, start: Case) -> list[Expression]:
         """Return the condition that the grid has several blocks, for each axis."""
-        launch, block = (
-            self.space.member.contract.launch,
-            Trial(self.space, start).block(),
-        )
+        launch = self.space.member.contract.launch
+        block = Trial(self.space, start).block()
         pairs = zip(launch.get("threads", ()), (*block, 1, 1), strict=False)
         return [[">", *pair] for pair in pairs] + [
             [">", each, 1] for each in launch.get("grid", ())
@@ -209,6 +212,11 @@ class Cases:
                 )
         offsets = [key for key in options if key[0] == OFFSET]
         yield {key: 8 for key in offsets if 8 in options[key]}
+
+    def _misaligned(self) -> dict[Any, Any]:
+        """Return the changes that give every array the least alignment it may have."""
+        options = self.space.options.items()
+        return {key: each[1] for key, each in options if key[0] == OFFSET and each[1:]}
 
     def _other_scalars(self) -> Iterator[Changes]:
         space = self.space

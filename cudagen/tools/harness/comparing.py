@@ -62,12 +62,16 @@ def mismatch_at(
 ) -> Index | None:
     """Return where a result is first further off than `atol + rtol * abs(expected)`.
 
-    Integers must be equal. By default `atol` is `rtol` times the geometric mean of the
-    expected magnitudes: a sum that ends near zero is as inexact as its neighbours, and
-    an outlier hardly moves that mean.
+    `slack` is allowed on top, and is all that integers get. By default `atol` is `rtol`
+    times the geometric mean of the expected magnitudes: a sum that ends near zero is as
+    inexact as its neighbours, and an outlier hardly moves that mean.
     """
     if not is_inexact(actual.dtype.name):
-        return first_of(np.asarray((actual != expected) & ~(np.asarray(slack) > 0)))
+        differs = np.asarray(actual != expected)
+        if np.any(slack):
+            gaps = abs(actual.astype(np.float64) - expected.astype(np.float64))
+            differs = np.asarray(differs & ~((gaps <= slack) & (np.asarray(slack) > 0)))
+        return first_of(differs)
     with np.errstate(all="ignore"):
         rounded, got = widened(expected.astype(actual.dtype)), widened(actual)
         rtol = DEFAULT_RTOL.get(actual.dtype.name, 0.5) if rtol is None else rtol
@@ -76,11 +80,8 @@ def mismatch_at(
             atol = rtol * float(np.exp(np.log(sizes).mean())) if sizes.size else 0.0
         is_close = abs(got - rounded) <= atol + rtol * abs(rounded) + slack
         is_close &= np.isfinite(rounded) | (np.asarray(slack) == np.inf)
-        return first_of(
-            np.asarray(
-                ~(is_close | (got == rounded) | np.isnan(got) & np.isnan(rounded))
-            )
-        )
+        is_same = (got == rounded) | np.isnan(got) & np.isnan(rounded)
+        return first_of(np.asarray(~(is_close | is_same)))
 
 
 def epsilon_of(dtype: np.dtype[Any]) -> float:

@@ -30,9 +30,8 @@ class Reference:
     def __init__(self, function: Callable[..., object]) -> None:
         self._function, self._parameters = function, dict[str, inspect.Parameter]()
         self.untaken = set[str]()
-        if not isinstance(function, np.ufunc) and inspect.isroutine(
-            function
-        ) <= hasattr(function, "__code__"):
+        is_built_in = inspect.isroutine(function) and not hasattr(function, "__code__")
+        if not (is_built_in or isinstance(function, np.ufunc)):
             self._parameters = dict(inspect.signature(function).parameters)
 
     def results(
@@ -78,6 +77,11 @@ class Reference:
     def _call_for(
         self, binding: Binding, kwargs: Kwargs, arguments: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]] | None:
+        """Return the reference's arguments, or None if it lacks one that was passed.
+
+        1. If the contract has every name that it needs, all go by name.
+        2. Otherwise the required ones go by position, and any others by name.
+        """
         parameters, inputs = self._parameters.values(), binding.member.inputs
         optional = {each.keyword for each in inputs if each.default}
         named = [
@@ -122,9 +126,8 @@ class Reference:
 
 def _by_name(binding: Binding, returned: Any, arguments: Kwargs) -> dict[str, Values]:
     """Match what a reference returned to the outputs, and then the written inputs."""
-    operands, outputs = binding.member.operands, [
-        each.name for each in binding.member.outputs
-    ]
+    operands = binding.member.operands
+    outputs = [each.name for each in binding.member.outputs]
     changed = [name for name in written(binding) if name not in outputs]
     names = [*outputs, *changed]
     if returned is None and changed and not outputs:  # It has changed its own copies.

@@ -93,9 +93,8 @@ def _number(trial: Trial, expression: Expression) -> Any:
 def _proposals(trial: Trial, condition: Expression) -> Iterator[tuple[Key, Any]]:
     """Yield each move that may meet a condition: a choice, and its new value."""
     space, member = trial.space, trial.space.member
-    nodes, names = nodes_of([condition], member.contract.lets), member.names_behind(
-        [condition]
-    )
+    nodes = nodes_of([condition], member.contract.lets)
+    names = member.names_behind([condition])
     keys: list[Key] = sorted(names)
     for operator, array, *_ in nodes:
         if operator in _ASKED and isinstance(array, str):

@@ -23,13 +23,11 @@ from ...runtime.schema.description import FLAT
 from ...runtime.types.numbers import Bool, Enumeration, Floating, Handle, Integer
 
 # A size or a scalar is chosen by its name, and the rest by one of these and a name.
-IS_PASSED, OFFSET, LAYOUT, DTYPE, RANK = (
-    "is passed",
-    "offset",
-    "layout",
-    "dtype",
-    "rank",
-)
+IS_PASSED = "is passed"
+OFFSET = "offset"
+LAYOUT = "layout"
+DTYPE = "dtype"
+RANK = "rank"
 Key = str | tuple[str, str]
 
 # The layouts of an array whose strides the kernel is told
@@ -217,9 +215,8 @@ class Trial(Evaluator):
 
     def offset_of(self, operand: Operand) -> int:
         """Return how many bytes past its allocation an array starts: whole elements."""
-        offset, size = self.case.choices.get((OFFSET, operand.name), 0), item_size(
-            self.space.dtype_of(operand, self)
-        )
+        offset = self.case.choices.get((OFFSET, operand.name), 0)
+        size = item_size(self.space.dtype_of(operand, self))
         return int(offset + -offset % size)
 
     def shape_of(self, operand: Operand) -> tuple[int, ...]:

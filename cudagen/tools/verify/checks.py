@@ -23,7 +23,14 @@ from ..harness.comparing import (
     spread_of,
 )
 from ..harness.references import Reference
-from .findings import MISMATCH, UNINITIALISED, UNWRITTEN, Finding, UncheckedError
+from .findings import (
+    MISMATCH,
+    UNINITIALISED,
+    UNWRITTEN,
+    BackwardRefusedError,
+    Finding,
+    UncheckedError,
+)
 from .gradients import check_gradients
 from .running import FaultedError, RefusedError, Run, Runner, TooLongError
 from .subject import Subject
@@ -49,12 +56,14 @@ class Checker:
     Attributes:
         unchecked: What some check could not tell, each once.
         compared: How many calls were compared with the reference.
+        backward_calls: How many backward passes were tried.
+        backward_refusals: How many of those a backward kernel refused.
     """
 
     def __init__(self, subject: Subject, standard: Standard) -> None:
         self.subject, self.standard, self.runner = subject, standard, Runner()
         self.unchecked: dict[str, None] = {}
-        self.compared = 0
+        self.compared = self.backward_calls = self.backward_refusals = 0
 
     def run(self, member: Member, kwargs: Kwargs) -> Run:
         """Make a call, with only the checks of the emulator."""
@@ -70,8 +79,7 @@ class Checker:
             self._check_initialised(run)
         if run.member.contract.backward and run.launch and has_time:
             with self._noting():
-                rng = np.random.default_rng([self.standard.seed, 2])
-                check_gradients(self.subject.function, self.runner, run, rng)
+                self._check_gradients(run)
         if self.standard.reference:
             self._check_reference(run, self.standard.reference)
         for twin in twins:
@@ -89,6 +97,15 @@ class Checker:
             self.unchecked[str(error)] = None
         except (RefusedError, TooLongError):
             pass  # A smaller or plainer call gets the same check.
+
+    def _check_gradients(self, run: Run) -> None:
+        rng = np.random.default_rng([self.standard.seed, 2])
+        self.backward_calls += 1
+        try:
+            check_gradients(self.subject.function, self.runner, run, rng)
+        except BackwardRefusedError:
+            self.backward_refusals += 1
+            raise
 
     def _check_written(self, run: Run) -> None:
         for name in (each.name for each in run.member.outputs):
@@ -188,9 +205,8 @@ class Checker:
 
     def _check_in_place(self, run: Run, source: str, written: str) -> None:
         operands, arrays = run.member.operands, run.binding.arrays
-        given, apart = run.kwargs.get(operands[source].keyword), run.results.get(
-            written
-        )
+        given = run.kwargs.get(operands[source].keyword)
+        apart = run.results.get(written)
         if source not in arrays or apart is None or not arrays[source].contiguous:
             return
         if not (

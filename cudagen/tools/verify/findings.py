@@ -68,6 +68,10 @@ class UncheckedError(Exception):
     """A check cannot tell. The text says what was not checked, and why."""
 
 
+class BackwardRefusedError(UncheckedError):
+    """A backward kernel refuses a call that its forward accepts."""
+
+
 def absent_arrays(run: Run) -> list[str]:
     """Name the optional arrays that a call lacks."""
     return [
@@ -79,9 +83,8 @@ def kernel_fault(
     finding: Finding, call: Run, name: str, module: Module, repeat: Sequence[str]
 ) -> KernelFault:
     """Return the error for a finding in a call of the variant `name`."""
-    rows, first = [
-        f"{name} {finding.problem}{_circumstances(call, finding.problem)}"
-    ], None
+    rows = [f"{name} {finding.problem}{_circumstances(call, finding.problem)}"]
+    first = None
     if launch := finding.run.launch:
         sites = [each.site for each in finding.culprits] or [finding.site]
         kernel = launch.kernel

@@ -38,7 +38,7 @@ from ..harness.comparing import (
     largest_of,
     widened,
 )
-from .findings import GRADIENT, Finding, UncheckedError
+from .findings import GRADIENT, BackwardRefusedError, Finding, UncheckedError
 from .running import FaultedError, RefusedError, Run, Runner, accepting
 
 _STEPS = 0.37, 1.0, 2.9  # No two have a common measure, which a staircase would share.
@@ -146,21 +146,18 @@ class _EmulatedBackward(Backward):
         return self._givers[leaf]
 
     def _call(self, function: Function, step: Any, kwargs: Kwargs) -> Gradients:
-        if function.takes_dtype:
-            leaf = next(i for i in step.gives if i is not None and i in self.wanted)
-            kwargs = {**kwargs, "dtype": self.spec.dtypes[leaf]}
+        kwargs = {**kwargs, **self._dtype_for(step)}
         try:
             run = self._runner.run(
                 accepting(function, kwargs)[0], kwargs, continues=True
             )
-        except (RefusedError, NotImplementedError) as error:
-            reason = (
-                "refuses some calls"
-                if isinstance(error, RefusedError)
-                else "cannot be emulated"
-            )
+        except RefusedError:
+            raise BackwardRefusedError(
+                f"some gradients, as {function.display_name} refuses some calls"
+            ) from None
+        except NotImplementedError:
             raise UncheckedError(
-                f"some gradients, as {function.display_name} {reason}"
+                f"some gradients, as {function.display_name} cannot be emulated"
             ) from None
         except FaultedError as error:
             finding = Finding.of(error)
@@ -271,12 +268,10 @@ class _InputCheck:
         gradient: Values,
         rng: np.random.Generator,
     ) -> None:
-        self._backward, self._loss, self._keyword, self._rng = (
-            backward,
-            loss,
-            keyword,
-            rng,
-        )
+        self._backward = backward
+        self._loss = loss
+        self._keyword = keyword
+        self._rng = rng
         self._input = unwrapped(loss.base.kwargs[keyword])
         self._dtype, self._gradient = gradient.dtype, widened(gradient)
         self._values = widened(self._input)

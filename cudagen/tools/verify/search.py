@@ -127,10 +127,8 @@ class Search:
 
     def _guided_cases(self) -> Iterator[Case]:
         """Yield cases near the constants behind branches that went only one way."""
-        kernel, tried = (
-            self._checker.subject.kernel(self._member).translated,
-            set[float](),
-        )
+        kernel = self._checker.subject.kernel(self._member).translated
+        tried = set[float]()
         while untried := [
             c for c in emulator.untried_constants(kernel) if c not in tried
         ]:

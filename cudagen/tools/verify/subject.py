@@ -73,9 +73,8 @@ class Subject:
 
     def identity(self, variant: Variant) -> str:
         """Return a text that is equal for two variants only if they behave alike."""
-        member, backward = variant.member, map(
-            self.function.sibling, variant.member.contract.backward
-        )
+        member = variant.member
+        backward = map(self.function.sibling, variant.member.contract.backward)
         members = [member, *(each for family in backward for each in family.members)]
         source = self.kernel(member).module.source
         symbols = (each.overload.info.symbol for each in members)

@@ -44,6 +44,11 @@ class Verification:
     ) -> VerificationReport:
         """Search every variant. `show` is told the name of each."""
         self._in_each_target(partial(self._search_target, show))
+        if self._checker.backward_refusals == self._checker.backward_calls > 0:
+            self._obstacles[self._subject.display_name] = (
+                "its @backward refuses every call that was tried. Give both contracts"
+                " the same shapes, dtypes and @require lines"
+            )
         return self._report()
 
     def _search_target(self, show: Callable[[str], None], arch: str) -> None:

@@ -31,6 +31,22 @@ __global__ void endless(size_t n, const float* x, float* y) {
 /// @grid n
 /// @block 1
 __global__ void blocks(const float* x, float* last) { *last = x[blockIdx.x]; }  // 最后
+/// @call x[n] -> y[n]
+/// @threads n
+__global__ void off(size_t n, const float* x, int* y) { if (I < n) y[I] = floorf(x[I]) + 100; }
+/// @call x[n] -> y[n]
+/// @threads n
+__global__ void wide(size_t n, const float* x, float* y) {
+  if (I < n) y[I] = n >= 2048 && I == 0 ? __ldg((const float4*)x).x + 0 * __ldg((const float4*)x).w : x[I];
+}
+/// @call x[n] -> y[n]
+/// @threads n
+/// @backward picky
+__global__ void same(size_t n, const float* x, float* y) { if (I < n) y[I] = x[I]; }
+/// @call dy[n] -> dx[n]
+/// @require n == 123456
+/// @threads n
+__global__ void picky(size_t n, const float* dy, float* dx) { if (I < n) dx[I] = dy[I]; }
 """
 
 
@@ -83,3 +99,16 @@ def test_the_command_prints_any_source_and_notices_a_mistyped_name(tree):
     )
     assert result.returncode == 1 and "\\u6700" in result.stdout, result.stderr
     assert "endles matches no function" in result.stderr
+
+
+def test_rounding_does_not_excuse_any_error_in_an_integer(ops, fault_of):
+    assert fault_of(ops.off, reference=lambda x: x * 1000.0).kind == "mismatch"
+
+
+def test_alignment_is_tried_on_a_path_for_long_arrays(ops, fault_of):
+    assert fault_of(ops.wide).kind == "alignment"
+
+
+def test_a_backward_that_takes_no_call_is_no_pass(ops):
+    (reason,) = cudagen.verify(ops.same).unverified
+    assert "its @backward refuses every call" in reason
