@@ -37,6 +37,8 @@ test-frameworks: $(FRAMEWORKS)/installed
 	$(FRAMEWORKS)/bin/python -m pytest -n auto tests/runtime/frameworks \
 		tests/end_to_end/test_examples.py::test_the_layer_learns_in_the_emulator \
 		tests/kernels --ignore tests/kernels/test_contents.py
+	CUDAGEN_PURE_PYTHON=1 $(FRAMEWORKS)/bin/python -m pytest -n auto -m plans \
+		tests/runtime/frameworks
 
 # Without the slow tests that no toolkit has a say in.
 test-oldest-cuda: $(INSTALLED) $(OLDEST_CUDA)/bin/nvcc

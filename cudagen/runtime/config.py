@@ -126,7 +126,8 @@ def from_items(
     display_name: str, n: object, needs: Sequence[Needs], options: dict[str, Any]
 ) -> Config:
     """Make the config of `k.forall(n, **options)`, for kernels with these needs."""
-    if unknown := options.keys() - _OPTIONS - {*_HINTS}:
+    # Dynamo may trace this, and cannot subtract from `options.keys()`.
+    if unknown := [name for name in options if name not in _OPTIONS + _HINTS]:
         name, known = min(unknown), ", ".join(_OPTIONS + _HINTS)
         raise TypeError(
             f"{display_name}: forall has no option {name}; it takes {known}"

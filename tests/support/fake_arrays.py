@@ -138,11 +138,16 @@ class Tensor(DLPack):
         ctypes.addressof(_exchange), b"dlpack_exchange_api", None
     )
     is_cuda, is_meta, negated, version = True, False, False, 0
-    has_memory = True
+    has_memory, is_nested = True, False
     dtype = property(lambda self: getattr(torch, self.like.dtype.name))
     device = property(lambda self: self.ordinal)
-    shape = property(lambda self: self.like.shape)
     requires_grad = property(lambda self: self.read_only)
+
+    @property
+    def shape(self):
+        if self.is_nested:
+            raise RuntimeError("a nested tensor has no sizes")
+        return self.like.shape
 
     def data_ptr(self):
         return self.address

@@ -29,7 +29,7 @@ _FACTS = {
     "size": "{a}.numel()",
     "address": _ADDRESS,
     "device": "{a}.get_device()",  # -1 on the host; torch has one kind of accelerator.
-    "contiguous": "{a}.is_contiguous()",
+    "contiguous": "{a}.is_contiguous() and not {a}.is_nested",
     "negated": "{a}.is_neg()",
     "writable": "not ({a}.requires_grad and library.torch.is_grad_enabled())",
 }

@@ -156,6 +156,7 @@ static bool read_by_methods(const Reader* reader, PyObject* value, ArrayFacts* a
                             Layout* layout) {
   long long contiguous;
   if (!take_is(get_attribute(&reader->dtype_of, value), reader->dtype) ||
+      !take_is(PyObject_GetAttr(value, names.is_nested), Py_False) ||
       !ask(value, names.data_ptr, 1, &array->address) ||
       !ask(value, names.get_device, 0, &array->device) ||
       !ask(value, names.numel, 0, &array->size) || !ask(value, names.is_contiguous, 0, &contiguous))

@@ -22,7 +22,7 @@
   /* of torch's tensors and CuPy's arrays */ \
   X(dtype) X(shape) X(requires_grad) X(is_neg) X(data_ptr) X(get_device) X(is_contiguous) \
   X(numel) X(stride) X(storage_offset) X(element_size) X(strides) X(size) X(itemsize) \
-  X(_c_contiguous) X(data) X(ptr) X(device_id) \
+  X(is_nested) X(_c_contiguous) X(data) X(ptr) X(device_id) \
   /* of a Config */ \
   X(grid) X(block) X(shared) X(stream) X(device) X(cluster) X(cooperative) X(items) \
   X(dependent) X(carveout) X(priority)

@@ -171,6 +171,21 @@ def test_a_view_of_no_memory_is_refused_by_a_plan_too(
         kinds.to_const[1, 1](view)
 
 
+@paths
+def test_a_nested_tensor_is_refused_by_a_plan_too(
+    extension, kinds, cuda, libraries, monkeypatch
+):
+    monkeypatch.delattr(Tensor, "__dlpack_c_exchange_api__")  # torch's own refuses it.
+    cuda.contexts.append(CONTEXT)
+    tensor = Tensor()
+    for _ in range(2):
+        kinds.to_const[1, 1](tensor)
+    assert cuda.launches[-1].native == extension
+    tensor.is_nested = True
+    with pytest.raises(TypeError, match="no memory of its own"):
+        kinds.to_const[1, 1](tensor)
+
+
 @pytest.mark.parametrize("length", [1, 8])
 def test_a_negated_view_is_refused_by_a_plan_too(kinds, cuda, libraries, length):
     cuda.contexts.append(CONTEXT)
