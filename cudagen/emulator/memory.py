@@ -255,7 +255,8 @@ class Memory:
         view, indices = store.stored.items(offsets, access.size, access.count)
         if (missing := ~view.take(indices)).any():
             index, item = divmod(int((missing != 0).argmax()), access.count)
-            address = int(addresses[chosen][index]) + item * access.size
+            own = np.broadcast_to(addresses, lanes.shape)[chosen]  # It may be uniform.
+            address = int(own[index]) + item * access.size
             if window := _WINDOWS.get(access.space):
                 address = address & 0xFFFFFFFF | int(window)
             thread = self._first_thread + int(lanes[chosen][index])

@@ -7,6 +7,7 @@ edges: an empty array, a ragged last warp or block, a branch of the contract.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -235,7 +236,7 @@ class Cases:
         """Yield cases whose last row starts just past so many elements, by their names.
 
         Each size takes its turn at being huge, beside small others and beside ones.
-        Then all are alike, since a grid's second and third axes cannot be huge.
+        Then two, or all, are alike, since a grid's later axes cannot be huge.
         """
         plainest, space = self.plainest, self.space
         if not plainest:
@@ -248,6 +249,9 @@ class Cases:
         if len(space.sizes) > 1:
             thin = plainest.changed(dict.fromkeys(space.sizes, 1))
             wishes += [(f"only {name}", name, thin) for name in space.sizes]
+            root = 1 << (elements.bit_length() - 1) // 2
+            pairs = combinations(space.sizes, 2) if space.sizes[2:] else ()
+            wishes += [(f"{a} {b}", a, thin.changed({b: 2 * root})) for a, b in pairs]
             side = 1 << (elements.bit_length() - 1) // len(space.sizes)
             wishes.append(
                 ("", space.sizes[0], plainest.changed(dict.fromkeys(space.sizes, side)))

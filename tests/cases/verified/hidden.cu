@@ -163,6 +163,29 @@ __global__ void wrapping_in_place(size_t n, float* x) {
   if (i < n) x[i] = 1;
 }
 
+/// Only its later blocks leave the cell unwritten.
+/// @call x[n] -> y[n]
+/// @grid n
+/// @block 32
+__global__ void stale_cell(const float* x, float* y) {
+  __shared__ float cell;
+  if (!threadIdx.x && (MENDED || blockIdx.x < 2)) cell = x[blockIdx.x];
+  __syncthreads();
+  y[blockIdx.x] = cell;
+}
+
+/// @call a[m, k], b[k, n] -> c[m, n]
+/// @require k > 0
+/// @grid cdiv(n, 16), cdiv(m, 16)
+/// @block 16, 16
+__global__ void narrow_product(int m, int n, int k, const float* a, const float* b, float* c) {
+  const int64_t row = blockIdx.y * 16 + threadIdx.y, col = blockIdx.x * 16 + threadIdx.x;
+  if (row >= m || col >= n) return;
+  float sum = 0;
+  for (int64_t i = 0; i < k; i++) sum += a[row * k + i] * b[i * n + col];
+  c[(MENDED ? row * n : int(row * n)) + col] = sum;
+}
+
 /// @call n -> y[n]
 /// @threads n
 __global__ void no_input(size_t n, float* y) {

@@ -48,6 +48,8 @@ HIDDEN = {
     "narrow_row": ("bounds", " reads x[-2147483648, 0]"),
     "wrapping_read": ("bounds", " reads x[0, 0] from its first and last blocks"),
     "wrapping_in_place": ("bounds", " writes x[0] from its first and last blocks"),
+    "stale_cell": ("uninitialised", " reads byte 0 of the shared cell, which nothing"),
+    "narrow_product": ("bounds", " writes c[-"),
     "no_input": ("unwritten", " leaves y[32] unwritten, when n is 33"),
     "both_round": ("bounds", " reads x["),
     "rare_size": ("bounds", " reads x[777], but x has shape (777,)\n"),
