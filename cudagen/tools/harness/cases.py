@@ -260,6 +260,8 @@ class Cases:
         def is_past(start: Case, name: str, value: int) -> bool:
             return elements_of(space, start.changed({name: value - 1})) >= elements
 
+        # Last axes come last, as one thread or block tends to loop over them.
+        wishes.sort(key=lambda wish: space.sizes.index(wish[1]))
         for label, name, wish in wishes:
             if not (start := solved(space, wish)):
                 continue

@@ -25,11 +25,14 @@ CONTROL, POWERS = 20, (31, 32)
 
 Wraps = dict[tuple[str, str], Finding]  # by "reads" or "writes", and the array
 
-_MOST_STEPS = 8_000
+# For one end of a grid. The first is enough for a typical reduction.
+MOST_STEPS, FEWER_STEPS = 32_000, 8_000
 _CURE = "Use a 64-bit index, or rule out such sizes with a @require"
 
 
-def run_ends(runner: Runner, member: Member, kwargs: Kwargs, power: int) -> Wraps:
+def run_ends(
+    runner: Runner, member: Member, kwargs: Kwargs, power: int, most_steps: int
+) -> Wraps:
     """Run both ends of the grid of a call whose arrays are just past `2**power`.
 
     Raises:
@@ -48,7 +51,7 @@ def run_ends(runner: Runner, member: Member, kwargs: Kwargs, power: int) -> Wrap
     for blocks in filter(None, ends):
         try:
             options = emulator.Options(False, b"\0", blocks=blocks)
-            runner.start(run, options, _MOST_STEPS)
+            runner.start(run, options, most_steps)
         except FaultedError as error:
             if error.fault.kind != BOUNDS:
                 raise

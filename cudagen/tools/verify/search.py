@@ -73,7 +73,7 @@ class Search:
         self._search_of, self._member = search_of, variant.member
         self._space = Space(self._member, checker.subject.device_values(self._member))
         self.calls, self.obstacle, self._refusal = 0, "", ""
-        self._gradient_steps = 0
+        self._gradient_steps, self._large_steps = 0, large.MOST_STEPS
         self._unmade: dict[object, str] = {}  # what `inputs` raised, by the case's key
 
     @cached_property
@@ -394,7 +394,13 @@ class Search:
         if arguments.shapeless or arguments.guessed:
             raise UncheckedError
         runner = self._checker.runner
-        return large.run_ends(runner, self._member, arguments.kwargs, power)
+        try:
+            return large.run_ends(
+                runner, self._member, arguments.kwargs, power, self._large_steps
+            )
+        except TooLongError:
+            self._large_steps = large.FEWER_STEPS  # Its other calls are likely as long.
+            raise
 
 
 def with_dtype(takes_dtype: bool, member: Member, kwargs: Kwargs) -> Kwargs:
