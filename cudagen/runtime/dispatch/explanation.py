@@ -30,7 +30,7 @@ class Explanation(NamedTuple):
         values: The value of each size and each `@let` name of the contract.
         outputs: The shape and dtype of each output, by name.
         copied: The inputs that would be copied first, because the kernel cannot index
-        their layout, or because they overlap an array that it writes.
+            their layout, or because they overlap an array that it writes.
 
     Example:
         ```python

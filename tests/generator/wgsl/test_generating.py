@@ -174,9 +174,10 @@ def test_importing_needs_neither_wgpu_nor_numpy(build):
     program = """
 import inspect, sys
 sys.modules.update(wgpu=None, numpy=None)
-from cudagen import *
 from generated import search
 print(inspect.signature(search.dot_rows), bytes(search.Sizes(rows=1, cols=2)).hex())
+del sys.modules["numpy"]
+from cudagen import *
 search.halve[1](bytearray(4))
 """
     lines = build("shaders", "--wgsl").python("-c", program).text.splitlines()

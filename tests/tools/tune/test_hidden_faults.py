@@ -173,7 +173,7 @@ def test_inputs_saves_a_candidate_that_needs_sorted_values(ops, resident):
         ops.above_least, x, inputs=lambda rng, n: {"x": np.sort(rng.random(n))}
     )
     assert report.best == {"fast": 1} and "alone" not in report.verdict
-    with pytest.raises(TypeError, match="inputs must return a dict"):
+    with pytest.raises(TypeError, match="inputs= must return a dict"):
         cudagen.tune(ops.above_least, x, inputs=lambda rng, n: [])
     with pytest.raises(TypeError, match="inputs takes a function"):
         cudagen.tune(ops.above_least, x, inputs={"x": x})

@@ -7,7 +7,8 @@ too. Its `footprint` keeps the real one.
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
 from ...arrays.array import HOST, Array
 from ...arrays.dtypes import item_size
@@ -16,9 +17,6 @@ from ...arrays.views import unwrapped
 from ...errors import Refusal
 from ...types.numbers import bytes_of
 from .engine import emulator, np
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 CPU = "cpu"  # the `device` of an adopted array
 ALIGNMENT = 256
@@ -49,7 +47,7 @@ def _allocation_of(array: Array) -> int:
     return start
 
 
-def memory_of(array: Array) -> "NDArray[Any]":
+def memory_of(array: Array) -> np.ndarray[Any, Any]:
     """Return an adopted array's real memory, as opaque items in its own shape."""
     real = array.footprint
     assert real
@@ -62,7 +60,7 @@ def memory_of(array: Array) -> "NDArray[Any]":
     return emulator.view_of(real.address, real.shape, strides, size, owner)
 
 
-def phantom_of(array: Array) -> "NDArray[Any]":
+def phantom_of(array: Array) -> np.ndarray[Any, Any]:
     """Return a stand-in for an abstract array: its `fill`, repeated in its shape."""
     dtype = array.dtype or "uint8"
     data = bytes_of(array.fill, dtype) if array.fill else bytes(item_size(dtype))
@@ -89,11 +87,12 @@ def poison(array: Array) -> None:
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """Return NumPy's dtype of this name, or raise TypeError."""
     if not hasattr(np, name):
-        import ml_dtypes  # noqa: F401 (It teaches NumPy bfloat16 and narrower floats.)
+        # It teaches NumPy bfloat16 and narrower floats. `engine.py` says why by name.
+        import_module("ml_dtypes")
     return np.dtype(name)
 
 
-def values_of(array: Array) -> "NDArray[Any]":
+def values_of(array: Array) -> np.ndarray[Any, Any]:
     """Return an adopted array's real memory, with its own dtype."""
     return memory_of(array).view(array.record or numpy_dtype(str(array.dtype)))
 
