@@ -107,7 +107,9 @@ def _proposals(trial: Trial, condition: Expression) -> Iterator[tuple[Key, Any]]
         elif isinstance(key, str) and key in space.reals:
             roots = [*_turning_points(trial, key, nodes)]
             middles = ((a + b) / 2 for a, b in pairwise(roots))
-            nearby = (root + step for root in roots for step in (0, 0.25, -0.25))
+            nearby = [root + step for root in roots for step in (0, 0.25, -0.25)]
+            # Another condition may leave only a narrow range, as in `0 < eps < 0.01`.
+            nearby += (root * factor for root in roots for factor in (0.99, 1.01))
             yield from ((key, value) for value in (*middles, *nearby))
         elif isinstance(key, str) and key in space.integers:
             least, most = space.integers[key]

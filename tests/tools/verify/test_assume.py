@@ -22,6 +22,11 @@ def copy(build):
     return build({"ops.cu": source}, "--no-cubin").load().ops.copy
 
 
+def test_a_narrow_range_of_a_float_is_found(build):
+    source = SOURCE.replace("int k", "float k").replace("ASSUMED", "0 < k < 0.01")
+    assert cudagen.verify(build({"ops.cu": source}, "--no-cubin").load().ops.copy).calls
+
+
 def test_made_up_inputs_reach_the_bounds_and_stay_within(copy):
     ids_seen = set()
 
