@@ -17,7 +17,8 @@ from cudagen.generator.system import files, workers
 from cudagen.generator.system.runner import Runner
 from cudagen.generator.system.scratch import run_folder
 from cudagen.runtime.errors import CudaError
-from cudagen.tools.tune import bench
+from cudagen.tools.sandbox import process as sandbox
+from cudagen.tools.sandbox.worker import Worker
 
 
 def test_a_file_that_is_held_for_a_moment_is_waited_for(tree, monkeypatch):
@@ -123,12 +124,11 @@ def test_a_lock_on_a_folder_keeps_another_out(tmp_path):
 
 def test_the_tuners_process_answers_hangs_and_ends(tmp_path, monkeypatch):
     """Tuning itself needs kernels that run, and so a GPU or a compiler for the host."""
-    methods = "Worker.wait = staticmethod(time.sleep); Worker.end = os._exit; serve("
-    program = bench._PROGRAM.replace("serve(", methods)  # noqa: SLF001
-    program = program.replace("import serve", "import serve, Worker; import os, time")
-    monkeypatch.setattr(bench, "_PROGRAM", program)
+    methods = "; import os, time; {1}.wait = time.sleep; {1}.end = os._exit; serve("
+    program = sandbox._PROGRAM.replace("; serve(", methods)  # noqa: SLF001
+    monkeypatch.setattr(sandbox, "_PROGRAM", program)
     for method, argument, error in ("wait", 600, TimeoutError), ("end", 7, CudaError):
-        process = bench._Process()  # noqa: SLF001
+        process = sandbox._Process(Worker)  # noqa: SLF001
         assert process.call("wait", 0) is None
         with pytest.raises(error, match=r"within 0\.2 s|ended with 7"):
             process.call(method, argument, seconds=0.2 if method == "wait" else None)

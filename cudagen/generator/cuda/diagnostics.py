@@ -221,6 +221,8 @@ def _hints(unit: Unit, log: str) -> Iterator[str]:
         )
     if "\xa0" in log and re.search("unrecognized token|extended character|stray", log):
         yield "the code has no-break spaces (U+00A0); replace them with plain spaces"
+    elif "unrecognized token" in log and "^" not in log:  # NVRTC 12.0 quotes no line.
+        yield "look for no-break spaces (U+00A0) or typographic quotes in that line"
     if "not allowed in JIT mode" in log:
         is_tried = "-default-device" in unit.own.flags
         other = "" if is_tried else ", or add -default-device to `flags`"

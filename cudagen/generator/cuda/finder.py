@@ -195,6 +195,8 @@ class Finder:
                 refuse_strays(comment.lines, _KERNEL, self._mistakes)
             else:
                 check_plain_comment(comment.lines, self._mistakes)
+        elif not own and (comment.macro or "__global__" not in comment.below):
+            self._check_described([kernel for kernel, _ in results], comment.call)
         elif comment.below.endswith(";") and not comment.macro:
             for kernel, found in own:
                 if not self._agrees_with_a_declaration(kernel, found):
@@ -203,6 +205,16 @@ class Finder:
             for kernel, found in results:
                 if unqualified(kernel.family) == name and not found:
                     self._check_placed(kernel, comment.call)
+
+    def _check_described(self, kernels: Sequence[Kernel], call: Line) -> None:
+        """Report a macro's contract that may belong to a kernel with no position."""
+        if lost := next((each for each in kernels if each.position == NOWHERE), None):
+            self._mistakes.add(
+                call,
+                f"the compiler does not describe the parameters of {lost.name}, so it "
+                "can have no contract. NVRTC 12.0 leaves out those that a macro "
+                "declares; use nvcc, or a later NVRTC",
+            )
 
     def _check_placed(self, kernel: Kernel, call: Line) -> None:
         """Report a contract whose kernel the compiler locates somewhere else."""

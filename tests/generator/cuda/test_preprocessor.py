@@ -51,13 +51,24 @@ HEEDED = {
     "header": '#if __has_include("b.cuh")|CALL|RIGHT|#else|CALL|WRONG|#endif|HEAD {}',
     "literal": 'constexpr auto text = R"(|CALL||)";|CALL|RIGHT|HEAD {}',
 }
-SOURCE = "#define ON 2\n" + "".join(written(*each) for each in HEEDED.items())
+BY_MACRO = "macro", "again", "calls"
+
+
+def source_of(names):
+    return "#define ON 2\n" + "".join(written(name, HEEDED[name]) for name in names)
 
 
 @compilers
 @pytest.mark.parametrize("name", HEEDED)
-def test_the_tags_that_the_compiler_reads_are_heeded(build, compiler, name):
-    tree = build({"a.cu": SOURCE, "b.cuh": ""}, "--compiler", compiler)
+def test_the_tags_that_the_compiler_reads_are_heeded(
+    build, tree, toolkit, compiler, name
+):
+    alike = [each for each in HEEDED if (each in BY_MACRO) == (name in BY_MACRO)]
+    if name in BY_MACRO and (compiler, toolkit.version) == ("nvrtc", (12, 0)):
+        result = tree.write({"a.cu": source_of([name])}).run("--compiler", compiler)
+        assert result.status == 1 and "that a macro declares" in result.text
+        return
+    tree = build({"a.cu": source_of(alike), "b.cuh": ""}, "--compiler", compiler)
     kernel = getattr(tree.load().a, name)
     assert kernel.explain(X).block == (7, 1, 1)
     assert "warning: @" not in tree.log.text and "@block 9" not in kernel.__doc__
