@@ -209,7 +209,17 @@ class File:
         higher = declaration_start(self._code, above)
         if re.search(r"\btemplate\b", "\n".join(self._code[higher - 1 : above - 1])):
             start = higher
+        while start < last and self._may_be_skipped(start, last):
+            start += 1
         return self.numbers[start - 1], "\n".join(self._code[start - 1 : last])
+
+    def _may_be_skipped(self, place: int, last: int) -> bool:
+        """Return whether a line is a pragma, in an `#if` that ends before `last`."""
+        line, name = self.numbers[place - 1], self.numbers[last - 1]
+        is_pragma = self._code[place - 1].lstrip().startswith("#")
+        return is_pragma and any(
+            b.start < line < b.stop <= name for b in self.undecided
+        )
 
     def _is_comment(self, place: int) -> bool:
         """Return whether the visible line at `place`, from 1, is only a comment."""

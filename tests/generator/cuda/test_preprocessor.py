@@ -211,3 +211,16 @@ def test_a_contract_of_one_target_is_not_used_on_another(build, install_driver):
         kernel(Interface(device=1))
     kernel[1, 3](8, Interface(device=1))
     assert [launched.block[0] for launched in cuda.launches] == [7, 3]
+
+
+def test_a_skipped_pragma_above_a_kernel_hides_no_constant(tree):
+    source = (
+        "#ifdef __clang__\n#pragma clang diagnostic push\n#endif\n"
+        "template <int B> __global__ void k(int n, float* x) {}\n"
+        "template __global__ void k<7>(int, float*);\n"
+    )
+    table = (
+        '[tool.cudagen.files."a.cu".contracts]\nk = "@call x[n]\\n@grid 1\\n@block B"'
+    )
+    tree.write({"a.cu": source, "pyproject.toml": table}).generate()
+    assert tree.load().a.k.explain(X).block == (7, 1, 1)
