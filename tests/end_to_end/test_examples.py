@@ -10,6 +10,8 @@ import pytest
 from support.trees import CASES, REPOSITORY, Tree
 from support.waiting import wait_for
 
+import cudagen
+
 
 def generated(name, folder, arch):
     tree = Tree(folder, arch)
@@ -26,7 +28,11 @@ def test_the_layer_and_the_renderer_generate(tmp_path):
     assert layers.rms_norm.explain(x, x[0]).grid == (3, 1, 1)
     render = generated("renderer", tmp_path / "renderer", "80").load().render
     assert len(bytes(render.Julia(seed=(0, 0), steps=1))) == 16
-    assert render.julia.name == "julia"
+    pixels = np.zeros((36, 64, 3), "uint8")
+    with cudagen.emulate():
+        render.julia.set(render.Julia(seed=(-0.8, 0.156), steps=50))
+        render.render(pixels)
+    assert len(np.unique(pixels[18])) > 10
 
 
 @pytest.mark.parametrize(
