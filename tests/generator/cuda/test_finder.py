@@ -40,11 +40,14 @@ def test_every_style_of_comment(build, place, saved):
 
 
 @pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
-def test_lines_that_end_in_a_lone_cr_give_the_same_package(tree, compiler):
+def test_lines_that_end_in_a_lone_cr_give_the_same_package(tree, toolkit, compiler):
+    source = SOURCE
+    if (compiler, toolkit.version) == ("nvrtc", (12, 0)):  # It refuses these two.
+        source = source.replace(PLACES["used"], "").replace(PLACES["defined"], "")
     files = {
         "a.cu": '// Its kernel is elsewhere.\n#include "b.cuh"\n',
         "b.cuh": '#pragma once\n#include "c.cuh"\n',
-        "c.cuh": SOURCE,
+        "c.cuh": source,
     }
     tree.write(files).generate("--compiler", compiler)
     clean = (tree.output / "a.py").read_bytes()
