@@ -186,6 +186,7 @@ class Finder:
         self, comment: Comment, results: Sequence[tuple[Kernel, Found | None]]
     ) -> None:
         """Report an unused comment that stands above a kernel, if it should be used."""
+        kernels = [kernel for kernel, _ in results]
         own = [(k, found) for k, found in results if self._is_about(comment, k)]
         if own and all(found and found.is_setting for _, found in own):
             return  # The setting replaces the whole comment.
@@ -195,8 +196,8 @@ class Finder:
                 refuse_strays(comment.lines, _KERNEL, self._mistakes)
             else:
                 check_plain_comment(comment.lines, self._mistakes)
-        elif not own and (comment.macro or "__global__" not in comment.below):
-            self._check_described([kernel for kernel, _ in results], comment.call)
+        elif not own and _is_for_a_macro(comment, kernels):
+            self._check_described(kernels, comment.call)
         elif comment.below.endswith(";") and not comment.macro:
             for kernel, found in own:
                 if not self._agrees_with_a_declaration(kernel, found):
@@ -267,6 +268,14 @@ class Finder:
         _, code = self._declaration(kernel.position)
         overrides = found.is_setting or template_header(code) == ""
         return overrides or own_lines(found.lines) in declared
+
+
+def _is_for_a_macro(comment: Comment, kernels: Sequence[Kernel]) -> bool:
+    """Return whether a comment is above a macro, or a macro's use, and no kernel."""
+    if comment.macro:
+        return True
+    names = {unqualified(kernel.family) for kernel in kernels}
+    return "__global__" not in comment.below and _name_below(comment) not in names
 
 
 def _name_below(comment: Comment) -> str | None:

@@ -175,8 +175,10 @@ def test_tags_above_a_kernel_with_no_contract_get_a_warning(tree):
     assert "a.cu:1: warning: @block has no effect" in result.text
 
 
-def test_a_contract_that_a_line_directive_hides_is_refused(tree):
-    source = written("k", '#line 50 "other.cu"|CALL|RIGHT|HEAD {}')
+@pytest.mark.parametrize("head", ["HEAD", "KERNEL void NAME(int n, float* x)"])
+def test_a_contract_that_a_line_directive_hides_is_refused(tree, head):
+    lines = '#define KERNEL __global__|#line 50 "other.cu"|CALL|RIGHT|'
+    source = written("k", lines + head + " {}")
     assert "Remove any #line above it" in tree.write({"a.cu": source}).run().text
 
 
