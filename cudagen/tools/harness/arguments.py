@@ -17,7 +17,7 @@ from ...runtime.arrays.dtypes import DTYPES, integer_limits
 from ...runtime.arrays.readers import is_array, read
 from ...runtime.arrays.views import strided
 from ...runtime.backends.emulated import arrays as host
-from ...runtime.schema.contracts import INPUT, Operand, as_bound, conjuncts
+from ...runtime.schema.contracts import INPUT, Operand
 from ...runtime.schema.description import FLAT
 from ...runtime.types.aggregates import FixedArray, StructType
 from ...runtime.types.base import CType
@@ -341,11 +341,8 @@ class _Maker:
 
     def _assumed(self, operand: Operand, is_whole: bool) -> tuple[Any, Any]:
         """Return the closed range in an array's bounds. `x != a` counts as `x > a`."""
-        low, high, member = -inf, inf, self._member
-        conditions = (c for each in member.contract.assumes for c in conjuncts(each))
-        for bound in filter(
-            None, (as_bound(each, member.operands) for each in conditions)
-        ):
+        low, high = -inf, inf
+        for bound in self._trial.space.bounds:
             if (
                 bound.array != operand.name
                 or abs(limit := self._trial.evaluate(bound.limit)) == inf

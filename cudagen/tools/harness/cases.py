@@ -11,7 +11,7 @@ from itertools import combinations
 from math import prod
 from typing import Any
 
-from ...runtime.schema.contracts import Expression, as_bound, conjuncts
+from ...runtime.schema.contracts import Expression
 from .solver import COMPARISONS, solved
 from .space import (
     DTYPE,
@@ -96,8 +96,7 @@ class Cases:
         for changes in self._other_scalars():
             yield ragged, changes
         yield ragged._replace(values=WIDE), {}
-        assumed = (c for each in space.member.contract.assumes for c in conjuncts(each))
-        if any(as_bound(each, space.member.operands) for each in assumed):
+        if space.bounds:
             for start in plainest, ragged:
                 yield from ((start._replace(values=v), {}) for v in (HIGHEST, LOWEST))
         if len(space.sizes) > 1:

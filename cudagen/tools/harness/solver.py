@@ -20,7 +20,6 @@ from .space import DTYPE, IS_PASSED, LAYOUT, OFFSET, Case, Key, Space, Trial, no
 COMPARISONS = "<", "<=", ">", ">=", "==", "!="
 
 _MOST_MOVES = 24
-_OPPOSITES = dict(zip(COMPARISONS, (">=", ">", "<=", "<", "!=", "=="), strict=True))
 _ASKED = {"aligned": OFFSET, "stride": LAYOUT, "dtype": DTYPE, "is None": IS_PASSED}
 
 

@@ -66,6 +66,7 @@ class Space:
         integers: The least and greatest value of each size and integer argument.
         reals: The floating arguments.
         options: The other things to choose, each with its plainest option first.
+        bounds: What `@assume` says of the elements of arrays.
         conditions: What the choices must meet.
     """
 
@@ -86,6 +87,8 @@ class Space:
                 self._add_scalar(operand)
         for operand in self.arrays:
             self._add_array(operand)
+        assumed = (c for each in contract.assumes for c in conjuncts(each))
+        self.bounds = [bound for c in assumed if (bound := as_bound(c, operands))]
         self.conditions = list(self._conditions())
 
     def _add_scalar(self, operand: Operand) -> None:

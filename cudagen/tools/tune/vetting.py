@@ -18,7 +18,6 @@ from ...runtime.contracts.member import Member
 from ...runtime.dispatch.calls import Call
 from ...runtime.dispatch.function import Function
 from ...runtime.dispatch.tuned import can_start
-from ...runtime.schema.contracts import as_bound, conjuncts
 from ...runtime.types.signature import Kwargs
 from ..harness.arguments import Inputs, UnmakeableError, make_arguments, make_elements
 from ..harness.comparing import jittered, spread_of
@@ -186,10 +185,7 @@ class Vetting:
         """Return the integer inputs whose valid values nothing gives."""
         if self._inputs:
             return []
-        member = self._space.member
-        conditions = (c for each in member.contract.assumes for c in conjuncts(each))
-        bounds = filter(None, (as_bound(each, member.operands) for each in conditions))
-        bounded = {bound.array for bound in bounds}
+        bounded = {bound.array for bound in self._space.bounds}
         return [
             region.name
             for region in self._call.regions
