@@ -232,9 +232,10 @@ class Launchable(KernelBase[Call]):
 
     @cached_property
     def _launch_plans(self) -> plans.LaunchPlans:
-        """This kernel's launch plans, made at first use as most kernels never launch.
+        """Records of accepted launches, by which similar ones skip the slow path.
 
-        From then on, a reload of the module calls `_forget`.
+        They are made at first use, as most kernels never launch. From then on, a reload
+        of the module clears them through `_forget`.
         """
         with lock:
             if "_launch_plans" not in vars(self):
