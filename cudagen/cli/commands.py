@@ -36,7 +36,7 @@ from .version import __version__
 def run(words: Sequence[str]) -> int:
     """Run the command that these arguments name, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Its encoding may lack the characters of a name or a line of source.
+        # The stream's encoding may lack the characters of a name or a line of source.
         sys.stdout.reconfigure(errors="backslashreplace")
     return _exit_status(Report(), partial(_dispatch, list(words)))
 

@@ -20,7 +20,8 @@ from ..generator.report import Report, UsageError
 _NO_POOL = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 
 # The sanitizer loses the exit status of a command that never uses CUDA. So the command
-# runs within a wrapper, which writes that status to the file that is named first.
+# runs within a wrapper, which writes that status to the file named by its first
+# argument.
 _IN_SHELL = '"$@"; status=$?; echo $status > "$0"; exit $status'
 _IN_PYTHON = (
     "import pathlib, subprocess, sys; status = subprocess.call(sys.argv[2:]); "

@@ -20,7 +20,8 @@ def treat_as_interrupts() -> None:
 
 
 def _interrupt(number: int, frame: object) -> None:
-    handler = signal.getsignal(signal.SIGINT)  # While compilers run, it is asyncio's.
+    # While compilers run, SIGINT's handler is asyncio's.
+    handler = signal.getsignal(signal.SIGINT)
     if not callable(handler):
         handler = signal.default_int_handler
     handler(number, None)

@@ -1,7 +1,7 @@
 """`cudagen verify`, which verifies every function of a package, on every core.
 
 As a hook it mostly finds that nothing has changed. So NumPy and the runtime are
-imported only once a module has to be looked into.
+imported only once a module has to be verified.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from .arguments import positive
 if TYPE_CHECKING:
     from ..tools.verify.packages import Task
 
-_WIDEST_NAME = 32  # A longer one does not widen the others' column.
+_WIDEST_NAME = 32  # A longer name overflows the column instead of widening it.
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -82,15 +82,15 @@ def _parser() -> argparse.ArgumentParser:
 
 @dataclass
 class _Plan:
-    """What there is to do in the packages."""
+    """The work that one run of the command has to do."""
 
     tasks: list["Task"] = field(default_factory=list)
-    # For each module that is looked into: its key, and its tasks.
+    # For each module that has to be verified: its cache key, and its tasks.
     modules: dict[str, list["Task"]] = field(default_factory=dict)
     passed: list[Verdict] = field(default_factory=list)  # in modules that are unchanged
     shaders: list[str] = field(default_factory=list)
     bare_kernels: int = 0
-    seen: list[str] = field(default_factory=list)  # functions, whether chosen or not
+    seen: list[str] = field(default_factory=list)  # all functions, before -k and --skip
 
 
 def verify(words: list[str]) -> int:
@@ -172,7 +172,7 @@ def _add_package(plan: _Plan, output: Path, options: argparse.Namespace) -> None
 def _warn_if_stale(output: Path, recorded: manifest.Manifest) -> None:
     from ..tools.watch import packages_of
 
-    with suppress(UsageError, OSError):  # Its sources are not at hand.
+    with suppress(UsageError, OSError):  # The package's sources are missing.
         if any(check(each, Report(SILENT)) for each in packages_of(output, recorded)):
             Report().warn(
                 f"{shown(output)} is stale, so these verdicts are on old code; run"
@@ -201,7 +201,7 @@ def _is_chosen(function: str, options: argparse.Namespace) -> bool:
 
 
 def _matches(function: str, patterns: Sequence[str]) -> bool:
-    """A pattern may match a function's whole name, or the part after its module."""
+    """Return whether a pattern matches a function, with or without its module."""
     names = function, function.rpartition(".")[2]
     return any(fnmatchcase(name, each) for name in names for each in patterns)
 

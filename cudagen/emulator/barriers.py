@@ -7,7 +7,7 @@ from .threads import WARP, Wave
 
 
 class _Barrier:
-    """One of the sixteen that each block has."""
+    """One of a block's sixteen named barriers, tracked for every block of a wave."""
 
     def __init__(self, wave: Wave) -> None:
         self.has_arrived = np.zeros(len(wave.lanes), bool)
@@ -16,7 +16,7 @@ class _Barrier:
 
 
 class Barriers:
-    """Who has arrived where, and who must still wait."""
+    """Tracks which lanes have arrived at each barrier, and which must still wait."""
 
     def __init__(self, wave: Wave) -> None:
         self._wave, self._order = wave, wave.memory.order
@@ -28,7 +28,8 @@ class Barriers:
         self._votes: Values | None = None
         self.ayes = self.noes = np.zeros(0, np.uint32)
         self._cluster_lanes = self._block_lanes * wave.launch.cluster_blocks
-        self._is_at_cluster = np.zeros(lanes, bool)  # It arrived, and others have not.
+        # The lane is at its cluster's barrier, which is not yet complete.
+        self._is_at_cluster = np.zeros(lanes, bool)
 
     def arrive(
         self,
@@ -79,7 +80,11 @@ class Barriers:
             self._is_at_cluster &= ~is_complete.repeat(self._cluster_lanes)
 
     def _settle(self, barrier: _Barrier) -> None:
-        """A GPU counts whole warps, each once all its live threads have arrived."""
+        """Release a barrier in each block where it is complete.
+
+        Like a GPU, this counts whole warps. A warp has arrived once all its live
+        threads have.
+        """
         shape = len(self._wave.blocks), -1, WARP
         arrived = barrier.has_arrived.reshape(shape)
         live = self._wave.is_live.reshape(shape)

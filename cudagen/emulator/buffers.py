@@ -19,13 +19,14 @@ Values = NDArray[Any]
 REGION_BITS = 40
 ALLOCATION_ALIGNMENT = 256
 
-# Regions. Those below them are left empty, as a host's own addresses fall there.
+# Region numbers. Lower regions are left empty, since real host addresses fall there.
 SHARED, LOCAL, PARAMETERS, FUNCTIONS, GRID_BARRIER = range(0x200, 0x205)
 FIRST_ARGUMENT = 0x1000
 FIRST_VARIABLE = 0x10000
 FIRST_HELD = 0x200000  # for arrays that a variable points to
 
-# Each launch takes new ones, so a pointer kept from an earlier launch hits no array.
+# Each launch takes fresh regions, so a pointer kept from an earlier launch hits no
+# array.
 _ARGUMENT_REGIONS = cycle(range(FIRST_ARGUMENT, FIRST_VARIABLE))
 
 
@@ -42,8 +43,8 @@ class Argument(NamedTuple):
     is_writable: bool
     misalignment: int = 0  # its first element's offset from a multiple of 256 bytes
     is_new: bool = False  # Nothing has written it yet.
-    # It is too large to allocate, and `array` only repeats one element. Every load
-    # gives that, and stores are dropped.
+    # A phantom is too large to allocate, so `array` only repeats one element. Every
+    # load gives that element, and stores are dropped.
     is_phantom: bool = False
 
     @property
@@ -93,13 +94,15 @@ class Buffer:
         self.is_new = all(a.is_new for a in arguments)
         real_size = first.array.itemsize if self.is_phantom else self.size
         self.data = _bytes_at(self._start, real_size, owner=arguments)
-        # If it is new and stores are tracked, each byte that one reached is not 0 here.
+        # Nonzero for each byte that has been stored to. It is kept only for a new
+        # buffer, and only if stores are tracked.
         self.stored: Values | None = None
         self.store_site: int | None = None  # the number of the last store instruction
         # For a phantom: the site and offsets of each access, by "reads" or "writes".
         self.touched: dict[str, list[tuple[int, Values]]] = {}
         self.is_writable = any(each.is_writable for each in arguments)
-        # Whether each byte may be read, and written. None if all are alike.
+        # Whether each byte may be read, and written. None if that is the same for all
+        # bytes.
         self.readable = self._mask_of(arguments)
         self.writable = self.readable
         if self.is_writable and not all(each.is_writable for each in arguments):
@@ -117,7 +120,7 @@ class Buffer:
         return self.address + argument.start - self._start
 
     def unstored(self, argument: Argument) -> Values:
-        """Return, for each element of a new argument, whether no store reached it."""
+        """Return a mask of the elements of a new argument that were never stored to."""
         array = argument.array
         if self.stored is None or not array.size:
             return np.ones(array.shape, bool)

@@ -19,10 +19,10 @@ LANE = np.arange(WARP, dtype=np.uint32)
 
 @dataclass(frozen=True)
 class Jump:
-    """Goes to one of some labels. A false guard goes to the next instruction."""
+    """Jumps to one of `labels`, or to the next instruction if its guard is false."""
 
     labels: Sequence[str]
-    choice: Reader | None = None  # each lane's index into them
+    choice: Reader | None = None  # reads each lane's index into `labels`
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,16 @@ class Wait:
     """Arrives at a barrier, and goes on once that is complete."""
 
     arrive: Callable[[Threads, Barriers], None]
-    is_free: Callable[[Values, Barriers], Values]  # of some lanes
+    # Tells which of the given lanes may go on.
+    is_free: Callable[[Values, Barriers], Values]
     finish: Callable[[Threads, Barriers], None]
 
 
 class Warps:
-    """The warps that some lanes are in. Their values are arrays of (warps, 32)."""
+    """Arranges some lanes by warp, so that their values have the shape (warps, 32)."""
 
     def __init__(self, wave: Wave, lanes: Values, masks: Values) -> None:
-        """`lanes` are sorted, and `masks` name the lanes that each one works with."""
+        """Group sorted `lanes`. `masks` has each lane's member mask."""
         self.wave, self._lanes, self._masks = wave, lanes, masks
         starts = lanes[::WARP]
         self._is_dense = len(lanes) % WARP == 0 and bool(
@@ -106,7 +107,7 @@ def bits_of(flags: Values) -> Values:
 
 @dataclass(frozen=True)
 class Collective:
-    """Waits until all the lanes of a mask have come, and then runs for them at once."""
+    """A warp instruction, which waits for all lanes of its mask and then runs once."""
 
     opcode: str
     mask: Reader

@@ -7,11 +7,11 @@ from .module import Kernel
 from .operation import Operation
 from .parser import Number
 
-_DEEPEST = 3  # instructions between a branch and a constant that decides it
+_DEEPEST = 3  # the most instructions between a branch and a constant that decides it
 
 
 def coverage_of(kernel: Kernel) -> tuple[int, int]:
-    """Return how many of its instructions some launch has run, and how many it has."""
+    """Return (instructions that have run, all instructions) for a kernel."""
     blocks = [block for each in kernel.routines.values() for block in each.blocks]
     every = {each.site[:2] for block in blocks for each in block.operations}
     # A guarded instruction is also in the block that tests its guard.
@@ -42,7 +42,7 @@ def untried_constants(kernel: Kernel) -> list[int | float]:
 
 
 def is_order_dependent(kernel: Kernel) -> bool:
-    """Return whether it uses an atomic's old value, which depends on who came first."""
+    """Return whether a kernel uses an atomic's result, which varies with order."""
     for routine in kernel.routines.values():
         operations = [each for block in routine.blocks for each in block.operations]
         used = {key for each in operations for key in each.reads}

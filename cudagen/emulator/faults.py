@@ -50,9 +50,9 @@ class Fault(Exception):
     def __init__(
         self, kind: str, problem: str, *culprits: Culprit, array: str = ""
     ) -> None:
-        """`problem` follows the kernel's name. A race has two culprits.
+        """Make a fault. `problem` is worded to follow the kernel's name.
 
-        `array` names the argument that an access left the bounds of.
+        A race has two culprits. `array` names the argument that was overrun, if any.
         """
         super().__init__(problem)
         self.kind, self.problem, self.culprits = kind, problem, culprits
@@ -71,7 +71,7 @@ class LaneFault(Exception):
         earlier: tuple[str, Site | None, int] | None = None,
         array: str = "",
     ) -> None:
-        """`earlier` is the other side of a race: its action, site and thread number."""
+        """Make a fault. For a race, `earlier` is the other (action, site, thread)."""
         super().__init__(action + reason)
         self.kind, self.lane, self.action, self.earlier = kind, lane, action, earlier
         self.array = array

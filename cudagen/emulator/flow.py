@@ -1,12 +1,13 @@
 """Turns a function's instructions into basic blocks, ordered for the scheduler.
 
-Of the lanes that can run, the scheduler always runs those at the earliest block. So
-that lanes which part at a branch meet again as soon as they can:
+Of the lanes that can run, the scheduler always runs those at the earliest block. Three
+rules make lanes that diverge at a branch reconverge as soon as they can:
 
 1. Blocks are sorted so that each comes after those that lead to it, however the
    compiler placed them.
 2. The blocks of a loop stand together, and its exits come after all of them.
-3. Each loop ends with an empty *latch*, where all lanes gather before the next turn.
+3. Each loop ends with an empty *latch*, where all lanes gather before the next
+   iteration.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -32,18 +33,18 @@ class Block:
     """A basic block: steps that run in turn, and a control that picks what follows."""
 
     steps: list[Step] = field(default_factory=list)
-    # One for each step, and then the control's.
+    # The operation behind each step, and then the one behind the control.
     operations: list[Operation] = field(default_factory=list)
     control: Control | None = None
     successors: list["Block"] = field(default_factory=list)
-    loop: "Loop | None" = None  # if it is a latch
+    loop: "Loop | None" = None  # the loop that this block ends, if it is a latch
     order: int = 0
     writes: frozenset[str] = frozenset()
     live: frozenset[str] = frozenset()  # the registers that it or a later one may read
 
     @cached_property
     def cost(self) -> int:
-        """About how many additions take as long as it does."""
+        """The block's running time, in units of about one addition."""
         return 1 + sum(
             1 if each.is_pure else _COST_OF_AN_ACCESS for each in self.operations
         )
@@ -81,7 +82,7 @@ class Loop:
 
     @cached_property
     def deciding(self) -> list[str]:
-        """The registers that carry the state from one turn to the next."""
+        """The registers that carry the loop's state from one iteration to the next."""
         return sorted(self._needed & self._latch.live)
 
 
@@ -89,7 +90,7 @@ class Routine:
     """A function that is ready to run."""
 
     def __init__(self, function: Function, linker: Linker) -> None:
-        """Raises UnsupportedError for the first instruction that the emulator lacks."""
+        """Translate a function. Raise UnsupportedError for an unknown instruction."""
         self.function = function
         operations = [
             Operation(each, function, linker) for each in function.instructions
@@ -104,7 +105,7 @@ class Routine:
         self._deciding: dict[Block, list[str]] = {}
 
     def deciding_at(self, block: Block) -> list[str]:
-        """Return the registers that decide what lanes do as long as they loop here."""
+        """Return the registers that steer lanes while they loop through `block`."""
         if block not in self._deciding:
             ahead = _reachable([block], lambda each: each.successors)
             behind = _reachable([block], _predecessors(self.blocks).__getitem__)
@@ -140,7 +141,7 @@ class _Splitter:
         register = operation.parsed.guard
         guard = operation.source(register, "pred") if register else None
         if guard and callable(built) and operation.is_pure:
-            # Lanes that it skips keep their values.
+            # Lanes that the guard skips keep their values.
             operation.reads |= operation.writes
             built, guard = _masked(built, guard, list(operation.writes)), None
         after = Block()
@@ -175,7 +176,11 @@ class _Splitter:
         taken: Block,
         is_own: bool = True,
     ) -> None:
-        """End the block with a branch. Unless `is_own`, `taken` has the operation."""
+        """End the block with a branch to `taken` or `skipped`.
+
+        If `is_own`, the operation is the branch itself. Otherwise the branch only tests
+        the operation's guard, and the operation goes in `taken`.
+        """
         if not is_own:
             test = Operation(operation.parsed, operation.function, operation.linker)
             assert operation.parsed.guard

@@ -3,7 +3,7 @@
 An access takes three steps:
 
 1. Find the `Store` that each lane's address lies in: a buffer, or the wave's shared or
-   local memory. Usually all lanes have the same.
+   local memory. Usually all lanes use the same store.
 2. Check bounds, alignment and whether it may be written, and get offsets into the
    store.
 3. Move the data, and check the access for races.
@@ -31,7 +31,7 @@ SHARED_WINDOW, LOCAL_WINDOW = SHARED << REGION_BITS, LOCAL << REGION_BITS
 # From this bit up, an address of shared memory holds 1 + the rank of a block in the
 # cluster, or 0 for the thread's own block.
 RANK_SHIFT = 24
-FIRST_LOCAL = 256  # Local addresses start here, so that 0 is none.
+FIRST_LOCAL = 256  # Local addresses start here, so that 0 is never valid.
 
 _WINDOWS = {"shared": np.uint64(SHARED_WINDOW), "local": np.uint64(LOCAL_WINDOW)}
 _WIDEST = 32  # bytes in one access
@@ -39,7 +39,8 @@ _GAP = 256  # bytes between shared variables, so that an overrun hits no neighbo
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _NEAR_NULL = 1 << REGION_BITS - 1
 
-# Given the values in memory and the lanes' order, it returns each lane's old value.
+# A function that applies an atomic operation to memory, in lane order, and returns each
+# lane's old value.
 Update = Callable[[Values, Values, Values | slice], Values]
 
 
@@ -61,7 +62,7 @@ class SharedLayout:
     """Where a kernel's shared variables lie. Unsized ones share the dynamic part."""
 
     def __init__(self) -> None:
-        # The name and the offsets of each, by its symbol
+        # Each variable's name and range of offsets, by its symbol
         self.variables: dict[str, tuple[str, range]] = {}
         self.static_size = 0  # as a GPU would count it
         self._end = _GAP
@@ -98,7 +99,7 @@ class Store:
         self._views: dict[int, tuple[Values, int]] = {}
 
     def items(self, offsets: Values, size: int, count: int) -> tuple[Values, Values]:
-        """Return it as items of `size` bytes, and `count` indices for each offset."""
+        """Return the store as items of `size` bytes, and `count` indices per offset."""
         if size not in self._views:
             skipped = -self._misalignment % size
             whole = max(len(self.data) - skipped, 0) // size * size
@@ -116,7 +117,7 @@ class Store:
 
 
 class BlindRead(NamedTuple):
-    """A read of memory that nothing has written."""
+    """A read of uninitialised memory."""
 
     action: str
     site: int
@@ -126,13 +127,13 @@ class BlindRead(NamedTuple):
 class _Part(NamedTuple):
     """The lanes of an access that go to one store."""
 
-    chosen: Values | slice  # among the access's own
+    chosen: Values | slice  # which of the access's lanes
     store: Store
     offsets: Values
 
 
 class Memory:
-    """All that a launch can reach."""
+    """All the memory that a launch can reach."""
 
     def __init__(
         self,
@@ -143,11 +144,12 @@ class Memory:
         poison: bytes,
         tracks_stores: bool,
     ) -> None:
-        """`buffers` are by region. `poison` fills new shared and local memory."""
+        """Take `buffers` by region. `poison` fills new shared and local memory."""
         self._buffers, self.order, self._poison = buffers, order, poison
         self._stores: dict[int, Store] = {}
         self._tracks_stores = tracks_stores
-        # The first such read of an array (True), and of shared or local memory (False).
+        # The first uninitialised read of an array (key True), and of shared or local
+        # memory (key False).
         self.blind_reads: dict[bool, BlindRead] = {}
         self.version = 0  # counts the instructions that have changed something
         start = layout.dynamic_start
@@ -157,7 +159,8 @@ class Memory:
             self._shared_variables.append(("the dynamic shared memory", dynamic))
         end = max((each.stop for _, each in self._shared_variables), default=0)
         self.shared_size = end + -end % 16  # for one block
-        # For each offset, how many bytes of its variable are left. The last is 0.
+        # For each offset in shared memory, the bytes from there to the end of its
+        # variable. An extra last item is 0.
         self._room = np.zeros(self.shared_size + 1, np.int32)
         for _, extent in self._shared_variables:
             self._room[extent.start : extent.stop] = np.arange(len(extent), 0, -1)
@@ -282,7 +285,7 @@ class Memory:
     ) -> None:
         """Store a row of unsigned items for each lane.
 
-        An announcement is checked as a store is, but changes nothing: it stands for an
+        An *announcement* is checked like a store, but changes nothing: it stands for an
         asynchronous copy, which may land at any time until it is waited for.
         """
         values = np.broadcast_to(values, (len(lanes), access.count))
@@ -495,7 +498,7 @@ def _consecutive(first: Values, count: int) -> Values:
 def _pieces(
     record: Record, access: Access, lanes: Values, offsets: Values
 ) -> tuple[Values, Values]:
-    """Return the index of each piece that an access covers, and the lane that does."""
+    """Return the index of each piece that an access covers, and the lane for each."""
     record.narrow_to(access.width)
     count = access.width // record.grain
     first = offsets // record.grain
@@ -507,7 +510,7 @@ def _pieces(
 
 
 def _masked(mask: Values, offsets: Values, width: int) -> tuple[int, int] | None:
-    """Return the index of an access that has a byte outside the mask, and that byte."""
+    """Return (lane index, byte) for the first byte outside the mask, or None."""
     allowed = mask[_consecutive(offsets, width)]
     if allowed.all():
         return None

@@ -35,7 +35,7 @@ _WAVE_LANES = 16_384
 # Blocks that wait for one another must run together, as on a GPU of 132
 # multiprocessors.
 MOST_RESIDENT_LANES = 132 * 2048
-_WAVE_BYTES = 64 << 20  # of shared and local memory
+_WAVE_BYTES = 64 << 20  # the most shared and local memory in a wave
 _LARGEST_VARIABLE = 1 << 36
 # From compute capability 8.0, a GPU sets this much shared memory aside for each block.
 _RESERVED, _RESERVED_BYTES = "%reserved_smem_offset_1", 288
@@ -58,12 +58,13 @@ class Options(NamedTuple):
     finds_races: bool = True
     # Repeated to fill shared and local memory. As a float it is large, and no NaN.
     poison: bytes = b"\x7b"
-    # Called now and then with the blocks that are done, and the steps of work so far.
-    # It may raise, to end the launch.
+    # A callback that periodically gets the number of finished blocks, and the steps of
+    # work so far. It may raise, to end the launch.
     report: Callable[[int, int], None] | None = None
-    # Whether to note which bytes of new memory get stored, and which are read before.
+    # Whether to track which bytes of new memory are stored, and which are read before
+    # any store.
     tracks_stores: bool = False
-    blocks: range | None = None  # The others are left out. It holds whole clusters.
+    blocks: range | None = None  # Run only these blocks, which must be whole clusters.
 
 
 class Trace(NamedTuple):
@@ -79,7 +80,7 @@ class Module:
     """One loaded copy of a PTX text. Its variables last from launch to launch."""
 
     def __init__(self, ptx: str, variables: Variables | None = None) -> None:
-        """Modules with the same `variables` share those of equal name and size."""
+        """Load PTX. Modules given one `variables` share any of equal name and size."""
         self.source = Source(ptx)
         self._variables = {} if variables is None else variables
         self.buffers: dict[int, Buffer] = {}  # of the variables in use, by region
@@ -111,12 +112,13 @@ class Module:
                 )
             size = max(variable.bits // 8, 1)
             items = new = np.zeros(variable.size // size, f"V{size}")
-            # Texts share neither literals, which each numbers anew, nor addresses.
+            # Two PTX texts cannot share a literal, since each text numbers its own. Nor
+            # can they share a variable whose initialiser holds an address.
             is_literal = symbol.startswith(("$", "__unnamed"))
             if not (is_literal or _NAME.search(variable.initialiser)):
                 items = self._variables.setdefault((symbol, variable.size), new)
             argument = Argument(readable_name(symbol), items, variable.space != "const")
-            # It is entered first, as its initialiser may point to it.
+            # Register the buffer first, since its initialiser may point to it.
             buffer = self.buffers[region] = Buffer(region, [argument])
             if items is new:
                 data = b"".join(self._initial_values(variable))[: variable.size]
@@ -189,7 +191,7 @@ class Kernel:
             raise PtxError(1, f"{symbol} has more shared memory than any GPU")
 
     def site_of(self, number: int | None) -> Site | None:
-        """Return where a memory instruction is or, for None, the kernel's start."""
+        """Return the site of a memory instruction, or the kernel's start for None."""
         if number is not None:
             return self._sites[number]
         return next((each.site for each in self._entry.function.instructions), None)
@@ -339,8 +341,8 @@ def readable_name(symbol: str) -> str:
     symbol = symbol.partition("@")[0]
     if not symbol.startswith("_Z"):
         return symbol
-    # The name is the last identifier, which follows its length. A number may tell twins
-    # apart.
+    # The name is the last identifier, which follows its length. A trailing number may
+    # distinguish variables of the same name.
     bare = re.sub(r"(?:E|_\d|__\d+_)$", "", symbol)
     for each in symbol, bare:
         for match in reversed(list(re.finditer(r"\d(?=[A-Za-z_])", each))):

@@ -1,4 +1,4 @@
-"""An instruction on its way to being runnable, and the table that says what each does.
+"""Turns a parsed instruction into a function, by a table of what each opcode does.
 
 To add an instruction, write a function in `instructions/` that takes an `Operation`:
 
@@ -7,7 +7,7 @@ To add an instruction, write a function in `instructions/` that takes an `Operat
         return op.compute(np.bitwise_count, "u32", op.type)
 
 It runs once, when a kernel is first used, and must `take` every modifier that it
-implements. Any that is left over makes the instruction unsupported.
+implements. Any modifier that is left over makes the instruction unsupported.
 """
 
 import re
@@ -63,7 +63,7 @@ INSTRUCTIONS: dict[str, Builder] = {}
 
 
 def instruction(*names: str) -> Callable[[Builder], Builder]:
-    """Enter a function in the table, for opcodes that start with these names."""
+    """Register a function in the table, for opcodes that start with these names."""
 
     def enter(builder: Builder) -> Builder:
         INSTRUCTIONS.update(dict.fromkeys(names, builder))
@@ -76,7 +76,7 @@ class Linker(Protocol):
     """What an instruction needs from the kernel that it is a part of."""
 
     def address_of(self, function: Function, name: str) -> Reader | None:
-        """Return what reads a symbol's address, or None for an unknown symbol."""
+        """Return a reader of a symbol's address, or None for an unknown symbol."""
 
     def defines(self, name: str) -> bool:
         """Return whether the module has a function's body."""
@@ -86,7 +86,7 @@ class Linker(Protocol):
 
 
 class Operation:
-    """One instruction: its modifiers, and what reads and writes its operands."""
+    """One instruction: its modifiers, and readers and writers for its operands."""
 
     def __init__(self, parsed: Instruction, function: Function, linker: Linker) -> None:
         self.parsed, self.function, self.linker = parsed, function, linker
@@ -103,7 +103,8 @@ class Operation:
         self.reads: dict[str, int] = {}
         self.writes: dict[str, int] = {}
         self.is_pure = True  # It only computes registers from registers.
-        self.polls = False  # It can see what another thread does meanwhile.
+        # It can observe what other threads do, so a loop may wait on it.
+        self.polls = False
 
     def build(self) -> Step | Control:
         try:
@@ -131,14 +132,14 @@ class Operation:
         return self.types[-1]
 
     def take(self, *options: str) -> str | None:
-        """Return the first of these modifiers that it has, and count that as heeded."""
+        """Return the first of these modifiers that is present, marking it handled."""
         for index, word in enumerate(self._modifiers):
             if word in options:
                 return self._modifiers.pop(index)
         return None
 
     def need(self, *options: str) -> str:
-        """Do as `take` does, where one of them is required."""
+        """Take one of these modifiers, or refuse the instruction if it has none."""
         return self.take(*options) or self.refuse()
 
     def ignore(self, *prefixes: str) -> None:
@@ -181,7 +182,7 @@ class Operation:
         return operand.value
 
     def source(self, which: int | Operand, type: str) -> Reader:
-        """Return what reads an operand as an array of a type."""
+        """Return a function that reads an operand as an array of `type`."""
         operand, dtype = self.operand(which), DTYPES[type]
         match operand:
             case Number():
@@ -203,7 +204,7 @@ class Operation:
         self.malformed("has a list where one value belongs")
 
     def address(self, which: int | Operand) -> Reader:
-        """Return what reads an operand in brackets, as uint64."""
+        """Return a function that reads an operand in brackets, as uint64."""
         operand = self.operand(which)
         if not isinstance(operand, Address):
             self.malformed("needs an address in brackets")
@@ -212,7 +213,7 @@ class Operation:
         return (lambda threads: base(threads) + offset) if offset else base
 
     def target(self, which: int | Operand, type: str) -> Writer:
-        """Return what writes an operand. A wider register gets a sign or zeros."""
+        """Return a writer of an operand, which extends values to fit its register."""
         operand, dtype = self.operand(which), DTYPES[type]
         if operand == SINK:
             return lambda threads, values: None
@@ -241,7 +242,7 @@ class Operation:
             self.malformed(f"takes {len(sources) + 1} operands")
         readers = [self.source(index, each) for index, each in enumerate(sources, 1)]
         write = self.target(0, result or self.type)
-        if len(readers) == 2:  # The commonest, and worth sparing a list.
+        if len(readers) == 2:  # This is the commonest case, so avoid building a list.
             a, b = readers
             return lambda threads: write(threads, function(a(threads), b(threads)))
         return lambda threads: write(
@@ -250,7 +251,7 @@ class Operation:
 
     def _constant(self, number: Number, dtype: np.dtype[Any]) -> Values:
         value, raw = number
-        if len(raw) == dtype.itemsize:  # As it is, with the payload of any NaN.
+        if len(raw) == dtype.itemsize:  # Keep the exact bits, even a NaN's payload.
             return np.frombuffer(raw, dtype)
         if dtype.kind in "fb":
             with np.errstate(over="ignore"):
@@ -268,7 +269,8 @@ class Operation:
     def _symbol(self, name: str) -> Reader:
         if read := self._clock(name) or self.linker.address_of(self.function, name):
             return read
-        # A long name is a special register's, as a compiler's own have short ones.
+        # Take a long name for a special register, since compilers give short names to
+        # ordinary ones.
         if re.match(r"%[a-z_]{5}", name):
             raise UnsupportedError(f"the register {name}")
         self.malformed(f"uses {name}, which is not declared")

@@ -53,7 +53,8 @@ _INTEGER = re.compile(r"([+-]?)\s*(0[xX][\da-fA-F]{1,16}|0[bB][01]{1,64}|\d{1,22
 _DECIMAL = re.compile(r"[+-]?(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][+-]?\d+)?")
 _HEX_FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
 _NAMED = re.compile(rf"(!?)\s*({_NAME})(\.\w+)?\s*(?:\+\s*(\S+)|(-\s*\S+))?")
-# A compiler numbers these through the whole module.
+# Line directives and labels whose numbers depend on the rest of the module. `essence`
+# removes them.
 _INCIDENTAL = re.compile(
     r"\.loc\b.*|\$L__(?:tmp|func_\w+?)\d+:|(?<=__BB)\d+|(?<=__local_depot)\d+"
 )
@@ -123,8 +124,8 @@ class Function:
     instructions: list[Instruction] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)  # the instruction after each
     jump_tables: dict[str, list[str]] = field(default_factory=dict)
-    # Those that its body declares. Each has the offset of its place in the function's
-    # frame of local memory, unless it is shared.
+    # The variables that its body declares, each with its offset in the function's frame
+    # of local memory. A shared variable has no such offset.
     variables: dict[str, tuple[Variable, int]] = field(default_factory=dict)
     frame_size: int = 0
 
@@ -138,7 +139,7 @@ class Source:
     """The text of a module."""
 
     def __init__(self, text: str) -> None:
-        """Raises PtxError if what stands between the functions is malformed."""
+        """Index a module. Raise PtxError if the text between functions is malformed."""
         self._text = _COMMENT.sub(_without_comment, text.rstrip("\0"))
         self.variables: dict[str, Variable] = {}
         self.declared: set[str] = set()  # the functions, defined or not
@@ -174,9 +175,9 @@ class Source:
         return function
 
     def essence(self, name: str) -> str:
-        """Return the text of a function and of all that it names, without numbering.
+        """Return the text of a function and all that it uses, without label numbers.
 
-        Two functions with the same essence do the same, even in different modules.
+        Two functions with the same essence behave the same, even in different modules.
         """
         pending, texts = [self._aliases.get(name, name)], {}
         for each in pending:
@@ -296,7 +297,7 @@ class _BodyParser:
         self._function.instructions += [self._instruction(*s) for s in self._statements]
 
     def _read_statement(self, match: re.Match[str], line: int, label: str) -> None:
-        """`label` is the one just before it, if any."""
+        """Parse one statement. `label` is the label just before it, if any."""
         scope, function, text = self._scope, self._function, match["text"]
         if match["brace"] == "{":
             self._scopes += 1
@@ -443,7 +444,7 @@ def _declarations(text: str, line: int) -> Iterator[Variable]:
     if vector and space[1] == "reg":
         raise UnsupportedError("a vector register")
     item = max(bits // 8, 1) * int(vector[1] if vector else 1)
-    # An `.align` after the type is that of what a pointer points to.
+    # An `.align` after the type applies to the pointee, so ignore it.
     align = re.search(r"\.align\s+([1-9]\d*)", words[: kind.start()])
     initialiser = match["initialiser"] or ""
     for declared in match["names"].split(","):
@@ -468,7 +469,7 @@ def _split(declarations: str | None) -> list[str]:
 
 
 def _without_comment(match: re.Match[str]) -> str:
-    """Keep a string, and of a comment only its line ends."""
+    """Replace a comment with its line ends, but leave a string as it is."""
     return match[1] or " " + "\n" * match[0].count("\n")
 
 

@@ -1,4 +1,4 @@
-"""Finds two accesses of one byte that nothing orders, of which one is a write.
+"""Finds races: two unsynchronised accesses of one byte, of which one is a write.
 
 The emulator runs threads in step, so a race seldom shows in the results. It is found
 from who touched each byte, and when:
@@ -6,14 +6,14 @@ from who touched each byte, and when:
 1. A clock ticks at every synchronisation. Each access is stamped with its thread, its
    instruction and the time.
 2. Each piece of memory keeps the stamp of its last write, and those of two readers.
-3. Each thread knows when it last met its warp, its block and its cluster, and when it
-   last read an atomic or volatile value.
+3. Each thread knows when it last *met* (synchronised with) its warp, its block and its
+   cluster, and when it last read an atomic or volatile value.
 4. An earlier access of another thread is ordered before this one if they have met
    since. It is also ordered if that thread's block has published it, by a fence, and
    this thread has then read an atomic or volatile value.
 
 Step 4 does not ask whether both took part in that meeting, or used the same flag. So
-some races are missed, but no right program is blamed.
+some races are missed, but no correct program is blamed.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,12 +40,13 @@ class Order:
     def __init__(
         self, blocks: int, block_lanes: int, cluster_blocks: int, sites: Sequence[Site]
     ) -> None:
-        """`sites` are the kernel's memory instructions, by their numbers."""
+        """Start the clock. `sites` lists the kernel's memory instructions by number."""
         self._block_lanes = block_lanes
         self._cluster_lanes = block_lanes * cluster_blocks
         self._sites, self._blocks = sites, min(blocks, _THREADS // block_lanes + 1)
-        # When each block last ran a fence of any scope, one that reaches other blocks,
-        # and an atomic or volatile write. Pages that stay zero take no memory.
+        # Three times for each block: its last fence of any scope, its last fence that
+        # reaches other blocks, and its last atomic or volatile write. Pages that stay
+        # zero take no memory.
         self._fenced, self._published, self._signalled = np.zeros(
             (3, self._blocks), "i4"
         )
@@ -55,7 +56,8 @@ class Order:
         self._first, self._lanes = first_thread % _THREADS, lanes
         self._met = np.zeros((4, lanes), "i4")
         self._warp, self._block, self._cluster, self._acquired = self._met
-        self._is_uneven = False  # Threads of one block may differ in what they know.
+        # True if threads of one block may have synchronised differently.
+        self._is_uneven = False
         self._numbered = self._warp, self._warp  # as in `_threads_of`
         self.now = 1
         self.settled = 0  # when every thread of the wave last met its block
@@ -66,7 +68,7 @@ class Order:
         return self._threads_of(lanes) + (shared | _STRONG * is_strong)
 
     def _threads_of(self, lanes: Values) -> Values:
-        """Number lanes within the launch. Most accesses have the lanes of the last."""
+        """Return the lanes' thread numbers in the launch, caching the last answer."""
         if lanes is not self._numbered[0]:
             self._numbered = lanes, lanes + self._first & _THREADS - 1
         return self._numbered[1]
@@ -77,7 +79,7 @@ class Order:
         self._meet(self._warp, lanes, 32)
 
     def meet_in_blocks(self, lanes: Values, is_everyone: bool) -> None:
-        """`is_everyone` says that no live thread of the wave is left out."""
+        """Record a block barrier. `is_everyone` means every live thread is in it."""
         self._meet(self._block, lanes, self._block_lanes)
         if is_everyone:
             self.settled = self.now
@@ -102,7 +104,7 @@ class Order:
             self._published[blocks] = self.now
 
     def _meet(self, times: Values, lanes: Values, width: int) -> None:
-        if self._is_uneven:  # Each passes on what it knows.
+        if self._is_uneven:  # Threads that meet share what each has seen.
             known = self._met[1:].reshape(3, -1, width).max(axis=2)
             self._met[1:, lanes] = known[:, lanes // width]
         times[lanes] = self._tick()
@@ -209,7 +211,7 @@ class Record:
         changes: Values,
         is_lost: Values | None = None,
     ) -> None:
-        """Check and note a write. A piece that it leaves as it was cannot be in a race.
+        """Check and record a write. A piece whose value does not change cannot race.
 
         `is_lost` marks where another lane of this instruction stored another value.
         """
@@ -248,7 +250,10 @@ class Record:
         return -(-(self._size + 8) // 8) * 8 // self.grain
 
     def _enter_reads(self) -> None:
-        """Keep two readers of each piece: a writer can be one of them, but not both."""
+        """Record the pending reads, keeping two readers of each piece.
+
+        Two are enough: a later writer can be one of them, but not both.
+        """
         if self._waiting and self._readers is None:
             self._readers = np.zeros((2, self._count()), np.int64)
         for pieces, stamps in self._waiting:

@@ -96,7 +96,7 @@ class Format(NamedTuple):
         return np.where(overflows, limit, rounded)
 
     def without_underflow(self, values: Values, mode: str) -> Values:
-        """Zero the values that, rounded with unlimited exponents, are subnormal."""
+        """Zero the values that would be subnormal after rounding to full precision."""
         unlimited = self._replace(least_exponent=-2000).round(values, mode)
         return np.where(abs(unlimited) < 2.0**self.least_exponent, values * 0, values)
 
@@ -146,7 +146,7 @@ def sum_to_odd(a: Values, b: Values, mode: str = NEAREST) -> Values:
     total, error = two_sum(a, b)
     if mode == "rm":
         total = -(-a - b)
-    is_inexact = (error > 0) | (error < 0)  # The error beside an infinity is NaN.
+    is_inexact = (error > 0) | (error < 0)  # The error is NaN if the sum is infinite.
     if not is_inexact.any():
         return total
     bits = total.view(np.int64)

@@ -1,7 +1,7 @@
 """Runs the threads of one wave to their end.
 
 1. Lanes that are at the same block run together. The earliest block runs first, so that
-   lanes which parted at a branch meet again (`flow.py` orders the blocks for that).
+   lanes which diverged at a branch reconverge (`flow.py` orders the blocks for that).
 2. Lanes at a barrier, or at a shuffle whose partners are missing, *wait*.
 3. Lanes that go round a loop with no effect *sleep*, so that the owner of a lock can
    run.
@@ -26,11 +26,12 @@ from .flow import Block, Loop, Routine
 from .memory import FIRST_LOCAL
 from .threads import WARP, Launch, Registers, Threads, Wave, unravelled
 
-_DEEPEST = 2000  # calls within calls
+_DEEPEST = 2000  # the deepest nesting of calls
 _MOST_VALUES = 96  # registers that running lanes hold, before unused ones are freed
-_PATIENCE = 64  # turns that change no memory, after which a loop may let others run
-_LONGEST_RUN = 4096  # turns, after which any loop lets others run
-# Work is counted in steps: about the time of one addition, in this many lanes.
+_PATIENCE = 64  # A loop may yield after this many iterations that change no memory.
+_LONGEST_RUN = 4096  # Any loop yields after this many iterations.
+# Work is counted in steps. One step is about the time of one addition over this many
+# lanes.
 _LANES_IN_A_STEP = 2048
 _STEPS_BETWEEN_REPORTS = 2000
 
@@ -39,17 +40,17 @@ Key = tuple[int, ...]  # orders places in the program, also within calls
 
 @dataclass
 class _Turns:
-    """What is known of the latest turns of one loop."""
+    """What is known of the latest iterations of one loop."""
 
     count: int = 0
-    idle: int = 0  # turns since memory last changed
+    idle: int = 0  # iterations since memory last changed
     version: int = -1  # of the memory
     state: object = None
 
 
 @dataclass(eq=False)
 class _Frame:
-    """One call of a function, which all lanes that make it from one place share."""
+    """One call of a function. Lanes that call from the same place share a frame."""
 
     routine: Routine
     registers: Registers
@@ -84,9 +85,10 @@ class Scheduler:
         report: Callable[[int], None],
         visited: set[Block],
     ) -> None:
-        """`routine_at` finds a function by its address. Blocks that run join `visited`.
+        """Prepare a wave. `routine_at` finds a function by its address.
 
-        `report` is called now and then with the steps of work done since.
+        Each basic block that runs is added to `visited`. `report` is called
+        periodically with the steps of work since its last call.
         """
         self._wave, self._memory, self._barriers = wave, wave.memory, Barriers(wave)
         self._routine_at, self._report, self._visited = routine_at, report, visited
@@ -94,7 +96,8 @@ class Scheduler:
         self._at_barriers: list[_Group] = []
         self._at_collectives: list[_Group] = []
         self._asleep: list[_Group] = []
-        self._stalls: deque[int] = deque(maxlen=256)  # a hash of the state at each
+        # A hash of the state at each stall.
+        self._stalls: deque[int] = deque(maxlen=256)
         self._unreported = 0
 
     def run(self, kernel: Routine) -> None:
@@ -123,7 +126,7 @@ class Scheduler:
             self._ready.setdefault(key, []).append(_Group(frame, block, lanes))
 
     def _advance(self, frame: _Frame, block: Block, threads: Threads) -> None:
-        """Run lanes until they part, wait or end, or until earlier ones are ready."""
+        """Run lanes until they diverge, wait or end, or earlier ones are ready."""
         while True:
             step = None
             try:
@@ -154,7 +157,7 @@ class Scheduler:
                 threads.keep_only(block.live)
 
     def _follow(self, frame: _Frame, block: Block, threads: Threads) -> Block | None:
-        """Carry out a block's control. Return where all its lanes go on, if they do."""
+        """Run a block's control. Return the next block if all its lanes go there."""
         match block.control:
             case None if block.loop:
                 return self._turn(frame, block, block.loop, threads)
@@ -198,7 +201,7 @@ class Scheduler:
     def _turn(
         self, frame: _Frame, latch: Block, loop: Loop, threads: Threads
     ) -> Block | None:
-        """Start a loop's next turn, unless its lanes should let others run."""
+        """Start a loop's next iteration, unless its lanes should let others run."""
         if self._unreported >= _STEPS_BETWEEN_REPORTS:
             self._report(self._unreported)
             self._unreported = 0
@@ -327,7 +330,7 @@ class Scheduler:
         if len(lanes) == self._wave.live_count:
             return None
         is_ready = np.ones(len(lanes), bool)
-        while True:  # A lane that waits is missing to the others.
+        while True:  # A lane that must wait may hold up others, so repeat.
             is_missing = self._wave.is_live.copy()
             is_missing[lanes[is_ready]] = False
             missing = bits_of(is_missing.reshape(-1, WARP))[:, 0]
@@ -337,7 +340,7 @@ class Scheduler:
             is_ready = still_ready
 
     def _exchange(self, parties: Sequence[tuple[Collective, Threads]]) -> None:
-        """Run a collective for lanes at one instruction, or at several alike."""
+        """Run a collective once, for lanes at one or several matching instructions."""
         collective, threads = parties[0]
         readers = [[each.mask, *each.sources] for each, _ in parties]
         lanes, order = threads.lanes, None
@@ -419,7 +422,7 @@ class Scheduler:
         return True
 
     def _states(self, groups: Sequence[_Group]) -> Iterator[object]:
-        """Yield all that decides what these lanes will do, but for memory."""
+        """Yield the state that decides what these lanes will do, apart from memory."""
         for group in groups:
             frame: _Frame | None = group.frame
             block: Block | None = group.block

@@ -32,7 +32,7 @@ class Launch(NamedTuple):
 
     @property
     def block_lanes(self) -> int:
-        """The lanes that a block takes: whole warps."""
+        """The lanes in a block: its threads, rounded up to whole warps."""
         return prod(self.block) + -prod(self.block) % WARP
 
     @property
@@ -81,7 +81,8 @@ class Wave:
         self.live_count = len(blocks) * prod(launch.block)
         self.cycles = 0  # what `clock()` gives
         self.copies: list[PendingCopy] = []
-        self.bulk_copies: list[Callable[[], None]] = []  # Calling one lands it.
+        # Pending copies; calling one completes it.
+        self.bulk_copies: list[Callable[[], None]] = []
         self._specials: dict[str, Values] = {}
 
     @cached_property
@@ -150,7 +151,7 @@ def _grid_barrier(wave: Wave) -> int:
     return middle_of(GRID_BARRIER) if wave.launch.is_cooperative else 0
 
 
-# The bits of each, and what finds its value.
+# Each special register's width in bits, and a function that computes its value.
 SPECIAL_REGISTERS: dict[str, tuple[int, Callable[[Wave], Any]]] = {
     **_with_axes("%tid", _thread_index),
     **_with_axes("%ntid", lambda wave, axis: wave.launch.block[axis]),
@@ -232,7 +233,7 @@ class Threads(dict[str, Values]):
     def __init__(
         self, wave: Wave, registers: Registers, frame_start: int, lanes: Values
     ) -> None:
-        """`frame_start` is the local address of the running function's variables."""
+        """Gather lanes. `frame_start` is the local address of the function's frame."""
         self.wave, self.memory, self.registers = wave, wave.memory, registers
         self.frame_start, self.lanes = frame_start, lanes
         self.changed: set[str] = set()
@@ -242,7 +243,7 @@ class Threads(dict[str, Values]):
         return values
 
     def save(self, needed: frozenset[str]) -> None:
-        """Write back the registers that are still needed, before the lanes part."""
+        """Write back the registers that are still needed, before the lanes diverge."""
         for key in self.changed & needed:
             self.registers.write(key, self.lanes, self[key])
         self.changed.clear()

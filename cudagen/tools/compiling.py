@@ -21,7 +21,7 @@ __all__ = ["restore_kernel", "restore_module", "restore_template", "restore_valu
 
 
 class _Offer(NamedTuple):
-    """An `Export`, as format 2 has it."""
+    """An `Export`, as pickles of format 2 store it."""
 
     kind: str
     name: str
@@ -39,7 +39,7 @@ class _Offer(NamedTuple):
 
 
 class _Built(NamedTuple):
-    """An `Artifact`, as format 2 has it."""
+    """An `Artifact`, as pickles of format 2 store it."""
 
     identity: str
     description: str

@@ -38,5 +38,5 @@ class BuildHook(BuildHookInterface[Any]):
 
 @hookimpl
 def hatch_register_build_hook() -> type[BuildHook]:
-    """Tell hatchling of the hook. It finds this through an entry point."""
+    """Return the hook's class. hatchling calls this through an entry point."""
     return BuildHook

@@ -68,6 +68,6 @@ def _interpolated(shell: InteractiveShell, line: str) -> str:
     formatter = DollarFormatter()
     parts = _MARKER.split(line)
     for index in range(0, len(parts), 2):  # The odd ones are markers.
-        with suppress(Exception):  # As in any magic, text that has no value stays.
+        with suppress(Exception):  # As in any magic, an unknown name is left as it is.
             parts[index] = formatter.vformat(parts[index], [], dict(shell.user_ns))
     return "".join(parts)

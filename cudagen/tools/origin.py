@@ -145,7 +145,7 @@ class _PackageOrigin(Origin):
             self._reload()
 
     def _regenerate(self) -> bool:
-        """Regenerate what is stale, and return whether this module was among that."""
+        """Regenerate the stale modules, and return whether this was one of them."""
         errors = _CollectedErrors()
         try:
             changes = refresh(self._package, Options(), errors)

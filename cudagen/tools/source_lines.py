@@ -2,8 +2,8 @@
 
 1. PTX that was built with `debug` already has line information.
 2. Otherwise the module is built again with `debug`, if its sources and a compiler are
-   at hand. Line information hardly changes the code, so an instruction is found in the
-   new PTX by its place in its function.
+   available. Line information hardly changes the code, so an instruction is found in
+   the new PTX by its place in its function.
 """
 
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def _fresh_origin(module: Module) -> Origin:
 
 
 class _WithLines(NamedTuple):
-    """A `Buildable` for a module as it is, but with line information and one target."""
+    """A `Buildable` that rebuilds a module for one target, with line information."""
 
     origin: Origin
     target: Target

@@ -181,7 +181,7 @@ def last_build(output: Path) -> manifest.Manifest:
 
 
 def packages_of(output: Path, recorded: manifest.Manifest) -> list[Package]:
-    """Load an output's present settings, with the flags of its last build on top."""
+    """Load an output's present settings, overridden by its last build's flags."""
     source = recorded.source_of(output)
     root = source if source.is_dir() else source.parent
     flags = history.as_layer(recorded.flags, root)

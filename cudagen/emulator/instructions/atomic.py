@@ -24,11 +24,12 @@ Combine = Callable[
 
 
 class _Update(NamedTuple):
-    """How values in memory change. All of them are raw."""
+    """How an atomic operation changes memory. All values are raw bits."""
 
     combine: Combine
-    # Given the first value and a queue's operands, it returns every later value at
-    # once, or None if they must be applied one at a time.
+    # A shortcut for one address. Given its first value and the operands of the lanes
+    # queued on it, this returns every later value at once, or None if the operands must
+    # be applied one at a time.
     accumulate: Callable[[Values], Values | None] | None = None
     seldom_changes: bool = False  # as with compare-and-swap, which most lanes lose
 
@@ -74,7 +75,7 @@ def _by_changes(
     operands: Sequence[Values],
     found: Values,
 ) -> None:
-    """Serve each address's queue up to the first lane that changes it, and repeat."""
+    """Serve each address's lanes up to the first that changes its value, and repeat."""
     waiting = np.arange(len(indices))
     while len(waiting):
         own = indices[waiting]
@@ -167,7 +168,7 @@ def _float_update(name: str, type: str, flushes: bool) -> _Update:
 
 
 def _synchroniser(op: Operation, default: str = "relaxed") -> Step:
-    """Take an atomic's ordering and scope. Return the step that notes them."""
+    """Take an atomic's ordering and scope. Return a step that records them."""
     order = op.take("relaxed", "acquire", "release", "acq_rel") or default
     is_narrow = (
         op.take(*SCOPES) or ("cta" if default != "relaxed" else "gpu")
@@ -223,7 +224,8 @@ def _atomic(op: Operation) -> Step:
     return step
 
 
-# An mbarrier is one word. Its phase ends when no arrival and no byte is still awaited.
+# An mbarrier is one word. Its phase ends once all expected arrivals and bytes have
+# come.
 
 _FIELD = 2**20 - 1
 _EXPECTED, _PENDING, _BYTES, _PHASE = 0, 20, 40, 63  # the lowest bit of each field
@@ -301,7 +303,10 @@ def _arrive(op: Operation) -> Step:
 
 @instruction("cp.async.mbarrier.arrive")
 def _arrive_after_copies(op: Operation) -> Step:
-    """Land the copies. Without `.noinc`, the arrival cancels its own increment."""
+    """Finish the pending copies, and arrive at an mbarrier if `.noinc` is given.
+
+    Without `.noinc`, the arrival only cancels the instruction's own increment.
+    """
     arrives, (access, address) = op.take("noinc"), _mbarrier(op, 0)
     note, op.polls = _synchroniser(op, "release"), False
 
@@ -318,7 +323,7 @@ def _arrive_after_copies(op: Operation) -> Step:
 
 
 _PIECE = 16  # A bulk copy's size and addresses are multiples of this.
-_PIECES_AT_ONCE = 256  # of each lane, so that an absurd size faults before it is built
+_PIECES_AT_ONCE = 256  # per lane, so that an absurd size faults before it fills memory
 
 
 @instruction("cp.async.bulk")

@@ -43,7 +43,7 @@ def _convert(op: Operation) -> Step:
 
 
 def _decoder(old: Format, flushes: bool) -> Callable[[Values], Values]:
-    """`.ftz` concerns only float32."""
+    """Return a function that decodes `old`. `.ftz` applies only to float32."""
     if flushes and old is F32:
         return lambda raw: old.decode(old.flush(raw))
     return old.decode
@@ -64,7 +64,10 @@ def _to_float(op: Operation, new: Format) -> Step:
 
 
 def _to_integer(op: Operation, old: Format) -> Step:
-    """It always saturates. NaN gives 0, or only the top bit if either side has 64."""
+    """Build a conversion from a float to an integer, which always saturates.
+
+    NaN converts to 0. If either type has 64 bits, it converts to the top bit alone.
+    """
     result, to_integral = op.types[0], _TO_INTEGRAL[op.need(*_TO_INTEGRAL)]
     decode, _ = _decoder(old, bool(op.take("ftz"))), op.take("sat")
     dtype, limits = DTYPES[result], np.iinfo(DTYPES[result])

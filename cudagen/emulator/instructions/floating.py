@@ -49,7 +49,7 @@ def _on_raw(op: Operation, count: int, function: Function) -> Step:
 
 
 def finisher(op: Operation, format: Format, mode: str, flushes: bool) -> Function:
-    """Return what applies `.sat`, `.relu` and rounding to a float64 result."""
+    """Return a function that applies `.sat`, `.relu` and rounding to a float64."""
     saturates, is_relu = op.take("sat"), op.take("relu")
 
     def finish(values: Values) -> Values:
@@ -84,7 +84,7 @@ def _arithmetic(
 
 
 def _with_float64_nans(result: Values, operands: list[Values]) -> Values:
-    """Pass on the payload of an operand that is NaN, as only float64 does."""
+    """Give NaN results the payload of a NaN operand. Only float64 does this."""
     if not (is_nan := np.isnan(result)).any():
         return result
     bits = np.where(is_nan, np.uint64(F64.nan), result.view(np.uint64))
@@ -114,7 +114,7 @@ def _plain_float32(
 
 
 def _mode(op: Operation) -> str:
-    """Take its rounding mode. Arithmetic on 16 bits has only the usual one."""
+    """Take the rounding mode. 16-bit arithmetic can only round to nearest."""
     modes = MODES if op.type in ("f32", "f64") else [NEAREST]
     return op.take(*modes) or NEAREST
 
@@ -192,7 +192,7 @@ def _square_root(op: Operation) -> Step:
 
 
 def _on_upper_halves(op: Operation, function: Function) -> Step:
-    """Build an approximate operation on float64, which takes and gives 32 bits."""
+    """Build an approximate float64 operation, which uses only the upper 32 bits."""
     op.need("ftz")
 
     def compute(raw: Values) -> Values:
@@ -311,9 +311,9 @@ _COMBINATIONS = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_x
 
 
 def _comparison(op: Operation) -> tuple[Function, str]:
-    """Return what compares two operands, and the type to read them as.
+    """Return a function that compares two operands, and the type to read them as.
 
-    For a type of pairs, its result has an axis of two.
+    For a packed type such as `f16x2`, the result has an extra axis of length 2.
     """
     if not (format := format_of(op.type)):
         return integer.COMPARISONS[op.need(*integer.COMPARISONS)], op.type

@@ -41,7 +41,8 @@ def _in_pairs(op: Operation, function: Callable[[Values, Values], Values]) -> St
     )
 
 
-# Sums and products. `floating.py` enters these opcodes, and passes integer types here.
+# Sums and products. `floating.py` registers these opcodes, and passes integer types
+# here.
 
 
 def add_or_subtract(op: Operation) -> Step:
@@ -59,7 +60,10 @@ def _carry_in(op: Operation) -> Step:
 
 
 def _with_carry(op: Operation, takes: bool, gives: bool) -> Step:
-    """A GPU subtracts by adding the complement, so its flag then means "no borrow"."""
+    """Build an operation that reads (`takes`) or writes (`gives`) the carry flag.
+
+    A GPU subtracts by adding the complement, so the flag then means "no borrow".
+    """
     raw, is_subtraction = f"u{bits_in(op.type)}", op.name.startswith("sub")
     product = _product(op.need("lo", "hi")) if op.name.startswith("mad") else None
     readers = [op.source(index, op.type) for index in range(1, 4 if product else 3)]
@@ -138,7 +142,10 @@ def _magnitude(values: Values) -> Values:
 
 
 def divide(op: Operation) -> Step:
-    """C truncates, where NumPy floors. PTX leaves division by zero open."""
+    """Build integer division, which truncates as in C, whereas NumPy floors.
+
+    PTX leaves division by zero unspecified. Here the quotient has every bit set.
+    """
 
     def quotient(a: Values, b: Values) -> Values:
         result = (_magnitude(a) // _magnitude(b)).view(a.dtype)
@@ -219,7 +226,7 @@ def _look_up(op: Operation) -> Step:
 
 @instruction("shl", "shr")
 def _shift(op: Operation) -> Step:
-    """Like a GPU, NumPy shifts everything out if the count is the width or more."""
+    """Build a shift. As on a GPU, a count of the full width shifts everything out."""
     shift = np.left_shift if op.name == "shl" else np.right_shift
     bits = bits_in(op.type)
     return op.compute(
@@ -231,7 +238,7 @@ def _shift(op: Operation) -> Step:
 
 
 def _limited(op: Operation) -> Callable[[Values], Values]:
-    """Return what brings a count of bits into range, as `.clamp` or `.wrap` asks."""
+    """Return a function that limits a bit count, as `.clamp` or `.wrap` asks."""
     if op.need("clamp", "wrap") == "clamp":
         return lambda count: np.minimum(count, 32)
     return lambda count: count & 31
@@ -351,7 +358,8 @@ def _extend(op: Operation) -> Step:
     return op.compute(extend, op.type, op.type, "u32")
 
 
-# For each mode, the selector that each value of its last operand's two low bits means.
+# For each mode of `prmt`, the selectors that the last operand's two low bits choose
+# from.
 _PERMUTATIONS = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
     "b4e": (0x5670, 0x6701, 0x7012, 0x0123),

@@ -199,7 +199,10 @@ def _quad_pairs(orders: tuple[str, str], c: str, d: str) -> list[_Fragment]:
 def _wmma_operand(
     op: Operation, index: int, which: str, type: str, shape: tuple[int, int, int]
 ) -> _Fragment:
-    """A fragment of float16 factors has eight registers, however few it needs."""
+    """Return a wmma operand's layout, repeated to fill all of its registers.
+
+    A float16 factor always has eight registers, even if it needs fewer.
+    """
     fragment = _operand(which, type, *shape)
     repeats = max(len(op.items(index)) // max(fragment.register_count, 1), 1)
     return fragment._replace(
@@ -210,7 +213,8 @@ def _wmma_operand(
 @instruction("wmma.mma")
 def _wmma_multiply(op: Operation) -> Collective:
     shape = _shape(op)
-    op.need("row", "col"), op.need("row", "col")  # The loads have dealt with these.
+    # The loads have already applied these layouts.
+    op.need("row", "col"), op.need("row", "col")
     if len(op.types) not in (2, 4):
         op.refuse()
     d, a, b, c = (
@@ -272,24 +276,25 @@ def _wmma_move(op: Operation) -> Collective:
 
 
 def _after_memory(warps: Warps, results: Sequence[Values]) -> Sequence[Values]:
-    """The whole warp made the access, so its lanes are in order afterwards too."""
+    """Record that a whole warp made an access, which synchronises its lanes."""
     if order := warps.wave.memory.order:
         order.meet_in_warps(warps.lanes[warps.is_present])
     return results
 
 
-# Matrices of 8 by 8 halves. Eight lanes give the addresses of each one's rows.
+# Matrices of 8 by 8 halves. For each matrix, eight lanes give the addresses of its
+# rows.
 
 
 def _eights(op: Operation) -> tuple[int, Callable[[Values], Values]]:
-    """Return how many matrices it moves, and what applies any `.trans`."""
+    """Return how many matrices `op` moves, and a function that applies `.trans`."""
     op.need("sync"), op.take("aligned"), op.need("m8n8")
     count, transposes = int((op.take("x1", "x2", "x4") or "x1")[1]), op.take("trans")
     if op.type != "b16":
         op.refuse()
 
     def arranged(words: Values) -> Values:
-        """Take and give (warps, matrices, 32) words."""
+        """Transpose if asked. `words` has the shape (warps, matrices, 32)."""
         if not transposes:
             return words
         halves = unpacked(words, "u2").reshape(*words.shape[:2], 8, 8)

@@ -14,7 +14,7 @@ _WINDOWS = {"shared": SHARED_WINDOW, "local": LOCAL_WINDOW}
 
 
 def do_nothing(threads: Threads) -> None:
-    """Be the step of an instruction that changes no result."""
+    """Do nothing. This is the step of an instruction that changes no result."""
 
 
 @instruction("mov")
@@ -39,7 +39,7 @@ def _move(op: Operation) -> Step:
 
 
 def _row_reader(readers: list[Reader]) -> Reader:
-    """Return what reads several operands as an array of (lanes, operands)."""
+    """Return a function that reads several operands as a (lanes, operands) array."""
     if len(readers) == 1:
         return lambda threads: readers[0](threads)[:, None]
     return lambda threads: np.stack(
@@ -51,7 +51,10 @@ def _row_reader(readers: list[Reader]) -> Reader:
 
 
 def _space(op: Operation, address: int) -> str:
-    """The parameters of a kernel are a buffer. Those of a call are in local memory."""
+    """Return the memory space that an access uses.
+
+    A kernel's parameters are in a global buffer, and a call's are in local memory.
+    """
     if not op.take("param", "param::entry", "param::func"):
         return op.space()
     operand, function = op.operand(address), op.function
@@ -61,7 +64,7 @@ def _space(op: Operation, address: int) -> str:
 
 
 def _is_strong(op: Operation) -> bool:
-    """Take the modifiers of a load or a store, and tell if it is atomic or volatile."""
+    """Take a load's or store's modifiers; return whether it is atomic or volatile."""
     op.take(*_CACHE_HINTS), op.take(*_CACHE_HINTS), op.take("weak"), op.take("mmio")
     op.ignore("L1::", "L2::")
     return bool(op.take("volatile", "relaxed", "acquire", "release", "cv"))
@@ -112,7 +115,7 @@ def _store(op: Operation) -> Step:
 
 @instruction("membar", "fence")
 def _fence(op: Operation) -> Step:
-    """Memory is always in order here, so a fence matters only for finding races."""
+    """Build a fence. Memory is never reordered here, so only the race check sees it."""
     scope, is_for_proxy = op.take(*SCOPES, "gl"), op.take("proxy")
     op.ignore("sc", "acq_rel", "acquire", "release", "mbarrier_init", "sync_restrict")
     if is_for_proxy:
@@ -141,8 +144,7 @@ def _create_policy(op: Operation) -> Step:
     return lambda threads: write(threads, np.zeros(1, np.uint64))
 
 
-# Addresses. Those of global and constant memory, and of parameters, are generic
-# already.
+# Addresses. Global, constant and parameter addresses are already generic.
 
 
 @instruction("cvta")
@@ -208,7 +210,8 @@ def _rank_of_address(op: Operation) -> Step:
     return lambda threads: write(threads, _rank_in(threads, read(threads)))
 
 
-# Asynchronous copies. Each lands only when it is waited for, so a missing wait shows.
+# Asynchronous copies. A copy *lands*, or reaches memory, only when it is waited for. A
+# missing wait therefore shows in the results.
 
 
 @instruction("cp.async")
@@ -246,7 +249,10 @@ def _copy_async(op: Operation) -> Step:
 
 
 def _source_lengths(op: Operation, size: int, is_given: bool) -> Reader:
-    """A fourth operand is the count of bytes to read, or a predicate to read none."""
+    """Return a reader of how many bytes `cp.async` reads from its source.
+
+    The optional fourth operand is either that count, or a predicate to read none.
+    """
     if not is_given:
         return lambda threads: np.array([size])
     if getattr(op.operand(3), "bits", 0) != 1:
@@ -260,7 +266,7 @@ def commit_copies(threads: Threads) -> None:
 
 
 def land_copies(threads: Threads, latest_groups: int) -> None:
-    """Store what these threads have copied, but for their latest groups."""
+    """Finish these threads' pending copies, except their newest `latest_groups`."""
     wave = threads.wave
     due_before = np.zeros(len(wave.lanes), np.int64)
     due_before[threads.lanes] = wave.committed[threads.lanes] - latest_groups

@@ -39,7 +39,7 @@ def _synchronise_warp(op: Operation) -> Collective:
 
 @instruction("shfl")
 def _shuffle(op: Operation) -> Collective:
-    """A lane that reads from one which has ended, or never was, gets 0."""
+    """Build `shfl`. Reading from a lane that has exited or does not exist gives 0."""
     mode, _ = op.need("up", "down", "bfly", "idx"), op.need("sync")
 
     def shuffle(

@@ -85,7 +85,7 @@ class Directives(NamedTuple):
     includes: list[Lookup]
     probes: list[Lookup]  # by `__has_include`, or through a macro that wraps it
     wrappers: set[bytes]  # the macros that it defines with `__has_include`
-    # The names that its `#if`s call with a macro as the argument.
+    # The function-like macros that its `#if`s call with another macro as the argument.
     given_macros: set[bytes]
 
 

@@ -183,8 +183,9 @@ class Setting(NamedTuple):
     help: str
     metavar: str = ""
     flag: str = ""  # a short flag to add to `--key`, or a long one to replace it
-    adds_up: bool = False  # whether it is a list that each layer extends
-    # Turns a TOML table within that list into plain items.
+    # Whether it is a list to which later layers add.
+    adds_up: bool = False
+    # For a list setting: turns an item that is a TOML table into plain items.
     expand: Callable[[Mapping[str, object]], list[str]] | None = None
 
 

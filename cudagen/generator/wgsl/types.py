@@ -86,7 +86,7 @@ def _scalar(scalar: Node) -> Type:
 def read_types(rows: dict[int, Node]) -> list[Type]:
     """Convert the module's arena of types, keeping their indices."""
     types: list[Type] = []
-    for row in rows.values():  # A type comes after those that it contains.
+    for row in rows.values():  # A type is listed after the types that it contains.
         types.append(_type(row.parts["name"], row.parts["inner"], types))
     return types
 

@@ -14,7 +14,7 @@ def emulate(arch: str | int | None = None, allow: Iterable[str] = ()) -> Iterato
     """Run kernels on the CPU within a `with` block, and check every memory access.
 
     It runs a module's own PTX, and so needs no source, compiler or driver. In every
-    thread, host arrays of NumPy, torch and JAX then stand for device arrays. Arrays on
+    thread, kernels then accept host arrays of NumPy, torch and JAX. Arrays on
     a real GPU still run there. `CUDAGEN_EMULATE=1` turns it on for a whole process.
 
     A kernel that has a fault raises `KernelFault`. One that uses an instruction which
@@ -47,7 +47,7 @@ def emulate(arch: str | int | None = None, allow: Iterable[str] = ()) -> Iterato
         _announce_change()
         yield
     finally:
-        # Blocks in several threads may end in any order.
+        # `with` blocks in several threads may end in any order.
         del opened[next(i for i, each in enumerate(opened) if each is options)]
         _announce_change()
 

@@ -262,7 +262,7 @@ class Launchable(KernelBase[Call]):
         return native.extension.configure(self, launch, config)
 
     def _by_position(self, args: Args, kwargs: Kwargs) -> Args | None:
-        """Put keyword arguments in order, or return None if the slow path must."""
+        """Make keyword arguments positional, or return None if they do not fit."""
         if not (names := self._launch_plans.names):
             with lock:
                 names[:] = map(sys.intern, self._dispatcher.parameter_names() or ())
@@ -328,7 +328,7 @@ class Kernel(native.NativeBase, Launchable[Call]):
 
     @property
     def params(self) -> tuple[Param, ...]:
-        """The `name` and `ctype` of each parameter, as the lowest target has them."""
+        """The `name` and `ctype` of each parameter, for the lowest target."""
         return self._dispatcher.overloads[0].signature.params
 
     def handle(self, device: object = None) -> int:

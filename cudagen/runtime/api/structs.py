@@ -14,9 +14,9 @@ class Struct:
     """The base of a module's struct classes, whose instances are passed to kernels.
 
     Build one with every field by keyword. Each field is checked when it is assigned, as
-    an argument of its type would be. The struct holds the very objects that it was
-    given, keeps them alive, and reads them again at each launch. `bytes()` gives its
-    memory, and two structs are equal if their types and bytes are.
+    an argument of its type would be. The struct holds references to the objects that it
+    was given, keeps them alive, and reads them again at each launch. `bytes()` gives
+    its memory, and two structs are equal if their types and bytes are.
 
     Args:
         **fields: A value for each field.

@@ -31,9 +31,9 @@ def tensor_map(
 ) -> "TensorMap":
     """Make a `CUtensorMap` argument, with which a kernel copies tiles by TMA.
 
-    The map keeps its array alive, and a launch follows it to that array's device and
-    stream. It needs compute capability 9.0. Axes are in the array's own order, which is
-    the reverse of the driver's.
+    The map keeps its array alive, and a launch uses that array's device and stream. It
+    needs compute capability 9.0. Axes are in the array's own order, which is the
+    reverse of the driver's.
 
     Args:
         array: A GPU array of 1 to 5 axes, of which the last is contiguous.

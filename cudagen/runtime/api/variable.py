@@ -157,7 +157,7 @@ class Variable(Generic[Value]):
     def _assign(
         self, build: Build, device: Device, value: object, earlier: _Assigned | None
     ) -> None:
-        """Write a value to each copy on a device. A reload passes `earlier`."""
+        """Write a value to each copy on a device. `earlier` is given after a reload."""
         copies = self._copies_on(build, device)
         loaded = build.load(device, self._display_name)
         arrays: list[Array] = []

@@ -49,7 +49,8 @@ class Array:
     footprint: "Array | None" = None
     # The stream that made it, if its library has no current stream.
     stream: int | None = None
-    # What to keep alive until the kernel is done, if its owner cannot be made to wait.
+    # What to keep alive until the kernel is done, if the array's library cannot be made
+    # to wait for the kernel.
     lease: Any = None
 
     def __init__(
@@ -112,7 +113,8 @@ class Library:
     raw_stream: Callable[[int], int] | None = None
     # Returns an array's address. Plans call it, so it should need no Python frame.
     address_of: Callable[[Any], int] | None = None
-    # Sets every element of an array to a number. Without it, the driver fills.
+    # Sets every element of an array to a number. If this is None, the driver does the
+    # filling.
     fill: Callable[[Any, float], object] | None = None
     # Tells the library that a kernel changes a sequence of its arrays.
     note_write: Callable[[Any], object] | None = None

@@ -63,7 +63,7 @@ def _axes(array: Array) -> list[tuple[int, int]]:
 
 
 def _counts(array: Array) -> Counter[int]:
-    """Return how many steps each stride can take. An element's bytes are one axis."""
+    """Return the most steps along each stride, counting bytes as stride 1."""
     counts = Counter({1: _item_size(array) - 1})
     for length, stride in _axes(array):
         if stride:

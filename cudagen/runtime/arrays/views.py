@@ -39,7 +39,7 @@ def raw(array: object) -> View:
     """Pass an array as bare memory, with no check of its layout, dtype or size.
 
     The kernel may also write it, even if it is read-only or tracked by autograd. The
-    launch still follows the array to its device and stream, and checks its alignment.
+    launch still uses the array's device and stream, and checks its alignment.
 
     Args:
         array: An array of any library.

@@ -35,12 +35,13 @@ class Module:
         # Counts reloads. It is a string, because Dynamo would treat a changing int as a
         # dynamic size, and would not compile again.
         self.revision = FIRST_REVISION
-        self.compiled: Any = None  # the tool's own record, if `cudagen.compile` made it
+        self.compiled: Any = None  # the `CompiledSource`, if `cudagen.compile` made it
         self.namespace: dict[str, Any] = {}  # the globals of the generated file
         self.read_ptx: Callable[[], str] = str
         self.kernels: dict[Key, Any] = {}  # the objects that users hold
-        self.make_kernel: Callable[[Module, Key, str], Any]  # set by its language
-        # What `dispatch` has made for the current build.
+        # Set when the module is declared or registered.
+        self.make_kernel: Callable[[Module, Key, str], Any]
+        # Caches that `dispatch` fills for the current build.
         self.dispatchers: dict[Key, Any] = {}
         self.functions: dict[Key, Any] = {}
         self.variables: dict[str, Any] = {}

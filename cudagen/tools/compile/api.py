@@ -14,8 +14,9 @@ from .request import DEFAULT_NAME, KEYWORDS, request_for
 StrPath = str | os.PathLike[str]
 Table = Mapping[str, object]
 
-# The module of each earlier request. With it, a `compile` in a loop does not hash every
-# header of the toolkit again, nor compile again if the cache cannot be written.
+# The module that each earlier request produced. This keeps a `compile` in a loop from
+# hashing the toolkit's headers again, and from compiling again if the disk cache is not
+# writable.
 by_request: WeakValueDictionary[object, CompiledSource] = WeakValueDictionary()
 
 
@@ -114,7 +115,8 @@ def compile_as(
 ) -> CompiledModule:
     """Do the work of `compile`. Messages refer to a text by `display_name`."""
     request = request_for(source, keywords, display_name)
-    # Variables choose the toolkit and the targets, and give nvcc flags and folders.
+    # The environment is part of the key, since it can choose the toolkit, the targets,
+    # and nvcc's flags and folders.
     key = repr(request), frozenset(os.environ.items())
     compiled = by_request.get(key)
     if compiled and compiled.is_up_to_date():

@@ -59,7 +59,8 @@ class Export(NamedTuple):
     python_names: Sequence[str]
     doc: str = ""
     value: object = None  # a constant's value
-    is_listed: bool = True  # whether it is in `__all__`, and so is bound by a cell
+    # Whether it is in `__all__`, and so is defined by a notebook cell.
+    is_listed: bool = True
     cpp_name: str = ""  # of a struct or enum
     enumerators: Sequence[tuple[str, int]] = ()
 
@@ -272,7 +273,8 @@ def _exports(described: Described) -> Iterator[Export]:
             kind = "family" if is_family(families[name]) else "kernel"
             yield Export(kind, name, names, doc=doc_of(families[name]))
         elif kind == "variable":
-            # NVRTC emits a const variable for each constexpr; a cell should bind none.
+            # NVRTC emits a const variable for each constexpr. A notebook cell should
+            # not define those names.
             yield Export(kind, name, names, is_listed=name in settable)
         else:
             yield Export(kind, name, names, value=model.constants[name])

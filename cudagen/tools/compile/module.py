@@ -181,9 +181,10 @@ class CompiledSource:
         program = build.load(device, build.display_name)
         self._devices.add(device)
         if not isinstance(program, CudaProgram):
-            return  # An emulated one has nothing to unload.
+            return  # An emulated program has nothing to unload.
         self._code.append((program.device, program.handle))
-        # Nothing tells when a graph is destroyed, so a captured module stays for good.
+        # The driver does not report when a graph is destroyed, so a captured module is
+        # never unloaded.
         program.when_captured = partial(registry.keep, self.module)
 
     def pickled(self, key: Key, name: str) -> tuple[object, ...]:

@@ -48,7 +48,8 @@ class CompiledModule(ModuleType):
 class Template:
     """A template kernel of a compiled module, of which no instance was listed.
 
-    It stands where a family would. Only the instances that `of` builds can be launched.
+    It takes the place of a `Family`. Only the instances that `of` builds can be
+    launched.
 
     Example:
         ```python

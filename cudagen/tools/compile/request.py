@@ -36,7 +36,7 @@ KEYWORDS = [
 ]
 
 (_CUDA,) = languages_of(Settings())
-# A text is treated as a file in this folder, in which no real file can exist.
+# A source string is treated as a file in this folder, where no real file can exist.
 _NOWHERE = Path(os.devnull, "text")
 _FILE_NAME = re.compile(r"[^\n;{}#]{1,4096}\.cuh?", re.IGNORECASE)
 _QUOTED_INCLUDE = re.compile(rb'#\s*include\s*[^\s<]|__has_include\s*\(\s*"')
@@ -65,8 +65,9 @@ class Request(NamedTuple):
     def tuned_label(self) -> str:
         """Return the label of the tuned file.
 
-        A file's tuned file lies beside it. A text's lies in the cache, under a hash
-        that ignores the instances and targets, so that all such builds share it.
+        For a source file, the tuned file is in the same folder. For a source string, it
+        is in the cache, under a hash that ignores the instances and targets, so that
+        all such builds share it.
         """
         if self.text is None:
             return tuned_label(self.path.name)
@@ -119,14 +120,14 @@ def compiler_settings(settings: Settings) -> tuple[tuple[str, object], ...]:
 def _find_compiler(
     settings: tuple[tuple[str, object], ...], environment: object
 ) -> Compiler:
-    """Search once for each environment, as that is slower than a small compile."""
+    """Find the compiler. It is cached, since a search is slower than a compile."""
     return _CUDA.find_compiler(Settings().overlaid(dict(settings)))
 
 
 def request_for(
     source: object, keywords: Mapping[str, object], display_name: str = DEFAULT_NAME
 ) -> Request:
-    """Check the arguments of `compile`. A file is named after itself."""
+    """Check the arguments of `compile`. A file's module takes the file's name."""
     layer = {
         name: _parse_keyword(name, value)
         for name, value in keywords.items()

@@ -1,4 +1,4 @@
-"""Makes the arguments of a case, and the Python that would make them again."""
+"""Makes the arguments of a case, and Python source that reproduces them."""
 
 import inspect
 import zlib
@@ -41,26 +41,30 @@ Values = NDArray[Any]
 Inputs = Callable[..., Mapping[str, Any]]  # the `inputs` of `verify` and `tune`
 
 _AS_STRIDED = "np.lib.stride_tricks.as_strided"
-_INTEGER_RANGE = 200  # of integers that no `@assume` bounds, on either side of zero
-_SPARE_ELEMENTS = 4096  # of an array that has no shape, beyond those of the largest
-MOST_REAL = 4096  # elements of an array that is allocated, where the rest are phantoms
+# Integers that no `@assume` bounds are drawn within this distance of zero.
+_INTEGER_RANGE = 200
+# An array with no shape gets this many more elements than the largest array.
+_SPARE_ELEMENTS = 4096
+# With `has_phantoms`, an array of more elements than this is not allocated.
+MOST_REAL = 4096
 
 
 class UnmakeableError(Exception):
-    """No such arguments can be made. The text says why, after the function's name."""
+    """The arguments cannot be made. The message continues the function's name."""
 
 
 class InputsError(UnmakeableError):
-    """The user's `inputs` raised, for sizes that are not 0."""
+    """The user's `inputs` raised, although none of the sizes was 0."""
 
 
 @dataclass
 class Arguments:
-    """The arguments of one made-up call.
+    """The arguments of one generated call.
 
     Attributes:
         kwargs: Each argument, by its keyword. Arrays are NumPy's.
-        code: An expression for each, or None if one has none. They share one `rng`.
+        code: A Python expression that rebuilds each argument, or None if any argument
+            has no such expression. The expressions share one `rng`.
         shapeless: The arrays whose shapes the contract does not give.
         guessed: The structs whose integers the contract cannot bound.
     """
@@ -83,7 +87,7 @@ def make_arguments(
 
 
 def make_elements(trial: Trial, name: str, dtype: str, count: int) -> Values:
-    """Make a flat array, within what the contract assumes of any operand `name`."""
+    """Make a flat array, within any `@assume` bounds on the operand `name`."""
     operand = trial.space.member.operands.get(name)
     maker = _Maker(trial, zlib.crc32(name.encode()), has_phantoms=False)
     return maker.elements(operand, _numpy_dtype(dtype, name), (count,))[0]
@@ -174,7 +178,8 @@ class _Maker:
             given = inputs(np.random.default_rng([self._seed, 1]), **sizes)
         except (ValueError, IndexError, ZeroDivisionError) as error:
             when = ", ".join(f"{name}={size}" for name, size in sizes.items())
-            # NumPy draws nothing from an empty range, so that much is to be expected.
+            # NumPy raises when it draws from an empty range, so an error is expected if
+            # a size is 0.
             kind = InputsError if all(sizes.values()) else UnmakeableError
             raise kind(f"inputs raised {error!r}{when and f', for {when}'}") from error
         if not isinstance(given, Mapping):
@@ -223,7 +228,7 @@ class _Maker:
                 stride * (length - 1)
                 for stride, length in zip(strides, shape, strict=True)
             ]
-            # A reversed array starts as aligned as any other.
+            # Offset a reversed array, so that its first element is still aligned.
             below = -sum(each for each in reaches if each < 0)
             skipped += below + -below % host.ALIGNMENT
             count = skipped + sum(each for each in reaches if each > 0) + 1
@@ -289,7 +294,7 @@ class _Maker:
         else:
             drawn = self._rng.uniform(low, high, shape)
             code = f"rng.uniform({low}, {high}, {shape})"
-        if not shape:  # NumPy draws a bare number for that.
+        if not shape:  # NumPy returns a scalar for an empty shape.
             return np.array(drawn, dtype), f"np.array({code}, {named})"
         with np.errstate(over="ignore"):
             return drawn.astype(dtype), f"{code}.astype({named})"
@@ -340,7 +345,7 @@ class _Maker:
         return (int(low), int(high)) if limits else (float(low), float(high))
 
     def _assumed(self, operand: Operand, is_whole: bool) -> tuple[Any, Any]:
-        """Return the closed range in an array's bounds. `x != a` counts as `x > a`."""
+        """Return the closed range that `@assume` allows. `x != a` counts as `x > a`."""
         low, high = -inf, inf
         for bound in self._trial.space.bounds:
             if (
@@ -400,7 +405,7 @@ class _Maker:
         )
 
     def _pick(self, options: Sequence[Any]) -> Any:
-        """Each seed and case picks others, so that a flag is seen both ways."""
+        """Pick an option by seed and case, so that a flag gets both its values."""
         return options[
             (int(self._rng.integers(1 << 30)) + self._trial.most_elements())
             % len(options)
@@ -434,7 +439,7 @@ def record_of(pointer: Pointer, owner: str) -> np.dtype[Any]:
 
 
 def dtype_of(ctype: CType, owner: str) -> np.dtype[Any]:
-    """Return the dtype that is laid out as a C++ type is."""
+    """Return the NumPy dtype that has the same layout as a C++ type."""
     ctype = ctype.like or ctype
     if isinstance(ctype, FixedArray):
         return np.dtype((dtype_of(ctype.element, owner), (ctype.count,)))
@@ -454,7 +459,7 @@ def dtype_of(ctype: CType, owner: str) -> np.dtype[Any]:
 
 
 def with_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Return an argument with each array in it changed, also in structs and views."""
+    """Apply a function to each array in an argument, even inside structs and views."""
     if is_view(type(value)):
         return value._replace(array=with_arrays(value.array, change))
     if isinstance(value, np.ndarray) or is_array(value):

@@ -1,7 +1,8 @@
 """Picks the calls of a member that are most likely to show a fault.
 
-Most cases start from the plainest call and change one thing, since kernels go wrong at
-edges: an empty array, a ragged last warp or block, a branch of the contract.
+Most cases start from the *plainest* call, which is small, dense and aligned. They
+change one thing, since kernels go wrong at edges: an empty array, a ragged last warp or
+block, a branch of the contract.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -30,27 +31,33 @@ from .space import (
     nodes_of,
 )
 
-MOST_ELEMENTS = 1 << 17  # in one array, unless no smaller call is allowed
+# The most elements in one array, unless the contract allows no smaller call.
+MOST_ELEMENTS = 1 << 17
 
 _WARP, _LARGEST_BLOCK = 32, 1024
 _ROUND_SIZES = 80, 48, 16, 2, 1, 1, 1, 1
-_SMALL = 4096  # elements. Larger cases come last, as the work may have to stop early.
+# Cases with more elements than this run last, since the search may stop early.
+_SMALL = 4096
 
 Changes = Mapping[Any, Any]
 
 
 class Cases:
-    """The cases of one member. None is given twice."""
+    """Generates the cases of one member, and never yields the same case twice."""
 
     def __init__(self, space: Space, is_accepted: Callable[[Case], bool]) -> None:
-        """`is_accepted` tells whether a real call takes a case."""
+        """Find the plainest case. `is_accepted` tests a case with a real call."""
         self.space, self._given = space, set[object]()
         self.plainest = self._first_accepted(is_accepted)
         smallest = elements_of(space, self.plainest) if self.plainest else 0
         self._most_elements = max(MOST_ELEMENTS, 3 * smallest)
 
     def _first_accepted(self, is_accepted: Callable[[Case], bool]) -> Case | None:
-        """A view's type may insist on a rank or an order, which no condition shows."""
+        """Return the plainest case that a real call accepts, or None.
+
+        A view's type may demand a rank or an order that no `@require` mentions, so this
+        tries other ranks, layouts and dtypes too.
+        """
         space, start = self.space, self.space.plainest()
         others: list[Changes] = [dict.fromkeys(space.sizes, 16)]
         for kind in RANK, LAYOUT, DTYPE:
@@ -82,15 +89,16 @@ class Cases:
         edges = {name: self._edges(plainest, name) for name in space.sizes}
         for name, values in edges.items():
             yield from ((plainest, {name: value}) for value in values)
-        # Alignment matters most for whole vectors, and the rest for more than a warp.
+        # Vary the arrays at two lengths above a warp: a multiple of the vector width,
+        # where alignment matters most, and an odd one.
         last = space.sizes[-1:]
         even, ragged = (plainest.changed(dict.fromkeys(last, n)) for n in (96, 67))
         for start in even, ragged:
             yield start, {}
             yield from ((start, changes) for changes in self._other_arrays())
-        for name in last:  # That path may be for long rows alone.
+        for name in last:  # Only long rows may take a misaligned path.
             yield plainest, {name: max(edges[name]) // 64 * 64} | self._misaligned()
-        # A path for whole vectors may need every size to be round.
+        # A vectorised path may need every size to be a multiple of its width.
         if len(space.sizes) > 1:
             yield plainest, dict(zip(space.sizes[::-1], _ROUND_SIZES, strict=False))
         for changes in self._other_scalars():
@@ -106,7 +114,7 @@ class Cases:
             yield plainest, self._past_a_block(plainest)
 
     def near(self, constant: float) -> Iterator[Case]:
-        """Yield new cases that may turn a comparison with a number."""
+        """Yield new cases that may flip the kernel's comparison with `constant`."""
         plainest, space = self.plainest, self.space
         if not (plainest and 1e-30 < abs(constant) < 1e30):
             return
@@ -139,7 +147,7 @@ class Cases:
                 yield case
 
     def _edges(self, start: Case, name: str) -> list[int]:
-        """Return a size's values on both sides of a warp, a block and each constant."""
+        """Return values of a size just below and above a warp, block or constant."""
         member, threads = self.space.member, prod(Trial(self.space, start).block())
         constants = [n for n in member.constants.values() if type(n) is int and n > 2]
         turns = self._turns(start, name, self._branches(start))
@@ -158,7 +166,7 @@ class Cases:
         ]
 
     def _branches(self, start: Case) -> list[Expression]:
-        """Return the conditions on which the contract's own arithmetic turns."""
+        """Return the conditions on which the contract's own expressions branch."""
         contract = self.space.member.contract
         lines = [each for line in contract.launch.values() for each in line]
         branches = self._several_blocks(start)
@@ -175,7 +183,7 @@ class Cases:
         return branches
 
     def _turns(self, start: Case, name: str, branches: list[Expression]) -> list[int]:
-        """Return the last value of a size before each of some conditions turns."""
+        """For each branch, return the last value of size `name` before it flips."""
 
         def trial(value: int) -> Trial:
             return Trial(self.space, start.changed({name: value}))
@@ -232,10 +240,11 @@ class Cases:
         yield dict.fromkeys(space.reals, 0.25)
 
     def just_past(self, elements: int) -> Iterator[tuple[str, Case]]:
-        """Yield cases whose last row starts just past so many elements, by their names.
+        """Yield (label, case) pairs whose last row starts just past `elements`.
 
-        Each size takes its turn at being huge, beside small others and beside ones.
-        Then two, or all, are alike, since a grid's later axes cannot be huge.
+        Each size in turn is made huge, first with the other sizes small, and then with
+        them all 1. Next, two sizes or all of them are made large together, since a
+        grid's y and z axes cannot be huge.
         """
         plainest, space = self.plainest, self.space
         if not plainest:
@@ -274,14 +283,14 @@ class Cases:
 
 
 def elements_of(space: Space, case: Case) -> int:
-    """Return the size of a case's largest array, or 0 if its shapes have no value."""
+    """Return the size of a case's largest array, or 0 if that is unknown."""
     with suppress(LookupError, ArithmeticError, TypeError, ValueError):
         return Trial(space, case).most_elements()
     return 0
 
 
 def _least(holds: Callable[[int], bool], most: int) -> int:
-    """Return the least number from 2 to `most` for which something holds, or `most`."""
+    """Return the least number from 2 to `most` that satisfies `holds`, or `most`."""
     low, high = 1, most
     while high - low > 1:
         middle = min(2 * low, (low + high) // 2) if high == most else (low + high) // 2

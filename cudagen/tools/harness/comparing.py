@@ -18,7 +18,7 @@ _finfo: Any = ml_dtypes.finfo  # NumPy's own knows no bfloat16.
 
 
 def widened(values: Values) -> Values:
-    """Return floats as float64, and complex numbers as complex128. Others stay."""
+    """Convert floats to float64 and complex to complex128; leave other dtypes."""
     if not is_inexact(values.dtype.name):
         return values
     with np.errstate(invalid="ignore"):  # for a signalling NaN
@@ -26,7 +26,7 @@ def widened(values: Values) -> Values:
 
 
 def fields_of(name: str, values: Values) -> dict[str, Values]:
-    """Split records into arrays of numbers, since their padding is no result."""
+    """Split records into one array per field, so that padding is not compared."""
     if not values.dtype.names:
         return {name: values}
     parts = (
@@ -60,11 +60,12 @@ def mismatch_at(
     atol: float | None,
     slack: Any = 0.0,
 ) -> Index | None:
-    """Return where a result is first further off than `atol + rtol * abs(expected)`.
+    """Return the first index that is off by more than `atol + rtol * abs(expected)`.
 
-    `slack` is allowed on top, and is all that integers get. By default `atol` is `rtol`
-    times the geometric mean of the expected magnitudes: a sum that ends near zero is as
-    inexact as its neighbours, and an outlier hardly moves that mean.
+    `slack` is added to that tolerance, and is the only tolerance for integers. By
+    default `atol` is `rtol` times the geometric mean of the expected magnitudes. That
+    suits a sum that cancels to near zero, which is as inexact as its neighbours, and an
+    outlier hardly moves that mean.
     """
     if not is_inexact(actual.dtype.name):
         differs = np.asarray(actual != expected)
@@ -97,9 +98,9 @@ def largest_of(dtype: np.dtype[Any]) -> float:
 def jitter(
     values: Values, rng: np.random.Generator, like: np.dtype[Any] | None = None
 ) -> Values:
-    """Return floats that are off by about as much as a kernel's own roundings.
+    """Perturb floats at random, by about as much as a kernel's own rounding does.
 
-    `like` is the dtype that they had, if they have been widened.
+    `like` is their original dtype, if they have been widened.
     """
     dtype = like or values.dtype
     if not is_inexact(dtype.name):
@@ -122,7 +123,7 @@ def jittered(kwargs: Mapping[str, Any], rng: np.random.Generator) -> dict[str, A
 
 
 def spread_of(samples: Sequence[Values]) -> Any:
-    """Return a slack for each element, from its values for several jittered inputs."""
+    """Return each element's extra tolerance, from how it varies over jittered runs."""
     if not samples or samples[0].dtype.name.startswith("void"):
         return 0.0
     with np.errstate(all="ignore"):

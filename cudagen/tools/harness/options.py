@@ -6,7 +6,7 @@ from ...runtime.errors import describe
 
 
 def check_options(tool: str, **options: float | None) -> None:
-    """Raise TypeError or ValueError for an option that is no fitting number."""
+    """Raise TypeError or ValueError if a numeric option has a wrong type or value."""
     for name, value in options.items():
         if value is None:
             continue

@@ -9,7 +9,7 @@ _SECONDS_BEFORE_SHOWING = 1.0
 
 
 class Progress:
-    """Shows nothing in a file or a pipe, nor for a job that is quick."""
+    """A progress line. It stays hidden for a quick job, and in a file or a pipe."""
 
     def __init__(self, title: str) -> None:
         self._title, self._shown = title, ""
@@ -25,7 +25,7 @@ class Progress:
             self._shown = line
 
     def clear(self) -> None:
-        """Make room for other output."""
+        """Erase the line, so that other output can be printed."""
         if self._shown:
             print(f"\r{'':{len(self._shown)}}\r", end="", file=sys.stderr, flush=True)
             self._shown = ""

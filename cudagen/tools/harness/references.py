@@ -18,13 +18,14 @@ from .comparing import Values, jitter, widened
 
 
 class Reference:
-    """A function of NumPy arrays that gives the right results.
+    """The user's reference: a function that computes correct results with NumPy.
 
-    It gets its arguments by name if the contract has all its names, and otherwise by
-    position. It may leave out optional ones, and is then not asked about their calls.
+    It gets its arguments by name if each of its parameters is named in the contract,
+    and otherwise by position. It may omit an optional argument, and calls that pass
+    that argument are then not compared.
 
     Attributes:
-        untaken: The optional arguments for which a call has been left out so far.
+        untaken: The omitted optional arguments that have caused a call to be skipped.
     """
 
     def __init__(self, function: Callable[..., object]) -> None:
@@ -41,9 +42,10 @@ class Reference:
         is_widened: bool = False,
         rng: np.random.Generator | None = None,
     ) -> dict[str, Values] | None:
-        """Return the right results by name, or None if it cannot say for this call.
+        """Return the expected results by name, or None if the call must be skipped.
 
-        With `is_widened` it gets float64, and with `rng` values that are a little off.
+        With `is_widened`, the reference gets its floats as float64. With `rng`, they
+        are also jittered.
         """
 
         def prepared(array: Any) -> Values:
@@ -69,7 +71,7 @@ class Reference:
                 returned = self._function(*call[0], **call[1])
         except Exception:
             is_empty = not all(all(array.shape) for array in binding.arrays.values())
-            if is_widened or is_empty:  # NumPy has no maximum of nothing, for one.
+            if is_widened or is_empty:  # e.g. NumPy's max of an empty array raises
                 return None
             raise
         return _by_name(binding, returned, arguments)
@@ -107,7 +109,7 @@ class Reference:
             }
             taken = set(by_name)
         else:
-            # A default such as `axis=None` is no place for one of the call's arguments.
+            # Do not pass an argument into an unrelated default, such as `axis=None`.
             count = max(
                 sum(p.kind != p.KEYWORD_ONLY and p.name != "dtype" for p in needed),
                 len(inputs) - len(optional),
@@ -130,7 +132,7 @@ def _by_name(binding: Binding, returned: Any, arguments: Kwargs) -> dict[str, Va
     outputs = [each.name for each in binding.member.outputs]
     changed = [name for name in written(binding) if name not in outputs]
     names = [*outputs, *changed]
-    if returned is None and changed and not outputs:  # It has changed its own copies.
+    if returned is None and changed and not outputs:  # It worked in place.
         returned = {name: arguments[operands[name].keyword] for name in changed}
     if not isinstance(returned, Mapping):
         values = returned if isinstance(returned, tuple) else (returned,)

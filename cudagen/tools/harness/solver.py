@@ -1,12 +1,12 @@
-"""Moves a made-up call to a nearby one that meets a contract's conditions.
+"""Moves a generated call to a nearby one that meets a contract's conditions.
 
 It is a local search:
 
 1. Measure how far the case is from meeting each condition, as a number from 0 to 1.
 2. For one that fails, propose new values for the choices that it depends on: those at
-   which one of its comparisons turns, and multiples of its divisors.
-3. Take the proposal that leaves the least distance, and repeat. The choices that the
-   case is about change only if no other proposal helps.
+   which one of its comparisons flips, and multiples of its divisors.
+3. Take the proposal that leaves the least distance, and repeat. The choices in `kept`,
+   which the case was made to test, change only if no other proposal helps.
 """
 
 import math
@@ -51,7 +51,7 @@ def _total_distance(space: Space, case: Case) -> float:
 
 
 def _change(trial: Trial, key: Key, value: Any) -> float:
-    """Rate how far a proposal is from the present value. Emptying an array is far."""
+    """Measure how far a proposal is from the present value, as a log of their ratio."""
     old = trial.value_if_known(key) if isinstance(key, str) else None
     if old is None:
         return 0.0
@@ -59,7 +59,7 @@ def _change(trial: Trial, key: Key, value: Any) -> float:
 
 
 def _distance(trial: Trial, condition: Expression, wanted: bool = True) -> float:
-    """Return 0 if a condition is as `wanted`, and else more the further it is off."""
+    """Return 0 if a condition equals `wanted`, or else how far it is from that."""
     match condition:
         case ["quoted", _, inner]:
             return _distance(trial, inner, wanted)
@@ -140,7 +140,7 @@ def _whole_proposals(
 def _turning_points(
     trial: Trial, name: str, nodes: list[list[Expression]]
 ) -> Iterator[float]:
-    """Yield values of a name at which a comparison turns, or a remainder is met."""
+    """Yield values of a name that flip a comparison, or give a wanted remainder."""
     for operator, *operands in nodes:
         if operator not in COMPARISONS:
             continue
@@ -168,7 +168,7 @@ def _root(trial: Trial, name: str, expression: Expression, goal: float) -> float
         return None if found is None else found - goal
 
     a = _number(trial, name) or 0
-    b, at_a = a + 4096, miss(a)  # A long first step gets over any rounding.
+    b, at_a = a + 4096, miss(a)  # A long first step is not lost to integer rounding.
     for turn in range(5):
         if at_a is None or (at_b := miss(b)) is None or at_a == at_b:
             return b if turn else None

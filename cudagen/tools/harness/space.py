@@ -1,4 +1,4 @@
-"""What can vary between the calls of one member, and the contract's values in one."""
+"""Describes what can vary between a member's calls, and evaluates one such call."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
@@ -22,7 +22,8 @@ from ...runtime.schema.contracts import (
 from ...runtime.schema.description import FLAT
 from ...runtime.types.numbers import Bool, Enumeration, Floating, Handle, Integer
 
-# A size or a scalar is chosen by its name, and the rest by one of these and a name.
+# The key of a size or scalar is its name. Every other choice is keyed by one of these
+# kinds and a name.
 IS_PASSED = "is passed"
 OFFSET = "offset"
 LAYOUT = "layout"
@@ -30,14 +31,15 @@ DTYPE = "dtype"
 RANK = "rank"
 Key = str | tuple[str, str]
 
-# The layouts of an array whose strides the kernel is told
+# The layouts to try for an array whose strides the contract passes to the kernel
 DENSE = "dense"
 PADDED, SPACIOUS = "padded", "spacious"  # by 3 elements, and by 64 to 127
 TRANSPOSED, REVERSED, REPEATED = "transposed", "reversed", "repeated"
 
-# How elements are drawn. A number asks for floats of about that size.
+# The ways to draw an array's elements. `Case.values` may instead be a number, which
+# asks for floats of about that magnitude.
 NORMAL, POSITIVE, WIDE = "normal", "positive", "wide"
-HIGHEST, LOWEST = "highest", "lowest"  # that `@assume` allows
+HIGHEST, LOWEST = "highest", "lowest"  # the extremes that `@assume` allows
 ZERO_INTEGERS, ZEROS = "zero integers", "zeros"
 
 LARGEST_SIZE = 2**40
@@ -45,7 +47,7 @@ _SMALL_SIZES = 3, 5, 7, 2, 11, 13  # Unequal, so that a kernel cannot confuse tw
 
 
 class Case(NamedTuple):
-    """One call, as the choices that make it. A scalar with none keeps its default."""
+    """The choices that define one call. A scalar with no choice keeps its default."""
 
     choices: Mapping[Key, Any]
     values: str | float = NORMAL
@@ -64,14 +66,14 @@ class Space:
     Attributes:
         sizes: The names that are the length of some axis.
         integers: The least and greatest value of each size and integer argument.
-        reals: The floating arguments.
+        reals: The floating-point arguments.
         options: The other things to choose, each with its plainest option first.
         bounds: What `@assume` says of the elements of arrays.
         conditions: What the choices must meet.
     """
 
     def __init__(self, member: Member, device: Mapping[str, int]) -> None:
-        """`device` has the values of `SMS` and the like."""
+        """Read a member's contract. `device` has the values of `SMS` and the like."""
         self.member, self.device = member, device
         contract, operands = member.contract, member.operands
         self.arrays = [o for o in contract.operands if o.is_array and o.role != SCRATCH]
@@ -105,7 +107,7 @@ class Space:
             not ctype and float in map(type, operand.default)
         ):
             self.reals.append(name)
-        elif not ctype:  # Only the contract computes with it.
+        elif not ctype:  # It is used in the contract, but is not a kernel parameter.
             self.integers.setdefault(name, (0, LARGEST_SIZE))
 
     def _add_array(self, operand: Operand) -> None:
@@ -217,7 +219,7 @@ class Trial(Evaluator):
         raise LookupError(array)
 
     def offset_of(self, operand: Operand) -> int:
-        """Return how many bytes past its allocation an array starts: whole elements."""
+        """Return an array's byte offset in its allocation. It splits no element."""
         offset = self.case.choices.get((OFFSET, operand.name), 0)
         size = item_size(self.space.dtype_of(operand, self))
         return int(offset + -offset % size)
@@ -233,7 +235,7 @@ class Trial(Evaluator):
     def strides_of(
         self, operand: Operand, shape: Sequence[int] | None = None
     ) -> tuple[int, ...]:
-        """Return strides in elements. Only those that the kernel is told may be odd."""
+        """Return strides in elements. Only those passed to the kernel are irregular."""
         shape = self.shape_of(operand) if shape is None else shape
         layout, rank = self.case.choices.get((LAYOUT, operand.name), DENSE), len(shape)
         told = sorted({axis % rank for axis in operand.strides}) if rank else []

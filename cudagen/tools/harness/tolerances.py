@@ -1,4 +1,4 @@
-"""How close results must be by default. A worker that has no NumPy reads this too."""
+"""The default tolerances. This file needs no NumPy, so that the worker can use it."""
 
 DEFAULT_RTOL = {
     "float64": 1e-9,

@@ -10,7 +10,8 @@ from ...runtime.schema import formats
 def module_and_key(kernel: object, tool: str) -> tuple[Module, Key]:
     """Return a CUDA kernel's module and its key there, or raise TypeError.
 
-    It goes by attributes, since a standalone package has its own copy of each class.
+    It tests attributes and not classes, since a standalone package has its own copy of
+    each class.
     """
     module: Module | None = getattr(kernel, "_module", None)
     name = getattr(kernel, "name", None)

@@ -6,7 +6,8 @@ and `verify` share this folder, which imports the runtime, the harness and `syst
 1. `copier.py` turns a call into the plain data of `calls.py`, and `code.py` does the
    same for its kernel.
 2. `process.py` starts the other process, where `worker.py` answers it.
-3. `stage.py` lays the call's arrays out there, in the fenced memory of `memory.py`.
+3. `stage.py` uploads the call's arrays there, each between two *fences* (guard zones).
+   Outputs start as *poison*, a known byte pattern. `memory.py` has both.
 4. `probing.py` runs a call with different bytes around its arrays, to expose faults.
 
 What the worker imports needs no NumPy, so that it starts quickly.

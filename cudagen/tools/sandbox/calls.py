@@ -1,4 +1,4 @@
-"""A call as plain data, and what a run of it leaves behind."""
+"""A call as plain data, and the record of what one run of it did."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -27,17 +27,17 @@ class CopiedCall(NamedTuple):
     regions: Sequence[Region]
     structure: Structure  # how to rebuild the arguments from `leaves`
     leaves: Sequence[object]  # plain values, and a `CopiedArray` for each array
-    results: Mapping[str, CopiedArray]  # all that it writes for its caller or backward
-    partial: Sequence[str]  # the results that a kernel need not write whole
+    results: Mapping[str, CopiedArray]  # the outputs, written inputs and saved scratch
+    partial: Sequence[str]  # the results that a kernel may write only in part
     references: Mapping[str, CopiedArray]  # expected results, where the user gave them
     struct_modules: Sequence[str]  # the modules of the structs among the arguments
-    variables: Mapping[str, bytes]  # their values before the call
+    variables: Mapping[str, bytes]  # each module variable's value before the call
 
 
 class Observation(NamedTuple):
     """What one run of a call did."""
 
-    overrun: Sequence[str]  # the arrays whose fences it wrote
-    spoilt: Sequence[str]  # the arrays that it changed, though they are no results
-    regions: Mapping[int, bytearray]  # the bytes of those that hold results
-    variables: Mapping[str, bytes]  # the new values of those that it changed
+    overrun: Sequence[str]  # the arrays whose fences the kernel overwrote
+    spoilt: Sequence[str]  # the arrays that the kernel changed, but should only read
+    regions: Mapping[int, bytearray]  # the bytes of each region that holds a result
+    variables: Mapping[str, bytes]  # the new value of each variable that changed

@@ -33,7 +33,7 @@ class Code(NamedTuple):
 
     @classmethod
     def of(cls, module: Module) -> Self:
-        """Copy a module's build, which may be of a standalone runtime's classes."""
+        """Copy a module's build. The module may belong to a standalone package."""
         build = module.build()
         images = (
             Image(*image)._replace(target=image.target and Target(*image.target))
@@ -54,11 +54,11 @@ class Code(NamedTuple):
 
 
 class Runnable(NamedTuple):
-    """A function in some code, or one variant of one of its members."""
+    """A function to run in the worker, or one tuned variant of one of its members."""
 
     code: Code
     key: Key
-    symbol: str = ""  # For a variant, that of its member, to tell it from overloads.
+    symbol: str = ""  # for a variant, its member's symbol, which tells overloads apart
     lets: Mapping[str, Value] = {}  # its tuned values, other than template arguments
 
     def function(self, module: Module) -> Function:
@@ -70,14 +70,14 @@ class Runnable(NamedTuple):
         )
 
     def read(self, module: Module, args: Args, kwargs: Kwargs) -> Call:
-        """Read a call, which only the variant may take if this is one."""
+        """Read a call's arguments. A variant becomes the call's only candidate."""
         call = self.function(module).read(args, kwargs, has_driver=True)
         if not self.symbol:
             return call
         return call._replace(candidates=self.variants(call.candidates))
 
     def variants(self, members: Sequence[Member]) -> list[Member]:
-        """Return the variant of the right one among a function's members."""
+        """Return the member that has `symbol`, with this variant's tuned values."""
         overloads = [member.overload for member in members]
         same = [each for each in overloads if each.info.symbol == self.symbol]
         return [Member(each, self.lets) for each in same or overloads]

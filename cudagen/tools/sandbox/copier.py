@@ -38,7 +38,7 @@ class Copier:
     """Makes the `CopiedCall` of one call.
 
     Attributes:
-        spec: It knows which leaves are arrays, which are written, and by what names.
+        spec: Records which leaves are arrays, which are written, and their names.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Copier:
     def copy(
         self, variables: Mapping[str, bytes], reference: object = None
     ) -> CopiedCall:
-        """Copy the arrays to the host. `reference` is that of `cudagen.tune`."""
+        """Copy the arrays to the host. `reference` is `cudagen.tune`'s argument."""
         expected = {} if reference is None else self._expected_results(reference)
         with self._gpu.current() as cuda:
             check(cuda.cuCtxSynchronize(), _DOING)
@@ -110,7 +110,7 @@ class Copier:
         )
 
     def _name_of(self, index: int) -> str:
-        """Name a leaf. Several may be "an array within s", so those get a number."""
+        """Name a leaf. Leaves that share a name, as in one struct, get a number."""
         name = self.spec.name_of(index)
         return name if name.isidentifier() else f"{name} (number {index})"
 
@@ -185,7 +185,7 @@ class Copier:
         return array
 
     def _expected_results(self, reference: object) -> dict[str, Array]:
-        """Match a reference to the outputs or, with none, to the written inputs."""
+        """Match a reference to the outputs, if any, or else to the written inputs."""
         spec = self.spec
         results = {self._name_of(index): self._leaves[index] for index in spec.written}
         names = spec.outputs or list(results)
@@ -279,7 +279,7 @@ def adopt_structs(module: Module, twin: Module, args: Args, kwargs: Kwargs) -> N
 
 
 def as_if_on_gpu(kwargs: Kwargs, ordinal: int) -> Kwargs:
-    """Let NumPy arguments pass for arrays on a GPU, only to be bound and copied."""
+    """Disguise NumPy arguments as GPU arrays, so that they can be bound and copied."""
     structure, leaves = flatten((), kwargs)
     arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
     # An array that is passed twice stays one array.
@@ -289,7 +289,7 @@ def as_if_on_gpu(kwargs: Kwargs, ordinal: int) -> Kwargs:
 
 
 def stand_in(values: Values, ordinal: int) -> Array:
-    """Copy values to host memory that passes for a GPU's, and is as aligned."""
+    """Copy values to host memory that is labelled and aligned like GPU memory."""
     found = adopt(read(values))
     start, end = _range_of(found)
     memory = np.zeros(end - start + ALIGNMENT, np.uint8)

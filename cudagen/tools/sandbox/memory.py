@@ -8,7 +8,8 @@ from ...runtime.arrays.dtypes import is_inexact, item_size
 from ...runtime.backends.cuda import driver
 from ...runtime.backends.cuda.driver import check
 
-# A copy starts at the same offset within a page as the original, so it is as aligned.
+# A copy starts at the same offset within a page as the original, so both have the same
+# alignment.
 PAGE_SIZE = 2 << 20
 
 FENCE_SIZE = 16 << 10
@@ -23,19 +24,20 @@ class Region(NamedTuple):
     dtype: str | None  # None if its arrays have several
     size: int
     page_offset: int = 0
-    # It repeats, if it is shorter than the region. An output has none, and is poisoned.
+    # The initial bytes, repeated to fill the region. None for an output, which is
+    # poisoned instead.
     content: bytes | bytearray | None = None
 
 
 class Filler(NamedTuple):
-    """The bytes in the memory that a right kernel never reads."""
+    """The byte patterns for fences and poison, which a correct kernel never reads."""
 
     fence: int = 0xCD  # As a float, it is negative.
     float_poison: int = 0xFF  # Repeated, it is NaN in every floating format.
     integer_poison: int = 0xA5
 
     def for_array(self, number: int) -> Self:
-        """Give each array its own fences, or copying one to another would not show."""
+        """Vary the fence by array, so that a copy from fence to fence is detected."""
         return self._replace(fence=self.fence - number % _KINDS_OF_FENCE)
 
     def poison(self, dtype: str | None) -> int:
@@ -133,7 +135,7 @@ class FencedCopy:
         return snapshot
 
     def make_restorable(self) -> None:
-        """Keep the present content for `restore`, unless that poisons the region."""
+        """Save the content for `restore`. An output needs none, as it is poisoned."""
         if not (self._is_output or self._initial):
             self._initial = self.snapshot()
 

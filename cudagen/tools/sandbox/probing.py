@@ -1,8 +1,10 @@
-"""Finds what faults it can in a call on a GPU, where no access can be watched.
+"""Finds faults in a call on a GPU, where single accesses cannot be observed.
 
-1. A store just outside an array shows in its fences, and one to an input in its bytes.
-2. If other fences change the results, the kernel reads outside an array.
-3. If another poison changes them, it reads or leaves memory that nothing wrote.
+1. A changed fence reveals a store outside an array, and a changed input reveals a store
+   to read-only memory.
+2. If a different fence pattern changes the results, the kernel reads outside an array.
+3. If a different poison changes the results, the kernel reads uninitialised memory, or
+   leaves part of an output unwritten.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,19 +22,19 @@ from .calls import CopiedArray, CopiedCall, Observation
 from .memory import OTHER_FENCE, OTHER_POISON, USUAL, Filler
 from .process import Sandbox
 
-Results = dict[str, Values]  # arrays and variables, with each field of a struct apart
+Results = dict[str, Values]  # arrays and variables, with structs split into fields
 
 
 @dataclass
 class Misconduct(Exception):
-    """A fault, with the kind that a `KernelFault` has. The problem follows "it"."""
+    """A fault found on a GPU. `kind` is as in `KernelFault`; `problem` follows "it"."""
 
     kind: str
     problem: str
 
 
 class UnstableError(Exception):
-    """A call's results differ between equal runs, so they tell nothing."""
+    """A call's results differ between identical runs, so they cannot be compared."""
 
 
 @dataclass
@@ -68,7 +70,7 @@ class Judge:
         return [values(v) if isinstance(v, CopiedArray) else v for v in call.leaves]
 
     def results_of(self, call: CopiedCall, seen: Observation) -> Results:
-        """Return all that a run left for its caller."""
+        """Return every array and variable that the caller would see after a run."""
         results = self.variables_of(call, seen.variables)
         for name, array in call.results.items():
             values = self.values_of(name, array, seen.regions[array.region])
@@ -76,7 +78,7 @@ class Judge:
         return results
 
     def variables_of(self, call: CopiedCall, changed: Mapping[str, bytes]) -> Results:
-        """Return the module's variables after a run that changed these."""
+        """Return the module's variables after a run, given those that it changed."""
         results = Results()
         for name, data in {**call.variables, **changed}.items():
             results |= fields_of(f"the variable {name}", self.variable(name, data))
@@ -123,8 +125,8 @@ class Probe:
         """Return the call's results, once they have passed the three steps above.
 
         Raises:
-            Misconduct: They have not.
-            UnstableError: They differ from run to run.
+            Misconduct: A step found a fault.
+            UnstableError: The results differ from run to run.
         """
         usual = self.run()
         if self._change_by(OTHER_FENCE, usual, ()):
@@ -152,7 +154,7 @@ class Probe:
     def _change_by(
         self, filler: Filler, usual: Results, ignored: Sequence[str]
     ) -> tuple[str, Index] | None:
-        """Return an element that a filler changes, and that chance does not."""
+        """Return an element that `filler` changes. Raise if it changes anyway."""
 
         def first_change(a: Results, b: Results) -> tuple[str, Index] | None:
             changes = self._judge.mismatches(a, b)

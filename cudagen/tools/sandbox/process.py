@@ -33,7 +33,7 @@ class Sandbox:
 
     Attributes:
         runnables: The kernels that it can run, by their numbers.
-        timeout: The seconds after which one counts as hung, or None.
+        timeout: The seconds after which a kernel counts as hung, or None.
         generation: How many workers have been replaced.
     """
 
@@ -75,14 +75,14 @@ class Sandbox:
         return self._process.call(method, *args)
 
     def run(self, method: str, number: int, *args: object) -> Any:
-        """Call a method of the worker that runs a kernel, and load that if need be."""
+        """Call a worker method that runs kernel `number`, loading the kernel first."""
         if number not in self._loaded:
             self._process.call("load", number, self.runnables[number])
             self._loaded.add(number)
         return self._process.call(method, number, *args, seconds=self.timeout)
 
     def observe(self, number: int, call: CopiedCall, filler: Filler) -> Observation:
-        """Run a call once, on memory of its own."""
+        """Run a call once, on freshly allocated memory."""
         self.revive()
         observation: Observation = self.run("observe", number, call, filler)
         return observation
@@ -117,7 +117,7 @@ class _Process:
         self.is_lost = False
 
     def call(self, method: str, *args: object, seconds: float | None = None) -> Any:
-        """Call a method of the worker, and return or raise what it does.
+        """Call a method of the worker. Return its result, or raise its exception.
 
         Raises:
             TimeoutError: No reply came within `seconds`.
@@ -143,7 +143,8 @@ class _Process:
         status = self._child.wait()
         self._stderr.seek(0)
         said = self._stderr.read()[-2000:].decode(errors="replace").strip()
-        earlier, _, last = said.rpartition("\n")  # A report shows only the first line.
+        # Put stderr's last line first, since a report shows only one line.
+        earlier, _, last = said.rpartition("\n")
         return CudaError(f"its process ended with {status}. {last}\n{earlier}".strip())
 
     def kill(self) -> None:

@@ -81,7 +81,7 @@ class Stage:
         return bool(outcome.submission)
 
     def repair_fences(self) -> list[str]:
-        """Return the arrays whose fences were written since this was last asked."""
+        """Restore the fences, and return the arrays whose fences were overwritten."""
         copies = *self.copies, *self._scratch.values()
         return [copy.name for copy in copies if copy.repair_fences()]
 
@@ -98,7 +98,8 @@ class Stage:
 
     def _read(self, loaded: Loaded) -> Call:
         if id(loaded) not in self._calls:
-            # Structs are rebuilt by their module's name, and need this one's classes.
+            # A struct is rebuilt from its module's name, so that name must lead to this
+            # module's classes.
             registry.update(dict.fromkeys(self.call.struct_modules, loaded.module))
             leaves = [
                 self.array(leaf) if isinstance(leaf, CopiedArray) else leaf

@@ -1,4 +1,4 @@
-"""The other process, which reads pickled calls of a `Worker`'s methods from stdin."""
+"""The worker process, which reads pickled calls of a `Worker`'s methods from stdin."""
 
 import os
 import pickle
@@ -29,14 +29,14 @@ class Worker:
     """Runs kernels, which are known by the numbers that they were loaded with."""
 
     def open(self, ordinal: int) -> None:
-        """Open the GPU. This comes before all else."""
+        """Open the GPU. Call this before any other method."""
         self.device = backend.device(ordinal)
         self.device.gpu.enter()
         self.loaded: dict[int, Loaded] = {}
         self._modules: dict[Code, Module] = {}
 
     def load(self, number: int, runnable: Runnable) -> None:
-        """Load a kernel's code, unless an earlier one has the same."""
+        """Load a kernel, reusing the module of an earlier one with the same code."""
         code = runnable.code
         if code not in self._modules:
             self._modules[code] = code.module()
@@ -44,7 +44,7 @@ class Worker:
         self.loaded[number] = Loaded(runnable, self._modules[code])
 
     def observe(self, number: int, call: CopiedCall, filler: Filler) -> Observation:
-        """Run a call once, on memory of its own."""
+        """Run a call once, on freshly allocated memory."""
         loaded, stage = self.loaded[number], Stage(call, self.device, filler)
         try:
             stage.run(stage.fresh_binding(loaded))

@@ -31,9 +31,10 @@ def tune(
 
     Every combination of values is compiled, checked and timed. This happens in another
     process and on copies, so your arrays are never changed, and a candidate that faults
-    or hangs is merely listed. A winner must also be right on made-up inputs, and at the
-    other sizes that its contract admits. It goes into the source's `.tuned.json` file.
-    The module is rebuilt and swapped in, so that later calls of a similar size use it.
+    or hangs is merely listed. A winner must also be correct on random inputs, and at
+    the other sizes that its contract admits. The winner is recorded in the source's
+    `.tuned.json` file. The module is rebuilt and swapped in, so that later calls of a
+    similar size use it.
 
     Tuning needs the sources, a compiler and the GPU.
 
@@ -41,19 +42,19 @@ def tune(
         function: A kernel or family whose contract has a `@tune` line, from a generated
             package or from `compile`.
         *args: The arguments of the call to tune. Arrays must be on the GPU.
-        reference: The right outputs, or a function that computes them from the same
+        reference: The expected outputs, or a function that computes them from the same
             arguments. They may be on the host, or of a wider dtype. If the call has no
             outputs, they stand for the inputs that it writes. By default, the results
-            of the untuned call count as right.
+            of the untuned call count as correct.
         inputs: Makes the arguments that `@assume` cannot describe, such as sorted
-            offsets, for the made-up calls. It is called as `inputs(rng, **sizes)`, and
-            returns them by name, with NumPy arrays.
+            offsets, for the generated calls. It is called as `inputs(rng, **sizes)`,
+            and returns them by name, with NumPy arrays.
         rtol: The relative tolerance. A float may be off by `atol + rtol * abs(right)`,
             and integers must be equal. The default is 1e-9 for float64, 1e-4 for
             float32, 4e-3 for float16, 2e-2 for bfloat16, and one step for fp8.
         atol: The absolute tolerance. The default is `rtol` times the geometric mean of
-            the right magnitudes.
-        budget: The most combinations to try beside the default. They are a random
+            the expected magnitudes.
+        budget: The most combinations to try besides the default. They are a random
             sample, the same in every run. Without it, more than 1,000 are refused.
         timeout: The seconds after which a candidate counts as hung. The default is 50
             times the untuned call's time, and at least 5.
@@ -67,7 +68,7 @@ def tune(
 
     Raises:
         TypeError: The function has nothing to tune, or an argument cannot be copied.
-        ValueError: No candidate is right, the call gives nothing to check, or the
+        ValueError: No candidate is correct, the call gives nothing to check, or the
             sources are missing.
         CompileError: The module does not build, or its tuned file is damaged.
         CudaError: The untuned call faults or hangs.

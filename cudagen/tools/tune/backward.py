@@ -24,8 +24,9 @@ def backward_calls(
 ) -> Iterator[tuple[str, Kwargs]]:
     """Yield each backward kernel's family and arguments, as in a backward pass.
 
-    `seen` is what the forward call did. The gradients of its results are made up. The
-    arrays only pass for those of the GPU `ordinal`, to be bound and copied.
+    `seen` is what the forward call did. The incoming gradients are random. The arrays
+    are on the host, but disguised as arrays of GPU `ordinal`, so they can only be bound
+    and copied.
     """
     judge, rng = Judge(binding.member, None, None), np.random.default_rng(0)
     written = {spec.name_of(index): call.leaves[index] for index in spec.written_floats}

@@ -16,13 +16,13 @@ class Bench:
     """The call that is on the GPU, in a sandbox whose worker is a `TuningWorker`."""
 
     def __init__(self, sandbox: Sandbox, judge: Judge, kernels: Artifact) -> None:
-        """`kernels` are those of `comparison.py`."""
+        """Make a bench. `kernels` is the compiled source of `comparison.py`."""
         self._sandbox, self._judge, self._kernels = sandbox, judge, kernels
 
     def use(self, call: CopiedCall, trusted: int = BASELINE) -> None:
-        """Turn to a call, and trust one candidate's results. Raise if that fails."""
+        """Switch to a call, taking the results of candidate `trusted` as correct."""
         self._call, self._trusted = call, trusted
-        self._staged_in: int | None = None  # the generation of the worker that has it
+        self._staged_in: int | None = None  # the worker generation that holds the call
         self.prepare()
 
     def prepare(self) -> None:

@@ -71,7 +71,7 @@ def combinations(binding: Binding, budget: int | None) -> list[Combination]:
 
 
 def _sample(total: int, most: int) -> Iterator[int]:
-    """Yield distinct numbers below `total`, which may overflow `random.sample`."""
+    """Yield distinct numbers below `total`, which is too big for `random.sample`."""
     generator, seen = random.Random(0), set[int]()
     while len(seen) < min(total, most):
         index = generator.randrange(total)
@@ -183,7 +183,7 @@ def _code_of(artifact: Artifact, module: Build) -> Code:
 
 
 def _comparison_request(origin: Origin, target: Target) -> Request:
-    """Ask for the module's own compiler, the only one that is known to be installed."""
+    """Request the comparison kernels, with the compiler that built the module."""
     own = origin.job.recipe.settings
     settings = Settings(arch=(str(target),), min_driver=own.min_driver)
     settings = settings.overlaid(dict(compiler_settings(own)))
@@ -191,7 +191,7 @@ def _comparison_request(origin: Origin, target: Target) -> Request:
 
 
 class _InstanceRequest(NamedTuple):
-    """A `Buildable` for the module with one instance, and those `@backward` needs."""
+    """A `Buildable` for one instance, plus the instances that its `@backward` needs."""
 
     origin: Origin
     target: Target

@@ -127,7 +127,7 @@ _COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 class Comparison:
-    """Compares one result with its expected values, as often as it is asked."""
+    """Compares one result with its expected values. It can be reused after each run."""
 
     def __init__(
         self,
@@ -137,12 +137,12 @@ class Comparison:
         rtol: float | None,
         atol: float | None,
     ) -> None:
-        """Settle the tolerances. Integers get none.
+        """Choose the tolerances. Integers must match exactly.
 
         Args:
             kernels: The module that was compiled from `SOURCE`.
             actual: The result.
-            expected: The right values, in the same shape.
+            expected: The expected values, in the same shape.
             rtol: The relative tolerance. Its default depends on the dtype.
             atol: The absolute tolerance. Its default is `rtol` times the geometric mean
                 of the expected magnitudes: a sum that ends near zero is as inexact as

@@ -1,4 +1,4 @@
-"""Picks the made-up calls on which a winner is checked, around the user's own.
+"""Picks the generated calls on which a winner is checked, near the user's own.
 
 They start from the *home* case: the user's call, scaled down until it is cheap.
 """
@@ -14,10 +14,11 @@ from ..harness.cases import Cases, elements_of
 from ..harness.solver import solved
 from ..harness.space import DTYPE, IS_PASSED, OFFSET, RANK, Case, Key, Space
 
-IN_PLACE = "in place"  # With a written array's name, it chooses the input that it is.
+# The choice `(IN_PLACE, name)` says which input to pass as the written array `name`.
+IN_PLACE = "in place"
 
-_HOME_ELEMENTS = 1 << 16  # in an array of the home case
-_MOST_ELEMENTS = 1 << 20  # in an array of any other case
+_HOME_ELEMENTS = 1 << 16  # the most elements in an array of the home case
+_MOST_ELEMENTS = 1 << 20  # the most elements in an array of any other case
 _LARGEST_TILE = 3 * 4096  # Most tiles divide this, so scaling down keeps its factors.
 
 
@@ -41,7 +42,7 @@ def case_of(space: Space, binding: Binding) -> Case:
 
 
 def home_of(space: Space, own: Case) -> Case | None:
-    """Halve a case's largest size until it is small, and keep it as round as it was."""
+    """Halve the largest size until the case is small, keeping its tile factors."""
     case = own
     while elements_of(space, case) > _HOME_ELEMENTS and space.sizes:
         name = max(space.sizes, key=case.choices.__getitem__)
@@ -53,9 +54,10 @@ def home_of(space: Space, own: Case) -> Case | None:
 
 
 def at_same_sizes(space: Space, home: Case) -> Iterator[Case]:
-    """Yield home with one other alignment, layout, flag or optional array, or in place.
+    """Yield variations of the home case that keep its sizes.
 
-    The cases of `verify` vary these too, but are too small to fill a large tile.
+    Each changes one alignment, layout, flag or optional array, or runs in place. The
+    cases of `verify` vary these too, but are too small to fill a large tile.
     """
     recorded = _recorded_dtypes(space, home)
     for key, options in space.options.items():

@@ -13,11 +13,12 @@ from .report import IS_WRONG, Progress
 
 _WARM_UP_SECONDS = 0.1  # for the GPU's clocks to rise
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 30
-_ENOUGH_SECONDS = 1.0  # of timed launches in all
+_ENOUGH_SECONDS = 1.0  # the total time of timed launches that ends a race
 _LEAST_MARGIN = 0.03  # A candidate this close to the leader always stays in the race.
 _LEAST_NOISE = 0.02  # A smaller gain over the baseline never counts.
 
-FAILURES = CudaError, TimeoutError, TypeError, ValueError, OverflowError  # of a launch
+# What a failed launch raises.
+FAILURES = CudaError, TimeoutError, TypeError, ValueError, OverflowError
 
 
 class Race:
@@ -26,7 +27,8 @@ class Race:
     def __init__(self, bench: Bench, count: int, progress: Progress) -> None:
         self._bench, self._progress = bench, progress
         self.samples: dict[int, list[float]] = {number: [] for number in range(count)}
-        self.failures: dict[int, str] = {}  # These have no entry in `samples`.
+        # Failed candidates have no entry in `samples`.
+        self.failures: dict[int, str] = {}
         self._finalists: list[int] = []
 
     def check(self) -> None:
@@ -35,10 +37,11 @@ class Race:
             self._drop(number, problem)
 
     def check_also(self, calls: Iterable[CopiedCall], trusted: int) -> bool:
-        """Drop the candidates that differ from a trusted one on each of these calls.
+        """Drop the candidates that differ from `trusted` on every one of these calls.
 
-        Rounding may spoil a long sum of one kind of values, but hardly of every kind.
-        A call that the trusted candidate fails tells nothing. Return whether any told.
+        One mismatch is not enough: rounding may spoil a long sum for one distribution
+        of values, but hardly for all. A call that the trusted candidate fails is
+        skipped. Return whether any call was not skipped.
         """
         suspects = [number for number in self.samples if number != trusted]
         problems: dict[int, str] | None = None
@@ -87,10 +90,10 @@ class Race:
         return problem and f"{IS_WRONG}: {problem}"
 
     def run_until(self, problem_of: Callable[[int], str | None]) -> None:
-        """Time the candidates, until the leader is the baseline or has no problem.
+        """Time the candidates, until the leader is the baseline or passes a check.
 
-        Only candidates that could win are asked about. If one is dropped, the race is
-        run again, since it may have retired the others early.
+        `problem_of` checks only the leader. If the leader is dropped, the race is run
+        again, since that leader may have retired the others early.
         """
         while True:
             self.run()

@@ -1,4 +1,4 @@
-"""Works out the `@require` that would keep a candidate from the calls that it fails."""
+"""Works out the `@require` that would rule out the calls that a candidate fails."""
 
 from collections.abc import Callable, Iterator
 from math import gcd
@@ -13,12 +13,12 @@ _VECTOR_BYTES = 16  # No access needs more alignment than this.
 
 
 class Diagnosis:
-    """Tries the calls that differ from a passing one in a single choice."""
+    """Finds why a candidate fails, by changing a passing call one choice at a time."""
 
     def __init__(
         self, space: Space, home: Case, passes: Callable[[Case], bool | None]
     ) -> None:
-        """`passes` runs the candidate on a case. None means that it cannot tell."""
+        """Start from `home`. `passes` tests a case, and gives None if inconclusive."""
         self._space, self._home, self._passes = space, home, passes
 
     def requirement(self, failing: Case, values: Values, default: Values) -> str:
@@ -44,7 +44,7 @@ class Diagnosis:
         return " or ".join([" and ".join(conditions), *others]) if conditions else ""
 
     def _conditions(self, key: Key, value: object) -> Iterator[str]:
-        """Yield a condition on one choice, if this value of it is enough to fail."""
+        """Yield a condition on one choice, if this value alone makes the call fail."""
         if self._passes_with(key, value) is not False:
             return
         if key in self._space.integers:
@@ -85,7 +85,7 @@ class Diagnosis:
 
 
 def circumstances(space: Space, case: Case) -> str:
-    """Describe a case by its sizes, and by whatever else is not as plain as can be."""
+    """Describe a case by its sizes, and by how else it differs from the plainest."""
     plainest, words = space.plainest().choices, []
     for key, value in case.choices.items():
         if key in space.sizes or (isinstance(key, str) and value != plainest.get(key)):

@@ -1,4 +1,4 @@
-"""The course of one tuning, from the user's call to the record of its winner."""
+"""Drives one run of `tune`, from the user's call to the record of its winner."""
 
 import os
 from statistics import median
@@ -75,7 +75,7 @@ def tune_call(
 def tune_backward(
     module: Module, key: Key, args: Args, kwargs: Kwargs, options: Options
 ) -> TuningReport:
-    """Run a call once, and then tune each of its backward kernels that can be."""
+    """Run a call once, and then tune each backward kernel that has a `@tune` line."""
     if options.reference is not None:
         raise TypeError(
             "cudagen.tune takes no reference= with backward=True, as it makes up the"
@@ -218,7 +218,7 @@ class _Tuning:
         return self._conclude(built, race, ruled_out, vetting)
 
     def _untrusted(self, problem: str) -> ValueError:
-        """Return the error for a default that fails where it is its own reference."""
+        """Return the error for an untuned call that fails with no reference."""
         start = f"{self.display_name}: the untuned call {problem}"
         if problem.startswith(f"{IS_WRONG}: it ") or not problem.startswith(IS_WRONG):
             return ValueError(f"{start}. Mend it; cudagen.verify can find the line")
@@ -284,7 +284,8 @@ class _Tuning:
                     " the contract its sizes, or pass inputs="
                 )
             verdict += f" It will run at these sizes alone, as {obstacle}."
-        # Record even the default, or such calls would use another size's winner.
+        # Record a winning default too, or calls of these sizes would use the winner of
+        # other sizes.
         self._origin.record(record)
         return report._replace(
             best=built.values[best], verdict=verdict, path=self._origin.tuned_file

@@ -37,7 +37,7 @@ _PATTERN_LENGTH = 1_000_003  # A prime, so that no two rows or tiles are alike.
 
 
 class Vetting:
-    """Made-up calls of the member that is being tuned.
+    """Checks candidates on generated calls of the member that is being tuned.
 
     Attributes:
         obstacles: For each candidate that has passed, why it could not be checked at
@@ -56,7 +56,7 @@ class Vetting:
         inputs: Inputs | None,
         written_variables: Collection[str],
     ) -> None:
-        """`trusted` is the candidate whose results count as right."""
+        """Prepare the calls. The results of candidate `trusted` count as correct."""
         self._function, self._gpu, self._inputs = function, gpu, inputs
         self._sandbox, self._judge, self._trusted = sandbox, judge, trusted
         # These only guide the choice of sizes, so estimates will do.
@@ -73,17 +73,17 @@ class Vetting:
         self._failing: list[Case] = []  # They are tried first on later candidates.
         self.obstacles: dict[int, str] = {}
         self._guessed = ""
-        if inputs:  # Raise its own errors, which would later pass for a refused call.
+        if inputs:  # Call it once now, so that its errors are not taken for refusals.
             with suppress(UnmakeableError):
                 self._arguments(self._space.plainest())
 
     @property
     def has_guessed(self) -> bool:
-        """Whether no call could be made up, as a struct holds an integer."""
+        """Whether no call could be generated, because a struct holds an integer."""
         return bool(self._guessed)
 
     def _nonzero(self, name: str, data: bytes) -> bytes:
-        """Make up a variable of floats that is all zeros, such as an unset filter."""
+        """Give random values to a float variable that is all zeros, as if unset."""
         values = self._judge.variable(name, data)
         if not is_inexact(values.dtype.name) or any(data):
             return data
@@ -93,10 +93,11 @@ class Vetting:
     # Other values, at the user's own sizes
 
     def refills(self) -> Iterator[Iterator[CopiedCall]]:
-        """Yield ways to give the user's call made-up values, the most telling first.
+        """Yield sets of copies of the user's call with random values, best set first.
 
-        Integers may be indices or offsets, so they stay unless they are all equal.
-        With `inputs` there is no way, since only that knows which values are valid.
+        Integer arrays may hold indices or offsets, so they are kept unless all their
+        elements are equal. With `inputs` this yields nothing, since only that function
+        knows which values are valid.
         """
         if self._inputs:
             return
@@ -182,7 +183,7 @@ class Vetting:
         return Space(runnable.variants(members)[0], self._space.device)
 
     def _unbounded_integers(self) -> list[str]:
-        """Return the integer inputs whose valid values nothing gives."""
+        """Return the integer inputs that neither `@assume` nor `inputs` constrains."""
         if self._inputs:
             return []
         bounded = {bound.array for bound in self._space.bounds}
@@ -194,7 +195,7 @@ class Vetting:
         ]
 
     def _passes(self, number: int, case: Case) -> bool | None:
-        """Return None if the case tells nothing."""
+        """Return whether a candidate passes a case, or None if the case is invalid."""
         is_valid = self._right_results(case) is not None
         return not self._problem_at(number, case) if is_valid else None
 
@@ -226,7 +227,7 @@ class Vetting:
         return can_start(binding, untuned.member, call.device())
 
     def _right_results(self, case: Case) -> Results | None:
-        """Return None if the case cannot be made, or even the default fails on it."""
+        """Return the trusted results, or None if the case cannot be made or run."""
         if case.key not in self._expected:
             self._expected[case.key] = None
             with suppress(UnmakeableError, Misconduct, UnstableError, *FAILURES):
@@ -249,7 +250,7 @@ class Vetting:
         return {}
 
     def _allowing_host_structs(self) -> AbstractContextManager[None]:
-        """Let structs hold NumPy arrays, which they do only while emulation is on."""
+        """Turn emulation on, since only then may a struct hold NumPy arrays."""
         member = self._space.member
         values = (each.name for each in member.inputs if not each.is_array)
         ctypes = (ctype for name in values for ctype in member.ctypes[name])

@@ -23,7 +23,7 @@ from .comparison import Comparison
 # Flushing this much also keeps the GPU busy until the host has launched the kernel.
 _LEAST_FLUSH_BYTES = 64 << 20
 
-Variables = Mapping[str, bytes]  # the new values of those that a launch changed
+Variables = Mapping[str, bytes]  # the new value of each variable that a launch changed
 
 
 class TuningWorker(Worker):
@@ -44,9 +44,10 @@ class TuningWorker(Worker):
         self._owned.append(self._stage)
 
     def expect(self, number: int, kernels: Artifact) -> tuple[float, Variables]:
-        """Run a candidate whose results count as right, unless there is a reference.
+        """Run the trusted candidate, and expect its results, or the reference's.
 
-        `kernels` are those of `comparison.py`. Return its seconds and its variables.
+        `kernels` is the compiled source of `comparison.py`. Return the seconds that the
+        launch took, and the variables that it changed.
         """
         if not self._kernels:
             self._kernels = CompiledModule("comparison")
@@ -63,7 +64,8 @@ class TuningWorker(Worker):
         for name in stage.call.results:
             self._expect_result(name)
 
-        # If memory looks right before a launch, a kernel that does nothing would pass.
+        # If the results already match before a launch, a kernel that does nothing would
+        # pass.
         binding = self._binding(number)
         if not (variables or any(each.difference() for _, each in self._comparisons)):
             raise ValueError(
@@ -104,7 +106,7 @@ class TuningWorker(Worker):
         return None, self._stage.changed_variables(self.loaded[number].module)
 
     def left_unwritten(self, number: int) -> str | None:
-        """Run the trusted candidate on another poison, and name a result that moves."""
+        """Rerun the trusted candidate on another poison; name a changed result."""
         self._launch(self._binding(number, OTHER_POISON))
         return next(
             (n for n, each in self._to_write.items() if each.difference()), None

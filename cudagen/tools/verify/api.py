@@ -35,21 +35,22 @@ def verify(
 ) -> VerificationReport:
     """Look for faults in a function, with calls that its contract allows.
 
-    It makes up the calls and emulates them, so it needs no GPU. It finds overruns,
-    races, hangs, unwritten outputs, results that depend on memory that nothing wrote,
+    It generates the calls and emulates them, so it needs no GPU. It finds overruns,
+    races, hangs, unwritten outputs, reads of uninitialised memory,
     wrong gradients, and members that disagree. Given a call's arguments, it checks only
     that call, on copies. If those are on a GPU, it runs there, in another process.
 
     Args:
         function: A kernel or family that has a contract.
-        *args: The arguments of one call to check, in the place of made-up calls.
-        reference: A function that gives the right results. It gets a call's arguments,
-            with NumPy arrays, and returns the outputs or else the written inputs.
+        *args: The arguments of one call to check, instead of generated calls.
+        reference: A function that gives the expected results. It gets a call's
+            arguments, with NumPy arrays, and returns the outputs. If there are none, it
+            returns the new values of the written inputs.
         inputs: Makes the arguments that `@assume` cannot describe, such as sorted
             offsets. It is called as `inputs(rng, **sizes)`, and returns them by name.
         rtol: The relative tolerance. A float may be off by `atol + rtol * abs(right)`,
             and integers must be equal. The default suits the result's dtype.
-        atol: The absolute tolerance. The default suits the size of the results.
+        atol: The absolute tolerance. The default scales with the results' magnitude.
         seed: Chooses the values in the arrays. The same seed gives the same run.
         allow: `["race"]`, for a kernel that races on purpose.
         **kwargs: The call's keyword arguments. If one shares its name with a keyword
@@ -60,7 +61,7 @@ def verify(
         not checked.
 
     Raises:
-        KernelFault: The first fault, at the smallest sizes that were found to have it.
+        KernelFault: The first fault, shrunk to the smallest sizes that still failed.
         ValueError: No call could be run.
         TypeError: The function has no contract, or is a shader.
 
@@ -99,7 +100,7 @@ def verify(
 
             return verify_on_gpu(module, key, args, kwargs, standard)
         return verification.one_call(_by_keyword(subject, args, kwargs))
-    except KernelFault as fault:  # The frames of the search would bury its message.
+    except KernelFault as fault:  # Drop the traceback, which would bury the message.
         raise fault.with_traceback(None) from None
 
 

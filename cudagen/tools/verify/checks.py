@@ -1,4 +1,4 @@
-"""Judges one call, in the order in which faults are reported."""
+"""Runs the checks on one call, in the order in which faults are reported."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -35,14 +35,15 @@ from .gradients import check_gradients
 from .running import FaultedError, RefusedError, Run, Runner, TooLongError
 from .subject import Subject
 
-# As floats, these and the usual poison are zero, a NaN, and huge with either sign.
+# Read as floats, these are zero, a NaN and a huge negative number. The usual poison is
+# huge and positive.
 _OTHER_POISONS = b"\x00", b"\xff", b"\xfb"
 
 Results = Mapping[str, Values]
 
 
 class Standard(NamedTuple):
-    """What the user says of right results."""
+    """The user's reference, tolerances and seed."""
 
     reference: Reference | None = None
     rtol: float | None = None
@@ -54,7 +55,7 @@ class Checker:
     """Runs calls of one function, and raises the first `Finding` of each.
 
     Attributes:
-        unchecked: What some check could not tell, each once.
+        unchecked: The checks that were inconclusive, each listed once.
         compared: How many calls were compared with the reference.
         backward_calls: How many backward passes were tried.
         backward_refusals: How many of those a backward kernel refused.
@@ -73,7 +74,7 @@ class Checker:
             raise Finding.of(error) from None
 
     def check(self, run: Run, twins: Sequence[Member], has_time: bool = True) -> None:
-        """Judge a call that has run. Without `has_time`, leave out its gradients."""
+        """Check a call that has run. Skip its gradients unless `has_time`."""
         self._check_written(run)
         if run.trace.blind_reads:
             self._check_initialised(run)
@@ -129,7 +130,7 @@ class Checker:
             raise Finding(UNWRITTEN, problem, cure, run, site=run.site_of_store(name))
 
     def _check_initialised(self, run: Run) -> None:
-        """Run again with other bytes in the memory that nothing wrote."""
+        """Rerun with other poisons, to see if uninitialised memory affects results."""
         reads = run.trace.blind_reads
         culprit = reads.get(True) or reads[False]
         for poison in _OTHER_POISONS:
@@ -187,7 +188,7 @@ class Checker:
         try:
             other = self.runner.run(twin, run.kwargs, finds_races=False)
         except (FaultedError, NotImplementedError):
-            return  # That member's own search reports it.
+            return  # The twin's own search will report this.
         if not self._mismatch(run.results, other.results) or not _is_whole(other):
             return
         self._require_fixed_order(run, other)
@@ -267,8 +268,9 @@ class Checker:
     ) -> tuple[str, Index, Any, Any] | None:
         """Return the first element that is too far off, with both its values.
 
-        `nearby` gives results for inputs that are off by a rounding. What they change
-        by is forgiven, since a sum that cancels, or a tie, has no one right answer.
+        `nearby` recomputes the results with slightly perturbed inputs. The tolerance
+        grows by however much they change, since a sum that cancels, or a tie, has no
+        single correct answer.
         """
         _, rtol, atol, seed = self.standard
         rng, others = np.random.default_rng([seed, 3]), list[Results | None]()
@@ -282,7 +284,8 @@ class Checker:
             for name, values in fields_of(whole, actual[whole]).items():
                 index = mismatch_at(values, right[name], rtol, atol)
                 if index is not None and nearby and rtol is None and atol is None:
-                    # An index moves only if a sample happens to break its tie.
+                    # Integer results need more samples: an index changes only if a
+                    # sample happens to break its tie.
                     count = 4 if is_inexact(values.dtype.name) else 24
                     others += [nearby(rng) for _ in range(count - len(others))]
                     samples = [

@@ -30,12 +30,12 @@ class Finding(Exception):
     """A fault in a call.
 
     Attributes:
-        problem: What the kernel does. It follows the function's name.
+        problem: What the kernel does wrong, worded to follow the function's name.
         run: The call that has the instructions to blame.
         culprits: The threads to blame, where the emulator has seen them.
         site: The instruction to blame, if there is no culprit.
-        array: The array whose bounds were left, if it is known.
-        needs_twin: Whether it shows only beside another member.
+        array: The array that was overrun, if it is known.
+        needs_twin: Whether it shows only in a comparison with another member.
     """
 
     kind: str
@@ -65,7 +65,7 @@ class Finding(Exception):
 
 
 class UncheckedError(Exception):
-    """A check cannot tell. The text says what was not checked, and why."""
+    """A check is inconclusive. The message says what was not checked, and why."""
 
 
 class BackwardRefusedError(UncheckedError):
@@ -108,7 +108,7 @@ def _has_choice_of_dtype(run: Run, operand: Operand) -> bool:
 
 
 def _circumstances(run: Run, problem: str) -> str:
-    """Say what is particular about a call: its sizes, scalars and odd layouts."""
+    """Describe a call by its sizes, its scalars and any unusual layouts."""
     facts, told, binding = [], set[str](), run.binding
     for operand in [*run.member.inputs, *run.member.outputs]:
         name, array = operand.name, binding.arrays.get(operand.name)

@@ -4,8 +4,8 @@ Random weights turn a call's results into one number, the *loss*. The backward k
 give its gradient, and then for each input:
 
 1. Screen: move every element a little, and compare the change in the loss with what the
-   gradient predicts. That takes two calls, and is nearly always the end.
-2. If they differ, halve the moved elements until one is left.
+   gradient predicts. That takes two calls, and nearly always they agree.
+2. If they differ, bisect the moved elements until one is left.
 3. Confirm: measure that element's slope with three steps on either side. Only if all
    six agree, and the gradient does not, is it a fault. At a kink or a jump they differ.
 
@@ -41,11 +41,13 @@ from ..harness.comparing import (
 from .findings import GRADIENT, BackwardRefusedError, Finding, UncheckedError
 from .running import FaultedError, RefusedError, Run, Runner, accepting
 
-_STEPS = 0.37, 1.0, 2.9  # No two have a common measure, which a staircase would share.
-_LONGEST_STEP = 0.125  # A longer one could stride over the waves of x + sin(x).
-_FEW = 16  # elements, which may all be of one kind by chance
-_MOST_SUSPECTS = 3  # elements of one input that get as far as being confirmed
-_RELATIVE_ERROR = 0.01  # that a right gradient may have, as fast math approximates
+# The steps are not multiples of one another, so that a staircase function cannot give
+# the same slope for all three.
+_STEPS = 0.37, 1.0, 2.9
+_LONGEST_STEP = 0.125  # A longer step could skip over the waves of x + sin(x).
+_FEW = 16  # So few elements may all be of one kind by chance.
+_MOST_SUSPECTS = 3  # the most elements of one input that go on to step 3
+_RELATIVE_ERROR = 0.01  # allowed in a gradient, since fast math approximates
 _NARROW = re.compile(r"\.(bf16|f16|tf32|e4m3|e5m2)")
 _NARROW_EPSILON = {
     "bf16": 2**-7,
@@ -59,7 +61,7 @@ _NARROW_EPSILON = {
 def check_gradients(
     function: Function, runner: Runner, run: Run, rng: np.random.Generator
 ) -> None:
-    """Raise a `Finding` if a gradient is wrong, or UncheckedError if it cannot tell."""
+    """Raise a `Finding` for a wrong gradient, or UncheckedError if inconclusive."""
     backward = _EmulatedBackward(function, runner, run)
     weights = {name: _weights_for(run.results[name], rng) for name in backward.taken}
     gradients = backward.gradients(weights, run)
@@ -74,7 +76,7 @@ def check_gradients(
 
 
 def _weights_for(result: Values, rng: np.random.Generator) -> Values:
-    """Return a gradient for a result. It is zero where that is not finite."""
+    """Return a random gradient for a result, with zeros where it is not finite."""
     weights = rng.uniform(0.5, 1, result.shape) * rng.choice([-1, 1], result.shape)
     return np.asarray(weights * np.isfinite(widened(result))).astype(result.dtype)
 
@@ -140,7 +142,7 @@ class _EmulatedBackward(Backward):
         }
 
     def giver_of(self, keyword: str) -> tuple[Run, str]:
-        """Return the backward call that gave a gradient, and its name there."""
+        """Return the backward call that computed a gradient, and that output's name."""
         leaf = self.spec.arguments[self._forward.member.operand_for(keyword).name].leaf
         assert leaf is not None
         return self._givers[leaf]
@@ -209,7 +211,7 @@ class _Loss:
         self.epsilon = _epsilon_of(self.base)
 
     def change(self, keyword: str, values: Values) -> tuple[float, float]:
-        """Return how far the loss moves if an input has other values, and the noise."""
+        """Return the loss's change, and its noise, if one input takes `values`."""
 
         def replaced(array: Values) -> Values:
             copy = cloned(array)
@@ -386,7 +388,7 @@ class _InputCheck:
         raise Finding(GRADIENT, problem, cure, giver, site=giver.site_of_store(name))
 
     def _instability(self, index: Index) -> float:
-        """Return how much of a gradient the rounding of saved arrays explains."""
+        """Return how much a gradient changes when the saved arrays are jittered."""
         loss = self._loss
         again = (
             self._backward.gradients(loss.weights, loss.forward, self._rng)

@@ -1,8 +1,9 @@
 """Runs the first and last blocks of calls whose arrays are too large to allocate.
 
-Such an array is a *phantom*: every load gives one value, and stores are dropped. Only
-an address that goes astray counts as a fault. A call of a million elements is the
-control: what it does too comes of the blocks that were left out, and not of size.
+Such an array is a *phantom*: every load gives one value, and stores are dropped. Only a
+wrong address counts as a fault. A call of a million elements serves as a control. A
+finding that the control also has is caused by the skipped blocks, and not by the size,
+so it is ignored.
 """
 
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ CONTROL, POWERS = 20, (31, 32)
 
 Wraps = dict[tuple[str, str], Finding]  # by "reads" or "writes", and the array
 
-# For one end of a grid. The first is enough for a typical reduction.
+# The step limits for one end of a grid. `MOST_STEPS` is enough for a typical reduction.
 MOST_STEPS, FEWER_STEPS = 32_000, 8_000
 _CURE = "Use a 64-bit index, or rule out such sizes with a @require"
 
@@ -36,7 +37,7 @@ def run_ends(
     """Run both ends of the grid of a call whose arrays are just past `2**power`.
 
     Raises:
-        Finding: An address went astray.
+        Finding: An address was wrong.
         RefusedError: The contract, or a limit of the GPU, rules the call out.
         TooLongError: One block has too much to do.
         FaultedError: It had another kind of fault, such as waiting for an absent block.
@@ -67,11 +68,17 @@ def run_ends(
 def _wraps(
     run: Run, first: emulator.Buffer, last: emulator.Buffer, elements: int
 ) -> Iterator[tuple[tuple[str, str], Finding]]:
-    """Yield where the last blocks use what the first do, and never pass `elements`."""
+    """Yield signs that an index wrapped around.
+
+    The sign is that the last blocks access an element that the first blocks did, and
+    never reach past `elements`.
+    """
     assert run.launch
     name, array = first.arguments[0][:2]
     is_output = any(each.name == name for each in run.member.outputs)
-    is_control = elements == 1 << CONTROL  # Whatever its ends share is an excuse.
+    # The control reports everything that both its ends access, so that the large call
+    # can ignore it.
+    is_control = elements == 1 << CONTROL
     may_wrap = is_output or is_control or array.size > elements
     if name in run.binding.fills or not may_wrap:
         return

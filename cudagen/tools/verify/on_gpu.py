@@ -76,7 +76,7 @@ def _compare(
     judge: Judge,
     standard: Standard,
 ) -> list[str]:
-    """Raise if the results are not the reference's. Return what it cannot check."""
+    """Raise if the results differ from the reference's. Return what was unchecked."""
     if not (reference := standard.reference):
         return []
     args, kwargs = unflatten(call.structure, judge.leaves_of(call))

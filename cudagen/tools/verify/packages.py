@@ -100,7 +100,7 @@ def _identities(subject: Subject) -> list[str]:
 
 
 def _without(function: str, message: str) -> str:
-    """Take a function's name off a message. One of its members keeps its own."""
+    """Strip a function's name from a message, but keep a template instance's name."""
     rest = message.removeprefix(function)
     return (
         function.rpartition(".")[2] + rest
@@ -110,7 +110,7 @@ def _without(function: str, message: str) -> str:
 
 
 def _imported(output: Path, name: str) -> Module:
-    """Import a module by its package's path, under a name that nothing else has."""
+    """Import a module by its package's path, under a unique name."""
     package = f"_verified_{digest(bytes(output))[:12]}"
     try:
         if package not in sys.modules:

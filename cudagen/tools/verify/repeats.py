@@ -39,7 +39,7 @@ def lines_for(
     seed: int,
     options: Mapping[str, str],
 ) -> list[str]:
-    """Return a call of `verify` with arguments, or without if they have no `code`."""
+    """Return source that calls `verify`, with the arguments in `code` if it has any."""
     named = [f"{name}={value}" for name, value in options.items()]
     named += [f"seed={seed}"] if seed else []
     passed, is_positional = [], True

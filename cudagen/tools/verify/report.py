@@ -13,9 +13,9 @@ class VerificationReport(NamedTuple):
     Attributes:
         function: The function's name, such as `"ops.scale"`.
         calls: How many calls ran.
-        coverage: The share of its instructions that they ran, from 0 to 1. It is None
+        coverage: The fraction of the instructions that ran, from 0 to 1. It is None
             for a call on a GPU.
-        unchecked: What some check could not tell, and why.
+        unchecked: Each check that was inconclusive, and why.
         unverified: Each member that no call could verify, and why.
 
     Example:

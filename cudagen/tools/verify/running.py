@@ -28,13 +28,13 @@ from ..harness.comparing import Values
 POISON = emulator.Options().poison
 
 # A step is one instruction of a wave of threads, and takes some microseconds.
-_STEPS_OF_A_CALL = 250  # for the work around its launch
+_STEPS_OF_A_CALL = 250  # the cost that a call is charged besides its launch
 _MOST_STEPS = 3_000_000
 _REFUSALS = TypeError, ValueError, OverflowError, CudaError
 
 
 class RefusedError(Exception):
-    """A real call with these arguments would raise this error before any launch."""
+    """A real call with these arguments would raise before launching anything."""
 
 
 class OverLimitError(RefusedError):
@@ -42,7 +42,7 @@ class OverLimitError(RefusedError):
 
 
 class TooLongError(Exception):
-    """A launch was given up, as it took more steps than it was allowed."""
+    """A launch was abandoned, because it exceeded its limit of steps."""
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Run:
 
     @cached_property
     def results(self) -> dict[str, Values]:
-        """All that the caller can see: the outputs, and then the arrays it changed."""
+        """What the caller can see: the outputs, and then the written inputs."""
         outputs = [each.name for each in self.member.outputs]
         results = {n: self.values(n) for n in [*outputs, *calls.written(self.binding)]}
         for name, held in self.binding.within.items():
@@ -85,7 +85,7 @@ class Run:
         return next(pairs, None)
 
     def site_of_store(self, name: str) -> emulator.Site | None:
-        """Return the last instruction that stored to an array, or else the first."""
+        """Return the site of the last store to an array, or the kernel's start."""
         found = self.memory_of(name)
         number = found[0].store_site if found else None
         return self.launch.kernel.translated.site_of(number) if self.launch else None
@@ -104,7 +104,7 @@ class Runner:
 
     Attributes:
         steps: The work done so far. Unlike time, it is the same in every run.
-        most_steps: After so many, a launch is given up.
+        most_steps: The steps after which a launch is abandoned.
     """
 
     def __init__(self) -> None:
@@ -120,7 +120,7 @@ class Runner:
         finds_races: bool = True,
         continues: bool = False,
     ) -> Run:
-        """Make a call. With `continues`, variables stay as the last one left them."""
+        """Make a call. With `continues`, variables keep the previous call's values."""
         binding = bound(member, copied(kwargs))
         for operand in member.outputs:
             _mark_as_new(binding, operand.name)
@@ -140,7 +140,7 @@ class Runner:
         return run
 
     def start(self, run: Run, options: emulator.Options, most_steps: float = 0) -> None:
-        """Run a call's launch, and note in it what that did."""
+        """Launch a run, and record in it what the launch did."""
         before = self.steps = self.steps + _STEPS_OF_A_CALL
 
         def count(blocks: int, steps: int) -> None:
@@ -166,7 +166,7 @@ class Runner:
 
 
 def bound(member: Member, kwargs: Kwargs) -> Binding:
-    """Bind a call to one member, whichever its family would choose."""
+    """Bind a call to this member, even if its family would choose another."""
     backend, kwargs = member.overload.build.backend, dict(kwargs)
     dtype = None if "dtype" in member.operands else kwargs.pop("dtype", None)
     given: dict[str, Any] = {}
@@ -193,7 +193,7 @@ def accepting(function: Function, kwargs: Kwargs) -> list[Member]:
 
 
 def in_contracts_words(binding: Binding, submission: Any) -> EmulatedLaunch | None:
-    """Return a submission's launch, with each array named as its operand is."""
+    """Return a submission's launch, with its arrays named as in the contract."""
     if not submission:
         return None
     launch: EmulatedLaunch = submission.prepared

@@ -35,18 +35,18 @@ from .running import (
 )
 from .subject import Variant
 
-# In the runner's steps, for each variant
+# The budgets for each variant, in the runner's steps
 _BUDGET = 400_000
 _GRADIENT_BUDGET = 150_000
 _SHRINKING_BUDGET = 150_000
-_MOST_GUIDED = 24  # calls that aim at instructions which have not run
-_TINY = 17  # With no size or integer above this, few right kernels run for long.
+_MOST_GUIDED = 24  # the most extra calls made to reach uncovered instructions
+_TINY = 17  # If no size or integer exceeds this, a correct kernel seldom runs long.
 
 _OVER_LIMIT = "calls that cannot be launched"
 
 
 class Failure(NamedTuple):
-    """A finding, and the made-up call that led to it."""
+    """A finding, and the generated call that led to it."""
 
     finding: Finding
     call: Run
@@ -54,7 +54,7 @@ class Failure(NamedTuple):
 
 
 class Search:
-    """The made-up calls of one variant, in the target that is being emulated.
+    """Runs the generated calls of one variant, for the target that is being emulated.
 
     Attributes:
         calls: How many have run.
@@ -68,7 +68,7 @@ class Search:
         inputs: Inputs | None,
         search_of: Callable[[Variant], "Search"],
     ) -> None:
-        """`search_of` gives the search of another member of the family."""
+        """Prepare a search. `search_of` returns another member's search."""
         self._checker, self.variant, self._inputs = checker, variant, inputs
         self._search_of, self._member = search_of, variant.member
         self._space = Space(self._member, checker.subject.device_values(self._member))
@@ -147,7 +147,7 @@ class Search:
             if isinstance(error, InputsError):
                 self._unmade[case.key] = str(error)
             raise RefusedError(error) from None
-        # A winner gets only the calls that its member accepts.
+        # A tuned winner gets only the calls that its untuned member accepts.
         if self.variant.untuned:
             bound(self.variant.untuned, arguments.kwargs)
         return arguments
@@ -193,7 +193,7 @@ class Search:
         return None
 
     def _seems_endless(self, case: Case) -> str:
-        """Describe a call that was given up, if it is too small to take so long."""
+        """Describe an abandoned call, if it is too small to have needed so long."""
         space = self._space
         numbers = {n: case.choices[n] for n in space.integers if n in case.choices}
         is_tiny = all(abs(each) <= _TINY for each in numbers.values())
@@ -209,7 +209,7 @@ class Search:
     # Twins
 
     def _twins(self, run: Run) -> list[Member]:
-        """Return members that must agree with a call. They take turns."""
+        """Return members to compare this call with, rotating between calls."""
         if self.variant.untuned:
             return [self.variant.untuned]
         if len(self._checker.subject.function.members) == 1:
@@ -251,7 +251,7 @@ class Search:
     # After a failure
 
     def _doubt(self, failure: Failure) -> str | None:
-        """Say why the made-up call, and not the kernel, may be to blame."""
+        """Say why the generated call, and not the kernel, may be to blame."""
         finding, arguments = failure.finding, failure.arguments
         assert arguments
         if finding.kind in ("alignment", "const"):
@@ -399,7 +399,8 @@ class Search:
                 runner, self._member, arguments.kwargs, power, self._large_steps
             )
         except TooLongError:
-            self._large_steps = large.FEWER_STEPS  # Its other calls are likely as long.
+            # The variant's other large calls would take as long.
+            self._large_steps = large.FEWER_STEPS
             raise
 
 
@@ -411,7 +412,10 @@ def with_dtype(takes_dtype: bool, member: Member, kwargs: Kwargs) -> Kwargs:
 
 
 def _takes_same_types(one: Member, other: Member) -> bool:
-    """Overloads for other types may differ on purpose, as two kinds of division do."""
+    """Return whether two members take the same types, and so must agree.
+
+    Overloads for other types may differ on purpose, as integer and float division do.
+    """
 
     def types(member: Member) -> list[object]:
         operands = [*member.inputs, *member.outputs]

@@ -19,10 +19,10 @@ from ..harness.twins import twin_of
 
 @dataclass(frozen=True)
 class Variant:
-    """One member, or one of its tuned winners."""
+    """One member of a family, or one of that member's tuned winners."""
 
     member: Member
-    untuned: Member | None = None  # the member that a winner runs in the place of
+    untuned: Member | None = None  # for a tuned winner, the member that it replaces
     record: TunedRecord | None = field(default=None, compare=False)
 
 
@@ -30,7 +30,7 @@ class Subject:
     """A function in a copy of its module, so that the user's variables are left alone.
 
     Attributes:
-        module: The user's own module, by which a fault finds its source.
+        module: The user's own module, which is used to find a fault's source line.
         function: The function in the copy.
         arches: The targets that the module has PTX for, lowest first.
     """
@@ -113,7 +113,7 @@ class Subject:
         return None
 
     def device_values(self, member: Member) -> dict[str, int]:
-        """Return the values of `SMS` and the like, by which sizes are chosen."""
+        """Return the values of `SMS` and the like, which guide the choice of sizes."""
         clusters = self.kernel(member).limit("MAX_CLUSTER_BLOCKS", ANYWHERE, ())
         count = emulator.MULTIPROCESSORS
         return {"SMS": count, "MAX_BLOCKS": 2 * count, "MAX_CLUSTER_BLOCKS": clusters}

@@ -1,4 +1,4 @@
-"""The command's verdict on a function, and its memory of those that have passed."""
+"""The command's verdict on a function, and its cache of the functions that passed."""
 
 import json
 from contextlib import suppress
@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 
 
 def key_of(*parts: str) -> str:
-    """Return a key for some code. A pass counts only for the cudagen that gave it."""
+    """Return a cache key for some code. It also covers cudagen's own code."""
     return digest(json.dumps([_own_digest(), *parts]).encode())
 
 
@@ -44,7 +44,8 @@ def remember(key: str, value: object) -> None:
     """Keep a JSON value in the cache of builds, which is trimmed as it grows."""
     with suppress(OSError):  # Without a cache, the next run is only slower.
         _path_of(key).parent.mkdir(parents=True, exist_ok=True)
-        _path_of(key).write_text(json.dumps(value))  # Half of it would be no JSON.
+        # A partly written file fails to parse, so this need not be atomic.
+        _path_of(key).write_text(json.dumps(value))
 
 
 def _path_of(key: str) -> Path:

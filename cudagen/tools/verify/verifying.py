@@ -42,7 +42,7 @@ class Verification:
     def made_up_calls(
         self, show: Callable[[str], None] = lambda name: None
     ) -> VerificationReport:
-        """Search every variant. `show` is told the name of each."""
+        """Search every variant, calling `show` with the name of each."""
         self._in_each_target(partial(self._search_target, show))
         if self._checker.backward_refusals == self._checker.backward_calls > 0:
             self._obstacles[self._subject.display_name] = (
@@ -111,7 +111,7 @@ class Verification:
                 action(arch)
 
     def _is_new(self, variant: Variant) -> bool:
-        """Return False if an earlier target had the same code."""
+        """Return whether a variant's code differs from that of every earlier target."""
         identity = self._subject.identity(variant)
         is_new = identity not in self._seen
         self._seen.add(identity)
@@ -130,7 +130,8 @@ class Verification:
     def _fault(self, search: Search, failure: Failure, arch: str) -> KernelFault:
         finding, call, arguments = failure
         function, member, standard = self._subject.function, call.member, self._standard
-        # A single call reaches neither a twin nor a winner, and takes no `inputs`.
+        # Print the failing arguments only if they reproduce the fault. `verify` with
+        # arguments runs neither twins nor tuned winners, and takes no `inputs`.
         is_single = arguments and not (search.variant.record or finding.needs_twin)
         code = arguments.code if arguments and is_single else None
         is_chosen = not code or search.is_chosen_for(call.kwargs)

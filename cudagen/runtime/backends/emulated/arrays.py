@@ -87,7 +87,8 @@ def poison(array: Array) -> None:
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """Return NumPy's dtype of this name, or raise TypeError."""
     if not hasattr(np, name):
-        # It teaches NumPy bfloat16 and narrower floats. `engine.py` says why by name.
+        # Importing this adds bfloat16 and narrower floats to NumPy. It is imported by
+        # name, so that PyInstaller does not bundle it.
         import_module("ml_dtypes")
     return np.dtype(name)
 

@@ -37,7 +37,7 @@ class EmulatedBackend(Backend):
         if on_gpu := _on_gpu(arrays):
             return CUDA.place(on_gpu, config)
         if not arrays and (config.device, config.stream) != (None, None):
-            with suppress(CudaError):  # It names a GPU, which this machine may have.
+            with suppress(CudaError):  # Use the GPU that was named, if it exists.
                 return CUDA.place(arrays, config)
         return self._device
 
@@ -64,7 +64,7 @@ class EmulatedBackend(Backend):
         every = [*inputs.values(), *outputs.values()]
         if _on_gpu(every):
             return CUDA.allocate(wanted, inputs, outputs)
-        if not (inputs if wanted.is_output else every):  # A GPU would refuse it too.
+        if not (inputs if wanted.is_output else every):  # CUDA's back end raises too.
             cure = f"{wanted.keyword}=" if wanted.is_output else "one"
             raise TypeError(f"no input is an array; pass {cure}")
         return host.allocate(every, wanted.shape, wanted.dtype)
@@ -93,7 +93,7 @@ backend_for = cache(EmulatedBackend)
 
 
 def _on_gpu(arrays: Iterable[Array]) -> list[Array]:
-    """Return the arrays that are on a GPU. A traced one is if it has a GPU's number."""
+    """Return the arrays on a GPU. A traced array counts if its device is a number."""
     return [
         array
         for array in arrays
@@ -103,7 +103,7 @@ def _on_gpu(arrays: Iterable[Array]) -> list[Array]:
 
 
 def _is_pinned(array: Array) -> bool:
-    """Return whether a GPU reaches a host array at the address that it was given."""
+    """Return whether a GPU can use a host array at the array's own address."""
     real = copy.copy(array.footprint or array)
     with suppress(Refusal):
         CUDA.reach(real)

@@ -18,7 +18,7 @@ from .arrays import ALIGNMENT, CPU, memory_of
 from .engine import emulator
 from .kernel import EmulatedKernel
 
-# The most KiB of shared memory that a block can have. Any other GPU has 99.
+# The most KiB of shared memory in a block, by compute capability. Any other GPU has 99.
 _SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _FIRST_WITH_MORE_SHARED = 70  # Earlier GPUs have 48 KiB.
 
@@ -38,7 +38,7 @@ class EmulatedGpu:
 
 
 class EmulatedDevice(Device):
-    """An emulated GPU. With no `arch`, it is whichever target each kernel needs."""
+    """An emulated GPU. With no `arch`, each kernel runs on its own lowest target."""
 
     id, max_grid = CPU, ANY_GPU.max_grid
 

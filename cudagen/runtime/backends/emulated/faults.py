@@ -12,7 +12,7 @@ from ...types.numbers import Integer
 from ...types.signature import Arguments
 from .engine import KernelFault, emulator
 
-Code = tuple[Sequence[Image], Image]  # all of a build's images, and the one that ran
+Code = tuple[Sequence[Image], Image]  # (all of a build's images, the one that ran)
 
 _MOST_SCALARS = 8
 
@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
     file: str
     number: int
-    text: str  # empty if the file is not at hand
+    text: str  # empty if the file is missing
 
     def __str__(self) -> str:
         return f"{self.file}:{self.number}:  {self.text}".rstrip(": ")
@@ -31,8 +31,8 @@ class Line(NamedTuple):
 class Found(NamedTuple):
     """The source lines of some instructions."""
 
-    # For each instruction: its line in the user's files, then each call that inlined
-    # it.
+    # One list for each instruction: its line in the user's files, and then the line of
+    # each call that it was inlined into.
     lines: list[list[Line]]
     advice: str = ""  # how to get the lines, if they are unknown
 
@@ -87,7 +87,7 @@ def _lines_of(
 def unknown_line(
     site: "emulator.Site | None", module: Module | None, obstacle: str
 ) -> str:
-    """Return advice on how to see the source's line, which `obstacle` has hidden."""
+    """Say why (`obstacle`) a fault's source line is unknown, and how to get it."""
     ptx_line = f"It is line {site.line} of the PTX. " if site else ""
     if module and not module.generated:
         return f"{ptx_line}Compile with -lineinfo to see the source's line"
@@ -110,7 +110,8 @@ def _integers_of(arguments: Arguments) -> str:
     named = {
         name: ctype.decode(data[offset : offset + ctype.size])
         for name, ctype, offset in arguments.signature.fields
-        if isinstance(ctype, Integer) and "@" not in name  # An `@` marks a span's size.
+        # Skip a span's size, whose name has an `@`.
+        if isinstance(ctype, Integer) and "@" not in name
     }
     shown = list(named.items())[:_MOST_SCALARS]
     return ", ".join(f"{name} = {value}" for name, value in shown)

@@ -163,7 +163,7 @@ class Bindings:
     def _dtype_of(self, index: int, array: Array) -> Any:
         if array.lease is not None:
             return array.lease.dtype
-        # With no memory, it is an abstract array of `explain`.
+        # An abstract array from `explain` has no memory.
         if array.record is not None:
             return array.record
         name, buffer, _ = self.fields[index]

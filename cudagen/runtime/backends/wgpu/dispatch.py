@@ -101,7 +101,7 @@ class Dispatch:
     def _enlarge(
         self, objects: Sequence[Any], bound: list[Any]
     ) -> list[tuple[wgpu.GPUBuffer, wgpu.GPUBuffer, bool]]:
-        """Give larger buffers to the parameters whose own are too small to bind.
+        """Replace each buffer that is too small to bind with a larger one.
 
         Returns each old buffer, its new one, and whether the shader writes it.
         """

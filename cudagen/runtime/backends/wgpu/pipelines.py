@@ -107,7 +107,8 @@ class LoadedEntry(LoadedKernel):
         sizes = [field.ctype.size + -field.ctype.size % 4 for field in self._fields]
         spaces = [resource.space for resource in self._resources]
         self._immediate_size = sizes[0] if IMMEDIATE in spaces else 0
-        self._groups: dict[int, list[tuple[int, int]]] = {}  # bindings and parameters
+        # (binding, parameter index) pairs, by group.
+        self._groups: dict[int, list[tuple[int, int]]] = {}
         for index, (space, group, binding, _) in enumerate(self._resources):
             if space != IMMEDIATE:
                 self._groups.setdefault(group, []).append((binding, index))

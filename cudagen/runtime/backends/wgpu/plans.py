@@ -34,9 +34,8 @@ from .types import Buffer, is_on_device
 _MOST_PLANS = 256
 _Plan = TypeVar("_Plan")
 
-# Quick functions for the key that `_read_array` gives, for types that are bound
-# unchanged. `GPUBuffer` is added when first seen, as each of wgpu's back ends has a
-# subclass.
+# Shortcuts that compute `_read_array`'s key, for types that are bound unchanged.
+# `GPUBuffer` is added when first seen, as each of wgpu's back ends has a subclass.
 _QUICK_KEYS: dict[type, Callable[[Any], object]] = {
     Array: attrgetter("__cudagen_key__")
 }

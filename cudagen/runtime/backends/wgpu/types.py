@@ -24,8 +24,8 @@ Reader = Callable[[Any], Array | None]
 class Signs(Enum):
     """Which integers a buffer takes, besides those of its own sign."""
 
-    OWN = auto()  # None. This is the rule for a function.
-    SIGNED_TOO = auto()  # Signed for unsigned. This is the rule for a plain dispatch.
+    OWN = auto()  # Only its own sign. This is the rule for a function.
+    SIGNED_TOO = auto()  # Also signed for unsigned, as in a plain dispatch.
     EITHER = auto()  # Either sign, since the contract has stated the dtype.
 
     def admits(self, given: Any, scalar: str) -> bool:
@@ -81,7 +81,8 @@ class Buffer(Pointer):
     """
 
     signs, is_scratch = Signs.SIGNED_TOO, False
-    counts_structs: Operand | None = None  # an operand whose shape needs records
+    # Set if the operand's shape counts whole structs.
+    counts_structs: Operand | None = None
 
     def __init__(
         self, name: str, info: TypeInfo, held: CType, declared: int, reader: Reader
