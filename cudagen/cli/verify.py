@@ -68,13 +68,13 @@ def _parser() -> argparse.ArgumentParser:
         choices=["race"],
         action="append",
         default=[],
-        help="Let races pass, for kernels that race on purpose.",
+        help="Do not report races, for kernels that race on purpose.",
     )
     add("--json", action="store_true", help="Print JSON, not a table.")
     add(
         "--hook",
         action="store_true",
-        help="Skip the functions that have passed as they are, and show only failures.",
+        help="Skip unchanged functions that passed before, and show only failures.",
     )
     add("-j", "--jobs", type=positive, metavar="N", help="Functions to verify at once.")
     return parser

@@ -362,10 +362,10 @@ class _BodyParser:
 
     def _instruction(self, text: str, scope: _Scope, site: Site) -> Instruction:
         if not (match := _INSTRUCTION.fullmatch(text.strip())):
-            raise PtxError(site.line, f"`{_shortened(text)}` is no instruction")
+            raise PtxError(site.line, f"`{_shortened(text)}` is not an instruction")
         guard = self._operand(match[1], scope, site.line) if match[1] else None
         if not (guard is None or (isinstance(guard, Register) and guard.bits == 1)):
-            raise PtxError(site.line, f"{match[1]} is no predicate register")
+            raise PtxError(site.line, f"{match[1]} is not a predicate register")
         operands, rest, position = [], match[3].strip(), 0
         while position < len(rest):
             if not (found := _OPERAND.match(rest, position)):
@@ -389,7 +389,7 @@ class _BodyParser:
         elif ends == "[]":
             base = self._operand(inner, scope, line)
             if isinstance(base, Group):
-                raise PtxError(line, f"`{_shortened(text)}` is no address")
+                raise PtxError(line, f"`{_shortened(text)}` is not an address")
             return base if isinstance(base, Address) else Address(base, 0)
         else:
             return _simple_operand(text, scope, line)
@@ -400,7 +400,7 @@ def _simple_operand(text: str, scope: _Scope, line: int) -> Operand:
     if number := parse_number(text):
         return number
     if not (match := _NAMED.fullmatch(text)):
-        raise PtxError(line, f"`{_shortened(text)}` is no operand")
+        raise PtxError(line, f"`{_shortened(text)}` is not an operand")
     negation, name, part, added, subtracted = match.groups()
     base = scope.find(name)
     if isinstance(base, Symbol):
@@ -413,7 +413,7 @@ def _simple_operand(text: str, scope: _Scope, line: int) -> Operand:
         return base
     offset = parse_number(added or subtracted)
     if not (offset and isinstance(offset.value, int)):
-        raise PtxError(line, f"the offset in `{_shortened(text)}` is no integer")
+        raise PtxError(line, f"the offset in `{_shortened(text)}` is not an integer")
     return Address(base, offset.value)
 
 
@@ -438,7 +438,7 @@ def _declarations(text: str, line: int) -> Iterator[Variable]:
     words = match["words"] if match else ""
     space = re.search(r"\.(global|const|shared|local|param|reg)\b", words)
     if not (match and space and (kind := _TYPE.search(words))):
-        raise PtxError(line, f"`{_shortened(text)}` is no declaration")
+        raise PtxError(line, f"`{_shortened(text)}` is not a declaration")
     bits = int(kind[2] or 1) * (2 if kind[3] else 1)
     vector = re.search(r"\.v([248])\b", words)
     if vector and space[1] == "reg":
@@ -449,7 +449,7 @@ def _declarations(text: str, line: int) -> Iterator[Variable]:
     initialiser = match["initialiser"] or ""
     for declared in match["names"].split(","):
         if not (parts := _DECLARED.fullmatch(declared)):
-            raise PtxError(line, f"`{_shortened(declared)}` is no name")
+            raise PtxError(line, f"`{_shortened(declared)}` is not a name")
         lengths = re.findall(r"\[\s*(\d*)", parts[3])
         unstated = initialiser.count(",") + 1 if initialiser else 0
         yield Variable(

@@ -40,11 +40,11 @@ class Order:
     def __init__(
         self, blocks: int, block_lanes: int, cluster_blocks: int, sites: Sequence[Site]
     ) -> None:
-        """Start the clock. `sites` lists the kernel's memory instructions by number."""
+        """Make an order. `sites` lists the kernel's memory instructions by number."""
         self._block_lanes = block_lanes
         self._cluster_lanes = block_lanes * cluster_blocks
         self._sites, self._blocks = sites, min(blocks, _THREADS // block_lanes + 1)
-        # Three times for each block: its last fence of any scope, its last fence that
+        # When each block ran its last fence of any scope, its last fence that
         # reaches other blocks, and its last atomic or volatile write. Pages that stay
         # zero take no memory.
         self._fenced, self._published, self._signalled = np.zeros(

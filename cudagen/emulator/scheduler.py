@@ -243,7 +243,7 @@ class Scheduler:
         if (key := (block.order, address)) not in caller.callees:
             if not (routine := self._routine_at(address)):
                 raise LaneFault(
-                    BOUNDS, lane, f"calls {address:#x}, which is no function"
+                    BOUNDS, lane, f"calls {address:#x}, which is not a function"
                 )
             if len(caller.path) > 2 * _DEEPEST:
                 raise LaneFault(

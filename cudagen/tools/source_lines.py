@@ -38,7 +38,7 @@ def lines_of(
 ) -> Found:
     """Find the lines of instructions in `ran`, which is a module's PTX for a target."""
     places: list[Places] = [site.sources if site else () for site in sites]
-    origin, obstacle = None, "its sources are not at hand"
+    origin, obstacle = None, "its sources are not available"
     try:
         origin = _fresh_origin(module) if module and module.generated else None
         if origin and not any(places):

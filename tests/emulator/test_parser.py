@@ -25,12 +25,12 @@ def module_of(body):
         ("add %r1, %r2, %r3;", "lacks a type"),
         ("add.u32 5, %r2, %r3;", "cannot write"),
         ("add.u32 %r1, %r2, %r3", "lacks its semicolon"),
-        ("@%r1 ret;", "no predicate"),
+        ("@%r1 ret;", "not a predicate"),
         ("bra nowhere;", "no label nowhere"),
         ("ld.global.u32 %r1, %r2;", "address in brackets"),
         ("ld.global.v2.u32 {%r1}, [0];", "needs 2 items"),
-        ("mov.u32 %r1, 1 2;", "no operand"),
-        (".reg %x;", "no declaration"),
+        ("mov.u32 %r1, 1 2;", "not an operand"),
+        (".reg %x;", "not a declaration"),
     ],
 )
 def test_a_malformed_statement_is_named_with_its_line(statement, problem):

@@ -345,7 +345,7 @@ def _copy_in_bulk(op: Operation) -> Step:
         targets, sources, sizes, barriers = (threads.each(r(threads)) for r in readers)
         if len(odd := np.flatnonzero(sizes % _PIECE)):
             action = f"copies {sizes[odd[0]]} bytes in bulk"
-            reason = f", which is no multiple of {_PIECE}"
+            reason = f", which is not a multiple of {_PIECE}"
             raise LaneFault(ALIGNMENT, int(threads.lanes[odd[0]]), action, reason)
         stores, steps = [], np.arange(_PIECES_AT_ONCE, dtype=np.uint64) * _PIECE
         for start in range(0, int(sizes.max()), _PIECES_AT_ONCE * _PIECE):

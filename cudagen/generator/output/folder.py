@@ -103,7 +103,7 @@ def refuse_foreign(output: Path, paths: Iterable[str], listed: Collection[str]) 
     obstacles = {_obstacle(output, output / path, listed) for path in paths}
     if named := sorted(shown(path) for path in obstacles if path):
         raise UsageError(
-            f"cudagen needs the name of {', '.join(named)}, which it did not write. "
+            f"cudagen needs to replace {', '.join(named)}, which it did not write. "
             "Move that away, or choose another output folder"
         )
 

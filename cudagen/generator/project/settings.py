@@ -72,7 +72,7 @@ def _switch(value: object, base: Path) -> bool:
 def _texts_by_name(value: object, base: Path) -> dict[str, str]:
     if isinstance(value, dict) and all(isinstance(v, str) for v in value.values()):
         return dict(value)
-    raise ValueError(f"expected a text for each kernel's name but got {value!r}")
+    raise ValueError(f"expected a string for each kernel's name but got {value!r}")
 
 
 def _matching(pattern: str, wanted: str) -> Callable[[object, Path], str]:

@@ -48,7 +48,7 @@ def find_naga(settings: Settings) -> Naga:
     ).stdout.decode(errors="replace")
     version = re.fullmatch(r"(\d+)\.\d+\.\d+", said.strip())
     if not (version and OLDEST <= int(version[1]) <= NEWEST):
-        what = f"naga {version[0]}" if version else "no naga that works"
+        what = f"naga {version[0]}" if version else "not a working naga"
         raise UsageError(
             f"{program} is {what}, and cudagen needs naga {OLDEST} to {NEWEST}. Run "
             f"`{INSTALL}`"

@@ -401,7 +401,7 @@ class _Maker:
             }
             return tuple(fields.values()) if ctype.vector else ctype.make(**fields)
         raise UnmakeableError(
-            f"{name} is `{ctype.name}`, which cannot be made up; pass inputs="
+            f"{name} is `{ctype.name}`, which cannot be generated; pass inputs="
         )
 
     def _pick(self, options: Sequence[Any]) -> Any:

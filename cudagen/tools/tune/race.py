@@ -53,7 +53,7 @@ class Race:
                     if not (suspects := list(problems)):
                         break
         for number, problem in (problems or {}).items():
-            self._drop(number, f"{problem}, on made-up inputs of the same sizes")
+            self._drop(number, f"{problem}, on generated inputs of the same sizes")
         return problems is not None
 
     def _problems(

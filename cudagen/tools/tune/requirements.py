@@ -98,4 +98,4 @@ def circumstances(space: Space, case: Case) -> str:
             words.append(f"{key[1]} is None")
         elif key[0] in (LAYOUT, DTYPE, IN_PLACE):
             words.append(f"{key[1]} is {value}")
-    return ", ".join(words) or "its inputs are made up"
+    return ", ".join(words) or "its inputs are random"

@@ -78,7 +78,7 @@ def tune_backward(
     """Run a call once, and then tune each backward kernel that has a `@tune` line."""
     if options.reference is not None:
         raise TypeError(
-            "cudagen.tune takes no reference= with backward=True, as it makes up the"
+            "cudagen.tune takes no reference= with backward=True, as it generates the"
             " incoming gradients. Check those kernels with cudagen.verify"
         )
     if options.inputs:
@@ -221,9 +221,10 @@ class _Tuning:
         """Return the error for an untuned call that fails with no reference."""
         start = f"{self.display_name}: the untuned call {problem}"
         if problem.startswith(f"{IS_WRONG}: it ") or not problem.startswith(IS_WRONG):
-            return ValueError(f"{start}. Mend it; cudagen.verify can find the line")
+            return ValueError(f"{start}. Fix it; cudagen.verify can find the line")
         return ValueError(
-            f"{start}, beside its first run. Mend it, or pass a wider rtol= or atol="
+            f"{start}, compared with its first run. Fix it, or pass a wider rtol= or"
+            " atol="
         )
 
     def _combinations(self, budget: int | None) -> tuple[list[Values], list[Outcome]]:
@@ -265,7 +266,7 @@ class _Tuning:
         if best is None:
             raise ValueError(repr(report._replace(verdict="No candidate is right.")))
         if BASELINE not in medians:
-            verdict = "The default is not right, so the fastest right candidate wins."
+            verdict = "The default is wrong, so the fastest correct candidate wins."
         elif best == BASELINE:
             verdict = "The default is the fastest."
         elif race.is_within_noise(best):

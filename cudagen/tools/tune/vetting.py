@@ -159,19 +159,19 @@ class Vetting:
     def _obstacle(self) -> str:
         """Say why the home case could not be run."""
         if self._guessed:
-            return f"no value of {self._guessed} could be made up"
+            return f"no value of {self._guessed} could be generated"
         if unbounded := self._unbounded_integers():
             return f"no @assume bounds the values of {unbounded[0]}"
         if shapeless := shapeless_arrays(self._space.member):
             return f"the contract gives {shapeless[0]} no shape"
-        return "no other inputs could be made up"
+        return "no other inputs could be generated"
 
     def _advice(self, requirement: str) -> str:
         if requirement:
             return f". It needs `@require {requirement}`"
         if unbounded := self._unbounded_integers():
             return (
-                f". If {unbounded[0]} cannot hold just any values, give it an @assume,"
+                f". If {unbounded[0]} has a limited range, give it an @assume,"
                 " or pass inputs="
             )
         return ""

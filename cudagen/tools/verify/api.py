@@ -83,7 +83,7 @@ def verify(
     subject = Subject(module, key)
     if not subject.function.members:
         raise TypeError(
-            f"{subject.display_name} has no contract to make up calls from. Give it"
+            f"{subject.display_name} has no contract to generate calls from. Give it"
             " one, or launch it within `cudagen.emulate()`"
         )
     _refuse_misspelt_options(subject, kwargs)

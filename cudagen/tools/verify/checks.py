@@ -199,7 +199,7 @@ class Checker:
                 if twin.overload.info == run.member.overload.info
                 else name
             )
-            cure = "A call may reach either. Make them agree, or part them by @require"
+            cure = "A call may run either. Make them agree, or give each a @require"
             raise replace(
                 self._differs(run, found, f"{name} gives", cure), needs_twin=True
             )
@@ -235,7 +235,7 @@ class Checker:
         results = {written: joined.results[written]}
         if found := self._mismatch(results, run.results, self._rerun(run)):
             self._require_fixed_order(run)
-            finding = self._differs(joined, found, "apart it gives", cure)
+            finding = self._differs(joined, found, "out of place it gives", cure)
             finding.problem = (
                 f"is @inplace, but if {written} is {source}, it {finding.problem}"
             )

@@ -21,7 +21,7 @@ _CURES = {
     "const": "Remove that store, or let the contract and the pointer allow it",
     "race": "Put a barrier between the two accesses, or make them atomic",
     "hang": "Make sure that what these threads wait for can happen",
-    "trap": "Mend that, or rule out such calls with a @require or an @assume",
+    "trap": "Fix that, or rule out such calls with a @require or an @assume",
 }
 
 

@@ -105,7 +105,7 @@ class Search:
         if reason := next(iter(self._unmade.values()), None):
             unchecked[f"some sizes, as {reason}"] = None
             if len(self._unmade) > 2 * self.calls:
-                self.obstacle = f"{reason}, and for most other sizes. Mend it"
+                self.obstacle = f"{reason}, and for most other sizes. Fix it"
         if not (self.calls or self.obstacle or self._is_exact):
             self.obstacle = (
                 self._refusal or "no call was found that meets its @require lines"
@@ -338,7 +338,7 @@ class Search:
                 and self.calls > calls
             ):
                 listed = " or ".join(names)
-                finding.cure += f". It is gone when {listed} is 0,"
+                finding.cure += f". The fault vanishes when {listed} is 0,"
                 finding.cure += " so an @assume on it may be missing or too wide"
                 return failure
         if arrays and finding.kind != BOUNDS:

@@ -136,7 +136,9 @@ def test_other_sizes_of_a_kernel_whose_struct_holds_an_array(ops, resident):
 
 
 def test_a_variable_that_is_still_zero(ops, resident):
-    assert "made-up" in problem_of(cudagen.tune(ops.filter, resident(range(64))))
+    assert "generated inputs" in problem_of(
+        cudagen.tune(ops.filter, resident(range(64)))
+    )
     assert ops.taps.get() == [0, 0]
 
 
@@ -161,7 +163,7 @@ def test_an_exact_record_keeps_to_the_lengths_of_arrays_with_no_shape(ops, resid
 
 def test_a_winner_that_no_size_can_limit_is_not_recorded(ops, resident):
     job = ops.Job(n=64, x=resident(range(64)), y=resident([0] * 64))
-    with pytest.raises(ValueError, match=r"no value of job\.n could be made up"):
+    with pytest.raises(ValueError, match=r"no value of job\.n could be generated"):
         cudagen.tune(ops.whole, job)
     assert ops.whole.explain(job).values["fast"] == 0
 

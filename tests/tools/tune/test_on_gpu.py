@@ -111,7 +111,9 @@ def test_a_winner_must_be_right_on_other_values_and_sizes(torch):
     assert ragged.best == {"ITEMS": 1}, ragged
     assert ragged.candidates[1].problem.endswith("`@require n % ITEMS == 0`")
     skips = cudagen.tune(ops.skips, torch.zeros(4096, 4096, device="cuda"))
-    assert skips.best == {"step": 1} and "made-up" in skips.candidates[1].problem
+    assert (
+        skips.best == {"step": 1} and "generated inputs" in skips.candidates[1].problem
+    )
 
 
 def test_a_backward_kernel_is_tuned_from_a_tracked_tensor(torch):

@@ -133,7 +133,7 @@ def test_zeros_do_not_hide_a_candidate_that_skips_terms(ops, resident, dtype):
     report = cudagen.tune(ops.skips, resident(np.zeros((32, 64)), dtype))
     assert report.best == {"step": 1}
     assert problems(report)[16].startswith("is wrong: y differs in")
-    assert problems(report)[16].endswith("on made-up inputs of the same sizes")
+    assert problems(report)[16].endswith("on generated inputs of the same sizes")
 
 
 def test_a_leader_that_drops_a_ragged_tail_gives_way_to_the_next(ops, resident):

@@ -120,8 +120,14 @@ def test_a_race_shows_both_lines(built, fault_of):
 @pytest.mark.parametrize(
     ("name", "cure"),
     [
-        ("lookup", "It is gone when ids is 0, so an @assume on it may be missing"),
-        ("less_one", "It is gone when k is 0, so an @assume on it may be missing"),
+        (
+            "lookup",
+            "The fault vanishes when ids is 0, so an @assume on it may be missing",
+        ),
+        (
+            "less_one",
+            "The fault vanishes when k is 0, so an @assume on it may be missing",
+        ),
         (
             "wrapping_index",
             "Use a 64-bit index, or rule out such sizes with a @require",
