@@ -26,8 +26,9 @@ __all__ = [
     "watch",
 ]
 
-# PyInstaller bundles whatever an import statement names, even one that never runs. So
-# the submodules get such a statement, and the tools, which need the generator, do not.
+# PyInstaller bundles whatever an import statement names, even one that never runs. The
+# import below makes it bundle the submodules. It omits the tools, which need the
+# generator.
 _FOR_FREEZERS = False
 if _FOR_FREEZERS:
     from . import stdlib, wgpu  # noqa: F401

@@ -28,7 +28,7 @@ class Kinds:
     """Infers and checks the kinds in one draft.
 
     The private methods take `above`, the number of operations that enclose an
-    expression. Most return its kind and its own depth.
+    expression. Most return that expression's kind and its own depth.
     """
 
     def __init__(self, draft: Draft, constants: Mapping[str, object]) -> None:
@@ -107,14 +107,14 @@ class Kinds:
         kind, depth = self._measure(expression, above)
         if kind not in kinds:
             raise MistakeError(
-                f"`{text_of(expression)}` is {kind}, where {kinds[0]} must be"
+                f"`{text_of(expression)}` is {kind}, but must be {kinds[0]}"
             )
         return depth
 
     def _definition(
         self, key: str, parts: list[Expression], above: int
     ) -> tuple[str, int]:
-        """Measure the `parts` that define the name `key`, only once for each name."""
+        """Return the kind and depth of the name `key`, which `parts` define."""
         if key in self._open:
             raise MistakeError(f"{key} depends on itself. Break the cycle")
         if key not in self._known:

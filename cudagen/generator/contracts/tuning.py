@@ -19,7 +19,7 @@ from .parser import Draft
 def with_tuned_names(
     draft: Draft, template: Sequence[str], mistakes: Mistakes
 ) -> Draft:
-    """Make each tuned name that is not in `template` a `@let` of its first value."""
+    """Add a `@let` for each tuned name outside `template`, set to its first value."""
     new = {name: draft.tunes[name] for name in draft.tunes if name not in template}
     for name, values in new.items():
         if any(isinstance(value, str) for value in values):

@@ -30,7 +30,7 @@ def root_line_markers(preprocessed: bytes) -> bytes:
 
 
 def drop_columns(ptx: bytes) -> bytes:
-    """Zero the columns in line information, which a launcher would shift."""
+    """Zero the columns in line information. A launcher such as sccache shifts them."""
     return _COLUMN.sub(rb"\g<1>0", ptx)
 
 

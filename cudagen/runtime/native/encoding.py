@@ -40,13 +40,13 @@ class SlotSpec(NamedTuple):
 class PlanSpec(NamedTuple):
     """A launch plan, which `plan.h` replays."""
 
-    slots: tuple[SlotSpec, ...]  # of the arguments, and then of their parts
+    slots: tuple[SlotSpec, ...]  # one for each argument, and then for each part
     argument_count: int
-    size: int  # of the packed arguments, in bytes
+    size: int  # the bytes of the packed arguments
     param_offsets: tuple[int, ...]
     program: ProgramSpec
     written: tuple[int, ...]  # the slots of the arrays that the kernel changes
-    # Tells the arrays' library that they are written.
+    # Tells the array library that the kernel writes those arrays.
     note_write: Callable[[Any], object] | None
     driver: DriverFields
     device: int
@@ -86,7 +86,7 @@ class CallSpec(NamedTuple):
     program: ProgramSpec = ProgramSpec()
     launch: object = None  # a launch plan, unless the last steps make the call
     arguments: tuple[int, ...] = ()  # the objects that the launch takes
-    # The registers of the grid, block and cluster, and of `shared`, which may be -1.
+    # The registers that hold the grid, block, cluster and `shared`. The last may be -1.
     shape_registers: tuple[int, ...] = ()
 
 

@@ -127,7 +127,7 @@ class _Ptx:
         return self._reached_from(symbol, self._initialisers)
 
     def _reached_from(self, symbol: str, initialisers: Mapping[str, str]) -> set[str]:
-        """Return the functions, and variables of `initialisers`, that `symbol` uses."""
+        """Return all that `symbol` uses: functions, and variables in `initialisers`."""
         defined = self.functions.headers
         found, pending = set[str](), [symbol]
         while pending:
@@ -155,6 +155,6 @@ class _Ptx:
         return Dataflow(kernel, functions, ()).written_params()
 
     def _find_written_by(self, kernel: str) -> set[str]:
-        """Return the variables that it may write, with those that they point to."""
+        """Return the variables that a kernel may write, and those they point to."""
         written = self.flow(kernel).written_variables(self._holding_pointers)
         return {each for name in written for each in self.variables_of(name)}

@@ -49,7 +49,7 @@ MISTAKES = [
     ([CALL, "@threads __import__('int8')"], 1, "there is no function __import__"),
     ([CALL, "@threads n  # each"], 1, "does not start a comment"),
     ([CALL, f"@threads {2**63}"], 1, "overflows 64 bits"),
-    ([CALL, "@threads x"], 1, "`x` is an array, where a number must be"),
+    ([CALL, "@threads x"], 1, "`x` is an array, but must be a number"),
     ([CALL, "@threads n.stride(0)"], 1, "only an array"),
     ([CALL, THREADS, "@require x.dtype == 3"], 2, "a dtype on one side"),
     ([CALL, THREADS, '@require x.dtype == "flaot32"'], 2, "did you mean float32"),

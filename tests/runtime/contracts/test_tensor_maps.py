@@ -168,7 +168,7 @@ def test_mistakes_in_a_contracts_map(tree):
         "map = tensor_map(x, 4, swizle=32)": "no option swizle; did you mean swizzle?",
         "map = tensor_map(x, 4, written=n)": "True or False",
         "map = tensor_map(n, 4)": "only an array of @call or @scratch has a `tensor_map`",
-        "map = tensor_map(x, (x, 4))": "`x` is an array, where a number must be",
+        "map = tensor_map(x, (x, 4))": "`x` is an array, but must be a number",
         "count = tensor_map(x, 4)": "count is a tensor map, but the kernel takes `int count`",
     }
     source = "#include <cuda.h>\n" + "".join(

@@ -37,7 +37,7 @@ def _load_image(cuda: Any, image: Image) -> tuple[Any, Any, str]:
 class CudaProgram(Program):
     """The best of a build's images for one GPU, loaded into its primary context."""
 
-    # Code that may unload the program sets this, to learn that a graph still needs it.
+    # Called when a graph captures a kernel, so that the program is not unloaded.
     when_captured: Callable[[], object] | None = None
 
     def __init__(self, images: Sequence[Image], device: Gpu, display_name: str) -> None:

@@ -8,7 +8,7 @@ Dynamo cannot follow a call into the C extension, so it traces `trace` instead:
    (The `eager` back end just runs it.)
 
 The module's revision is an argument of the node, so Dynamo guards on it, and compiles
-again after a reload. No disk cache goes stale: AOTAutograd's stores no graph with a
+again after a reload. No disk cache goes stale: AOTAutograd's cache skips graphs with a
 function from `allow_in_graph`, and Inductor's is keyed by operators and their
 arguments.
 """
@@ -69,7 +69,7 @@ def cudagen_call(
         written = specialize(function, structure, leaves, abstract).written
         if len(written) > 1:
             _guard_storages([leaves[leaf] for leaf in written])
-    # Bypass `route`, which would not give torch a call that has no tensors.
+    # Bypass `route`, which would keep a call with no tensors away from torch.
     return call(function, structure, leaves, adapter.find_handler(leaves) or DISPATCHER)
 
 
@@ -145,7 +145,7 @@ def _has_zero(value: Any) -> bool:
 
 
 def _guard_storages(written: Sequence[Tensor]) -> None:
-    """Recompile if two inputs that one call writes come to share a storage."""
+    """Recompile if two written inputs, separate now, later share a storage."""
     inputs = [
         each
         for each in _this_thread.current_tx.output.tracked_fakes
