@@ -56,12 +56,6 @@ class Config(NamedTuple):
         return self._replace(grid=(x, y, z), block=block, items=None)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether a Python plan can launch it: it has a grid, and no attributes."""
-        special = self.cluster or self.cooperative or self.items or self.has_hints
-        return bool(self.grid[0]) and not special
-
-    @property
     def has_hints(self) -> bool:
         return self.dependent or self.carveout is not None or self.priority is not None
 

@@ -1,7 +1,8 @@
-import pytest
-from support.trees import IS_WINDOWS
+from contextlib import nullcontext
 
-from cudagen.runtime import native
+import pytest
+from support.paths import without_extension
+from support.trees import IS_WINDOWS
 
 KINDS = """
 #include <cuComplex.h>
@@ -77,7 +78,7 @@ def values(build):
 
 
 @pytest.fixture
-def extension(request, monkeypatch):
-    if not request.param:
-        monkeypatch.setattr(native, "extension", None)
-    return request.param
+def extension(request):
+    """Run a test with the C extension, or as if that had not been built."""
+    with nullcontext() if request.param else without_extension():
+        yield request.param

@@ -1,7 +1,7 @@
 """A fake CUDA driver, which records launches instead of running them.
 
 It lets tests run with no GPU, and shows what one real GPU cannot: several devices, and
-old drivers. It keeps the types of the real bindings. The C extension reaches the same
+old drivers. It keeps the types of the real bindings. Plans reach the same
 methods through the function pointers that `cuGetProcAddress` gives out.
 """
 
@@ -55,7 +55,7 @@ class Launched(NamedTuple):
     stream: int
     data: bytes  # the packed arguments
     image: bytes  # the PTX or cubin that the kernel came from
-    native: bool = False  # The C extension started it.
+    native: bool = False  # A plan or XLA started it, through the driver's C interface.
     attributes: tuple = ()  # the names of its launch attributes
     values: tuple = ()  # the first three words of each attribute's value
 
@@ -285,8 +285,7 @@ class FakeDriver:
             *shape, first, count = struct.unpack(
                 "<7I4xQQI", ctypes.string_at(config, 52)
             )
-            # Only the extension passes attributes here; Python's plans pass none.
-            recorded = {"native": count > 0, **_attributes(first, count)}
+            recorded = {"native": True, **_attributes(first, count)}
             return self.cuLaunchKernel(function, *shape, params, extra, **recorded)[0]
 
         def name_error(status, to):

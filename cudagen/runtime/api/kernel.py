@@ -33,6 +33,7 @@ class Launchable(KernelBase[Call]):
     def __init__(self, module: Module, key: Key, name: str) -> None:
         super().__init__(module, key, name)
         self._plans: list[Any] = []
+        self._calls: list[object] = []
         self._forall_threads = 0  # the block of `forall(n)`, once that is known
 
     def __getitem__(
@@ -217,7 +218,7 @@ class Launchable(KernelBase[Call]):
             from ..frameworks.torch.dynamo import trace
 
             return trace(*self._home, self._module.revision, args, kwargs)
-        return self._call(*args, **kwargs)
+        return native.call_in_python(self, args, kwargs)
 
     def _call(self, /, *args: object, **kwargs: object) -> Any:
         """Make the first call, and have later ones go straight to plans or `route`."""
@@ -250,7 +251,7 @@ class Launchable(KernelBase[Call]):
         vars(self).pop("_call", None)
 
     def _python_launch(self, config: Config, stream: object = None) -> Any:
-        if native.extension or not config.is_plain:  # No Python plan will serve it.
+        if native.extension:  # No plan in Python will serve it.
             return Launch(self, config, stream)
         return self._launch_plans.launch_class(self, config, stream)
 

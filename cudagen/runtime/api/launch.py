@@ -7,6 +7,8 @@ from ..config import Config
 from ..frozen import frozen
 from .base import launch_signature
 
+_UNPREPARED = (None,) * 6
+
 
 class Launch:
     """A kernel with its grid, block and options, ready to be given its arguments.
@@ -27,7 +29,7 @@ class Launch:
     def __init__(self, kernel: Any, config: Config, stream: object) -> None:
         self._kernel, self._config = kernel, config
         self._stream = stream  # kept alive, so that its handle stays valid
-        self._prepared = None, None, None  # A Python plan keeps its packed shape here.
+        self._prepared = _UNPREPARED  # A plan in Python keeps its `Shape` here.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Check the arguments and launch the kernel, without waiting for it.

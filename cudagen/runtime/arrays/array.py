@@ -1,7 +1,7 @@
 """`Array` describes one array argument, and `Library` the library that made it."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 from ..errors import NoMemory, Refusal
@@ -101,10 +101,6 @@ class Library:
     name: ClassVar[str]
     # Advice for an array that is in host memory.
     way_to_gpu: ClassVar[str] = "copy it to the GPU"
-    # For each fact that a `Check` can name, the Python source that reads it. In that
-    # source, `{a}` is the array and `library` is this object. A library with no facts
-    # gets no plans.
-    facts: ClassVar[Mapping[str, str]] = {}
 
     array_class: type
 
@@ -159,11 +155,11 @@ class Library:
         return []
 
     def plannable(self, array: Any) -> bool:
-        """Return whether `facts` hold for every array of this one's type and dtype."""
+        """Return whether a plan can read every array of this one's type and dtype."""
         return True
 
     def native_helpers(self, array: Any) -> tuple[object, ...]:
-        """Return the objects that the C extension needs to read such an array."""
+        """Return the objects that a plan needs to read such an array."""
         return ()
 
 

@@ -8,18 +8,9 @@ from typing import Any
 from .array import Array, Guard, Library, in_elements
 from .protocols import dtype_name
 
-_FACTS = {
-    "size": "{a}.size",
-    "address": "{a}.data.ptr",
-    "device": "{a}.data.device_id",
-    "contiguous": "{a}._c_contiguous",
-    "negated": "False",
-    "writable": "True",
-}
-
 
 class Adapter(Library):
-    name, facts, address_of = "cupy", _FACTS, attrgetter("data.ptr")
+    name, address_of = "cupy", attrgetter("data.ptr")
 
     def __init__(self, cupy: Any) -> None:
         self._cupy, current = cupy, cupy.cuda.get_current_stream

@@ -17,26 +17,9 @@ from .array import HOST, TRACKED, Array, Guard, Library, contiguous_strides
 # AD. DISPATCHER is a tracer, a dispatch mode or a tensor subclass.
 TRANSFORM, DISPATCHER, AUTOGRAD = "transform", "dispatcher", "autograd"
 
-# For a tensor with no storage, `data_ptr()` returns its byte offset, and `_ADDRESS`
-# turns that into 0. No offset is as high as this, so most tensors skip the test.
-_PAST_ANY_OFFSET = 2**40
-_ADDRESS = (
-    f"(at if (at := {{a}}.data_ptr()) >= {_PAST_ANY_OFFSET} "
-    "or at != {a}.storage_offset() * {a}.element_size() else 0)"
-)
-
-_FACTS = {
-    "size": "{a}.numel()",
-    "address": _ADDRESS,
-    "device": "{a}.get_device()",  # -1 on the host; torch has one kind of accelerator.
-    "contiguous": "{a}.is_contiguous() and not {a}.is_nested",
-    "negated": "{a}.is_neg()",
-    "writable": "not ({a}.requires_grad and library.torch.is_grad_enabled())",
-}
-
 
 class Adapter(Library):
-    name, way_to_gpu, facts = "torch", "move it with .cuda()", _FACTS
+    name, way_to_gpu = "torch", "move it with .cuda()"
     address_of = methodcaller("data_ptr")
 
     def __init__(self, torch: Any) -> None:
@@ -161,7 +144,7 @@ class Adapter(Library):
         return bool(has_mode or self._is_tracing())
 
     def plannable(self, array: Any) -> bool:
-        # A complex tensor may be lazily conjugated, which `facts` do not check.
+        # A complex tensor may be lazily conjugated, which a plan does not check.
         return type(array) in self._plain and not array.is_complex()
 
     def native_helpers(self, array: Any) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Turns a call that took the slow path into a plan that the C extension replays.
+"""Turns a call that took the slow path into a plan, for C or Python to replay.
 
 1. Bind the call once more, with tracers in the place of its numbers and shapes. That
    records a program, which computes every size and guards every branch.
@@ -15,7 +15,6 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from .. import native
 from ..arrays.array import HOST, Array
 from ..arrays.tiling import Tiling
 from ..backends.protocol import Device
@@ -24,9 +23,9 @@ from ..contracts.binding import Binding
 from ..contracts.tracer import LEAST, MOST, Program, Tracer, value_of
 from ..modules.module import lock
 from ..native import encoding
-from ..native.encoding import CallSpec, Step
 from ..native.slots import ANY_RANK, FLOAT, INTEGER, SAME, WHOLE, Slot, slots_for
-from ..native.target import ProgramSpec, Target
+from ..native.specs import CallSpec, PlanSpec, ProgramSpec, Step
+from ..native.target import Target
 from ..types.base import NO, YES
 from ..types.numbers import plain_number
 from ..types.signature import Args, Kwargs
@@ -56,7 +55,7 @@ class CallPlans:
 
     def learn(self, args: Args, kwargs: Kwargs, call: Call, outcome: Outcome) -> None:
         """Add a plan for calls like this one, if they can have one."""
-        if not (native.extension and _is_plannable(call, outcome)):
+        if not _is_plannable(call, outcome):
             return
         # Tracing costs more than a call, so each kind is traced only a few times.
         values = *call.args, *call.kwargs.values()
@@ -70,13 +69,14 @@ class CallPlans:
     def learn_once(self, key: Hashable, plan: Callable[[], object]) -> None:
         """Add a plan that a framework makes for its own calls, once for each `key`."""
         is_new = key not in self._offered and len(self._offered) < _MOST_KINDS
-        if is_new and native.extension and not plans.profiler:
+        if is_new and not plans.profiler:
             self._offered.add(key)
             self._keep(plan())
 
     def forget(self) -> None:
         """Drop the plans, as a reload or a profile must."""
-        self.made.clear()
+        with lock:
+            self.made.clear()
         self._traces.clear()
         self._offered.clear()
 
@@ -145,7 +145,7 @@ class _Planner:
         self._operands: dict[str, int] = {}  # the index of each operand's object
 
     def plan(self, call: Call, returns: Sequence[str] | None) -> object | None:
-        """Return the plan, or None if the extension cannot replay this call."""
+        """Return the plan, or None if this call cannot be replayed."""
         assert self._outcome.submission
         target = self._outcome.submission.loaded
         assert isinstance(target, Target)
@@ -207,10 +207,10 @@ class _Planner:
         for name, value in binding.fills.items():
             self._step("call", library.fill, [operands[name], self._object(value)])
 
-    def _launch_plan(self, target: Target, arguments: list[int]) -> object | None:
+    def _launch_plan(self, target: Target, arguments: list[int]) -> PlanSpec | None:
         samples = [self._samples[index] for index in arguments]
         fields = target.signature.fields
-        slots = slots_for(fields, target.ordinal, samples, with_parts=True)
+        slots = slots_for(fields, target.ordinal, samples)
         if slots is None or any(slot.rank != ANY_RANK for slot in slots):
             return None
         # Only the slow path shows a framework the arrays within a struct.
@@ -222,8 +222,9 @@ class _Planner:
         for index, slot in enumerate(slots):
             ranges = [each for each in slot.ranges if each[0] not in settled]
             slots[index] = slot._replace(ranges=ranges)
-        config = self._outcome.binding.config
-        return encoding.launch_plan(target, slots, ProgramSpec(), config)
+        binding = self._outcome.binding
+        spec = encoding.launch_spec(target, slots, ProgramSpec(), binding.config)
+        return spec._replace(fills_gpu=binding.has_asked_device)
 
     def _traced(self, call: Call) -> Binding:
         """Bind the call again, with a tracer for each number, address and extent."""

@@ -22,7 +22,8 @@ from ..contracts.tracer import LEAST, MOST, Program
 from ..modules.module import Module, lock
 from ..native import encoding
 from ..native.slots import ANY_RANK, Slot, Slots, slots_for
-from ..native.target import ProgramSpec, Target
+from ..native.specs import ProgramSpec
+from ..native.target import Target
 from ..types.kinds import kinds_of
 from .dispatcher import Checked, Submission, written_by
 
@@ -88,9 +89,9 @@ class LaunchPlans:
         target, arguments = submission.loaded, checked.arguments
         if not (checked.is_repeatable and isinstance(target, Target)):
             return
-        # A plan cannot hold a lease, and can read only a library that has `facts`.
+        # A plan cannot hold a lease, and can read only the arrays of a known library.
         for array in arguments.arrays:
-            if array.lease is not None or not (array.library and array.library.facts):
+            if array.lease is not None or not array.library:
                 return
         if config.items:
             config = config.covering(target.needs)
@@ -112,8 +113,7 @@ class LaunchPlans:
         tries_left = self._tries_left.get(kind, _MOST_TRACES) - 1
         self._tries_left[kind] = 0  # Only a plan with a program is worth making again.
         signature, given, *_ = checked.arguments
-        with_parts = bool(native.extension)
-        slots = slots_for(signature.fields, target.ordinal, given, with_parts)
+        slots = slots_for(signature.fields, target.ordinal, given)
         if slots is None or (checked.has_rivals and slots.may_take_other_overloads()):
             return
         slots.mark_written({held.offset for held in written_by(checked)})
@@ -124,12 +124,13 @@ class LaunchPlans:
             except LookupError:
                 return
             self._tries_left[kind] = tries_left
-        if native.extension:
-            plan = encoding.launch_plan(target, slots, program, config)
-        elif plan := target.python_plan(slots, program, self.launch_class.__call__):
-            self.launch_class.__call__ = plan
-        if plan:
+        spec = encoding.launch_spec(target, slots, program, config)
+        # Making the class is slow, and the extension has no use for it.
+        launches: Any = self._launch_base if native.extension else self.launch_class
+        if plan := encoding.launch_plan(spec, otherwise=launches.__call__):
             self.made.append(plan)
+            if not native.extension:
+                launches.__call__ = plan
 
 
 def _program_for(slots: Slots, checked: Checked) -> ProgramSpec:

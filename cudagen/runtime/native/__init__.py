@@ -1,8 +1,9 @@
-"""The optional C extension, which replays plans for a fraction of Python's cost.
+"""Plans, and their two executors: the optional C extension, and generated Python.
 
-`_native.c` gives an overview of the C. In Python, `slots` works out what a plan must
-check of each argument, `encoding` hands a plan to the extension, and `target` says what
-a back end must provide. They import `types` and the layers below it.
+`slots` works out what a plan must check of each argument, `specs` holds a plan as data,
+`encoding` hands that to an executor, and `target` says what a back end must provide.
+`_native.c` gives an overview of the C, and `python_plans` of the Python. These files
+import `contracts` and the layers below it.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ from __future__ import annotations
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..modules.module import lock
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -25,18 +28,40 @@ def _import_extension() -> Any:
 
 extension = _import_extension()  # None if it was not built, or is turned off
 
-if TYPE_CHECKING or not extension:
+DECLINED = object()  # what a plan in Python returns for a call that it does not take
 
-    class NativeBase:
-        """The base class of kernels and functions.
 
-        This version stands in for the extension's, which implements `k[...]`,
-        `k.forall(n)` and `k(...)` in C.
-        """
+def call_in_python(self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Try the plans in a function's `_calls`, and then its `_call`, as C would."""
+    is_first = True
+    for plan in () if extension else self._calls:
+        result = plan(args, kwargs)
+        if result is not DECLINED:
+            if not is_first:
+                _move_to_front(self._calls, plan)
+            return result
+        is_first = False
+    return self._call(*args, **kwargs)
 
-        def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return self._call(*args, **kwargs)
 
+def _move_to_front(plans: list[object], plan: object) -> None:
+    with lock:
+        if plan in plans:  # A reload or a profile may have dropped it.
+            plans[plans.index(plan)], plans[0] = plans[0], plan
+
+
+class PythonBase:
+    """The base class of kernels and functions, where there is no extension.
+
+    The extension's own implements `k[...]`, `k.forall(n)` and `k(...)` in C.
+    """
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_in_python(self, args, kwargs)
+
+
+if TYPE_CHECKING or not extension:  # noqa: SIM108 (type checkers need a statement)
+    NativeBase = PythonBase
 else:
     NativeBase = extension.NativeBase
 

@@ -1,99 +1,30 @@
-"""Hands plans to the C extension, as named tuples that it calls specs.
+"""Turns slots into specs, and hands those to the C extension, or else to Python.
 
 The extension reads a spec's fields by name, and validates them once. It raises
 ValueError for a malformed spec, which is a bug in cudagen. A sound spec may still be
-beyond its limits, and then there is no plan, and the slow path does the work.
+beyond either executor, and then there is no plan, and the slow path does the work.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import cast
 
 from .. import native
 from ..config import NOTHING, Config
-from ..schema.description import Dimensions
 from .slots import ENCODED, FLOAT, NO_ARRAYS, SAME, Ranges, Slot
-from .target import DriverFields, ProgramSpec, Target
-
-Checks = tuple[tuple[str, int, int, int], ...]  # (fact, least, most, step)
+from .specs import CallSpec, Checks, PlanSpec, ProgramSpec, SlotSpec
+from .target import Target
 
 _MOST_INT64 = 2**63 - 1
-_BEYOND_THE_EXTENSION = NotImplementedError, OverflowError
+_BEYOND_THE_EXECUTOR = NotImplementedError, OverflowError
 
 
-class SlotSpec(NamedTuple):
-    """A `Slot`, reduced to what C needs of it."""
-
-    kind: str
-    sample: object
-    checks: Checks
-    helpers: tuple[object, ...]  # whatever else a slot of this kind needs
-    offset: int
-    size: int
-    rank: int
-    first_register: int
-    parent: int
-    key: str | int
-
-
-class PlanSpec(NamedTuple):
-    """A launch plan, which `plan.h` replays."""
-
-    slots: tuple[SlotSpec, ...]  # one for each argument, and then for each part
-    argument_count: int
-    size: int  # the bytes of the packed arguments
-    param_offsets: tuple[int, ...]
-    program: ProgramSpec
-    written: tuple[int, ...]  # the slots of the arrays that the kernel changes
-    # Tells the array library that the kernel writes those arrays.
-    note_write: Callable[[Any], object] | None
-    driver: DriverFields
-    device: int
-    limits: Checks  # the limits of every launch
-    special_limits: Checks  # the further limits of a clustered or cooperative launch
-    cluster: Dimensions  # the cluster that the kernel was compiled for, or zeros
-    grid_sync: bool
-
-
-class Step(NamedTuple):
-    """One step of a call plan, which makes one object.
-
-    The objects of a call are its arguments, and then one from each step.
-
-    | Kind | What it makes |
-    |---|---|
-    | `constant` | The payload |
-    | `int`, `float` | The number in the register that is its one operand |
-    | `tuple` | A tuple of its operands, which are indices of objects |
-    | `call` | The result of calling the payload with those objects |
-    | `expect` | Nothing of use. It is a guard; its payload is (function, result) |
-    """
-
-    kind: str
-    payload: object = None
-    operands: tuple[int, ...] = ()
-
-
-class CallSpec(NamedTuple):
-    """A call plan, which `call.h` replays."""
-
-    inputs: tuple[SlotSpec, ...]
-    keywords: tuple[str, ...]  # the names of the last inputs
-    steps: tuple[Step, ...]
-    first_effect: int  # the first step that changes anything which the caller can see
-    result: int  # the object that the call returns
-    program: ProgramSpec = ProgramSpec()
-    launch: object = None  # a launch plan, unless the last steps make the call
-    arguments: tuple[int, ...] = ()  # the objects that the launch takes
-    # The registers that hold the grid, block, cluster and `shared`. The last may be -1.
-    shape_registers: tuple[int, ...] = ()
-
-
-def launch_plan(
+def launch_spec(
     target: Target, slots: Sequence[Slot], program: ProgramSpec, config: Config
-) -> object | None:
-    """Make a launch plan in C, or return None if the extension cannot replay it.
+) -> PlanSpec:
+    """Describe a launch plan.
 
     Args:
         target: The loaded kernel.
@@ -104,7 +35,7 @@ def launch_plan(
     written = tuple(index for index, slot in enumerate(slots) if slot.is_written)
     library = slots[written[0]].library if written else None
     limits, special_limits = target.allowed_shapes(config)
-    spec = PlanSpec(
+    return PlanSpec(
         slots=slot_specs(slots),
         argument_count=len(target.signature.fields),
         size=target.signature.layout.size,
@@ -119,16 +50,36 @@ def launch_plan(
         cluster=target.needs.cluster or NOTHING,
         grid_sync=target.needs.grid_sync,
     )
-    return _if_supported(native.extension.plan, spec)
+
+
+def launch_plan(spec: PlanSpec, otherwise: Callable[..., None]) -> object | None:
+    """Make a launch plan, or return None if it cannot be replayed.
+
+    In Python it is a `__call__` for launches, which calls `otherwise` if it declines.
+    """
+    with suppress(*_BEYOND_THE_EXECUTOR):
+        if native.extension:
+            return cast(object, native.extension.plan(spec))
+        from . import python_plans  # With the extension, it is never needed.
+
+        return python_plans.launch_plan(spec, otherwise)
+    return None
 
 
 def call_plan(spec: CallSpec) -> object | None:
-    """Make a call plan in C, or return None if the extension cannot replay it."""
-    return _if_supported(native.extension.call_plan, spec)
+    """Make a call plan, or return None if it cannot be replayed."""
+    with suppress(*_BEYOND_THE_EXECUTOR):
+        if extension := native.extension:
+            launch = spec.launch and extension.plan(spec.launch)
+            return cast(object, extension.call_plan(spec._replace(launch=launch)))
+        from . import python_plans
+
+        return python_plans.call_plan(spec)
+    return None
 
 
 def slot_specs(slots: Sequence[Slot]) -> tuple[SlotSpec, ...]:
-    """Return slots in the form that the extension reads."""
+    """Return slots in the form that the executors read."""
     return tuple(
         SlotSpec(
             kind=slot.kind,
@@ -144,13 +95,6 @@ def slot_specs(slots: Sequence[Slot]) -> tuple[SlotSpec, ...]:
         )
         for slot in slots
     )
-
-
-def _if_supported(make: Callable[[Any], object], spec: object) -> object | None:
-    try:
-        return make(spec)
-    except _BEYOND_THE_EXTENSION:
-        return None
 
 
 def _helpers(slot: Slot) -> tuple[object, ...]:

@@ -140,9 +140,9 @@ class Slots(list[Slot]):
         return Slot(library.name, item.value, pointer, item.offset, ranges, library)
 
     def _compound(self, item: _Pending, ctype: Any) -> Slot | None:
-        """Make the slot of a value that C can take apart, and queue its parts.
+        """Make the slot of a value that a plan can take apart, and queue its parts.
 
-        Return None if only Python can pack the value.
+        Return None if only its type's `encode` can pack the value.
         """
         value, kind = item.value, type(item.value)
         if value is None:
@@ -225,7 +225,10 @@ class Slots(list[Slot]):
 
 
 def slots_for(
-    fields: Sequence[Field], device: int, args: Sequence[object], with_parts: bool
+    fields: Sequence[Field],
+    device: int,
+    args: Sequence[object],
+    with_parts: bool = True,
 ) -> Slots | None:
     """Return the slots for arguments like `args`, or None if they can have no plan.
 
@@ -233,7 +236,7 @@ def slots_for(
         fields: The kernel's parameters.
         device: The ordinal of the GPU that every array must be on.
         args: Arguments that the slow path has accepted.
-        with_parts: Whether parts may get slots, which only the C extension replays.
+        with_parts: Whether the parts of a value may get slots of their own.
     """
     slots = Slots(device, with_parts)
     try:

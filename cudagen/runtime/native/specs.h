@@ -1,4 +1,4 @@
-// Reads the specs that plans are made from: the named tuples of encoding.py.
+// Reads the specs that plans are made from: the named tuples of specs.py.
 //
 // Every index, offset and size is checked here, once, so that replaying a plan need check none.
 // A function that returns false or NULL has raised one of two kinds of exception:

@@ -17,9 +17,8 @@ YES, NO = range(1, 2), range(1)
 class Check(NamedTuple):
     """A rule as data: one fact about a number, array or launch, and its allowed values.
 
-    The slow path runs checks with `enforce`. A Python plan turns the same checks into
-    source, and a C plan into bounds. No plan is made if it could not read one of the
-    facts.
+    The slow path runs checks with `enforce`. A plan turns the same checks into bounds,
+    and none is made if it could not read one of the facts.
     """
 
     fact: str  # an attribute of the subject

@@ -165,7 +165,7 @@ def test_a_view_of_no_memory_is_refused_by_a_plan_too(
     view = Tensor()
     for _ in range(2):
         kinds.to_const[1, 1](view)
-    assert cuda.launches[-1].native == extension
+    assert cuda.launches[-1].native
     view.has_memory = False
     with pytest.raises(TypeError, match="no memory of its own"):
         kinds.to_const[1, 1](view)
@@ -180,7 +180,7 @@ def test_a_nested_tensor_is_refused_by_a_plan_too(
     tensor = Tensor()
     for _ in range(2):
         kinds.to_const[1, 1](tensor)
-    assert cuda.launches[-1].native == extension
+    assert cuda.launches[-1].native
     tensor.is_nested = True
     with pytest.raises(TypeError, match="no memory of its own"):
         kinds.to_const[1, 1](tensor)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.fake_arrays import FRESH, DLPack, Interface, Tensor, address_on, shaped
-from support.paths import needs_extension, paths
+from support.paths import paths
 
 import cudagen
 
@@ -305,8 +305,8 @@ def test_profile_sees_calls(case, cuda, tensor):
     assert [each.count for each in timings.values()] == [1]
 
 
-@needs_extension
-def test_new_shapes_and_keywords_are_native(case, cuda, array):
+@paths
+def test_new_shapes_and_keywords_follow_one_plan(case, cuda, array, extension):
     for cols in range(1, 40):
         case.ops.shift(array(cols + 1, cols), gain=cols / 2, bias=array(cols))
     assert [launched.native for launched in cuda.launches] == [False] + [True] * 38

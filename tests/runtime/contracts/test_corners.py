@@ -10,7 +10,7 @@ import weakref
 import numpy as np
 import pytest
 from support.fake_arrays import FRESH, Interface, Tensor, address_on, shaped
-from support.paths import needs_extension
+from support.paths import paths
 
 import cudagen
 
@@ -184,8 +184,8 @@ def test_arrays_go_without_waiting_for_the_collector(ops, tensor):
         gc.enable()
 
 
-@needs_extension
-def test_plans_come_back_after_every_profile(ops, cuda, tensor):
+@paths
+def test_plans_come_back_after_every_profile(ops, cuda, tensor, extension):
     for _ in range(40):
         ops.staged(tensor(4)), ops.staged(tensor(4))
         assert cuda.launches[-1].native

@@ -8,7 +8,7 @@ from operator import methodcaller
 import numpy as np
 import pytest
 from support.fake_arrays import FRESH, Interface, address_on, shaped
-from support.paths import needs_extension, outcome
+from support.paths import outcome, paths
 
 import cudagen
 
@@ -131,8 +131,8 @@ def random_calls(at):
         yield methodcaller("stepped", q, out)
 
 
-@needs_extension
-def test_plans_agree_with_python(ops, cuda, at):
+@paths
+def test_plans_agree_with_the_slow_path(ops, cuda, at, extension):
     calls, planned = list(random_calls(at)), 0
     with cudagen.profile():  # Within a profile, there are no plans.
         expected = [outcome(cuda, partial(call, ops)) for call in calls]

@@ -196,7 +196,7 @@ def test_calls_and_explanations(kernels, cuda, libraries, kind, extension):
             accepted += bool(got)
             native += any(launched.native for launched in cuda.launches)
     assert KERNELS * CALLS / 4 < accepted < KERNELS * CALLS * 3 / 4
-    assert native > accepted / 4 if extension else not native
+    assert native > accepted / 4
 
 
 @paths

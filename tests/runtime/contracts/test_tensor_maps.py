@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from support.fake_arrays import FRESH, CupyArray, Tensor, address_on, shaped
 from support.fake_driver import Hopper
+from support.paths import paths
 
 import cudagen
-from cudagen.runtime import native
 from cudagen.runtime.backends.cuda.tensor_maps import encoded
 
 SOURCE = r"""
@@ -125,8 +125,9 @@ def test_arrays_that_have_no_map(tensor):
             cudagen.tensor_map(array, 4, written=True)
 
 
+@paths
 def test_a_contract_makes_maps_of_inputs_and_outputs(
-    maps, cuda, kind, array, libraries
+    maps, cuda, kind, array, libraries, extension
 ):
     libraries["torch"] = libraries["cupy"] = 7
     for rows, offset in (20, 0), (20, 64), (33, 128):
@@ -136,7 +137,7 @@ def test_a_contract_makes_maps_of_inputs_and_outputs(
         assert sent(cuda) == ("FLOAT32", x.address, *tables, 0, 3, 3, 0)
         assert sent(cuda, 1) == ("FLOAT32", address_on(0, FRESH), *tables, 0, 3, 0, 0)
         assert cuda.launches[-1].stream == 7
-    assert cuda.launches[-1].native == bool(native.extension)
+    assert cuda.launches[-1].native
     with pytest.raises(ValueError, match=r"copy: in the tensor map of x, .*address"):
         maps.copy(array(2, 20, 48, offset=4))
     with pytest.raises(ValueError, match=r"map of x, each stride.* has 200"):

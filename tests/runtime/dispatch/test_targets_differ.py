@@ -8,7 +8,6 @@ from support.fake_arrays import Interface
 from support.fake_driver import CONTEXT
 
 from cudagen import stdlib
-from cudagen.runtime import native
 
 SOURCE = """
 #if __CUDA_ARCH__ >= 900
@@ -76,4 +75,4 @@ def test_forall_with_a_required_block_gets_a_plan(cuda, block, blocks):
         launch()
         assert repr(launch) == f"<launch of fixed.k {shape}>"
     assert {launched[2:4] for launched in cuda.launches} == {shape}
-    assert cuda.launches[-1].native == bool(native.extension)
+    assert cuda.launches[-1].native

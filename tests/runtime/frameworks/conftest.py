@@ -187,6 +187,8 @@ def pretend_on_gpu(torch, monkeypatch):
 
     monkeypatch.setattr(adapter, "read", read_as_on_gpu)
     monkeypatch.setattr(adapter, "raw_stream", None)
+    if not native.extension:  # Plans in Python ask this, and so can be misled too.
+        monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: 0)
     fake_arrays.forget()
 
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support.paths import needs_extension
 
 import cudagen
+from cudagen.runtime import native
 
 pytestmark = pytest.mark.plans
 
@@ -62,9 +62,9 @@ def test_a_plan_never_drops_a_gradient(ops, torch, tracked):
         )
 
 
-@pytest.mark.gpu
-@needs_extension
-def test_a_tracked_call_follows_a_plan(package, torch, tracked, monkeypatch):
+def test_a_tracked_call_follows_a_plan(package, torch, tracked, monkeypatch, engine):
+    if engine == "emulator" or (engine == "fake" and native.extension):
+        pytest.skip("only a plan in Python can be told that a tensor is on a GPU")
     norm, ways = package.layers.norm, [(True, False), (False, True), (True, True)]
     for needs in ways:
         norm(tracked(3, 5, grad=needs[0]), weight=tracked(5, grad=needs[1]))

@@ -1,4 +1,4 @@
-"""The extension also replays uncommon launches, exactly as the slow path makes them."""
+"""Both executors replay uncommon launches, exactly as the slow path makes them."""
 
 import numpy as np
 import pytest
@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from support import fake_arrays
 from support.fake_arrays import CupyArray, Tensor
 from support.fake_driver import CONTEXT, Hopper
-from support.paths import mostly, needs_extension, outcome, paths
+from support.paths import mostly, outcome, paths
 
 import cudagen
 from cudagen.runtime import config as configuring
 from cudagen.runtime.backends.cuda.tensor_maps import encoded
 
-pytestmark = needs_extension
+pytestmark = paths
 
 SOURCE = """
 #include <cooperative_groups.h>
@@ -59,7 +59,7 @@ ONE_SHAPE, HINTS = st.just((2, 32)), ("dependent", "carveout", "priority")
 
 
 @pytest.fixture
-def cuda(install_driver):
+def cuda(install_driver, extension):
     encoded.cache_clear()
     cuda = install_driver([90, 90], kind=Hopper)
     cuda.contexts.append(CONTEXT)
@@ -72,7 +72,9 @@ def a(build):
 
 
 @pytest.fixture(params=["torch", "cupy", "torch 2.9", "cupy 13"])
-def make(request, libraries, monkeypatch):
+def make(request, libraries, monkeypatch, extension):
+    if " " in request.param and not extension:
+        pytest.skip("Python reads every release in the same way")
     if request.param == "torch 2.9":
         monkeypatch.delattr(Tensor, "__dlpack_c_exchange_api__")
     if request.param == "cupy 13":
@@ -197,8 +199,7 @@ def test_clusters_cooperation_and_hints(a, cuda, libraries, name):
     assert_like_the_slow_path(cuda, getattr(a, name), st.just((Tensor(),)), shapes)
 
 
-@paths
-def test_the_items_of_a_list_still_choose_the_member(a, cuda, extension):
+def test_the_items_of_a_list_still_choose_the_member(a, cuda):
     for item in 1.5, 1.5, 1:
         a.many.configure(1, 1)([item] * 40, 1)
     assert ["half" in launched.symbol for launched in cuda.launches] == [

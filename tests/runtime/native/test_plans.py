@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fake_arrays import CupyArray, Tensor
 from support.fake_driver import CONTEXT, Status
-from support.paths import mostly, needs_extension, outcome, paths
+from support.paths import mostly, outcome, paths
 
 from cudagen.runtime import config as configuring
 from cudagen.runtime.api.launch import Launch
@@ -103,8 +103,8 @@ def test_plans_pack_the_same_bytes_and_refuse_the_same_calls(
     assert 50 < sum(planned) < len(planned) - 50
 
 
-@needs_extension
-def test_a_repeated_call_is_native(typed, cuda, libraries):
+@paths
+def test_a_repeated_launch_follows_a_plan(typed, cuda, libraries, extension):
     for launch in (
         typed.tail[1, 1],
         typed.tail.forall(1),
@@ -114,8 +114,8 @@ def test_a_repeated_call_is_native(typed, cuda, libraries):
     assert [launched.native for launched in cuda.launches] == [False, True, True]
 
 
-@needs_extension
-def test_a_repeated_call_by_keyword_is_native(kinds, cuda, libraries):
+@paths
+def test_a_launch_by_keyword_follows_a_plan(kinds, cuda, libraries, extension):
     for _ in range(2):
         kinds.to_f32[1, 1](v=Tensor())
     assert [launched.native for launched in cuda.launches] == [False, True]

@@ -1,6 +1,7 @@
-"""Every operation of a program gives in C what it gives in Python, bit for bit."""
+"""Every operation of a program gives the slow path's bits, in both executors."""
 
 import math
+import random
 import struct
 import sys
 from itertools import product
@@ -8,15 +9,15 @@ from itertools import product
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.paths import needs_extension
+from support.paths import paths
 
 from cudagen.runtime import native
 from cudagen.runtime.contracts import tracer
 from cudagen.runtime.native import encoding
 from cudagen.runtime.native.slots import FLOAT, INTEGER, Slot
-from cudagen.runtime.native.target import ProgramSpec
+from cudagen.runtime.native.specs import CallSpec, ProgramSpec, Step
 
-pytestmark = needs_extension
+pytestmark = [paths, pytest.mark.usefixtures("extension")]
 
 STOPPED = "the program stopped"
 ON_FLOATS = ["+", "-", "*", "/", "<", "<=", "==", "!=", "min", "max", "sqrt"]
@@ -33,7 +34,7 @@ INTEGERS = [
 
 
 class Replayed(native.NativeBase):
-    """Traces a function of numbers once, and then replays it in C."""
+    """Traces a function of numbers once, and then replays it."""
 
     def __init__(self, function, *samples):
         program = tracer.Program()
@@ -43,15 +44,19 @@ class Replayed(native.NativeBase):
             for i, sample in enumerate(samples)
         ]
         kind = "float" if type(result.value) is float else "int"
-        spec = encoding.CallSpec(
+        spec = CallSpec(
             inputs=encoding.slot_specs(inputs),
             keywords=(),
-            steps=(encoding.Step(kind, operands=(result.register,)),),
+            steps=(Step(kind, operands=(result.register,)),),
             first_effect=1,
             result=len(samples),
             program=ProgramSpec(*program.packed()),
         )
         self._calls = [encoding.call_plan(spec)]
+
+    def __call__(self, *args):
+        base = native.NativeBase if native.extension else native.PythonBase
+        return base.__call__(self, *args)
 
     def _call(self, *args):
         return STOPPED
@@ -61,7 +66,7 @@ def replayed(name, *samples):
     return Replayed(lambda a, b: tracer.apply(name, a, b), *samples)
 
 
-def in_python(name, a, b):
+def computed(name, a, b):
     try:
         return tracer.compute(name, a, b)
     except (ArithmeticError, ValueError):
@@ -78,40 +83,80 @@ def bits(result):
 @pytest.mark.parametrize("name", ON_FLOATS)
 @pytest.mark.parametrize("types", [(float, float), (int, float), (float, int)])
 def test_float_operations_at_the_edges(name, types):
-    in_c = replayed(name, *(kind(2) for kind in types))
+    plan = replayed(name, *(kind(2) for kind in types))
     for a, b in product(*(FLOATS if kind is float else INTEGERS for kind in types)):
-        assert bits(in_c(a, b)) == bits(in_python(name, a, b)), (a, b)
+        assert bits(plan(a, b)) == bits(computed(name, a, b)), (a, b)
 
 
-@given(st.floats(), st.floats())
-def test_float_operations_at_random(a, b):
-    for name in ON_FLOATS:
-        assert bits(replayed(name, 2.0, 2.0)(a, b)) == bits(in_python(name, a, b)), name
+def test_float_operations_at_random():
+    plans = {name: replayed(name, 2.0, 2.0) for name in ON_FLOATS}
+
+    @given(st.floats(), st.floats())
+    def compare(a, b):
+        for name, plan in plans.items():
+            assert bits(plan(a, b)) == bits(computed(name, a, b)), name
+
+    compare()
 
 
 def test_the_square_root_of_an_integer():
-    in_c = replayed("sqrt", 2, 2)
+    plan = replayed("sqrt", 2, 2)
     for a in INTEGERS:
-        assert in_c(a, 0) == in_python("sqrt", a, 0)
+        assert plan(a, 0) == computed("sqrt", a, 0)
 
 
 @pytest.mark.parametrize("name", ["//", "%", "cdiv"])
-def test_the_other_float_operations_get_no_plan(name):
-    assert replayed(name, 7.0, 2.0)._calls == [None]
+def test_only_python_replays_the_other_float_operations(name, extension):
+    expected = STOPPED if extension else computed(name, 9.5, 2.0)
+    assert replayed(name, 7.0, 2.0)(9.5, 2.0) == expected
 
 
 @pytest.mark.parametrize("name", ON_INTEGERS)
-def test_integer_operations_at_the_edges(name):
-    in_c = replayed(name, 2, 2)
+def test_integer_operations_at_the_edges(name, extension):
+    plan = replayed(name, 2, 2)
     for a, b in product(INTEGERS, INTEGERS):
         # C may stop where Python goes on, and it does for these.
-        leaves_to_python = (
+        leaves_to_python = extension and (
             (name == "<<" and b >= 63)
             or (name == ">>" and b >= 64)
             or (name == "%" and (a, b) == (tracer.LEAST, -1))
         )
-        expected = STOPPED if leaves_to_python else in_python(name, a, b)
-        assert in_c(a, b) == expected, (a, b)
+        expected = STOPPED if leaves_to_python else computed(name, a, b)
+        assert plan(a, b) == expected, (a, b)
+
+
+def random_formula(rng, depth):
+    """Return a function of two integers, with constants and branches in it."""
+    if not depth:
+        constant = rng.choice([0, 1, 2, 3, 256, -1, -7, 2**31, 2**62])
+        return rng.choice([lambda a, b: a, lambda a, b: b, lambda a, b: constant])
+    left, right = (random_formula(rng, rng.randrange(depth)) for _ in range(2))
+    name = rng.choice([each for each in ON_INTEGERS if each not in ("<<", ">>")])
+    if rng.random() < 0.1:
+        return lambda a, b: left(a, b) if right(a, b) else a
+    return lambda a, b: tracer.apply(name, left(a, b), right(a, b))
+
+
+def test_random_formulas():
+    """Python leaves out the tests that bounds settle, so wrong bounds show here."""
+    rng, results = random.Random(0), []
+    for _ in range(400):
+        inner = random_formula(rng, 4)
+
+        def formula(a, b, inner=inner):
+            return tracer.apply("+", inner(a, b), tracer.apply("*", a, 0))
+
+        try:
+            plan = Replayed(formula, 5, 3)
+        except ArithmeticError:
+            continue
+        assert plan(5, 3) == formula(5, 3)
+        for _ in range(20):
+            pair = rng.choices(rng.choice([INTEGERS, range(-3, 9)]), k=2)
+            results.append(result := plan(*pair))
+            if result is not STOPPED:  # The formula raises if the plan had to stop.
+                assert (type(result), result) == (int, formula(*pair))
+    assert len(results) / 20 < results.count(STOPPED) < len(results) / 2
 
 
 def test_a_branch_on_a_float_becomes_a_guard():
@@ -123,8 +168,8 @@ def test_a_branch_on_a_float_becomes_a_guard():
 def test_the_nearest_record():
     tuned = [(8.0, 8.0), (512.0, 8.0), (8.0, 512.0), (4096.0, 4096.0)]
     rows = [(i, 1 / math.sqrt(m * n), m, n) for i, (m, n) in enumerate(tuned)]
-    in_c = Replayed(lambda *sizes: tracer.nearest(sizes, rows), 1, 1)
+    plan = Replayed(lambda *sizes: tracer.nearest(sizes, rows), 1, 1)
     sizes = list(product([1, 8, 64, 65, 512, 10_000], repeat=2))
-    labels = [in_c(*each) for each in sizes]
+    labels = [plan(*each) for each in sizes]
     assert labels == [tracer.nearest(each, rows) for each in sizes]
     assert set(labels) == {0, 1, 2, 3}

@@ -8,8 +8,14 @@ from support.paths import needs_extension
 
 from cudagen.runtime import native
 from cudagen.runtime.native import encoding
-from cudagen.runtime.native.encoding import CallSpec, PlanSpec, SlotSpec, Step
-from cudagen.runtime.native.target import DriverFields, ProgramSpec
+from cudagen.runtime.native.specs import (
+    CallSpec,
+    DriverFields,
+    PlanSpec,
+    ProgramSpec,
+    SlotSpec,
+    Step,
+)
 
 pytestmark = needs_extension
 
@@ -161,7 +167,7 @@ def test_a_malformed_plan_is_refused(fields, problem):
 )
 def test_a_malformed_call_plan_is_refused(fields, problem):
     with pytest.raises(ValueError, match=f"malformed plan: .*{problem}"):
-        encoding.call_plan(call_spec(**fields))
+        native.extension.call_plan(call_spec(**fields))
 
 
 @pytest.mark.parametrize(
@@ -207,13 +213,12 @@ def test_a_plan_beyond_the_extension_is_told_from_a_malformed_one(fields):
     ],
 )
 def test_a_call_beyond_the_extension_gets_no_plan(fields):
-    assert encoding.call_plan(call_spec(**fields)) is None
+    assert encoding.call_plan(call_spec(launch=PLAN, **fields)) is None
 
 
 def test_what_is_not_a_plan_is_never_replayed(typed, cuda, tensor):
-    launch_plan, call_plan = native.extension.plan(PLAN), encoding.call_plan(
-        call_spec()
-    )
+    launch_plan = native.extension.plan(PLAN)
+    call_plan = native.extension.call_plan(call_spec())
     typed.tail._plans += [None, call_plan]
     typed.tail[1, 1](tensor(1, dtype="int32"), 1)
     assert len(cuda.launches) == 1

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 from support.fake_arrays import FRESH, Interface, Tensor, address_on, shaped
-from support.paths import needs_extension
+from support.paths import paths
 from support.trees import IS_WINDOWS
 
 import cudagen
@@ -251,8 +251,8 @@ def test_a_contract_takes_a_view_as_an_array(a, cuda, tensor):
         a.flip(tensor(4, 6), tensor(4))
 
 
-@needs_extension
-def test_a_call_with_views_has_a_plan_that_still_checks(a, cuda, tensor):
+@paths
+def test_a_call_with_views_has_a_plan_that_still_checks(a, cuda, tensor, extension):
     for rows in 2, 3, 4:
         y = a.flip(x := tensor(rows, 6))
     assert cuda.launches[-1][6:9:2] == (flipped(x, None, y), True)

@@ -12,7 +12,6 @@ from support.fake_arrays import Interface
 
 import cudagen
 from cudagen.generator.builder import records
-from cudagen.runtime import native
 from cudagen.tools import origin
 
 SOURCE = """
@@ -78,7 +77,7 @@ def test_a_call_takes_the_nearest_record_that_holds(ops, cuda, tensor):
         )
         ops.copy(tensor(m, n))
         assert ran(cuda) == wanted, (m, n)
-    assert not native.extension or sum(each.native for each in cuda.launches) > 250
+    assert sum(each.native for each in cuda.launches) > 250
 
 
 def test_only_calls_of_the_family_see_records(ops, cuda, tensor):

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from ...arrays.array import Array
 from ...config import Config
-from ...native.slots import Ranges, Slot
-from ...native.target import DriverFields, ProgramSpec
+from ...native.argument_buffer import buffers_for
+from ...native.slots import Ranges
+from ...native.specs import DriverFields
 from ...native.target import Target as PlanTarget
 from ...schema.description import KernelInfo
 from ...schema.targets import Target
@@ -17,8 +18,6 @@ from ...types.base import NO
 from ...types.signature import Arguments, Signature
 from ..limits import CLUSTER_FACTS, FIRST_WITH_CLUSTERS, limits_of
 from ..protocol import LoadedKernel, PreparedLaunch, Timer
-from . import python_plan
-from .argument_buffer import buffers_for
 from .device import Gpu
 from .driver import address_of, bindings, check, failure, is_capturing, version
 from .occupancy import Occupancy, green_context_of, multiprocessors
@@ -26,7 +25,6 @@ from .streams import hold, ordered, streams_of
 
 _MOST_ACCEPTED = 32  # how many checked configs a kernel remembers
 _FIRST_WITH_CARVEOUT = 12, 5  # a version of the driver
-# The driver's functions that a C plan calls, in the order that it expects them.
 
 
 def has_carveout() -> bool:
@@ -264,8 +262,3 @@ class CudaKernel(LoadedKernel, PlanTarget):
             can_wait=self.can_wait,
             has_carveout=has_carveout(),
         )
-
-    def python_plan(
-        self, slots: list[Slot], program: ProgramSpec, otherwise: Callable[..., None]
-    ) -> Callable[..., None] | None:
-        return python_plan.plan(self, slots, program, otherwise)

@@ -7,8 +7,9 @@ from typing import Any
 
 from ...arrays.torch import AUTOGRAD, DISPATCHER
 from ...dispatch.function import Function
-from ...native.encoding import CallSpec, Step, call_plan, slot_specs
+from ...native.encoding import call_plan, slot_specs
 from ...native.slots import SAME, WHOLE, Slot
+from ...native.specs import CallSpec, Step
 from ...types.base import NO, YES
 from ..arguments import Leaves, Structure
 from ..gradients import Backward
@@ -48,11 +49,11 @@ def _runner_below_transforms(spec: Specialization) -> autograd.Run:
 
 
 def tracked_plan(backward: Backward, leaves: Leaves) -> Any:
-    """Return a plan by which the C extension takes such calls straight to autograd.
+    """Return a plan that takes such calls straight to autograd.
 
     The plan launches nothing. It checks the types of the leaves and which of them are
     tracked, and makes the autograd node. That node then replays the plan of an
-    untracked call. Returns None if the call needs work that only Python does.
+    untracked call. Returns None if the call needs work that no plan does.
     """
     spec = backward.spec
     keywords, trees = spec.structure
