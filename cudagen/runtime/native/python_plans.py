@@ -9,6 +9,7 @@ Each maker raises NotImplementedError or OverflowError if it cannot replay a spe
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import takewhile
 from typing import Any
 
 from ..arrays.array import DEFAULT_STREAM
@@ -158,6 +159,9 @@ class _Call(Checker):
         self.objects += [source.let(f"kwargs[{source.constant(k)}]") for k in keywords]
         for slot, value in zip(inputs, self.objects, strict=True):
             source.require(self.type_check(value, type(slot.sample)))
+        # The guards come first, as `torch.jit.trace` would record a read of a shape.
+        for step in takewhile(lambda step: step.kind == "expect", self._spec.steps):
+            self._take(*step)
         for slot, value in zip(inputs, self.objects, strict=True):
             self.check_input(slot, value)
 
