@@ -105,23 +105,15 @@ class Checker:
         """Check an argument of a call, whose type has been checked."""
         source, kind = self.source, type(slot.sample)
         if slot.kind == INTEGER:
-            whole = (
-                value if kind is int else source.let(source.call(operator.index, value))
-            )
-            facts = {"real": Number(whole, LEAST - 1, MOST + 1)}
-            enforce(source, (*slot.checks, ("real", LEAST, MOST, 1)), facts)
-            self.registers[slot.first_register] = facts["real"]
+            if kind is not int:
+                value = source.let(source.call(operator.index, value))
+            number = source.within(_any_integer(value), LEAST, MOST)
+            self.registers[slot.first_register] = number
         elif slot.kind == FLOAT:
             real = value if kind is float else source.let(f"float({value})")
-            self._check_magnitude(slot, real, unless_from=float("inf"))
             self.registers[slot.first_register] = Number(real)
         else:
             self._check(slot, value)
-
-    def _check_magnitude(self, slot: SlotSpec, value: str, unless_from: float) -> None:
-        limit: Any = slot.helpers[0]
-        if limit < unless_from:
-            self.source.require(f"abs({value}) < {self.source.constant(limit)}")
 
     def _check(self, slot: SlotSpec, value: str) -> tuple[Number, Number] | None:
         """Check a value that is not a number. Return an array's address and size."""
@@ -233,9 +225,11 @@ class Packer(Checker):
         self, index: int, slot: SlotSpec, value: str, known: dict[str, Number]
     ) -> None:
         if slot.kind == INTEGER:
-            self._pack_integer(slot, known.get(value, Number(value, LEAST - 1, 2**64)))
+            self._pack_integer(slot, known.get(value, _any_integer(value)))
         elif slot.kind == FLOAT:
-            self._check_magnitude(slot, value, unless_from=_NEAR_FLOAT32_LIMIT)
+            limit: Any = slot.helpers[0]
+            if limit < _NEAR_FLOAT32_LIMIT:  # `struct` checks the type's own limit.
+                self.source.require(f"abs({value}) < {self.source.constant(limit)}")
             self._fields[slot.offset] = _Field("f" if slot.size == 4 else "d", value)
         elif slot.kind == ENCODED:
             encoded = self.source.let(self.source.call(slot.helpers[0], value))
@@ -291,6 +285,11 @@ class Packer(Checker):
             text = f"int.from_bytes({piece}, 'little', signed={is_signed})"
             number = Number(source.let(text), low, high)
         return source.within(number, LEAST, MOST)
+
+
+def _any_integer(text: str) -> Number:
+    """Return a caller's integer, with bounds so wide that every check tests it."""
+    return Number(text, -(2**64), 2**64)
 
 
 def _ranges_of(size: int) -> tuple[tuple[int, int], tuple[int, int]]:

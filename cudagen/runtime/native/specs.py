@@ -51,13 +51,13 @@ class SlotSpec(NamedTuple):
 class PlanSpec(NamedTuple):
     """A launch plan. `plan.h` tells how it is replayed."""
 
-    slots: tuple[SlotSpec, ...]  # of the arguments, and then of their parts
+    slots: tuple[SlotSpec, ...]  # one for each argument, and then for each part
     argument_count: int
-    size: int  # of the packed arguments, in bytes
+    size: int  # the bytes of the packed arguments
     param_offsets: tuple[int, ...]
     program: ProgramSpec
     written: tuple[int, ...]  # the slots of the arrays that the kernel changes
-    # Tells the arrays' library that they are written.
+    # Tells the array library that the kernel writes those arrays.
     note_write: Callable[[Any], object] | None
     driver: DriverFields
     device: int
@@ -99,5 +99,5 @@ class CallSpec(NamedTuple):
     program: ProgramSpec = ProgramSpec()
     launch: Any = None  # a `PlanSpec`, unless the last steps make the call
     arguments: tuple[int, ...] = ()  # the objects that the launch takes
-    # The registers of the grid, block and cluster, and of `shared`, which may be -1.
+    # The registers that hold the grid, block, cluster and `shared`. The last may be -1.
     shape_registers: tuple[int, ...] = ()
