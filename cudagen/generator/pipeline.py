@@ -201,7 +201,7 @@ class _Run:
                 modules[job.recipe.name] = module
                 self._show(WARNING, job, module.warnings)
             else:
-                missing.append(job)
+                missing.append(job._replace(is_forced=options.force))
                 self._explain(job.recipe)
         if missing:
             modules |= self._compile(missing, cache, options.processes)

@@ -88,10 +88,11 @@ async def _build(
         with folder_in(parent) as folder:
             snapshot = Snapshot(job.labels, known, Path(folder))
             model, read, search = await job.recipe.language.compile(
-                job, runner, Path(folder)
+                job, runner, Path(folder), files
             )
             if job.recipe.tuned:
-                model = await _with_winners(job, model, runner, Path(folder, "tuned"))
+                scratch = Path(folder, "tuned")
+                model = await _with_winners(job, model, runner, scratch, files)
         inputs = snapshot.inputs(read, search, files)
         unsettled = snapshot.unsettled()
         if not unsettled:
@@ -104,7 +105,7 @@ async def _build(
 
 
 async def _with_winners(
-    job: Job[Compiler], model: ModuleModel, runner: Runner, scratch: Path
+    job: Job[Compiler], model: ModuleModel, runner: Runner, scratch: Path, files: Files
 ) -> ModuleModel:
     """Add the tuned file's winners, compiling again if any is a new instance."""
     winners = Winners(job.recipe, model)
@@ -112,7 +113,7 @@ async def _with_winners(
         scratch.mkdir()
         job = job._replace(recipe=winners.recipe)
         try:
-            model = (await job.recipe.language.compile(job, runner, scratch)).model
+            model, *_ = await job.recipe.language.compile(job, runner, scratch, files)
         except BuildError as error:
             raise winners.failure(error) from None
     return winners.added_to(model)

@@ -6,8 +6,8 @@ parameters are read, so that no C++ has to be parsed here.
 
 - Entry points: `language`, `frontend`.
 - The toolchain: `installations`, `toolkit`, `hosts`, `flags`, `shell`.
-- Compiling: `compilation`, `unit`, `nvcc`, `prelude`, `nvrtc`, `parts`, `ptx`,
-  `assembly`, `diagnostics` and the two worker scripts.
+- Compiling: `reuse`, `compilation`, `unit`, `nvcc`, `prelude`, `nvrtc`, `parts`,
+  `ptx`, `assembly`, `diagnostics` and the two worker scripts.
 - Reading the result: `reflection`, `signatures`, `dwarf`, `types`, `library_types`,
   `syntax`.
 - Contracts: `contracts`, `sources`, `comments`, `finder`, `questions`.

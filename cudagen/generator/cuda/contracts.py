@@ -95,6 +95,7 @@ class _UnitContracts:
         kernels: Mapping[int, Kernel],
     ) -> None:
         self.unit, self.sources, self._translation = unit, sources, translation
+        self.answered = translation.answers
         self.kernels = kernels  # by index in the model, with this target's positions
         self.found: dict[int, Found] = {}
 
@@ -122,7 +123,7 @@ class _UnitContracts:
             taken |= plainly_taken(source.branches, source.code, lines)
         texts = Texts(self.sources, taken)
         if asked := texts.branches_to_ask():
-            answers = await ask_branches(self.unit, self.inputs, asked)
+            answers = await ask_branches(self.unit, self.inputs, asked, self.answered)
             texts = Texts(self.sources, taken | answers)
         return texts
 
@@ -234,7 +235,9 @@ class _Attacher:
             for index, (found, draft, questions) in asked.items()
             for question in (*questions, *_at_definition(found, draft, questions))
         }
-        answers = await ask(unit.unit, unit.inputs if pairs else (), pairs)
+        answers = await ask(
+            unit.unit, unit.inputs if pairs else (), pairs, unit.answered
+        )
         for index, (found, draft, questions) in asked.items():
             name = self._kernels[index].name
             constants = self._constants(name, draft, questions, answers)

@@ -1,6 +1,5 @@
 """Takes a CUDA module from its sources to a model, and from that to Python text."""
 
-from functools import reduce
 from pathlib import Path
 
 from ...runtime.schema.targets import ptx_version_of, show_version
@@ -10,29 +9,28 @@ from ..model.module import ModuleModel
 from ..output import syntax
 from ..output.rendering import Dialect, module_text
 from ..output.syntax import Imports
-from ..project.inputs import Search
+from ..project.inputs import Files
 from ..project.recipes import Compilation
 from ..system.runner import Runner
-from .compilation import compile_targets
 from .reflection import reflect
+from .reuse import compiled_or_reused, dependencies
 from .toolkit import CudaJob
 
 # PTX up to this many characters is written as readable text, and is compressed beyond.
 LARGEST_PLAIN_PTX = 256 * 1024
 
 
-async def compile_module(job: CudaJob, runner: Runner, scratch: Path) -> Compilation:
+async def compile_module(
+    job: CudaJob, runner: Runner, scratch: Path, files: Files
+) -> Compilation:
     """Compile a module for every target, read its signatures, and add its contracts."""
-    compiled = await compile_targets(job, runner, scratch)
-    model, texts = reflect(job, compiled)
-    if job.recipe.settings.contracts or any(map(ANY_TAG.search, texts.values())):
-        from .contracts import attach  # A file with no contract needs none of this.
+    async with compiled_or_reused(job, runner, scratch, files) as compiled:
+        model, texts = reflect(job, compiled)
+        if job.recipe.settings.contracts or any(map(ANY_TAG.search, texts.values())):
+            from .contracts import attach  # A file with no contract needs none of this.
 
-        model = await attach(job, model, compiled, texts, runner, scratch)
-    translations = [each for target in compiled for each in target.translations]
-    read = frozenset(label for each in translations for label in each.read)
-    search = reduce(Search.joined, (each.search for each in translations))
-    return Compilation(model, read, search)
+            model = await attach(job, model, compiled, texts, runner, scratch)
+    return Compilation(model, *dependencies(compiled))
 
 
 def render_module(described: Described) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..project.inputs import Files
 from ..project.labels import Labels
 from ..project.recipes import Compilation
 from ..project.settings import Settings
@@ -41,10 +42,12 @@ def find_compiler(settings: Settings) -> "Toolkit":
     return find_toolkit(settings)
 
 
-async def compile(job: "CudaJob", runner: "Runner", scratch: Path) -> Compilation:
+async def compile(
+    job: "CudaJob", runner: "Runner", scratch: Path, files: Files
+) -> Compilation:
     from .frontend import compile_module
 
-    return await compile_module(job, runner, scratch)
+    return await compile_module(job, runner, scratch, files)
 
 
 def render(described: "Described") -> str:

@@ -52,7 +52,19 @@ async def translate(unit: Unit) -> Translation:
         _files_read(unit, labelled),
         tidy_log(unit, f"{preprocessor_log}\n{outcome.log}"),
         unit.search(folders),
+        _fingerprint(unit, labelled, preprocessor_log),
+        {},
     )
+
+
+async def fingerprint(unit: Unit) -> str:
+    """Run only the preprocessor, and return the `fingerprint` of a translation."""
+    text, _, log = await _preprocess(unit)
+    return _fingerprint(unit, text, log)
+
+
+def _fingerprint(unit: Unit, text: bytes, log: str) -> str:
+    return digest(text + bytes_of(tidy_log(unit, log)))
 
 
 def _command(unit: Unit, lto: bool = False) -> list[object]:

@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from ..project.inputs import ends_lines_in_cr, normalised
+from ..project.inputs import digest, ends_lines_in_cr, normalised
 from ..system.files import CODE_PAGE, IS_WINDOWS, bytes_of, for_compiler, text_of
 from ..system.runner import Outcome, together
 from .diagnostics import failure, tidy_log
@@ -26,6 +26,7 @@ _AS_IN_RELEASE = """\
 #define __grid_constant__
 #undef __CUDACC_DEBUG__
 """
+_FILE_OF_MARKER = re.compile(rb'^(#(?:line)? \d+) ".*', re.MULTILINE)
 
 _WIDTHS = 8, 16, 32, 64
 _INTEGERS = [
@@ -93,8 +94,7 @@ _BUILT_IN = "assert", "stdio", "stdlib", "string"
 async def translate(unit: Unit) -> Translation:
     """Run a unit's release and signature compiles, or raise if the first fails."""
     settings = unit.job.recipe.settings
-    _write_standard_headers(unit.scratch / "include")
-    (unit.scratch / "headers.json").write_text(json.dumps(_from_memory(unit)))
+    _write_headers(unit)
     release = ["-Xcudafe=-H"]  # This prints each header that is read.
     if unit.relocatable:
         release.append("-dlto")
@@ -119,6 +119,7 @@ async def translate(unit: Unit) -> Translation:
             said.append(line)
     if outcome.failed:
         raise failure(unit, "\n".join([*said, log]))
+    may_be_reused = unit.reflected and not (unit.part or unit.job.recipe.is_open)
     return Translation(
         code,
         None if signature_outcome.failed else signatures.decode(errors="replace"),
@@ -126,7 +127,37 @@ async def translate(unit: Unit) -> Translation:
         frozenset(read),
         tidy_log(unit, log),
         unit.search(map(str, include_folders(unit.job.compiler.root))),
+        await _preprocess(unit) if may_be_reused else "",
+        {},
     )
+
+
+async def fingerprint(unit: Unit) -> str:
+    """Run only the preprocessor, and return the `fingerprint` of a translation."""
+    _write_headers(unit)
+    return await _preprocess(unit)
+
+
+async def _preprocess(unit: Unit) -> str:
+    """Return a hash of the preprocessed text and its log, or "" if there is no text.
+
+    NVRTC has no option for this, but its front end does. NVRTC then reports a failure,
+    as it gets no code.
+    """
+    result = unit.scratch / "preprocessed.ii"
+    flags = ["-Xcudafe=-E", f"-Xcudafe=--output={for_compiler(result.as_posix())}"]
+    outcome = await _run(unit, "preprocessed", "", unit.questions(), flags)
+    text = result.read_bytes() if result.exists() else b""
+    if f"cudagen_{unit.seed}".encode() not in text:  # It follows the source.
+        return ""
+    # Some headers lie in the scratch folder, whose name differs from run to run.
+    text = _FILE_OF_MARKER.sub(rb"\1", text)
+    return digest(text + bytes_of(tidy_log(unit, outcome.log)))
+
+
+def _write_headers(unit: Unit) -> None:
+    _write_standard_headers(unit.scratch / "include")
+    (unit.scratch / "headers.json").write_text(json.dumps(_from_memory(unit)))
 
 
 def _from_code_page(text: str) -> str:
@@ -164,6 +195,20 @@ async def _compile(
     """Compile the unit's source, with the text `before` and `after` around it."""
     if skipped := unit.skipped(flags):
         return skipped, b""
+    outcome = await _run(unit, name, before, after, flags)
+    if outcome.failed:
+        return outcome, b""
+    code = (unit.scratch / name).read_bytes()
+    if "-dlto" not in flags:
+        code = relabel_strings(calls_from_zero(code), unit.job.labels)
+        code = relabel_file_directives(code, unit.job.labels)
+    return outcome, code
+
+
+async def _run(
+    unit: Unit, name: str, before: str, after: str, flags: list[str]
+) -> Outcome:
+    """Run NVRTC, which writes any code to the file `name` in the scratch folder."""
     job, source, result = unit.job, unit.scratch / f"{name}.cu", unit.scratch / name
     if unit.relocatable:
         before += "#include <cuda_device_runtime_api.h>\n"
@@ -178,7 +223,7 @@ async def _compile(
     folders = *include_folders(job.compiler.root), unit.scratch / "include"
     if not any(flag.endswith(_ALL_DEVICE) for flag in unit.flags()):
         folders = folders[-1] / _OVERRIDES, *folders
-    outcome = await unit.run(
+    return await unit.run(
         [
             *(source, result),
             f"-arch=compute_{unit.target}",
@@ -196,13 +241,6 @@ async def _compile(
         job.labels.root,
         [*worker_command("nvrtc_worker.py"), str(job.compiler.program)],
     )
-    if outcome.failed:
-        return outcome, b""
-    code = result.read_bytes()
-    if "-dlto" not in flags:
-        code = relabel_strings(calls_from_zero(code), job.labels)
-        code = relabel_file_directives(code, job.labels)
-    return outcome, code
 
 
 def _standard_headers() -> dict[str, str]:

@@ -6,7 +6,8 @@ answers are read from a signature compile of the copy. Each question thus sees t
 macros, namespaces and template parameters as its kernel.
 
 Asking costs a compile, and most names in a shape are only sizes. `Spellings` rules out
-the names that cannot be constants.
+the names that cannot be constants, and the answers are kept for later builds of the
+same code (`reuse.py`).
 """
 
 import os
@@ -25,7 +26,7 @@ from ..report import SOURCE_ROOT, BuildError
 from .compilation import translate
 from .signatures import Signatures
 from .sources import Branch, Source
-from .unit import Translation, Unit
+from .unit import Answered, Translation, Unit
 
 _ERROR = re.compile(r"<contract>[(:](\d+)\D.*?error[^:]*: (.*)")
 # Each question is one line, numbered so that an error can be traced to it.
@@ -74,13 +75,19 @@ class Answers(NamedTuple):
 
 
 async def ask_branches(
+    unit: Unit, read: Collection[str], branches: Sequence[Branch], known: Answered
+) -> dict[Branch, bool]:
+    """Return whether the compiler takes each branch. The rest is as for `ask`."""
+    if new := [branch for branch in branches if repr(branch) not in known]:
+        taken = await _compile_branches(unit, read, new)
+        known.update({repr(branch): taken[branch] for branch in new})
+    return {branch: known[repr(branch)] for branch in branches}
+
+
+async def _compile_branches(
     unit: Unit, read: Collection[str], branches: Sequence[Branch]
 ) -> dict[Branch, bool]:
-    """Return whether the compiler takes each branch.
-
-    A `#define` is inserted at the end of each, and tested at the end of the unit.
-    `read` are the labels of the files that the unit's compile needs.
-    """
+    """Put a `#define` at the end of each branch, and test it at the unit's end."""
     # A mark at the top of each file proves that the compiler read our copy, and not the
     # original.
     tops = list(dict.fromkeys(Position(branch.file, 1) for branch in branches))
@@ -102,13 +109,54 @@ async def ask_branches(
 
 
 async def ask(
-    unit: Unit, read: Collection[str], asked: Collection[tuple[Question, str]]
+    unit: Unit,
+    read: Collection[str],
+    asked: Collection[tuple[Question, str]],
+    known: Answered,
 ) -> Answers:
     """Answer each question, for the kernel whose name is paired with it.
 
-    `read` are the labels of the files that the unit's compile needs. If the compiler
-    rejects some questions, those are recorded as errors and the rest are asked again.
+    Args:
+        unit: The unit whose kernels these are.
+        read: The labels of the files that the unit's compile needs.
+        asked: The questions.
+        known: The answers of earlier builds, which need no compile. It gains the rest.
     """
+    kernels = defaultdict(list)
+    for question, kernel in asked:
+        kernels[question].append(kernel)
+    # One instance can make a question fail for all, so a key names them all.
+    keys = {question: repr((question, kernels[question])) for question in kernels}
+    new = [pair for pair in asked if keys[pair[0]] not in known]
+    answers = await _compile_questions(unit, read, new)
+    is_trusted = _are_independent(answers)
+    for question, key in keys.items():
+        pairs = [(question, kernel) for kernel in kernels[question]]
+        if key not in known and is_trusted:
+            error = answers.errors.get(question)
+            known[key] = error or [answers.values[pair] for pair in pairs]
+        elif isinstance(answer := known.get(key), str):
+            answers.errors[question] = answer
+        elif answer:
+            answers.values.update(zip(pairs, answer, strict=True))
+    return answers
+
+
+def _are_independent(answers: Answers) -> bool:
+    """Return whether each question would get the same answer if it were asked alone.
+
+    A syntax error spills into the questions after it, and a killed compiler fails all.
+    """
+    return not answers.unasked and all(
+        question.name.isidentifier() and why and not why.startswith("expected")
+        for question, why in answers.errors.items()
+    )
+
+
+async def _compile_questions(
+    unit: Unit, read: Collection[str], asked: Collection[tuple[Question, str]]
+) -> Answers:
+    """Ask the compiler. If it rejects some questions, ask the rest again."""
     answers = Answers({}, {}, set())
     while remaining := [each for each in asked if each[0] not in answers.errors]:
         controls = {(q._replace(name=_CONTROL), name): None for q, name in remaining}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...runtime.schema.targets import Target
 from ..project.inputs import Files, Search, digest
@@ -28,6 +28,9 @@ _MATH = {
     "fast": ["--use_fast_math"],
 }
 
+# What the compiler has told contracts about a unit, as JSON. `questions.py` fills it.
+Answered = dict[str, Any]
+
 
 class Translation(NamedTuple):
     """The result of a unit's release and signature compiles."""
@@ -38,6 +41,8 @@ class Translation(NamedTuple):
     read: frozenset[str]  # the labels of the files that were read
     log: str
     search: Search
+    fingerprint: str  # a hash of the preprocessor's output and log, or "" if unknown
+    answers: Answered
 
 
 class Unit(NamedTuple):

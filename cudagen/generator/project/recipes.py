@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, c
 
 from ...runtime.schema.targets import Target
 from ..model.identifiers import identifier
-from .inputs import Search, digest, normalised
+from .inputs import Files, Search, digest, normalised
 from .labels import TORCH, Labels, TorchHeaders, find_torch
 from .settings import COMPILE, DECLARED, FILE, Settings
 
@@ -132,6 +132,7 @@ class Job(NamedTuple, Generic[CompilerT]):
     compiler: CompilerT
     labels: Labels  # the recipe's labels, with the compiler's and torch's markers added
     torch: TorchHeaders | None = None  # if `include` has `{torch}`
+    is_forced: bool = False  # whether to compile even what the cache has
 
     @staticmethod
     def of(recipe: Recipe, targets: Targets, compiler: Compiler) -> "Job[Compiler]":
@@ -170,11 +171,12 @@ class Language(Protocol):
         """Return the compiler that the settings choose, or raise `UsageError`."""
 
     async def compile(
-        self, job: Job[Any], runner: "Runner", scratch: Path
+        self, job: Job[Any], runner: "Runner", scratch: Path, files: Files
     ) -> Compilation:
         """Compile a job in the folder `scratch`, or raise `BuildError`.
 
         The job's compiler is one that this language's `find_compiler` returned.
+        `files` is the run's view of the file system, for hashing the toolkit's headers.
         """
 
     def render(self, described: "Described") -> str:

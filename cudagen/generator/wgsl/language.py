@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..project.inputs import Files
 from ..project.labels import Labels
 from ..project.recipes import Compilation, Job
 from ..project.settings import Settings
@@ -39,7 +40,9 @@ def check_paths(sources: Sequence[str], labels: Labels) -> None:
         )
 
 
-async def compile(job: Job[Naga], runner: "Runner", scratch: Path) -> Compilation:
+async def compile(
+    job: Job[Naga], runner: "Runner", scratch: Path, files: Files
+) -> Compilation:
     from .frontend import compile_module
 
     return await compile_module(job, runner, scratch)

@@ -6,6 +6,7 @@ CUDAGEN_TEST_EDITS=400 makes a long run of it.
 
 import os
 import random
+import re
 import shutil
 
 import pytest
@@ -16,6 +17,10 @@ STEPS = int(os.environ.get("CUDAGEN_TEST_EDITS", "12"))
 FOLDERS = "../first", "../second", "."
 HEADERS = "h0.h", "h1.h", "h2.h"
 SOURCES = "a.cu", "b.cu", "d/a.cu", "d.cu"
+# Only contracts use `W`, so the preprocessed text does not show its value.
+SHAPES = "n", "W", "n, W", "h2", "W, h2"
+# What may follow the word `note`, which starts every plain comment.
+REMARKS = "", " one", " two", ' "', " */ /*", "\n// moved", " \\", " \\ "
 
 
 class Editor:
@@ -25,7 +30,7 @@ class Editor:
             self.header("../second", name)
         (tree.root / "first").mkdir()
         self.settings()
-        self.source()
+        self.source(has_kernel=True)
 
     def header(self, folder=None, name=None):
         pick = self.random.choice
@@ -33,15 +38,43 @@ class Editor:
         deeper = HEADERS[HEADERS.index(name) + 1 :][:1]
         lines = [pick(['#include "%s"', "#include <%s>"]) % each for each in deeper]
         lines += [f"#undef {name[:2]}", f"#define {name[:2]} {pick('123')}", ""]
+        lines[:0] = ["// note", "", "#undef W", f"#define W {pick('45')}"]
         self.tree.write({f"{folder}/{name}": "\n".join(lines)})
 
-    def source(self):
+    def source(self, has_kernel=False):
         pick = self.random.choice
         header = pick(HEADERS)
-        text = f'#include "{header}"\n' + kernel(
-            pick("kl"), f"*y = {header[:2]} * h2 + D;"
+        text = f'#include "{header}"\n// note\n\n{self._tags()}\n' + kernel(
+            pick("kl"), f"*y = {header[:2]} * h2 + D + __LINE__;"
         )
-        self.tree.write({pick(SOURCES): pick([text] * 5 + ["// No kernels."])})
+        others = [] if has_kernel else ["// No kernels."]
+        self.tree.write({pick(SOURCES): pick([text] * 5 + others)})
+
+    def _call(self):
+        shape = self.random.choice(SHAPES)
+        return [f"@call y[{shape}]", "@grid 1", "@block 1"]
+
+    def _tags(self):
+        lines = self.random.choice([["Does", "very", "little."], self._call()])
+        return "\n".join(f"/// {line}" for line in lines)
+
+    def comment(self):
+        """Edit a plain comment. Some edits move a line, or swallow the next one."""
+        path = self._existing(self.tree.root, self.random.choice(["*.h", "*.cu"]))[0]
+        remark = f"// note{self.random.choice(REMARKS)}"
+        path.write_text(re.sub("// note.*", lambda _: remark, path.read_text()))
+
+    def contract(self):
+        path = self._existing(self.tree.kernels, "*.cu")[0]
+        path.write_text(re.sub("///.*\n.*\n.*", self._tags(), path.read_text()))
+
+    def table(self):
+        path = self.tree.root / "pyproject.toml"
+        text = path.read_text().partition("[tool.cudagen.files")[0]
+        if self.random.random() < 0.8:
+            text += '[tool.cudagen.files."**/*.cu".contracts]\n'
+            text += "k = '''{}'''".format("\n".join(self._call()))
+        path.write_text(text)
 
     def settings(self):
         pick = self.random.choice
@@ -50,6 +83,7 @@ class Editor:
         compiler = "{self.compiler}"
         arch = {pick(["75", "80"])}
         cubin = {pick(["true", "false"])}
+        debug = {pick(["true", "false"])}
         include = {self.random.sample(["first", "second"], 2)}
         define = ["D={pick("01")}"]
         """
@@ -104,6 +138,8 @@ class Editor:
             self.delete_header,
             *more,
         ]
+        unseen = [self.comment, self.contract, self.table]  # by the compiler, mostly
+        edits = self.random.choice([edits, unseen])
         for edit in self.random.choices(edits, k=self.random.randint(1, 2)):
             edit()
 

@@ -239,8 +239,9 @@ def test_the_cache_drops_the_least_recently_used(tree, monkeypatch):
 
     limit = size() + 2000
     monkeypatch.setattr(cache, "MOST_BYTES", limit)
-    tree.write({"b.cu": kernel("k")}).generate()
-    assert size() <= limit
+    for name in "kl":
+        tree.write({"b.cu": kernel(name)}).generate()
+        assert size() <= limit
     assert tree.generate().compiled == []
     assert tree.write(FILES).generate().compiled == ["b"]
 
