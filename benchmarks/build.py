@@ -28,6 +28,7 @@ ROWS = {
     "math": "the same, with kernels that call CUDA's functions",
     "half": "the same, with kernels that include cuda_fp16.h",
     "edited": "one kernel's body is changed",
+    "contracts": "a contract is changed, in a file of 100 long kernels",
     "unchanged": "nothing is changed; --check; the output is deleted",
     "large": "6,500 kernels in one file, built once",
 }
@@ -41,6 +42,13 @@ SCALES = [  # files, and kernels in each
     (1, 2000, small_kernels),
     (1, 6500, small_kernels),
 ]
+CONTRACT = ["@call x[n + 120] -> y[n]", "@require n > 0 * TILE", "@threads n"]
+# Each kind of edit: the file, and a piece of it that gains a suffix.
+CONTRACT_EDITS = {
+    "table": ("pyproject.toml", "@require n > 0", " * 2"),
+    "comment": ("kernels/m0.cu", "@require n > 0", " * 2"),
+    "new name": ("pyproject.toml", "@require n > 0", ' * cpp("TILE + {}")'),
+}
 RULES = """
 rule ptx
   command = {nvcc} -std=c++17 -arch=compute_80 -ptx -MD -MF $out.d $in -o $out
@@ -110,6 +118,15 @@ def write_tree(
     (folder / "build.ninja").write_text("\n".join([*lines, ""]))
 
 
+def add_contracts(folder: Path) -> None:
+    """Give one kernel a contract in its comment, and another one in the table."""
+    source, lines = folder / "kernels/m0.cu", "\n".join(CONTRACT)
+    comment = "".join(f"/// {line}\n" for line in CONTRACT)
+    source.write_text(source.read_text().replace("extern", f"{comment}extern", 1))
+    table = f"[tool.cudagen.files.\"m0.cu\".contracts]\nm0_k1 = '''{lines}'''"
+    (folder / "pyproject.toml").write_text(table)
+
+
 def remove(folder: Path, *names: str) -> None:
     for name in names:
         shutil.rmtree(folder / name, ignore_errors=True)
@@ -150,9 +167,11 @@ class Race:
         for name in self.pythons:
             self.costs[row, name].append(self.cudagen(name, *flags))
 
+    def ninja(self) -> Cost:
+        return run(self.scratch / "ninja", ["ninja", "--quiet", "-j", self.jobs])
+
     def beside_ninja(self, row: str) -> None:
-        ninja = run(self.scratch / "ninja", ["ninja", "--quiet", "-j", self.jobs])
-        self.costs[row, "ninja"].append(ninja)
+        self.costs[row, "ninja"].append(self.ninja())
         self.turn(row, (row, "ninja"))
 
     def beside_python(self, row: str, *flags: str) -> None:
@@ -164,6 +183,23 @@ class Race:
         for name in "ninja", *self.pythons:
             source = self.scratch / name / "kernels/m0.cu"
             source.write_text(source.read_text().replace("x[i] +", "x[i] * a +", 1))
+
+    def contracts(self, compiler: str) -> None:
+        """Measure each edit of a contract, beside ninja compiling that file again."""
+        flags, peer = ("--compiler", compiler), (f"contracts, {compiler}", "ninja")
+        self.new_tree(1, 100, long_kernels)
+        for name in self.pythons:
+            add_contracts(self.scratch / name)
+        self.turn(f"{compiler}: first build", peer, *flags)
+        for turn in range(EDITS):
+            remove(self.scratch / "ninja", "out")
+            self.costs[peer].append(self.ninja())
+            for row, (file, piece, suffix) in CONTRACT_EDITS.items():
+                for name in self.pythons:
+                    path = self.scratch / name / file
+                    edited = piece + suffix.format(turn)
+                    path.write_text(path.read_text().replace(piece, edited))
+                self.turn(f"{compiler}: {row}", peer, *flags)
 
     def everyday(self, rows: Sequence[str]) -> None:
         """Measure one round of a cold build, edits and unchanged runs."""
@@ -209,6 +245,8 @@ class Race:
             if row in rows:
                 self.new_tree(20, 10, write)
                 self.beside_ninja(f"cold, {row}")
+        for compiler in ("nvcc", "nvrtc") if "contracts" in rows else ():
+            self.contracts(compiler)
         if "large" in rows:
             self.new_tree(1, 6500, small_kernels)
             self.beside_ninja("6,500 kernels")

@@ -107,4 +107,5 @@ def test_an_unchanged_run_marks_its_items_in_the_cache_as_used(tree):
     for path in items:
         os.utime(path, (0, 0))
     assert tree.generate().compiled == []
-    assert [path.stat().st_mtime > 0 for path in items] == [True] * 2
+    # The module and the support files are used, but not the compiler's own results.
+    assert sorted(path.stat().st_mtime > 0 for path in items) == [False, True, True]
