@@ -78,7 +78,7 @@ def project(build, tmp_path, compiler):
 
 
 @compilers
-def test_contracts_and_comments_need_no_compiler(project):
+def test_contracts_and_comments_need_no_compiler(project, compiler):
     before = project.tree.snapshot()
     assert project.edit("@block 32", "@block 64").tools("--check", status=1) == NOTHING
     assert project.tools() == NOTHING
@@ -86,7 +86,8 @@ def test_contracts_and_comments_need_no_compiler(project):
     assert project.edit("@grid n", "@grid n +").tools(status=1) == NOTHING
     assert project.edit("Header.", "A longer one.").tools(status=1) == PREPROCESSOR
     assert project.edit("@grid n +", "@grid FLAG + 1").tools() == NOTHING
-    project.edit("Remark.", '"').edit("Trailing.", "").edit("Inner.", "Other.")
+    project.edit("Remark.", '"').edit("Trailing.", "")
+    project.edit("Inner.", "Longer now." if compiler == "nvcc" else "Other.")
     assert project.edit("y[TILE]", "y[m, TILE]").tools() == PREPROCESSOR
     assert project.tree.snapshot()["a.py"] != before["a.py"]
     assert project.equals_a_clean_build()
