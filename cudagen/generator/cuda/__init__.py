@@ -9,7 +9,7 @@ parameters are read, so that no C++ has to be parsed here.
 - Compiling: `reuse`, `compilation`, `unit`, `nvcc`, `prelude`, `nvrtc`, `parts`,
   `ptx`, `assembly`, `diagnostics` and the two worker scripts.
 - Reading the result: `reflection`, `signatures`, `dwarf`, `types`, `library_types`,
-  `syntax`.
+  `syntax`, `lexer`.
 - Contracts: `contracts`, `sources`, `comments`, `finder`, `questions`.
 
 This folder imports `output` and the layers below it.

@@ -34,7 +34,7 @@ from ..system.runner import Runner, together
 from . import nvcc, nvrtc
 from .assembly import Compiled, calls_device_runtime
 from .compilation import compile_targets
-from .sources import without_comments
+from .lexer import without_comments
 from .toolkit import CudaJob
 from .unit import Translation, Unit
 

@@ -16,6 +16,7 @@ from ..contracts.comments import SplitSource
 from ..contracts.mistakes import Line
 from ..contracts.tags import ANY_TAG
 from ..model.module import Position
+from .lexer import COMMENT_OR_LITERAL
 from .syntax import ATTRIBUTE, declaration_start
 
 _CONDITIONAL = re.compile(r"\s*#\s*(if|elif|else|endif)(?:n?def)?\b(.*)")
@@ -25,17 +26,6 @@ _INCLUDE_GUARD = re.compile(
 )
 _LITERALS = {"0": False, "false": False, "1": True, "true": True}
 
-_COMMENT_OR_LITERAL = re.compile(
-    r"""(//(?:[^\n]*\\\n)*[^\n]*|/\*(?s:.*?)\*/)"""
-    r"""|R"([^\s()\\"]*)\((?s:.*?)\)\2"|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
-)
-# Comments whose text may matter. The regex above may misjudge where the first two kinds
-# end, and so miss a macro that only a contract uses. Lint's words silence warnings.
-_MAY_MATTER = re.compile(
-    r"[\r\n]\s*#\s*(?:define|undef|if|el|endif|include|line|pragma)"
-    r"|(?:\\\s+|\?\?/\s*)\Z"
-    r"|NOTREACHED|ARGSUSED|VARARGS"
-)
 _DEFINE = re.compile(r"[ \t]*#[ \t]*define[ \t]+(\w+)(.*)", re.DOTALL)
 _KERNEL = re.compile(r"\b__global__\b[^(]*?\b(\w+)\s*\(")
 _BRACKETS = re.compile(r"<[^<>()]*>|\[[^][]*\]")
@@ -130,9 +120,9 @@ class Source:
     def __init__(self, label: str, text: str) -> None:
         self.label = label
         self.has_tags = bool(ANY_TAG.search(text))
-        tokens = _COMMENT_OR_LITERAL.finditer(text)
+        tokens = COMMENT_OR_LITERAL.finditer(text)
         split = SplitSource(label, text, (each.span() for each in tokens if each[1]))
-        self.code = _COMMENT_OR_LITERAL.sub(_emptied, split.code)
+        self.code = COMMENT_OR_LITERAL.sub(_emptied, split.code)
         self.lines = self.code.split("\n")
         self.directives = dict(self._directives())
         self.branches = find_branches(label, self.lines)
@@ -167,21 +157,6 @@ class Source:
 def _emptied(literal: re.Match[str]) -> str:
     """Empty a string literal, so that its text cannot be mistaken for code."""
     return '""' + "\n" * literal[0].count("\n")
-
-
-def without_comments(text: str, keep_columns: bool) -> str:
-    """Empty each comment, and keep the code on its lines, or in its columns too."""
-
-    def emptied(token: re.Match[str]) -> str:
-        comment = token[1]
-        if not comment or _MAY_MATTER.search(comment):
-            return token[0]
-        *above, last = comment.split("\n")
-        ends_line = text[token.end() : token.end() + 1] in ("\n", "")
-        width = re.sub("[ -~]", " ", last) if keep_columns and not ends_line else ""
-        return "/*" + "\n" * len(above) + width + "*/"
-
-    return _COMMENT_OR_LITERAL.sub(emptied, text)
 
 
 class File:
