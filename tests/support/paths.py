@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from cudagen.runtime import native
 from cudagen.runtime.api.kernel import Family, Kernel
 from cudagen.runtime.dispatch.function import Function
+from cudagen.runtime.dispatch.struct_plans import StructPlans
 from cudagen.runtime.frameworks.routing import _Routed
 
 needs_extension = pytest.mark.skipif(not native.extension, reason="it is not built")
@@ -24,7 +25,7 @@ def without_extension():
             patch.setattr(native, "extension", None)
             for cls in Kernel, Family:
                 patch.setattr(cls, "__call__", cls.__call__)
-            for cls in Function, _Routed:
+            for cls in Function, _Routed, StructPlans:
                 patch.setattr(cls, "__call__", native.PythonBase.__call__)
         yield
     for cls in Kernel, Family:

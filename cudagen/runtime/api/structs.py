@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from ..arrays.readers import is_dynamo_tracing
+from ..dispatch.struct_plans import StructPlans
 from ..errors import NoMemory, Refusal, suggest
 from ..frozen import frozen
 from ..modules.module import Module
@@ -36,30 +37,27 @@ class Struct:
     __slots__ = ("__cudagen_given__", "__cudagen_type__", "__dict__")
     __cudagen_module__: ClassVar[Module]
     __cudagen_class__: ClassVar[tuple[str, str]]  # the module's name, and the class's
+    __cudagen_plans__: ClassVar[StructPlans]
 
     def __init_subclass__(cls, module: Module | None = None) -> None:
         if module is not None:
             cls.__cudagen_module__ = module
             cls.__cudagen_class__ = module.name, cls.__name__
+            cls.__cudagen_plans__ = StructPlans(module)
 
     def __init__(self, /, **fields: Any) -> None:
-        # Before torch 2.13, Dynamo can neither list nor update a `__dict__`.
-        object.__setattr__(self, "__cudagen_given__", tuple(fields))
         if is_dynamo_tracing():  # The traced call will rebuild it, with every check.
+            # Before torch 2.13, Dynamo can neither list nor update a `__dict__`.
+            object.__setattr__(self, "__cudagen_given__", tuple(fields))
             for name, value in fields.items():
                 object.__setattr__(self, name, value)
             return
-        cls = type(self)
-        type_ = cls.__cudagen_module__.build().types.of_class(cls.__cudagen_class__[1])
-        if not isinstance(type_, StructType):
-            raise TypeError(f"{cls.__name__} is no longer in its reloaded module")
-        object.__setattr__(self, "__cudagen_type__", type_)
-        for name, value in fields.items():
-            _assign(self, name, value, TypeError)
-        # No default is safe: zero would override the C++ struct's own initialisers.
-        if len(vars(self)) < len(type_.fields):
-            missing = (f.name for f in type_.fields if f.name not in vars(self))
-            raise TypeError(f"{cls.__name__} is missing {', '.join(missing)}")
+        _set_given(self, tuple(fields))
+        if type_ := self.__cudagen_plans__(**fields):
+            _set_type(self, type_)
+            self.__dict__.update(fields)
+        else:
+            _check_and_fill(self, fields)
 
     if not TYPE_CHECKING:  # Checkers that saw this would allow any attribute.
 
@@ -87,23 +85,50 @@ class Struct:
         return restore, (type(self), vars(self))
 
 
+# These are faster than `object.__setattr__`, which must look each name up.
+_set_given = vars(Struct)["__cudagen_given__"].__set__
+_set_type = vars(Struct)["__cudagen_type__"].__set__
+
+
+def _check_and_fill(struct: Struct, fields: dict[str, Any]) -> None:
+    """Build a struct on the slow path, and make a plan for the next one like it."""
+    cls = type(struct)
+    _, name = cls.__cudagen_class__
+    type_ = cls.__cudagen_module__.build().types.of_class(name)
+    if not isinstance(type_, StructType):
+        raise TypeError(f"{cls.__name__} is no longer in its reloaded module")
+    _set_type(struct, type_)
+    have_memory = [_assign(struct, *field, TypeError) for field in fields.items()]
+    # No default is safe: zero would override the C++ struct's own initialisers.
+    if len(vars(struct)) < len(type_.fields):
+        missing = (f.name for f in type_.fields if f.name not in vars(struct))
+        raise TypeError(f"{cls.__name__} is missing {', '.join(missing)}")
+    if all(have_memory):
+        cls.__cudagen_plans__.learn(name, type_, fields)
+
+
 def _type_of(struct: Any) -> StructType:
     type_: StructType = struct.__cudagen_type__
     return type_
 
 
-def _assign(struct: Struct, name: str, value: object, unknown: type[Exception]) -> None:
-    """Check a field's value and store it. An unknown name raises `unknown`."""
+def _assign(struct: Struct, name: str, value: object, unknown: type[Exception]) -> bool:
+    """Check a field's value and store it. An unknown name raises `unknown`.
+
+    Returns False if it holds an array with no memory, as while a framework traces.
+    """
+    has_memory = True
     owner, types = type(struct).__name__, _type_of(struct).field_types
     if name not in types:
         raise unknown(f"{owner} has no field {name}{suggest(name, types)}")
     try:
         types[name].convert(value, [])
     except NoMemory:
-        pass  # An array with no memory is valid while a framework traces a call.
+        has_memory = False
     except Refusal as refusal:
         raise refusal.within(name, types[name].name).error(owner) from None
     vars(struct)[name] = value
+    return has_memory
 
 
 @frozen("structs._restore")

@@ -2,7 +2,7 @@
 
 1. Bind the call once more, with tracers in the place of its numbers and shapes. That
    records a program, which computes every size and guards every branch.
-2. Record steps, which allocate the outputs and make the kernel's arguments.
+2. Record steps, which copy inputs, allocate outputs and make the kernel's arguments.
 3. Make a launch plan, which checks and packs those arguments as it would any others.
 
 `native/call.h` tells how the result is replayed.
@@ -60,7 +60,8 @@ class CallPlans:
         # Tracing costs more than a call, so each kind is traced only a few times.
         values = *call.args, *call.kwargs.values()
         types = (len(v.shape) if type(v) is Array else type(v) for v in values)
-        kind = outcome.binding.member, *call.kwargs, *types
+        copied = tuple(outcome.binding.copied)
+        kind = outcome.binding.member, copied, *call.kwargs, *types
         if kind in self._traces or len(self._traces) < _MOST_KINDS:
             self._traces[kind] += 1
         if 0 < self._traces[kind] <= _MOST_TRACES:
@@ -92,15 +93,19 @@ class CallPlans:
 def _is_plannable(call: Call, outcome: Outcome) -> bool:
     """Return whether a plan can do all that this call did.
 
-    A plan copies no array, warns of nothing, and reads the arrays of one library.
+    A plan warns of nothing, copies no array within a struct, and reads the arrays of
+    one library.
     """
     binding, arrays = outcome.binding, list(outcome.arrays.values())
     target = outcome.submission and outcome.submission.loaded
     library = arrays[0].library if arrays else None
     if not (isinstance(target, Target) and library and call.is_repeatable):
         return False
-    if binding.copied or library_wanting_determinism(binding):
+    if library_wanting_determinism(binding):
         return False
+    if not binding.arrays.keys() >= set(binding.copied):
+        return False
+    arrays += [binding.arrays[name] for name in binding.copied]
     if binding.has_asked_device and target.is_confined(arrays):
         return False
     computed_with = set[str]().union(*(m.computed_with for m in call.candidates))
@@ -112,6 +117,8 @@ def _is_plannable(call: Call, outcome: Outcome) -> bool:
         array.library is library
         and array.memory is not HOST
         and array.writable
+        and not array.negated
+        and (array.contiguous or array.strides)
         and all(array.shape)
         and isinstance(array.source, library.array_class)
         and library.plannable(array.source)
@@ -152,6 +159,8 @@ class _Planner:
 
         binding = self._traced(call)
         self._add_guards(binding, target, is_outermost=returns is None)
+        for name in binding.copied:
+            self._operands[name] = self._copy(name)
         for name in binding.made:
             self._operands[name] = self._allocate(binding, name)
         arguments = self._arguments(call, binding)
@@ -290,6 +299,10 @@ class _Planner:
 
     def _tuple(self, items: Sequence[int]) -> int:
         return self._step("tuple", operands=items)
+
+    def _copy(self, name: str) -> int:
+        made = self._outcome.arrays[name].source
+        return self._step("call", self._library.copy, [self._operands[name]], made)
 
     def _allocate(self, binding: Binding, name: str) -> int:
         shape, dtype = binding.made[name]

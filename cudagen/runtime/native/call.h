@@ -59,8 +59,8 @@ typedef struct {
 //   2. Check the inputs, and put their values, addresses, shapes and strides into registers.
 //   3. Run the program. It repeats the contract's checks, and computes the outputs' shapes, the
 //      kernel's scalar arguments, and the grid and block, which are then checked against limits.
-//   4. Take the steps before `first_effect`: they check the framework's state, allocate the
-//      outputs, and make the kernel's other arguments.
+//   4. Take the steps before `first_effect`: they check the framework's state, copy inputs,
+//      allocate the outputs, and make the kernel's other arguments.
 //   5. Check and pack the kernel's arguments, by the launch plan.
 //   6. Take the other steps, which fill outputs and tell the framework what will be written.
 //   7. Launch, and return the result.

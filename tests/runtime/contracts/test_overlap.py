@@ -142,6 +142,16 @@ def test_plans_agree_with_the_slow_path(ops, cuda, at, extension):
     assert planned > 250
 
 
+@paths
+def test_a_plan_copies_what_the_slow_path_copies(ops, cuda, at, extension):
+    for length, step in (8, 2), (5, 3), (8, 1), (3, 1), (9, -1):
+        x, y = at(64, length, abs(step)), at(200, length)
+        x.like = x.like[:: step // abs(step)]
+        ops.add(x, y)
+        assert addresses(cuda, 2) == (x.address if step == 1 else COPY, y.address)
+    assert [each.native for each in cuda.launches] == [False, True, False, True, True]
+
+
 def test_pointers_that_lack_const_but_are_only_loaded_may_overlap(ops, cuda, at):
     x = at(0)
     for _ in range(2):

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fake_arrays import CupyArray, Tensor
-from support.fake_driver import CONTEXT, Status
-from support.paths import mostly, outcome, paths
+from support.fake_driver import CONTEXT, GREEN, Status
+from support.paths import mostly, outcome, paths, without_extension
 
 from cudagen.runtime import config as configuring
 from cudagen.runtime.api.launch import Launch
@@ -191,6 +191,47 @@ def test_no_plan_rounds_an_integer_twice(kinds, cuda, extension, sign):
     for number in 1.0, 1, sign * (2**60 + 2**36 + 1):
         kinds.f32.configure(1, 1)(number)
     assert cuda.launches[-1].data == np.float32(sign * (2**60 + 2**37)).tobytes()
+
+
+NAMED = """
+struct Odd { float* secret_field; };
+/// @call x[n], secret_keyword -> y[n]
+/// @threads n
+__global__ void scale(int n, const float* x, float secret_keyword, float* y) {}
+__global__ void take(Odd odd) {}
+
+/// @call x[n] -> y[n]
+/// @grid SMS
+/// @block 32
+__global__ void spread(int n, const float* x, float* y) {}
+"""
+
+
+@pytest.fixture
+def named(build, cuda, libraries):
+    return build({"named.cu": NAMED}, "--no-cubin").load().named
+
+
+def test_no_name_from_a_user_enters_the_source_of_a_plan(named, cuda):
+    with without_extension():
+        for _ in range(2):
+            named.scale(Tensor(), secret_keyword=2.0)
+            named.take[1, 1](named.Odd(secret_field=Tensor()))
+    assert [launched.native for launched in cuda.launches] == [False, False, True, True]
+    plans = *named.scale._calls, *named.take._plans, *named.Odd.__cudagen_plans__._calls
+    assert ["secret" in plan.__doc__ for plan in plans] == [False] * 3
+
+
+@paths
+def test_a_grid_for_the_whole_gpu_is_not_replayed_in_a_green_context(
+    named, cuda, extension
+):
+    for context in CONTEXT, CONTEXT, CONTEXT + 1, CONTEXT + GREEN:
+        cuda.contexts[:] = [context]
+        named.spread(Tensor())
+        assert cuda.contexts == [context]
+    launched = [(each.grid[0], each.native) for each in cuda.launches]
+    assert launched == [(10, False), (10, True), (10, True), (3, False)]
 
 
 def test_the_first_launch_makes_the_only_plan(kinds, cuda):
