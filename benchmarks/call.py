@@ -7,7 +7,6 @@ target.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,7 +17,7 @@ import jax
 import torch
 import triton
 import triton.language as tl
-from support import cudagen_command, toolkit
+from support import toolkit, with_and_without_extension
 from timing import BURST, Burst, looped, microseconds
 
 N = 256
@@ -89,14 +88,8 @@ def ours(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
     """Return cudagen's contenders, with the peers that need its generated kernels."""
     (folder / "checked.cu").write_text(CONTRACT + KERNEL + BACKWARD)
     (folder / "plain.cu").write_text(KERNEL)
-    # A standalone package has no C extension, and so measures the Python path.
-    for name, flags in ("fast", []), ("pure", ["--standalone"]):
-        subprocess.run(cudagen_command(folder, "-o", folder / name, *flags), check=True)
-    sys.path.insert(0, str(folder))
-    fast, pure = map(__import__, ["fast", "pure"])
+    fast, pure = with_and_without_extension(folder)
     f = fast.checked.negate
-    if "native" not in type(f[1, 1]).__module__:
-        sys.exit("the C extension is not built")
     # Both lists hold a new tensor for each call of a burst, but only one varies shape.
     shapes = [x[:n] for n in range(N - BURST + 1, N + 1)]
     same = [x[:] for _ in shapes]
@@ -118,7 +111,6 @@ def ours(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
         ),
         "cudagen, torch": looped("f(x)", f=f, x=x),
         "cudagen, CuPy": looped("f(x)", f=f, x=cupy.from_dlpack(x)),
-        "cudagen, pure Python": looped("f(x)", f=pure.checked.negate, x=x),
         "cudagen, one shape": looped("f(x)", "x in xs", f=f, xs=same),
         "cudagen, a new shape each time": looped("f(x)", "x in xs", f=f, xs=shapes),
         "raw launch, sizes checked": looped("k(n, x, y) or y", k=f[1, N], **raw),

@@ -63,12 +63,10 @@ def ours(
     folder: Path, tensors: dict[str, Any], arrays: dict[str, Any]
 ) -> dict[str, Burst]:
     (folder / "blas.cu").write_text(SAXPY)
-    # A standalone package has no C extension, and so measures the Python path.
-    for name, flags in ("fast", []), ("pure", ["--standalone"]):
-        command = cudagen_command(folder / "blas.cu", "-o", folder / name, *flags)
-        subprocess.run(command, check=True)
+    command = cudagen_command(folder / "blas.cu", "-o", folder / "fast")
+    subprocess.run(command, check=True)
     sys.path.insert(0, str(folder))
-    fast, pure = (__import__(name).blas.saxpy for name in ("fast", "pure"))
+    fast = __import__("fast").blas.saxpy
     if "native" not in type(fast[1, 1]).__module__:
         sys.exit("the C extension is not built")
     configured = "launch(n, 2.0, x, y)"
@@ -84,9 +82,6 @@ def ours(
         ),
         "cudagen, configured, CuPy": looped(
             configured, launch=fast[GRID, BLOCK], **arrays
-        ),
-        "cudagen, pure Python, torch": looped(
-            configured, launch=pure[GRID, BLOCK], **tensors
         ),
     }
 

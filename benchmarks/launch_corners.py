@@ -66,6 +66,14 @@ class Case(NamedTuple):
     attribute: str = ""  # the launch attribute that the C loop must set
 
 
+def c_loops(folder: Path) -> ctypes.CDLL:
+    """Compile the C loops in a folder, and load them."""
+    (folder / "loop.c").write_text(C_LOOP)
+    command = "cc -O2 -shared -fPIC loop.c -o loop.so"
+    subprocess.run(command.split(), cwd=folder, check=True)
+    return ctypes.CDLL(str(folder / "loop.so"))
+
+
 def in_c(loops: ctypes.CDLL, case: Case, names: dict[str, Any]) -> Burst:
     """Return a C loop that launches the same kernel with the same bytes."""
     data = ctypes.create_string_buffer(
@@ -106,13 +114,10 @@ def plan_as_for_older_releases(kernel: Any, *arrays: Any) -> None:
 
 
 def main(folder: Path) -> None:
-    (folder / "loop.c").write_text(C_LOOP)
-    command = "cc -O2 -shared -fPIC loop.c -o loop.so"
-    subprocess.run(command.split(), cwd=folder, check=True)
-    loops, module = ctypes.CDLL(str(folder / "loop.so")), cudagen.compile(SOURCE)
+    loops, module = c_loops(folder), cudagen.compile(SOURCE)
     x, y = torch.ones(N, device="cuda"), torch.zeros(N, device="cuda")
     cx, cy = map(cupy.from_dlpack, (x, y))
-    names = {"n": N, "x": x, "y": y, "cx": cx, "cy": cy, "Args": module.Args}
+    names = {"n": N, "x": x, "y": y, "cx": cx, "cy": cy}
     names |= {
         "args": module.Args(n=N, a=2.0, x=x, y=y),
         "map": cudagen.tensor_map(x, 32),
@@ -134,9 +139,6 @@ def main(folder: Path) -> None:
         "Cooperative": Case(module.together, usual, attribute="COOPERATIVE"),
         "`strided` and `raw`, made in the loop": Case(
             module.plain, "launch(n, 2.0, cudagen.strided(x), cudagen.raw(y))"
-        ),
-        "The struct, made in the loop": Case(
-            module.family, "launch(Args(n=n, a=2.0, x=x, y=y))", (0,)
         ),
         "Tensors, read as before torch 2.10": Case(module.older, usual),
         "Arrays, read as in CuPy 13": Case(module.older, "launch(n, 2.0, cx, cy)"),

@@ -1,10 +1,14 @@
 """The toolkit, the command line and the synthetic kernels that benchmarks share."""
 
+import subprocess
 import sys
+from pathlib import Path
+from typing import Any
 
 from cudagen.generator.cuda.installations import find_toolkit
 from cudagen.generator.cuda.toolkit import Toolkit
 from cudagen.generator.project.settings import Settings
+from cudagen.runtime import native
 
 
 def toolkit() -> Toolkit:
@@ -15,6 +19,16 @@ def toolkit() -> Toolkit:
 def cudagen_command(*arguments: object) -> list[str]:
     """Return the command that runs cudagen quietly, in this Python."""
     return [sys.executable, "-m", "cudagen", "--quiet", *map(str, arguments)]
+
+
+def with_and_without_extension(folder: Path) -> tuple[Any, Any]:
+    """Generate and import a folder's package, and a standalone one, which has no C."""
+    if not native.extension:
+        sys.exit("the C extension is not built")
+    for name, flags in ("fast", []), ("pure", ["--standalone"]):
+        subprocess.run(cudagen_command(folder, "-o", folder / name, *flags), check=True)
+    sys.path.insert(0, str(folder))
+    return __import__("fast"), __import__("pure")
 
 
 def small_kernels(count: int, prefix: str = "k") -> str:
