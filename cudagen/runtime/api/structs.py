@@ -55,7 +55,7 @@ class Struct:
         _set_given(self, tuple(fields))
         if type_ := self.__cudagen_plans__(**fields):
             _set_type(self, type_)
-            self.__dict__.update(fields)
+            _set_fields(self, fields)
         else:
             _check_and_fill(self, fields)
 
@@ -88,6 +88,7 @@ class Struct:
 # These are faster than `object.__setattr__`, which must look each name up.
 _set_given = vars(Struct)["__cudagen_given__"].__set__
 _set_type = vars(Struct)["__cudagen_type__"].__set__
+_set_fields = vars(Struct)["__dict__"].__set__
 
 
 def _check_and_fill(struct: Struct, fields: dict[str, Any]) -> None:
