@@ -67,6 +67,13 @@ class Struct:
             else:
                 _assign(self, name, value, AttributeError)
 
+        def __getattr__(self, name: str) -> Any:
+            # A struct that left a compiled function is checked when it is first used.
+            if name == "__cudagen_type__" and not is_dynamo_tracing():
+                _set_type(self, _type_of(type(self)(**vars(self))))
+                return _type_of(self)
+            return object.__getattribute__(self, name)  # It raises the usual error.
+
     def __bytes__(self) -> bytes:
         return _type_of(self).convert(self, [])
 

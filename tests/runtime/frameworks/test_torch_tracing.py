@@ -102,6 +102,13 @@ def test_structs_from_outside_and_within(ops, torch, random, compiled, device):
         assert torch.autograd.grad(y.sum(), x)[0].tolist() == [by] * size
 
 
+def test_a_struct_can_leave_a_compiled_function(ops, random, compiled):
+    fast = compiled(lambda x, by: (x + 1, ops.Line(by=by, mode=ops.Mode.Add)))
+    assert fast(random(2), (2.0, 3.0))[1] == ops.Line(by=(2, 3), mode=ops.Mode.Add)
+    with pytest.raises(ValueError, match="got 3 items"):
+        bytes(fast(random(2), (2.0, 3.0, 4.0))[1])
+
+
 def test_sizes_are_symbols_and_requirements_wait(ops, torch, random, compiled):
     fast = compiled(
         lambda x, y: ops.repeat(cudagen.strided(x), y.shape[0]), dynamic=True
