@@ -47,6 +47,8 @@ nav:
       - docs/guides/calling.md
       - docs/guides/contracts.md
       - docs/guides/frameworks.md
+      - docs/guides/steps.md
+      - docs/guides/large-models.md
       - docs/guides/testing.md
       - docs/guides/emulation.md
       - docs/guides/debugging.md

@@ -52,12 +52,13 @@ def _contents(path: Path) -> _Json:
         unlisted = description.unlisted_symbols()
         listed = (info for info in description.kernels if info.symbol not in unlisted)
         kernels = [_kernel(info, description) for info in listed]
+        composites = [_composite(info, description) for info in description.composites]
     except (SyntaxError, ValueError, LookupError, AttributeError, TypeError):
         raise UsageError(
             f"{shown(path)} is damaged; run cudagen to regenerate it"
         ) from None
     if not held:  # It is a shader.
-        return {"kernels": kernels}
+        return {"kernels": kernels, "composites": composites}
     return {
         "oldest_driver": show_version(min(image.driver for image in held)),
         "images": [
@@ -69,6 +70,7 @@ def _contents(path: Path) -> _Json:
             for i in held
         ],
         "kernels": kernels,
+        "composites": composites,
         "variables": [
             {"name": info.name, "ctype": spelling_of(info.type)}
             for info in description.variables
@@ -106,6 +108,15 @@ def _kernel(info: KernelInfo, description: Description) -> _Json:
         "dynamic_shared": info.needs.dynamic_shared,
         "targets": {target: usage._asdict() for target, usage in info.usage.items()},
     } | (_shader_details(info) if info.shader else {})
+
+
+def _composite(info: KernelInfo, description: Description) -> _Json:
+    contract = description.contracts[info.contract or 0]
+    return {
+        "name": info.name,
+        "function": info.name + show_function(contract),
+        "steps": [step.text for step in contract.steps],
+    }
 
 
 def _shader_details(info: KernelInfo) -> _Json:
@@ -158,6 +169,10 @@ def _print_tables(modules: list[_Json]) -> None:
             for cells in _rows(kernel):
                 table.add_row(signature, *cells)
                 signature = ""
+        for composite in module["composites"]:
+            table.add_row(composite["function"])
+            for step in composite["steps"]:
+                table.add_row(f"  {step}")
         console.print(table)
 
 

@@ -1,5 +1,6 @@
 """Arrays with no memory behind them, which speak each protocol that cudagen reads."""
 
+import copy
 import ctypes
 import sys
 from contextlib import nullcontext
@@ -48,6 +49,12 @@ class Base:
         self.like = np.zeros(8, like) if isinstance(like, str) else like
         self.ordinal, self.address = device, address_on(device, offset)
         self.read_only = read_only
+
+    def __getitem__(self, index):
+        part, index = copy.copy(self), index[0] if type(index) is tuple else index
+        part.like = self.like[index, ...]
+        part.address += index * self.like.strides[0]
+        return part
 
     def made(self, shape, dtype):
         return type(self)(shaped(shape, dtype), self.ordinal, FRESH)
@@ -191,6 +198,8 @@ class Tensor(DLPack):
     def fill_(self, value):
         self.filled = value
 
+    copy_ = fill_
+
 
 class CupyArray(Interface):
     def __init__(self, like="float32", *more, **named):
@@ -204,6 +213,9 @@ class CupyArray(Interface):
 
     def fill(self, value):
         self.filled = value
+
+    def __setitem__(self, everything, source):
+        self.filled = source
 
     device = nullcontext()
     size = property(lambda self: self.like.size)
@@ -266,6 +278,7 @@ vars(torch).update(
         _dispatch_tls_is_dispatch_key_included=lambda key: False,
         DispatchKey=SimpleNamespace(PreDispatch=None),
         _get_deterministic_algorithms=lambda: torch.is_deterministic,
+        _is_any_autocast_enabled=lambda: False,
         _is_tracing=lambda: False,
         _are_functorch_transforms_active=lambda: False,
         _any_requires_grad=lambda *values: False,  # The real torch's tests cover that.

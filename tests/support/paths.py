@@ -6,6 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from cudagen.runtime import native
+from cudagen.runtime.api.composite import CompositeFunction
 from cudagen.runtime.api.kernel import Family, Kernel
 from cudagen.runtime.dispatch.function import Function
 from cudagen.runtime.dispatch.struct_plans import StructPlans
@@ -23,12 +24,12 @@ def without_extension():
     with pytest.MonkeyPatch.context() as patch:
         if native.extension:
             patch.setattr(native, "extension", None)
-            for cls in Kernel, Family:
+            for cls in Kernel, Family, CompositeFunction:
                 patch.setattr(cls, "__call__", cls.__call__)
             for cls in Function, _Routed, StructPlans:
                 patch.setattr(cls, "__call__", native.PythonBase.__call__)
         yield
-    for cls in Kernel, Family:
+    for cls in Kernel, Family, CompositeFunction:
         native.call_natively(cls)
 
 

@@ -16,17 +16,19 @@ from ...runtime.schema.contracts import (
     Expression,
     Operand,
     mapped_arrays,
+    names_behind,
 )
 from ...runtime.schema.description import Needs
 from ..model.module import Kernel, Type
+from .expressions import walk
 from .mistakes import MistakeError, Mistakes
-from .names import Leaf, axis_name, pointers_to
+from .names import Leaf, axis_name, pointers_to, sizes_of
 from .parser import Draft
 
 _MOST_THREADS = 1024
 
 # A fraction in an operand of these operations would show in the result.
-_KEEP_FRACTIONS = "+", "-", "*", "/", "min", "max", "sqrt", "tuple"
+_KEEP_FRACTIONS = "+", "-", "*", "/", "**", "min", "max", "sqrt", "log2", "exp", "tuple"
 
 
 def check_launch_lines(draft: Draft, needs: Needs, mistakes: Mistakes) -> None:
@@ -63,6 +65,30 @@ def check_block_size(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
         return
     problem = f"@block gives {kernel.name} {threads} threads, but {limit}"
     mistakes.add(draft.lines["@block"], problem)
+
+
+def check_batch(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
+    """Check that a call can be split along each size of `@batch`."""
+    sizes = sizes_of(draft, kernel.constants)
+    arrays = [o for o in draft.operands.values() if o.role != SCRATCH and o.shape]
+    for name in draft.batch:
+        with mistakes.on(draft.lines["@batch"]):
+            if name in draft.operands:
+                raise MistakeError(
+                    f"{name} is an argument, so a shard of the call would still get "
+                    "the whole number. Name a size that only arrays give"
+                )
+            if name not in sizes:
+                cure = suggest(name, sizes) or ". Name one that stands alone in a shape"
+                raise MistakeError(f"no array of @call has the size {name}{cure}")
+            for operand in arrays:
+                shape = operand.shape or ()
+                using = [a for a in shape if name in names_behind(a, draft.lets)]
+                if using[1:] or (using and axis_name(using[0]) != name):
+                    raise MistakeError(
+                        f"{operand} cannot be split along {name}, which must stand "
+                        "alone for one axis of it, or be absent. Remove it from @batch"
+                    )
 
 
 def inplace_pairs(
@@ -122,6 +148,8 @@ def is_written(operand: Operand, kernel: Kernel) -> bool:
     """Return whether a kernel may write an array, by pointer or by tensor map."""
     if operand.const:
         return False
+    if kernel.known_contract.steps:  # Each array that no step writes is marked const.
+        return operand.is_array
     through_map = mapped_arrays(kernel.known_contract.lets).get(operand.name, False)
     return through_map or not all(p.const for p in pointers_to(operand.name, kernel))
 
@@ -143,7 +171,16 @@ def warn_of_likely_mistakes(
         for pointer in pointers_to(name, kernel):
             if not pointer.view and (warning := check(operand, stated, size, pointer)):
                 mistakes.warn(draft.lines[name], warning)
-    for name, filled in _Divisions(draft, kernel, leaves).truncating():
+    divisions = _Divisions(draft, kernel, leaves)
+    for line, expression in draft.uses:
+        for operator, *operands in walk(expression):
+            if operator in ("floor", "ceil") and divisions.truncates(operands[0]):
+                mistakes.warn(
+                    line,
+                    f"`/` truncates between integers, before {operator} sees the "
+                    "result. Write `cdiv(a, b)`, `a // b` or `float(a) / b`",
+                )
+    for name, filled in divisions.truncating():
         mistakes.warn(
             draft.lines[name],
             "`/` truncates between integers, yet the result goes into the floating "
@@ -214,15 +251,19 @@ class _Divisions:
             while pending:
                 name = pending.pop()
                 for part in _contributions(self._definition(name)):
-                    match part:
-                        case ["/", a, b] if not (
-                            self._is_float(a) or self._is_float(b)
-                        ):
-                            yield name, filled
-                        # A name that also fills an integer is meant to be whole.
-                        case str() if part not in seen and part not in self._integers:
-                            seen.add(part)
-                            pending.append(part)
+                    if self.truncates(part):
+                        yield name, filled
+                    # A name that also fills an integer is meant to be whole.
+                    elif isinstance(part, str) and part not in {*seen, *self._integers}:
+                        seen.add(part)
+                        pending.append(part)
+
+    def truncates(self, expression: Expression) -> bool:
+        """Return whether an expression is a division of two integers."""
+        match expression:
+            case ["/", a, b]:
+                return not (self._is_float(a) or self._is_float(b))
+        return False
 
     def _definition(self, name: str) -> Expression:
         operand = self._draft.operands.get(name)
@@ -237,7 +278,7 @@ class _Divisions:
                 return self._name_is_float(name)
             case ["quoted", _, inner]:
                 return self._is_float(inner)
-            case ["sqrt", _]:
+            case ["sqrt" | "log2" | "exp", _]:
                 return True
             case ["if", _, *branches] | ["and" | "or", *branches]:
                 return all(map(self._is_float, branches))

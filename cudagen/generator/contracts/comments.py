@@ -20,6 +20,7 @@ from .tags import (
     meant_tag,
     misspelt,
     refuse_call_within_prose,
+    tag_of,
     visible,
     with_examples,
 )
@@ -114,10 +115,12 @@ def refuse_strays(lines: Sequence[Line], kernel: str, mistakes: Mistakes) -> Non
     `kernel` is the language's term for a kernel.
     """
     if call := next((line for line in lines if CALL.match(line.text)), None):
+        is_function = any(tag_of(line.text) == "function" for line in lines)
         mistakes.add(
             call,
             f"this @call is attached to no kernel. Put it directly above a {kernel}, "
-            "on a line of its own, with no empty line between",
+            "on a line of its own, with no empty line between"
+            + ". A @function needs @run lines instead" * is_function,
         )
         return
     for line, tag, is_whole in loose_tags(lines, parses):
@@ -172,6 +175,13 @@ def placed(path: Path | None, name: str, text: str) -> list[Line]:
     numbered = [(key_line, name), *enumerate(text.split("\n"), text_line)]
     file = str(path or "<contracts>")  # `compile` has no settings file.
     return [Line(Position(file, number), each) for number, each in numbered]
+
+
+def as_doc(lines: Sequence[Line]) -> str:
+    """Return comment lines as a docstring's text."""
+    # A row of dashes is decoration.
+    texts = (re.sub(r"^\s*[-=*/#]{4,}\s*$", "", line.text) for line in lines)
+    return dedent("\n".join(text.rstrip() for text in texts)).strip()
 
 
 def documented(doc: str, draft: Draft, setting: Sequence[Line]) -> str:

@@ -4,11 +4,11 @@ import ast
 import keyword
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ...runtime.arrays.dtypes import DTYPES
 from ...runtime.errors import suggest
-from ...runtime.schema.contracts import Expression, terms_of
+from ...runtime.schema.contracts import Expression, passed_on, terms_of
 from .mistakes import (
     COMMENT_HINT,
     MEMBERSHIP_HINT,
@@ -28,6 +28,7 @@ _OPERATORS: dict[type, str] = {
     ast.Div: "/",
     ast.FloorDiv: "//",
     ast.Mod: "%",
+    ast.Pow: "**",
     ast.LShift: "<<",
     ast.RShift: ">>",
     ast.Lt: "<",
@@ -44,6 +45,10 @@ _FUNCTIONS = {
     "cdiv": 2,
     "next_pow2": 1,
     "sqrt": 1,
+    "log2": 1,
+    "exp": 1,
+    "floor": 1,
+    "ceil": 1,
     "abs": 1,
     "float": 1,
     "min": 2,
@@ -126,6 +131,12 @@ def names_in(expression: Expression) -> Iterator[str]:
         yield term if isinstance(term, str) else term[1]
 
 
+def has_slice(value: Expression, lets: Mapping[str, Expression]) -> bool:
+    """Return whether an array's expression may stand for a slice, through `lets`."""
+    values = [value, *map(lets.get, passed_on(value, lets))]
+    return any(node[0] == "slice" for each in values for node in walk(each))
+
+
 class _Reader:
     """Converts one syntax tree into an `Expression`, within the size limits.
 
@@ -204,6 +215,10 @@ class _Reader:
                 return ["if", read(condition), read(chosen), read(otherwise)]
             case ast.Tuple(items) if not depth:
                 return ["tuple", *map(read, items)]
+            case ast.Subscript(ast.Name() as array, index) if not isinstance(
+                index, (ast.Slice, ast.Tuple)
+            ):
+                return ["slice", self._written(array), read(index)]
             case ast.Attribute(ast.Name() as array, "dtype"):
                 return ["dtype", self._written(array)]
             case ast.Call(ast.Attribute(ast.Name() as array, "stride"), [axis], []):
@@ -287,7 +302,7 @@ class _Reader:
         except RecursionError:
             return too_deep()
         return MistakeError(
-            f"a contract cannot compute `{written}`. It has + - * / // % << >>, "
+            f"a contract cannot compute `{written}`. It has + - * / // % ** << >>, "
             f"comparisons, {', '.join(_FUNCTIONS)}, sizeof, x.dtype, x.stride(axis) "
             'and cpp("any C++ constant")'
         )

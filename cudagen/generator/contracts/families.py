@@ -1,22 +1,31 @@
-"""The parts of a contract that depend on other kernels: `dtype=` and `@backward`."""
+"""The parts of a contract that depend on other functions.
+
+These are `dtype=`, `@backward`, `@deterministic`, and whether members agree on
+`@autocast`.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...runtime.errors import suggest
 from ...runtime.schema.contracts import (
     INPUT,
     OUTPUT,
+    SCRATCH,
     Contract,
     Operand,
     differentiated,
+    original_name,
+    parameters_of,
+    passed_on,
     terms_of,
 )
 from ..model.module import Kernel, by_family
 from .checks import is_written
-from .mistakes import MistakeError
+from .mistakes import MistakeError, Mistakes
 from .names import pointers_to
+from .parser import Draft
 
 
 def with_dtype_choices(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
@@ -71,22 +80,118 @@ def _dtypes(operand: Operand, kernel: Kernel) -> list[str | None]:
     return [each.dtype or each.stores for each in pointers_to(operand.name, kernel)]
 
 
-class Backwards:
-    """Resolves and checks the `@backward` lines of one module's kernels."""
+def find_function(name: str, caller: str, known: Collection[str]) -> str:
+    """Look a name up as C++ would, from the namespace of `caller` outwards.
+
+    A `*` stands for the caller's own name. A name that only one namespace has is found
+    from anywhere.
+    """
+    *scopes, own = caller.split("::")
+    name = name.replace("*", own)
+    for depth in reversed(range(len(scopes) + 1)):
+        if (full := "::".join([*scopes[:depth], name])) in known:
+            return full
+    if len(elsewhere := [each for each in known if each.endswith(f"::{name}")]) == 1:
+        return elsewhere[0]
+    nearest = suggest(name, known) or ". Define or instantiate it"
+    raise MistakeError(f"this module has no kernel {name}{nearest}")
+
+
+def contracts_of(name: str, members: Sequence[Kernel]) -> list[Contract]:
+    """Return a family's contracts, or raise unless they have the same names."""
+    contracts = [each.contract for each in members if each.contract]
+    if not contracts:
+        raise MistakeError(f"{name} is not a function. Give it a contract")
+    if len({_names_of(contract) for contract in contracts}) > 1:
+        raise MistakeError(
+            f"the members of {name} differ in @call. Give them the same names"
+        )
+    return contracts
+
+
+def with_relations(
+    kernels: Sequence[Kernel], drafts: Mapping[int, Draft], mistakes: Mistakes
+) -> list[Kernel]:
+    """Resolve each `@backward` and `@deterministic`. `drafts` are by kernel index."""
+    relations, related = _Relations(kernels), list(kernels)
+    policies: dict[str, str] = {}
+    for index, draft in drafts.items():
+        kernel, contract = kernels[index], kernels[index].known_contract
+        if draft.backward:
+            with mistakes.on(draft.lines["@backward"]):
+                names = relations.backward(kernel, draft.backward)
+                contract = contract._replace(backward=names)
+        if draft.deterministic:
+            with mistakes.on(draft.lines["@deterministic"]):
+                name = relations.twin(kernel, draft, contract.backward)
+                contract = contract._replace(deterministic=name)
+        if (
+            draft.autocast
+            and policies.setdefault(kernel.family, draft.autocast) != draft.autocast
+        ):
+            problem = f"the members of {kernel.family} differ in @autocast. Keep one"
+            mistakes.add(draft.lines["@autocast"], problem)
+        related[index] = replace(kernel, contract=contract)
+    families = by_family(related)
+    for index, draft in drafts.items():
+        twin = related[index].known_contract.deterministic
+        if twin and related[index].family in _reachable(twin, families):
+            problem = f"{twin} runs {related[index].family}, so it would run itself"
+            mistakes.add(draft.lines["@deterministic"], f"{problem}. Name another")
+    return related
+
+
+def _reachable(name: str, families: Mapping[str, Sequence[Kernel]]) -> list[str]:
+    """Return the functions that a call may run in deterministic mode."""
+    found = [name]
+    for each in found:
+        for contract in filter(None, (member.contract for member in families[each])):
+            names = {
+                contract.deterministic,
+                *(step.function for step in contract.steps),
+            }
+            found += names - {"", *found}
+    return found
+
+
+class _Relations:
+    """Resolves and checks the lines that name another function of one module."""
 
     def __init__(self, kernels: Iterable[Kernel]) -> None:
         self._families = by_family(kernels)
 
-    def resolve(self, forward: Kernel, written: Sequence[str]) -> list[str]:
-        """Return the full names of the backward kernels that a `@backward` lists.
+    def twin(self, own: Kernel, draft: Draft, backward: Sequence[str]) -> str:
+        """Return the full name of the function in a `@deterministic` line."""
+        name = find_function(draft.deterministic, own.family, self._families)
+        contracts_of(name, self._families[name])
+        for member in (each for each in self._families[name] if each.contract):
+            if _signature_of(member) != _signature_of(own):
+                raise MistakeError(
+                    f"{name} runs in the place of {own.family}, so give it the same "
+                    "inputs, defaults and outputs, with the same names and ranks"
+                )
+            if more := set(_written(member)) - set(_written(own)):
+                raise MistakeError(
+                    f"{name} may write {min(more)}, but {own.family} only reads it. "
+                    "Make it const"
+                )
+        scratch = {each.name for each in own.known_contract.each(SCRATCH)}
+        for each in backward:
+            for operand in contracts_of(each, self._families[each])[0].each(INPUT):
+                if original_name(operand.name, draft.lets) in scratch:
+                    raise MistakeError(
+                        f"{each} takes the scratch array {operand.name}, which {name} "
+                        "would not give it. Make it an output of both"
+                    )
+        return name
 
-        A `*` in a name stands for the forward kernel's own name.
+    def backward(self, forward: Kernel, written: Sequence[str]) -> list[str]:
+        """Return the full names of the backward kernels that a `@backward` lists.
 
         Raises:
             MistakeError: A kernel is missing, or does not fit the forward one.
         """
-        namespace, _, own = forward.family.rpartition("::")
-        names = [self._find(name.replace("*", own), namespace) for name in written]
+        names = [find_function(n, forward.family, self._families) for n in written]
         givers: dict[str, str] = {}
         for name in names:
             for gradient in self._gradients(forward, name):
@@ -97,24 +202,9 @@ class Backwards:
                     )
         return list(dict.fromkeys(names))
 
-    def _find(self, name: str, namespace: str) -> str:
-        """Look a name up as C++ would, from the innermost namespace outwards."""
-        scopes = namespace.split("::")
-        for depth in reversed(range(len(scopes) + 1)):
-            if (full := "::".join([*scopes[:depth], name])) in self._families:
-                return full
-        nearest = suggest(name, self._families) or ". Define or instantiate it"
-        raise MistakeError(f"this module has no kernel {name}{nearest}")
-
     def _gradients(self, forward: Kernel, name: str) -> Iterator[str]:
         """Check a backward kernel, and yield the inputs whose gradients it gives."""
-        contracts = [each.contract for each in self._families[name] if each.contract]
-        if not contracts:
-            raise MistakeError(f"{name} is not a function. Give it a contract")
-        if len({_names_of(contract) for contract in contracts}) > 1:
-            raise MistakeError(
-                f"the members of {name} differ in @call. Give them the same names"
-            )
+        contracts = contracts_of(name, self._families[name])
         own = forward.known_contract
         for operand in contracts[0].each(INPUT):
             if problem := _input_problem(operand, forward):
@@ -143,8 +233,15 @@ def _input_problem(operand: Operand, forward: Kernel) -> str | None:
             "which tells how an array lies in memory, but it may get a copy of that "
             f"array. Give it its own `@let {name}`"
         )
-    is_optional = name in inputs and list(inputs[name].default) == [None]
-    if is_optional and inputs[name].is_array and list(operand.default) != [None]:
+    arrays = {each.name for each in own.operands if each.is_array}
+    original = original_name(name, own.lets)
+    if original in own.lets and not arrays.isdisjoint(passed_on(name, own.lets)):
+        return (
+            "which is a slice or a choice of arrays. Take the arrays themselves, and "
+            f"give it its own `@let {name}`"
+        )
+    is_optional = original in inputs and inputs[original].is_optional
+    if is_optional and original in arrays and not operand.is_optional:
         return f"which {forward.family} may be called without. Add `= None` to it"
     if name in known or differentiated(name, results):
         return None
@@ -176,6 +273,15 @@ def _depends_on_layout(name: str, contract: Contract) -> bool:
 
 def _names_of(contract: Contract) -> tuple[object, ...]:
     return tuple(frozenset(o.name for o in contract.each(r)) for r in (INPUT, OUTPUT))
+
+
+def _signature_of(kernel: Kernel) -> object:
+    """Return what a caller sees of a function, apart from dtypes and sizes."""
+    return [
+        (str(each), each.operand.is_optional, len(each.operand.shape or ()))
+        for each in parameters_of(kernel.known_contract)
+        if each.operand
+    ]
 
 
 def _written(kernel: Kernel) -> list[str]:

@@ -6,6 +6,7 @@ runtime's recursive evaluator cannot overflow its stack.
 """
 
 from collections.abc import Mapping
+from math import inf
 
 from ...runtime.schema.contracts import (
     INPUT,
@@ -13,6 +14,7 @@ from ...runtime.schema.contracts import (
     Operand,
     as_bound,
     conjuncts,
+    starred,
     text_of,
 )
 from .expressions import DEEPEST, too_deep
@@ -88,9 +90,7 @@ class Kinds:
             self._require(axis, NUMBER)
         self._require(operand.dtype, DTYPE, NONE)
         for default in operand.default:
-            if operand.role != INPUT:
-                self._require(default, NUMBER)
-            elif not operand.is_array:
+            if operand.role != INPUT or not operand.is_array:
                 self._require(default, NUMBER, NONE)
             elif default is not None:
                 raise MistakeError(
@@ -159,6 +159,8 @@ class Kinds:
                     "tensor_map", name, box + steps + options, above
                 )
                 return MAP, depth
+            case ["slice", name, index]:
+                return self._slice(name, index, above)
             case ["is None", inner]:
                 return NUMBER, 1 + self._measure(inner, above)[1]
             case ["if" | "==" | "!=" as operator, *parts]:
@@ -184,6 +186,20 @@ class Kinds:
             parts = [operand.dtype] if question == "dtype" else [*(operand.shape or ())]
             depth = max(depth, self._definition(f"{name}.{question}", parts, above)[1])
         return DTYPE if question == "dtype" else NUMBER, 1 + depth
+
+    def _slice(self, name: str, index: Expression, above: int) -> tuple[str, int]:
+        operand = self._draft.operands.get(name)
+        if not (operand and operand.shape) or starred(operand.shape[0]):
+            raise MistakeError(
+                f"{name} cannot be sliced. That needs an array of @call or @scratch "
+                "whose first axis has no star, as in `qkv[3, n]`"
+            )
+        length = operand.shape[0]
+        if type(index) is int and not 0 <= index < (
+            length if type(length) is int else inf
+        ):
+            raise MistakeError(f"{operand} has no slice {index}. Count from 0")
+        return ARRAY, 1 + self._expect(index, above, NUMBER)
 
     def _both_sides(
         self, operator: str, parts: list[Expression], above: int

@@ -20,12 +20,13 @@ from ...runtime.schema.description import FLAT, STRIDED
 from ...runtime.types.base import fitting_dtypes
 from ..model.module import Kernel, Type
 from .checks import (
+    check_batch,
     check_block_size,
     check_launch_lines,
     inplace_pairs,
     warn_of_likely_mistakes,
 )
-from .expressions import names_in, walk
+from .expressions import has_slice, names_in, walk
 from .kinds import ARRAY, MAP, NONE, NUMBER, TUPLE, Kinds
 from .mistakes import MistakeError, Mistakes
 from .names import Leaf, check_names, find_leaves, parameter_names, sizes_of
@@ -66,6 +67,7 @@ def link(
     check_launch_lines(draft, kernel.needs, mistakes)
     leaves = find_leaves(draft, kernel, mistakes)
     draft = _OperandResolver(draft, kernel, leaves, in_family, mistakes).resolved()
+    check_batch(draft, kernel, mistakes)
     kinds = Kinds(draft, kernel.constants)
     kinds.check_lines(mistakes)
     fills: list[Fill] = []
@@ -75,16 +77,29 @@ def link(
     if mistakes.count > before:
         return None
     lets = {name: value for name, value in draft.lets.items() if not _items(value)}
-    operands = list(draft.operands.values())
-    contract = Contract(operands, lets, draft.requires, draft.launch, fills)
-    contract = contract._replace(
-        tunes=draft.tunes, template=draft.template, assumes=draft.assumes
-    )
+    contract = contract_of(draft)._replace(lets=lets, fills=fills)
     check_block_size(draft, kernel, mistakes)
     kernel = replace(kernel, contract=contract)
     warn_of_likely_mistakes(draft, kernel, leaves, mistakes)
     pairs = inplace_pairs(draft, kernel, in_family or from_macro, mistakes)
     return contract._replace(inplace=pairs)
+
+
+def contract_of(draft: Draft) -> Contract:
+    """Return the parts of a contract that its draft holds as they are."""
+    return Contract(
+        list(draft.operands.values()),
+        draft.lets,
+        draft.requires,
+        draft.launch,
+        fills=[],
+        tunes=draft.tunes,
+        template=draft.template,
+        assumes=draft.assumes,
+        copies=draft.copies,
+        autocast=draft.autocast,
+        batch=draft.batch,
+    )
 
 
 class _OperandResolver:
@@ -113,6 +128,9 @@ class _OperandResolver:
     def resolved(self) -> Draft:
         draft = self._draft
         operands = {name: self._resolve(each) for name, each in draft.operands.items()}
+        for name, source in draft.copies.items():
+            with self._mistakes.on(draft.lines[name]):
+                operands |= self._with_one_dtype(operands[name], operands[source])
         scalars = {
             name
             for name, written in draft.operands.items()
@@ -120,15 +138,46 @@ class _OperandResolver:
         }
         return _with_scalar_properties(replace(draft, operands=operands), scalars)
 
-    def _resolve(self, operand: Operand) -> Operand:
-        """Decide whether an operand is an array, and which strides it may have."""
-        name, lets = operand.name, self._draft.lets
-        types = [leaf.type for leaf in self._leaves if leaf.name == name]
-        pointers = [
+    def _pointers_to(self, name: str) -> list[Type]:
+        return [
             leaf.type
             for leaf in self._leaves
-            if leaf.type.kind == "pointer" and name in passed_on(leaf.name, lets)
+            if leaf.type.kind == "pointer"
+            and name in passed_on(leaf.name, self._draft.lets)
         ]
+
+    def _with_one_dtype(self, copy: Operand, source: Operand) -> dict[str, Operand]:
+        """Give an array that starts as a copy, and its source, the same dtype."""
+
+        def dtype_of(operand: Operand) -> str | None:
+            own = (
+                each.dtype or each.stores for each in self._pointers_to(operand.name)
+            )
+            stated = operand.stated_dtype(self._kernel.constants)
+            return stated if operand.dtype else next(filter(None, own), None)
+
+        wanted, given = dtype_of(copy), dtype_of(source)
+        is_open = not (wanted or copy.dtype) or copy.dtype in (
+            source.dtype,
+            _dtype_of(source),
+        )
+        if source.is_array and wanted and not (given or source.dtype):
+            return {
+                source.name: source._replace(dtype=["quoted", wanted, ["text", wanted]])
+            }
+        if source.is_array and is_open and not wanted:
+            return {copy.name: copy._replace(dtype=_dtype_of(source))}
+        if not (source.is_array and wanted and wanted == given):
+            raise MistakeError(
+                f"{copy.name} starts as a copy of {source.name}, so both must be "
+                "arrays of one dtype. Give them the same"
+            )
+        return {}
+
+    def _resolve(self, operand: Operand) -> Operand:
+        """Decide whether an operand is an array, and which strides it may have."""
+        name, pointers = operand.name, self._pointers_to(operand.name)
+        types = [leaf.type for leaf in self._leaves if leaf.name == name]
         is_mapped = name in self._mapped and not (types and not pointers)
         may_be_scalar = operand.is_array and operand.role == INPUT and self._in_family
         if may_be_scalar and types and not pointers:
@@ -191,6 +240,10 @@ class _OperandResolver:
             nearest = suggest(name, parameter_names(kernel.params) - taken)
             cure = nearest or ". Remove it, or pass it on with @let"
             raise MistakeError(f"the kernel has no parameter {name}{cure}")
+
+
+def _dtype_of(array: Operand) -> Expression:
+    return ["quoted", f"{array.name}.dtype", ["dtype", array.name]]
 
 
 def _check_rank(operand: Operand, pointer: Type) -> None:
@@ -268,6 +321,8 @@ def _fills(draft: Draft, leaf: Leaf, kind: str) -> list[Fill]:
     count = len(type_.fields) if type_.vector and type_.fields else type_.count
     if type_.kind == "pointer":
         wanted, fits = "an array or None", kind in (ARRAY, NONE)
+        if type_.view and has_slice(name, draft.lets):
+            kind, wanted, fits = "a slice", "a whole array", False
     elif type_.is_tag:
         wanted, fits = "its value or None", kind in (NUMBER, NONE)
     elif type_.kind in _NUMBERS:

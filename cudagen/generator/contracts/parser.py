@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 from ...runtime.schema.contracts import (
     INPUT,
@@ -24,6 +25,20 @@ MOST_LINES = 200
 _OPERAND = re.compile(r"(const\s+)?(?!\d)(\w+)\s*(?:\[(.*)\])?")
 _TUNED = re.compile(r"(?!\d)(\w+)\s+in\s*[(\[](.*)[)\]]")
 _EQUALS, _COLON = r"(?<![=!<>])=(?!=)", r"(?<!:):(?!:)"
+_FUNCTION = r"(?!\d)\w+(?:::\w+)*"
+_RUN_USAGE = "write it as `@run a, b = function(x, n, eps=eps)`, or `@run y = x`"
+
+DROPPED = "_"  # stands for a result of a step that is not wanted
+
+
+class Run(NamedTuple):
+    """A parsed `@run` line. One that copies an array has no function, and one arg."""
+
+    line: Line
+    results: Sequence[str]
+    function: str
+    args: Sequence[Expression]
+    kwargs: dict[str, Expression]
 
 
 @dataclass
@@ -39,6 +54,12 @@ class Draft:
     backward: list[str] = field(default_factory=list)
     tunes: dict[str, list[Value]] = field(default_factory=dict)
     inplace: dict[tuple[str, str], Line] = field(default_factory=dict)
+    copies: dict[str, str] = field(default_factory=dict)  # as in `Contract.copies`
+    function: str = ""  # the name in `@function`
+    runs: list[Run] = field(default_factory=list)
+    deterministic: str = ""
+    autocast: str = ""
+    batch: list[str] = field(default_factory=list)
     template: Sequence[str] = ()  # the template's parameter names; set only for `tunes`
     # The line that defines each name, and each `@tag` that may appear only once.
     lines: dict[str, Line] = field(default_factory=dict)
@@ -100,24 +121,10 @@ class _LineReader:
             )
         tag = tag_of(self._line.text) or ""
         text = self._line.text.removeprefix(f"@{tag}").strip()
-        if tag == "call":
-            self._call(text)
-        elif tag == "scratch":
-            self._scratch(text)
-        elif tag == "let":
-            self._let(text)
-        elif tag == "require":
-            self._require(text)
-        elif tag == "assume":
-            self._assume(text)
-        elif tag == "backward":
-            self._backward(text)
-        elif tag == "tune":
-            self._tune(text)
-        elif tag == "inplace":
-            self._inplace(text)
-        else:
+        if tag in LAUNCH:
             self._launch(tag, text)
+        else:
+            getattr(self, f"_{tag}")(text)
 
     def _define(self, name: str) -> None:
         """Record that this line defines a name or tag, or raise if one already does."""
@@ -191,6 +198,72 @@ class _LineReader:
         if not all(re.fullmatch(r"[\w:*]+", name) for name in names):
             raise _unreadable(text, "write it as `@backward kernel, another`")
 
+    def _function(self, text: str) -> None:
+        self._define("@function")
+        self._draft.function = text
+
+    def _deterministic(self, text: str) -> None:
+        self._define("@deterministic")
+        self._draft.deterministic = text
+        if not re.fullmatch(r"[\w:*]+", text):
+            raise _unreadable(text, "write it as `@deterministic function`")
+
+    def _autocast(self, text: str) -> None:
+        self._define("@autocast")
+        self._draft.autocast = text
+        if text not in ("float32", "low"):
+            raise _unreadable(text, "write `@autocast float32` or `@autocast low`")
+
+    def _batch(self, text: str) -> None:
+        self._define("@batch")
+        names = [name.removeprefix("*") for name in split(text, ",")]
+        self._draft.batch = list(dict.fromkeys(names))
+        if not all(map(str.isidentifier, names)):
+            raise _unreadable(
+                text, "write it as `@batch rows`, with commas between sizes"
+            )
+
+    def _run(self, text: str) -> None:
+        *left, right = split(text, _EQUALS)
+        results = split(left[0], ",") if left else []
+        call = re.fullmatch(rf"({_FUNCTION})\s*\((.*)\)", right)
+        is_copy = len(results) == 1 and re.fullmatch(r"(?!\d)\w+\s*(\[.*\])?", right)
+        if left[1:] or not all(map(str.isidentifier, results)) or not (call or is_copy):
+            raise _unreadable(text, _RUN_USAGE)
+        draft = self._draft
+        if not call and results[0] not in draft.operands:  # It only gives another name.
+            self._let(text)
+            return
+        args, kwargs = self._arguments(call[2] if call else right)
+        for name in results:
+            if name in draft.operands and draft.operands[name].role == INPUT:
+                raise MistakeError(
+                    f"{name} is an input, and a name has one value. Give the result "
+                    "another name. A step that writes in place needs no `=`"
+                )
+            if name in draft.operands and draft.operands[name].role == OUTPUT:
+                self._define(f"@run {name} =")
+            elif name != DROPPED:
+                self._define(name)
+                draft.operands[name] = Operand(name, identifier(name), SCRATCH, True)
+        draft.runs.append(
+            Run(self._line, results, call[1] if call else "", args, kwargs)
+        )
+
+    def _arguments(self, text: str) -> tuple[list[Expression], dict[str, Expression]]:
+        args, kwargs = [], dict[str, Expression]()
+        for item in filter(None, split(text, ",")):
+            match split(item, _EQUALS):
+                case [value] if not kwargs:
+                    args.append(self._expression(value))
+                case [name, value] if name.isidentifier() and name not in kwargs:
+                    kwargs[name] = self._expression(value)
+                case _:
+                    raise _unreadable(
+                        text, f"{_RUN_USAGE}, with each keyword once and last"
+                    )
+        return args, kwargs
+
     def _tune(self, text: str) -> None:
         usage = "write it as `@tune NAME in (a, b), ...`"
         if not text:
@@ -225,7 +298,25 @@ class _LineReader:
         for item in filter(None, split(text, ",")):
             operand = self._operand(item, role)
             self._define(operand.name)
-            self._draft.operands[operand.name] = operand
+            self._draft.operands[operand.name] = self._with_copy(operand)
+
+    def _with_copy(self, operand: Operand) -> Operand:
+        """Record that `dx[n] = dy` starts as a copy, since it is not filled."""
+        start = operand.default[0] if operand.default else None
+        source = self._draft.operands.get(start) if isinstance(start, str) else None
+        if operand.role == INPUT or not (source and source.is_array):
+            return operand
+        if source.role != INPUT or source.default or source.shape is None:
+            raise MistakeError(
+                f"{operand.name} can start only as a copy of an input that has a "
+                f"shape, and is not optional. Make {source.name} one"
+            )
+        if operand.shape not in (None, source.shape):
+            raise MistakeError(
+                f"{operand} starts as a copy of {source}. Give both the same shape"
+            )
+        self._draft.copies[operand.name] = source.name
+        return operand._replace(default=(), shape=source.shape)
 
     def _operand(self, text: str, role: str) -> Operand:
         declared, *defaults = split(text, _EQUALS)
@@ -242,10 +333,10 @@ class _LineReader:
             raise MistakeError("only an input can be const. Remove the word")
         if axes is None and role == SCRATCH:
             raise MistakeError(f"scratch needs a shape, as in `{name}[n]`")
-        if defaults == ["None"] and role != INPUT:
+        if defaults == ["None"] and role == SCRATCH:
             raise MistakeError(
                 f"{name} is always allocated, so it cannot be None. If it is optional, "
-                "make it an input of @call, which the kernel may still write"
+                "make it an output of @call"
             )
         return Operand(
             name,

@@ -20,11 +20,23 @@ from .mistakes import Line, Mistakes
 
 # The tags that describe a launch, and the most values that each takes.
 LAUNCH = {"threads": 3, "grid": 3, "block": 3, "cluster": 3, "shared": 1}
-GIVEN_ONCE = "call", *LAUNCH, "backward"
-TAGS = *GIVEN_ONCE, "let", "require", "scratch", "tune", "inplace", "assume"
+FOR_FRAMEWORKS = "backward", "deterministic", "autocast", "batch"
+GIVEN_ONCE = "call", *LAUNCH, *FOR_FRAMEWORKS
+_OURS_ALONE = (
+    *GIVEN_ONCE,
+    "let",
+    "require",
+    "scratch",
+    "tune",
+    "inplace",
+    "assume",
+    "run",
+)
+# Other documentation tools have `@function` too, so it counts only beside a `@run`.
+TAGS = *_OURS_ALONE, "function"
 
 # Finds any tag, or a misspelt `@call`. A source with neither has no contracts.
-ANY_TAG = re.compile(rf"@(?:{'|'.join(TAGS)})\b|[@\\] ?(?i:call)\b")
+ANY_TAG = re.compile(rf"@(?:{'|'.join(_OURS_ALONE)})\b|[@\\] ?(?i:call)\b")
 
 LONGEST_LINE = 4000
 
@@ -32,7 +44,7 @@ CALL = re.compile(r"\s*@call(?!\S)")
 LIKE_CALL = re.compile(r"(?:@ ?|\\)call\b", re.IGNORECASE)
 
 _TAG = re.compile(r"([@\\])(\w+)")
-_WITHIN_PROSE = re.compile(rf"(?<=\s)@({'|'.join(TAGS)})(?!\S)")
+_WITHIN_PROSE = re.compile(rf"(?<=\s)@({'|'.join(_OURS_ALONE)})(?!\S)")
 _LIKE_TAG = re.compile(r"@\s*(\w+)(.*)")
 # Matches a line that starts with an operator, even one that contracts do not have.
 _OPERATOR = re.compile(
@@ -49,6 +61,7 @@ _OPERATOR = re.compile(
     """,
     re.VERBOSE,
 )
+_BOLD = re.compile(r"\*\*[^\W\d][^*]*(?<!\s)\*\*(?!\w)")  # Markdown, and not a power
 _SENTENCE = re.compile(r"[A-Z][a-z]*,? [a-z]")
 # Finds characters that are common in an expression or shape, and rare in prose.
 CODE_SIGN = re.compile(r"[\[<>=%*+]|\w\(|\b\d+\b")
@@ -89,6 +102,16 @@ def tag_of(text: str) -> str | None:
     """Return the contract's tag that starts a line, if one does."""
     match = _TAG.match(text.lstrip())
     return match[2] if match and match[1] == "@" and match[2] in TAGS else None
+
+
+def has_steps(lines: Sequence[Line]) -> bool:
+    """Return whether a comment or a setting is the contract of a function of steps."""
+    tags = {
+        tag_of(line.text)
+        for _, line, in_example in with_examples(lines)
+        if not in_example
+    }
+    return "run" in tags and not tags.isdisjoint(("call", "function"))
 
 
 def visible(text: str) -> str:
@@ -169,7 +192,7 @@ def loose_tags(
 ) -> Iterator[tuple[Line, str, bool]]:
     """Yield each line that starts with a tag, that tag, and whether the line parses."""
     for index, line, in_example in with_examples(lines):
-        if (tag := tag_of(line.text)) and not in_example:
+        if (tag := tag_of(line.text)) in _OURS_ALONE and tag and not in_example:
             text, _ = _continued(line, _paragraph(lines, index), parses)
             yield line, tag, parses(text)
 
@@ -229,6 +252,8 @@ def _words(lines: Sequence[Line]) -> list[str]:
 def _starts_as_continuation(text: str, rest: Sequence[Line], parses: Parses) -> bool:
     """Return whether the lines in `rest` start as if they continued the tag `text`."""
     first = visible(rest[0].text) if rest else ""
+    if _BOLD.match(first):
+        return False
     if _OPERATOR.match(first):
         return True
     if text == "@call" and _SENTENCE.match(first):  # Any word would parse as an input.

@@ -6,7 +6,7 @@ steps run for each unit:
 1. Find each kernel's contract, asking the compiler about `#if` branches if need be.
 2. Parse it, and ask the compiler for the constants that it uses.
 3. Link it to its kernel. A kernel whose contract differs by target is split.
-4. Resolve `@backward` lines and check `@tune` lines, which involve other kernels.
+4. Link the functions of steps, and resolve the other lines that name functions.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,23 +18,24 @@ from typing import NamedTuple
 from ...runtime.schema.contracts import INPUT
 from ..contracts.comments import documented
 from ..contracts.expressions import names_in
-from ..contracts.families import Backwards, with_dtype_choices
+from ..contracts.families import with_dtype_choices, with_relations
 from ..contracts.linking import link
 from ..contracts.mistakes import Line, Mistakes
 from ..contracts.names import for_compiler, parameter_names, sizes_of
 from ..contracts.parser import Draft, own_lines, read
+from ..contracts.steps import Composite, link_composites
 from ..contracts.tuning import (
     check_tuned_names,
     refuse_tuned_constant,
     with_tuned_names,
 )
-from ..model.module import Constant, Kernel, ModuleModel, by_family, is_family
+from ..model.module import Constant, Kernel, ModuleModel, Position, by_family, is_family
 from ..project.inputs import Files
 from ..project.recipes import Recipe
 from ..system.runner import Runner, together
 from .assembly import Compiled, calls_device_runtime
 from .comments import Texts
-from .finder import Finder, Found, contracts_from_tables
+from .finder import Finder, Found, composites_of, contracts_from_tables, tables_of
 from .questions import (
     IS_OBJECT,
     Answers,
@@ -77,11 +78,13 @@ async def attach(
     await _find_contracts(job.recipe, model.kernels, units, mistakes)
     attacher = _Attacher(model.kernels, mistakes)
     await together(map(attacher.read, units))
-    kernels = attacher.kernels()
+    kernels, composites = attacher.functions()
     if len(job.recipe.sources) > 1:
         kernels = [_with_source(kernel, compiled) for kernel in kernels]
     warnings = *model.warnings, *mistakes.warnings()
-    return replace(model, kernels=with_dtype_choices(kernels), warnings=warnings)
+    return replace(
+        model, kernels=tuple(kernels), composites=tuple(composites), warnings=warnings
+    )
 
 
 class _UnitContracts:
@@ -98,6 +101,7 @@ class _UnitContracts:
         self.answered = translation.answers
         self.kernels = kernels  # by index in the model, with this target's positions
         self.found: dict[int, Found] = {}
+        self.composites: list[Found] = []
 
     @cached_property
     def spellings(self) -> Spellings:
@@ -173,6 +177,11 @@ async def _find_contracts(
         each: Finder(texts, list(each.kernels.values()), mistakes)
         for each, texts in zip(units, read, strict=True)
     }
+    tables = dict(zip(recipe.sources, tables_of(recipe), strict=True))
+    for each, texts in zip(units, read, strict=True):
+        name = each.unit.source
+        end = Position(name, len(texts.file(name).source.lines) + 1)
+        each.composites = composites_of(texts, recipe, tables[name], end)
     for each, finder in finders.items():
         others = [f for u, f in finders.items() if u.unit.target == each.unit.target]
         others.remove(finder)
@@ -216,6 +225,7 @@ class _Attacher:
         self._kernels, self._mistakes = kernels, mistakes
         self._draft = cache(self._read_draft)
         self._readings: dict[tuple[int, str], _Reading] = {}  # by index and target
+        self._composites: dict[tuple[Line, ...], Composite] = {}
 
     def _read_draft(self, lines: tuple[Line, ...], header: str) -> Draft | None:
         draft = read(lines, self._mistakes)
@@ -235,9 +245,27 @@ class _Attacher:
             for index, (found, draft, questions) in asked.items()
             for question in (*questions, *_at_definition(found, draft, questions))
         }
+        composites = [
+            (found, draft, list(_questions(unit, found, draft)))
+            for found in unit.composites
+            if (draft := self._draft(found.lines, ""))
+        ]
+        pairs |= {(q, ""): None for _, _, questions in composites for q in questions}
         answers = await ask(
             unit.unit, unit.inputs if pairs else (), pairs, unit.answered
         )
+        for found, draft, questions in composites:
+            constants = self._constants("", draft, questions, answers)
+            composite = Composite(found.lines, draft, constants, found.key)
+            if (
+                self._composites.setdefault(found.lines, composite).constants
+                != constants
+            ):
+                self._mistakes.add(
+                    draft.call,
+                    "its constants differ between targets or sources, but a function "
+                    "of steps is the same in all. Use them in the contract of a step",
+                )
         for index, (found, draft, questions) in asked.items():
             name = self._kernels[index].name
             constants = self._constants(name, draft, questions, answers)
@@ -324,8 +352,8 @@ class _Attacher:
                     "cannot see. Make it a template parameter, or rename the size",
                 )
 
-    def kernels(self) -> list[Kernel]:
-        """Return the kernels with their contracts, or raise if any has a mistake."""
+    def functions(self) -> tuple[list[Kernel], list[Kernel]]:
+        """Return the kernels and the composites, or raise if any has a mistake."""
         families = by_family(self._kernels)
         in_family = {name: is_family(members) for name, members in families.items()}
         kernels: list[Kernel] = []
@@ -337,7 +365,12 @@ class _Attacher:
                     kernel = self._linked(kernel, reading, in_family[kernel.family])
                 kernels.append(kernel)
         self._mistakes.raise_any()  # A faulty contract would look like a missing one.
-        self._add_backwards(kernels, drafts)
+        count, kernels = len(kernels), list(with_dtype_choices(kernels))
+        written = sorted(self._composites.values(), key=lambda each: each.draft.call)
+        for composite, draft in link_composites(written, kernels, self._mistakes):
+            drafts[len(kernels)] = draft
+            kernels.append(composite)
+        kernels = with_relations(kernels, drafts, self._mistakes)
         for index, draft in drafts.items():
             if draft.tunes:
                 contract = kernels[index].known_contract
@@ -345,7 +378,7 @@ class _Attacher:
                 kept = {o.name for each in later if each for o in each.each(INPUT)}
                 check_tuned_names(draft, contract, kept, self._mistakes)
         self._mistakes.raise_any()
-        return kernels
+        return kernels[:count], kernels[count:]
 
     def _variants(self, index: int) -> list[tuple[Kernel, _Reading | None]]:
         """Return a kernel once for each distinct contract among its targets."""
@@ -365,17 +398,6 @@ class _Attacher:
         named = replace(kernel, params=found.params)
         contract = link(draft, named, in_family, self._mistakes, bool(found.macro))
         return replace(kernel, contract=contract)
-
-    def _add_backwards(self, kernels: list[Kernel], drafts: dict[int, Draft]) -> None:
-        """Resolve each `@backward` line in place. `drafts` are by kernel index."""
-        backwards = Backwards(kernels)
-        for index, draft in drafts.items():
-            if draft.backward:
-                kernel = kernels[index]
-                with self._mistakes.on(draft.lines["@backward"]):
-                    names = backwards.resolve(kernel, draft.backward)
-                    contract = kernel.known_contract._replace(backward=names)
-                    kernels[index] = replace(kernel, contract=contract)
 
 
 def _questions(unit: _UnitContracts, found: Found, draft: Draft) -> Iterator[Question]:

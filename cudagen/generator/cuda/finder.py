@@ -21,6 +21,7 @@ from ...runtime.schema.instance_names import canonical
 from ..contracts.comments import check_plain_comment, placed, refuse_strays
 from ..contracts.mistakes import Line, Mistakes
 from ..contracts.parser import own_lines
+from ..contracts.tags import has_steps
 from ..model.module import NOWHERE, Fields, Kernel, Position
 from ..project.recipes import MAY_BE_ABSENT, Recipe
 from .comments import Comment, Texts
@@ -42,6 +43,7 @@ class Found(NamedTuple):
     macro: Macro | None = None  # set if the comment stands above a `#define`
     # The site and header of the definition, if the contract is on a declaration.
     definition: tuple[Position, str] | None = None
+    key: str = ""  # of a function of steps that is in the settings
 
 
 class Finder:
@@ -57,7 +59,9 @@ class Finder:
         self._used: set[Comment] = set()
         self._positions = {kernel.position for kernel in kernels}
         for comment in texts.comments:
-            if comment.call and self._has_kernel(comment):
+            if has_steps(comment.lines):
+                self._used.add(comment)
+            elif comment.call and self._has_kernel(comment):
                 if position := comment.macro or self._position(comment):
                     self._above[position] = comment
                 if name := _name_below(comment):
@@ -304,6 +308,29 @@ def _conflict_message(kernel: Kernel, found: Found | None) -> str:
 _Contracts = dict[int, tuple[Line, ...]]  # by the kernel's index
 
 
+def tables_of(recipe: Recipe) -> list[Mapping[str, str]]:
+    """Return the setting `contracts` for each of a module's sources."""
+    if len(recipe.per_source) == 1:
+        return [recipe.settings.contracts]
+    return [each.contracts for each in recipe.per_source]
+
+
+def composites_of(
+    texts: Texts, recipe: Recipe, table: Mapping[str, str], end: Position
+) -> list[Found]:
+    """Return one source's functions of steps. `end` is the line after its last."""
+    found = [
+        Found(comment.lines, comment.start, "", ())
+        for comment in texts.comments
+        if has_steps(comment.lines)
+    ]
+    for key, text in table.items():
+        _, *lines = placed(recipe.settings_file, key.removeprefix(MAY_BE_ABSENT), text)
+        if has_steps(lines):
+            found.append(Found(tuple(lines), end, "", (), is_setting=True, key=key))
+    return found
+
+
 def contracts_from_tables(
     recipe: Recipe,
     kernels: Sequence[Kernel],
@@ -324,18 +351,17 @@ def contracts_from_tables(
         mistakes: Receives an error for each key that names no kernel.
     """
     named = _by_name(kernels)
-    tables = [each.contracts for each in recipe.per_source]
-    if len(tables) == 1:
-        tables = [recipe.settings.contracts]
     # The linker adds `$2` to a symbol that several sources define.
     repeated = {kernel.symbol.rpartition("$")[0] for kernel in kernels}
     own: _Contracts = {}
     borrowed: _Contracts = {}
-    for table, indices, text in zip(tables, defined, code, strict=True):
+    for table, indices, text in zip(tables_of(recipe), defined, code, strict=True):
         # Keys for instances go last, so that they override their family's.
         for key in sorted(table, key=lambda key: "<" in key):
             name = key.removeprefix(MAY_BE_ABSENT)
             heading, *lines = placed(recipe.settings_file, name, table[key])
+            if has_steps(lines):
+                continue
             found = named.get(canonical(name), [])
             here = [index for index in found if index in indices]
             if any(kernels[index].symbol in repeated for index in found):

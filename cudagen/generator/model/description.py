@@ -32,18 +32,20 @@ def describe(model: ModuleModel) -> Described:
     types = _Types(naming)
     # The instances of a template share one contract, so each is stored once.
     contracts: dict[str, tuple[int, Contract]] = {}
-    kernels = []
-    ranks = _ranks(model.kernels) + [0] * len(model.winners)
-    for k, rank in zip((*model.kernels, *model.winners), ranks, strict=True):
-        info = KernelInfo(
-            k.name, k.symbol, k.aliases, types.placed(k.params), k.needs, k.usage
-        )._replace(shader=k.shader)
+
+    def info_of(k: Kernel, rank: int = 0) -> KernelInfo:
+        params = types.placed(k.params)
+        info = KernelInfo(k.name, k.symbol, k.aliases, params, k.needs, k.usage)
         if k.contract:
             index, _ = contracts.setdefault(
                 repr(k.contract), (len(contracts), k.contract)
             )
             info = info._replace(contract=index, constants=k.constants, rank=rank)
-        kernels.append(info)
+        return info._replace(shader=k.shader)
+
+    kernels = list(map(info_of, model.kernels, _ranks(model.kernels)))
+    winners = list(map(info_of, model.winners))
+    composites = list(map(info_of, model.composites))
     variables = [
         VariableInfo(v.name, v.symbol, v.const, types.key(v.type), v.targets)
         for v in model.variables
@@ -51,15 +53,16 @@ def describe(model: ModuleModel) -> Described:
     for definition in model.definitions:
         types.key(definition)
     description = Description(
-        kernels[: len(model.kernels)],
+        kernels,
         variables,
         types.infos,
         _escaped_fields(model),
         [each for _, each in contracts.values()],
-        kernels[len(model.kernels) :],
+        winners,
         model.tuned,
         naming.unlisted,
-        INT64 if any("long" in each.name for each in kernels) else "long",
+        INT64 if any("long" in each.name for each in (*kernels, *winners)) else "long",
+        composites,
     )
     return Described(description, model, naming)
 

@@ -199,3 +199,4 @@ class ModuleModel:
     # Instances that exist only because tuning chose them.
     winners: tuple[Kernel, ...] = ()
     tuned: tuple[TunedRecord, ...] = ()
+    composites: tuple[Kernel, ...] = ()  # the functions of steps, which have no symbol

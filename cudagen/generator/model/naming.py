@@ -23,7 +23,7 @@ _LONGEST_CLASS_NAME = 32
 class Naming(NamedTuple):
     """The Python names of one module."""
 
-    # Kernels, variables and constants, by kind and C++ name. Each has its full name
+    # Functions, variables and constants, by kind and C++ name. Each has its full name
     # and, if that is unambiguous, the same without its namespace.
     objects: dict[tuple[str, str], list[str]]
     classes: dict[Type, str]
@@ -64,6 +64,7 @@ def name_everything(model: ModuleModel) -> Naming:
     reserved = *model.code_names, "FUNCTIONS"
     keys = [
         *dict.fromkeys(("kernel", kernel.family) for kernel in model.kernels),
+        *(("composite", each.name) for each in model.composites),
         *dict.fromkeys(("variable", variable.name) for variable in model.variables),
         *(("constant", name) for name in model.constants),
     ]

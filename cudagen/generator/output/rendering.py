@@ -83,9 +83,13 @@ def module_text(described: Described, dialect: Dialect) -> str:
         "classes": _classes(model, naming, annotator, use),
         "variables": _variables(model, naming, annotator, use),
         "kernels": [
-            _kernel(members, naming.objects["kernel", name], annotator, use, module)
-            for name, members in by_family(model.kernels).items()
-            if naming.objects["kernel", name][0] not in naming.unlisted
+            _kernel(members, naming.objects[kind, name], annotator, use, module)
+            for kind, each in (
+                ("kernel", model.kernels),
+                ("composite", model.composites),
+            )
+            for name, members in by_family(each).items()
+            if naming.objects[kind, name][0] not in naming.unlisted
         ],
         "str": use("str"),
         "tuple": use("tuple"),
@@ -159,7 +163,7 @@ def _kernel(
     use: Imports,
     module: str,
 ) -> dict[str, object]:
-    """Return the template's values for the stub of one kernel or family."""
+    """Return the template's values for the stub of a kernel, family or composite."""
     lists = annotator.parameter_lists(members)
     doc = doc_of(members)
     stub: dict[str, object] = {
@@ -176,6 +180,8 @@ def _kernel(
         stub["declare"] = "function_family" if is_family(members) else "function"
         stub["key"] = f"{stub['key']}, {function}"
         stub |= {"function": function, "unwritten": use("NotImplementedError")}
+        if members[0].contract and members[0].contract.steps:
+            stub |= {"declare": "composite", "parameter_lists": [""]}
     stub["signatures"] = signatures
     if len(lists) > 1:
         stub["stub"] = use.local(f"_{names[0]}")

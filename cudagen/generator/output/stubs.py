@@ -6,6 +6,7 @@ from ...runtime.schema.contracts import (
     INPUT,
     OUTPUT,
     Computed,
+    Operand,
     Parameter,
     joined,
     parameters_of,
@@ -153,6 +154,12 @@ def _signature(
         operand = parameter.operand
         if operand is None:
             return use("object")
+        is_optional_output = operand in outputs and operand.is_optional
+        return of_operand(operand, parameter) + (
+            f" | {use('bool')}" if is_optional_output else ""
+        )
+
+    def of_operand(operand: Operand, parameter: Parameter) -> str:
         # A passed output is returned, so it must have the result's type.
         is_like_first = has_several_forms and operand in outputs
         if first and (operand == first or is_like_first):
@@ -162,7 +169,7 @@ def _signature(
         own = annotator.union(t for each in types for t in each[operand.name])
         if operand.is_array:
             return own or f"{use(annotator.const_pointer)}[{use('void')}]"
-        scalar = own or use("Float")
+        scalar = own or use("Any" if contract.steps else "Float")
         return f"{scalar} | None" if None in parameter.default else scalar
 
     def declared(parameter: Parameter) -> str:
@@ -173,10 +180,13 @@ def _signature(
         return " = ".join([f"{parameter.name}: {annotation(parameter)}", *defaults])
 
     parameters = parameters_of(contract)
-    each = use(variable if first else "Any") if outputs else "None"
+    results = [
+        use(variable if first else "Any") + (" | None" if each.is_optional else "")
+        for each in outputs
+    ]
     result = (
-        f"{use('tuple')}[{', '.join([each] * len(outputs))}]"
-        if len(outputs) > 1
-        else each
+        f"{use('tuple')}[{', '.join(results)}]"
+        if results[1:]
+        else "".join(results) or "None"
     )
     return f"{joined(parameters, list(map(declared, parameters)))} -> {result}"

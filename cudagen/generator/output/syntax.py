@@ -15,7 +15,15 @@ from ..model.module import Constant
 _NAMES_BY_MODULE = {
     "__future__": ["annotations"],
     "builtins": [
-        *("NotImplementedError", "bytes", "complex", "globals", "object", "str"),
+        *(
+            "NotImplementedError",
+            "bool",
+            "bytes",
+            "complex",
+            "globals",
+            "object",
+            "str",
+        ),
         "tuple",
     ],
     "enum": ["IntEnum"],

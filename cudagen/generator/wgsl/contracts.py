@@ -5,26 +5,27 @@ known to be valid.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from textwrap import dedent
 
 from ...runtime.errors import suggest
 from ...runtime.schema.contracts import DEVICE_NAMES, mapped_arrays
 from ..contracts.comments import (
     SplitSource,
+    as_doc,
     check_plain_comment,
     documented,
     placed,
     refuse_strays,
 )
-from ..contracts.expressions import names_in
+from ..contracts.expressions import names_in, walk
 from ..contracts.linking import link
 from ..contracts.mistakes import Line, Mistakes
 from ..contracts.names import for_compiler
 from ..contracts.parser import Draft, read
-from ..contracts.tags import CALL
-from ..model.module import Constant, Kernel, ModuleModel
+from ..contracts.steps import Composite, link_composites
+from ..contracts.tags import CALL, has_steps
+from ..model.module import Constant, Fields, ModuleModel
 from ..project.recipes import MAY_BE_ABSENT, Job, Recipe
 from .naga import Naga
 from .shader import Shader
@@ -35,6 +36,9 @@ _ONLY_CUDA = {
     "@shared": "var<workgroup> has its own size",
     "@cluster": "WebGPU has no clusters",
     "@backward": "shaders do not run under autograd",
+    "@deterministic": "shaders do not follow torch's modes",
+    "@autocast": "shaders do not follow torch's modes",
+    "@batch": "shaders do not run under vmap, or on shards",
 }
 
 _START = re.compile(r"//[^\n-\r\x85\u2028\u2029]*|/\*")
@@ -70,26 +74,41 @@ async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleMo
     kernels, taken = [], set()
     for kernel in model.kernels:
         comment, setting = comments.of(kernel.name), written.get(kernel.name, [])
-        kernel = replace(kernel, doc=_as_doc(comment))
+        if has_steps(comment):  # It stands above this entry only by chance.
+            comment = []
+        if has_steps(setting):
+            setting = []
+        kernel = replace(kernel, doc=as_doc(comment))
         taken.update(comment)
         has_contract = setting or any(CALL.match(line.text) for line in comment)
         draft = read(setting or comment, mistakes) if has_contract else None
         if not has_contract:
             check_plain_comment(comment, mistakes)
         if draft and _suits_a_shader(draft, shader, mistakes):
-            constants = await _constants(draft, kernel, shader, comments.code)
+            constants = await _constants(draft, kernel.params, shader, comments.code)
             doc = documented(kernel.doc, draft, setting)
             kernel = replace(kernel, doc=doc, constants=constants)
             kernel = replace(kernel, contract=link(draft, kernel, False, mistakes))
         kernels.append(kernel)
     has_contracts = written or "@call" in shader.text
-    for comment in comments.besides(taken) if has_contracts else ():
-        refuse_strays(comment, "@compute function", mistakes)
+    others = [("", lines) for lines in comments.besides(taken)] if has_contracts else []
+    composites = []
+    for key, lines in (*others, *written.items()):
+        if not has_steps(lines):
+            if not key:
+                refuse_strays(lines, "@compute function", mistakes)
+        elif (draft := read(lines, mistakes)) and _suits_a_shader(
+            draft, shader, mistakes
+        ):
+            constants = await _constants(draft, (), shader, comments.code)
+            composites.append(Composite(lines, draft, constants, key))
     mistakes.raise_any()
+    linked = link_composites(composites, kernels, mistakes)
     return replace(
         model,
         kernels=tuple(kernels),
-        definitions={t: _as_doc(comments.of(t.spelled)) for t in model.definitions},
+        composites=tuple(composite for composite, _ in linked),
+        definitions={t: as_doc(comments.of(t.spelled)) for t in model.definitions},
         warnings=(*model.warnings, *mistakes.warnings()),
     )
 
@@ -97,12 +116,16 @@ async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleMo
 def _from_settings(
     recipe: Recipe, entries: tuple[str, ...], mistakes: Mistakes
 ) -> dict[str, list[Line]]:
-    """Return the lines of each contract in the settings, by its entry's name."""
+    """Return the lines of each contract in the settings, by its entry's name.
+
+    A function of steps goes by its key, as that may say that it can be absent.
+    """
     written = {}
     for key, text in recipe.settings.contracts.items():
         name = key.removeprefix(MAY_BE_ABSENT)
-        heading, *written[name] = placed(recipe.settings_file, name, text)
-        if name == key and name not in entries:
+        heading, *lines = placed(recipe.settings_file, name, text)
+        written[key if has_steps(lines) else name] = lines
+        if name == key and name not in entries and not has_steps(lines):
             cure = suggest(name, entries) or ". Remove it"
             mistakes.add(heading, f"no compute entry is called {name}{cure}")
     return written
@@ -126,6 +149,8 @@ def _suits_a_shader(draft: Draft, shader: Shader, mistakes: Mistakes) -> bool:
             "`define`, or make it an immediate",
         )
     for line, expression in draft.uses:
+        if any(node[0] == "slice" for node in walk(expression)):
+            mistakes.add(line, "a shader binds whole buffers. Index it in the shader")
         for name in names_in(expression):
             if name in DEVICE_NAMES or "(" in name:
                 problem = f"{name} is only for CUDA. Use a `const` of the shader"
@@ -134,14 +159,14 @@ def _suits_a_shader(draft: Draft, shader: Shader, mistakes: Mistakes) -> bool:
 
 
 async def _constants(
-    draft: Draft, kernel: Kernel, shader: Shader, code: str
+    draft: Draft, params: Fields, shader: Shader, code: str
 ) -> dict[str, Constant]:
     """Return the constants that a draft uses.
 
     Each costs a run of naga, so only names that the shader declares are tried.
     """
     declared = set(re.findall(r"\b(?:const|override)\s+(\w+)", code))
-    names = [name for name in for_compiler(draft, kernel.params) if name in declared]
+    names = [name for name in for_compiler(draft, params) if name in declared]
     values = {name: await shader.value_of(name) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 
@@ -191,13 +216,6 @@ class _Comments:
 
     def _is_dead(self, number: int) -> bool:
         return bool(_COMMENTED_OUT_ENTRY.match(self._lines[number].text))
-
-
-def _as_doc(lines: Sequence[Line]) -> str:
-    """Return comment lines as a docstring's text."""
-    # A row of dashes is decoration.
-    texts = (re.sub(r"^\s*[-=*/#]{4,}\s*$", "", line.text) for line in lines)
-    return dedent("\n".join(text.rstrip() for text in texts)).strip()
 
 
 def _comment_spans(text: str) -> Iterator[tuple[int, int]]:

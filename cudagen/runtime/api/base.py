@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar, cast
 
 from ..dispatch.dispatcher import Dispatcher, dispatcher_of
 from ..frozen import frozen
@@ -43,7 +43,7 @@ class KernelBase(Generic[Call]):
 
     def _function(self) -> "Function":
         """Return this kernel's `Function`, or raise TypeError if it has no contract."""
-        from ..dispatch.function import function_of
+        from ..dispatch.lookup import function_of
 
         if not self._dispatcher.functions():
             raise TypeError(
@@ -78,7 +78,9 @@ class KernelBase(Generic[Call]):
         """
         from ..dispatch.explanation import explain
 
-        return explain(self._function(), args, kwargs, self._member)
+        return cast(
+            "Explanation", explain(self._function(), args, kwargs, self._member)
+        )
 
     @property
     def __signature__(self) -> Signature:

@@ -29,13 +29,18 @@ from ..schema.formats import FORMAT
 from ..schema.images import Image, unpack
 from ..types.table import TypeTable
 from .base import Call
-from .kernel import Family, Kernel, make_kernel
+from .kernel import Family, Kernel, Routed
 from .structs import Struct
 from .variable import Variable
 
 if TYPE_CHECKING:
     from ..backends.emulated.backend import EmulatedBackend
-    from .typed_functions import DeclaresFamily, DeclaresKernel, Function
+    from .typed_functions import (
+        DeclaresComposite,
+        DeclaresFamily,
+        DeclaresKernel,
+        Function,
+    )
 
 Namespace = dict[str, Any]  # the globals of a generated file
 
@@ -134,6 +139,15 @@ def _check_format(name: str, format: int) -> None:
         )
 
 
+def make_kernel(module: Module, key: Key, name: str) -> Routed[Any]:
+    """Make the object for a kernel, family or composite. `Module.kernel` keeps it."""
+    if key[0] == "composite":
+        from .composite import CompositeFunction  # Few modules have one.
+
+        return CompositeFunction(module, key, name)
+    return (Family if key[0] == "family" else Kernel)(module, key, name)
+
+
 class Declaring:
     """Declares a generated module's kernels. Each language has a subclass.
 
@@ -152,6 +166,12 @@ class Declaring:
             raise AttributeError(name) if name.startswith("__") else module.damaged()
 
         module.namespace.setdefault("__getattr__", missing)
+
+    def composite(
+        self, name: str, signature: "Function"
+    ) -> "DeclaresComposite[Function]":
+        """Return a decorator that replaces a stub with a function of steps."""
+        return lambda stub: self._declare(("composite", name), stub)
 
     def _declare(self, key: Key, stub: Callable[..., None]) -> Any:
         self.module.docs[key[1]] = (stub.__doc__ or "").replace("\n    ", "\n")

@@ -123,7 +123,8 @@ class Entry(KernelBase[Call]):
         if (result := plans.replay(args, kwargs)) is not plans.MISSED:
             return result
         function = self._function()
-        binding, arrays, submission = outcome = function.run(args, kwargs)
+        call = function.read(args, kwargs, has_driver=True)
+        binding, arrays, submission = outcome = function.run(call, args, kwargs)
         # Learn a plan only if no reload has replaced the build since this call began.
         if submission and binding.member is plans.member:
             given = binding.member.bind(args, kwargs)

@@ -18,12 +18,74 @@ from .base import Call, Extent, KernelBase
 from .launch import Launch
 
 
-class Launchable(KernelBase[Call]):
-    """What kernels and families share: launching them, and calling them.
+class Routed(KernelBase[Call]):
+    """Anything of a CUDA module that can be called, under torch and JAX too.
 
-    The C extension, if there is one, takes over `k[...]`, `k.forall(n)` and `k(...)`.
-    It replays the plans in `_plans` and `_calls`, and leaves the rest to
-    `_from_subscript`, `_cover` and `_call`.
+    The C extension, if there is one, takes over `k(...)`. It replays the plans in
+    `_calls`, and leaves the rest to `_call`.
+    """
+
+    _is_reset_by_reloads = False
+
+    def __init__(self, module: Module, key: Key, name: str) -> None:
+        super().__init__(module, key, name)
+        self._calls: list[object] = []
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the kernel as the function that its contract describes.
+
+        The contract gives the sizes, allocates the outputs and shapes the launch. The
+        call also works under torch.compile, autograd and JAX's transforms.
+
+        Args:
+            *args: The contract's inputs.
+            **kwargs: Inputs by name, any outputs that you provide yourself, and `dtype`
+                where the inputs leave an output's dtype open.
+
+        Returns:
+            None, the only output, or a tuple of the outputs.
+
+        Raises:
+            TypeError: The kernel has no contract, or an argument has the wrong type.
+            ValueError: The arguments break the contract.
+
+        Example:
+            ```python
+            out = rows.reverse(x)
+            ```
+        """
+        if is_dynamo_tracing():
+            from ..frameworks.torch.dynamo import trace
+
+            return trace(*self._home, self._module.revision, args, kwargs)
+        return native.call_in_python(self, args, kwargs)
+
+    def _call(self, /, *args: object, **kwargs: object) -> Any:
+        """Make the first call, and have later ones go straight to plans or `route`."""
+        from ..frameworks.routing import route  # A plain launch needs no framework.
+
+        with lock:
+            function = self._function()
+            if not self._is_reset_by_reloads:
+                self._is_reset_by_reloads = True
+                self._module.after_install.append(self._forget_calls)
+            self._calls = function.plans.made
+            vars(self)["_call"] = partial(route, function)
+        return route(function, *args, **kwargs)
+
+    def _forget_calls(self) -> None:
+        self._calls = []
+        vars(self).pop("_call", None)
+
+    def _member(self, overload: Overload) -> Any:
+        return member_of(self._module, overload)
+
+
+class Launchable(Routed[Call]):
+    """What kernels and families add to that: launching them.
+
+    The C extension, if there is one, takes over `k[...]` and `k.forall(n)`. It replays
+    the plans in `_plans`, and leaves the rest to `_from_subscript` and `_cover`.
     """
 
     _HOW_TO_LAUNCH = (
@@ -33,7 +95,6 @@ class Launchable(KernelBase[Call]):
     def __init__(self, module: Module, key: Key, name: str) -> None:
         super().__init__(module, key, name)
         self._plans: list[Any] = []
-        self._calls: list[object] = []
         self._forall_threads = 0  # the block of `forall(n)`, once that is known
 
     def __getitem__(
@@ -191,46 +252,6 @@ class Launchable(KernelBase[Call]):
         """
         return self._dispatcher.pack(args, kwargs)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Call the kernel as the function that its contract describes.
-
-        The contract gives the sizes, allocates the outputs and shapes the launch. The
-        call also works under torch.compile, autograd and JAX's transforms.
-
-        Args:
-            *args: The contract's inputs.
-            **kwargs: Inputs by name, any outputs that you provide yourself, and `dtype`
-                where the inputs leave an output's dtype open.
-
-        Returns:
-            None, the only output, or a tuple of the outputs.
-
-        Raises:
-            TypeError: The kernel has no contract, or an argument has the wrong type.
-            ValueError: The arguments break the contract.
-
-        Example:
-            ```python
-            out = rows.reverse(x)
-            ```
-        """
-        if is_dynamo_tracing():
-            from ..frameworks.torch.dynamo import trace
-
-            return trace(*self._home, self._module.revision, args, kwargs)
-        return native.call_in_python(self, args, kwargs)
-
-    def _call(self, /, *args: object, **kwargs: object) -> Any:
-        """Make the first call, and have later ones go straight to plans or `route`."""
-        from ..frameworks.routing import route  # A plain launch needs no framework.
-
-        with lock:
-            function = self._function()
-            self._launch_plans  # noqa: B018 (so that a reload undoes the next lines)
-            self._calls = function.plans.made
-            vars(self)["_call"] = partial(route, function)
-        return route(function, *args, **kwargs)
-
     @cached_property
     def _launch_plans(self) -> plans.LaunchPlans:
         """Records of accepted launches, by which similar ones skip the slow path.
@@ -247,8 +268,7 @@ class Launchable(KernelBase[Call]):
 
     def _forget(self) -> None:
         self._launch_plans.forget()
-        self._forall_threads, self._calls = 0, []
-        vars(self).pop("_call", None)
+        self._forall_threads = 0
 
     def _python_launch(self, config: Config, stream: object = None) -> Any:
         if native.extension:  # No plan in Python will serve it.
@@ -291,9 +311,6 @@ class Launchable(KernelBase[Call]):
         if submission and not timer:
             self._launch_plans.learn(checked, submission, config, self._module)
 
-    def _member(self, overload: Overload) -> Any:
-        return member_of(self._module, overload)
-
     def _launch_lines(self, has_contract: bool) -> list[str]:
         lines = [f"{each.name}{each.signature}" for each in self._dispatcher.overloads]
         return ["", "As k[grid, block](...):", *lines] if has_contract else lines
@@ -320,7 +337,7 @@ class Kernel(native.NativeBase, Launchable[Call]):
         ```
     """
 
-    __call__ = Launchable.__call__
+    __call__ = Routed.__call__
 
     @property
     def symbol(self) -> str:
@@ -373,7 +390,7 @@ class Family(native.NativeBase, Launchable[Call]):
         ```
     """
 
-    __call__ = Launchable.__call__
+    __call__ = Routed.__call__
 
     @property
     def members(self) -> tuple[Kernel[Call], ...]:
@@ -418,11 +435,6 @@ class Family(native.NativeBase, Launchable[Call]):
 
     def __repr__(self) -> str:
         return f"<family {self._display_name} of {len(self.members)}>"
-
-
-def make_kernel(module: Module, key: Key, name: str) -> Launchable[Any]:
-    """Make the object for a kernel or family. `Module.kernel` keeps it."""
-    return (Family if key[0] == "family" else Kernel)(module, key, name)
 
 
 def member_of(module: Module, overload: Overload) -> Kernel[Any]:

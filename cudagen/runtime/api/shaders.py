@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Generic, Protocol
 from ..arrays.array import Array
 from ..backends.protocol import Backend
 from ..backends.wgpu.types import ShaderTypes
-from ..modules.build import Build, Language
+from ..modules.build import Build, Key, Language
+from ..modules.module import Module
 from ..schema import formats
 from ..schema.images import portable, unpack
 from .base import Call
@@ -53,7 +54,15 @@ def declare_shader(
     namespace: Namespace, name: str, *, format: int, **later: object
 ) -> "ShaderDeclarations":
     """Start a shader's module. `name` is its name within its package."""
-    return ShaderDeclarations(module_of(namespace, name, format), Entry)
+    return ShaderDeclarations(module_of(namespace, name, format), _make_entry)
+
+
+def _make_entry(module: Module, key: Key, name: str) -> object:
+    if key[0] != "composite":
+        return Entry(module, key, name)
+    from .composite import ShaderComposite  # Few modules have a function of steps.
+
+    return ShaderComposite(module, key, name)
 
 
 class ShaderDeclarations(Declaring):

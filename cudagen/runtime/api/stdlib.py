@@ -8,8 +8,8 @@ from ..backends.cuda import registered
 from ..errors import describe, suggest
 from ..modules.build import Build
 from ..modules.module import Module, PublicModule, registry
-from .declarations import CUDA_CPP
-from .kernel import Family, make_kernel, member_of
+from .declarations import CUDA_CPP, make_kernel
+from .kernel import Family, member_of
 
 
 def modules() -> dict[str, PublicModule]:

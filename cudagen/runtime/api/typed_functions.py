@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from .base import Call
+from .composite import CompositeFunction
 from .kernel import Family, Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,6 +34,12 @@ class FunctionFamily(Family[Call], Generic[Call, Own]):
         raise NotImplementedError
 
 
+class FunctionOfSteps(CompositeFunction, Generic[Own]):
+    @property
+    def __call__(self) -> Own:  # type: ignore[override]
+        raise NotImplementedError
+
+
 # As a plain Callable, a decorator would lose the function's type variable in pyright.
 class DeclaresKernel(Protocol[Own]):
     def __call__(self, stub: Call, /) -> FunctionKernel[Call, Own]: ...
@@ -40,3 +47,7 @@ class DeclaresKernel(Protocol[Own]):
 
 class DeclaresFamily(Protocol[Own]):
     def __call__(self, stub: Call, /) -> FunctionFamily[Call, Own]: ...
+
+
+class DeclaresComposite(Protocol[Own]):
+    def __call__(self, stub: Callable[[], None], /) -> FunctionOfSteps[Own]: ...

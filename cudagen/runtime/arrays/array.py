@@ -1,10 +1,12 @@
 """`Array` describes one array argument, and `Library` the library that made it."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 from ..errors import NoMemory, Refusal
+from .dtypes import item_size
 
 # DLPack and the array interface both call the legacy default stream 1, as the driver
 # does. Unlike 0, it means the same to code built for per-thread default streams.
@@ -52,6 +54,7 @@ class Array:
     # What to keep alive until the kernel is done, if the array's library cannot be made
     # to wait for the kernel.
     lease: Any = None
+    whole: "Array | None" = None  # the array that `sliced` took it from
 
     def __init__(
         self,
@@ -80,6 +83,16 @@ class Array:
         """Note the object that this array was read from, and return self."""
         self.source = source
         return self
+
+    def sliced(self, index: int) -> "Array":
+        """Describe one slice along the first axis."""
+        stride, *strides = self.strides or contiguous_strides(self.shape)
+        part = copy.copy(self)
+        part.address = self.address + index * stride * item_size(str(self.dtype))
+        part.shape, part.strides = self.shape[1:], self.strides and tuple(strides)
+        part.whole, part.source = self.whole or self, None
+        part.footprint = self.footprint and self.footprint.sliced(index)
+        return part
 
     @property
     def writable(self) -> bool:
@@ -112,6 +125,8 @@ class Library:
     # Sets every element of an array to a number. If this is None, the driver does the
     # filling.
     fill: Callable[[Any, float], object] | None = None
+    # Copies its second array into its first. Without it, the driver copies.
+    assign: Callable[[Any, Any], object] | None = None
     # Tells the library that a kernel changes a sequence of its arrays.
     note_write: Callable[[Any], object] | None = None
     # Given a call's arguments, returns which part of its framework must see them.
@@ -152,6 +167,10 @@ class Library:
         `is_outermost` is false if the library's own autograd or dispatcher makes the
         call.
         """
+        return []
+
+    def autocast_guards(self, like: Any) -> list[Guard]:
+        """Return guards that hold while its mixed-precision mode is as it is now."""
         return []
 
     def plannable(self, array: Any) -> bool:

@@ -50,6 +50,11 @@ class Adapter(Library):
         with array.device:
             array.fill(value)
 
+    @staticmethod
+    def assign(target: Any, source: Any) -> None:
+        with target.device:
+            target[...] = source
+
     def native_helpers(self, array: Any) -> tuple[object, ...]:
         # CuPy exports this C function to extensions, in a capsule named by signature.
         streams = sys.modules.get("cupy_backends.cuda.stream")

@@ -16,6 +16,7 @@ from .array import HOST, TRACKED, Array, Guard, Library, contiguous_strides
 # The part of torch that must see a function's call. TRANSFORM is torch.func or forward
 # AD. DISPATCHER is a tracer, a dispatch mode or a tensor subclass.
 TRANSFORM, DISPATCHER, AUTOGRAD = "transform", "dispatcher", "autograd"
+AUTOCAST = "autocast"  # It goes first, and then one of the others may be needed.
 
 
 class Adapter(Library):
@@ -24,6 +25,7 @@ class Adapter(Library):
 
     def __init__(self, torch: Any) -> None:
         self.torch, self.fill = torch, lambda array, value: array.fill_(value)
+        self.assign = torch.Tensor.copy_
         self.note_write = torch._C._increment_version
         self.handler_for = self.find_handler
         is_on = torch._C._dispatch_tls_is_dispatch_key_included
@@ -122,7 +124,20 @@ class Adapter(Library):
         tracers = (torch._C._len_torch_dispatch_stack, 0), (self._is_tracing, False)
         return [*tracers, (self._is_pre_dispatch, False), (dual_level, -1)]
 
+    def autocast_guards(self, like: Any) -> list[Guard]:
+        torch, kind = self.torch, like.device.type
+        if not torch._C._is_any_autocast_enabled():
+            return [(torch._C._is_any_autocast_enabled, False)]
+        questions = torch.is_autocast_enabled, torch.get_autocast_dtype
+        return [(partial(ask, kind), ask(kind)) for ask in questions]
+
     def find_handler(self, values: Sequence[Any]) -> str | None:
+        if self.torch._C._is_any_autocast_enabled():
+            return AUTOCAST
+        return self.handler_after_casts(values)
+
+    def handler_after_casts(self, values: Sequence[Any]) -> str | None:
+        """Return the handler for a call whose inputs need no further cast."""
         torch = self.torch
         has_tangents = torch.autograd.forward_ad._current_level >= 0
         if has_tangents or torch._C._are_functorch_transforms_active():

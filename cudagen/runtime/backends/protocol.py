@@ -110,8 +110,8 @@ class NewArray(NamedTuple):
 class Backend(Protocol):
     """Finds the device of a launch, and reads, allocates, copies and fills its arrays.
 
-    `read`, `copy` and `fill` refuse an array by raising `Refusal`, and `allocate` by
-    raising TypeError. Their caller adds the function's name.
+    `read`, `copy`, `assign` and `fill` refuse an array by raising `Refusal`, and
+    `allocate` by raising TypeError. Their caller adds the function's name.
     """
 
     def read(self, value: Any) -> Array | None:
@@ -133,6 +133,9 @@ class Backend(Protocol):
 
     def copy(self, array: Array) -> Array:
         """Make a contiguous copy."""
+
+    def assign(self, target: Array, source: Array) -> None:
+        """Copy an array into another of the same shape and dtype."""
 
     def fill(self, array: Array, value: float) -> None:
         """Set every element."""

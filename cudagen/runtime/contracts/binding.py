@@ -15,6 +15,7 @@ from ..schema.contracts import INPUT, TENSOR_MAP_BYTES, Expression, Operand
 from ..types.base import enforce
 from ..types.numbers import Integer
 from ..types.stand_ins import ArrayView, Tag, own_dtype
+from .evaluator import Slice
 from .member import Given, Leaf, Member
 from .sizes import Sizes
 from .tracer import LEAST, MOST, pinned, value_of
@@ -185,11 +186,11 @@ class Binding(Sizes):
         return value
 
     def source_of(self, leaf: Leaf, value: object) -> str | None:
-        """Name the array or argument that goes into a leaf unchanged, if one does."""
-        if isinstance(value, Operand):
+        """Name the array or argument that goes into a leaf, if one does."""
+        if isinstance(value, (Operand, Slice)):
             return value.name
-        passed = leaf.operands and leaf.expression in self.given
-        return leaf.expression if passed else None
+        is_passed = leaf.operands and leaf.expression in self.given
+        return leaf.expression if is_passed and value is not None else None
 
     def arguments(self, arrays: dict[str, Any]) -> tuple[Any, ...]:
         """Return the kernel's argument for each leaf, with `maps` still blank.
@@ -202,8 +203,10 @@ class Binding(Sizes):
             # A host array may also fill a vector or a struct, by value.
             if not self.member.operands[operand].is_array:
                 objects[operand] = array.source
-        pairs = zip(self.member.leaves, self.leaves, strict=True)
-        return tuple(
-            objects[name] if (name := self.source_of(leaf, value)) else value
-            for leaf, value in pairs
-        )
+
+        def argument(leaf: Leaf, value: Any) -> Any:
+            if type(value) is Slice:
+                return objects[value.name].sliced(value.position)
+            return objects[name] if (name := self.source_of(leaf, value)) else value
+
+        return tuple(map(argument, self.member.leaves, self.leaves))

@@ -16,7 +16,7 @@ from typing import Any
 from ..arrays.array import Array, is_view
 from ..arrays.dtypes import item_size
 from ..modules.build import Overload
-from ..schema.contracts import Operand, starred
+from ..schema.contracts import Operand, original_name, starred
 from ..types.base import Field
 from ..types.numbers import Integer
 from ..types.pointer import Pointer
@@ -57,8 +57,8 @@ class Bounds:
             leaf
             for leaf in member.leaves
             if isinstance(leaf.field.ctype, Pointer) and leaf.operands and leaf.path
-            # Skip a `@let` that chooses between arrays.
-            and not isinstance(lets.get(leaf.expression), list)
+            # Skip a `@let` that chooses between arrays, or slices one.
+            and original_name(leaf.expression, lets) not in lets
         ]
         # The offsets of the pointers that the contract calls `const`.
         self.const_offsets = {

@@ -76,7 +76,7 @@ def overlapping_reads(
     uses = [
         _Use(name, array, member.writes(member.operands[name]))
         for name, array in arrays.items()
-        if member.ctypes[name] and member.operands[name].is_array
+        if member.uses(member.operands[name])
     ]
     uses += [_Use(n, read(held.value), not held.is_const) for n, held in within.items()]
     found: dict[str, None] = {}
@@ -130,15 +130,18 @@ def _are_apart(a: Array, b: Array) -> bool:
 
 
 def _may_be_in_place(member: Member, source: str, written: str) -> bool:
-    """Return whether `@inplace` lets the two be the same elements.
+    """Return whether the contract lets the two be the same elements.
 
-    It never does for an output with a fill, which would overwrite the input before the
-    kernel read it.
+    It never does for an output that is filled, or starts as a copy of another array.
+    That would overwrite the input before the kernel read it.
     """
-    is_declared = any(
-        (source, written) == tuple(pair) for pair in member.contract.inplace
-    )
-    return is_declared and all(each.name != written for each in member.prefilled)
+    contract = member.contract
+    start = contract.copies.get(written)
+    if start == source and not member.ctypes[source]:  # The kernel sees only the copy.
+        return list(contract.copies.values()).count(source) == 1
+    is_declared = any((source, written) == tuple(pair) for pair in contract.inplace)
+    is_filled = any(each.name == written for each in member.prefilled)
+    return is_declared and not is_filled and start in (None, source)
 
 
 def _pinned(array: Array, origin: Array) -> Array:

@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..schema.contracts import Expression, Operand, terms_of, text_of
 from .tracer import apply, value_of
 
 _SWAPPED = {">": "<", ">=": "<="}  # These are computed with their operands reversed.
+
+
+class Slice(NamedTuple):
+    """The value of `qkv[1]`: one slice of an array, along its first axis."""
+
+    name: str  # of the array
+    position: Any
 
 
 class Evaluator:
@@ -46,6 +53,10 @@ class Evaluator:
             raise LookupError(array)
         return self.known[question, array, argument]
 
+    def slice_of(self, array: Operand, index: Any) -> Slice:
+        """Return the value of `array[index]`."""
+        return Slice(array.name, index)
+
     def origin(self, name: str) -> str:
         """Say where a size came from, for a message."""
         return ""
@@ -79,6 +90,9 @@ class Evaluator:
                 return self.ask(question, array, *map(evaluate, arguments))
             case ["tensor_map", array, _, *options]:
                 return self.ask("tensor_map", array, options)
+            case ["slice", array, index]:
+                whole = self.lookup(array)
+                return whole and self.slice_of(whole, evaluate(index))
             case ["if", condition, chosen, otherwise]:
                 return evaluate(chosen if evaluate(condition) else otherwise)
             case ["and", a, b]:
@@ -118,7 +132,7 @@ class Evaluator:
     def _fact(self, term: Expression) -> str | None:
         self._is_explaining = True  # If this term fails too, do not explain that.
         try:
-            is_array = isinstance(self.evaluate(term), Operand)  # It has no value.
+            is_array = isinstance(self.evaluate(term), (Operand, Slice))
             return None if is_array else self.state(term)
         except (ArithmeticError, LookupError, TypeError, ValueError, _Failed):
             return None

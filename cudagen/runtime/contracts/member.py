@@ -15,6 +15,7 @@ from ..schema.contracts import (
     Expression,
     Operand,
     mapped_arrays,
+    names_behind,
     passed_on,
     show_parameters,
     terms_of,
@@ -59,7 +60,10 @@ class Member:
         contract, self.constants = self.contract, overload.info.constants
         self.operands = {operand.name: operand for operand in contract.operands}
         self.inputs, self.outputs = contract.each(INPUT), contract.each(OUTPUT)
-        self.prefilled = [o for o in contract.operands if o.default and o.role != INPUT]
+        made = (each for each in contract.operands if each.role != INPUT)
+        self.prefilled = [o for o in made if o.default and not o.is_optional]
+        # The outputs that a call may do without, by passing False.
+        self.declinable = {each.name for each in self.outputs if each.is_optional}
         # In a shape, any other name is a size that an array binds.
         self.defined = {*self.operands, *contract.lets, *self.constants, *DEVICE_NAMES}
         # For each span or mdspan: its array, its type, and the names of its sizes.
@@ -122,23 +126,41 @@ class Member:
         expressions = [*contract.lets.values(), *contract.requires]
         expressions += [each for line in contract.launch.values() for each in line]
         expressions += [each for _, each in contract.fills if isinstance(each, list)]
+        for step in contract.steps:
+            expressions += [a for a in step.arguments.values() if isinstance(a, list)]
         for operand in contract.operands:
             expressions += [*(operand.shape or ()), *operand.default]
         return {t for each in expressions for t in terms_of(each) if isinstance(t, str)}
 
     def names_behind(self, expressions: Sequence[Expression]) -> set[str]:
         """Return the names that these use, also through `@let` lines and defaults."""
-        found, pending = set[str](), list(expressions)
-        for expression in pending:
-            names = {t for t in terms_of(expression) if isinstance(t, str)} - found
-            found |= names
-            for name in names:
-                operand = self.operands.get(name)
-                if operand:
-                    pending += operand.default
-                else:
-                    pending.append(self.contract.lets.get(name))
-        return found
+        defaults = {o.name: o.default[0] for o in self.operands.values() if o.default}
+        return names_behind(["and", *expressions], {**self.contract.lets, **defaults})
+
+    def arrays_behind(self, expression: Expression) -> list[str]:
+        """Return the arrays that an expression may stand for, whole or sliced."""
+        names = passed_on(expression, self.contract.lets)
+        return [n for n in names if n in self.operands and self.operands[n].is_array]
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether calls must keep their order, as they use a variable that changes."""
+        return self.overload.effects.is_ordered
+
+    def with_parts(self) -> list["Member"]:
+        """Return this member, and every member that its steps may run."""
+        return [self]
+
+    def pointers_of(self, name: str) -> list[Any]:
+        """Return the types of the pointers that an array goes into, or is copied to."""
+        copies = (
+            copy for copy, source in self.contract.copies.items() if source == name
+        )
+        return [ctype for each in (name, *copies) for ctype in self.ctypes[each]]
+
+    def uses(self, operand: Operand) -> bool:
+        """Return whether a call reads or writes an array, beyond taking its shape."""
+        return operand.is_array and bool(self.pointers_of(operand.name))
 
     def writes(self, operand: Operand) -> bool:
         """Return whether the kernel may write an operand, going by `const` alone."""
@@ -186,7 +208,10 @@ class Member:
         return show_parameters(self.contract)
 
     def bind(self, args: Args, kwargs: Kwargs) -> Given:
-        """Match a call's arguments to operands, or raise TypeError."""
+        """Match a call's arguments to operands, or raise TypeError.
+
+        An output to allocate is left out, and one that the call does without is None.
+        """
         if len(args) > len(self.inputs):
             most = counted(len(self.inputs), "argument")
             problem = f"{most} by position but got {len(args)}"
@@ -201,6 +226,12 @@ class Member:
         absent = (each for each in self.inputs if each.name not in given)
         if missing := [each.keyword for each in absent if not each.default]:
             raise self._unbound(f"is missing {', '.join(missing)}")
+        for name in self.declinable:
+            wish = given.get(name, not self.operands[name].is_optional)
+            if wish is True:
+                given.pop(name, None)
+            elif wish is False:
+                given[name] = None
         return given
 
     def operand_for(self, keyword: str) -> Operand:
@@ -219,6 +250,8 @@ class Member:
         """Rate one argument of a call, or raise TypeError if its type is wrong."""
         operand = self.operands[name]
         self._require_kind(operand, value)
+        if name in self.contract.copies.values():
+            self._require_stated_dtype(operand, value)
         scores = [self._closeness(name, each, value) for each in self.ctypes[name]]
         if not operand.is_array:
             return Score(0, max(scores, default=0))
@@ -226,9 +259,17 @@ class Member:
         is_stated = stated and stated == getattr(value, "dtype", None)
         return Score(max([*scores, EXACT if is_stated else 0]), 0)
 
+    def _require_stated_dtype(self, operand: Operand, value: Any) -> None:
+        """Rule a member out by the dtype of an array that may fill no pointer."""
+        wanted = self.stated_dtype(operand)
+        if wanted and getattr(value, "dtype", None) != wanted:
+            got = getattr(value, "dtype", None) or "raw"
+            problem = f"{operand.name} is {got}, but must be {wanted}"
+            raise TypeError(f"{self.display_name}: {problem}")
+
     def _require_kind(self, operand: Operand, value: object) -> None:
         """Raise TypeError for a number in an array's place, or the reverse."""
-        may_be_none = list(operand.default) == [None]
+        may_be_none = operand.is_optional or operand.name in self.declinable
         if operand.is_array:
             bare = operand.shape is None and is_address(value)
             if isinstance(value, Array) or bare or (value is None and may_be_none):

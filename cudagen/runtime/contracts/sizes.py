@@ -19,7 +19,7 @@ from ..schema.contracts import (
 from ..types.numbers import plain_number
 from ..types.signature import Held
 from .copies import needs_copy, overlapping_reads
-from .evaluator import Evaluator
+from .evaluator import Evaluator, Slice
 from .member import Given, Member
 from .tracer import as_float, pinned, value_of
 
@@ -193,8 +193,7 @@ class Sizes(Evaluator):
     def _argument(self, operand: Operand) -> Any:
         """Return an operand's value. An array's value is its `Operand`, or None."""
         if operand.is_array:
-            absent = operand.role == INPUT and self.given.get(operand.name) is None
-            return None if absent else operand
+            return None if self.is_absent(operand) else operand
         if operand.name in self.given:
             value = self.number(self.given[operand.name])
         else:
@@ -203,6 +202,27 @@ class Sizes(Evaluator):
         whole = isinstance(value_of(value), int)
         return as_float(value) if whole and self.member.is_floating(operand) else value
 
+    def is_absent(self, array: Operand) -> bool:
+        """Return whether this call does without an optional array."""
+        return (
+            self.given.get(array.name, None if array.role == INPUT else array) is None
+        )
+
+    def slice_of(self, array: Operand, index: Any) -> Slice:
+        known = self.arrays.get(array.name)
+        if known and (known.dtype is None or known.strides == ()):
+            problem = f"{array.name} is sliced, so it needs a dtype and whole strides"
+            raise TypeError(f"{self.display_name}: {problem}; pass a plain array")
+        shape = tuple(known.shape if known else self.shape_of(array))
+        if not (hasattr(value_of(index), "__index__") and 0 <= index < shape[0]):
+            problem = f"{array.name} has shape {shape}, and no slice {index}"
+            raise ValueError(f"{self.display_name}: {problem}")
+        return Slice(array.name, index)
+
+    def sample(self, value: Any) -> Any:
+        """Return a plain value of the same kind as a traced or symbolic one."""
+        return value_of(value)
+
     def number(self, value: object) -> Any:
         """Convert a NumPy or ctypes scalar to Python's. Other values pass through."""
         number = plain_number(value)
@@ -210,7 +230,7 @@ class Sizes(Evaluator):
 
     def ask(self, question: str, array: str, argument: Any = None) -> Any:
         operand, known = self.member.operands[array], self.arrays.get(array)
-        if not known and operand.role == INPUT:
+        if not known and (operand.role == INPUT or self.is_absent(operand)):
             if question == "stride" or self.given.get(array) is not None:
                 raise TypeError(
                     f"{self.display_name}: {array} has no {question}; pass an array, or"

@@ -34,6 +34,24 @@ def _shift_left(a: int, b: int) -> int:
     return a << min(b, 64)  # Any longer shift would overflow just the same.
 
 
+def _power(a: Any, b: Any) -> Any:
+    """Raise to a power. As in C, a negative power of 0.0 is infinite."""
+    if isinstance(a, float):
+        return math.inf if a == 0 and b < 0 else math.pow(a, b)
+    return a ** min(b, 64 + b % 2)  # Any higher power would overflow just the same.
+
+
+def is_float_operation(name: str, a: Any, b: Any, floats: Any = float) -> bool:
+    """Return whether an operator takes its operands as floats."""
+    if (
+        name in ("sqrt", "log2", "exp")
+        or isinstance(a, floats)
+        or isinstance(b, floats)
+    ):
+        return True
+    return name == "**" and bool(b < 0)
+
+
 def _next_pow2(a: int, _: object) -> int:
     return 1 << operator.index(max(a, 1) - 1).bit_length()
 
@@ -57,7 +75,12 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "max": max,
     "cdiv": lambda a, b: -(-a // b),
     "next_pow2": _next_pow2,
+    "**": _power,
     "sqrt": lambda a, _: math.sqrt(a),
+    "log2": lambda a, _: math.log2(a),
+    "exp": lambda a, _: math.exp(a),
+    "floor": lambda a, _: math.floor(a),
+    "ceil": lambda a, _: math.ceil(a),
 }
 
 
@@ -69,7 +92,7 @@ def compute(name: str, a: Any, b: Any) -> Any:
     if not (isinstance(a, (int, float)) and isinstance(b, (int, float))):
         if name not in ("==", "!="):
             raise TypeError(f"{name} takes numbers")
-    elif isinstance(a, float) or isinstance(b, float):
+    elif is_float_operation(name, a, b):
         a, b = float(a), float(b)
     elif not (LEAST <= a <= MOST and LEAST <= b <= MOST):
         raise OverflowError("an integer overflows 64 bits")
@@ -191,8 +214,12 @@ def apply(name: str, a: Any, b: Any = 0) -> Any:
     if not all(isinstance(value, (int, float)) for value in values):
         # A comparison with a dtype or None gives the same result for any number.
         return result
-    if name == "sqrt" or any(isinstance(value, float) for value in values):
+    if name == "**":
+        bool(b < 0)  # Guard the exponent's sign, which decides the result's type.
+    if is_float_operation(name, *values):
         name, a, b = f"float {name}", as_float(a), as_float(b)
+    elif name in ("floor", "ceil"):
+        name, b = "+", 0
     return program.emit(name, program.register_of(a), program.register_of(b), result)
 
 

@@ -8,29 +8,27 @@
 `native/call.h` tells how the result is replayed.
 """
 
-import copy
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from numbers import Real
-from typing import Any
 
-from ..arrays.array import HOST, Array
+from ..arrays.array import Array
 from ..arrays.tiling import Tiling
 from ..backends.protocol import Device
 from ..config import NOTHING
 from ..contracts.binding import Binding
-from ..contracts.tracer import LEAST, MOST, Program, Tracer, value_of
+from ..contracts.evaluator import Slice
+from ..contracts.tracer import value_of
 from ..modules.module import lock
 from ..native import encoding
-from ..native.slots import ANY_RANK, FLOAT, INTEGER, SAME, WHOLE, Slot, slots_for
-from ..native.specs import CallSpec, PlanSpec, ProgramSpec, Step
+from ..native.slots import ANY_RANK, slots_for
+from ..native.specs import PlanSpec, ProgramSpec
 from ..native.target import Target
-from ..types.base import NO, YES
 from ..types.numbers import plain_number
 from ..types.signature import Args, Kwargs
 from . import plans
 from .calls import Call, Outcome, library_wanting_determinism, written
+from .recorder import Recorder, can_be_read, is_traceable
 
 _MOST_PLANS = 64  # the most plans that one function keeps
 _MOST_KINDS = 256  # the most kinds of call that one function tries to plan
@@ -46,33 +44,46 @@ class CallPlans:
             so it is changed in place.
     """
 
-    def __init__(self, returns: Sequence[str] | None) -> None:
-        """Start with no plans. `returns` names arrays to return instead of outputs."""
-        self._returns = returns
+    def __init__(self, returns: Sequence[str] | None, autocast: str) -> None:
+        """Start with no plans, for a function with this `@autocast`.
+
+        `returns` names arrays to return instead of the outputs.
+        """
+        self._returns, self._autocast = returns, autocast
         self.made: list[object] = []
         self._traces = Counter[object]()  # by kind of call
         self._offered = set[Hashable]()  # the keys that `learn_once` has seen
 
     def learn(self, args: Args, kwargs: Kwargs, call: Call, outcome: Outcome) -> None:
         """Add a plan for calls like this one, if they can have one."""
-        if not _is_plannable(call, outcome):
-            return
-        # Tracing costs more than a call, so each kind is traced only a few times.
+        binding = outcome.binding
+        if _is_plannable(call, outcome) and self.may_trace(
+            call, binding.member, *binding.copied
+        ):
+            self.keep(
+                _Planner(call, args, kwargs, outcome).record(
+                    self._returns, self._autocast
+                )
+            )
+
+    def may_trace(self, call: Call, *details: Hashable) -> bool:
+        """Count a call that had no plan, and return whether to make one.
+
+        Tracing costs more than a call, so each kind is traced only a few times.
+        """
         values = *call.args, *call.kwargs.values()
         types = (len(v.shape) if type(v) is Array else type(v) for v in values)
-        copied = tuple(outcome.binding.copied)
-        kind = outcome.binding.member, copied, *call.kwargs, *types
+        kind = details, *call.kwargs, *types
         if kind in self._traces or len(self._traces) < _MOST_KINDS:
             self._traces[kind] += 1
-        if 0 < self._traces[kind] <= _MOST_TRACES:
-            self._keep(_Planner(args, kwargs, outcome).plan(call, self._returns))
+        return 0 < self._traces[kind] <= _MOST_TRACES and not plans.profiler
 
     def learn_once(self, key: Hashable, plan: Callable[[], object]) -> None:
         """Add a plan that a framework makes for its own calls, once for each `key`."""
         is_new = key not in self._offered and len(self._offered) < _MOST_KINDS
         if is_new and not plans.profiler:
             self._offered.add(key)
-            self._keep(plan())
+            self.keep(plan())
 
     def forget(self) -> None:
         """Drop the plans, as a reload or a profile must."""
@@ -81,7 +92,8 @@ class CallPlans:
         self._traces.clear()
         self._offered.clear()
 
-    def _keep(self, plan: object) -> None:
+    def keep(self, plan: object) -> None:
+        """Add a plan, unless it is None."""
         with lock:
             plans.holders.add(self)
             # A profile may have begun since the launch.
@@ -98,8 +110,7 @@ def _is_plannable(call: Call, outcome: Outcome) -> bool:
     """
     binding, arrays = outcome.binding, list(outcome.arrays.values())
     target = outcome.submission and outcome.submission.loaded
-    library = arrays[0].library if arrays else None
-    if not (isinstance(target, Target) and library and call.is_repeatable):
+    if not (isinstance(target, Target) and call.is_repeatable):
         return False
     if library_wanting_determinism(binding):
         return False
@@ -111,61 +122,49 @@ def _is_plannable(call: Call, outcome: Outcome) -> bool:
     computed_with = set[str]().union(*(m.computed_with for m in call.candidates))
     for name, value in binding.given.items():
         needs_tracer = name in computed_with or plain_number(value) is not None
-        if needs_tracer and not _is_traceable(value):
+        if needs_tracer and not is_traceable(value):
             return False
-    return all(
-        array.library is library
-        and array.memory is not HOST
-        and array.writable
-        and not array.negated
-        and (array.contiguous or array.strides)
-        and all(array.shape)
-        and isinstance(array.source, library.array_class)
-        and library.plannable(array.source)
-        for array in arrays
-    )
+    return can_be_read(arrays)
 
 
-def _is_traceable(value: Any) -> bool:
-    if hasattr(value, "__index__"):
-        return bool(LEAST <= value <= MOST)
-    return value is None or isinstance(value, (Array, Real))
+class _Planner(Recorder):
+    """Records the plan of a call that launches one kernel."""
 
-
-class _Planner:
-    """Traces one call, and records its steps.
-
-    A replay builds a list of Python *objects*: the call's arguments, and then one
-    result from each step. The methods that add a step return the index of its object.
-    """
-
-    def __init__(self, args: Args, kwargs: Kwargs, outcome: Outcome) -> None:
-        """Start a plan. `args` and `kwargs` are as the caller passed them."""
-        self._outcome, self._keywords = outcome, tuple(kwargs)
-        first = next(iter(outcome.arrays.values()))
-        self._library: Any = first.library
-        self._like = first.source  # New arrays go on this one's device.
-        self._program = Program()
-        self._inputs: list[Slot] = []
-        self._steps: list[Step] = []
-        self._samples = [*args, *kwargs.values()]  # each object, as it was in this call
+    def __init__(
+        self, call: Call, args: Args, kwargs: Kwargs, outcome: Outcome
+    ) -> None:
+        super().__init__(call, args, kwargs, next(iter(outcome.arrays.values())))
+        self._outcome = outcome
         self._operands: dict[str, int] = {}  # the index of each operand's object
 
-    def plan(self, call: Call, returns: Sequence[str] | None) -> object | None:
+    def record(self, returns: Sequence[str] | None, autocast: str) -> object | None:
         """Return the plan, or None if this call cannot be replayed."""
         assert self._outcome.submission
         target = self._outcome.submission.loaded
         assert isinstance(target, Target)
 
-        binding = self._traced(call)
-        self._add_guards(binding, target, is_outermost=returns is None)
+        binding = self.call.choose(Binding)
+        self._operands = self.operands(binding.member)
+        self.guard_modes(returns is None, autocast)
+        # Guard the stream, since another one may belong to a green context.
+        if binding.has_asked_device:
+            stream = partial(self.library.raw_stream, target.ordinal)
+            self.step("expect", (stream, stream()))
         for name in binding.copied:
             self._operands[name] = self._copy(name)
         for name in binding.made:
             self._operands[name] = self._allocate(binding, name)
-        arguments = self._arguments(call, binding)
-        result = self._result(binding, returns)
-        first_effect = len(self._steps)
+        arguments = self._arguments(binding)
+        names = (
+            [each.name for each in binding.member.outputs]
+            if returns is None
+            else returns
+        )
+        objects = [
+            self._operands[n] if n in self._outcome.arrays else None for n in names
+        ]
+        result = self.returned(objects, as_tuple=returns is not None)
+        first_effect = len(self.steps)
         self._add_effects(binding)
 
         launch = self._launch_plan(target, arguments)
@@ -174,50 +173,40 @@ class _Planner:
         config = binding.config
         shared = -1 if value_of(config.shared) is None else config.shared
         shape = *config.grid, *config.block, *(config.cluster or NOTHING), shared
-        shape_registers = tuple(map(self._program.register_of, shape))
-        spec = CallSpec(
-            inputs=encoding.slot_specs(self._inputs),
-            keywords=self._keywords,
-            steps=tuple(self._steps),
-            first_effect=first_effect,
-            result=result,
-            program=ProgramSpec(*self._program.packed()),
+        shape_registers = tuple(map(self.program.register_of, shape))
+        return self.plan(
+            first_effect,
+            result,
             launch=launch,
             arguments=tuple(arguments),
             shape_registers=shape_registers,
         )
-        return encoding.call_plan(spec)
 
-    def _add_guards(self, binding: Binding, target: Target, is_outermost: bool) -> None:
-        """Guard the library's state, such as its modes and its current device."""
-        for guard in self._library.guards(self._like, is_outermost):
-            self._step("expect", guard)
-        # Guard the stream, since another one may belong to a green context.
-        if binding.has_asked_device:
-            stream = partial(self._library.raw_stream, target.ordinal)
-            self._step("expect", (stream, stream()))
-
-    def _arguments(self, call: Call, binding: Binding) -> list[int]:
+    def _arguments(self, binding: Binding) -> list[int]:
         """Return the index of the object for each of the kernel's arguments."""
         arguments = []
         for leaf, value in zip(binding.member.leaves, binding.leaves, strict=True):
             name = binding.source_of(leaf, value)
-            arguments.append(self._operands[name] if name else self._object(value))
+            index = self._operands[name] if name else self.value(value)
+            is_slice = type(value) is Slice
+            arguments.append(self.sliced(index, value.position) if is_slice else index)
         for index, (name, tiling) in binding.maps.items():
-            arguments[index] = self._tensor_map(call.device(), name, tiling)
+            arguments[index] = self._tensor_map(self.call.device(), name, tiling)
         return arguments
 
     def _add_effects(self, binding: Binding) -> None:
         """Tell the library which of the caller's arrays change, and fill outputs."""
-        library, operands = self._library, self._operands
+        library, operands = self.library, self._operands
         changed = [operands[name] for name in written(binding)]
         if changed and library.note_write:
-            self._step("call", library.note_write, [self._tuple(changed)])
+            self.step("call", library.note_write, [self.tuple_of(changed)])
+        for name, source in binding.member.contract.copies.items():
+            self.step("call", library.assign, [operands[name], operands[source]])
         for name, value in binding.fills.items():
-            self._step("call", library.fill, [operands[name], self._object(value)])
+            self.step("call", library.fill, [operands[name], self.value(value)])
 
     def _launch_plan(self, target: Target, arguments: list[int]) -> PlanSpec | None:
-        samples = [self._samples[index] for index in arguments]
+        samples = [self.samples[index] for index in arguments]
         fields = target.signature.fields
         slots = slots_for(fields, target.ordinal, samples)
         if slots is None or any(slot.rank != ANY_RANK for slot in slots):
@@ -235,91 +224,18 @@ class _Planner:
         spec = encoding.launch_spec(target, slots, ProgramSpec(), binding.config)
         return spec._replace(fills_gpu=binding.has_asked_device)
 
-    def _traced(self, call: Call) -> Binding:
-        """Bind the call again, with a tracer for each number, address and extent."""
-        args = tuple(map(self._input, call.args))
-        kwargs, indices = {}, {}
-        for index, keyword in enumerate(self._keywords, len(args)):
-            if keyword in call.kwargs:
-                kwargs[keyword] = self._input(call.kwargs[keyword])
-                indices[keyword] = index
-            else:  # This is `dtype=`, which has already narrowed the candidates.
-                self._inputs.append(Slot(SAME, self._samples[index]))
-        binding = call._replace(args=args, kwargs=kwargs).choose(Binding)
-        member = binding.member
-        for index, operand in enumerate(member.inputs[: len(args)]):
-            self._operands[operand.name] = index
-        for keyword, index in indices.items():
-            self._operands[member.operand_for(keyword).name] = index
-        return binding
-
-    def _input(self, value: Any) -> Any:
-        """Add a slot for the next argument, and return the argument as it is traced."""
-        sample, program = self._samples[len(self._inputs)], self._program
-        # If it is neither an array nor a number, the launch plan checks it.
-        slot = Slot(WHOLE, sample, first_register=len(program.registers))
-        if type(value) is Array:
-            value, library = copy.copy(value), self._library
-            ranges = [
-                ("device", range(value.device, value.device + 1)),
-                ("contiguous", YES if value.contiguous else NO),
-                ("writable", YES),
-                ("negated", NO),
-            ]
-            rank = len(value.shape)
-            slot = slot._replace(
-                kind=library.name, ranges=ranges, library=library, rank=rank
-            )
-            value.address, value.shape, value.strides = program.array(value)
-        elif (number := plain_number(value)) is not None:
-            slot = slot._replace(kind=FLOAT if isinstance(number, float) else INTEGER)
-            value = program.input(number)
-        self._inputs.append(slot)
-        return value
-
-    def _step(
-        self,
-        kind: str,
-        payload: object = None,
-        operands: Iterable[int] = (),
-        sample: object = None,
-    ) -> int:
-        self._steps.append(Step(kind, payload, tuple(operands)))
-        self._samples.append(sample)
-        return len(self._samples) - 1
-
-    def _object(self, value: object) -> int:
-        """Add the steps that make a constant, a traced number, or a tuple of them."""
-        if type(value) is tuple and Tracer in map(type, value):
-            return self._tuple(list(map(self._object, value)))
-        if type(value) is not Tracer:
-            return self._step("constant", value, (), value)
-        kind = float if isinstance(value.value, float) else int
-        return self._step(kind.__name__, None, [value.register], kind(value.value))
-
-    def _tuple(self, items: Sequence[int]) -> int:
-        return self._step("tuple", operands=items)
-
     def _copy(self, name: str) -> int:
         made = self._outcome.arrays[name].source
-        return self._step("call", self._library.copy, [self._operands[name]], made)
+        return self.step("call", self.library.copy, [self._operands[name]], made)
 
     def _allocate(self, binding: Binding, name: str) -> int:
         shape, dtype = binding.made[name]
         made = self._outcome.arrays[name].source
-        allocate, *arguments = self._library.allocation(self._like, shape, dtype)
-        return self._step("call", allocate, list(map(self._object, arguments)), made)
+        allocate, *arguments = self.library.allocation(self.like, shape, dtype)
+        return self.step("call", allocate, list(map(self.value, arguments)), made)
 
     def _tensor_map(self, device: Device, name: str, tiling: Tiling) -> int:
         encode = device.tensor_map_encoder(tiling.dtype)
-        address = self._step("call", self._library.address_of, [self._operands[name]])
-        numbers = self._object(tiling.numbers())
-        return self._step("call", encode, [address, numbers], sample=b"")
-
-    def _result(self, binding: Binding, returns: Sequence[str] | None) -> int:
-        if returns is not None:
-            return self._tuple([self._operands[name] for name in returns])
-        outputs = [self._operands[output.name] for output in binding.member.outputs]
-        if len(outputs) == 1:
-            return outputs[0]
-        return self._tuple(outputs) if outputs else self._object(None)
+        address = self.step("call", self.library.address_of, [self._operands[name]])
+        numbers = self.value(tiling.numbers())
+        return self.step("call", encode, [address, numbers], sample=b"")

@@ -32,6 +32,16 @@ class Call(NamedTuple):
     is_repeatable: bool  # Arguments of the same kinds have the same candidates.
     device: Callable[[], Device]
     tuned: Tuned | None = None
+    has_driver: bool = False  # whether the device may be consulted
+
+    @property
+    def arrays(self) -> list[Array]:
+        values = *self.args, *self.kwargs.values()
+        return [value for value in values if type(value) is Array]
+
+    @property
+    def kwargs_with_dtype(self) -> Kwargs:
+        return {**self.kwargs, "dtype": self.dtype} if self.dtype else self.kwargs
 
     def bindings(self, bind: Callable[..., _Bound]) -> Iterator[_Bound]:
         """Yield `bind`'s result for each candidate that accepts; raise if none does."""
@@ -69,17 +79,18 @@ def made_ready(binding: Binding) -> Outcome:
 
     1. Copy the inputs that need it, and allocate the outputs and scratch arrays.
     2. Check the kernel's arguments and the launch's shape, as for a plain launch.
-    3. Fill outputs. Only this step changes an array of the caller's.
+    3. Fill outputs, or copy inputs into them. Only this changes the caller's arrays.
     """
     member, backend = binding.member, binding.member.overload.build.backend
     _check_library_modes(binding)
-    copies = {name: _copy(binding, name) for name in binding.copied}
+    copies = {name: copy_of(binding, name) for name in binding.copied}
     arrays = {name: copies.get(name, array) for name, array in binding.arrays.items()}
-    if member.contract.assumes and (values := backend.values_of(arrays)) is not None:
-        require_within(binding.display_name, limits_of(binding), values)
+    check_assumptions(binding, arrays)
     for name in binding.made:
-        array = arrays[name] = _allocate(binding, name)
+        array = arrays[name] = allocate(binding, name, *binding.made[name])
         array.is_new, array.fill = True, binding.fills.get(name)
+    for name in member.contract.copies:
+        arrays[name].is_new = False  # It will have values before the kernel starts.
 
     arguments = member.flat.signature.check(binding.arguments(arrays))
     for index, (name, tiling) in binding.maps.items():
@@ -96,13 +107,26 @@ def made_ready(binding: Binding) -> Outcome:
     for held in binding.within.values():
         if not held.is_const:
             note_write(held.value)
+    for name, source in member.contract.copies.items():
+        with refusals_about(binding.display_name, f"{name} or {source}"):
+            backend.assign(arrays[name], arrays[source])
     for name, value in binding.fills.items():
         with refusals_about(binding.display_name, name):
             backend.fill(arrays[name], value)
     return Outcome(binding, arrays, submission)
 
 
-def written(binding: Binding) -> list[str]:
+def check_assumptions(sizes: Sizes, arrays: Mapping[str, Array]) -> None:
+    """Raise ValueError if an emulated call breaks an `@assume`."""
+    backend = sizes.member.overload.build.backend
+    if (
+        sizes.member.contract.assumes
+        and (values := backend.values_of(arrays)) is not None
+    ):
+        require_within(sizes.display_name, limits_of(sizes), values)
+
+
+def written(binding: Sizes) -> list[str]:
     """Return the names of the caller's own arrays that the call changes."""
     member = binding.member
     return [name for name in binding.arrays if member.writes(member.operands[name])]
@@ -130,27 +154,29 @@ def _check_library_modes(binding: Binding) -> None:
         )
 
 
-def _copy(binding: Binding, name: str) -> Array:
-    array = binding.arrays.get(name) or read(binding.within[name].value)
-    with refusals_about(binding.display_name, name):
-        return binding.member.overload.build.backend.copy(array)
+def copy_of(sizes: Sizes, name: str) -> Array:
+    """Return a contiguous copy of an array that a call was given."""
+    array = sizes.arrays.get(name) or read(sizes.within[name].value)
+    with refusals_about(sizes.display_name, name):
+        return sizes.member.overload.build.backend.copy(array)
 
 
-def _allocate(binding: Binding, name: str) -> Array:
-    member, (shape, dtype) = binding.member, binding.made[name]
+def allocate(sizes: Sizes, name: str, shape: tuple[int, ...], dtype: str) -> Array:
+    """Make an output or scratch array, beside the arrays that a call was given."""
+    member = sizes.member
     operand, pointer = member.operands[name], next(iter(member.ctypes[name]), None)
     wanted = NewArray(operand.keyword, shape, dtype, operand.role == OUTPUT, pointer)
     try:
         return member.overload.build.backend.allocate(
-            wanted, _passed(binding, INPUT), _passed(binding, OUTPUT)
+            wanted, _passed(sizes, INPUT), _passed(sizes, OUTPUT)
         )
     except TypeError as error:
-        raise TypeError(f"{binding.display_name}: {error}") from None
+        raise TypeError(f"{sizes.display_name}: {error}") from None
 
 
-def _passed(binding: Binding, role: str) -> Mapping[str, Array]:
-    names = (operand.name for operand in binding.member.contract.each(role))
-    return {name: binding.arrays[name] for name in names if name in binding.arrays}
+def _passed(sizes: Sizes, role: str) -> Mapping[str, Array]:
+    names = (operand.name for operand in sizes.member.contract.each(role))
+    return {name: sizes.arrays[name] for name in names if name in sizes.arrays}
 
 
 def _point_to(arguments: Arguments, offset: int, array: Array) -> None:

@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 
 Overloads = tuple[Overload, ...]
 
+HAS_NO_LAUNCH = (
+    "is a function of steps, and has no kernel of its own to launch; call it, or launch"
+    " one of its steps"
+)
+
 
 class Checked(NamedTuple):
     """A launch whose arguments an overload has accepted."""
@@ -60,6 +65,7 @@ class Dispatcher:
             raise CudaError(
                 f"{self.display_name} is no longer in its module, which was reloaded"
             )
+        self.is_composite = any(o.contract and o.contract.steps for o in self.overloads)
         self._resolver = Resolver[Overload](self.display_name, always_lists=True)
         self._bounds: dict[object, Bounds] = {}
 
@@ -118,6 +124,8 @@ class Dispatcher:
 
     def _check(self, args: Args, kwargs: Kwargs, config: Config | None) -> Checked:
         """Choose an overload and check sizes. `config` is None if nothing will run."""
+        if self.is_composite:  # A reload has turned a kernel into one.
+            raise TypeError(f"{self.display_name} {HAS_NO_LAUNCH}")
         overload, arguments, is_repeatable = self._resolve(args, kwargs, config)
         bounds = None
         if overload.contract:

@@ -1,6 +1,6 @@
 """Works out what a call would do, without running it, for `k.explain(...)`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,12 +10,15 @@ from ..arrays.dtypes import name_of
 from ..arrays.readers import library_of
 from ..backends.protocol import Backend
 from ..contracts.binding import Binding
+from ..contracts.evaluator import Slice
+from ..contracts.sizes import Sizes
 from ..errors import Refusal
 from ..modules.build import Overload
 from ..schema.contracts import Operand
 from ..schema.description import Dimensions
 from ..types.signature import Args, Kwargs
 from .function import Function
+from .rehearsal import Rehearsal, rehearse, with_limits
 
 
 class Explanation(NamedTuple):
@@ -56,50 +59,107 @@ class Explanation(NamedTuple):
             (name, getattr(self, name))
             for name in ("grid", "block", "cluster", "shared")
         ]
-        rows += self.values.items()
-        rows += [(name, "is copied") for name in self.copied]
-        rows += [(f"-> {n}", f"{s} {dtype}") for n, (s, dtype) in self.outputs.items()]
-        width = max(len(name) for name, _ in rows)
-        return "\n".join(f"{name:{width}}  {value}" for name, value in rows)
+        return _table([*rows, *_call_rows(self)])
+
+
+class StepsExplanation(NamedTuple):
+    """What a function of steps would run and return. It prints a row for each step.
+
+    Attributes:
+        steps: For each step, its `@run` line, and the explanation of its call. That is
+            None for a step that only copies an array.
+        values: The value of each size and each `@let` name of the function's contract.
+        outputs: The shape and dtype of each output, by name.
+        copied: The inputs that would be copied first, because they overlap an array
+            that a step writes.
+
+    Example:
+        ```python
+        told = sums.row_sums.explain(np.zeros((5, 200), "float32"))
+        assert [each.grid for _, each in told.steps] == [(1, 1, 1), (1, 1, 1)]
+        ```
+    """
+
+    steps: tuple[tuple[str, "Explanation | StepsExplanation | None"], ...]
+    values: dict[str, Any]
+    outputs: dict[str, tuple[tuple[int, ...], str | None]]
+    copied: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return _table([*_step_rows(self, ""), *_call_rows(self)])
+
+
+def _step_rows(told: StepsExplanation, outer: str) -> Iterator[tuple[str, object]]:
+    for number, (text, step) in enumerate(told.steps, 1):
+        row = text.removeprefix("@run").strip()
+        if isinstance(step, Explanation):
+            row += f": {step.kernel.name}, grid {step.grid}, block {step.block}"
+            row += "".join(f", copies {name}" for name in step.copied)
+        yield f"step {outer}{number}", row if step else f"{row}: a copy"
+        if isinstance(step, StepsExplanation):
+            yield from _step_rows(step, f"{outer}{number}.")
+
+
+def _call_rows(told: Explanation | StepsExplanation) -> Iterator[tuple[str, object]]:
+    yield from told.values.items()
+    yield from ((name, "is copied") for name in told.copied)
+    yield from ((f"-> {n}", f"{s} {dtype}") for n, (s, dtype) in told.outputs.items())
+
+
+def _table(rows: list[tuple[str, object]]) -> str:
+    width = max(len(name) for name, _ in rows)
+    return "\n".join(f"{name:{width}}  {value}" for name, value in rows)
 
 
 def explain(
     function: Function, args: Args, kwargs: Kwargs, kernel_of: Callable[[Overload], Any]
-) -> Explanation:
+) -> Explanation | StepsExplanation:
     """Check a call without running it. `kernel_of` gives the object that users hold."""
     reader = partial(_read_any, function.dispatcher.build.backend)
-    binding = function.read(args, kwargs, None, reader).choose(Binding)
-    check_without_device(binding)
-    member, config = binding.member, binding.config
-    arrays = {n: (tuple(a.shape), a.dtype) for n, a in binding.arrays.items()}
-    arrays |= binding.made
-    values = binding.sizes | binding.lets
+    call = function.read(args, kwargs, None, reader)
+    return _explained(rehearse(function, call, None, with_limits), kernel_of)
+
+
+def _explained(
+    rehearsal: Rehearsal, kernel_of: Callable[[Overload], Any]
+) -> Explanation | StepsExplanation:
+    sizes, member = rehearsal.sizes, rehearsal.sizes.member
+    if isinstance(sizes, Binding):
+        types = {n: (tuple(a.shape), a.dtype) for n, a in sizes.arrays.items()}
+        types |= sizes.made
+    else:
+        types = {n: (tuple(a.shape), a.dtype) for n, a in rehearsal.given.items()}
+    names = [each.name for each in member.outputs if not sizes.is_absent(each)]
+    outputs = {name: types[name] for name in names if name in types}
+    if not isinstance(sizes, Binding):
+        steps = tuple(
+            (step.text, inner and _explained(inner, kernel_of))
+            for step, inner in rehearsal.steps
+        )
+        return StepsExplanation(steps, _values(sizes), outputs, tuple(sizes.copied))
+    config = sizes.config
     return Explanation(
         kernel_of(member.overload),
         config.grid,
         config.block,
         config.cluster or member.overload.info.needs.cluster,
         config.shared or 0,
-        {n: v.name if isinstance(v, Operand) else v for n, v in values.items()},
-        {output.name: arrays[output.name] for output in member.outputs},
-        tuple(binding.copied),
+        _values(sizes),
+        outputs,
+        tuple(sizes.copied),
     )
 
 
-def check_without_device(binding: Binding) -> None:
-    """Make a call's launch checks, except those of placement and a GPU's own limits."""
-    kernel = binding.member.flat
-    new = {
-        name: Array.abstract(dtype, shape)
-        for name, (shape, dtype) in binding.made.items()
-    }
-    for name in binding.arrays.keys() & binding.copied:
-        original = binding.arrays[name]
-        new[name] = Array.abstract(original.dtype, original.shape)
-        new[name].record = original.record
-    kernel.build.backend.check_without_device(
-        kernel.info, kernel.signature, binding.config, binding.arguments(new)
-    )
+def _values(sizes: Sizes) -> dict[str, Any]:
+    """Return the sizes and `@let` values, with each array given by its name."""
+
+    def shown(value: object) -> object:
+        if isinstance(value, Slice):
+            return f"{value.name}[{value.position}]"
+        return value.name if isinstance(value, Operand) else value
+
+    names = *sizes.sizes, *sizes.member.contract.lets
+    return {name: shown(sizes.lookup(name)) for name in names}
 
 
 def _read_any(backend: Backend, value: object) -> Array | None:

@@ -12,15 +12,16 @@ from ..contracts.binding import Binding
 from ..contracts.member import Member
 from ..errors import refusals_about
 from ..modules.build import Key, Overload
-from ..modules.module import Module, lock
+from ..modules.module import Module
 from ..schema.contracts import parameters_of, returned
 from ..types.kinds import type_decides
 from ..types.signature import Args, Kwargs
 from . import plans
 from .call_plans import CallPlans
 from .calls import Call, Outcome, run
-from .dispatcher import Dispatcher, dispatcher_of
+from .dispatcher import Dispatcher
 from .overloads import Resolver
+from .recorder import Recorder, can_be_read, is_traceable
 from .tuned import tuned_records
 
 Reader = Callable[[Any], Array | None]
@@ -32,22 +33,30 @@ class Function(native.NativeBase):
     It knows nothing of torch or JAX. `frameworks` wraps it for those.
     """
 
+    _member_class: Callable[[Overload], Member] = Member
+
     def __init__(
         self,
         module: Module,
         dispatcher: Dispatcher,
+        find: Callable[[Key], "Function"],
         returns: Sequence[str] | None = None,
     ) -> None:
-        """Make a function. `returns` names arrays to return instead of the outputs."""
-        self.module, self.dispatcher, self._returns = module, dispatcher, returns
+        """Make a function. `find` gives another of its module.
+
+        `returns` names arrays to return instead of the outputs.
+        """
+        self._find = find
+        self.module, self.dispatcher, self.returns = module, dispatcher, returns
         self.key, self.display_name = dispatcher.key, dispatcher.display_name
-        self.members = tuple(map(Member, dispatcher.functions()))
+        self.members = tuple(map(self._member_class, dispatcher.functions()))
         self.takes_dtype = any(
             parameter.operand is None
             for member in self.members
             for parameter in parameters_of(member.contract)
         )
-        self.plans = CallPlans(returns)
+        self.autocast = max((m.contract.autocast for m in self.members), default="")
+        self.plans = CallPlans(returns, self.autocast)
         self._calls = self.plans.made  # The C extension reads this list.
         self._resolver = Resolver[Member](self.display_name)
         self._tuned = tuned_records(dispatcher.build, self.key)
@@ -56,23 +65,62 @@ class Function(native.NativeBase):
 
     def sibling(self, family: str) -> "Function":
         """Return another function of the same module."""
-        return function_of(self.module, ("family", family))
+        return self._find(("family", family))
 
     def returning(self, names: tuple[str, ...]) -> "Function":
         """Return this function as one that gives a tuple of the arrays `names`."""
         if names not in self._variants:
-            self._variants[names] = Function(self.module, self.dispatcher, names)
+            self._variants[names] = type(self)(
+                self.module, self.dispatcher, self._find, names
+            )
         return self._variants[names]
 
     def slow_path(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make a call with every check, and return its results."""
-        return self.results(self.run(args, kwargs))
+        call = self.read(args, kwargs, has_driver=True)
+        if twin := self._deterministic_twin(call):
+            self._learn_to_pass_on(call, args, kwargs, twin)
+            return twin(*args, **kwargs)
+        return self._make(call, args, kwargs)
 
-    _call = slow_path  # The C extension calls this when no plan accepts a call.
+    _call = slow_path  # This is called when no plan accepts a call.
 
-    def run(self, args: Args, kwargs: Kwargs) -> Outcome:
-        """Make a call, and a plan for later ones like it."""
-        call, timer = self.read(args, kwargs, has_driver=True), plans.profiler
+    def _deterministic_twin(self, call: Call) -> "Function | None":
+        """Return the function of `@deterministic`, if that must take a call."""
+        name = call.candidates[0].contract.deterministic
+        libraries = (array.library for array in call.arrays) if name else ()
+        if not any(each and each.wants_determinism() for each in libraries):
+            return None
+        twin = self.sibling(name)
+        try:
+            twin.require_types(call.args, call.kwargs_with_dtype)
+        except TypeError:  # It may lack the integers, which are exact in any order.
+            return None
+        return twin if self.returns is None else twin.returning(tuple(self.returns))
+
+    def _learn_to_pass_on(
+        self, call: Call, args: Args, kwargs: Kwargs, twin: "Function"
+    ) -> None:
+        is_plain = all(map(is_traceable, (*call.args, *call.kwargs.values())))
+        if (
+            is_plain
+            and can_be_read(call.arrays)
+            and self.plans.may_trace(call, twin, call.candidates[0])
+        ):
+            recorder = Recorder(call, args, kwargs, call.arrays[0])
+            recorder.guard_modes(self.returns is None, self.autocast)
+            self.plans.keep(recorder.forwarding(twin))
+
+    def require_types(self, args: Args, kwargs: Kwargs) -> None:
+        """Raise TypeError unless some member takes the types of these arguments."""
+        self.read(args, kwargs, None)
+
+    def _make(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
+        return self.results(self.run(call, args, kwargs))
+
+    def run(self, call: Call, args: Args, kwargs: Kwargs) -> Outcome:
+        """Make a call that has been read, and a plan for later ones like it."""
+        timer = plans.profiler
         outcome = run(call.choose(Binding), timer)
         if not timer:
             self.plans.learn(args, kwargs, call, outcome)
@@ -80,10 +128,17 @@ class Function(native.NativeBase):
 
     def results(self, outcome: Outcome) -> Any:
         """Return what the caller gets: its own library's objects for the outputs."""
-        if self._returns is not None:
-            return tuple(outcome.arrays[name].source for name in self._returns)
-        outputs = outcome.binding.member.outputs
-        return returned([outcome.arrays[each.name].source for each in outputs])
+        arrays, names = outcome.arrays, self.returned_names(outcome.binding.member)
+        return self.packed([arrays[n].source if n in arrays else None for n in names])
+
+    def returned_names(self, member: Member) -> Sequence[str]:
+        """Return the names of the arrays that a call returns."""
+        outputs = [each.name for each in member.outputs]
+        return outputs if self.returns is None else self.returns
+
+    def packed(self, arrays: Sequence[Any]) -> Any:
+        """Put those arrays in the form that a call returns."""
+        return returned(arrays) if self.returns is None else tuple(arrays)
 
     def read(
         self,
@@ -128,6 +183,7 @@ class Function(native.NativeBase):
             is_repeatable,
             device,
             tuned,
+            has_driver,
         )
 
     def _name_at(self, position: int) -> str:
@@ -192,13 +248,3 @@ class Function(native.NativeBase):
             problem = f"with these arguments {can_be}, but not {dtype}"
             raise TypeError(f"{self.display_name}: {problem}")
         return suited
-
-
-def function_of(module: Module, key: Key) -> Function:
-    """Return a kernel or family as a function, in its module's current build."""
-    function: Function | None = module.functions.get(key)
-    if not function:
-        with lock:
-            made = Function(module, dispatcher_of(module, key))
-            function = module.functions.setdefault(key, made)
-    return function

@@ -7,6 +7,7 @@ frameworks share, and are best read in this order:
 - `arguments` flattens a call's arguments, so that the framework finds every array.
 - `specialization` works out what a call reads, writes and returns.
 - `gradients` matches backward kernels to a call, and runs them.
+- `batches` decides how `@batch` lets a call be sharded, or merged under vmap.
 
 The folders `torch` and `jax` import their framework, so each is imported on first use.
 """

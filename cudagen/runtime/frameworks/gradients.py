@@ -30,7 +30,7 @@ from ..contracts.member import Member
 from ..contracts.sizes import Sizes
 from ..dispatch.function import Function
 from ..dispatch.overloads import misfits
-from ..schema.contracts import INPUT, OUTPUT, Operand, differentiated
+from ..schema.contracts import INPUT, OUTPUT, Operand, differentiated, original_name
 from ..types.signature import Kwargs
 from .arguments import Argument, rebuild
 from .routing import routed
@@ -55,6 +55,9 @@ class _Step:
     gradients: dict[str, tuple[int, Operand]] = field(default_factory=dict)
     # For each output, the leaf whose gradient it is, or None if that was not passed.
     gives: list[int | None] = field(default_factory=list)
+    optional: dict[int, str] = field(default_factory=dict)  # outputs, by their index
+    # By index, each output that is only a copy of an input, and both their keywords.
+    copies: dict[int, tuple[str, str]] = field(default_factory=dict)
 
 
 class MissingGradient(NamedTuple):
@@ -77,7 +80,10 @@ class Backward:
         saved_arrays: The indices of the values to save that are arrays.
         saved_constants: The indices of the other values to save.
         computed: The names of the sizes, `@let` values and defaults to save.
+        lacks: The optional outputs that this pass needs, and the call did not ask for.
     """
+
+    skips_copies = True  # A framework's gradients may share their memory.
 
     def __init__(
         self, spec: Specialization, result_names: Sequence[str], wanted: Sequence[int]
@@ -98,6 +104,17 @@ class Backward:
         ]
         self.saved_constants = [i for i in saved if i not in self.saved_arrays]
         self.computed = {n for step in self._steps for n in step.computed.values()}
+        self.lacks = [name for name in spec.absent if self._needs(name)]
+
+    def _needs(self, output: str) -> bool:
+        """Return whether a kernel that will run needs an output, or its gradient."""
+        kernels = (self.spec.function.sibling(s.family).members[0] for s in self._steps)
+        return any(
+            operand.name == output
+            or (differentiated(operand.name, [output]) and not operand.default)
+            for kernel in kernels
+            for operand in kernel.inputs
+        )
 
     def _match(self, kernel: Member) -> _Step:
         """Apply steps 1 and 2 of the account above to one backward kernel."""
@@ -111,7 +128,7 @@ class Backward:
         }
         step = _Step(family, writes)
         for operand in kernel.contract.each(INPUT):
-            name, keyword = operand.name, operand.keyword
+            name, keyword = original_name(operand.name, forward.lets), operand.keyword
             if name in self._result_names:
                 index = spec.leaf_count + self._result_names.index(name)
                 step.saved[keyword] = Argument(None, range(index, index + 1))
@@ -126,7 +143,17 @@ class Backward:
                 # holds integers. `compute` makes it None.
                 step.computed[keyword] = name
         inputs = [operand.name for operand in forward.each(INPUT)]
-        for output in kernel.contract.each(OUTPUT):
+        copied = {
+            s.results[""]: s.arguments[""]
+            for s in kernel.contract.steps
+            if s.may_be_skipped
+        }
+        for index, output in enumerate(kernel.contract.each(OUTPUT)):
+            if output.name in copied and self.skips_copies:
+                source = kernel.operands[copied[output.name]]
+                step.copies[index] = output.keyword, source.keyword
+            elif output.is_optional:
+                step.optional[index] = output.keyword
             argument = spec.arguments.get(differentiated(output.name, inputs) or "")
             step.gives.append(argument.leaf if argument else None)
         return step
@@ -221,7 +248,14 @@ class Backward:
                 if kwargs[keyword] is not None:
                     kwargs[keyword] = copy(kwargs[keyword])
             function = self.spec.function.sibling(step.family)
-            outputs = self._call(function, step, kwargs)
+            outputs = [None] * len(step.gives)
+            if any(
+                leaf in self.wanted and i not in step.copies
+                for i, leaf in enumerate(step.gives)
+            ):
+                outputs = list(self._call(function, step, kwargs))
+            for index, (_, source) in step.copies.items():
+                outputs[index] = kwargs[source]
             for leaf, output in zip(step.gives, outputs, strict=True):
                 if leaf is not None and leaf in self.wanted:
                     shape = shapes[self.wanted.index(leaf)]
@@ -232,16 +266,20 @@ class Backward:
         """Yield the family and the arguments of each kernel, and run none."""
         for step in self._steps:
             kwargs = _arguments_of(step, saved, gradients, zeros=lambda _: None)
-            yield step.family, kwargs | self._dtype_for(step)
+            yield step.family, kwargs | self._options_for(step)
 
-    def _dtype_for(self, step: _Step) -> dict[str, Any]:
-        if not self.spec.function.sibling(step.family).takes_dtype:
-            return {}
-        leaf = next(i for i in step.gives if i is not None and i in self.wanted)
-        return {"dtype": self.spec.dtypes[leaf]}
+    def _options_for(self, step: _Step) -> dict[str, Any]:
+        """Return the keywords that say which gradients to make, and in what dtype."""
+        options: dict[str, Any] = {name: False for name, _ in step.copies.values()}
+        for index, keyword in step.optional.items():
+            options[keyword] = step.gives[index] in self.wanted
+        if self.spec.function.sibling(step.family).takes_dtype:
+            leaf = next(i for i in step.gives if i is not None and i in self.wanted)
+            options["dtype"] = self.spec.dtypes[leaf]
+        return options
 
     def _call(self, function: Function, step: _Step, kwargs: Kwargs) -> Gradients:
-        kwargs = {**kwargs, **self._dtype_for(step)}
+        kwargs = {**kwargs, **self._options_for(step)}
         try:
             outputs = routed(function)(**kwargs)
         except TypeError:

@@ -15,7 +15,7 @@ from ..arrays.dtypes import is_inexact
 from ..contracts.member import Member
 from ..dispatch.calls import Call
 from ..dispatch.function import Function
-from ..schema.contracts import INPUT, OUTPUT, SCRATCH, returned
+from ..schema.contracts import INPUT, OUTPUT, SCRATCH, original_name, returned
 from ..types.base import CType
 from ..types.pointer import Pointer
 from .arguments import Argument, Leaves, Structure, Tree, locate_arguments, unflatten
@@ -31,7 +31,8 @@ class Specialization:
         member: The first of those. It represents them all in whatever they must share.
         dtypes: The dtype of each leaf that is an array.
         arguments: Each argument that was passed, by the name of its operand.
-        outputs: The names of all outputs, whether passed or allocated.
+        outputs: The names of the outputs, whether passed or allocated.
+        absent: The names of the optional outputs that the call does without.
         passed_outputs: The leaves that were passed as outputs.
         saved_scratch: The names of the scratch arrays that a backward kernel takes.
         made: The names of the arrays that the call allocates and hands to the
@@ -57,7 +58,10 @@ class Specialization:
         self.members = call.candidates
         self.member = self.members[0]
         self.arguments = self._bind(self.member, call)
-        self.outputs = [output.name for output in self.member.outputs]
+        self.outputs = _outputs_of(self.member, call)
+        self.absent = [
+            o.name for o in self.member.outputs if o.name not in self.outputs
+        ]
         if any(self._disagrees(member, call) for member in self.members[1:]):
             raise TypeError(
                 f"{self.display_name}: its members for these dtypes differ in the names"
@@ -71,11 +75,12 @@ class Specialization:
         }
         self.saved_scratch = self._scratch_for_backward()
         self.made = (*allocated, *self.saved_scratch)
-        self.makes_one_output = len(allocated) == len(self.outputs) == 1
+        self.makes_one_output = len(allocated) == len(self.member.outputs) == 1
         self.written = sorted({i for m in self.members for i in self._written_by(m)})
         self.written_floats = [i for i in self.written if is_inexact(self.dtypes[i])]
         # torch keeps a `Backward` here for each choice of leaves that need gradients.
         self.backward_cache: dict[tuple[bool, ...], Any] = {}
+        self.cache: dict[object, Any] = {}  # torch's choices of shards
 
     def read(self, leaves: Leaves, has_driver: bool = False) -> Call:
         """Read a call with these leaves, as the slow path would."""
@@ -105,7 +110,32 @@ class Specialization:
             leaves[arguments[name].leaves[0]] if name in arguments else next(allocated)
             for name in self.outputs
         ]
-        return returned(outputs)
+        return self.returned(outputs)
+
+    def returned(self, outputs: Sequence[Any]) -> Any:
+        """Return `outputs` as a call does, with None for each one that is absent."""
+        by_name = dict(zip(self.outputs, outputs, strict=True))
+        return returned([by_name.get(each.name) for each in self.member.outputs])
+
+    def asking_for(
+        self, names: Sequence[str], leaves: Leaves
+    ) -> tuple[Structure, Leaves]:
+        """Return the same call, but with these optional outputs too.
+
+        Each leaf keeps its index.
+        """
+        (keywords, trees), changed = self.structure, list(leaves)
+        located = dict(
+            zip(keywords[::-1], locate_arguments(self.structure)[::-1], strict=False)
+        )
+        for name in names:
+            spellings = {name, self.member.operands[name].keyword} & located.keys()
+            if spellings:
+                changed[located[spellings.pop()].leaves[0]] = True
+            else:
+                keywords, trees = (*keywords, name), (*trees, None)
+                changed.append(True)
+        return (keywords, trees), changed
 
     def name_of(self, leaf: int) -> str:
         """Return what a message calls a leaf."""
@@ -122,7 +152,7 @@ class Specialization:
     @cached_property
     def is_ordered(self) -> bool:
         """Whether calls must keep their order, as they use a variable that changes."""
-        return any(member.overload.effects.is_ordered for member in self.members)
+        return any(member.is_ordered for member in self.members)
 
     @cached_property
     def digests(self) -> list[str]:
@@ -139,6 +169,13 @@ class Specialization:
             + repr([member.operands[name] for name in (*self.arguments, *self.made)])
             for member in self.members
         }
+        if self.member.contract.steps:  # Its steps decide the rest.
+            steps = [step._replace(place="") for step in self.member.contract.steps]
+            shapes.add(repr(steps))
+            shapes |= {
+                repr((m.outputs, m.contract.lets, m.constants))
+                for m in self.member.with_parts()
+            }
         backward = [
             (kernel.overload.family, kernel.contract.operands)
             for kernel in self.backward_kernels
@@ -158,26 +195,29 @@ class Specialization:
         """Match the arguments to a member's operands."""
         located, count = locate_arguments(self.structure), len(call.args)
         passed = member.bind(call.args, call.kwargs)
-        # Leave out `dtype=`, which is not an operand, and outputs passed as None.
+        # Leave out `dtype=`, which is not an operand, and outputs that are not arrays.
         by_keyword = {
             keyword: argument
             for keyword, argument in zip(
                 self.structure[0], located[count:], strict=True
             )
-            if keyword in call.kwargs and member.operand_for(keyword).name in passed
+            if keyword in call.kwargs
+            and (operand := member.operand_for(keyword))
+            and (operand.role == INPUT or passed.get(operand.name) is not None)
         }
-        return member.bind(tuple(located[:count]), by_keyword)
+        bound = member.bind(tuple(located[:count]), by_keyword)
+        return {name: each for name, each in bound.items() if each is not None}
 
     def _disagrees(self, member: Member, call: Call) -> bool:
         return (
             self._bind(member, call) != self.arguments
-            or [output.name for output in member.outputs] != self.outputs
+            or _outputs_of(member, call) != self.outputs
             or set(member.contract.backward) != set(self.member.contract.backward)
         )
 
     def _scratch_for_backward(self) -> list[str]:
         taken = {
-            operand.name
+            original_name(operand.name, self.member.contract.lets)
             for kernel in self.backward_kernels
             for operand in kernel.contract.each(INPUT)
         }
@@ -192,9 +232,16 @@ class Specialization:
             else:
                 ctype = next(iter(member.ctypes[name]), None)
                 writes = list(_writes_within(ctype, tree))
+                if member.contract.steps and not ctype:  # Its steps differ in its type.
+                    writes = [True] * len(writes)
             for leaf, is_written in zip(leaves, writes, strict=True):
                 if is_written and leaf in self.dtypes:
                     yield leaf
+
+
+def _outputs_of(member: Member, call: Call) -> list[str]:
+    given = member.bind(call.args, call.kwargs)
+    return [o.name for o in member.outputs if given.get(o.name, o) is not None]
 
 
 def specialize(
@@ -210,9 +257,9 @@ def specialize(
     """
     dtypes = [getattr(leaf, "dtype", None) for leaf in leaves]
     key: tuple[object, ...] = structure, *map(type, leaves), *dtypes
-    if "dtype" in structure[0]:  # Its value chooses the member, and not only its type.
+    if structure[0]:  # The values count too, of `dtype=` and of `lse=True`.
         _, kwargs = unflatten(structure, leaves)
-        key = *key, kwargs["dtype"]
+        key = *key, kwargs.get("dtype"), *(each is True for each in kwargs.values())
     spec: Specialization | None = function.cache.get(key)
     if not spec:
         spec = Specialization(function, structure, list(map(abstract, leaves)))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..schema.effects import Effects, ModuleEffects
 
 # Identifies a kernel's overloads: "family", "name" or "symbol", and then the name or
-# symbol itself.
+# symbol itself. A composite is found as a family of one, or by the kind "composite".
 Key = tuple[str, str]
 
 
@@ -164,13 +164,17 @@ class Build:
         Those of a family are in source order. Those of one kernel are ordered by
         target, lowest first.
         """
+        kind, name = key
         with self._lock:
-            return self._overloads.get(key, ())
+            return self._overloads.get(
+                ("family", name) if kind == "composite" else key, ()
+            )
 
     @cached_property
     def _overloads(self) -> dict[Key, tuple[Overload, ...]]:
         found: defaultdict[Key, list[Overload]] = defaultdict(list)
-        members, winners = self.description.kernels, self.description.winners
+        members = [*self.description.kernels, *self.description.composites]
+        winners = self.description.winners
         for index, info in enumerate([*members, *winners]):
             overload = Overload(self, info)
             if index < len(members):  # A tuned winner is in no family.

@@ -26,6 +26,7 @@ typedef enum {
   STEP_TUPLE,     // gives a tuple of earlier objects
   STEP_CALL,      // calls the payload with earlier objects
   STEP_EXPECT,    // is a guard: the payload is (function, the value that it must return)
+  STEP_RELEASE,   // frees the object of an earlier step
 } StepKind;
 
 // A step makes one object. The objects of a call are its arguments, and then one from each step.
@@ -117,9 +118,9 @@ static bool read_shape(const CallPlan* plan, const Register* registers, Shape* s
 }
 
 // Returns a new reference to the step's object, or NULL.
-static inline PyObject* take_step(const Step* step, const Register* registers,
-                                  PyObject* const* objects) {
+static inline PyObject* take_step(const Step* step, const Register* registers, PyObject** objects) {
   switch (step->kind) {
+    case STEP_RELEASE: Py_SETREF(objects[step->operands[0]], Py_NewRef(Py_None)); Py_RETURN_NONE;
     case STEP_CONSTANT: return Py_NewRef(step->payload);
     case STEP_INT: return PyLong_FromLongLong(registers[step->operands[0]].i);
     case STEP_FLOAT: return PyFloat_FromDouble(registers[step->operands[0]].f);
@@ -255,7 +256,8 @@ static bool read_inputs(PyObject* spec, CallPlan* plan) {
 static bool read_step(PyObject* spec, const CallPlan* plan, int object_count, Step* step) {
   static const char* const kinds[] = {[STEP_CONSTANT] = "constant", [STEP_INT] = "int",
                                       [STEP_FLOAT] = "float",       [STEP_TUPLE] = "tuple",
-                                      [STEP_CALL] = "call",         [STEP_EXPECT] = "expect"};
+                                      [STEP_CALL] = "call",         [STEP_EXPECT] = "expect",
+                                      [STEP_RELEASE] = "release"};
   const char* kind_name;
   if (!text_field(spec, "kind", &kind_name) || !object_field(spec, "payload", &step->payload) ||
       PyList_Append(plan->keep, step->payload))
@@ -271,6 +273,8 @@ static bool read_step(PyObject* spec, const CallPlan* plan, int object_count, St
     return false;
   if (reads_register && step->operand_count != 1)
     return malformed("a step that makes a number needs one register");
+  if (kind == STEP_RELEASE && !(step->operand_count == 1 && step->operands[0] >= plan->input_count))
+    return malformed("a release needs the object of one step");
   if (kind == STEP_EXPECT &&
       !(PyTuple_Check(step->payload) && PyTuple_GET_SIZE(step->payload) == 2))
     return malformed("a guard needs a function and its expected value");
@@ -305,6 +309,8 @@ static bool read_launch(PyObject* spec, CallPlan* plan) {
   if (launch == Py_None) return true;
   if (!Py_IS_TYPE(launch, &PlanType)) return malformed("the launch is not a plan");
   plan->launch = (Plan*)launch;
+  for (int i = 0; i < plan->step_count; i++)
+    if (plan->steps[i].kind == STEP_RELEASE) return malformed("a launch needs all its objects");
 
   // The launch can take only the objects that exist when its arguments are packed.
   int last_object = plan->input_count + plan->first_effect - 1;

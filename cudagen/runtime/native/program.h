@@ -22,10 +22,12 @@
   X(GUARD, "guard") X(LOAD, "load") X(STORE, "store") X(NEAREST, "nearest") \
   X(ADD, "+") X(SUB, "-") X(MUL, "*") X(DIV, "/") X(FLOOR_DIV, "//") X(MOD, "%") X(CDIV, "cdiv") \
   X(SHL, "<<") X(SHR, ">>") X(LT, "<") X(LE, "<=") X(EQ, "==") X(NE, "!=") \
-  X(MIN, "min") X(MAX, "max") X(NEXT_POW2, "next_pow2") \
+  X(MIN, "min") X(MAX, "max") X(NEXT_POW2, "next_pow2") X(POW, "**") \
   X(TO_FLOAT, "float") X(F_ADD, "float +") X(F_SUB, "float -") X(F_MUL, "float *") \
   X(F_DIV, "float /") X(F_LT, "float <") X(F_LE, "float <=") X(F_EQ, "float ==") \
-  X(F_NE, "float !=") X(F_MIN, "float min") X(F_MAX, "float max") X(F_SQRT, "float sqrt")
+  X(F_NE, "float !=") X(F_MIN, "float min") X(F_MAX, "float max") X(F_SQRT, "float sqrt") \
+  X(F_POW, "float **") X(F_LOG2, "float log2") X(F_EXP, "float exp") \
+  X(F_FLOOR, "float floor") X(F_CEIL, "float ceil")
 // clang-format on
 #define AS_CONSTANT(name, text) OP_##name,
 #define AS_TEXT(name, text) text,
@@ -114,6 +116,22 @@ static inline bool next_pow2(long long a, long long* out) {
   return true;
 }
 
+static inline bool power(long long a, long long b, long long* out) {
+  if (b < 0 || b > 64) return false;
+  for (*out = 1; b--;)
+    if (!multiply(*out, a, out)) return false;
+  return true;
+}
+
+// The next two leave to Python whatever it may raise for.
+static inline bool finite_float(double number, double* out) { return isfinite(*out = number); }
+
+static inline bool whole_number(double number, long long* out) {
+  if (!(fabs(number) < 0x1p63)) return false;
+  *out = (long long)number;
+  return true;
+}
+
 // Returns the label of the tuned record that is nearest to a call's sizes, as the tracer's
 // `nearest` does. The table holds the number of rows, the number of sizes, the register of each
 // size, and then the rows. A row is a label, a scale, and the sizes that it was tuned for.
@@ -147,6 +165,12 @@ static inline bool compute(int operation, Register a, Register b, Register* out)
     case OP_MOD:
     case OP_CDIV: return divide(operation, a.i, b.i, &out->i);
     case OP_NEXT_POW2: return next_pow2(a.i, &out->i);
+    case OP_POW: return power(a.i, b.i, &out->i);
+    case OP_F_POW: return finite_float(pow(a.f, b.f), &out->f);
+    case OP_F_LOG2: return finite_float(log2(a.f), &out->f);
+    case OP_F_EXP: return finite_float(exp(a.f), &out->f);
+    case OP_F_FLOOR: return whole_number(floor(a.f), &out->i);
+    case OP_F_CEIL: return whole_number(ceil(a.f), &out->i);
     case OP_SHL: return 0 <= b.i && b.i < 63 && multiply(a.i, 1LL << b.i, &out->i);
     case OP_SHR:
       if (b.i < 0 || b.i > 63) return false;

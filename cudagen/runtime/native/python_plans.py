@@ -185,6 +185,9 @@ class _Call(Checker):
         if kind == "float":
             return self._of_type(float, self.registers[operands[0]].text)
         items = [self.objects[index] for index in operands]
+        if kind == "release":
+            source.add(f"del {items[0]}")
+            return "None"
         if kind == "tuple":
             return self._of_type(tuple, source.let(tuple_of(items)))
         return source.assign(source.call(payload, *items))

@@ -81,6 +81,7 @@ class Step(NamedTuple):
     | `tuple` | A tuple of its operands, which are indices of objects |
     | `call` | The result of calling the payload with those objects |
     | `expect` | Nothing of use. It is a guard; its payload is (function, result) |
+    | `release` | Nothing of use. It frees an earlier step's object |
     """
 
     kind: str

@@ -94,8 +94,8 @@ typedef struct {
   uint32_t param_count, patch_count;
 } LaunchHeader;
 
-// Says that the pointer at `offset` is the address of a buffer. Buffers are numbered with the
-// operands first, and then the results.
+// Says that a buffer's address must be added to the pointer at `offset`. Buffers are numbered with
+// the operands first, and then the results.
 typedef struct {
   uint32_t offset, buffer;
 } Patch;
@@ -220,7 +220,10 @@ static void* patch_launch(const XlaFrame* frame, LaunchHeader* launch, size_t le
     if ((uintptr_t)buffer->data % launch->alignment)
       return titled_error(frame, "an array is less aligned than its contract requires; ",
                           "pass a copy");
-    memcpy(arguments + patch->offset, &buffer->data, sizeof(void*));
+    uintptr_t pointer;
+    memcpy(&pointer, arguments + patch->offset, sizeof pointer);
+    pointer += (uintptr_t)buffer->data;
+    memcpy(arguments + patch->offset, &pointer, sizeof pointer);
   }
   return NULL;
 }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 #   ["quoted", text, e]     e, and how its author wrote it
 #   ["text", dtype]         a dtype's name
 #   ["star", name]          in a shape, any number of axes
+#   ["slice", array, index] one slice of an array, along its first axis
 #   ["dtype", array], ["stride", array, axis], ["aligned", array, bytes]
 #   ["tensor_map", array, written, box, steps, swizzle, l2_promotion, nan_fill]
 Expression = Any
@@ -28,10 +29,15 @@ class Operand(NamedTuple):
     is_array: bool = False
     shape: Sequence[Expression] | None = None  # None accepts any shape
     dtype: Expression = None
-    # Holds the default, if there is one; for an output, this is its fill value.
+    # Holds the default, if there is one. For an output it is the fill value, or None.
     default: Sequence[Expression] = ()
     strides: Sequence[int] = ()  # the axes whose strides the contract uses
     const: bool = False  # The kernel only reads it, whatever its pointer says.
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether a call may leave it out, which makes it None."""
+        return list(self.default) == [None]
 
     def axis_names(self) -> list[str]:
         """Return the names that stand alone for an axis, with a star or without."""
@@ -52,8 +58,21 @@ class Operand(NamedTuple):
         return self.name if self.shape is None else f"{self.name}[{axes}]"
 
 
+class Step(NamedTuple):
+    """One `@run` line: a call of another function, or a copy of an array."""
+
+    text: str  # as its author wrote it
+    function: str  # empty for a copy, whose one argument and result are both named ""
+    arguments: Mapping[str, Expression]  # by the name of the called function's operand
+    results: Mapping[str, str]  # our name for each of its outputs that we keep
+    place: str = ""  # its file and line, unless it is in the settings
+    # It copies an input that no step writes, to an output that no step uses. So
+    # autograd may take the input itself as that output.
+    may_be_skipped: bool = False
+
+
 class Contract(NamedTuple):
-    """A kernel's contract, as the generator has parsed it from the doc comment."""
+    """A function's contract, as the generator has parsed it from the doc comment."""
 
     operands: Sequence[Operand]
     lets: Mapping[str, Expression]
@@ -73,6 +92,12 @@ class Contract(NamedTuple):
     inplace: Sequence[tuple[str, str]] = ()
     # In these, an array's name stands for each of its elements.
     assumes: Sequence[Expression] = ()
+    copies: Mapping[str, str] = {}  # by output, the input that it starts as a copy of
+    # The `@run` lines of a *composite*, which is a function with no kernel of its own.
+    steps: Sequence[Step] = ()
+    deterministic: str = ""  # the function that runs instead, in deterministic mode
+    autocast: str = ""  # "float32" or "low"
+    batch: Sequence[str] = ()  # the sizes along which items are independent
 
     def each(self, role: str) -> list[Operand]:
         """Return the operands that have this role."""
@@ -84,10 +109,10 @@ class Contract(NamedTuple):
         return {*(operand.name for operand in self.operands), *self.lets, *sizes}
 
 
-def passed_on(name: str, lets: Mapping[str, Expression]) -> list[str]:
-    """Return a name, and each name whose value its `@let` may pass on unchanged."""
+def passed_on(value: Expression, lets: Mapping[str, Expression]) -> list[str]:
+    """Return each name that a value may stand for, whole or sliced, through `lets`."""
     found: list[str] = []
-    pending: list[Expression] = [name]
+    pending = [value]
     for expression in pending:
         match expression:
             case str() if expression not in found:
@@ -95,7 +120,16 @@ def passed_on(name: str, lets: Mapping[str, Expression]) -> list[str]:
                 pending.append(lets.get(expression))
             case ["quoted" | "if", _, *branches]:
                 pending += branches
+            case ["slice", array, _]:
+                pending.append(array)
     return found
+
+
+def original_name(name: str, lets: Mapping[str, Expression]) -> str:
+    """Follow lines such as `@let a = b`, which only give a value another name."""
+    while isinstance(value := lets.get(name), str):
+        name = value
+    return name
 
 
 def mapped_arrays(lets: Mapping[str, Expression]) -> dict[str, bool]:
@@ -157,8 +191,9 @@ def differentiated(gradient: str, among: Iterable[str]) -> str | None:
 def read_contract(row: dict[str, Any]) -> Contract:
     """Read a contract from its JSON."""
     operands = [Operand(**{"keyword": each["name"]} | each) for each in row["operands"]]
-    whole: dict[str, Any] = {"lets": {}, "requires": (), **row, "operands": operands}
-    return Contract(**whole)
+    steps = [Step(**each) for each in row.get("steps", ())]
+    whole: dict[str, Any] = {"lets": {}, "requires": (), "launch": {}, **row}
+    return Contract(**whole)._replace(operands=operands, steps=steps)
 
 
 def contract_row(contract: Contract) -> dict[str, Any]:
@@ -169,7 +204,10 @@ def contract_row(contract: Contract) -> dict[str, Any]:
         items = operand._asdict().items()
         return {k: v for k, v in items if v != plain[k] and (v or k == "shape")}
 
-    row = contract._asdict() | {"operands": list(map(operand_row, contract.operands))}
+    row = contract._asdict() | {
+        "operands": list(map(operand_row, contract.operands)),
+        "steps": [step._asdict() for step in contract.steps],
+    }
     return {
         key: value
         for key, value in row.items()
@@ -211,6 +249,16 @@ def terms_of(expression: Expression) -> Iterator[Expression]:
         case [operator, *operands] if operator != "text":
             for operand in operands:
                 yield from terms_of(operand)
+
+
+def names_behind(expression: Expression, lets: Mapping[str, Expression]) -> set[str]:
+    """Return the names that an expression uses, also through `lets`."""
+    found, pending = set[str](), [expression]
+    for each in pending:
+        names = {term for term in terms_of(each) if isinstance(term, str)} - found
+        found |= names
+        pending += map(lets.get, names)
+    return found
 
 
 class Computed(str):

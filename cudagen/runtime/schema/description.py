@@ -125,6 +125,9 @@ class Description(NamedTuple):
     # ("class", another name).
     unlisted: Mapping[str, Sequence[str]] = {}
     int64: str = "long"  # the type that `int64_t` was for the module's compiler
+    # The functions of steps. Each has no symbol, and its parameters are only the
+    # scalars and structs whose type its steps agree on.
+    composites: Sequence[KernelInfo] = ()
 
     def unlisted_symbols(self) -> set[str]:
         """Return the symbols of the kernels that have no stub."""

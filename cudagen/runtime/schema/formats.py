@@ -53,6 +53,7 @@ def read(text: str) -> Description:
         [TunedRecord(**row) for row in document.get("tuned", ())],
         document.get("unlisted", {}),
         document.get("int64", "long"),
+        list(map(_read_kernel, document.get("composites", ()))),
     )
 
 
@@ -107,6 +108,8 @@ def write(description: Description) -> str:
         array("variables", map(_named_row, description.variables)),
         mapping("types", types),
     ]
+    if description.composites:
+        sections.append(array("composites", map(_kernel_row, description.composites)))
     if description.contracts:
         sections.append(array("contracts", map(contract_row, description.contracts)))
     if description.winners:

@@ -264,13 +264,15 @@ def _exports(described: Described) -> Iterator[Export]:
             enumerators=list(zip(enumerator_names(type_), values, strict=True)),
         )
 
-    families = by_family(model.kernels)
+    families = by_family((*model.kernels, *model.composites))
     settable = {variable.name for variable in model.variables if not variable.const}
     for (kind, name), names in naming.objects.items():
         if names[0] in naming.unlisted:
             continue
         if kind == "kernel":
             kind = "family" if is_family(families[name]) else "kernel"
+            yield Export(kind, name, names, doc=doc_of(families[name]))
+        elif kind == "composite":
             yield Export(kind, name, names, doc=doc_of(families[name]))
         elif kind == "variable":
             # NVRTC emits a const variable for each constexpr. A notebook cell should

@@ -151,7 +151,7 @@ def _make_object(
             return _make_class(public, module, export)
         case _:
             module.docs[export.name] = export.doc
-            found_by = "family" if export.kind == "family" else "name"
+            found_by = "name" if export.kind == "kernel" else export.kind
             return module.kernel((found_by, export.name), export.name)
 
 

@@ -129,17 +129,22 @@ class _Maker:
             each.is_array and made.kwargs.get(each.keyword) is not None
             for each in member.inputs
         )
-        for operand in member.outputs:
-            is_unbound = (
-                set(operand.axis_names()) - bound - member.defined
-                or operand.shape is None
+        for operand in filter(lambda each: trial.lookup(each.name), member.outputs):
+            is_unbound = set(operand.axis_names()) - bound - member.defined or (
+                operand.shape is None and not member.contract.steps
             )
             is_odd = trial.offset_of(operand) or trial.strides_of(
                 operand
             ) != contiguous_strides(trial.shape_of(operand))
             if is_unbound or is_odd or self._has_phantoms or not can_allocate:
                 self._add_array(operand)
-            elif (DTYPE, operand.name) in trial.case.choices:
+                continue
+            if operand.is_optional:
+                self._add(operand, True, "True")
+            if (
+                DTYPE,
+                operand.name,
+            ) in trial.case.choices and not member.contract.steps:
                 dtype = made.kwargs["dtype"] = trial.case.choices[DTYPE, operand.name]
                 made.code = made.code and made.code | {"dtype": repr(dtype)}
         return made
@@ -264,7 +269,7 @@ class _Maker:
         name = self._trial.space.dtype_of(operand, self._trial)
         if name in DTYPES:
             return _numpy_dtype(name, operand.name)
-        pointers = self._member.ctypes[operand.name]
+        pointers = self._member.pointers_of(operand.name)
         return record_of(pointers[0], operand.name) if pointers else np.dtype("u1")
 
     def elements(

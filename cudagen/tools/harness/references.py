@@ -9,7 +9,7 @@ import numpy as np
 
 from ...runtime.arrays.readers import is_array
 from ...runtime.arrays.views import unwrapped
-from ...runtime.contracts.binding import Binding
+from ...runtime.contracts.sizes import Sizes
 from ...runtime.dispatch.calls import written
 from ...runtime.errors import counted
 from ...runtime.types.signature import Kwargs
@@ -37,7 +37,7 @@ class Reference:
 
     def results(
         self,
-        binding: Binding,
+        binding: Sizes,
         kwargs: Kwargs,
         is_widened: bool = False,
         rng: np.random.Generator | None = None,
@@ -77,7 +77,7 @@ class Reference:
         return _by_name(binding, returned, arguments)
 
     def _call_for(
-        self, binding: Binding, kwargs: Kwargs, arguments: dict[str, Any]
+        self, binding: Sizes, kwargs: Kwargs, arguments: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]] | None:
         """Return the reference's arguments, or None if it lacks one that was passed.
 
@@ -126,7 +126,7 @@ class Reference:
         return None if untaken else (args, by_name)
 
 
-def _by_name(binding: Binding, returned: Any, arguments: Kwargs) -> dict[str, Values]:
+def _by_name(binding: Sizes, returned: Any, arguments: Kwargs) -> dict[str, Values]:
     """Match what a reference returned to the outputs, and then the written inputs."""
     operands = binding.member.operands
     outputs = [each.name for each in binding.member.outputs]
@@ -139,6 +139,7 @@ def _by_name(binding: Binding, returned: Any, arguments: Kwargs) -> dict[str, Va
         returned = (
             dict(zip(names, values, strict=False)) if len(values) <= len(names) else {}
         )
+    absent = {each.name for each in binding.member.outputs if binding.is_absent(each)}
     found = {name: value for name, value in returned.items() if value is not None}
     if not found or found.keys() - names:
         raise TypeError(
@@ -146,5 +147,7 @@ def _by_name(binding: Binding, returned: Any, arguments: Kwargs) -> dict[str, Va
             f" {counted(len(names), 'array')}, for {', '.join(names) or 'nothing'}"
         )
     return {
-        name: cloned(v) if is_array(v) else np.asarray(v) for name, v in found.items()
+        name: cloned(v) if is_array(v) else np.asarray(v)
+        for name, v in found.items()
+        if name not in absent
     }

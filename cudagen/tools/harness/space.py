@@ -111,12 +111,12 @@ class Space:
             self.integers.setdefault(name, (0, LARGEST_SIZE))
 
     def _add_array(self, operand: Operand) -> None:
-        name, pointers = operand.name, self.member.ctypes[operand.name]
-        if operand.role == INPUT and operand.default:
+        name, pointers = operand.name, self.member.pointers_of(operand.name)
+        if operand.is_optional:
             self.options[IS_PASSED, name] = True, False
         if not (self._fixed_dtype(operand) or operand.dtype):
             self.options[DTYPE, name] = self._dtypes_named() or ["float32"]
-        if pointers:  # in bytes
+        if pointers:  # The offsets are in bytes.
             least = max(each.align for each in pointers)
             self.options[OFFSET, name] = [
                 0,
@@ -133,7 +133,7 @@ class Space:
             self.options[RANK, axis[1]] = 1, 2, 3, 4
 
     def _fixed_dtype(self, operand: Operand) -> str | None:
-        strides = (each.stride for each in self.member.ctypes[operand.name])
+        strides = (each.stride for each in self.member.pointers_of(operand.name))
         stride = 0 if operand.dtype else next(filter(None, strides), 0)
         return self.member.stated_dtype(operand) or (
             records(stride) if stride else None
@@ -268,9 +268,7 @@ class Trial(Evaluator):
     def most_elements(self) -> int:
         """Return the size of the largest array."""
         operands = self._member.contract.operands
-        present = (
-            each for each in operands if each.is_array and self.lookup(each.name)
-        )
+        present = (o for o in operands if o.is_array and self.lookup(o.name))
         return max((prod(self.shape_of(each)) for each in present), default=0)
 
 

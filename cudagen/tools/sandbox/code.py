@@ -10,7 +10,8 @@ from ...runtime.api.kernel import instances_named
 from ...runtime.api.structs import Struct
 from ...runtime.contracts.member import Member
 from ...runtime.dispatch.calls import Call
-from ...runtime.dispatch.function import Function, function_of
+from ...runtime.dispatch.function import Function
+from ...runtime.dispatch.lookup import function_of
 from ...runtime.modules.build import Key
 from ...runtime.modules.module import Module
 from ...runtime.schema import formats

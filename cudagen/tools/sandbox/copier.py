@@ -17,8 +17,9 @@ from ...runtime.arrays.views import unwrapped
 from ...runtime.backends.cuda.backend import CUDA
 from ...runtime.backends.cuda.device import Gpu
 from ...runtime.backends.cuda.driver import check
-from ...runtime.backends.emulated.arrays import ALIGNMENT, adopt
+from ...runtime.backends.emulated.arrays import ALIGNMENT, adopt, numpy_dtype
 from ...runtime.contracts.binding import Binding
+from ...runtime.contracts.sizes import Sizes
 from ...runtime.dispatch.function import Function
 from ...runtime.errors import Refusal, describe
 from ...runtime.frameworks.arguments import Tree, constant, flatten, unflatten
@@ -42,7 +43,7 @@ class Copier:
     """
 
     def __init__(
-        self, function: Function, binding: Binding, args: Args, kwargs: Kwargs, gpu: Gpu
+        self, function: Function, binding: Sizes, args: Args, kwargs: Kwargs, gpu: Gpu
     ) -> None:
         """Read the arguments, and raise if one of them cannot be copied."""
         self._name, self._binding, self._gpu = function.display_name, binding, gpu
@@ -55,6 +56,8 @@ class Copier:
             index = self.spec.arguments[name].leaves[0]
             self._leaves[index] = self._contiguous_copy(self._leaves[index], name)
         self._regions: list[Region] = []
+        # A composite is copied only for its inputs, as its steps run one at a time.
+        self._made = binding.made if isinstance(binding, Binding) else {}
 
     def copy(
         self, variables: Mapping[str, bytes], reference: object = None
@@ -70,7 +73,7 @@ class Copier:
             }
 
         # Add the arrays that the call would allocate, and pass its outputs by keyword.
-        spec, allocated = self.spec, self._binding.made
+        spec, allocated = self.spec, self._made
         results = {self._name_of(index): leaves[index] for index in spec.written}
         for name in spec.made:
             if name in allocated:
@@ -189,7 +192,7 @@ class Copier:
         spec = self.spec
         results = {self._name_of(index): self._leaves[index] for index in spec.written}
         names = spec.outputs or list(results)
-        for name, (shape, dtype) in self._binding.made.items():
+        for name, (shape, dtype) in self._made.items():
             results[name] = Array.abstract(dtype, shape)
 
         if callable(reference):
@@ -303,6 +306,22 @@ def stand_in(values: Values, ordinal: int) -> Array:
     )
     array.strides, array.record, array.lease = found.strides, found.record, copy
     return array
+
+
+def copied_to_host(value: object, gpu: Gpu) -> Array:
+    """Return a stand-in with the values of an array on a GPU."""
+    array = read(unwrapped(value))
+    if not array.contiguous:
+        array = CUDA.copy(array)
+    values = np.empty(tuple(array.shape), array.record or numpy_dtype(str(array.dtype)))
+    with gpu.current() as cuda:
+        check(cuda.cuCtxSynchronize(), _DOING)
+        if values.size:
+            check(
+                cuda.cuMemcpyDtoH(values.ctypes.data, array.address, values.nbytes),
+                _DOING,
+            )
+    return stand_in(values, gpu.ordinal)
 
 
 def _is_stand_in(array: Array) -> bool:

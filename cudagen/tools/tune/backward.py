@@ -1,58 +1,64 @@
 """Makes the calls of a function's backward kernels, from one call of the function."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ...runtime.arrays.array import Array
 from ...runtime.arrays.dtypes import is_inexact
-from ...runtime.contracts.binding import Binding
+from ...runtime.backends.cuda.backend import CUDA
+from ...runtime.backends.emulated.arrays import numpy_dtype
+from ...runtime.dispatch.function import Function
+from ...runtime.dispatch.rehearsal import in_full
+from ...runtime.frameworks.arguments import Leaves, Structure, flatten, unflatten
 from ...runtime.frameworks.gradients import Backward, Saved
 from ...runtime.frameworks.specialization import Specialization
-from ...runtime.types.signature import Kwargs
-from ..sandbox.calls import CopiedArray, CopiedCall, Observation
+from ...runtime.types.signature import Args, Kwargs
 from ..sandbox.copier import stand_in
-from ..sandbox.probing import Judge
+from ..sandbox.steps import Rerun
 
 
 def backward_calls(
-    spec: Specialization,
-    binding: Binding,
-    call: CopiedCall,
-    seen: Observation,
-    ordinal: int,
+    function: Function, args: Args, kwargs: Kwargs, rerun: Rerun
 ) -> Iterator[tuple[str, Kwargs]]:
-    """Yield each backward kernel's family and arguments, as in a backward pass.
+    """Run a call, and yield the family and arguments of each of its backward kernels.
 
-    `seen` is what the forward call did. The incoming gradients are random. The arrays
-    are on the host, but disguised as arrays of GPU `ordinal`, so they can only be bound
-    and copied.
+    The gradients of its results are random.
     """
-    judge, rng = Judge(binding.member, None, None), np.random.default_rng(0)
-    written = {spec.name_of(index): call.leaves[index] for index in spec.written_floats}
-    arrays = {name: call.results[name] for name in spec.made} | written
-    results = [
-        judge.values_of(name, array, seen.regions[array.region])
-        for name, array in arrays.items()
-        if isinstance(array, CopiedArray)
-    ]
-    gradients = [
-        (
-            rng.standard_normal(each.shape, "float32").astype(each.dtype)
-            if is_inexact(each.dtype.name)
-            else None
+    leaves: Leaves
+    structure, leaves = flatten(args, kwargs)
+    backward = _backward_of(function, structure, leaves)
+    if backward.lacks:
+        structure, leaves = backward.spec.asking_for(backward.lacks, leaves)
+        backward = _backward_of(function, structure, leaves)
+    spec, rng = backward.spec, np.random.default_rng(0)
+    args, kwargs = unflatten(structure, leaves)
+    call = function.read(args, kwargs, has_driver=True)
+    arrays = rerun.results(function, args, kwargs, spec.made)
+    results = [arrays[name] for name in _result_names(spec)]
+
+    def gradient_of(result: Any) -> Array | None:
+        array = CUDA.read(result)
+        if not (array and is_inexact(array.dtype)):
+            return None
+        values = rng.standard_normal(tuple(array.shape), "float32")
+        return stand_in(
+            values.astype(numpy_dtype(str(array.dtype))), cast(int, call.device().id)
         )
-        for each in results
-    ]
+
+    saved: Saved = dict(enumerate([*leaves, *results]))
+    saved |= backward.compute(lambda: in_full(call, ()))
+    yield from backward.calls(saved, list(map(gradient_of, results)))
+
+
+def _backward_of(function: Function, structure: Structure, leaves: Leaves) -> Backward:
+    spec = Specialization(
+        function, structure, [CUDA.read(leaf) or leaf for leaf in leaves]
+    )
     wanted = [index for index, dtype in spec.dtypes.items() if is_inexact(dtype)]
-    backward = Backward(spec, list(arrays), wanted)
+    return Backward(spec, _result_names(spec), wanted)
 
-    def placed(values: list[Any]) -> list[Any]:
-        return [
-            stand_in(v, ordinal) if isinstance(v, np.ndarray) else v for v in values
-        ]
 
-    leaves = judge.leaves_of(call)[: spec.leaf_count]
-    saved: Saved = dict(enumerate(placed([*leaves, *results])))
-    saved |= backward.compute(lambda: binding)
-    yield from backward.calls(saved, placed(gradients))
+def _result_names(spec: Specialization) -> list[str]:
+    return [*spec.made, *map(spec.name_of, spec.written_floats)]

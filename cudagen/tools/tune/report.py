@@ -54,7 +54,7 @@ class TuningReport(NamedTuple):
             problem last.
         verdict: One sentence that compares the best with the default.
         path: The tuned file, which you should commit.
-        others: With `backward=True`, the reports of the later backward kernels.
+        others: The reports of later steps, or with `backward=True` of later kernels.
 
     Example:
         ```python

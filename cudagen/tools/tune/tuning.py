@@ -11,8 +11,9 @@ from ...runtime.backends.cuda.backend import CudaDevice
 from ...runtime.backends.cuda.program import CudaProgram
 from ...runtime.config import ANYWHERE
 from ...runtime.contracts.binding import Binding
-from ...runtime.dispatch.explanation import check_without_device
-from ...runtime.dispatch.function import Function, function_of
+from ...runtime.dispatch.function import Function
+from ...runtime.dispatch.lookup import function_of
+from ...runtime.dispatch.rehearsal import check_without_device, in_full
 from ...runtime.dispatch.tuned import sizes_of
 from ...runtime.errors import CudaError
 from ...runtime.modules.build import Key
@@ -24,11 +25,10 @@ from ..compile.variables import variables_on
 from ..harness.arguments import Inputs
 from ..harness.twins import twin_of
 from ..origin import Origin, origin_of
-from ..sandbox.code import Code, Runnable
 from ..sandbox.copier import Copier, adopt_structs
-from ..sandbox.memory import USUAL
 from ..sandbox.probing import Judge
 from ..sandbox.process import Sandbox
+from ..sandbox.steps import Rerun
 from . import candidates
 from .backward import backward_calls
 from .bench import BASELINE, Bench
@@ -69,7 +69,37 @@ def tune_call(
             f"{function.display_name} has nothing to tune. Give it a contract with a"
             " line like `@tune BLOCK in (128, 256)`"
         )
+    if function.dispatcher.is_composite:
+        return _tune_steps(module, function, args, kwargs, options)
     return _Tuning(module, origin, function, args, kwargs).run(options)
+
+
+def _tune_steps(
+    module: Module, function: Function, args: Args, kwargs: Kwargs, options: Options
+) -> TuningReport:
+    """Tune each step that has a `@tune` line, on the arguments that a call gives it."""
+    if options.reference is not None or options.inputs:
+        raise TypeError(
+            f"{function.display_name} has steps, which are tuned one at a time, so"
+            " reference= and inputs= would not fit them. Check it with cudagen.verify,"
+            " or tune a step with its own arguments"
+        )
+    reports = []
+
+    def tune_step(step: Function, args: Args, kwargs: Kwargs) -> None:
+        binding = step.read(args, kwargs, has_driver=True).choose(Binding)
+        if binding.member.contract.tunes and all(binding.config.grid):
+            reports.append(tune_call(module, step.key, args, kwargs, options))
+
+    try:
+        Rerun(module, tune_step, options.timeout).results(function, args, kwargs, ())
+    except TimeoutError as error:
+        raise _call_failed(function, "untuned", error) from None
+    if not reports:
+        raise ValueError(
+            f"{function.display_name}: this call launches no step that has a @tune line"
+        )
+    return reports[0]._replace(others=tuple(reports[1:]))
 
 
 def tune_backward(
@@ -88,26 +118,18 @@ def tune_backward(
         )
     _writable_origin(module)
     function = _untuned(module, key, args, kwargs)
-    call = function.read(args, kwargs, has_driver=True)
-    binding, gpu = call.choose(Binding), cast(CudaDevice, call.device()).gpu
-    families = [
-        n for n in binding.member.contract.backward if _has_tunes(function.sibling(n))
-    ]
+    contract = in_full(function.read(args, kwargs, has_driver=True), ()).member.contract
+    families = [n for n in contract.backward if _has_tunes(function.sibling(n))]
     if not families:
         raise TypeError(
             f"{function.display_name} has no backward kernel to tune. Name one that has"
             " a @tune line in its @backward line"
         )
-    copier = Copier(function, binding, args, kwargs, gpu)
-    copied = copier.copy(variables_on(module, gpu.ordinal))
-    with Sandbox(gpu.ordinal) as sandbox:
-        sandbox.runnables = [Runnable(Code.of(module), key)]
-        sandbox.timeout = options.timeout
-        try:
-            seen = sandbox.observe(0, copied, USUAL)
-        except (CudaError, TimeoutError) as error:
-            raise _call_failed(function, "forward", error) from None
-    calls = backward_calls(copier.spec, binding, copied, seen, gpu.ordinal)
+    rerun = Rerun(module, lambda *call: None, options.timeout)
+    try:
+        calls = list(backward_calls(function, args, kwargs, rerun))
+    except (CudaError, TimeoutError) as error:
+        raise _call_failed(function, "forward", error) from None
     reports = [
         tune_call(module, ("family", family), (), each, options)
         for family, each in calls
@@ -129,7 +151,9 @@ def _untuned(module: Module, key: Key, args: Args, kwargs: Kwargs) -> Function:
 
 
 def _has_tunes(function: Function) -> bool:
-    return any(member.contract.tunes for member in function.members)
+    return any(
+        part.contract.tunes for each in function.members for part in each.with_parts()
+    )
 
 
 def _call_failed(function: Function, which: str, error: Exception) -> CudaError:

@@ -6,7 +6,7 @@ from typing import Any
 from ...runtime.api.emulate import emulate
 from ...runtime.arrays.array import HOST
 from ...runtime.arrays.readers import read
-from ...runtime.contracts.binding import Binding
+from ...runtime.dispatch.rehearsal import in_full
 from ...runtime.errors import KernelFault, describe, suggest
 from ...runtime.types.signature import Args, Kwargs
 from ..harness.arguments import Inputs, copied, with_arrays
@@ -127,7 +127,7 @@ def _by_keyword(subject: Subject, args: Args, kwargs: Kwargs) -> Kwargs:
     """Return a call's arguments by keyword, with NumPy arrays."""
     with emulate():
         call = subject.function.read(args, kwargs, has_driver=True)
-        member = call.choose(Binding).member
+        member = in_full(call, ()).member
         named = {
             each.keyword: value
             for each, value in zip(member.inputs, args, strict=False)

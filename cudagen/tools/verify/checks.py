@@ -9,6 +9,7 @@ import numpy as np
 
 from ... import emulator
 from ...runtime.arrays.dtypes import is_inexact
+from ...runtime.contracts.batches import splits_of
 from ...runtime.contracts.member import Member
 from ...runtime.types.signature import Kwargs
 from ..harness.comparing import (
@@ -23,6 +24,7 @@ from ..harness.comparing import (
     spread_of,
 )
 from ..harness.references import Reference
+from . import halves
 from .findings import (
     MISMATCH,
     UNINITIALISED,
@@ -32,7 +34,7 @@ from .findings import (
     UncheckedError,
 )
 from .gradients import check_gradients
-from .running import FaultedError, RefusedError, Run, Runner, TooLongError
+from .running import FaultedError, RefusedError, Run, Runner, TooLongError, as_step
 from .subject import Subject
 
 # Read as floats, these are zero, a NaN and a huge negative number. The usual poison is
@@ -62,9 +64,14 @@ class Checker:
     """
 
     def __init__(self, subject: Subject, standard: Standard) -> None:
-        self.subject, self.standard, self.runner = subject, standard, Runner()
+        self.subject, self.standard, self.runner = (
+            subject,
+            standard,
+            Runner(subject.function),
+        )
         self.unchecked: dict[str, None] = {}
         self.compared = self.backward_calls = self.backward_refusals = 0
+        self._batch_checks = 0
 
     def run(self, member: Member, kwargs: Kwargs) -> Run:
         """Make a call, with only the checks of the emulator."""
@@ -78,7 +85,7 @@ class Checker:
         self._check_written(run)
         if run.trace.blind_reads:
             self._check_initialised(run)
-        if run.member.contract.backward and run.launch and has_time:
+        if run.member.contract.backward and run.has_work and has_time:
             with self._noting():
                 self._check_gradients(run)
         if self.standard.reference:
@@ -89,6 +96,9 @@ class Checker:
         for source, written in run.member.contract.inplace:
             with self._noting():
                 self._check_in_place(run, source, written)
+        if run.member.contract.batch and run.has_work:
+            with self._noting():
+                self._check_batch(run)
 
     @contextmanager
     def _noting(self) -> Iterator[None]:
@@ -109,7 +119,15 @@ class Checker:
             raise
 
     def _check_written(self, run: Run) -> None:
-        for name in (each.name for each in run.member.outputs):
+        for step, part in run.steps:
+            try:
+                self._check_written(part)
+            except Finding as finding:
+                finding.problem = as_step(step, finding.problem)
+                raise
+        for name in (
+            each.name for each in run.member.outputs if each.name in run.arrays
+        ):
             array, found = run.arrays[name], run.memory_of(name)
             if not array.is_new or array.fill is not None:
                 continue
@@ -156,8 +174,10 @@ class Checker:
                 calls = f"the results of calls with {keyword}"
                 self.unchecked[f"{calls}, which the reference does not take"] = None
             return
-        self.compared += bool(run.launch)
-        for name in (o.name for o in run.member.outputs if o.name not in expected):
+        self.compared += run.has_work
+        for name in (
+            o.name for o in run.member.outputs if o.name in actual.keys() - expected
+        ):
             self.unchecked[f"{name}, which the reference does not return"] = None
         for name, values in expected.items():
             if values.shape != actual[name].shape:
@@ -226,9 +246,7 @@ class Checker:
         try:
             joined = self.runner.run(run.member, kwargs)
         except FaultedError as error:
-            problem = (
-                f"is @inplace, but if {written} is {source}, it {error.fault.problem}"
-            )
+            problem = f"is @inplace, but if {written} is {source}, it {error.problem}"
             raise Finding(
                 MISMATCH, problem, cure, error.run, error.fault.culprits
             ) from None
@@ -241,10 +259,39 @@ class Checker:
             )
             raise finding
 
+    def _check_batch(self, run: Run) -> None:
+        """Cut a call in two. The halves together must give what the whole did."""
+        shapes = {name: array.shape for name, array in run.arrays.items()}
+        splits = splits_of(run.member.contract, shapes)
+        possible = [each for each in splits if halves.can_cut(run, each)]
+        if not possible:
+            return
+        self._batch_checks += 1  # The splits take turns.
+        split = possible[self._batch_checks % len(possible)]
+        try:
+            parts = [
+                self.runner.run(run.member, kwargs, finds_races=False).results
+                for kwargs in halves.cut(run, split)
+            ]
+        except FaultedError:
+            return  # A call of that size gets its own report.
+        joined = halves.joined(run, split, parts)
+        if found := self._mismatch(run.results, joined, self._rerun(run)):
+            name, axis = next(iter(split.items()))
+            is_sum = found[0] not in split
+            if not is_sum:  # A sum is right in any order.
+                self._require_fixed_order(run)
+            whole = "the sum of its halves is" if is_sum else "its halves give"
+            finding = self._differs(run, found, whole, "Remove that size from @batch")
+            finding.problem = (
+                f"is @batch along axis {axis} of {name}, but it {finding.problem}"
+            )
+            raise finding
+
     def _require_fixed_order(self, *runs: Run) -> None:
+        launches = (launch for run in runs for launch in run.launches())
         if any(
-            r.launch and emulator.is_order_dependent(r.launch.kernel.translated)
-            for r in runs
+            emulator.is_order_dependent(each.kernel.translated) for each in launches
         ):
             raise UncheckedError(
                 "that two runs agree, as atomics decide the order of results"

@@ -60,7 +60,7 @@ class Finding(Exception):
                 " them by __threadfence and an atomic flag, or use two launches"
             )
         return cls(
-            fault.kind, fault.problem, cure, run, fault.culprits, array=fault.array
+            fault.kind, error.problem, cure, run, fault.culprits, array=fault.array
         )
 
 
@@ -75,7 +75,9 @@ class BackwardRefusedError(UncheckedError):
 def absent_arrays(run: Run) -> list[str]:
     """Name the optional arrays that a call lacks."""
     return [
-        o.name for o in run.member.inputs if o.is_array and o.name not in run.arrays
+        o.name
+        for o in run.member.contract.operands
+        if o.is_array and o.is_optional and o.name not in run.arrays
     ]
 
 
@@ -104,7 +106,10 @@ def kernel_fault(
 
 def _has_choice_of_dtype(run: Run, operand: Operand) -> bool:
     is_record = run.arrays[operand.name].record is not None
-    return not (is_record or operand.dtype or run.member.stated_dtype(operand))
+    is_fixed = operand.dtype or (
+        run.member.stated_dtype(operand) and not run.member.contract.steps
+    )
+    return not (is_record or is_fixed)
 
 
 def _circumstances(run: Run, problem: str) -> str:
@@ -129,7 +134,7 @@ def _circumstances(run: Run, problem: str) -> str:
                 own.append(f"starts {offset} bytes past an aligned address")
             facts += [f"{name} {' and '.join(own)}"] if own else []
             told |= set(operand.axis_names())
-        elif operand.role == INPUT:
+        elif binding.is_absent(operand):
             facts.append(f"{name} is None")
     if len(facts) > 1:
         facts[-2:] = [" and ".join(facts[-2:])]

@@ -63,6 +63,8 @@ def check_gradients(
 ) -> None:
     """Raise a `Finding` for a wrong gradient, or UncheckedError if inconclusive."""
     backward = _EmulatedBackward(function, runner, run)
+    if backward.lacks:  # A framework would have asked for those outputs.
+        return
     weights = {name: _weights_for(run.results[name], rng) for name in backward.taken}
     gradients = backward.gradients(weights, run)
     loss, doubts = _Loss(function, runner, run, weights), []
@@ -83,6 +85,8 @@ def _weights_for(result: Values, rng: np.random.Generator) -> Values:
 
 class _EmulatedBackward(Backward):
     """The backward pass of one call, as a framework would run it."""
+
+    skips_copies = False
 
     def __init__(self, function: Function, runner: Runner, run: Run) -> None:
         structure, self._leaves = flatten((), _for_family(function, run))
@@ -148,7 +152,7 @@ class _EmulatedBackward(Backward):
         return self._givers[leaf]
 
     def _call(self, function: Function, step: Any, kwargs: Kwargs) -> Gradients:
-        kwargs = {**kwargs, **self._dtype_for(step)}
+        kwargs = {**kwargs, **self._options_for(step)}
         try:
             run = self._runner.run(
                 accepting(function, kwargs)[0], kwargs, continues=True
@@ -171,13 +175,14 @@ class _EmulatedBackward(Backward):
         self._givers |= {
             leaf: (run, name) for leaf, name in zip(step.gives, names, strict=True)
         }
-        return [run.values(name) for name in names]
+        return [run.values(name) if name in run.arrays else None for name in names]
 
 
 def _for_family(function: Function, run: Run) -> Kwargs:
     """Return a call's arguments, with the `dtype=` that its family may need."""
-    if function.takes_dtype and run.member.outputs:
-        return {"dtype": run.arrays[run.member.outputs[0].name].dtype, **run.kwargs}
+    made = [each.name for each in run.member.outputs if each.name in run.arrays]
+    if function.takes_dtype and made:
+        return {"dtype": run.arrays[made[0]].dtype, **run.kwargs}
     return run.kwargs
 
 
@@ -249,8 +254,8 @@ def _epsilon_of(run: Run) -> float:
     """Return the precision of a call's narrowest arrays or instructions."""
     dtypes = (each.dtype for each in map(run.values, run.arrays))
     found = [epsilon_of(each) for each in dtypes if is_inexact(each.name)]
-    if run.launch:
-        routines = run.launch.kernel.translated.routines.values()
+    for launch in run.launches():
+        routines = launch.kernel.translated.routines.values()
         opcodes = " ".join(
             {i.opcode for each in routines for i in each.function.instructions}
         )

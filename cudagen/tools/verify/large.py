@@ -80,7 +80,8 @@ def _wraps(
     # can ignore it.
     is_control = elements == 1 << CONTROL
     may_wrap = is_output or is_control or array.size > elements
-    if name in run.binding.fills or not may_wrap:
+    is_filled = any(each.name == name for each in run.member.prefilled)
+    if is_filled or name in run.member.contract.copies or not may_wrap:
         return
     for verb, accesses in last.touched.items():
         farthest = max(int(offsets.max()) for _, offsets in accesses)

@@ -6,7 +6,10 @@ import numpy as np
 
 from ...runtime.backends.cuda.backend import CudaDevice
 from ...runtime.contracts.binding import Binding
-from ...runtime.dispatch.function import function_of
+from ...runtime.contracts.sizes import Sizes
+from ...runtime.dispatch.function import Function
+from ...runtime.dispatch.lookup import function_of
+from ...runtime.dispatch.rehearsal import in_full
 from ...runtime.dispatch.tuned import sizes_of
 from ...runtime.errors import CudaError, KernelFault
 from ...runtime.frameworks.arguments import unflatten
@@ -21,6 +24,7 @@ from ..sandbox.code import Code, Runnable
 from ..sandbox.copier import Copier, adopt_structs
 from ..sandbox.probing import Judge, Misconduct, Probe, Results, UnstableError
 from ..sandbox.process import Sandbox, fault_in
+from ..sandbox.steps import Rerun
 from .checks import Standard
 from .report import VerificationReport
 
@@ -37,21 +41,58 @@ def verify_on_gpu(
 ) -> VerificationReport:
     """Check one call on copies of its arrays, or raise its first `KernelFault`."""
     function = function_of(twin_of(module), key)
+    adopt_structs(module, function.module, args, kwargs)
+    check = _check_steps if function.dispatcher.is_composite else _check_kernel
+    unchecked = check(module, function, args, kwargs, standard)
+    return VerificationReport(function.display_name, 1, None, unchecked)
+
+
+def _check_kernel(
+    module: Module, function: Function, args: Args, kwargs: Kwargs, standard: Standard
+) -> list[str]:
+    """Check the call of one kernel, and return what could not be checked."""
     call = function.read(args, kwargs, has_driver=True)
     binding, gpu = call.choose(Binding), cast(CudaDevice, call.device()).gpu
     judge = Judge(binding.member, standard.rtol, standard.atol)
     with Sandbox(gpu.ordinal) as sandbox:
-        sandbox.runnables = [Runnable(Code.of(module), key)]
+        sandbox.runnables = [Runnable(Code.of(module), function.key)]
         sandbox.timeout = _HUNG_AFTER_SECONDS
-        adopt_structs(module, function.module, args, kwargs)
         copier = Copier(function, binding, args, kwargs, gpu)
         copied = copier.copy(variables_on(module, gpu.ordinal))
         try:
             results, unchecked = _probe(Probe(sandbox, 0, copied, judge))
-            unchecked += _compare(results, copied, binding, judge, standard)
+            return unchecked + _compare(results, copied, binding, judge, standard)
         except Misconduct as misconduct:
             raise _fault(misconduct, binding) from None
-    return VerificationReport(function.display_name, 1, None, unchecked)
+
+
+def _check_steps(
+    module: Module, function: Function, args: Args, kwargs: Kwargs, standard: Standard
+) -> list[str]:
+    """Check each step of a call, and then its results. Return what was not checked."""
+    unchecked, alone = list[str](), standard._replace(reference=None)
+
+    def check_step(step: Function, args: Args, kwargs: Kwargs) -> None:
+        unchecked.extend(_check_kernel(module, step, args, kwargs, alone))
+
+    call = function.read(args, kwargs, has_driver=True)
+    sizes, gpu = in_full(call, ()), cast(CudaDevice, call.device()).gpu
+    outputs = [each.name for each in sizes.member.outputs if not sizes.is_absent(each)]
+    rerun = Rerun(module, check_step, _HUNG_AFTER_SECONDS)
+    arrays = rerun.results(function, args, kwargs, outputs)
+    if standard.reference:
+        results = {
+            field: values
+            for name, array in arrays.items()
+            for field, values in fields_of(name, array.lease).items()
+        }
+        copied = Copier(function, sizes, args, kwargs, gpu).copy({})
+        judge = Judge(sizes.member, standard.rtol, standard.atol)
+        try:
+            unchecked += _compare(results, copied, sizes, judge, standard)
+        except Misconduct as misconduct:
+            raise _fault(misconduct, sizes) from None
+    return list(dict.fromkeys(unchecked))
 
 
 def _probe(probe: Probe) -> tuple[Results, list[str]]:
@@ -72,7 +113,7 @@ def _probe(probe: Probe) -> tuple[Results, list[str]]:
 def _compare(
     results: Results,
     call: CopiedCall,
-    binding: Binding,
+    binding: Sizes,
     judge: Judge,
     standard: Standard,
 ) -> list[str]:
@@ -106,7 +147,7 @@ def _compare(
     return []
 
 
-def _fault(misconduct: Misconduct, binding: Binding) -> KernelFault:
+def _fault(misconduct: Misconduct, binding: Sizes) -> KernelFault:
     sizes = {name: int(size) for name, size in sizes_of(binding).items()}
     when = ", ".join(f"{name}={size}" for name, size in sizes.items())
     fault = KernelFault(

@@ -36,7 +36,8 @@ class Task(NamedTuple):
 
 def families_of(output: Path, name: str) -> tuple[list[str], int]:
     """Return a module's functions, and how many of its kernels have no contract."""
-    kernels = _imported(output, name).build().description.kernels
+    description = _imported(output, name).build().description
+    kernels = [*description.kernels, *description.composites]
     families = (k.name.partition("<")[0] for k in kernels if k.contract is not None)
     bare = {each.symbol for each in kernels if each.contract is None}
     return list(dict.fromkeys(families)), len(bare)

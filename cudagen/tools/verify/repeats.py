@@ -13,7 +13,9 @@ def expression_for(subject: Subject, member: Member | None) -> str:
     """Spell a function as users reach it, or else one of its members."""
     module, function = subject.module, subject.function
     family = function.members[0].overload.family
-    held = [module.kernels.get((kind, family)) for kind in ("family", "name")]
+    held = [
+        module.kernels.get((kind, family)) for kind in ("family", "name", "composite")
+    ]
     names = (
         name
         for name, value in module.namespace.items()

@@ -74,6 +74,7 @@ class Search:
         self._space = Space(self._member, checker.subject.device_values(self._member))
         self.calls, self.obstacle, self._refusal = 0, "", ""
         self._gradient_steps, self._large_steps = 0, large.MOST_STEPS
+        self._steps_run: dict[emulator.Kernel, None] = {}
         self._unmade: dict[object, str] = {}  # what `inputs` raised, by the case's key
 
     @cached_property
@@ -120,6 +121,13 @@ class Search:
     def _is_exact(self) -> bool:
         return bool(self.variant.record and self.variant.record.is_exact)
 
+    def kernels(self) -> list[emulator.Kernel]:
+        """Return the variant's kernel, or those that a composite's steps have run."""
+        checker = self._checker
+        if not self._member.contract.steps:
+            return [checker.subject.kernel(self._member).translated]
+        return list(self._steps_run)
+
     def _all_cases(self) -> Iterator[Case]:
         yield from self._usual
         if not self._is_exact:
@@ -127,10 +135,13 @@ class Search:
 
     def _guided_cases(self) -> Iterator[Case]:
         """Yield cases near the constants behind branches that went only one way."""
-        kernel = self._checker.subject.kernel(self._member).translated
+        kernels = self.kernels()
         tried = set[float]()
         while untried := [
-            c for c in emulator.untried_constants(kernel) if c not in tried
+            c
+            for kernel in kernels
+            for c in emulator.untried_constants(kernel)
+            if c not in tried
         ]:
             tried.add(untried[0])
             yield from self._cases.near(untried[0])
@@ -154,7 +165,7 @@ class Search:
 
     def _is_accepted(self, case: Case) -> bool:
         try:
-            bound(self._member, self._arguments(case).kwargs)
+            self._checker.runner.bound(self._member, self._arguments(case).kwargs)
         except RefusedError:
             return False
         return True
@@ -165,6 +176,7 @@ class Search:
         try:
             arguments = self._arguments(case)
             run = checker.run(self._member, arguments.kwargs)
+            self._steps_run |= {each.kernel.translated: None for each in run.launches()}
             before = checker.runner.steps
             has_time = (
                 kind == GRADIENT if kind else self._gradient_steps < _GRADIENT_BUDGET
@@ -185,7 +197,7 @@ class Search:
             if kind in (None, finding.kind):
                 return Failure(finding, run or finding.run, arguments)
         else:
-            self.calls += bool(run.launch)
+            self.calls += run.has_work
             if has_time and self._member.contract.backward:
                 self._gradient_steps += checker.runner.steps - before
             for name in arguments.shapeless:
@@ -246,7 +258,8 @@ class Search:
 
     def is_chosen_for(self, kwargs: Kwargs) -> bool:
         """Return whether its family would run this member for a call."""
-        return self._accepting(kwargs)[:1] == [self._member]
+        is_only = bool(self._member.contract.steps)
+        return is_only or self._accepting(kwargs)[:1] == [self._member]
 
     # After a failure
 
@@ -350,6 +363,11 @@ class Search:
     # Past 32 bits
 
     def _large_failure(self) -> Failure | None:
+        if self._member.contract.steps:
+            self._checker.unchecked["arrays past 2^31 elements; verify each step"] = (
+                None
+            )
+            return None
         controls = dict(self._cases.just_past(1 << large.CONTROL))
         for power in large.POWERS:
             outcomes = set()

@@ -59,8 +59,8 @@ class Verification:
         for variant in filter(self._is_new, self._subject.variants(arch)):
             show(name := self._name_of(variant))
             try:
-                self._kernels.append(self._subject.kernel(variant.member).translated)
                 search = search_of(variant)
+                search.kernels()  # This raises if the emulator lacks an instruction.
                 if failure := search.run():
                     raise self._fault(search, failure, arch)
             except NotImplementedError as error:
@@ -68,6 +68,7 @@ class Verification:
                     name, _beyond_the_emulator(variant.member, error)
                 )
                 continue
+            self._kernels += search.kernels()
             if search.obstacle:
                 self._obstacles.setdefault(name, search.obstacle)
             else:
@@ -88,10 +89,10 @@ class Verification:
         try:
             member, *_ = accepting(self._subject.function, kwargs)
             if self._is_new(Variant(member)):
-                self._kernels.append(self._subject.kernel(member).translated)
                 run = self._checker.run(member, kwargs)
+                self._kernels += (each.kernel.translated for each in run.launches())
                 self._checker.check(run, [])
-                self._calls += bool(run.launch)
+                self._calls += run.has_work
         except NotImplementedError as error:
             self._obstacles[member.display_name] = _beyond_the_emulator(member, error)
         except RefusedError as error:  # The call itself is wrong.
@@ -172,7 +173,7 @@ class Verification:
                 " reference. Let it take every argument that the function takes"
             )
         counts = [emulator.coverage_of(each) for each in dict.fromkeys(self._kernels)]
-        run, total = map(sum, zip(*counts, strict=True))
+        run, total = map(sum, zip(*counts or [(1, 1)], strict=True))
         return VerificationReport(
             self._subject.display_name,
             self._calls,

@@ -43,7 +43,7 @@ MISTAKES = [
     ([CALL, THREADS, THREADS], 2, "@threads is given twice"),
     ([CALL, "@threads 1, 2, 3, 4"], 1, "takes at most 3"),
     ([CALL, "@threads n > 0 ? n : 1"], 1, "is not an expression. Write it as Python"),
-    ([CALL, "@threads n ** 2"], 1, "cannot compute `n \\*\\* 2`"),
+    ([CALL, "@threads n ^ 2"], 1, "cannot compute `n \\^ 2`"),
     ([CALL, "@threads cdvi(n, 2)"], 1, "did you mean cdiv"),
     ([CALL, "@threads cdiv(n)"], 1, "cdiv takes 2, not 1"),
     ([CALL, "@threads __import__('int8')"], 1, "there is no function __import__"),
@@ -79,7 +79,7 @@ MISTAKES = [
         ([CALL, f"@threads {nested(form, 25)}"], 1, f"more than {MOST_NODES} values")
         for form in ("(0 < {} < 9)", "abs({})", "({} in (1, 2))")
     ),
-    ([CALL, "@threads (n" + " + n" * 900 + ") ** 2"], 1, "deep|cannot compute"),
+    ([CALL, "@threads (n" + " + n" * 900 + ") ^ 2"], 1, "deep|cannot compute"),
     ([CALL, "@gird n"], 1, "did you mean @grid"),
     ([CALL, THREADS, "@Block 32"], 2, "did you mean @block"),
     ([CALL, THREADS, "\\require n > 0"], 2, "did you mean @require"),
@@ -118,7 +118,6 @@ MISTAKES = [
     ([CALL, THREADS, "@require n in range(3)"], 2, "`in` takes a tuple"),
     ([CALL, THREADS, "@require n in (3)"], 2, "`in` takes a tuple"),
     ([CALL, "@let n = n / 4", THREADS], 1, "`@let n = count / 4`"),
-    ([f"{CALL} = None", THREADS], 0, "If it is optional, make it an input"),
 ]
 
 

@@ -86,7 +86,7 @@ def test_prose_below_a_tag_stays_prose(prose):
         "@call x\n@require n > 0\n&& n < 9",
         *(
             f"@call x\n@shared n\n{rest}"
-            for rest in ("** 2", "**2", "\u2212 1", "\u200b+ 1", "if n > 4 els 4")
+            for rest in ("^ 2", "**2 slow", "\u2212 1", "\u200b+ 1", "if n > 4 els 4")
         ),
         *(
             f"@call x\n@require n\n{rest}"

@@ -21,7 +21,9 @@ pytestmark = [paths, pytest.mark.usefixtures("extension")]
 
 STOPPED = "the program stopped"
 ON_FLOATS = ["+", "-", "*", "/", "<", "<=", "==", "!=", "min", "max", "sqrt"]
-ON_INTEGERS = [name for name in tracer.OPERATIONS if name != "sqrt"]
+# C leaves these to Python wherever their result is not finite.
+TO_FLOATS = ["**", "log2", "exp"]
+ON_INTEGERS = [name for name in tracer.OPERATIONS if name not in ("sqrt", *TO_FLOATS)]
 
 MAGNITUDES = 0.0, 5e-324, 0.1, 1.0, 3.0, 2.0**53, sys.float_info.max, math.inf
 FLOATS = [math.nan, *MAGNITUDES, *(-each for each in MAGNITUDES)]
@@ -97,6 +99,26 @@ def test_float_operations_at_random():
             assert bits(plan(a, b)) == bits(computed(name, a, b)), name
 
     compare()
+
+
+@pytest.mark.parametrize("name", [*TO_FLOATS, "floor", "ceil"])
+def test_powers_and_rounding_at_the_edges(name, extension):
+    plan = replayed(name, 2.0, 2.0)
+    for a, b in product([*FLOATS, 2.5, 2.0**63], [*FLOATS, -0.5]):
+        expected = computed(name, a, b)
+        if extension and type(expected) is float and not math.isfinite(expected):
+            expected = STOPPED
+        assert bits(plan(a, b)) == bits(expected), (a, b)
+
+
+def test_the_sign_of_an_exponent_decides_the_type_of_a_power(extension):
+    whole, fraction = replayed("**", 2, 2), replayed("**", 2, -2)
+    for a, b in product(INTEGERS, INTEGERS):
+        expected = computed("**", a, b)
+        if extension and (b > 64 or expected == math.inf):
+            expected = STOPPED
+        pair = (STOPPED, expected) if b < 0 else (expected, STOPPED)
+        assert (whole(a, b), fraction(a, b)) == pair, (a, b)
 
 
 def test_the_square_root_of_an_integer():

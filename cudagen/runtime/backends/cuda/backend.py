@@ -114,6 +114,21 @@ class CudaBackend(Backend):
         made.dtype = array.dtype  # A raw view has none.
         return made
 
+    def assign(self, target: Array, source: Array) -> None:
+        for array in target, source:
+            if array.memory is HOST:
+                self.reach(array)
+        library, is_on_gpu = target.library, HOST not in (target.memory, source.memory)
+        if library and library.assign and source.library is library and is_on_gpu:
+            library.assign(unwrapped(target.source), unwrapped(source.source))
+        elif not (target.footprint or target).contiguous:
+            raise Refusal(ValueError, "not contiguous", "pass a contiguous array")
+        else:
+            is_plain = (source.footprint or source).contiguous and not source.negated
+            memory.assign(
+                _gpu_of(target), target, source if is_plain else self.copy(source)
+            )
+
     def fill(self, array: Array, value: float) -> None:
         if array.library and array.library.fill and array.memory is not HOST:
             array.library.fill(unwrapped(array.source), value)

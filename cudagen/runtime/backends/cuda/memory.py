@@ -40,6 +40,22 @@ def copy(gpu: Gpu, array: Array) -> Array:
     return made
 
 
+def assign(gpu: Gpu, target: Array, source: Array) -> None:
+    """Copy between contiguous arrays, on the target's stream."""
+    size = prod(source.shape) * item_size(str(source.dtype))
+    if not size or target.address == source.address:
+        return
+    (stream,) = streams_of([target], gpu.ordinal)
+    (own,) = streams_of([source], gpu.ordinal)
+    with gpu.current() as cuda:
+        if own != stream:
+            check(cuda.cuStreamSynchronize(own), _DOING)
+        check(cuda.cuMemcpyAsync(target.address, source.address, size, stream), _DOING)
+        # The source's owner may reuse its memory as soon as the call returns.
+        if own != stream or source.lease is not None:
+            check(cuda.cuStreamSynchronize(stream), _DOING)
+
+
 def fill(gpu: Gpu, array: Array, value: float) -> None:
     """Set every element, one byte at a time: the driver has no fill of 64 bits."""
     data, count = bytes_of(value, array.dtype or "uint8"), prod(array.shape)

@@ -103,7 +103,7 @@ def contiguous_copy(array: Array) -> Array:
     if array.library:
         made = read(array.library.copy(unwrapped(array.source)))
     else:
-        made = read(memory_of(adopt(array)).copy())
+        made = read((values_of if array.dtype else memory_of)(adopt(array)).copy())
         made.record = array.record
     made.dtype = array.dtype  # A raw view has none.
     return adopt(made)

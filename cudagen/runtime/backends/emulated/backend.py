@@ -72,6 +72,13 @@ class EmulatedBackend(Backend):
     def copy(self, array: Array) -> Array:
         return host.contiguous_copy(array) if array.memory is HOST else CUDA.copy(array)
 
+    def assign(self, target: Array, source: Array) -> None:
+        if _on_gpu([target, source]):
+            CUDA.assign(target, source)
+        else:
+            plain = host.contiguous_copy(source) if source.negated else source
+            host.memory_of(target)[...] = host.memory_of(plain)
+
     def fill(self, array: Array, value: float) -> None:
         if array.memory is HOST:
             host.fill(array, value)

@@ -32,6 +32,7 @@ class Pointed(NamedTuple):
 
     offset: int
     argument: "emulator.Argument"
+    shift: int = 0  # the bytes from the array's start to where the pointer points
 
 
 class EmulatedLaunch(NamedTuple):
@@ -59,7 +60,7 @@ class EmulatedLaunch(NamedTuple):
         kernel, data = self.kernel, bytearray(self.arguments.packed())
         buffers, pointers = emulator.lay_out([each.argument for each in self.pointed])
         for each, pointer in zip(self.pointed, pointers, strict=True):
-            struct.pack_into("<Q", data, each.offset, pointer)
+            struct.pack_into("<Q", data, each.offset, pointer + each.shift)
         try:
             with kernel.lock:
                 trace = kernel.translated.run(self.shape, bytes(data), buffers, options)
@@ -164,6 +165,7 @@ def _pointed_by(arguments: Arguments) -> Iterator[Pointed]:
         array = next((each for each in unclaimed if each.address == address), None)
         if array and address:  # An empty tensor's pointer is null.
             unclaimed.remove(array)
+            array = array.whole or array
             is_locked = (array.footprint or array).locked == READ_ONLY
             is_writable = not (
                 is_const or is_locked or offset in arguments.const_offsets
@@ -174,11 +176,11 @@ def _pointed_by(arguments: Arguments) -> Iterator[Pointed]:
                 name,
                 memory,
                 is_writable,
-                address % ALIGNMENT,
+                array.address % ALIGNMENT,
                 is_new,
                 array.is_abstract,
             )
-            yield Pointed(offset, argument)
+            yield Pointed(offset, argument, address - array.address)
 
 
 def _pointers_in(arguments: Arguments) -> Iterator[tuple[str, int, bool]]:

@@ -194,6 +194,23 @@ def fill(own: Any, value: float, is_new: bool) -> None:
         own.device.queue.write_buffer(own.__cudagen_buffer__, 0, data)
 
 
+def assign(target: Any, source: Any) -> None:
+    """Copy between arrays of one shape and dtype, on the host or on a device."""
+    if is_on_device(source):
+        require_usable(source)
+    if not is_on_device(target):
+        target[...] = source.numpy() if is_on_device(source) else source
+        return
+    require_usable(target, _USE.COPY_DST)
+    buffer = target.__cudagen_buffer__
+    if is_on_device(source) and source.device is target.device:
+        if source.__cudagen_buffer__ is not buffer:
+            copy_bytes(target.device, source.__cudagen_buffer__, buffer)
+    elif all(target.shape):
+        values = source.numpy() if is_on_device(source) else source
+        target.device.queue.write_buffer(buffer, 0, as_words(values))
+
+
 def on_host(value: Any) -> HostArray:
     """Return a NumPy array that shares a value's memory, or raise a Refusal."""
     found = None

@@ -13,7 +13,7 @@ from ...schema.images import Image
 from ...types.numbers import plain_number
 from ...types.signature import Args, Arguments, Signature
 from ..protocol import Backend, Device, NewArray
-from .arrays import describe_array, duplicate, fill, new_array
+from .arrays import assign, describe_array, duplicate, fill, new_array
 from .bindings import Bindings
 from .devices import default_device
 from .layouts import dtype_of_new, fit
@@ -95,6 +95,9 @@ class WgpuBackend(Backend):
         made = _described(duplicate(own) if is_on_device(own) else own.copy())
         made.dtype = array.dtype  # A raw view has none.
         return made
+
+    def assign(self, target: Array, source: Array) -> None:
+        assign(target.lease, source.lease)
 
     def fill(self, array: Array, value: float) -> None:
         fill(array.lease, value, array.is_new)

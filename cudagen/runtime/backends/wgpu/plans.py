@@ -162,6 +162,7 @@ class CallPlans:
         needed = (n for n, each in enumerate(member.inputs, 1) if not each.default)
         # The fewest arguments that a call can have.
         self._fewest = max(needed, default=0)
+        self._has_optional_output = any(each.is_optional for each in member.outputs)
         # Arguments that only fill a field, and are not computed with, may differ
         # between calls of one plan.
         self._passed_on = [
@@ -180,7 +181,8 @@ class CallPlans:
     def replay(self, args: Args, kwargs: Kwargs) -> Any:
         """Make a call if there is a plan, and else return MISSED."""
         try:
-            if kwargs or not self._fewest <= len(args) <= len(self._inputs):
+            is_plain = not (kwargs or self._has_optional_output)
+            if not (is_plain and self._fewest <= len(args) <= len(self._inputs)):
                 given = self.member.bind(args, kwargs)
             else:  # The rest have defaults.
                 given = dict(zip(self._inputs, args, strict=False))
@@ -212,7 +214,7 @@ class CallPlans:
         `given` are the arguments as passed, and `arrays` as the shader got them.
         """
         assert isinstance(prepared, PreparedDispatch)
-        if binding.copied:
+        if binding.copied or binding.member.contract.copies:
             return
         sources: list[str | None] = [None] * len(prepared.objects)
         for leaf, value in zip(binding.member.leaves, binding.leaves, strict=True):

@@ -15,6 +15,9 @@ How a call becomes a JAX primitive:
    to the C extension or to a Python callback, which fills in the addresses and
    launches.
 
+A call with `@batch` first stays whole, as the primitive in `batching`. `vmap` can then
+merge its items, and `shards` can give each device a part of it.
+
 `state` keeps JAX's compiled and queued programs in step with reloads and variables.
 """
 

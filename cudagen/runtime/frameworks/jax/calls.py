@@ -10,13 +10,14 @@ from ... import emulation
 from ...arrays.array import Array, is_tracer
 from ...arrays.readers import is_array
 from ...contracts.member import Member
-from ...dispatch.function import Function, function_of
-from ...schema.contracts import returned
+from ...dispatch.function import Function
+from ...dispatch.lookup import function_of
 from ..arguments import Leaves, Structure, constant, unflatten
 from ..specialization import Specialization, specialize, suggest_const
 from . import JaxArray, jax, require_supported, sharding, state
 from .autodiff import differentiable
 from .launches import abstract
+from .shards import ShapedCall, on_explicit_shards
 
 _TRACED = object()  # holds the place of an array among a call's static leaves
 
@@ -75,9 +76,16 @@ def _jitted(
             _check_kinds(function, structure, leaves)
             spec = specialize(function, structure, leaves, abstract)
         _check_writes(spec, leaves)
-        gathered = sharding.conform(arrays, per_device=spec.is_ordered)
-        outputs = differentiable(spec, leaves_with)(*gathered)[: len(spec.outputs)]
-        return returned(tuple(sharding.shard_like_inputs(spec, leaves, outputs)))
+        run = differentiable(spec, leaves_with)
+
+        def outputs_of(*whole: JaxArray) -> Sequence[JaxArray]:
+            return run(*whole)[: len(spec.outputs)]
+
+        if batched := ShapedCall.of(spec, leaves_with, arrays):
+            outputs = on_explicit_shards(batched, outputs_of, arrays, spec.outputs)
+        else:
+            outputs = outputs_of(*sharding.conform(arrays, per_device=spec.is_ordered))
+        return spec.returned(sharding.shard_like_inputs(spec, leaves, outputs))
 
     require_supported(function.display_name)
     state.note_traced(function.module)

@@ -13,7 +13,7 @@ from ...contracts.assumptions import limits_of, require_within
 from ...contracts.binding import Binding
 from ...types.signature import Arguments
 from . import jax
-from .targets import PackedLaunch
+from .targets import PackedLaunch, pointer_at
 
 # XLA passes on only the text of an error, so the latest fault is also stored here.
 _faults: list[Exception] = []
@@ -35,7 +35,7 @@ def callback_for(launch: PackedLaunch, binding: Binding) -> Callable[..., None]:
         pointed = _pointed(launch, operands, results)
         values = {
             each.name: each.array.view(host.numpy_dtype(dtypes[each.name]))
-            for _, each in pointed
+            for _, each, _ in pointed
             if limits and each.name in dtypes
         }
         try:
@@ -63,7 +63,7 @@ def _pointed(
             (f for f in fields if f.offset <= offset), key=lambda f: f.offset
         ).name
         argument = emulator.Argument(name, host.memory_of(array), result >= 0)
-        pointed.append(Pointed(offset, argument))
+        pointed.append(Pointed(offset, argument, pointer_at(launch.data, offset)))
     return pointed
 
 

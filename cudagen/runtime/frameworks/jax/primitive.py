@@ -1,13 +1,13 @@
 """The JAX primitive of a launch: its types, its effects, `vmap`, and its lowering."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 from .. import NAMESPACE
 from . import JaxArray, jax, sharding, targets
-from .targets import PackedLaunch
+from .targets import ArrayType, PackedLaunch
 
 
 def bind(launch: PackedLaunch, operands: Sequence[JaxArray]) -> list[JaxArray]:
@@ -39,21 +39,28 @@ def _run(*operands: JaxArray, launch: PackedLaunch) -> Any:
 def _types_and_effects(
     *operand_types: Any, launch: PackedLaunch
 ) -> tuple[list[object], frozenset[object]]:
-    types = []
-    for shape, dtype in launch.results:
-        if operand_types:  # `bind` gave them all one mesh, and the same varying axes.
-            first = operand_types[0]
-            unsharded = jax.sharding.PartitionSpec(*[None] * len(shape))
-            placed = first.sharding.update(spec=unsharded)
-            types.append(
-                first.update(shape=shape, dtype=dtype, sharding=placed, weak_type=False)
-            )
-        else:
-            types.append(jax.core.ShapedArray(shape, dtype))
+    types = result_types(operand_types, launch.results)
     if not launch.has_effect:
         return types, frozenset()
     effect = _ordered_effect() if launch.is_ordered else _unordered_effect()
     return types, frozenset([effect])
+
+
+def result_types(
+    operand_types: Sequence[Any], results: Sequence[ArrayType]
+) -> list[object]:
+    """Type results like operands that have one mesh, and the same varying axes."""
+    if not operand_types:
+        return [jax.core.ShapedArray(shape, dtype) for shape, dtype in results]
+    first, types = operand_types[0], []
+    for shape, dtype in results:
+        placed = first.sharding.update(
+            spec=jax.sharding.PartitionSpec(*[None] * len(shape))
+        )
+        types.append(
+            first.update(shape=shape, dtype=dtype, sharding=placed, weak_type=False)
+        )
+    return types
 
 
 def _launch_each_item(
@@ -64,26 +71,38 @@ def _launch_each_item(
     launch: PackedLaunch,
 ) -> tuple[list[JaxArray], Sequence[int | None]]:
     """Apply `vmap` as a loop. A launch with an effect loops even if unmapped."""
+    if not launch.has_effect and all(dim is None for dim in dims):
+        return bind(launch, operands), [None] * len(launch.results)
+    return each_item(partial(bind, launch), axis, operands, dims)
+
+
+def each_item(
+    call: Callable[[Sequence[JaxArray]], Sequence[JaxArray]],
+    axis: Any,
+    operands: Sequence[JaxArray],
+    dims: Sequence[int | None],
+) -> tuple[list[JaxArray], Sequence[int | None]]:
+    """Make a call for each item of a `vmap`, and return its results and their axes."""
     mapped = {
         index: jax.numpy.moveaxis(operands[index], dim, 0)
         for index, dim in enumerate(dims)
         if dim is not None
     }
-    if not (mapped or launch.has_effect):
-        return bind(launch, operands), [None] * len(launch.results)
 
     def step(_: None, items: Sequence[JaxArray]) -> tuple[None, list[JaxArray]]:
         item_at = dict(zip(mapped, items, strict=True))
-        return None, bind(launch, [item_at.get(i, x) for i, x in enumerate(operands)])
+        return None, list(call([item_at.get(i, x) for i, x in enumerate(operands)]))
 
     batches = sharding.conform(list(mapped.values()))
     _, results = jax.lax.scan(step, None, batches, length=axis.size)
-    # The loop gathered the batch axis, and `vmap` expects it sharded as it was.
-    if axis.explicit_mesh_axis and (mesh := sharding.explicit_mesh(results)):
-        results = [
-            sharding.reshard(x, mesh, [axis.explicit_mesh_axis]) for x in results
-        ]
-    return results, [0] * len(results)
+    return [as_mapped(axis, result, 0) for result in results], [0] * len(results)
+
+
+def as_mapped(axis: Any, result: JaxArray, dim: int) -> JaxArray:
+    """Shard a result along its mapped axis, as `vmap` expects if its inputs were so."""
+    if not (mesh := sharding.explicit_mesh([result])):
+        return result
+    return sharding.reshard(result, mesh, [*[None] * dim, axis.explicit_mesh_axis])
 
 
 def _lower(context: Any, *operands: object, launch: PackedLaunch) -> list[object]:
@@ -97,6 +116,8 @@ def _lower(context: Any, *operands: object, launch: PackedLaunch) -> list[object
         (token_type,) = jax.make_jaxpr(jax.lax.create_token)().out_avals
         inner = inner.replace(avals_in=[*context.avals_in, token_type])
         operands = *operands, context.tokens_in.get(effect)
+    if launch.relay:
+        inner = launch.relay.lend_number(inner)
     results = list(mlir.lower_fun(partial(targets.call, launch))(inner, *operands))
     if launch.is_ordered:
         next_token = mlir.TokenSet({effect: results.pop()})

@@ -9,6 +9,8 @@ communication of a backward pass from types, so these casts stand outside the ca
   one array varies, all are cast to vary. The backward pass then sums the gradient of an
   input that the devices share.
 - Along an automatic axis, types say nothing, and XLA gathers the inputs itself.
+
+`shards` spares a call with `@batch` that gathering.
 """
 
 from collections import Counter

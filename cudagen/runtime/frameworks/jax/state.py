@@ -43,8 +43,7 @@ def claims(function: Function, leaves: Leaves) -> bool:
     if any(operand.is_array for operand in operands) or any(map(is_array, leaves)):
         return False
     return _is_staging() or (
-        function.module in _traced
-        and any(member.overload.effects.is_ordered for member in members)
+        function.module in _traced and any(member.is_ordered for member in members)
     )
 
 

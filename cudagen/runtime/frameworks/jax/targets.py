@@ -26,6 +26,7 @@ from ...modules.build import Overload
 from ...types.signature import Arguments
 from .. import NAMESPACE
 from . import JaxArray, jax
+from .relay import Relay
 
 _DRIVER_CALLS = "LaunchKernelEx StreamGetCtx CtxPushCurrent CtxPopCurrent GetErrorName"
 
@@ -33,7 +34,7 @@ ArrayType = tuple[tuple[int, ...], object]  # a shape and a dtype
 
 
 class PointerPatch(NamedTuple):
-    """Where a buffer's address goes among the packed arguments."""
+    """Which pointer among the packed arguments gets a buffer's address added to it."""
 
     offset: int
     buffer: int
@@ -59,13 +60,14 @@ class PackedLaunch:
     overload: Overload
     config: Config
     alignment: int  # what the contract assumed of every buffer's address
-    data: bytes  # the kernel's arguments, with null pointers
+    data: bytes  # the kernel's arguments, as if every buffer began at address 0
     patches: Sequence[PointerPatch]
     maps: Sequence[MapPatch]
     results: Sequence[ArrayType]
     aliases: dict[int, int]  # from an operand to the result that starts with its values
     is_ordered: bool  # The kernel uses a variable that a kernel may write.
     emulated: Callable[..., None] | None = None  # the callback that runs it on the CPU
+    relay: Relay | None = None  # what reaches its callback, within the partitioner
 
     def __repr__(self) -> str:
         return self.display_name  # A jaxpr shows this.
@@ -101,6 +103,11 @@ class PackedLaunch:
             *(number for patch in self.patches for number in patch),
         ]
         return struct.pack(f"<Q{len(numbers)}I", self.kernel_id(), *numbers) + self.data
+
+
+def pointer_at(data: bytes | bytearray, offset: int) -> int:
+    """Read a pointer from packed arguments."""
+    return int.from_bytes(data[offset : offset + 8], "little")
 
 
 def is_emulated() -> bool:
@@ -150,6 +157,10 @@ def call(launch: PackedLaunch, *operands: JaxArray) -> Sequence[JaxArray]:
         return list(target(*operands, launch=bytes(launch), title=launch.display_name))
     buffer_callback = import_module("jax.experimental.buffer_callback").buffer_callback
     start = launch.emulated or partial(start_in_python, launch)
+    if launch.relay:
+        options["input_output_aliases"] = {i + 1: r for i, r in launch.aliases.items()}
+        target = buffer_callback(partial(_without_tag, start), types, **options)
+        return list(target(launch.relay.tag(), *operands))
     if not token:
         return list(buffer_callback(start, types, **options)(*operands))
     # `buffer_callback` can return only arrays, but its primitive can return a token. So
@@ -160,6 +171,16 @@ def call(launch: PackedLaunch, *operands: JaxArray) -> Sequence[JaxArray]:
     results = *equation.params["result_avals"][:-1], *token
     params = {**equation.params, "result_avals": results}
     return list(equation.primitive.bind(*operands, **params))
+
+
+def _without_tag(
+    start: Callable[..., None],
+    context: object,
+    results: object,
+    _: object,
+    *operands: object,
+) -> None:
+    start(context, results, *operands)
 
 
 def _load(launch: PackedLaunch, ordinal: int) -> None:
@@ -205,12 +226,11 @@ def start_in_python(
                 f"{launch.display_name}: an array is less aligned"
                 " than its contract requires; pass a copy"
             )
-        struct.pack_into("<Q", data, offset, address)
+        struct.pack_into("<Q", data, offset, address + pointer_at(data, offset))
     config = launch.config._replace(stream=context.stream)
     device = launch.overload.build.backend.place((), config)
     for offset, pointer_offset, tiling in launch.maps:
-        (address,) = struct.unpack_from("<Q", data, pointer_offset)
-        encoded = encode_tensor_map(device, tiling, address)
+        encoded = encode_tensor_map(device, tiling, pointer_at(data, pointer_offset))
         data[offset : offset + len(encoded)] = encoded
     signature = launch.overload.signature
     arguments = Arguments(signature, (), list(signature.layout.unpack(data)), [])

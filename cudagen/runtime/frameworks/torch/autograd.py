@@ -1,9 +1,10 @@
 """Records a call in autograd's graph, where torch.func can transform it too.
 
 1. The forward runs the kernel, and saves what `Backward` asks for.
-2. A floating tensor that the kernel writes is copied first. The node returns the
-   written copy as one more result, and `copy_` puts it back. So the node itself mutates
-   nothing that autograd follows, and torch's own rules for in-place operations apply.
+2. For a floating tensor that the kernel writes, the node returns a stand-in as one more
+   result, and `copy_` puts that back. So torch's own rules for in-place operations
+   apply. In an eager call the stand-in is the same memory, and `copy_` moves nothing.
+   Under a compiler or a transform it is a copy.
 3. The backward runs the backward kernels as ordinary calls. Autograd records those in
    turn, which gives second derivatives.
 4. A missing gradient raises in the backward pass. But torch.compile traces that pass
@@ -13,7 +14,7 @@
 A launch by `torch_op` has no backward kernels, and gets a node that only does step 4.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
@@ -25,15 +26,18 @@ from ...types.base import Field
 from .. import NAMESPACE
 from ..arguments import Leaves
 from ..gradients import Backward, Gradients, Saved
-from ..specialization import Specialization, suggest_const
+from ..specialization import Specialization, specialize, suggest_const
+from . import vmap as mapping
 from .library import Tensor, torch
 from .mutation import contiguous_copy, copy_overlapping_reads, require_writes_apart
-from .shapes import sizes_of
+from .shapes import abstract, sizes_of
 
 Run = Callable[..., Sequence[Tensor]]  # takes the leaves, and returns `spec.made`
 Context: TypeAlias = Any  # the `ctx` of a `torch.autograd.Function`
 
 _functorch = torch._C._functorch
+_creation_of = torch._C._autograd._get_creation_meta
+_ORDINARY_VIEW = torch._C._autograd.CreationMeta.DEFAULT
 _FIRST_LEAF = 2  # A node takes two arguments of ours before the leaves.
 
 
@@ -59,7 +63,25 @@ def track(backward: Backward, run: Run, leaves: Leaves) -> Sequence[Tensor]:
     if spec.written:
         require_writes_apart(spec, leaves)
         leaves = copy_overlapping_reads(spec, leaves, backward.saved_arrays)
-    return _write_back(spec, leaves, apply_eagerly(backward, run, *leaves))
+    if spec.written_floats:
+        is_eager = run is spec.run
+        in_place = [
+            i for i in spec.written_floats if is_eager and _may_change(leaves[i])
+        ]
+        run = partial(_on_stand_ins, spec, run, in_place)
+        return _write_back(
+            spec, leaves, apply_eagerly(backward, run, *leaves), in_place
+        )
+    return apply_eagerly(backward, run, *leaves)  # type: ignore[no-any-return]
+
+
+def with_outputs_for(backward: Backward, leaves: Leaves) -> tuple[Backward, Leaves]:
+    """Have a call also make the optional outputs that its backward pass takes."""
+    if not backward.lacks:
+        return backward, leaves
+    structure, leaves = backward.spec.asking_for(backward.lacks, leaves)
+    spec = specialize(backward.spec.function, structure, leaves, abstract)
+    return backward_for(spec, leaves), leaves
 
 
 def transform(spec: Specialization, run: Run, leaves: Leaves) -> Sequence[Tensor]:
@@ -76,8 +98,7 @@ class CudagenCall(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Context, backward: Backward, run: Run, *leaves: Any) -> Any:
-        spec = backward.spec
-        results = _on_copies(spec, run, leaves) if spec.written_floats else run(*leaves)
+        results = run(*leaves)
         _save(ctx, backward, leaves, results)
         return results
 
@@ -103,7 +124,7 @@ class Transformable(CudagenCall):
 
     @staticmethod
     def forward(spec: Specialization, run: Run, *leaves: Any) -> Any:  # type: ignore[override]
-        return _on_copies(spec, run, leaves) if spec.written_floats else run(*leaves)
+        return _on_stand_ins(spec, run, (), *leaves)
 
     @staticmethod
     def setup_context(ctx: Context, inputs: Leaves, results: Sequence[Tensor]) -> None:
@@ -122,31 +143,11 @@ class Transformable(CudagenCall):
         spec: Specialization,
         run: Run,
         *leaves: Any,
-    ) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
-        """Launch once for each item, since a kernel may mix the rows that it gets."""
-        axes = axes[_FIRST_LEAF:]
-        if not info.batch_size:
-            raise ValueError(f"{spec.display_name}: under vmap, the batch is empty")
-        for leaf in spec.written:
-            if leaf not in spec.written_floats and _is_shared(leaves[leaf], axes[leaf]):
-                raise ValueError(
-                    f"{spec.display_name}: under vmap, all items would write"
-                    f" {spec.name_of(leaf)}; give that array a batch axis too"
-                )
-        results = []
-        for index in range(info.batch_size):
-            item = [
-                leaf if axis is None else leaf.select(axis, index)
-                for leaf, axis in zip(leaves, axes, strict=True)
-            ]
-            results.append(Transformable.apply(spec, run, *item))
-        stacked = tuple(map(torch.stack, zip(*results, strict=True)))
-        return stacked, (0,) * len(stacked)
-
-
-def _is_shared(tensor: Tensor, axis: int | None) -> bool:
-    """Return whether all items of a batch are the same memory."""
-    return axis is None or (tensor.stride(axis) == 0 and tensor.shape[axis] > 1)
+    ) -> mapping.Mapped:
+        call = partial(Transformable.apply, spec, run)
+        return mapping.call_mapped(
+            spec, call, leaves, axes[_FIRST_LEAF:], info.batch_size
+        )
 
 
 def _without_dead_wrappers(tensor: Tensor) -> Tensor:
@@ -156,21 +157,47 @@ def _without_dead_wrappers(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _on_copies(spec: Specialization, run: Run, leaves: Leaves) -> Sequence[Tensor]:
-    """Run the kernel on copies of the floats that it writes, and return those last."""
-    copies = list(leaves)
+def _may_change(tensor: Tensor) -> bool:
+    """Return whether a kernel can write a tensor, and autograd is sure to allow that.
+
+    Any other is copied, so that it keeps its values when `copy_` refuses it.
+    """
+    base = _base_of(tensor)
+    is_special_view = base is not tensor and _creation_of(tensor) != _ORDINARY_VIEW
+    is_refused = (base.is_leaf and base.requires_grad) or tensor.is_inference()
+    is_plain = tensor.is_contiguous() and not (tensor.is_neg() or tensor.is_conj())
+    return is_plain and not (is_special_view or is_refused or tensor._is_zerotensor())
+
+
+def _on_stand_ins(
+    spec: Specialization, run: Run, in_place: Container[int], *leaves: Any
+) -> Sequence[Tensor]:
+    """Run the kernel on stand-ins for the written floats, and return those last."""
+    changed = list(leaves)
     for leaf in spec.written_floats:
-        copies[leaf] = contiguous_copy(leaves[leaf])
-    return *run(*copies), *(copies[leaf] for leaf in spec.written_floats)
+        tensor = leaves[leaf]
+        changed[leaf] = tensor.detach() if leaf in in_place else contiguous_copy(tensor)
+    return *run(*changed), *(changed[leaf] for leaf in spec.written_floats)
 
 
 def _write_back(
-    spec: Specialization, leaves: Leaves, results: Sequence[Tensor]
+    spec: Specialization,
+    leaves: Leaves,
+    results: Sequence[Tensor],
+    in_place: Container[int] = (),
 ) -> Sequence[Tensor]:
-    """Put the written copies into the caller's tensors, and return `spec.made`."""
+    """Put the stand-ins into the caller's tensors, and return `spec.made`."""
     for index, leaf in enumerate(spec.written_floats, len(spec.made)):
+        tensor = leaves[leaf]
+        if leaf in in_place:
+            # The kernel's write has been counted. A second count would make the saved
+            # stand-in look stale.
+            with torch.autograd._unsafe_preserve_version_counter(tensor):
+                tensor.copy_(results[index])
+            tensor.grad_fn  # noqa: B018 (A view notes the count that its node is for.)
+            continue
         try:
-            leaves[leaf].copy_(results[index])
+            tensor.copy_(results[index])
         except RuntimeError as error:
             name = spec.name_of(leaf)
             error.add_note(f"{spec.display_name} writes {name}. {suggest_const(name)}.")
@@ -213,7 +240,12 @@ def _run_backward(
         return torch.zeros(shape, dtype=dtype, device=device)
 
     saved = saved | dict(zip(backward.saved_arrays, saved_tensors, strict=True))
-    found = backward.run(saved, gradients, shapes, zeros, contiguous_copy)
+    run = partial(backward.run, saved, gradients, shapes, zeros, contiguous_copy)
+    if torch._C._is_any_autocast_enabled():  # A backward's arguments are never cast.
+        with torch._C._DisableAutocast():
+            found = run()
+    else:
+        found = run()
     for message, incoming, leaves in missing:
         zero = _raise_unless_zero(message, incoming)
         for leaf in leaves:  # Use the zero, so that the compiler keeps the check.

@@ -22,13 +22,14 @@ from itertools import combinations
 from typing import Any
 
 from ...arrays.torch import DISPATCHER
-from ...dispatch.function import function_of
+from ...dispatch.lookup import function_of
 from ...modules.build import Key
 from ...modules.module import FIRST_REVISION, Module, registry
 from ...types.signature import Args, Kwargs
 from ..arguments import Leaves, Structure, flatten, unflatten
 from ..routing import routed
 from ..specialization import specialize
+from .autocast import choice_for, with_casts
 from .calls import call
 from .library import Tensor, adapter, torch
 from .mutation import share_storage
@@ -66,7 +67,8 @@ def cudagen_call(
         args, kwargs = unflatten(structure, leaves)
         return routed(function)(*args, **kwargs)
     if _is_compiling():
-        written = specialize(function, structure, leaves, abstract).written
+        cast = with_casts(leaves, choice_for(function, structure, leaves).casts)
+        written = specialize(function, structure, cast, abstract).written
         if len(written) > 1:
             _guard_storages([leaves[leaf] for leaf in written])
     # Bypass `route`, which would keep a call with no tensors away from torch.

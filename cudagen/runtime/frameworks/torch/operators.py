@@ -24,7 +24,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from ...contracts.tracer import LEAST, MOST
-from ...dispatch.function import function_of
+from ...dispatch.lookup import function_of
 from ...modules.build import Key
 from ...modules.module import Module, lock, registry
 from ...schema.contracts import returned
@@ -111,11 +111,16 @@ class _FunctionCall:
                 " torch.autograd"
             )
         backward = autograd.backward_for(self._spec, leaves)
-        return autograd.track(backward, self._below_autograd, leaves)
+        # A graph that was traced with no gradients may lack an optional output.
+        backward, leaves = autograd.with_outputs_for(backward, leaves)
+        spec = backward.spec
+        made = autograd.track(backward, partial(_below_autograd, spec), leaves)
+        return [made[spec.made.index(name)] for name in self._spec.made]
 
-    def _below_autograd(self, *leaves: Any) -> Sequence[Tensor]:
-        with torch._C._AutoDispatchBelowAutograd():
-            return dispatch_function(self._spec, leaves)
+
+def _below_autograd(spec: Specialization, *leaves: Any) -> Sequence[Tensor]:
+    with torch._C._AutoDispatchBelowAutograd():
+        return dispatch_function(spec, leaves)
 
 
 def dispatch_function(spec: Specialization, leaves: Leaves) -> Sequence[Tensor]:

@@ -4,23 +4,29 @@ The contract is evaluated by the same code as in a real call. `abstract` disguis
 leaves for it, and `_SymbolicSizes` does its arithmetic on torch's symbols.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from ...arrays.array import Array
 from ...contracts.sizes import Sizes
-from ...contracts.tracer import OPERATIONS, compute
+from ...contracts.tracer import OPERATIONS, compute, is_float_operation
+from ...dispatch.calls import Call
+from ...dispatch.rehearsal import rehearse, with_limits
 from ..arguments import Leaves
+from ..batches import Batched
 from ..specialization import Specialization
 from .library import Tensor, torch
 
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+_SAMPLES = dict(zip(_SYMBOLS, (0, 0.0, False), strict=True))
 
 # Python's own versions would read a symbol's value, and so specialise the graph on it.
 _SYMBOLIC_OPERATIONS = {
     "min": torch.sym_min,
     "max": torch.sym_max,
     "sqrt": lambda a, _: torch.sym_sqrt(a),
+    "log2": lambda a, _: torch._sym_log2(a),
+    "**": pow,
 }
 
 
@@ -37,7 +43,7 @@ class _SymbolicSizes(Sizes):
     def apply(name: str, a: Any, b: Any = 0) -> Any:
         if not (isinstance(a, _SYMBOLS) or isinstance(b, _SYMBOLS)):
             return compute(name, a, b)
-        if any(isinstance(each, (float, torch.SymFloat)) for each in (a, b)):
+        if is_float_operation(name, a, b, (float, torch.SymFloat)):
             a, b = torch.sym_float(a), torch.sym_float(b)
             if name == "/":
                 return a / b
@@ -46,9 +52,12 @@ class _SymbolicSizes(Sizes):
     def number(self, value: Any) -> Any:
         if type(value) is _DisguisedSymInt:
             return value.symbol
-        return super().number(value)
+        return value if isinstance(value, _SYMBOLS) else super().number(value)
 
-    def types_of(self, names: Sequence[str]) -> list[tuple[tuple[Any, ...], str]]:
+    def sample(self, value: Any) -> Any:
+        return _SAMPLES.get(type(value), value)
+
+    def types_of(self, names: Iterable[str]) -> list[tuple[tuple[Any, ...], str]]:
         """Return the shape and dtype of each of these operands."""
         operands = [self.member.operands[name] for name in names]
         return [(self.shape_of(each), self.dtype_of(each)) for each in operands]
@@ -62,7 +71,7 @@ def abstract(leaf: Any) -> Any:
         return disguised
     if not isinstance(leaf, torch.Tensor):
         return concrete(leaf)
-    array = Array.abstract(str(leaf.dtype).removeprefix("torch."), tuple(leaf.shape))
+    array = Array.abstract(dtype_name(leaf.dtype), tuple(leaf.shape))
     array.device = leaf.device.index
     numbers = *leaf.shape, *leaf.stride(), leaf.storage_offset()
     if not any(isinstance(number, _SYMBOLS) for number in numbers):
@@ -70,6 +79,28 @@ def abstract(leaf: Any) -> Any:
         array.contiguous = leaf.is_contiguous()
         array.strides = None if array.contiguous else leaf.stride()
     return array.of(leaf)
+
+
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def batched(spec: Specialization, leaves: Leaves, shapes: Sequence[Any]) -> Batched:
+    """Describe a call whose tensors are dense, and have these shapes by leaf."""
+    described = [
+        abstract(leaf) if i not in spec.dtypes else None
+        for i, leaf in enumerate(leaves)
+    ]
+    for leaf, dtype in spec.dtypes.items():
+        described[leaf] = array = Array.abstract(dtype, tuple(shapes[leaf]))
+        array.device = getattr(getattr(leaves[leaf], "device", None), "index", None)
+    return Batched(spec, described, _strictly)
+
+
+def _strictly(call: Call, made: Collection[str]) -> Sizes:
+    """Bind a call with every check that its numbers, symbolic or not, allow."""
+    is_plain = not is_symbolic([*call.args, *call.kwargs.values()])
+    return (with_limits if is_plain else checked)(call, made)
 
 
 def concrete(leaf: Any) -> Any:
@@ -82,36 +113,47 @@ def concrete(leaf: Any) -> Any:
     return leaf
 
 
-def sizes_of(
-    spec: Specialization, leaves: Leaves, names: Collection[str] = ()
-) -> _SymbolicSizes:
-    """Evaluate the contract far enough to know the results, and the values of `names`.
+def sizes_of(spec: Specialization, leaves: Leaves, names: Collection[str]) -> Sizes:
+    """Evaluate the contract far enough to know the results, and `names`."""
+    return _choose(spec.read(list(map(abstract, leaves))), spec.made, names)
+
+
+def is_symbolic(values: Iterable[Any]) -> bool:
+    """Return whether any of these numbers, or of these arrays' sizes, is a symbol."""
+    numbers = (number for each in values for number in getattr(each, "shape", [each]))
+    return any(isinstance(number, (_DisguisedSymInt, *_SYMBOLS)) for number in numbers)
+
+
+def _choose(call: Call, made: Collection[str], names: Collection[str] = ()) -> Sizes:
+    """Bind a call to a member, for the types of `made` and the values of `names`.
 
     Checking a `@require` line on symbols adds a guard, which narrows the sizes that the
     graph accepts. So if all members that fit give the same answers, the choice between
     them and their `@require` lines wait until the call really runs.
     """
-    read = list(map(abstract, leaves))
-    call = spec.read(read)
-    numbers = [number for leaf in read for number in getattr(leaf, "shape", [leaf])]
-    if any(isinstance(number, (_DisguisedSymInt, *_SYMBOLS)) for number in numbers):
+    if is_symbolic([*call.args, *call.kwargs.values()]):
         fitting = list(call.bindings(_SymbolicSizes))
-        names = [name for name in names if name in spec.member.contract.names()]
+        names = [name for name in names if name in fitting[0].member.contract.names()]
         # Compare the answers as text, since `==` on symbols would add a guard too.
-        answers = {
-            str((sizes.types_of(spec.made), *map(sizes.lookup, names)))
-            for sizes in fitting
-        }
-        if len(answers) == 1:
+        answers = (
+            str((each.types_of(made), *map(each.lookup, names))) for each in fitting
+        )
+        if len(fitting) == 1 or len(set(answers)) == 1:
             return fitting[0]
+    return checked(call, made)
+
+
+def checked(call: Call, made: Collection[str]) -> Sizes:
+    """Bind a call to the first member whose `@require` lines hold, even of symbols."""
     return call.choose(_SymbolicSizes.required)
 
 
 def empty_results(spec: Specialization, leaves: Leaves) -> list[Tensor]:
     """Return empty tensors like those that the call would allocate."""
     _require_one_device(spec, leaves)
-    types = sizes_of(spec, leaves).types_of(spec.made)
-    if not types:
+    call = spec.read(list(map(abstract, leaves)))
+    made = rehearse(spec.function, call, spec.made, _choose).arrays.values()
+    if not made:
         return []
     if not spec.dtypes:
         raise TypeError(
@@ -119,9 +161,7 @@ def empty_results(spec: Specialization, leaves: Leaves) -> list[Tensor]:
             f" unknown; pass {spec.made[0]}="
         )
     first = leaves[min(spec.dtypes)]
-    return [
-        first.new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in types
-    ]
+    return [first.new_empty(a.shape, dtype=getattr(torch, str(a.dtype))) for a in made]
 
 
 def _require_one_device(spec: Specialization, leaves: Leaves) -> None:

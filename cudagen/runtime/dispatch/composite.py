@@ -1,0 +1,103 @@
+"""Calls a composite, which is a function of several steps.
+
+1. Bind the composite's own contract.
+2. Rehearse the steps, so that a wrong call raises before anything is launched.
+3. Call each step, as any other function is called. It has its own plans.
+4. Make a plan that repeats the checks of 1 and 2, and then the calls of 3.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from ..arrays.array import Array
+from ..arrays.readers import note_write
+from ..arrays.views import raw, unwrapped
+from ..contracts.steps import CompositeMember, Values, Walk, by_position
+from ..errors import refusals_about
+from ..schema.contracts import Step
+from ..types.signature import Args, Kwargs
+from .calls import Call, allocate, check_assumptions, copy_of
+from .function import Function
+from .rehearsal import Rehearsal, by_shapes, in_full, rehearse
+from .step_plans import learn_steps
+
+
+class Composite(Function):
+    """A function of steps, in one build."""
+
+    _member_class = CompositeMember
+
+    def require_types(self, args: Args, kwargs: Kwargs) -> None:
+        with suppress(ValueError, OverflowError):  # The call itself will say so.
+            rehearse(self, self.read(args, kwargs, None), (), by_shapes)
+
+    def _make(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
+        kept = self.returned_names(call.candidates[0])
+        rehearsal = rehearse(self, call, kept, in_full)
+        sizes = rehearsal.sizes
+        check_assumptions(sizes, sizes.arrays)
+        passed = sizes.member.bind(args, kwargs)
+        for name in sizes.copied:
+            passed[name] = _as_argument(copy_of(sizes, name))
+        arrays = _Execution(self, rehearsal).take_steps(passed, kept)
+        learn_steps(self, args, kwargs, rehearsal)
+        return self.packed([arrays[name] for name in kept])
+
+
+class _Execution(Walk):
+    """Runs the steps of a call. Its arrays are those of the caller's library."""
+
+    def __init__(self, function: Function, rehearsal: Rehearsal) -> None:
+        super().__init__(rehearsal.sizes)
+        self._function, self._rehearsal = function, rehearsal
+        self._backend = self.member.overload.build.backend
+
+    def call(self, step: Step, arguments: Values, wanted: tuple[str, ...]) -> Values:
+        callee = self._function.sibling(step.function).returning(wanted)
+        made = self._allocated(step, arguments, wanted)
+        args, kwargs = by_position(callee.members[0].inputs, arguments | made)
+        return dict(zip(wanted, callee(*args, **kwargs), strict=True)) | made
+
+    def _allocated(
+        self, step: Step, arguments: Values, wanted: Collection[str]
+    ) -> Values:
+        """Make a step's results, if it has no array whose library could do so."""
+        arrays = list(filter(None, map(self._backend.read, arguments.values())))
+        if any(array.library or array.footprint for array in arrays):
+            return {}
+        return {
+            own: _as_argument(self._allocate(step.results[own]))
+            for own in wanted
+            if arguments.get(own, True) is True
+        }
+
+    def _allocate(self, name: str) -> Array:
+        like = self._rehearsal.given[name]
+        return allocate(self.sizes, name, tuple(like.shape), str(like.dtype))
+
+    def copy(self, step: Step, source: Any, target: Any) -> Any:
+        name = step.results[""]
+        into = self._allocate(name) if target is None else self._read(target)
+        with refusals_about(self.sizes.display_name, f"{name} or its source"):
+            self._backend.assign(into, self._read(source))
+        note_write(into.source)
+        return into.source
+
+    def sliced(self, array: Any, index: Any) -> Any:
+        described = self._read(array)
+        if described.library or described.footprint:
+            return unwrapped(array)[index, ...]
+        return described.sliced(index)
+
+    def _read(self, value: Any) -> Array:
+        array = self._backend.read(value)
+        assert array
+        return array if array is value else array.of(value)
+
+
+def _as_argument(array: Array) -> Any:
+    """Return an array that we made as its library's own object, if it has one."""
+    if array.source is None:
+        return array
+    return array.source if array.dtype else raw(array.source)

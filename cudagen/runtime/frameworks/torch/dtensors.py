@@ -1,0 +1,178 @@
+"""Makes a call on DTensors, as an ordinary call on each rank's own tensors.
+
+1. For each axis of the mesh, choose a split of the call that an input already has.
+   With none, or if a shard would be refused, that axis gathers.
+2. Have DTensor redistribute each input to match, and take its local tensor.
+3. Call the function on those. Autograd records that, and DTensor's own steps around it.
+4. Wrap each output: as a shard if it has the split's size, and else as a partial sum.
+"""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, TypeAlias
+
+from ...arrays.array import contiguous_strides
+from ...contracts.batches import Split
+from ...schema.contracts import returned
+from ..arguments import Leaves, constant, unflatten
+from ..batches import Batched
+from ..specialization import Specialization
+from .library import Tensor, torch
+from .mutation import contiguous_copy
+from .shapes import batched, is_symbolic
+
+_tensors: Any = import_module("torch.distributed.tensor")
+DTensor, Shard = _tensors.DTensor, _tensors.Shard
+_WHOLE, _SUM = _tensors.Replicate(), _tensors.Partial()
+_MOST_REMEMBERED = 256
+
+Mesh: TypeAlias = Any
+Splits = Sequence[Split | None]  # for each axis of the mesh; None where it gathers
+
+
+def call_on_shards(
+    spec: Specialization, leaves: Leaves, call: Callable[..., Any]
+) -> Any:
+    """Make a call whose tensors are DTensors. `call` takes the local arguments."""
+    mesh = _mesh_of(spec, leaves)
+    whole, splits = _remembered_choice(spec, leaves, mesh)
+    local = list(leaves)
+    for leaf in spec.dtypes:
+        if isinstance(leaves[leaf], DTensor):
+            local[leaf] = _local(
+                spec, leaf, leaves[leaf], whole.names.get(leaf), splits
+            )
+    # Autograd refuses a write to the view that `to_local` gives.
+    writes_copies = _is_followed(leaves)
+    for leaf in spec.written if writes_copies else ():
+        local[leaf] = contiguous_copy(local[leaf])
+    args, kwargs = unflatten(spec.structure, local)
+    results, outputs = call(*args, **kwargs), spec.member.outputs
+
+    for leaf in spec.written:
+        tensor = leaves[leaf]
+        if writes_copies:
+            tensor.copy_(_wrapped(local[leaf], mesh, tensor.placements, tensor.shape))
+        else:
+            torch._C._increment_version([tensor])
+    wrapped = []
+    for output, result in zip(
+        outputs, [results] if len(outputs) == 1 else results or (), strict=True
+    ):
+        if argument := spec.arguments.get(output.name):
+            wrapped.append(leaves[argument.leaves.start])
+        else:
+            placements = _placements(output.name, splits, _SUM)
+            wrapped.append(
+                _wrapped(result, mesh, placements, whole.shapes[output.name])
+            )
+    return returned(wrapped)
+
+
+def _mesh_of(spec: Specialization, leaves: Leaves) -> Mesh:
+    """Return the mesh of a call's tensors, or raise unless they share one."""
+    first = next(leaf for leaf in spec.dtypes if isinstance(leaves[leaf], DTensor))
+    mesh = leaves[first].device_mesh
+    for leaf in spec.dtypes:
+        tensor, names = leaves[leaf], f"{spec.name_of(first)} and {spec.name_of(leaf)}"
+        if isinstance(tensor, DTensor):
+            if tensor.device_mesh != mesh:
+                problem = f"{names} are on different meshes; put them on one"
+                raise ValueError(f"{spec.display_name}: {problem}")
+        # As in torch's own operators, a tensor with no axes counts as replicated.
+        elif tensor.ndim or tensor.requires_grad or leaf in spec.written:
+            raise TypeError(
+                f"{spec.display_name}: of {names}, only the first is a DTensor; make"
+                " both so, as with DTensor.from_local"
+            )
+    return mesh
+
+
+def _remembered_choice(
+    spec: Specialization, leaves: Leaves, mesh: Mesh
+) -> tuple[Batched, Splits]:
+    key = None
+    if not is_symbolic(leaves):
+        key = mesh.shape, *(
+            (
+                (leaf.shape, getattr(leaf, "placements", ()))
+                if index in spec.dtypes
+                else constant(leaf)
+            )
+            for index, leaf in enumerate(leaves)
+        )
+    choice: tuple[Batched, Splits] | None = spec.cache.get(key)
+    if not choice:
+        whole = batched(spec, leaves, [getattr(leaf, "shape", ()) for leaf in leaves])
+        choice = whole, _choose(whole, leaves, mesh)
+        if key and len(spec.cache) < _MOST_REMEMBERED:
+            spec.cache[key] = choice
+    return choice
+
+
+def _choose(whole: Batched, leaves: Leaves, mesh: Mesh) -> Splits:
+    """Take step 1. A written tensor cannot move, so if there is one, it decides."""
+    deciding = whole.spec.written or list(whole.names)
+    possible, chosen = whole.splits(), list[Split | None]()
+    for axis in range(mesh.ndim):
+        placed = (
+            (whole.names.get(leaf), leaves[leaf].placements[axis])
+            for leaf in deciding
+            if isinstance(leaves[leaf], DTensor)
+        )
+        matching = (
+            split
+            for name, placement in placed
+            for split in possible
+            if type(placement) is Shard and split.get(name or "") == placement.dim
+        )
+        chosen.append(next(matching, None))
+        cuts = [
+            (split, mesh.size(index)) for index, split in enumerate(chosen) if split
+        ]
+        if chosen[-1] and not whole.takes_shards(cuts):
+            chosen[-1] = None
+    return chosen
+
+
+def _placements(name: str | None, splits: Splits, shared: object) -> tuple[object, ...]:
+    """Return an array's placements. It has `shared` where a split does not cut it."""
+    return tuple(
+        (
+            _WHOLE
+            if split is None
+            else Shard(split[name]) if name and name in split else shared
+        )
+        for split in splits
+    )
+
+
+def _local(
+    spec: Specialization, leaf: int, tensor: Tensor, name: str | None, splits: Splits
+) -> Tensor:
+    """Take step 2. Each rank has a part of the gradient of an array that they share."""
+    placements = _placements(name, splits, _WHOLE)
+    if tensor.placements != placements:
+        if leaf in spec.written:
+            raise ValueError(
+                f"{spec.display_name} writes {spec.name_of(leaf)}, which is placed as"
+                f" {tensor.placements}, but this call can only write it as"
+                f" {placements}; redistribute it first"
+            )
+        tensor = tensor.redistribute(placements=placements)
+    return tensor.to_local(grad_placements=_placements(name, splits, _SUM))
+
+
+def _is_followed(leaves: Leaves) -> bool:
+    """Return whether autograd or a tracer must see a write to a DTensor."""
+    is_tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*leaves)
+    return bool(is_tracked or torch._C._len_torch_dispatch_stack())
+
+
+def _wrapped(
+    local: Tensor | None, mesh: Mesh, placements: object, shape: Sequence[int]
+) -> Tensor:
+    if local is None:
+        return None
+    whole = {"shape": torch.Size(shape), "stride": contiguous_strides(shape)}
+    return DTensor.from_local(local, mesh, placements, run_check=False, **whole)
