@@ -214,7 +214,7 @@ def apply(name: str, a: Any, b: Any = 0) -> Any:
     if not all(isinstance(value, (int, float)) for value in values):
         # A comparison with a dtype or None gives the same result for any number.
         return result
-    if name == "**":
+    if name == "**" and not any(isinstance(value, float) for value in values):
         bool(b < 0)  # Guard the exponent's sign, which decides the result's type.
     if is_float_operation(name, *values):
         name, a, b = f"float {name}", as_float(a), as_float(b)
