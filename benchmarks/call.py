@@ -34,6 +34,25 @@ __global__ void negate_back(int n, const float* dy, const float* x, float* dx) {
   if (i < n) dx[i] = -dy[i];
 }
 """
+STEPS = """
+/// @call x[*n] -> y[*n]
+/// @threads n
+/// @backward same_back
+__global__ void same(int n, const float* x, float* y) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = x[i];
+}
+
+/// @function same_back
+/// @call dy[*n] -> dx[*n]
+/// @run dx = dy
+
+/// @function both
+/// @call x[*n] -> y[*n]
+/// @run first = same(x)
+/// @run y = negate(first)
+/// @backward negate_back
+"""
 EXTENSION = """
 #include <c10/cuda/CUDAStream.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -60,6 +79,9 @@ TARGETS = [
     ("cudagen, a new shape each time", "cudagen, one shape", 1.1),
     ("raw launch, sizes checked", "raw launch, no contract", 1.03),
     ("cudagen, tracked", "autograd.Function by hand", 1.1),
+    ("two steps", "two calls", 1.3),
+    ("two steps, tracked", "two calls, tracked", 1.0),
+    ("cudagen, under autocast", "torch.neg, under autocast", 1.05),
     ("cudagen in jax.jit", "jnp.negative in jax.jit", 1.1),
 ]
 
@@ -86,7 +108,7 @@ def by_hand(kernel: Any) -> Any:
 
 def ours(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
     """Return cudagen's contenders, with the peers that need its generated kernels."""
-    (folder / "checked.cu").write_text(CONTRACT + KERNEL + BACKWARD)
+    (folder / "checked.cu").write_text(CONTRACT + KERNEL + BACKWARD + STEPS)
     (folder / "plain.cu").write_text(KERNEL)
     fast, pure = with_and_without_extension(folder)
     f = fast.checked.negate
@@ -95,7 +117,13 @@ def ours(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
     same = [x[:] for _ in shapes]
     raw = {"n": N, "x": x, "y": torch.empty_like(x)}
     tracked, in_jax = x.clone().requires_grad_(), jax.numpy.asarray(x.cpu().numpy())
+    pair, both = {"f": f, "g": fast.checked.same}, fast.checked.both
     return {
+        "two steps": looped("f(x)", f=both, x=x),
+        "two calls": looped("f(g(x))", x=x, **pair),
+        "two steps, tracked": looped("f(x)", f=both, x=tracked),
+        "two calls, tracked": looped("f(g(x))", x=tracked, **pair),
+        "cudagen, under autocast": torch.autocast("cuda")(looped("f(x)", f=f, x=x)),
         "cudagen, tracked": looped("f(x)", f=f, x=tracked),
         "autograd.Function by hand": looped(
             "f(x)", f=by_hand(fast.plain.negate), x=tracked
@@ -139,6 +167,9 @@ def peers(folder: Path, x: torch.Tensor) -> dict[str, Burst]:
     like = {"x": x, "like": torch.empty_like}
     return {
         "torch.neg": looped("f(x)", f=torch.neg, x=x),
+        "torch.neg, under autocast": torch.autocast("cuda")(
+            looped("f(x)", f=torch.neg, x=x)
+        ),
         "cupy.negative": looped("f(x)", f=cupy.negative, x=cupy.from_dlpack(x)),
         "A torch C++ extension": looped("f(x)", f=extension.run, x=x),
         "tvm-ffi": looped("f(x, y := like(x)) or y", f=wrapped.run, **like),

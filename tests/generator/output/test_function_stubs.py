@@ -7,7 +7,7 @@ from support.checks import assert_formatted, assert_rejects_only
 
 RIGHT = """
 from typing import assert_type
-from generated import forms, ops
+from generated import forms, ops, steps
 
 class Array:
     def __dlpack_device__(self) -> tuple[int, int]: return 2, 0
@@ -23,6 +23,18 @@ assert_type(ops.shift.explain(x).grid, tuple[int, int, int])
 ops.saxpy[1, 1](3, 2.0, x, x)
 ops.reverse.forall(3)(3, x, x)
 forms.combine(x, forms.Mode.Add)
+assert_type(steps.twice(x, 2.0, sums=x), tuple[Array, Array | None])
+steps.twice.explain(x, 2.0, total=True).steps
+"""
+STEPS = """
+/// @call x[n], by -> y[n], total[] = None
+/// @threads n
+__global__ void scale(float by, const float* x, float* y, float* total) {}
+
+/// @function twice
+/// @call x[n], by -> sums[n], total[] = None
+/// @run t, _ = scale(x, by)
+/// @run sums, total = scale(t, by)
 """
 WRONG = [
     "ops.matmul(x)",
@@ -33,13 +45,17 @@ WRONG = [
     "ops.shift(x, None, 1.0, x)",
     "ops.saxpy(3, 2.0, x, x)",
     "ops.saxpy[1, 1](2.0, x, x)",
+    'steps.twice(x, "2")',
+    "steps.twice[1, 1]",
     "number: int = ops.reverse(x)",
 ]
 
 
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
 def test_type_checkers(tree, checker):
-    tree.copy_case("functions").copy_case("contracts").generate()
+    tree.copy_case("functions").copy_case("contracts").write(
+        {"steps.cu": STEPS}
+    ).generate()
     assert_rejects_only(tree, checker, RIGHT, WRONG)
 
 

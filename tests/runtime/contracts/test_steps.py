@@ -1,6 +1,7 @@
 """Functions of steps, and the forms that came with them, on NumPy's arrays and in plans."""
 
 import copy
+import importlib
 import inspect
 import pickle
 import weakref
@@ -200,3 +201,37 @@ def test_scratch_is_freed_after_its_last_use(planned, kind, array, monkeypatch):
     for _ in range(3):
         planned.extras.chain(x)
     assert max(most) == 2
+
+
+# Modules that change
+
+
+SOURCE = """
+/// @call x[n] -> y[n]
+/// @threads n
+__global__ void next(int n, const int* x, int* y) { if (threadIdx.x < n) y[threadIdx.x] = x[threadIdx.x] + 1; }
+
+/// @function later
+/// @call x[n] -> y[n]
+/// @run t = next(x)
+/// @run y = next(t)
+"""
+
+
+def test_a_reload_brings_new_steps_and_new_kernels(tree):
+    tree.write({"a.cu": SOURCE}).generate("--no-cubin")
+    module, x = tree.load().a, np.zeros(3, "int32")
+    later = module.later
+    with cudagen.emulate():
+        assert (later(x) == 2).all()
+        changed = SOURCE.replace("+ 1", "+ 10").replace("y = next(t)", "y = t")
+        tree.write({"a.cu": changed}).generate("--no-cubin")
+        importlib.reload(module)
+        assert module.later is later and (later(x) == 10).all()
+
+
+def test_compile_makes_one_that_pickles(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDAGEN_CACHE_DIR", str(tmp_path))
+    with cudagen.emulate():
+        later = pickle.loads(pickle.dumps(cudagen.compile(SOURCE, arch="80").later))
+        assert (later(np.zeros(3, "int32")) == 2).all()
