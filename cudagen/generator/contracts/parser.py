@@ -25,7 +25,7 @@ MOST_LINES = 200
 _OPERAND = re.compile(r"(const\s+)?(?!\d)(\w+)\s*(?:\[(.*)\])?")
 _TUNED = re.compile(r"(?!\d)(\w+)\s+in\s*[(\[](.*)[)\]]")
 _EQUALS, _COLON = r"(?<![=!<>])=(?!=)", r"(?<!:):(?!:)"
-_FUNCTION = r"(?!\d)\w+(?:::\w+)*"
+FUNCTION_NAME = r"(?!\d)\w+(?:::\w+)*"
 _RUN_USAGE = "write it as `@run a, b = function(x, n, eps=eps)`, or `@run y = x`"
 
 DROPPED = "_"  # stands for a result of a step that is not wanted
@@ -226,7 +226,7 @@ class _LineReader:
     def _run(self, text: str) -> None:
         *left, right = split(text, _EQUALS)
         results = split(left[0], ",") if left else []
-        call = re.fullmatch(rf"({_FUNCTION})\s*\((.*)\)", right)
+        call = re.fullmatch(rf"({FUNCTION_NAME})\s*\((.*)\)", right)
         is_copy = len(results) == 1 and re.fullmatch(r"(?!\d)\w+\s*(\[.*\])?", right)
         if left[1:] or not all(map(str.isidentifier, results)) or not (call or is_copy):
             raise _unreadable(text, _RUN_USAGE)

@@ -42,7 +42,7 @@ from .kinds import ARRAY, DTYPE, NONE, NUMBER, TUPLE, Kinds
 from .linking import contract_of
 from .mistakes import Line, MistakeError, Mistakes
 from .names import check_names
-from .parser import DROPPED, Draft, Run
+from .parser import DROPPED, FUNCTION_NAME, Draft, Run
 from .tags import LAUNCH
 
 _IN_A_STEP = "Put it in the contract of a step"
@@ -145,7 +145,7 @@ class _Module:
             raise MistakeError(
                 "a contract with @run lines needs a name. Add `@function name`"
             )
-        if not re.fullmatch(r"(?!\d)\w+(?:::\w+)*", name):
+        if not re.fullmatch(FUNCTION_NAME, name):
             raise MistakeError(f"`{name}` is not a name. Write `@function name`")
         if stated not in ("", name):
             raise MistakeError(f"its key calls it {name}. Remove @function")
@@ -421,6 +421,16 @@ class _Linker:
             raise MistakeError(
                 f"`{text_of(expression)}` is not an array. Give it a shape"
             )
+        is_named = isinstance(expression, str) and (
+            original_name(expression, draft.lets) in names
+        )
+        for operand in () if is_named else operands:
+            # In an expression it is None whenever the caller does not ask for it.
+            if operand.role == OUTPUT and operand.is_optional:
+                raise MistakeError(
+                    f"{operand.name} is an optional output, so `{text_of(expression)}` "
+                    "would depend on whether the caller asks for it. Pass it by name"
+                )
         may_be_none = not names or any(
             o.role == INPUT and o.is_optional for o in operands
         )

@@ -90,7 +90,11 @@ def check(tree, write, mistakes, *more):
 
 
 def test_mistakes_in_steps(tree):
-    check(tree, composite, OF_STEPS)
+    def with_optional(lines, name):
+        return composite(lines, name).replace("-> y[m]", "-> y[m], s[m] = None")
+
+    chosen = "@run t, s = rows(x)|@run y, _ = rows(x, s if n else None)"
+    check(tree, composite, OF_STEPS, (with_optional, chosen, "s is an optional output"))
 
 
 def test_mistakes_in_lines(tree):
