@@ -122,6 +122,11 @@ class Limits:
 limits_of = lru_cache(maxsize=64)(Limits)  # Most kernels can share one.
 
 
+def limits_on_any_gpu(needs: Needs) -> Limits:
+    """Return the limits that a kernel has on every GPU. They need no driver."""
+    return limits_of(needs, ANY_GPU, needs.max_threads or 1024, 0)
+
+
 def _shape_checks(
     needs: Needs, device: Hardware, max_threads: int, static_shared: int
 ) -> Iterator[Check]:

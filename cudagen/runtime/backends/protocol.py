@@ -117,6 +117,9 @@ class Backend(Protocol):
     def read(self, value: Any) -> Array | None:
         """Describe an argument of a function, or return None if it is not an array."""
 
+    def reach(self, array: Array) -> None:
+        """Prepare a host array for a kernel, or raise `Refusal` if none can use it."""
+
     def place(self, arrays: Sequence[Array], config: Config) -> Device:
         """Choose a launch's device, and set `device` on the arrays that lack it."""
 

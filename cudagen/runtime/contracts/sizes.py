@@ -214,6 +214,7 @@ class Sizes(Evaluator):
             problem = f"{array.name} is sliced, so it needs a dtype and whole strides"
             raise TypeError(f"{self.display_name}: {problem}; pass a plain array")
         shape = tuple(known.shape if known else self.shape_of(array))
+        index = self._without_bool(index)  # To NumPy and torch, `x[True]` is no slice.
         if not (hasattr(value_of(index), "__index__") and 0 <= index < shape[0]):
             problem = f"{array.name} has shape {shape}, and no slice {index}"
             raise ValueError(f"{self.display_name}: {problem}")
@@ -278,15 +279,18 @@ class Sizes(Evaluator):
 
     def _count(self, expression: Expression, least: int, of: object) -> Any:
         """Evaluate an integer of at least `least`. An error names it as `of`."""
-        number = self.evaluate(expression)
-        if isinstance(value_of(number), bool):
-            number = self.apply("+", number, 0)  # Make it an int.
+        number = self._without_bool(self.evaluate(expression))
         if hasattr(value_of(number), "__index__") and number >= least:
             return number
         problem = f"{of} takes integers of at least {least}, but got {number}"
         if isinstance(expression, list):
             problem += f", from `{text_of(expression)}`"
         raise self.error(ValueError, problem, expression)
+
+    def _without_bool(self, number: Any) -> Any:
+        """Convert a bool to an int. Other numbers pass through."""
+        is_bool = isinstance(value_of(number), bool)
+        return self.apply("+", number, 0) if is_bool else number
 
     def line(self, tag: str) -> Any:
         """Return x, y and z of a line such as `@grid`, or None if there is none."""

@@ -5,8 +5,7 @@ verifying it all go through its steps in the same way. They differ only in what 
 is, and in what it means to call a step. So each is a subclass of `Walk`.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -96,6 +95,7 @@ class Walk:
         """Prepare a pass. `sizes` is the composite's own contract, once bound."""
         assert isinstance(sizes.member, CompositeMember)
         self.sizes, self.member = sizes, sizes.member
+        self.location = ""  # names the current step, for an error's message
 
     def call(self, step: Step, arguments: Values, wanted: tuple[str, ...]) -> Values:
         """Call a step's function, and return its outputs `wanted`, by its own names.
@@ -133,11 +133,16 @@ class Walk:
         returned = {name for name in kept if not sizes.is_absent(member.operands[name])}
         needed = returned | member.last_uses.keys()
         for index, step in enumerate(member.contract.steps):
-            with _naming(step, f"step {index + 1} of {member.display_name}"):
+            title = f"step {index + 1} of {member.display_name}"
+            self.location = _location_of(step, title)
+            try:
                 results = {o: n for o, n in step.results.items() if n in needed}
                 (self._call if step.function else self._copy)(step, results, values)
                 for name in results.values():
                     self.gave(member.operands[name], values[name])
+            except Exception as error:
+                add_location(error, self.location)
+                raise
             for name in values.keys() - returned:
                 is_spent = member.last_uses.get(name, 0) <= index
                 if is_spent and member.operands[name].role == SCRATCH:
@@ -197,18 +202,13 @@ def by_position(
     return args, kwargs
 
 
-def described(step: Step, title: str) -> str:
+def _location_of(step: Step, title: str) -> str:
     """Say where a step is written, for a message."""
     return f"in {title}{step.place and f', at {step.place}'}: {step.text}"
 
 
-@contextmanager
-def _naming(step: Step, title: str) -> Iterator[None]:
-    """Add a line that names a step to the message of any error within it."""
-    try:
-        yield
-    except Exception as error:
-        match error.args:
-            case str(message), *rest:
-                error.args = f"{message}\n  {described(step, title)}", *rest
-        raise
+def add_location(error: Exception, location: str) -> None:
+    """Add a line that names a step to an error's message."""
+    match error.args:
+        case str(message), *rest:
+            error.args = f"{message}\n  {location}", *rest

@@ -6,20 +6,22 @@
 4. Make a plan that repeats the checks of 1 and 2, and then the calls of 3.
 """
 
+import copy
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from ..arrays.array import Array
+from ..arrays.array import HOST, Array
 from ..arrays.readers import note_write
 from ..arrays.views import raw, unwrapped
+from ..contracts.sizes import Sizes
 from ..contracts.steps import CompositeMember, Values, Walk, by_position
-from ..errors import refusals_about
+from ..errors import refusals_about, refusals_of
 from ..schema.contracts import Step
 from ..types.signature import Args, Kwargs
 from .calls import Call, allocate, check_assumptions, copy_of
 from .function import Function
-from .rehearsal import Rehearsal, by_shapes, in_full, rehearse
+from .rehearsal import Rehearsal, by_shapes, rehearse, with_limits
 from .step_plans import learn_steps
 
 
@@ -34,8 +36,9 @@ class Composite(Function):
 
     def _make(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
         kept = self.returned_names(call.candidates[0])
-        rehearsal = rehearse(self, call, kept, in_full)
+        rehearsal = rehearse(self, call, kept, with_limits)
         sizes = rehearsal.sizes
+        _require_one_device(sizes)
         check_assumptions(sizes, sizes.arrays)
         passed = sizes.member.bind(args, kwargs)
         for name in sizes.copied:
@@ -43,6 +46,22 @@ class Composite(Function):
         arrays = _Execution(self, rehearsal).take_steps(passed, kept)
         learn_steps(self, args, kwargs, rehearsal)
         return self.packed([arrays[name] for name in kept])
+
+
+def _require_one_device(sizes: Sizes) -> None:
+    """Raise unless one device can reach all arrays. A step sees only its own."""
+    member, holders = sizes.member, dict[object, str]()
+    for name, array in sizes.arrays.items():
+        pointer = next(iter(member.pointers_of(name)), None)
+        if pointer and array.memory is HOST and all(array.shape):
+            with refusals_of(sizes.display_name, name, pointer.name):
+                member.overload.build.backend.reach(copy.copy(array))
+        elif pointer and array.device is not None and all(array.shape):
+            holders.setdefault(array.device, name)
+    if len(holders) > 1:
+        one, other, *_ = holders.values()
+        problem = f"{one} and {other} are on different devices; move them to one"
+        raise ValueError(f"{sizes.display_name}: {problem}")
 
 
 class _Execution(Walk):

@@ -21,7 +21,7 @@ from .call_plans import CallPlans
 from .calls import Call, Outcome, run
 from .dispatcher import Dispatcher
 from .overloads import Resolver
-from .recorder import Recorder, can_be_read, is_traceable
+from .recorder import Recorder, can_be_passed_on
 from .tuned import tuned_records
 
 Reader = Callable[[Any], Array | None]
@@ -101,12 +101,8 @@ class Function(native.NativeBase):
     def _learn_to_pass_on(
         self, call: Call, args: Args, kwargs: Kwargs, twin: "Function"
     ) -> None:
-        is_plain = all(map(is_traceable, (*call.args, *call.kwargs.values())))
-        if (
-            is_plain
-            and can_be_read(call.arrays)
-            and self.plans.may_trace(call, twin, call.candidates[0])
-        ):
+        member = call.candidates[0]
+        if can_be_passed_on(call) and self.plans.may_trace(call, twin, member):
             recorder = Recorder(call, args, kwargs, call.arrays[0])
             recorder.guard_modes(self.returns is None, self.autocast)
             self.plans.keep(recorder.forwarding(twin))

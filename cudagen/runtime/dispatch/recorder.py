@@ -44,6 +44,12 @@ def is_traceable(value: Any) -> bool:
     return value is None or isinstance(value, (Array, Real))
 
 
+def can_be_passed_on(call: Call) -> bool:
+    """Return whether a plan can check a call's arguments, for another function."""
+    values = *call.args, *call.kwargs.values()
+    return can_be_read(call.arrays) and all(map(is_traceable, values))
+
+
 class Recorder:
     """Records the plan of one call.
 

@@ -54,6 +54,13 @@ def with_limits(call: Call, wanted: Collection[str]) -> Sizes:
 def check_without_device(binding: Binding) -> None:
     """Make a call's launch checks, except those of placement and a GPU's own limits."""
     kernel = binding.member.flat
+    kernel.build.backend.check_without_device(
+        kernel.info, kernel.signature, binding.config, abstract_arguments(binding)
+    )
+
+
+def abstract_arguments(binding: Binding) -> tuple[Any, ...]:
+    """Return the kernel's arguments, with no memory behind the arrays to allocate."""
     new = {
         name: Array.abstract(dtype, shape)
         for name, (shape, dtype) in binding.made.items()
@@ -62,9 +69,7 @@ def check_without_device(binding: Binding) -> None:
         original = binding.arrays[name]
         new[name] = Array.abstract(original.dtype, original.shape)
         new[name].record = original.record
-    kernel.build.backend.check_without_device(
-        kernel.info, kernel.signature, binding.config, binding.arguments(new)
-    )
+    return binding.arguments(new)
 
 
 def by_shapes(call: Call, wanted: Collection[str]) -> Sizes:
@@ -137,10 +142,11 @@ class _Rehearsing(Walk):
         self.steps.append((step, inner))
         return inner.arrays
 
-    def copy(self, step: Step, source: Array, target: Array | None) -> Array:
+    def copy(self, step: Step, source: Array | None, target: Array | None) -> Array:
         name, display_name = step.results[""], self.sizes.display_name
-        if source.dtype is None:
-            problem = f"{name} is a copy of a raw view, which has no dtype"
+        if source is None or source.dtype is None:
+            got = "a raw view, which has no dtype" if source else "None"
+            problem = f"{name} would be a copy of {got}"
             raise TypeError(f"{display_name}: {problem}; pass a plain array")
         if target and target.dtype != source.dtype:
             problem = f"{name} is {target.dtype}, but must be {source.dtype}"

@@ -1,19 +1,35 @@
 """Turns the call of a composite into a plan.
 
-The plan launches nothing itself. It repeats the checks of the rehearsal, and then calls
-each step, which replays a plan of its own.
+The plan launches nothing itself. It checks the call, and then calls each step, which
+replays a plan of its own.
+
+If the call changes an array of the caller's or a variable, the plan first repeats all
+of the rehearsal's checks. Otherwise it checks only shapes and `@require` lines, since a
+step that raises later leaves nothing behind.
 """
 
 import sys
+from collections.abc import Collection, Container
+from functools import partial
+from math import inf
 from operator import itemgetter
 from typing import Any
 
-from ..contracts.steps import Values, Walk, by_position
+from ..arrays.array import Array
+from ..backends.limits import Shape, limits_on_any_gpu
+from ..contracts.binding import Binding
+from ..contracts.sizes import Sizes
+from ..contracts.steps import Values, Walk, add_location, by_position
+from ..contracts.tracer import LEAST, MOST, Tracer, pinned, value_of
 from ..schema.contracts import Step
+from ..types.base import CType
+from ..types.numbers import Floating
+from ..types.pointer import Pointer
 from ..types.signature import Args, Kwargs
+from .calls import Call, written
 from .function import Function
-from .recorder import Recorder, can_be_read, is_traceable
-from .rehearsal import Rehearsal, by_shapes, rehearse
+from .recorder import Recorder, can_be_passed_on
+from .rehearsal import Rehearsal, abstract_arguments, by_shapes, in_full, rehearse
 
 
 def learn_steps(
@@ -21,10 +37,7 @@ def learn_steps(
 ) -> None:
     """Add a plan for calls of a composite like this one, if they can have one."""
     call, calls = made.call, list(made.calls())
-    values = *call.args, *call.kwargs.values()
-    if made.sizes.copied or not (
-        can_be_read(call.arrays) and all(map(is_traceable, values))
-    ):
+    if made.sizes.copied or not can_be_passed_on(call):
         return
     # A step allocates its results with the library of its own arrays.
     if not all(each.call.is_repeatable and each.call.arrays for each in calls):
@@ -34,11 +47,54 @@ def learn_steps(
     recorder = Recorder(call, args, kwargs, call.arrays[0])
     recorder.guard_modes(function.returns is None, function.autocast)
     first_effect, kept = len(recorder.steps), function.returned_names(made.sizes.member)
-    traced = rehearse(function, recorder.call, kept, by_shapes)
+    has_effects = written(made.sizes) or made.sizes.member.is_ordered
+    choose = _guarding_limits if has_effects else by_shapes
+    traced = rehearse(function, recorder.call, kept, choose)
     walk = _Recording(function, traced, recorder)
     objects = walk.take_steps(recorder.operands(walk.member), kept)
     result = recorder.returned([objects[n] for n in kept], function.returns is not None)
     function.plans.keep(recorder.plan(first_effect, result))
+
+
+def _guarding_limits(call: Call, wanted: Collection[str]) -> Sizes:
+    """Bind a traced call, and record the checks of `with_limits` as guards."""
+    binding = in_full(call, wanted)
+    if isinstance(binding, Binding):
+        kernel, arguments = binding.member.flat, abstract_arguments(binding)
+        for field, value in zip(kernel.signature.fields, arguments, strict=True):
+            _guard_argument(field.ctype, value)
+        if all(binding.config.grid):
+            needs = kernel.info.needs
+            shape = Shape.of(binding.config, needs, device=0)
+            for check in limits_on_any_gpu(needs).checks:
+                _guard(getattr(shape, check.fact), check.allowed)
+    return binding
+
+
+def _guard_argument(ctype: CType, value: Any) -> None:
+    """Guard an array's alignment or a float's size. `Binding` guards integers."""
+    if type(value) is Array and isinstance(ctype, Pointer):
+        for check in ctype.checks:
+            _guard(getattr(value, check.fact), check.allowed)
+    elif type(value) is Tracer and isinstance(ctype, Floating) and ctype.limit < inf:
+        bool(-ctype.limit < value < ctype.limit)  # This records guards.
+
+
+def _guard(number: Any, allowed: Container[Any]) -> None:
+    """Have each replay check that a traced number lies in a range."""
+    if type(number) is Tracer and isinstance(allowed, range):
+        bool(max(allowed.start, LEAST) <= number <= min(allowed[-1], MOST))
+        if allowed.step > 1:
+            bool(number % allowed.step == 0)
+
+
+def _call_step(callee: Function, location: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a step of a plan. An error names the step, as on the slow path."""
+    try:
+        return callee(*args, **kwargs)
+    except Exception as error:
+        add_location(error, location)
+        raise
 
 
 class _Recording(Walk):
@@ -56,7 +112,8 @@ class _Recording(Walk):
             n: recorder.value(v) if v is True else v for n, v in arguments.items()
         }
         args, kwargs = by_position(callee.members[0].inputs, objects)
-        results = recorder.call_of(callee.returning(wanted), args, kwargs)
+        call = partial(_call_step, callee.returning(wanted), self.location)
+        results = recorder.call_of(call, args, kwargs)
         arrays = [
             recorder.step("call", itemgetter(i), [results]) for i in range(len(wanted))
         ]
@@ -74,7 +131,10 @@ class _Recording(Walk):
         return self._recorder.sliced(array, index)
 
     def computed(self, value: Any) -> int:
-        # A plan knows a dtype's name by identity, and each step has a plan of its own.
+        # Registers hold a bool as an int, for which a step may have another member.
+        if type(value_of(value)) is bool:
+            value = pinned(value)
+        # The step's own plan compares a dtype's name by identity.
         return self._recorder.value(sys.intern(value) if type(value) is str else value)
 
     def release(self, array: int) -> None:

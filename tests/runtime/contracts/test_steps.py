@@ -203,6 +203,107 @@ def test_scratch_is_freed_after_its_last_use(planned, kind, array, monkeypatch):
     assert max(most) == 2
 
 
+# Corners of a step's arguments
+
+
+CORNERS = """
+/// @call y[n]
+/// @threads n
+__global__ void bump(int n, float* y) {}
+
+/// @call x[n], count, gain, block -> y[n]
+/// @grid 1
+/// @block block
+__global__ void picky(int count, float gain, const float4* x, float* y) {}
+
+/// @function writes_first
+/// @call y[n], x[n], count = 1, gain = 1.0, block = 32 -> z[n]
+/// @run bump(y)
+/// @run z = picky(x, count, gain, block)
+
+/// @function only_reads
+/// @call x[n], count -> z[n]
+/// @run z = picky(x, count, 1.0, 32)
+
+/// @call x[n], v -> y[n]
+/// @threads n
+__global__ void either(int n, bool v, const float* x, float* y) { if (threadIdx.x < n) y[threadIdx.x] = *x; }
+/// @call x[n], v -> y[n]
+/// @threads n
+__global__ void either(int n, int v, const float* x, float* y) {}
+
+/// @function by_truth
+/// @call pair[2, n] -> y[n]
+/// @run y = either(pair[n > 1], n > 2)
+
+/// @function one_of
+/// @call x[n], a[n] = None, b[n] = None -> y[n]
+/// @let chosen = a if n > 1 else b
+/// @run y = chosen
+"""
+
+
+@pytest.fixture
+def corners(build):
+    with cudagen.profile():
+        return build({"corners.cu": CORNERS}, "--no-cubin").load().corners
+
+
+@paths
+def test_no_step_writes_before_a_later_one_refuses(extension, corners, cuda, array):
+    def refusal(change):
+        cuda.launches.clear()
+        with pytest.raises((ValueError, OverflowError), match="in step 2") as error:
+            corners.writes_first(array(4), **good | change)
+        assert not cuda.launches
+        return str(error.value)
+
+    good = {"x": array(4, offset=4096), "count": 1, "gain": 1.0, "block": 32}
+    changes = [{"count": 2**40}, {"gain": 1e300}, {"block": 2048}]
+    changes.append({"x": array(4, offset=4100)})
+    slow = list(map(refusal, changes))
+    corners.writes_first(array(4), **good)
+    assert list(map(refusal, changes)) == slow
+
+    other = {"x": array(8, offset=8192), "count": 5, "gain": 2.0, "block": 64}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cudagen.runtime.dispatch.function.Function.read", None)
+        corners.writes_first(array(8), **other)
+
+
+def test_all_steps_must_reach_their_arrays(corners, cuda, array):
+    with pytest.raises(ValueError, match="y and x are on different devices"):
+        corners.writes_first(array(4), array(4, device=1))
+    with pytest.raises(TypeError, match="host"):
+        corners.writes_first(array(4), np.zeros(4, "float32"))
+    assert not cuda.launches
+
+
+@paths
+def test_a_planned_step_is_named_in_its_error(extension, corners, array):
+    corners.only_reads(array(4), 1)
+    with pytest.raises(OverflowError, match=r"in step 1 of corners\.only_reads"):
+        corners.only_reads(array(4), 2**40)
+
+
+@paths
+def test_a_plan_passes_a_comparison_as_a_bool(extension, corners, cuda, array):
+    for n in 4, 4, 2, 2:
+        corners.by_truth(array(2, n))
+    assert len({each.symbol for each in cuda.launches}) == 1
+    assert [each.data[4] for each in cuda.launches] == [1, 1, 0, 0]
+
+
+def test_a_comparison_may_choose_a_slice(corners):
+    with cudagen.emulate():
+        assert (corners.by_truth(np.float32([[1, 1], [5, 5]])) == 5).all()
+
+
+def test_none_cannot_be_copied(corners):
+    with cudagen.emulate(), pytest.raises(TypeError, match="y would be a copy of None"):
+        corners.one_of(np.zeros(2, "float32"))
+
+
 # Modules that change
 
 

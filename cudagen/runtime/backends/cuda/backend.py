@@ -15,7 +15,7 @@ from ...schema.images import Image
 from ...types.base import enforce
 from ...types.pointer import Pointer
 from ...types.signature import Args, Arguments, Signature
-from ..limits import ANY_GPU, limits_of
+from ..limits import limits_on_any_gpu
 from ..protocol import Backend, Device, NewArray
 from . import device as gpus
 from . import memory
@@ -148,8 +148,7 @@ class CudaBackend(Backend):
                 refusal.within(name, ctype.name)
                 raise refusal.error(signature.display_name) from None
         if all(config.grid):
-            limits = limits_of(info.needs, ANY_GPU, info.needs.max_threads or 1024, 0)
-            limits.admit(signature.display_name, config)
+            limits_on_any_gpu(info.needs).admit(signature.display_name, config)
 
 
 CUDA = CudaBackend()

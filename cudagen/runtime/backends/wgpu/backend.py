@@ -51,6 +51,9 @@ class WgpuBackend(Backend):
             raise Refusal(TypeError, "a GPUBuffer, which has no shape", cure)
         return describe_array(value) if _is_array(value) else None
 
+    def reach(self, array: Array) -> None:
+        """Accept any host array, since a dispatch uploads it."""
+
     def place(self, arrays: Sequence[Array], config: Config) -> Device:
         named = config.device, *(array.device for array in arrays)
         return _device_of(next(filter(None, named), None) or default_device())
