@@ -105,9 +105,10 @@ def link_composites(
 def _applies(
     composite: Composite, kernels: Collection[str], others: Sequence[Composite]
 ) -> bool:
-    """Return False for an entry of a table that several files share, in the wrong one.
+    """Return whether a composite belongs in this module.
 
-    That is a file with none of the kernels that the entry runs.
+    One from a table that several files share does only if it runs a kernel of the
+    module, or no kernel at all.
     """
     if not composite.key.startswith(MAY_BE_ABSENT):
         return True
@@ -185,9 +186,11 @@ class _Linker:
             composite.name, "", (), Needs(), constants=composite.constants
         )
         inputs = (each for each in draft.operands.values() if each.role == INPUT)
-        self._ranks = {each.name: _Rank.of(each) for each in inputs}  # of what exists
+        # The inputs, and the results of the steps that are linked so far.
+        self._ranks = {each.name: _Rank.of(each) for each in inputs}
         self._written: set[str] = set()
-        self._types: dict[str, list[Type]] = {}  # of what each scalar input fills
+        # For each scalar input, the types of the parameters that it is passed to.
+        self._types: dict[str, list[Type]] = {}
 
     def link(self) -> list[Kernel]:
         draft, mistakes, kernel = self._draft, self._mistakes, self._kernel
@@ -217,7 +220,7 @@ class _Linker:
             if name[1:] in LAUNCH or name in draft.tunes or "." in name:
                 add(line, f"a function of steps has no kernel for this. {_IN_A_STEP}")
             elif line.text.startswith("@scratch"):
-                add(line, "a name that a step gives is scratch already. Remove this")
+                add(line, "a step's result is scratch already. Remove this")
         for operand in draft.operands.values():
             if operand.role == OUTPUT and draft.batch and operand.shape is None:
                 add(
@@ -291,7 +294,7 @@ class _Linker:
         return bool(operand and operand.role == INPUT and operand.const and not is_used)
 
     def _parameters(self) -> Fields:
-        """Return each scalar input for which all steps want one type or kind."""
+        """Return the scalar inputs whose steps agree on their type, or on its kind."""
         params, offset = [], 0
         for name, types in self._types.items():
             kinds = {each.kind for each in types}
@@ -316,15 +319,11 @@ class _Linker:
             return None
         contracts = contracts_of(name, family)
         members = [each for each in family if each.contract]
-        if (
-            len(
-                {
-                    tuple(o.name for o in c.operands if o.role in (INPUT, OUTPUT))
-                    for c in contracts
-                }
-            )
-            > 1
-        ):
+        orders = {
+            tuple(o.name for o in c.operands if o.role in (INPUT, OUTPUT))
+            for c in contracts
+        }
+        if len(orders) > 1:
             raise MistakeError(
                 f"the members of {name} differ in @call. Give them one order"
             )
@@ -358,7 +357,7 @@ class _Linker:
             own: original_name(each, lets) if isinstance(each, str) else each
             for own, each in arguments.items()
         }
-        # Leave out a line of the settings, which could move without a rebuild.
+        # A line in the settings gets no place, as it could move without a rebuild.
         file, number = run.line.position
         place = "" if self._composite.key else f"{Path(file).name}:{number}"
         return Step(run.line.text, function, plain, results, place)

@@ -7,8 +7,11 @@ COMMENT_OR_LITERAL = re.compile(
     r"""(//(?:[^\n]*\\\n)*[^\n]*|/\*(?s:.*?)\*/)"""
     r"""|R"([^\s()\\"]*)\((?s:.*?)\)\2"|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
 )
-# Comments whose text may matter. The regex above may misjudge where the first two kinds
-# end, and so miss a macro that only a contract uses. Lint's words silence warnings.
+# Comments that are kept, since their text may matter:
+# 1. One that holds a directive. If the regex above has misjudged it, that may define a
+#    macro which only a contract uses.
+# 2. One that ends in a backslash and a space, or its trigraph. It may join two lines.
+# 3. One with a keyword of `lint`, which silences a warning.
 _MAY_MATTER = re.compile(
     r"[\r\n]\s*#\s*(?:define|undef|if|el|endif|include|line|pragma)"
     r"|(?:\\\s+|\?\?/\s*)\Z"
@@ -17,7 +20,7 @@ _MAY_MATTER = re.compile(
 
 
 def without_comments(text: str, keep_columns: bool) -> str:
-    """Empty each comment, and keep the code on its lines, or in its columns too."""
+    """Empty each comment. Code stays on its line, and optionally in its column."""
 
     def emptied(token: re.Match[str]) -> str:
         comment = token[1]

@@ -148,7 +148,8 @@ async def _preprocess(unit: Unit) -> str:
     flags = ["-Xcudafe=-E", f"-Xcudafe=--output={for_compiler(result.as_posix())}"]
     outcome = await _run(unit, "preprocessed", "", unit.questions(), flags)
     text = result.read_bytes() if result.exists() else b""
-    if f"cudagen_{unit.seed}".encode() not in text:  # It follows the source.
+    # This name comes after the source, so without it the text is incomplete.
+    if f"cudagen_{unit.seed}".encode() not in text:
         return ""
     # Some headers lie in the scratch folder, whose name differs from run to run.
     text = _FILE_OF_MARKER.sub(rb"\1", text)

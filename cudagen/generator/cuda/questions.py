@@ -77,7 +77,7 @@ class Answers(NamedTuple):
 async def ask_branches(
     unit: Unit, read: Collection[str], branches: Sequence[Branch], known: Answered
 ) -> dict[Branch, bool]:
-    """Return whether the compiler takes each branch. The rest is as for `ask`."""
+    """Return whether the compiler takes each branch. `ask` describes the arguments."""
     if new := [branch for branch in branches if repr(branch) not in known]:
         taken = await _compile_branches(unit, read, new)
         known.update({repr(branch): taken[branch] for branch in new})
@@ -120,7 +120,7 @@ async def ask(
         unit: The unit whose kernels these are.
         read: The labels of the files that the unit's compile needs.
         asked: The questions.
-        known: The answers of earlier builds, which need no compile. It gains the rest.
+        known: The answers of earlier builds. New answers are added to it.
     """
     kernels = defaultdict(list)
     for question, kernel in asked:
@@ -145,7 +145,8 @@ async def ask(
 def _are_independent(answers: Answers) -> bool:
     """Return whether each question would get the same answer if it were asked alone.
 
-    A syntax error spills into the questions after it, and a killed compiler fails all.
+    That is not so after a syntax error, which also fails the later questions, or if the
+    compiler was killed.
     """
     return not answers.unasked and all(
         question.name.isidentifier() and why and not why.startswith("expected")

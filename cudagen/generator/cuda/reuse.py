@@ -1,8 +1,8 @@
-"""Keeps what the compiler made of a module, for edits that cannot change it.
+"""Caches the compiler's results, so that an edit of a contract needs no compile.
 
 Contracts and doc comments shape a generated module, but the compiler sees neither. So
 its results are cached under a key without the `contracts` table, and with the text of
-each comment left out of the files' hashes. A build then takes one of three ways:
+each comment left out of the files' hashes. A build then has three cases:
 
 1. No file has changed, as after an edit of the table. Nothing runs.
 2. Only comments have changed. Finding comments takes a regex, which may be wrong, so
@@ -48,7 +48,8 @@ async def compiled_or_reused(
     It is cached even if the block raises `BuildError`, since the next edit will
     usually mend a contract.
     """
-    if job.recipe.is_open:  # `cudagen.compile` would only fill the cache twice as fast.
+    # `cudagen.compile` caches whole modules, and a second entry would only take space.
+    if job.recipe.is_open:
         yield await compile_targets(job, runner, scratch)
         return
     entry = _Entry(job, files, scratch)
@@ -80,9 +81,9 @@ class _Entry:
         self._job, self._shared, self._scratch = job, shared, scratch
         self._is_nvcc = job.compiler.compiler == "nvcc"
         self._snapshot = Snapshot(job.labels, job.recipe.sources, scratch)
-        # The run's own cache warns if the folder cannot be written.
+        # Stay silent if the folder cannot be written, as the run's cache says so too.
         self._cache = Cache(Report(SILENT))
-        # If the entry was loaded for these very files, how many answers it had.
+        # The number of answers in the loaded entry, if no file has been edited since.
         self._answers_stored: int | None = None
 
     async def load(self, runner: Runner) -> list[Compiled] | None:
@@ -106,24 +107,24 @@ class _Entry:
         if not edited:
             self._answers_stored = _answer_count(compiled)
             return compiled
-        # An options file is no C++, so what looks like a comment there is none.
+        # An options file is not C++, so a `//` in it does not start a comment.
         is_cpp = edited <= set(map(labels.in_project, dependencies(compiled)[0]))
         return compiled if is_cpp and await self._confirm(compiled, runner) else None
 
     async def store(self, compiled: Sequence[Compiled]) -> None:
-        """Cache the results, unless they are there or may not come again."""
+        """Cache the results, unless they are cached already or part of them failed."""
         has_failure = any(each.signatures is None for each in _translations(compiled))
         if has_failure or self._answers_stored == _answer_count(compiled):
             return
         inputs = self._snapshot.inputs(*dependencies(compiled), self._shared)
-        key, of_code = self._key(), self._code_hashes(inputs.tracked)
+        key, hashes = self._key(), self._code_hashes(inputs.tracked)
         if self._snapshot.unsettled():
             return
 
         def write() -> None:
             data = json.dumps([inputs.tracked, list(map(_encoded, compiled))]).encode()
             text = b64encode(zlib.compress(data, 1)).decode()
-            self._cache.store(key, Rendered(text, (), inputs._replace(tracked=of_code)))
+            self._cache.store(key, Rendered(text, (), inputs._replace(tracked=hashes)))
             self._cache.trim()
 
         await asyncio.to_thread(write)
@@ -154,7 +155,7 @@ class _Entry:
     async def _confirm(self, compiled: Sequence[Compiled], runner: Runner) -> bool:
         """Return whether every unit is preprocessed to the same text as before."""
         job, translations = self._job, _translations(compiled)
-        # NVRTC's warnings quote lines with their comments, so only it can renew them.
+        # NVRTC's warnings quote lines with their comments, so they would be stale.
         if not self._is_nvcc and any(each.log for each in translations):
             return False
         units: list[Unit] = []

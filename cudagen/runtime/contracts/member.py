@@ -62,7 +62,7 @@ class Member:
         self.inputs, self.outputs = contract.each(INPUT), contract.each(OUTPUT)
         made = (each for each in contract.operands if each.role != INPUT)
         self.prefilled = [o for o in made if o.default and not o.is_optional]
-        # The outputs that a call may do without, by passing False.
+        # The outputs that a caller may turn off, by passing False.
         self.declinable = {each.name for each in self.outputs if each.is_optional}
         # In a shape, any other name is a size that an array binds.
         self.defined = {*self.operands, *contract.lets, *self.constants, *DEVICE_NAMES}
@@ -210,7 +210,7 @@ class Member:
     def bind(self, args: Args, kwargs: Kwargs) -> Given:
         """Match a call's arguments to operands, or raise TypeError.
 
-        An output to allocate is left out, and one that the call does without is None.
+        An output to allocate is left out, and one that is turned off is None.
         """
         if len(args) > len(self.inputs):
             most = counted(len(self.inputs), "argument")

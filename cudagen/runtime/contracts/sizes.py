@@ -203,7 +203,7 @@ class Sizes(Evaluator):
         return as_float(value) if whole and self.member.is_floating(operand) else value
 
     def is_absent(self, array: Operand) -> bool:
-        """Return whether this call does without an optional array."""
+        """Return whether an optional array is None in this call."""
         return (
             self.given.get(array.name, None if array.role == INPUT else array) is None
         )
@@ -211,7 +211,7 @@ class Sizes(Evaluator):
     def slice_of(self, array: Operand, index: Any) -> Slice:
         known = self.arrays.get(array.name)
         if known and (known.dtype is None or known.strides == ()):
-            problem = f"{array.name} is sliced, so it needs a dtype and whole strides"
+            problem = f"{array.name} is sliced, so it needs a dtype and aligned strides"
             raise TypeError(f"{self.display_name}: {problem}; pass a plain array")
         shape = tuple(known.shape if known else self.shape_of(array))
         index = self._without_bool(index)  # To NumPy and torch, `x[True]` is no slice.

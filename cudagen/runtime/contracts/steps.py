@@ -19,7 +19,7 @@ Values = dict[str, Any]  # by the name of an operand
 
 
 class CompositeMember(Member):
-    """The only member of a composite. It takes any dtypes, and its steps judge them."""
+    """The only member of a composite. It leaves checking dtypes to its steps."""
 
     def __init__(
         self, overload: Overload, dtypes: Mapping[str, str | None] = {}
@@ -98,9 +98,10 @@ class Walk:
         self.location = ""  # names the current step, for an error's message
 
     def call(self, step: Step, arguments: Values, wanted: tuple[str, ...]) -> Values:
-        """Call a step's function, and return its outputs `wanted`, by its own names.
+        """Call a step's function, and return the outputs that `wanted` names.
 
-        If arrays cannot change, also return a new array for each one that it writes.
+        All names are the called function's. Where arrays are immutable, as in JAX, the
+        result also holds a new array for each input that the step writes.
         """
         raise NotImplementedError
 
@@ -117,16 +118,16 @@ class Walk:
         return value
 
     def gave(self, operand: Operand, array: Any) -> None:
-        """Take note of an array that a step has given."""
+        """Take note of a step's result."""
 
     def release(self, array: Any) -> None:
         """Take note that no later step uses a scratch array."""
 
     def take_steps(self, passed: Mapping[str, Any], kept: Collection[str]) -> Values:
-        """Take the steps, and return the arrays `kept`.
+        """Take the steps, and return the arrays that `kept` names.
 
         `passed` has the caller's arguments, by operand. An optional output that the
-        call does without is returned as None.
+        caller has not asked for is returned as None.
         """
         member, sizes = self.member, self.sizes
         values = {n: v for n, v in passed.items() if sizes.given.get(n) is not None}

@@ -81,7 +81,7 @@ class _Execution(Walk):
     def _allocated(
         self, step: Step, arguments: Values, wanted: Collection[str]
     ) -> Values:
-        """Make a step's results, if it has no array whose library could do so."""
+        """Allocate a step's results, if none of its own arrays has a library."""
         arrays = list(filter(None, map(self._backend.read, arguments.values())))
         if any(array.library or array.footprint for array in arrays):
             return {}

@@ -68,7 +68,7 @@ class Function(native.NativeBase):
         return self._find(("family", family))
 
     def returning(self, names: tuple[str, ...]) -> "Function":
-        """Return this function as one that gives a tuple of the arrays `names`."""
+        """Return a variant of this function, which returns these arrays as a tuple."""
         if names not in self._variants:
             self._variants[names] = type(self)(
                 self.module, self.dispatcher, self._find, names
@@ -94,7 +94,7 @@ class Function(native.NativeBase):
         twin = self.sibling(name)
         try:
             twin.require_types(call.args, call.kwargs_with_dtype)
-        except TypeError:  # It may lack the integers, which are exact in any order.
+        except TypeError:  # A twin may leave out integers, which add up in any order.
             return None
         return twin if self.returns is None else twin.returning(tuple(self.returns))
 

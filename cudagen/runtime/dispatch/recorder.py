@@ -1,4 +1,4 @@
-"""What every plan of a call starts with: its inputs, its guards and its steps."""
+"""Records the parts that every call plan has: inputs, guards and steps."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence

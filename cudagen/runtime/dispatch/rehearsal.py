@@ -1,7 +1,7 @@
 """Works out a whole call without running it, even if its function has several steps.
 
-Each step is bound as a call is, with arrays that have no memory in the place of earlier
-results. That gives every shape and dtype, and raises whatever a step would.
+Each step is bound as a call is, with abstract arrays standing for earlier results.
+That gives every shape and dtype, and raises whatever a step would.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -80,7 +80,7 @@ def by_shapes(call: Call, wanted: Collection[str]) -> Sizes:
 def rehearse(
     function: Function, call: Call, wanted: Collection[str] | None, choose: Chooser
 ) -> Rehearsal:
-    """Work out a call, and describe its arrays `wanted`, or by default its outputs."""
+    """Work out a call, and describe the arrays that `wanted` names, or its outputs."""
     if wanted is None:
         wanted = [each.name for each in call.candidates[0].outputs]
     sizes = choose(call, wanted)

@@ -1,4 +1,4 @@
-"""Makes building a struct cheap, once one with such fields has passed every check.
+"""Speeds up building a struct, once a similar one has passed every check.
 
 The plan is a call plan with no launch, which takes the fields as keywords. Its inputs
 check the arrays, and its program the ranges of the numbers. Any other field gets a
@@ -22,7 +22,7 @@ from ..types.kinds import kinds_of
 from ..types.pointer import Pointer
 from ..types.signature import Kwargs
 
-_MOST_KINDS = 16  # the most kinds of fields that one class tries to plan
+_MOST_KINDS = 16  # the most combinations of field types that one class plans
 
 
 class StructPlans(native.NativeBase):

@@ -64,7 +64,7 @@ class Batched:
         return [split for split in found if all(name in split for name in own)]
 
     def takes_shards(self, cuts: Sequence[tuple[Split, int]]) -> bool:
-        """Return whether every shard is a right call.
+        """Return whether the function would accept every shard.
 
         Each of `cuts` is a split and its number of parts. A split may come several
         times, and then cuts each part again. Parts are as in `torch.chunk`.
@@ -110,7 +110,7 @@ class Batched:
         """Return how `count` such calls become one, or None if they cannot.
 
         `mapped` are the leaves that differ between the calls. Each of `results` must
-        come apart again.
+        have the size, so that it can be split into items again.
         """
         needed = [
             *(self.names.get(leaf, "") for leaf in mapped),

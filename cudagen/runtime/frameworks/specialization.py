@@ -257,7 +257,7 @@ def specialize(
     """
     dtypes = [getattr(leaf, "dtype", None) for leaf in leaves]
     key: tuple[object, ...] = structure, *map(type, leaves), *dtypes
-    if structure[0]:  # The values count too, of `dtype=` and of `lse=True`.
+    if structure[0]:  # The values of `dtype=` and `lse=True` matter too.
         _, kwargs = unflatten(structure, leaves)
         key = *key, kwargs.get("dtype"), *(each is True for each in kwargs.values())
     spec: Specialization | None = function.cache.get(key)

@@ -27,7 +27,7 @@ _Function = ctypes.CFUNCTYPE(ctypes.c_int)
 class Shape(NamedTuple):
     """A `Config` that is within a plan's limits, as the parts of a CUlaunchConfig."""
 
-    driver: "Driver"  # of that plan
+    driver: "Driver"  # of the plan that checked it
     dimensions: bytes
     stream: int | None
     attributes: bytes  # their address and count

@@ -3,7 +3,8 @@
 It takes the same specs as the extension, and follows the steps that `plan.h` and
 `call.h` list. A function's `__doc__` holds its source.
 
-Each maker raises NotImplementedError or OverflowError if it cannot replay a spec.
+`launch_plan` and `call_plan` raise NotImplementedError or OverflowError for a spec that
+they cannot replay.
 """
 
 import struct

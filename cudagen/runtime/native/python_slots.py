@@ -11,7 +11,8 @@ from .python_source import Number, Registers, Source, as_int, tuple_of
 from .slots import ANY_RANK, BYTES, ENCODED, FLOAT, INTEGER, SAME, SEQUENCE, WHOLE
 from .specs import Checks, PlanSpec, ProgramSpec, SlotSpec
 
-# A tensor with no storage reports its byte offset as its address. None is this large.
+# A tensor with no storage reports its byte offset as its address. No offset is this
+# large, so most tensors skip that test.
 _PAST_ANY_OFFSET = 2**40
 _NEAR_FLOAT32_LIMIT = 2.0**127
 _SIGNED_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
@@ -244,7 +245,7 @@ class Packer(Checker):
     def _pack_integer(self, slot: SlotSpec, number: Number) -> None:
         facts = {"real": number}
         for low, high in _ranges_of(slot.size):
-            if slot.checks == (("real", low, high, 1),):  # `struct` checks just this.
+            if slot.checks == (("real", low, high, 1),):  # `struct` checks this range.
                 bounded = Number(number.text, low, high)
                 self._fields[slot.offset] = _integer_field(slot.size, bounded)
                 return

@@ -4,7 +4,7 @@ The text holds only cudagen's own fragments, and integers. Whatever comes from a
 or a caller, even a name, reaches the code as a global variable.
 
 Python's integers never overflow, but a contract's have 64 bits. So each integer carries
-the bounds that it is known to lie in, and is tested only where those leave a doubt.
+the bounds that it is known to lie in, and is tested only if those allow an overflow.
 """
 
 import struct
@@ -33,7 +33,7 @@ _ON_A_POSITIVE_DIVISOR = {
     "%": "{0} % {1}",
     "cdiv": "({0} - 1) // {1} + 1",
 }
-# The second operand with which an operation gives its first.
+# The second operand for which an operation returns its first unchanged.
 _NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "//": 1, "cdiv": 1}
 
 _bits_of = struct.Struct("d").pack

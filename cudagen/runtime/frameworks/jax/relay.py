@@ -1,4 +1,4 @@
-"""Lets a launch that XLA's partitioner makes call back into Python.
+"""Lets a launch call back into Python, even if XLA's partitioner traced it.
 
 XLA finds a callback by its number in the program's list, which is closed before the
 partitioner runs. So one callback is put in that list ahead of time, and it passes each

@@ -95,7 +95,7 @@ def _choose(
             wrong_sizes.append(casts)
         else:
             return Choice(casts, is_for_these_sizes=bool(wrong_sizes))
-    # Nothing fits. Let the call raise about its sizes, if its dtypes could be mended.
+    # Nothing fits. If a cast mends the dtypes, make it, so the error is about sizes.
     return Choice(wrong_sizes[0] if wrong_sizes else {}, is_for_these_sizes=True)
 
 
@@ -122,7 +122,7 @@ def _castable(
 
 
 def _may_cast(function: Function, place: object, dtype: str) -> bool:
-    """Return whether the input at a position or keyword may lose its dtype."""
+    """Return whether the input at a position or keyword may be cast."""
     taken = set[str | None]()
     for member in function.members:
         for index, operand in enumerate(member.inputs):

@@ -155,7 +155,7 @@ def tracked_plan(
 
 
 def _node_or_casts(spec: Specialization, make_node: autograd.Run, *leaves: Any) -> Any:
-    """Make a planned call under autocast, where a cast may yet save one that fails."""
+    """Make a planned call under autocast. If it is refused, try it with casts."""
     try:
         return spec.result(leaves, make_node(*leaves))
     except (ValueError, OverflowError):  # A wrong call raises before it launches.
