@@ -12,6 +12,7 @@ from ...runtime.contracts.evaluator import Evaluator
 from ...runtime.errors import suggest
 from ...runtime.schema.contracts import (
     INPUT,
+    OUTPUT,
     SCRATCH,
     Expression,
     Operand,
@@ -70,7 +71,7 @@ def check_block_size(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
 def check_batch(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
     """Check that a call can be split along each size of `@batch`."""
     sizes = sizes_of(draft, kernel.constants)
-    arrays = [o for o in draft.operands.values() if o.role != SCRATCH and o.shape]
+    arrays = [o for o in draft.operands.values() if o.role != SCRATCH]
     for name in draft.batch:
         with mistakes.on(draft.lines["@batch"]):
             if name in draft.operands:
@@ -89,6 +90,17 @@ def check_batch(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
                         f"{operand} cannot be split along {name}, which must stand "
                         "alone for one axis of it, or be absent. Remove it from @batch"
                     )
+                if operand.role == OUTPUT and not using:
+                    _check_sum(operand, name)
+
+
+def _check_sum(output: Operand, size: str) -> None:
+    """Raise if an output that shards add up is filled with anything but 0."""
+    if output.default and output.default[0] not in (None, 0):
+        raise MistakeError(
+            f"{output} lacks {size}, so it is a sum over shards, and each would add "
+            f"its fill. Fill it with 0, or remove {size} from @batch"
+        )
 
 
 def inplace_pairs(

@@ -55,6 +55,8 @@ OF_KERNELS = {
     "@call x[m], n -> y[n]|@batch n": "n is an argument",
     "@call x[n] -> y[n + 1]|@batch n": "y[n + 1] cannot be split along n",
     "@call x[n, n] -> y[n]|@batch n": "x[n, n] cannot be split along n",
+    "@call x[n] -> y[] = 5|@batch n": "each would add its fill",
+    "@call x[n] -> y[4] = -inf|@batch n": "each would add its fill",
     "@call x[n] -> y[n]|@scratch t[n] = None": "t is always allocated",
 }
 OF_TWINS = {
