@@ -36,6 +36,7 @@ test-installing: $(INSTALLED)
 test-frameworks: $(FRAMEWORKS)/installed
 	$(FRAMEWORKS)/bin/python -m pytest -n auto tests/runtime/frameworks \
 		tests/end_to_end/test_examples.py::test_the_layer_learns_in_the_emulator \
+		tests/end_to_end/test_attention.py \
 		tests/kernels --ignore tests/kernels/test_contents.py
 	CUDAGEN_PURE_PYTHON=1 $(FRAMEWORKS)/bin/python -m pytest -n auto -m plans \
 		tests/runtime/frameworks
@@ -76,9 +77,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy --strict
 	$(BIN)/python -m cudagen --check
 
-# The library. `make test` verifies the examples.
+# The library, and the one example that is too slow for `make test`. The attention's gradient
+# kernels run as steps of `attend_back`, and verifying them alone too would double the time.
 verify: $(INSTALLED)
 	$(BIN)/python -m cudagen verify
+	$(BIN)/python -m cudagen examples/attention/attention.cu -o build/attention --arch 80
+	$(BIN)/python -m cudagen verify build/attention --skip '*_gradient*'
 
 docs: $(INSTALLED)
 	$(BIN)/python -m mkdocs build

@@ -20,6 +20,7 @@ PUBLISHED = [
     "examples/*.ipynb",
     "examples/*/*.py",
     "examples/*/pyproject.toml",
+    "examples/*/*.cu*",
     "examples/*/kernels/*.cu",
     "kernels/*.cu",
 ]

@@ -42,6 +42,7 @@ def test_the_layer_and_the_renderer_generate(tmp_path):
             path.parent.name, marks=[pytest.mark.naga] * ("search" in path.parts)
         )
         for path in sorted(REPOSITORY.glob("examples/*/pyproject.toml"))
+        if path.parent.name != "attention"  # It takes a minute, in `make verify`.
     ],
 )
 def test_an_example_has_no_fault(tmp_path, monkeypatch, name):
