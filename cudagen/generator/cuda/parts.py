@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from ...runtime.schema.ptx import WHOLE_NAME
+
 MOST_IN_ONE_COMPILE = 32
 _SMALLEST_PART, _MOST_PARTS = 8, 16
 
@@ -61,7 +63,7 @@ def join(codes: Sequence[bytes]) -> bytes | None:
         statements = list(_statements(ptx, header.end()))
         private = {each.name for each in statements if each.is_private}
         names = "|".join(map(re.escape, private))
-        renaming = re.compile(rf"(?<![\w$])(?:{names})(?![\w$])")
+        renaming = re.compile(WHOLE_NAME.format(names))
         for text, name, is_private, has_body in statements:
             if index and private:
                 text = renaming.sub(rf"\g<0>$part{index}", text)

@@ -34,7 +34,10 @@ _KEYWORD = re.compile(r"\.(?:entry|func)\b")
 # A comment or a string is matched whole, so that the punctuation in it is passed over.
 _PUNCTUATION = re.compile(_NOT_CODE.pattern + r"|\{|\}|;", re.DOTALL)
 _DEPTH_CHANGE = {"{": 1, "}": -1}
-_NAME = re.compile(r"[\w$%]+")
+# Finds a whole name. A word beside a dot or after `::` is part of an instruction, as in
+# `ld.shared::cta`, although a variable may have the same name.
+WHOLE_NAME = r"(?<![\w$%.])(?<!::)(?:{})(?![\w$.])"
+_NAME = re.compile(WHOLE_NAME.format(r"[\w$%]+"))
 
 # The driver passes the address of a cooperative launch's barrier in these.
 _GRID_BARRIER = {"%envreg1", "%envreg2"}

@@ -157,6 +157,14 @@ def test_the_parts_hold_every_instance_once(count):
     assert parts.split(count, b"__global__" * count) == parts.split(32, b"") == []
 
 
+def test_joining_renames_a_variable_and_no_instruction():
+    part = """.address_size 64
+    .shared .f32 {0};
+    .entry k{1}() {{ ld.shared.f32 %f1, [{0}]; }}"""
+    joined = parts.join([part.format("shared", n).encode() for n in range(2)])
+    assert part.format("shared$part1", 1).partition("\n")[2].encode() in joined
+
+
 @pytest.mark.gpu
 @compilers
 def test_the_parts_share_their_variables(build_here, torch, compiler):

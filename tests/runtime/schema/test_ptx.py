@@ -46,6 +46,16 @@ def test_entries_and_what_they_need():
     }
 
 
+@pytest.mark.parametrize("name", ["shared", "ld", "cta", "f32"])
+def test_a_word_of_an_instruction_is_not_a_use_of_shared_memory(name):
+    ptx = f"""
+    .extern .shared .b8 {name}[];
+    .entry fixed() {{ ld.shared::cta.f32 %f1, [%r1]; }}
+    .entry sized() {{ ld.shared.f32 %f1, [{name}+4]; }}
+    """
+    assert [each.needs.dynamic_shared for each in read_entries(ptx)] == [False, True]
+
+
 def test_parameters_are_laid_out_by_their_own_alignment():
     params = read_entries(RECORDED)[0].params
     assert [(p.spelling, p.offset) for p in params] == [
