@@ -7,6 +7,7 @@ from ...runtime.arrays.dtypes import item_size
 from ...runtime.errors import suggest
 from ...runtime.schema.contracts import (
     INPUT,
+    SCRATCH,
     TENSOR_MAP_BYTES,
     Contract,
     Expression,
@@ -205,7 +206,10 @@ class _OperandResolver:
 
     def _check_array(self, operand: Operand, pointers: Sequence[Type]) -> None:
         name = operand.name
-        if operand.role != INPUT and all(pointer.const for pointer in pointers):
+        has_values = operand.role == INPUT or (
+            operand.role == SCRATCH and operand.default
+        )
+        if not has_values and all(pointer.const for pointer in pointers):
             raise MistakeError(
                 f"{name} is written, but the kernel takes it as const: "
                 f"`{pointers[0].spelled}`. Make it an input, or remove the const"

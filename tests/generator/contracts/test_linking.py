@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from support.fake_arrays import Interface, shaped
 
+import cudagen
+
 EXPRESSIONS = [
     "float(n) / 4",
     "abs(n)",
@@ -29,6 +31,11 @@ __global__ void compute(int n) {{}}
 /// @require in.dtype in ("float16", "float32") and aligned(in, 2)
 /// @threads n
 __global__ void reserved(int n, const void* in) {{}}
+
+/// @call x[rows, cols] -> y[]
+/// @scratch count[1] = rows * cols
+/// @threads 1
+__global__ void counted(const float* x, const int* count, int* y) {{ *y = *count; }}
 
 enum class Mode {{ Add, Multiply }};
 struct View {{ const float* data; int w, h; }};
@@ -75,6 +82,12 @@ def test_expressions_mean_what_they_do_in_python(module, n):
     values = module.compute.explain(n).values
     got = [values[f"v{i}"] for i in range(len(EXPRESSIONS))]
     assert got == [eval(each, {"n": n}) for each in EXPRESSIONS]
+
+
+def test_a_filled_scratch_array_may_be_only_read(module):
+    with cudagen.emulate():
+        counts = [module.counted(np.zeros((n, 3), "float32")) for n in (2, 5)]
+    assert counts == [6, 15]
 
 
 def test_in_is_still_a_name(module):

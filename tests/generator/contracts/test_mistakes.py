@@ -37,6 +37,7 @@ MISTAKES = [
         0,
         "x is written, but the kernel takes it as const",
     ),
+    (["@call y[n]", "@scratch x[n]", THREADS], 1, "x is written, but the kernel"),
     ([CALL], 0, "no launch line. Add `@threads n`"),
     ([CALL, "@grid n"], 1, "@grid needs a block"),
     ([CALL, THREADS, "@grid n"], 2, "both give the launch"),
