@@ -91,7 +91,7 @@ class Cases:
             yield from ((plainest, {name: value}) for value in values)
         # Vary the arrays at two lengths above a warp: a multiple of the vector width,
         # where alignment matters most, and an odd one.
-        last = space.sizes[-1:]
+        last = self._row_length()
         even, ragged = (plainest.changed(dict.fromkeys(last, n)) for n in (96, 67))
         for start in even, ragged:
             yield start, {}
@@ -119,7 +119,7 @@ class Cases:
         if not (plainest and 1e-30 < abs(constant) < 1e30):
             return
         if isinstance(constant, float):
-            start = plainest.changed(dict.fromkeys(space.sizes[-1:], 67))
+            start = plainest.changed(dict.fromkeys(self._row_length(), 67))
             wishes: list[tuple[Case, Changes]] = [
                 (start._replace(values=abs(constant)), {})
             ]
@@ -129,8 +129,16 @@ class Cases:
             wishes = [(plainest, {n: v}) for v in values for n in space.integers]
             whole = int(abs(constant)) // 64 * 64 + 64
             if odd := self._misaligned():
-                wishes += [(plainest, {n: whole} | odd) for n in space.sizes[-1:]]
+                wishes += [(plainest, {n: whole} | odd) for n in self._row_length()]
         yield from self._new(wishes)
+
+    def _row_length(self) -> list[str]:
+        """Return the last size that an array's last axis has, or else the last size."""
+        shapes = [each.shape for each in self.space.arrays if each.shape]
+        last_axes = [shape[-1] for shape in shapes]
+        sizes = self.space.sizes
+        inner = [n for n in sizes if n in last_axes or ["star", n] in last_axes]
+        return (inner or sizes)[-1:]
 
     def _new(self, wishes: Iterable[tuple[Case, Changes]]) -> Iterator[Case]:
         for start, changes in wishes:

@@ -39,6 +39,11 @@ __global__ void off(size_t n, const float* x, int* y) { if (I < n) y[I] = floorf
 __global__ void wide(size_t n, const float* x, float* y) {
   if (I < n) y[I] = n >= 2048 && I == 0 ? __ldg((const float4*)x).x + 0 * __ldg((const float4*)x).w : x[I];
 }
+/// @call x[n], masks[count, n] -> y[n]
+/// @threads n
+__global__ void masked(size_t n, const float* x, const bool* masks, float* y) {
+  if (I < n) y[I] = n >= 64 && I == 0 ? __ldg((const float4*)x).x + 0 * __ldg((const float4*)x).w : x[I];
+}
 /// @call x[n] -> y[n]
 /// @threads n
 /// @backward picky
@@ -107,6 +112,10 @@ def test_rounding_does_not_excuse_any_error_in_an_integer(ops, fault_of):
 
 def test_alignment_is_tried_on_a_path_for_long_arrays(ops, fault_of):
     assert fault_of(ops.wide).kind == "alignment"
+
+
+def test_alignment_is_tried_on_long_rows_whichever_size_is_named_last(ops, fault_of):
+    assert fault_of(ops.masked).kind == "alignment"
 
 
 def test_a_backward_that_takes_no_call_is_no_pass(ops):
