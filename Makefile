@@ -77,8 +77,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy --strict
 	$(BIN)/python -m cudagen --check
 
-# The library, and the one example that is too slow for `make test`. The attention's gradient
-# kernels run as steps of `attend_back`, and verifying them alone too would double the time.
+# The library, and the one example that is too slow for `make test`. Its two gradient kernels
+# would double the time, so they run only as steps, on short sequences. `make test-frameworks`
+# emulates them on several tiles.
 verify: $(INSTALLED)
 	$(BIN)/python -m cudagen verify
 	$(BIN)/python -m cudagen examples/attention/attention.cu -o build/attention --arch 80
