@@ -364,7 +364,7 @@ class Search:
 
     def _large_failure(self) -> Failure | None:
         if self._member.contract.steps:
-            self._checker.unchecked["arrays past 2^31 elements; verify each step"] = (
+            self._checker.unchecked["arrays past 2^31 elements (verify each step)"] = (
                 None
             )
             return None

@@ -102,7 +102,9 @@ def test_steps_are_tried_with_each_dtype(ops, fault_of):
         seen.add(x.dtype.name)
         return 4 * x
 
-    assert cudagen.verify(ops.fourfold, reference=reference).coverage == 1
+    report = cudagen.verify(ops.fourfold, reference=reference)
+    assert report.coverage == 1
+    assert str(report).endswith("arrays past 2^31 elements (verify each step)")
     assert seen == {"float32", "float64"}
     x = np.ones(3, "float32")
     assert cudagen.verify(ops.fourfold, x, reference=reference).calls == 1
