@@ -10,10 +10,13 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from generated import rows
 
