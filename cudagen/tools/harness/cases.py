@@ -34,7 +34,7 @@ from .space import (
 # The most elements in one array, unless the contract allows no smaller call.
 MOST_ELEMENTS = 1 << 17
 
-_WARP, _LARGEST_BLOCK = 32, 1024
+_WARP, _LARGEST_BLOCK, _PAST_A_TILE = 32, 1024, 131
 _ROUND_SIZES = 80, 48, 16, 2, 1, 1, 1, 1
 # Cases with more elements than this run last, since the search may stop early.
 _SMALL = 4096
@@ -77,10 +77,21 @@ class Cases:
         """Return the cases that every kernel gets, the small ones first."""
         if not self.plainest:
             return []
+        first = list(self._new(self._across_tiles(self.plainest)))
         cases = list(self._new(self._usual(self.plainest)))
-        return sorted(
+        return first + sorted(
             cases, key=lambda case: max(elements_of(self.space, case), _SMALL)
         )
+
+    def _across_tiles(self, plainest: Case) -> Iterator[tuple[Case, Changes]]:
+        """Yield a composite's first cases: each size past a usual tile, and the rest 1.
+
+        Its contract does not show its steps' tiles, and each call takes so long that
+        the budget may end before the larger cases.
+        """
+        sizes = self.space.sizes if self.space.member.contract.steps else []
+        thin = plainest.changed(dict.fromkeys(sizes, 1))
+        yield from ((thin, {name: _PAST_A_TILE}) for name in reversed(sizes))
 
     def _usual(self, plainest: Case) -> Iterator[tuple[Case, Changes]]:
         space = self.space

@@ -117,3 +117,10 @@ def test_steps_are_tried_with_each_dtype(ops, fault_of):
 def test_right_functions_pass(build, name):
     extras = build("steps", "--no-cubin").load().extras
     assert cudagen.verify(getattr(extras, name)).calls > 5
+
+
+def test_sizes_past_a_tile_come_before_the_budget_ends(ops, monkeypatch):
+    monkeypatch.setattr("cudagen.tools.verify.search._BUDGET", 1)
+    lengths = set()
+    cudagen.verify(ops.fourfold, inputs=lambda rng, n: lengths.add(n) or {})
+    assert max(lengths) > 128
