@@ -189,6 +189,9 @@ class Kinds:
 
     def _slice(self, name: str, index: Expression, above: int) -> tuple[str, int]:
         operand = self._draft.operands.get(name)
+        if operand and operand.role != INPUT and self._draft.runs:
+            # Only the step that gives it knows its shape.
+            return ARRAY, 1 + self._expect(index, above, NUMBER)
         if not (operand and operand.shape) or starred(operand.shape[0]):
             raise MistakeError(
                 f"{name} cannot be sliced. That needs an array of @call or @scratch "

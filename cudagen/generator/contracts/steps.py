@@ -239,7 +239,7 @@ class _Linker:
                         line,
                         f"a step may get a copy, with its own {operator}. {_IN_A_STEP}",
                     )
-                elif operator in ("dtype", "aligned", "slice") and is_result:
+                elif operator in ("dtype", "aligned") and is_result:
                     add(
                         line, f"only an input has a known {operator} here. {_IN_A_STEP}"
                     )

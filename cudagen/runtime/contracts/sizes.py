@@ -1,6 +1,6 @@
 """Binds the sizes of one call to its arrays' shapes, and gives every name its value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, Self
@@ -213,12 +213,19 @@ class Sizes(Evaluator):
         if known and (known.dtype is None or known.strides == ()):
             problem = f"{array.name} is sliced, so it needs a dtype and aligned strides"
             raise TypeError(f"{self.display_name}: {problem}; pass a plain array")
-        shape = tuple(known.shape if known else self.shape_of(array))
         index = self._without_bool(index)  # To NumPy and torch, `x[True]` is no slice.
-        if not (hasattr(value_of(index), "__index__") and 0 <= index < shape[0]):
-            problem = f"{array.name} has shape {shape}, and no slice {index}"
-            raise ValueError(f"{self.display_name}: {problem}")
+        # A step's result is checked by the rehearsal, which knows its shape.
+        if known or not self.member.contract.steps:
+            shape = known.shape if known else self.shape_of(array)
+            self.require_slice(array.name, shape, index)
         return Slice(array.name, index)
+
+    def require_slice(self, name: str, shape: Sequence[Any], index: Any) -> None:
+        """Raise ValueError unless an array of this shape has the slice `index`."""
+        is_whole = hasattr(value_of(index), "__index__")
+        if not (is_whole and len(shape) and 0 <= index < shape[0]):
+            problem = f"{name} has shape {tuple(shape)}, and no slice {index}"
+            raise ValueError(f"{self.display_name}: {problem}")
 
     def sample(self, value: Any) -> Any:
         """Return a plain value of the same kind as a traced or symbolic one."""

@@ -159,6 +159,7 @@ class _Rehearsing(Walk):
         return target or _new(self.sizes, source.shape, source.dtype)
 
     def sliced(self, array: Array, index: Any) -> Array:
+        self.sizes.require_slice("a step's result", array.shape, index)
         return array.sliced(index)
 
     def gave(self, operand: Operand, array: Array) -> None:

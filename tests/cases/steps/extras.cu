@@ -82,6 +82,11 @@ __global__ void classify_back(size_t n, const double* dloss, const double* logit
 /// @run y = times(x, 2)
 /// @run axpy(y, x)
 
+/// @function pick
+/// @call x[n], index -> y[]
+/// @run doubled = times(x, 2)
+/// @run y = doubled[index]
+
 /// @function chain
 /// @call x[n] -> y[n]
 /// @run a = times(x, 2)

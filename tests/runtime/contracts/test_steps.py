@@ -64,6 +64,12 @@ def test_steps_take_slices_defaults_and_keywords(extras):
     assert_allclose((y, slope), ((2 * x[0]) ** 3 + 2 * x[1], 12 * x[0] ** 2))
 
 
+def test_a_steps_result_may_be_sliced(extras):
+    assert extras.pick(np.arange(3.0), 2) == 4
+    with pytest.raises(ValueError, match=r"has shape \(3,\), and no slice 3"):
+        extras.pick(np.arange(3.0), 3)
+
+
 def test_an_input_that_a_step_would_overwrite_is_copied(extras):
     x = normal(9)
     expected = 3 * x
@@ -163,6 +169,7 @@ def test_a_plan_launches_what_the_slow_path_did(planned, cuda, array, monkeypatc
         x, pair = array(3, n, dtype="float64"), array(2, n, dtype="float64")
         planned.steps.softmax_back(x, x)
         planned.steps.scores(pair)
+        assert planned.extras.pick(x[0], n - 1).shape == ()
         planned.extras.powers(x[0])
         assert planned.extras.mixed(pair)[1] is None
         assert planned.extras.mixed(pair, 0.5, slope=True)[1].shape == (n,)
