@@ -1,5 +1,6 @@
 """What CUDA kernels and shader entries share: lookup, help text and pickling."""
 
+import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from inspect import Parameter, Signature
@@ -78,9 +79,12 @@ class KernelBase(Generic[Call]):
         """
         from ..dispatch.explanation import explain
 
-        return cast(
-            "Explanation", explain(self._function(), args, kwargs, self._member)
-        )
+        function, torch = self._function(), sys.modules.get("torch")
+        if torch and torch._C._is_any_autocast_enabled():  # noqa: SLF001
+            from ..frameworks.torch.autocast import as_if_cast
+
+            args, kwargs = as_if_cast(function, args, kwargs)
+        return cast("Explanation", explain(function, args, kwargs, self._member))
 
     @property
     def __signature__(self) -> Signature:

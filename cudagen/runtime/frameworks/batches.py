@@ -25,7 +25,18 @@ def batch_sizes(spec: Specialization) -> Sequence[str]:
     if spec.is_ordered:  # Its items share the module's variables.
         return ()
     first, *others = (member.contract.batch for member in spec.members)
-    return [size for size in first if all(size in each for each in others)]
+    named = [size for size in first if all(size in each for each in others)]
+    if not named:
+        return ()
+    # A shard would compute a default such as `1 / float(rows)` from its own rows.
+    behind_defaults = {
+        name
+        for member in spec.members
+        for operand in member.inputs
+        if operand.name not in spec.arguments
+        for name in member.names_behind(operand.default)
+    }
+    return [size for size in named if size not in behind_defaults]
 
 
 class Batched:
@@ -55,13 +66,29 @@ class Batched:
             shapes[name] = rehearsal.sizes.shape_of(self.spec.member.operands[name])
         return shapes
 
-    def splits(self) -> list[Split]:
-        """Return the ways in which devices could share the call."""
+    def splits(self, scratch: Iterable[str] = ()) -> list[Split]:
+        """Return the ways in which devices could share the call.
+
+        `scratch` are the scratch arrays that must come together again.
+        """
         contract = self.spec.member.contract._replace(batch=batch_sizes(self.spec))
         # Parts cannot share an array that they write, or that a sum starts from.
-        own = [*self._written, *contract.copies]
+        own = [*self._written, *contract.copies, *self._not_sums, *scratch]
         found = splits_of(contract, self.shapes)
         return [split for split in found if all(name in split for name in own)]
+
+    @cached_property
+    def _not_sums(self) -> list[str]:
+        """Return the outputs whose parts would not add up to the whole call's."""
+        rehearsal = self._rehearse(self._leaves)
+        sizes, operands = rehearsal.sizes, rehearsal.sizes.member.operands
+        arrays = sizes.arrays | rehearsal.arrays
+        return [
+            name
+            for name in self.spec.outputs
+            if arrays[name].dtype == "bool"
+            or any(map(sizes.evaluate, operands[name].default))  # Each would add it.
+        ]
 
     def takes_shards(self, cuts: Sequence[tuple[Split, int]]) -> bool:
         """Return whether the function would accept every shard.

@@ -67,6 +67,7 @@ __global__ void classify_back(size_t n, const double* dloss, const double* logit
 /// Its backward takes a scratch array.
 /// @function twice_cubed
 /// @call x[*n] -> y[*n]
+/// @batch n
 /// @run cubed, slope = cube(x)
 /// @run y = times(cubed, 2)
 /// @backward twice_cubed_back
@@ -207,3 +208,23 @@ template <class T>
 __global__ void add_to(size_t n, const T* x, T* y) {
   if (THREAD < n) y[THREAD] = y[THREAD] + x[THREAD];
 }
+
+/// This function and the next two would give other results on shards.
+/// @call x[n] -> total[] = 5
+/// @threads n
+/// @batch n
+__global__ void five_more(size_t n, const double* x, double* total) {
+  if (THREAD < n) atomicAdd(total, x[THREAD]);
+}
+
+/// @call x[n] -> found[] = 0
+/// @threads n
+/// @batch n
+__global__ void any_positive(size_t n, const double* x, bool* found) {
+  if (THREAD < n && x[THREAD] > 0) *found = true;
+}
+
+/// @function shares
+/// @call x[n], by = 1 / float(n) -> y[n]
+/// @batch n
+/// @run y = times(x, by)

@@ -82,6 +82,23 @@ def a_call_that_cannot_be_split_is_gathered(steps, extras, line, square):
         result, counts = collectives(function, spread(x, mesh, placements))
         assert sum(counts.values()) == gathers
         assert_close(result.full_tensor(), expected)
+    shards = spread(x := x[0].abs(), line, [Shard(0)])
+    assert_close(extras.five_more(shards).full_tensor(), x.sum() + 5)
+    assert_close(extras.shares(shards).full_tensor(), x / 70)
+    assert extras.any_positive(shards).placements == (WHOLE,)
+
+
+def torch_func_reaches_the_shards(steps, extras, line, square):
+    def results(scale, twice_cubed, x, weight):
+        slopes = torch.func.grad(lambda *a: scale(*a).sin().sum(), (0, 1))
+        cubed = torch.func.grad(lambda x: twice_cubed(x).sum())(x.double())
+        return [*slopes(x, weight), torch.vmap(scale, (0, None))(x, weight), cubed]
+
+    x, weight = torch.randn(8, 3), torch.randn(3)
+    inputs = spread(x, line, [Shard(0)]), spread(weight, line)
+    ours = results(steps.scale, extras.twice_cubed, *inputs)
+    assert ours[0].placements == ours[2].placements == (Shard(0),)
+    assert_close(whole(ours), results(torch.mul, lambda x: 2 * x**3, x, weight))
 
 
 def a_written_input_changes_in_its_own_shards(steps, extras, line, square):
@@ -176,6 +193,7 @@ CHECKS = [
     sums_are_partial_and_may_come_in_so,
     a_call_that_cannot_be_split_is_gathered,
     a_written_input_changes_in_its_own_shards,
+    torch_func_reaches_the_shards,
     it_compiles_and_casts,
 ]
 

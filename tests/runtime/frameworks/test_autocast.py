@@ -131,3 +131,10 @@ def test_with_nothing_to_cast_a_call_keeps_its_plan(
         monkeypatch.setattr("cudagen.runtime.frameworks.routing._route_for", None)
         for tracked in False, True:
             assert extras.low(x.requires_grad_(tracked), gain).equal(x)
+
+
+def test_explain_describes_the_cast_call(package, extras, ones, autocast):
+    x, weight = ones("bfloat16", 3, 4), ones("float32", 4)
+    with autocast():
+        assert package.steps.scale.explain(x, weight).outputs["y"][1] == "float32"
+        assert extras.low.explain(weight, weight[0]).outputs["y"][1] == "bfloat16"

@@ -213,3 +213,51 @@ def test_it_works_within_shard_map(jax, scale, normal, put, near):
         return jax.jit(loss)(put(x, "a", "b"), put(weight))
 
     near(slopes(scale), slopes(jax.numpy.multiply))
+
+
+def test_what_shards_would_change_is_gathered(jax, extras, normal, put, near):
+    def results(x):
+        return extras.five_more(x), extras.any_positive(x), extras.shares(x)
+
+    x = abs(normal(8))
+    ours = jax.jit(results)(put(x, ("a", "b")))
+    assert ours[1].dtype == bool
+    near(ours, (x.sum() + 5, True, x / 8))
+
+
+def test_a_default_is_computed_from_one_items_sizes(torch, extras, random, counted):
+    x = random(3, 4)
+    assert torch.vmap(extras.shares)(x).equal(x / 4)
+    y, launches = counted(torch.vmap(lambda x: extras.shares(x, 2.0)), x)
+    assert launches == 1 and y.equal(2 * x)
+
+
+@pytest.mark.parametrize("axes", [["a"], ["a", "b"], [None, None, "b"]])
+def test_gradients_of_each_item_on_a_mesh(jax, scale, normal, put, near, axes):
+    def slopes(scale):
+        loss = jax.grad(lambda *a: jax.numpy.sin(scale(*a)).sum(), (0, 1))
+        return jax.jit(jax.vmap(loss, (0, None)))(put(x, *axes), put(weight))
+
+    x, weight = normal(4, 2, 6).astype("float32"), normal(6).astype("float32")
+    near(slopes(scale), slopes(jax.numpy.multiply))
+
+
+def test_a_partial_sum_is_reduced_first(jax, extras, normal, mesh_of, near):
+    spec, x, y = jax.sharding.PartitionSpec, normal(4, 4), normal(4, 4)
+    if not hasattr(spec(), "partitions"):
+        pytest.skip("this JAX has only the beginnings of partial sums")
+
+    def outside(x, y):
+        partial = spec("b", None, unreduced={"a"})
+        return extras.cube(jax.numpy.dot(x, y, out_sharding=partial))[0].sum()
+
+    def within(x, y):
+        partial = jax.lax.pcast(x @ y, "a", to="unreduced")
+        return extras.cube(partial)[0].sum()
+
+    expected = jax.value_and_grad(lambda x: ((x @ y) ** 3).sum())(x)
+    with jax.set_mesh(mesh_of("Explicit", a=2, b=2)):
+        specs = spec(None, "a"), spec("a")
+        shards = jax.device_put((x, y), specs)
+        for loss in outside, jax.shard_map(within, in_specs=specs, out_specs=spec()):
+            near(jax.jit(jax.value_and_grad(loss))(*shards), expected)

@@ -15,6 +15,7 @@ communication of a backward pass from types, so these casts stand outside the ca
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from importlib import import_module
 from typing import Any, TypeAlias
 
 from ...schema.contracts import Operand, starred
@@ -34,10 +35,22 @@ def conform(
     Those are the axes along which any of `arrays` or `like` varies. With `per_device`
     they are all the manual axes, as for a kernel that uses its own device's state.
     """
+    arrays = list(map(_settled, arrays))
     mesh, axes = explicit_mesh([*arrays, *like]), varying_axes(*arrays, *like)
     if per_device:
         axes.update(jax.sharding.get_abstract_mesh().manual_axes)
     return [retype(array, mesh, axes) for array in arrays]
+
+
+def _settled(array: JaxArray) -> JaxArray:
+    """Add up an array that is a partial sum along manual axes."""
+    manual = getattr(jax.typeof(array), "manual_axis_type", None)
+    if unreduced := tuple(sorted(getattr(manual, "unreduced", ()), key=str)):
+        array = jax.lax.psum(array, unreduced)
+    # The gradient of a `reduced` array is a partial sum, which this cast then makes.
+    if reduced := tuple(sorted(getattr(manual, "reduced", ()), key=str)):
+        array = jax.lax.pcast(array, reduced, to="varying")
+    return array
 
 
 def varying_axes(*arrays: JaxArray) -> set[AxisName]:
@@ -65,6 +78,19 @@ def explicit_mesh(arrays: Sequence[JaxArray]) -> Mesh | None:
     """Return the mesh of the arrays if it has an explicit axis, and else None."""
     meshes = (jax.typeof(array).sharding.mesh for array in arrays)
     return next((mesh for mesh in meshes if mesh.explicit_axes), None)
+
+
+def partitions_of(array: JaxArray) -> Sequence[AxisName]:
+    """Return the explicit mesh axes that shard each axis of an array."""
+    spec = jax.typeof(array).sharding.spec
+    # The spec of a partial sum is no sequence, in releases that have `partitions`.
+    return tuple(getattr(spec, "partitions", spec))
+
+
+def usable_explicit_axes(mesh: Mesh) -> set[AxisName]:
+    """Return the explicit axes, without those that an enclosing `vmap` maps over."""
+    axes = import_module("jax._src.core").get_axis_env()
+    return set(mesh.explicit_axes) - set(getattr(axes, "explicit_mesh_axis_names", ()))
 
 
 def reshard(array: JaxArray, mesh: Mesh, axes: Sequence[AxisName]) -> JaxArray:
@@ -107,7 +133,7 @@ def _sharded_input_axes(spec: Specialization, leaves: Leaves) -> dict[object, Ax
         array = None if argument.leaf is None else leaves[argument.leaf]
         if array is not None and isinstance(array, jax.Array):
             keys = _axis_keys(spec.member.operands[name], array.shape)
-            for key, over in zip(keys, jax.typeof(array).sharding.spec, strict=False):
+            for key, over in zip(keys, partitions_of(array), strict=False):
                 if over:
                     sharded_over.setdefault(key, over)
     return sharded_over

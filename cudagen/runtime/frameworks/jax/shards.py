@@ -71,11 +71,10 @@ class ShapedCall:
 
     def splits(self, results: Sequence[str]) -> list[Split]:
         """Return the splits after which each of these results is a shard, or a sum."""
-        scratch = set(results) - set(self.spec.outputs)
-        return [each for each in self.whole.splits() if scratch <= each.keys()]
+        return self.whole.splits(scratch=set(results) - set(self.spec.outputs))
 
     def cuts(self, mesh: Mesh, specs: Sequence[Any], results: Sequence[str]) -> Cuts:
-        """Choose how to share the call, given the `PartitionSpec` of each array."""
+        """Choose how to share the call, given the mesh axes of each array's axes."""
         cuts: Cuts = []
         for name, spec in zip(self.inputs, specs, strict=True):
             for split in self.splits(results):
@@ -134,7 +133,7 @@ def on_explicit_shards(
     mesh, cuts = sharding.explicit_mesh(arrays), Cuts()
     # JAX cannot differentiate one `shard_map` within another.
     if mesh and not mesh.manual_axes:
-        cuts = call.cuts(mesh, [jax.typeof(a).sharding.spec for a in arrays], names)
+        cuts = call.cuts(mesh, list(map(sharding.partitions_of, arrays)), names)
     if not (mesh and cuts):
         return local(*arrays)
     specs = call.specs(cuts, call.inputs)
@@ -146,7 +145,7 @@ def on_explicit_shards(
         mesh=mesh,
         in_specs=specs,
         out_specs=call.specs(cuts, names),
-        axis_names=set(mesh.explicit_axes),
+        axis_names=sharding.usable_explicit_axes(mesh),
     )
     with jax.sharding.use_abstract_mesh(mesh):
         return tuple(mapped(*shards))
@@ -170,7 +169,9 @@ def on_automatic_shards(call: ShapedCall, context: Any) -> Callable[..., Arrays]
         def local(*shards: JaxArray) -> Arrays:
             token = relay.current.set(own_relay)
             try:
-                return _summed(cuts, names, call.launch(*shards))
+                # The partitioner cannot lower the constraints of explicit axes.
+                with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+                    return _summed(cuts, names, call.launch(*shards))
             finally:
                 relay.current.reset(token)
 

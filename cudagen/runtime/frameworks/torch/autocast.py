@@ -17,7 +17,8 @@ from ...contracts.sizes import Sizes
 from ...dispatch.calls import Call
 from ...dispatch.function import Function
 from ...dispatch.rehearsal import dtype_choices, rehearse
-from ..arguments import Leaves, Structure, locate_arguments, unflatten
+from ...types.signature import Args, Kwargs
+from ..arguments import Leaves, Structure, flatten, locate_arguments, unflatten
 from .library import torch
 from .shapes import abstract, checked, dtype_name
 
@@ -67,6 +68,15 @@ def with_casts(leaves: Leaves, casts: Casts) -> Leaves:
     for leaf, dtype in casts.items():
         cast[leaf] = leaves[leaf].to(dtype, memory_format=torch.contiguous_format)
     return cast
+
+
+def as_if_cast(function: Function, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    """Return a call for `explain`, with an empty tensor for each that would be cast."""
+    structure, leaves = flatten(args, kwargs)
+    casts = choice_for(function, structure, leaves).casts
+    for leaf, dtype in casts.items():
+        leaves[leaf] = leaves[leaf].new_empty(leaves[leaf].shape, dtype=dtype)
+    return unflatten(structure, leaves) if casts else (args, kwargs)
 
 
 def _choose(

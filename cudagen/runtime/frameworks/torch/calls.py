@@ -53,13 +53,13 @@ def _uncast(
     spec: Specialization, leaves: Leaves, handler: str, may_plan: bool = True
 ) -> Any:
     """Make a call whose inputs have the dtypes that the kernel will get."""
+    if handler is TRANSFORM:
+        return _transformed(spec, leaves)
     if handler is not AUTOGRAD and _has_dtensor(leaves):
         from .dtensors import call_on_shards  # It imports torch.distributed.
 
         with torch._C._DisableAutocast():
             return call_on_shards(spec, leaves, routed(spec.function))
-    if handler is TRANSFORM:
-        return _transformed(spec, leaves)
     count = len(leaves)
     if handler is AUTOGRAD or (spec.absent and spec.backward_kernels):
         plain = autograd.backward_for(spec, leaves)
@@ -96,6 +96,10 @@ def _runner_below_transforms(spec: Specialization) -> autograd.Run:
     """Return the function to run once torch.func has unwrapped the tensors."""
 
     def run(*leaves: Any) -> Sequence[Tensor]:
+        if _has_dtensor(leaves):
+            from .dtensors import run_on_shards  # It imports torch.distributed.
+
+            return run_on_shards(spec, leaves, run, spec.made)
         if adapter.is_intercepted(leaves):
             return operators.dispatch_function(spec, leaves)
         # A wrapper may have hidden a ZeroTensor.

@@ -34,8 +34,26 @@ def call_on_shards(
     spec: Specialization, leaves: Leaves, call: Callable[..., Any]
 ) -> Any:
     """Make a call whose tensors are DTensors. `call` takes the local arguments."""
+
+    def run(*local: Any) -> Sequence[Tensor]:
+        args, kwargs = unflatten(spec.structure, local)
+        results = call(*args, **kwargs)
+        return [results] if len(names) == 1 else results or ()
+
+    names = [output.name for output in spec.member.outputs]
+    return returned(run_on_shards(spec, leaves, run, names))
+
+
+def run_on_shards(
+    spec: Specialization,
+    leaves: Leaves,
+    run: Callable[..., Sequence[Tensor]],
+    names: Sequence[str],
+) -> tuple[Tensor, ...]:
+    """Call `run` on the local leaves, and return its arrays `names` as DTensors."""
     mesh = _mesh_of(spec, leaves)
-    whole, splits = _remembered_choice(spec, leaves, mesh)
+    scratch = tuple(name for name in names if name in spec.saved_scratch)
+    whole, splits = _remembered_choice(spec, leaves, mesh, scratch)
     local = list(leaves)
     for leaf in spec.dtypes:
         if isinstance(leaves[leaf], DTensor):
@@ -46,8 +64,7 @@ def call_on_shards(
     writes_copies = _is_followed(leaves)
     for leaf in spec.written if writes_copies else ():
         local[leaf] = contiguous_copy(local[leaf])
-    args, kwargs = unflatten(spec.structure, local)
-    results, outputs = call(*args, **kwargs), spec.member.outputs
+    results = run(*local)
 
     for leaf in spec.written:
         tensor = leaves[leaf]
@@ -56,17 +73,13 @@ def call_on_shards(
         else:
             torch._C._increment_version([tensor])
     wrapped = []
-    for output, result in zip(
-        outputs, [results] if len(outputs) == 1 else results or (), strict=True
-    ):
-        if argument := spec.arguments.get(output.name):
+    for name, result in zip(names, results, strict=True):
+        if argument := spec.arguments.get(name):
             wrapped.append(leaves[argument.leaves.start])
         else:
-            placements = _placements(output.name, splits, _SUM)
-            wrapped.append(
-                _wrapped(result, mesh, placements, whole.shapes[output.name])
-            )
-    return returned(wrapped)
+            placements = _placements(name, splits, _SUM)
+            wrapped.append(_wrapped(result, mesh, placements, whole.shapes[name]))
+    return tuple(wrapped)
 
 
 def _mesh_of(spec: Specialization, leaves: Leaves) -> Mesh:
@@ -89,31 +102,37 @@ def _mesh_of(spec: Specialization, leaves: Leaves) -> Mesh:
 
 
 def _remembered_choice(
-    spec: Specialization, leaves: Leaves, mesh: Mesh
+    spec: Specialization, leaves: Leaves, mesh: Mesh, scratch: tuple[str, ...]
 ) -> tuple[Batched, Splits]:
     key = None
     if not is_symbolic(leaves):
-        key = mesh.shape, *(
-            (
-                (leaf.shape, getattr(leaf, "placements", ()))
-                if index in spec.dtypes
-                else constant(leaf)
-            )
-            for index, leaf in enumerate(leaves)
+        key = (
+            mesh.shape,
+            scratch,
+            *(
+                (
+                    (leaf.shape, getattr(leaf, "placements", ()))
+                    if index in spec.dtypes
+                    else constant(leaf)
+                )
+                for index, leaf in enumerate(leaves)
+            ),
         )
     choice: tuple[Batched, Splits] | None = spec.cache.get(key)
     if not choice:
         whole = batched(spec, leaves, [getattr(leaf, "shape", ()) for leaf in leaves])
-        choice = whole, _choose(whole, leaves, mesh)
+        choice = whole, _choose(whole, leaves, mesh, whole.splits(scratch))
         if key and len(spec.cache) < _MOST_REMEMBERED:
             spec.cache[key] = choice
     return choice
 
 
-def _choose(whole: Batched, leaves: Leaves, mesh: Mesh) -> Splits:
+def _choose(
+    whole: Batched, leaves: Leaves, mesh: Mesh, possible: Sequence[Split]
+) -> Splits:
     """Take step 1. A written tensor cannot move, so if there is one, it decides."""
     deciding = whole.spec.written or list(whole.names)
-    possible, chosen = whole.splits(), list[Split | None]()
+    chosen = list[Split | None]()
     for axis in range(mesh.ndim):
         placed = (
             (whole.names.get(leaf), leaves[leaf].placements[axis])
