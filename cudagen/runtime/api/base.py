@@ -1,6 +1,5 @@
 """What CUDA kernels and shader entries share: lookup, help text and pickling."""
 
-import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from inspect import Parameter, Signature
@@ -11,6 +10,7 @@ from ..frozen import frozen
 from ..modules.build import Key, Overload
 from ..modules.module import Module, registry
 from ..schema.contracts import Contract, parameters_of, show_function
+from ..types.signature import Args, Kwargs
 
 # `dispatch.function` is imported at first use, since a plain launch does not need it.
 if TYPE_CHECKING:
@@ -57,6 +57,10 @@ class KernelBase(Generic[Call]):
         """Return the object that users hold for one of its overloads."""
         return self
 
+    def _as_called(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        """Return a call's arguments as a framework would pass them on."""
+        return args, kwargs
+
     def explain(self, /, *args: object, **kwargs: object) -> "Explanation":
         """Check a call, and tell what it would run and return. Nothing runs.
 
@@ -79,12 +83,10 @@ class KernelBase(Generic[Call]):
         """
         from ..dispatch.explanation import explain
 
-        function, torch = self._function(), sys.modules.get("torch")
-        if torch and torch._C._is_any_autocast_enabled():  # noqa: SLF001
-            from ..frameworks.torch.autocast import as_if_cast
-
-            args, kwargs = as_if_cast(function, args, kwargs)
-        return cast("Explanation", explain(function, args, kwargs, self._member))
+        args, kwargs = self._as_called(args, kwargs)
+        return cast(
+            "Explanation", explain(self._function(), args, kwargs, self._member)
+        )
 
     @property
     def __signature__(self) -> Signature:

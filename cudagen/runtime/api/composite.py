@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from .. import native
 from ..dispatch.dispatcher import HAS_NO_LAUNCH
+from .base import KernelBase
 from .kernel import Routed
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class CompositeFunction(native.NativeBase, Routed[Any]):
 
 class ShaderComposite(CompositeFunction):
     """A function of steps that are shaders, which torch and JAX do not follow."""
+
+    _as_called = KernelBase._as_called  # noqa: SLF001
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._function().slow_path(*args, **kwargs)

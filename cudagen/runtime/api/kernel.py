@@ -73,6 +73,14 @@ class Routed(KernelBase[Call]):
             vars(self)["_call"] = partial(route, function)
         return route(function, *args, **kwargs)
 
+    def _as_called(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        torch = sys.modules.get("torch")
+        if not (torch and torch._C._is_any_autocast_enabled()):  # noqa: SLF001
+            return args, kwargs
+        from ..frameworks.torch.autocast import as_if_cast
+
+        return as_if_cast(self._function(), args, kwargs)
+
     def _forget_calls(self) -> None:
         self._calls = []
         vars(self).pop("_call", None)

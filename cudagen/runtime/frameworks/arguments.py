@@ -54,25 +54,31 @@ def is_container(kind: type) -> bool:
     return issubclass(kind, (tuple, list)) or hasattr(kind, "__cudagen_module__")
 
 
-def flatten(args: Args, kwargs: Kwargs) -> tuple[Structure, list[Any]]:
-    """Split a call's arguments into their structure and their leaves."""
+def flatten(
+    args: Args, kwargs: Kwargs, arrays: tuple[type, ...] = ()
+) -> tuple[Structure, list[Any]]:
+    """Split a call's arguments into their structure and their leaves.
+
+    Instances of `arrays` are leaves, and their types are not looked at.
+    """
     leaves: list[Any] = []
-    trees = [_flatten_into(leaves, value) for value in (*args, *kwargs.values())]
+    trees = [
+        _flatten_into(leaves, value, arrays) for value in (*args, *kwargs.values())
+    ]
     return (tuple(kwargs), tuple(trees)), leaves
 
 
-def _flatten_into(leaves: list[Any], value: Any) -> Tree:
-    kind = type(value)
-    if not is_container(kind):
+def _flatten_into(leaves: list[Any], value: Any, arrays: tuple[type, ...]) -> Tree:
+    if isinstance(value, arrays) or not is_container(type(value)):
         leaves.append(value)
         return None
     if not isinstance(value, (tuple, list)):
         names = value.__cudagen_given__
-        fields = [_flatten_into(leaves, getattr(value, name)) for name in names]
+        fields = [_flatten_into(leaves, getattr(value, name), arrays) for name in names]
         return "struct", (*value.__cudagen_class__, names), tuple(fields)
-    if is_view(kind):
-        return "view", value[1], (_flatten_into(leaves, value[0]),)
-    return "tuple", None, tuple([_flatten_into(leaves, item) for item in value])
+    if is_view(type(value)):
+        return "view", value[1], (_flatten_into(leaves, value[0], arrays),)
+    return "tuple", None, tuple([_flatten_into(leaves, item, arrays) for item in value])
 
 
 def unflatten(structure: Structure, leaves: Leaves) -> tuple[Args, Kwargs]:

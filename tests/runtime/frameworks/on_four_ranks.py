@@ -71,6 +71,26 @@ def sums_are_partial_and_may_come_in_so(steps, extras, line, square):
     assert_close(whole([y, slope]), [x**3, 3 * x**2])
 
 
+def a_shared_partial_sum_gets_its_whole_gradient(steps, extras, line, square):
+    x, weight = torch.randn(8, 3, requires_grad=True), torch.randn(
+        3, requires_grad=True
+    )
+    parts = DTensor.from_local(weight.detach() / 4, line, [Partial()]).requires_grad_()
+    ours = with_gradients(steps.scale, spread(x, line, [Shard(0)]), parts)
+    assert_close(whole(ours), with_gradients(torch.mul, x, weight))
+
+
+def a_gradient_keeps_its_graph_or_raises(steps, extras, line, square):
+    def slope():
+        return torch.autograd.grad(extras.cube(x)[0].sum(), x, create_graph=True)[0]
+
+    x = spread(torch.randn(8).double(), line, [Shard(0)]).requires_grad_()
+    # `cube_back` has no gradient. That error shows that the graph reaches it.
+    expected = "@backward" if torch.__version__ >= (2, 13) else "needs torch 2.13"
+    with pytest.raises(NotImplementedError, match=expected):
+        slope().sum().backward()
+
+
 def a_call_that_cannot_be_split_is_gathered(steps, extras, line, square):
     x = torch.randn(6, 70, dtype=torch.float64)
     for function, expected, mesh, gathers in [
@@ -191,6 +211,8 @@ def a_model_trains_as_on_one_device(steps, extras, line, square):
 CHECKS = [
     shards_give_the_whole_result,
     sums_are_partial_and_may_come_in_so,
+    a_shared_partial_sum_gets_its_whole_gradient,
+    a_gradient_keeps_its_graph_or_raises,
     a_call_that_cannot_be_split_is_gathered,
     a_written_input_changes_in_its_own_shards,
     torch_func_reaches_the_shards,

@@ -8,6 +8,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -25,6 +26,7 @@ _tensors: Any = import_module("torch.distributed.tensor")
 DTensor, Shard = _tensors.DTensor, _tensors.Shard
 _WHOLE, _SUM = _tensors.Replicate(), _tensors.Partial()
 _MOST_REMEMBERED = 256
+_KEEPS_GRAPH_OF_GRADIENTS = torch.__version__ >= (2, 13)  # in `to_local` and the like
 
 Mesh: TypeAlias = Any
 Splits = Sequence[Split | None]  # for each axis of the mesh; None where it gathers
@@ -178,8 +180,28 @@ def _local(
                 f" {tensor.placements}, but this call can only write it as"
                 f" {placements}; redistribute it first"
             )
+        is_partial = any(each.is_partial() for each in tensor.placements)
         tensor = tensor.redistribute(placements=placements)
-    return tensor.to_local(grad_placements=_placements(name, splits, _SUM))
+        # torch 2.10 takes a partial gradient of a partial sum for the whole gradient.
+        # This moves nothing now, and adds up that gradient first.
+        if is_partial:
+            tensor = tensor.redistribute(placements=placements)
+    local = tensor.to_local(grad_placements=_placements(name, splits, _SUM))
+    if (
+        torch.is_grad_enabled()
+        and local.requires_grad
+        and not _KEEPS_GRAPH_OF_GRADIENTS
+    ):
+        local.register_hook(partial(_refuse_create_graph, spec.display_name))
+    return local
+
+
+def _refuse_create_graph(display_name: str, _: Tensor) -> None:
+    if torch.is_grad_enabled():
+        raise NotImplementedError(
+            f"{display_name}: create_graph=True on DTensors needs torch 2.13 or later,"
+            " as earlier releases may drop the second derivative. Upgrade torch"
+        )
 
 
 def _is_followed(leaves: Leaves) -> bool:

@@ -47,7 +47,8 @@ _reloads_seen: set[tuple[int, str, str]] = set()
 
 def trace(name: str, key: Key | None, revision: str, args: Args, kwargs: Kwargs) -> Any:
     """Replace a call while Dynamo traces. `name` and `key` are `Operation.callee`."""
-    structure, leaves = flatten(args, kwargs)
+    # In torch 2.10, Dynamo cannot inspect the class of a DTensor that the graph made.
+    structure, leaves = flatten(args, kwargs, (torch.Tensor,))
     return _call_in_graph(name, key, revision, structure, *leaves)
 
 
