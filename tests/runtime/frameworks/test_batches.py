@@ -182,6 +182,13 @@ def test_a_sum_is_reduced_and_a_refused_shard_gathered(
             False,
         ),
         (jax.vmap(lambda x: extras.cube(x)[0]), put(x, "a"), x**3, False),
+        (jax.vmap(lambda x: extras.cube(x)[0]), put(x, "a", "b"), x**3, False),
+        (
+            jax.vmap(jax.vmap(lambda x: extras.cube(x)[0])),
+            put(x, "a", "b"),
+            x**3,
+            False,
+        ),
         (extras.in_pairs, put(x, "a"), -x, False),
         (extras.in_pairs, put(x, ("a", "b")), -x, True),
     ]:

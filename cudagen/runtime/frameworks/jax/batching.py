@@ -77,9 +77,8 @@ def _mapped(
     arrays = [joined[leaf] for leaf in spec.dtypes]
     whole = ShapedCall.of(spec, call.leaves_with, arrays)
     assert whole
-    parted = list(
-        map(merge.parted, names, on_explicit_shards(whole, run, arrays, names))
-    )
+    merged = on_explicit_shards(whole, run, arrays, names, is_merged=True)
+    parted = list(map(merge.parted, names, merged))
     return [primitive.as_mapped(axis, *each) for each in parted], [
         dim for _, dim in parted
     ]

@@ -123,16 +123,23 @@ def _summed(cuts: Cuts, names: Sequence[str], results: Arrays) -> tuple[JaxArray
 
 
 def on_explicit_shards(
-    call: ShapedCall, run: Callable[..., Arrays], arrays: Arrays, names: Sequence[str]
+    call: ShapedCall,
+    run: Callable[..., Arrays],
+    arrays: Arrays,
+    names: Sequence[str],
+    is_merged: bool = False,
 ) -> Arrays:
-    """Call `run` on shards, or else on whole arrays. `names` names its results."""
+    """Call `run` on shards, or else on whole arrays. `names` names its results.
+
+    `is_merged` says that `vmap` made the call, within its `custom_vjp`.
+    """
 
     def local(*shards: JaxArray) -> Arrays:
         return _summed(cuts, names, run(*sharding.conform(shards)))
 
     mesh, cuts = sharding.explicit_mesh(arrays), Cuts()
     # JAX cannot differentiate one `shard_map` within another.
-    if mesh and not mesh.manual_axes:
+    if mesh and (is_merged or not mesh.manual_axes):
         cuts = call.cuts(mesh, list(map(sharding.partitions_of, arrays)), names)
     if not (mesh and cuts):
         return local(*arrays)
@@ -140,12 +147,14 @@ def on_explicit_shards(
     shards = [
         sharding.reshard(a, mesh, spec) for a, spec in zip(arrays, specs, strict=True)
     ]
+    # An outer `vmap` may yet map a merged call over any axis that does not cut it.
+    cutting = {axis for _, over in cuts for axis in over}
     mapped = jax.shard_map(
         local,
         mesh=mesh,
         in_specs=specs,
         out_specs=call.specs(cuts, names),
-        axis_names=sharding.usable_explicit_axes(mesh),
+        axis_names=cutting if is_merged else sharding.usable_explicit_axes(mesh),
     )
     with jax.sharding.use_abstract_mesh(mesh):
         return tuple(mapped(*shards))
