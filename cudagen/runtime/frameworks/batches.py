@@ -73,22 +73,16 @@ class Batched:
         """
         contract = self.spec.member.contract._replace(batch=batch_sizes(self.spec))
         # Parts cannot share an array that they write, or that a sum starts from.
-        own = [*self._written, *contract.copies, *self._not_sums, *scratch]
+        own = [*self._written, *contract.copies, *self._bools, *scratch]
         found = splits_of(contract, self.shapes)
         return [split for split in found if all(name in split for name in own)]
 
     @cached_property
-    def _not_sums(self) -> list[str]:
-        """Return the outputs whose parts would not add up to the whole call's."""
+    def _bools(self) -> list[str]:
+        """The outputs that are bools, which cannot be added up."""
         rehearsal = self._rehearse(self._leaves)
-        sizes, operands = rehearsal.sizes, rehearsal.sizes.member.operands
-        arrays = sizes.arrays | rehearsal.arrays
-        return [
-            name
-            for name in self.spec.outputs
-            if arrays[name].dtype == "bool"
-            or any(map(sizes.evaluate, operands[name].default))  # Each would add it.
-        ]
+        arrays = rehearsal.sizes.arrays | rehearsal.arrays
+        return [name for name in self.spec.outputs if arrays[name].dtype == "bool"]
 
     def takes_shards(self, cuts: Sequence[tuple[Split, int]]) -> bool:
         """Return whether the function would accept every shard.

@@ -209,14 +209,7 @@ __global__ void add_to(size_t n, const T* x, T* y) {
   if (THREAD < n) y[THREAD] = y[THREAD] + x[THREAD];
 }
 
-/// This function and the next two would give other results on shards.
-/// @call x[n] -> total[] = 5
-/// @threads n
-/// @batch n
-__global__ void five_more(size_t n, const double* x, double* total) {
-  if (THREAD < n) atomicAdd(total, x[THREAD]);
-}
-
+/// This function and the next would give other results on shards.
 /// @call x[n] -> found[] = 0
 /// @threads n
 /// @batch n

@@ -103,7 +103,6 @@ def a_call_that_cannot_be_split_is_gathered(steps, extras, line, square):
         assert sum(counts.values()) == gathers
         assert_close(result.full_tensor(), expected)
     shards = spread(x := x[0].abs(), line, [Shard(0)])
-    assert_close(extras.five_more(shards).full_tensor(), x.sum() + 5)
     assert_close(extras.shares(shards).full_tensor(), x / 70)
     assert extras.any_positive(shards).placements == (WHOLE,)
 

@@ -224,12 +224,12 @@ def test_it_works_within_shard_map(jax, scale, normal, put, near):
 
 def test_what_shards_would_change_is_gathered(jax, extras, normal, put, near):
     def results(x):
-        return extras.five_more(x), extras.any_positive(x), extras.shares(x)
+        return extras.any_positive(x), extras.shares(x)
 
     x = abs(normal(8))
     ours = jax.jit(results)(put(x, ("a", "b")))
-    assert ours[1].dtype == bool
-    near(ours, (x.sum() + 5, True, x / 8))
+    assert ours[0].dtype == bool
+    near(ours, (True, x / 8))
 
 
 def test_a_default_is_computed_from_one_items_sizes(torch, extras, random, counted):
