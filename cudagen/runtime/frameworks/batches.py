@@ -10,11 +10,10 @@ from math import prod
 from typing import Any
 
 from ..arrays.array import Array
-from ..arrays.dtypes import is_inexact
 from ..contracts.batches import Shapes, Split, axes_of, splits_of
 from ..dispatch.rehearsal import Chooser, Rehearsal, rehearse
 from .arguments import Leaves
-from .gradients import Backward, Saved
+from .gradients import Saved, whole_backward
 from .specialization import Specialization
 
 _REFUSALS = TypeError, ValueError, OverflowError
@@ -155,28 +154,27 @@ class Batched:
             )
             array.device = self._leaves[leaf].device
         try:
-            rehearsal = self._rehearse(leaves)
+            self._rehearse(leaves)
         except _REFUSALS:
             return False
-        return self._has_backward(leaves, rehearsal) or not self._has_backward(
-            self._leaves, self._rehearse(self._leaves)
-        )
+        return self._has_backward(leaves) or not self._has_backward(self._leaves)
 
     def _rehearse(self, leaves: Leaves) -> Rehearsal:
         spec = self.spec
         return rehearse(spec.function, spec.read(leaves), spec.made, self._choose)
 
-    def _has_backward(self, leaves: Leaves, rehearsal: Rehearsal) -> bool:
+    def _has_backward(self, leaves: Leaves) -> bool:
         """Return whether the backward kernels would accept what a call gives them."""
-        spec = self.spec
-        names = [*spec.made, *map(spec.name_of, spec.written_floats)]
-        results = [
-            *rehearsal.arrays.values(),
-            *(leaves[i] for i in spec.written_floats),
-        ]
-        floats = [leaf for leaf, dtype in spec.dtypes.items() if is_inexact(dtype)]
-        backward = Backward(spec, names, floats)
         try:
+            backward, leaves = whole_backward(self.spec, leaves)
+            spec = backward.spec
+            rehearsal = rehearse(
+                spec.function, spec.read(leaves), spec.made, self._choose
+            )
+            results = [
+                *rehearsal.arrays.values(),
+                *(leaves[i] for i in spec.written_floats),
+            ]
             saved: Saved = dict(enumerate([*leaves, *results]))
             saved |= backward.compute(lambda: rehearsal.sizes)
             for family, kwargs in backward.calls(saved, results):

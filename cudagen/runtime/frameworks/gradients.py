@@ -24,7 +24,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ..arrays.array import Array
-from ..arrays.dtypes import name_of
+from ..arrays.dtypes import is_inexact, name_of
 from ..arrays.readers import is_array
 from ..contracts.member import Member
 from ..contracts.sizes import Sizes
@@ -32,7 +32,7 @@ from ..dispatch.function import Function
 from ..dispatch.overloads import misfits
 from ..schema.contracts import INPUT, OUTPUT, Operand, differentiated, original_name
 from ..types.signature import Kwargs
-from .arguments import Argument, rebuild
+from .arguments import Argument, Leaves, rebuild
 from .routing import routed
 from .specialization import Specialization, suggest_const
 
@@ -110,7 +110,7 @@ class Backward:
         """Return whether a kernel that will run needs an output, or its gradient."""
         kernels = (self.spec.function.sibling(s.family).members[0] for s in self._steps)
         return any(
-            operand.name == output
+            original_name(operand.name, self.spec.member.contract.lets) == output
             or (differentiated(operand.name, [output]) and not operand.default)
             for kernel in kernels
             for operand in kernel.inputs
@@ -253,7 +253,7 @@ class Backward:
                 leaf in self.wanted and i not in step.copies
                 for i, leaf in enumerate(step.gives)
             ):
-                outputs = list(self._call(function, step, kwargs))
+                outputs = list(self._call_aligned(function, step, kwargs, copy))
             for index, (_, source) in step.copies.items():
                 outputs[index] = kwargs[source]
             for leaf, output in zip(step.gives, outputs, strict=True):
@@ -278,6 +278,26 @@ class Backward:
             options["dtype"] = self.spec.dtypes[leaf]
         return options
 
+    def _call_aligned(
+        self,
+        function: Function,
+        step: _Step,
+        kwargs: Kwargs,
+        copy: Callable[[Any], Any],
+    ) -> Gradients:
+        """Call a backward kernel, with copies of the gradients if it refuses them.
+
+        A gradient may be a view at any offset, as after `torch.cat`, and the user has
+        no say in that. A refused call has launched nothing.
+        """
+        try:
+            return self._call(function, step, kwargs)
+        except ValueError:
+            pass
+        given = (keyword for keyword in step.gradients if kwargs[keyword] is not None)
+        copies = {keyword: copy(kwargs[keyword]) for keyword in given}
+        return self._call(function, step, {**kwargs, **copies})
+
     def _call(self, function: Function, step: _Step, kwargs: Kwargs) -> Gradients:
         kwargs = {**kwargs, **self._options_for(step)}
         try:
@@ -298,6 +318,18 @@ class Backward:
             f" but {self.spec.name_of(leaf)} has shape {tuple(shape)}; correct its"
             " @call"
         )
+
+
+def whole_backward(spec: Specialization, leaves: Leaves) -> tuple[Backward, Leaves]:
+    """Return the pass that gives every gradient of a call, whose arrays are `Array`s.
+
+    The call gains the optional outputs that this pass takes, so its leaves come back.
+    """
+    floats = [leaf for leaf, dtype in spec.dtypes.items() if is_inexact(dtype)]
+    if lacks := Backward(spec, spec.result_names, floats).lacks:
+        structure, leaves = spec.asking_for(lacks, leaves)
+        spec = Specialization(spec.function, structure, leaves)
+    return Backward(spec, spec.result_names, floats), leaves
 
 
 def _arguments_of(

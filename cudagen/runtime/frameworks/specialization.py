@@ -137,6 +137,11 @@ class Specialization:
                 changed.append(True)
         return (keywords, trees), changed
 
+    @property
+    def result_names(self) -> list[str]:
+        """The arrays that have gradients in torch: `made`, then the written floats."""
+        return [*self.made, *map(self.name_of, self.written_floats)]
+
     def name_of(self, leaf: int) -> str:
         """Return what a message calls a leaf."""
         arguments = self.arguments.items()

@@ -11,8 +11,8 @@ from ...runtime.backends.cuda.backend import CUDA
 from ...runtime.backends.emulated.arrays import numpy_dtype
 from ...runtime.dispatch.function import Function
 from ...runtime.dispatch.rehearsal import in_full
-from ...runtime.frameworks.arguments import Leaves, Structure, flatten, unflatten
-from ...runtime.frameworks.gradients import Backward, Saved
+from ...runtime.frameworks.arguments import flatten, unflatten
+from ...runtime.frameworks.gradients import Saved, whole_backward
 from ...runtime.frameworks.specialization import Specialization
 from ...runtime.types.signature import Args, Kwargs
 from ..sandbox.copier import stand_in
@@ -26,17 +26,18 @@ def backward_calls(
 
     The gradients of its results are random.
     """
-    leaves: Leaves
     structure, leaves = flatten(args, kwargs)
-    backward = _backward_of(function, structure, leaves)
-    if backward.lacks:
-        structure, leaves = backward.spec.asking_for(backward.lacks, leaves)
-        backward = _backward_of(function, structure, leaves)
+    described = [CUDA.read(leaf) or leaf for leaf in leaves]
+    backward, asking = whole_backward(
+        Specialization(function, structure, described), described
+    )
+    # Keep the caller's own arrays, among the leaves that ask for optional outputs.
+    leaves = [leaves[i] if type(v) is Array else v for i, v in enumerate(asking)]
     spec, rng = backward.spec, np.random.default_rng(0)
-    args, kwargs = unflatten(structure, leaves)
+    args, kwargs = unflatten(spec.structure, leaves)
     call = function.read(args, kwargs, has_driver=True)
     arrays = rerun.results(function, args, kwargs, spec.made)
-    results = [arrays[name] for name in _result_names(spec)]
+    results = [arrays[name] for name in spec.result_names]
 
     def gradient_of(result: Any) -> Array | None:
         array = CUDA.read(result)
@@ -50,15 +51,3 @@ def backward_calls(
     saved: Saved = dict(enumerate([*leaves, *results]))
     saved |= backward.compute(lambda: in_full(call, ()))
     yield from backward.calls(saved, list(map(gradient_of, results)))
-
-
-def _backward_of(function: Function, structure: Structure, leaves: Leaves) -> Backward:
-    spec = Specialization(
-        function, structure, [CUDA.read(leaf) or leaf for leaf in leaves]
-    )
-    wanted = [index for index, dtype in spec.dtypes.items() if is_inexact(dtype)]
-    return Backward(spec, _result_names(spec), wanted)
-
-
-def _result_names(spec: Specialization) -> list[str]:
-    return [*spec.made, *map(spec.name_of, spec.written_floats)]

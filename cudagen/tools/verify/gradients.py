@@ -99,7 +99,7 @@ class _EmulatedBackward(Backward):
             raise UncheckedError(f"gradients, since {error}") from None
         if any("complex" in str(dtype) for dtype in spec.dtypes.values()):
             raise UncheckedError("the gradients of complex arrays")
-        self._names = [*spec.made, *map(spec.name_of, spec.written_floats)]
+        self._names = spec.result_names
         floats = [leaf for leaf, dtype in spec.dtypes.items() if is_inexact(dtype)]
         super().__init__(spec, self._names, floats)
         self._runner, self._forward = runner, run

@@ -221,3 +221,22 @@ __global__ void any_positive(size_t n, const double* x, bool* found) {
 /// @call x[n], by = 1 / float(n) -> y[n]
 /// @batch n
 /// @run y = times(x, by)
+
+/// Its backward takes an optional output by another name, and only aligned pairs.
+/// @call x[n] -> y[n], slope[n] = None
+/// @let kept = slope
+/// @threads n
+/// @batch n
+/// @backward square_back
+__global__ void square(size_t n, const double* x, double* y, double* kept) {
+  if (THREAD >= n) return;
+  y[THREAD] = x[THREAD] * x[THREAD];
+  if (kept) kept[THREAD] = 2 * x[THREAD];
+}
+
+/// @call dy[n], kept[n] -> dx[n]
+/// @require aligned(dy, 16) and n % 2 == 0
+/// @threads n
+__global__ void square_back(size_t n, const double* dy, const double* kept, double* dx) {
+  if (THREAD < n) dx[THREAD] = dy[THREAD] * kept[THREAD];
+}

@@ -120,6 +120,12 @@ def torch_func_reaches_the_shards(steps, extras, line, square):
     assert_close(whole(ours), results(torch.mul, lambda x: 2 * x**3, x, weight))
 
 
+def a_shard_that_the_backward_refuses_is_gathered(steps, extras, line, square):
+    x = torch.randn(4, dtype=torch.float64, requires_grad=True)
+    ours = with_gradients(lambda x: extras.square(x)[0], spread(x, line, [Shard(0)]))
+    assert_close(whole(ours), with_gradients(torch.square, x))
+
+
 def a_written_input_changes_in_its_own_shards(steps, extras, line, square):
     x, y = torch.randn(2, 7, dtype=torch.float64)
     for placement in Shard(0), WHOLE:
@@ -213,6 +219,7 @@ CHECKS = [
     a_shared_partial_sum_gets_its_whole_gradient,
     a_gradient_keeps_its_graph_or_raises,
     a_call_that_cannot_be_split_is_gathered,
+    a_shard_that_the_backward_refuses_is_gathered,
     a_written_input_changes_in_its_own_shards,
     torch_func_reaches_the_shards,
     it_compiles_and_casts,

@@ -107,6 +107,12 @@ def test_an_optional_output_is_made_for_the_backward(torch, extras, random):
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], slope)
 
 
+def test_a_gradient_that_is_misaligned_is_copied(torch, extras, random):
+    x = random(4, grad=True)
+    (torch.cat([x[:1].detach(), extras.square(x)[0]]) ** 2).sum().backward()
+    torch.testing.assert_close(x.grad, 4 * x**3)
+
+
 def test_a_graph_that_was_exported_without_gradients_has_them(torch, extras, random):
     class Model(torch.nn.Module):
         def forward(self, x):

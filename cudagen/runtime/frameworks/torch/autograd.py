@@ -52,7 +52,7 @@ def _cached_backward(spec: Specialization, needs_grad: tuple[bool, ...]) -> Back
     backward: Backward | None = spec.backward_cache.get(needs_grad)
     if not backward:
         wanted = [leaf for leaf, is_needed in enumerate(needs_grad) if is_needed]
-        results = [*spec.made, *map(spec.name_of, spec.written_floats)]
+        results = spec.result_names
         backward = spec.backward_cache[needs_grad] = Backward(spec, results, wanted)
     return backward
 

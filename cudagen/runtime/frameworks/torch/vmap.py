@@ -32,7 +32,7 @@ def _as_one_call(
         for leaf, axis in zip(leaves, axes, strict=True)
     ]
     mapped = [leaf for leaf, axis in enumerate(axes) if axis is not None]
-    names = [*spec.made, *map(spec.name_of, spec.written_floats)]
+    names = spec.result_names
     if not (merge := batched(spec, leaves, shapes).merging(mapped, count, names)):
         return None
 
