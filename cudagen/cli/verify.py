@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Finds overruns, races and wrong gradients, with calls that each"
         " contract allows. Needs no GPU.",
         epilog="exit status: 0 all passed; 1 a function has a fault or is unverified,"
-        " or there is none; 2 wrong usage",
+        " or there is no function to verify; 2 wrong usage",
         allow_abbrev=False,
     )
     add = parser.add_argument
@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="OUTPUT",
         type=Path,
         nargs="?",
-        help="A generated package. The default is each in pyproject.toml.",
+        help="A generated package. The default is every package in pyproject.toml.",
     )
     add(
         "-k",
@@ -249,7 +249,5 @@ def _summary(
             else "there is no function to verify; give a kernel a contract"
         )
     if plan.bare_kernels:
-        text += (
-            f"; {counted(plan.bare_kernels, 'kernel')} with no contract not verified"
-        )
+        text += f"; skipped {counted(plan.bare_kernels, 'kernel')} with no contract"
     return text

@@ -1,11 +1,11 @@
-"""The import paths that generated code and pickles name. They must never change."""
+"""The import paths that must never change, as generated code and pickles use them."""
 
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
-# These start from the runtime's folder, of which a standalone package has a copy.
+# These are relative to the runtime, since a standalone package has its own copy of it.
 PATHS = {
     # Generated code imports these, and any name in `hints`.
     "declare": ("cubin", "declare_folder", "declare_module", "declare_package", "ptx"),
@@ -23,7 +23,7 @@ PATHS = {
     "arrays.views": ("View",),
 }
 
-# Pickles of what `cudagen.compile` and `cudagen.tune` return name these.
+# These appear in pickled results of `cudagen.compile` and `cudagen.tune`.
 TOOL_PATHS = {
     "cudagen.tools.compiling": (
         "restore_kernel",
@@ -41,9 +41,9 @@ _Named = TypeVar("_Named", bound=Callable[..., Any])
 
 
 def frozen(path: str) -> Callable[[_Named], _Named]:
-    """Return a decorator that makes pickles name its target by a frozen path.
+    """Return a decorator that makes pickle record a class or function under `path`.
 
-    The class or function can then move, and old pickles still open.
+    Its definition can then move, and old pickles still open.
     """
 
     def rename(named: _Named) -> _Named:

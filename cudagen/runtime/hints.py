@@ -75,7 +75,7 @@ Bytes = (
 )
 Items = Sequence[_Item] | Bytes
 
-# No array library's annotations show a dtype, so `_Dtype` is only for readers.
+# No array library's annotations show a dtype, so `_Dtype` is only documentation.
 Pointer = (
     _DLPackArray[_Dtype]
     | _InterfaceArray[_Dtype]

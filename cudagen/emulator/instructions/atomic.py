@@ -20,7 +20,7 @@ from .movement import SCOPES, land_copies
 
 Combine = Callable[
     ..., Values
-]  # from the value in memory and the operands, to the new one
+]  # computes the new value from the one in memory and the operands
 
 
 class _Update(NamedTuple):

@@ -68,7 +68,7 @@ def _call(op: Operation) -> Call | Step:
         if callee.name not in _LIBRARY:
             raise UnsupportedError(f"the function {callee.name}")
         return _library_call(op, _LIBRARY[callee.name], arguments, results)
-    op.polls = True  # The callee may poll.
+    op.polls = True  # The callee may observe other threads, so a loop may wait on it.
     return Call(op.source(callee, "u64"), arguments, results)
 
 

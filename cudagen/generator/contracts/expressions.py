@@ -61,7 +61,7 @@ _SYNTAX = "and", "or", "not", "if", "else", "None", "True", "False"
 _TOKEN = re.compile(
     r"""
       "[^"]*" | '[^']*' | \b\d[\w.]* | \#
-    | \bis\s+(?:not|None)\b | \bin(?=\s*[(\[])  # Elsewhere these two are names.
+    | \bis\s+(?:not|None)\b | \bin(?=\s*[(\[])  # Elsewhere `is` and `in` are names.
     | (?P<name> \bsizeof\s*\((?:[^()]|\([^()]*\))*\) | (?:\w*::)+\w+ | \w+ )
     """,
     re.VERBOSE,
@@ -132,7 +132,7 @@ def names_in(expression: Expression) -> Iterator[str]:
 
 
 def has_slice(value: Expression, lets: Mapping[str, Expression]) -> bool:
-    """Return whether an array's expression may stand for a slice, through `lets`."""
+    """Return whether an expression, or a `@let` that it stands for, has a slice."""
     values = [value, *map(lets.get, passed_on(value, lets))]
     return any(node[0] == "slice" for each in values for node in walk(each))
 
@@ -149,7 +149,7 @@ class _Reader:
         self._nodes = 0
 
     def mask(self, token: re.Match[str]) -> str:
-        """Replace a C++ name that Python cannot parse as written with a placeholder.
+        """Substitute a placeholder for a C++ name that Python would misread.
 
         Such names are keywords, qualified names, `sizeof(T)` and non-ASCII names.
         """
@@ -283,7 +283,9 @@ class _Reader:
             )
         values = {name: self.read(node, 0) for name, node in given.items()}
         if type(written := values.get("written", False)) is not bool:
-            raise MistakeError("`written` is the same in every call: True or False")
+            raise MistakeError(
+                "`written` cannot vary between calls. Write True or False"
+            )
         box = _as_tuple(values["box"])
         steps = _as_tuple(values.get("steps", ["tuple", *[1] * (len(box) - 1)]))
         options = (values.get(n) or 0 for n in ("swizzle", "l2_promotion", "nan_fill"))

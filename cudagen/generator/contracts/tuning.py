@@ -61,7 +61,7 @@ def check_tuned_names(
                 mistakes.add(
                     draft.lines[name],
                     f"{name} depends on the tuned {tuned}, but all candidates must give"
-                    " callers and backward kernels the same result. Take that name out"
+                    f" callers and backward kernels the same result. Take {tuned} out"
                     " of @tune, or use the largest size that any candidate needs",
                 )
 

@@ -250,7 +250,7 @@ POINTERS = {Tag.POINTER: "*", Tag.REFERENCE: "&", Tag.RVALUE_REFERENCE: "&&"}
 def is_builtin(node: Node) -> bool:
     """Return whether a type comes from the toolkit or the system."""
     file = node.position.file
-    # NVRTC has the vector types built in, from no file or from one of its own.
+    # NVRTC's vector types are built in: they have no file, or an internal header's.
     in_nvrtc = not file or "__nv_nvrtc_builtin" in file
     return in_nvrtc or file.startswith(("{cuda}", "<system>"))
 

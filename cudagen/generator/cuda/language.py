@@ -1,4 +1,4 @@
-"""CUDA C++ as a `Language`, whose protocol documents these functions.
+"""Implements `recipes.Language` for CUDA C++. That protocol documents each function.
 
 Every run imports this module, so it imports the toolchain and the front end only when
 they are needed.

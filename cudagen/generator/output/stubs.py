@@ -22,9 +22,9 @@ class Annotator:
     """Spells the model's types as annotations. A language may subclass it."""
 
     pointer, const_pointer = "Pointer", "ConstPointer"  # as named in `runtime.hints`
-    # A function gets one signature for each pair. The first item is the type variable
-    # of its first array and its results. The second, if any, annotates its other
-    # arrays.
+    # A function's stub has one signature for each form. A form is a pair: the type
+    # variable that the first array and the results share, and the annotation of the
+    # other arrays. Where an item is "", arrays are annotated by their C++ types.
     forms: Sequence[tuple[str, str]] = (("AnyArray", ""),)
 
     def __init__(self, naming: Naming, imports: Imports) -> None:
@@ -146,7 +146,8 @@ def _signature(
     )
     has_several_forms = len(annotator.forms) > 1
     if has_several_forms and outputs and arrays[0] in outputs:
-        # With no input array to select a form, only a passed output fixes the type.
+        # There is no input array, so the result's type is known only if the caller
+        # passes the output.
         first = arrays[0] if len(outputs) == 1 else None
         variable, of_inputs = "AnyArray", ""
 

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from ..model.identifiers import unused
 from ..model.module import Constant
 
-# Where generated code imports each name from. A leading dot means the runtime, and any
-# other name comes from the runtime's `hints`.
+# Where generated code imports each name from. A module with a leading dot is in the
+# runtime. A name that is not listed here comes from the runtime's `hints`.
 _NAMES_BY_MODULE = {
     "__future__": ["annotations"],
     "builtins": [
@@ -41,9 +41,9 @@ _LARGEST_DICTIONARY = 1 << 22
 class Imports:
     """Collects the names that a generated file imports, and avoids the user's names.
 
-    Call it with a name to get the spelling to use. If the source has a kernel called
-    `Int`, then `use("Int")` returns `Int_`, and `statements` imports it under that
-    alias.
+    Call an instance with a name to get the spelling to use. If the source has a kernel
+    called `Int`, then `imports("Int")` returns `Int_`, and `statements` imports it
+    under that alias.
 
     Args:
         users: The names that the user's code takes.

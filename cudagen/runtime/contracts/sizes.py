@@ -213,7 +213,7 @@ class Sizes(Evaluator):
         if known and (known.dtype is None or known.strides == ()):
             problem = f"{array.name} is sliced, so it needs a dtype and aligned strides"
             raise TypeError(f"{self.display_name}: {problem}; pass a plain array")
-        index = self._without_bool(index)  # To NumPy and torch, `x[True]` is no slice.
+        index = self._without_bool(index)  # NumPy and torch read `x[True]` as a mask.
         # A step's result is checked by the rehearsal, which knows its shape.
         if known or not self.member.contract.steps:
             shape = known.shape if known else self.shape_of(array)

@@ -1,6 +1,6 @@
 """Works out a whole call without running it, even if its function has several steps.
 
-Each step is bound as a call is, with abstract arrays standing for earlier results.
+Each step is bound like any call, with abstract arrays standing for earlier results.
 That gives every shape and dtype, and raises whatever a step would.
 """
 
@@ -16,7 +16,7 @@ from ..schema.contracts import OUTPUT, Operand, Step
 from .calls import Call
 from .function import Function
 
-# Binds a call to one of its members, given the names of the arrays that it must give.
+# Chooses a member for a call, and binds it. It also gets the wanted arrays' names.
 Chooser = Callable[[Call, Collection[str]], Sizes]
 
 
@@ -28,7 +28,7 @@ class Rehearsal(NamedTuple):
     arrays: Values  # the arrays that were asked for, or None for an absent one
     # For a composite, each step with its own rehearsal, or with None if it is a copy.
     steps: list[tuple[Step, "Rehearsal | None"]]
-    given: Values  # for a composite, the array that its steps give for each name
+    given: Values  # for a composite, the arrays that its steps produce, by name
 
     def calls(self) -> Iterator["Rehearsal"]:
         """Yield this call, and those of its steps, however deeply they nest."""
@@ -52,7 +52,7 @@ def with_limits(call: Call, wanted: Collection[str]) -> Sizes:
 
 
 def check_without_device(binding: Binding) -> None:
-    """Make a call's launch checks, except those of placement and a GPU's own limits."""
+    """Check a call's launch, but not its arrays' devices or a specific GPU's limits."""
     kernel = binding.member.flat
     kernel.build.backend.check_without_device(
         kernel.info, kernel.signature, binding.config, abstract_arguments(binding)
@@ -60,7 +60,7 @@ def check_without_device(binding: Binding) -> None:
 
 
 def abstract_arguments(binding: Binding) -> tuple[Any, ...]:
-    """Return the kernel's arguments, with no memory behind the arrays to allocate."""
+    """Return the kernel's arguments, with abstract arrays for outputs and copies."""
     new = {
         name: Array.abstract(dtype, shape)
         for name, (shape, dtype) in binding.made.items()
@@ -80,7 +80,7 @@ def by_shapes(call: Call, wanted: Collection[str]) -> Sizes:
 def rehearse(
     function: Function, call: Call, wanted: Collection[str] | None, choose: Chooser
 ) -> Rehearsal:
-    """Work out a call, and describe the arrays that `wanted` names, or its outputs."""
+    """Work out a call, and describe the `wanted` arrays: by default, its outputs."""
     if wanted is None:
         wanted = [each.name for each in call.candidates[0].outputs]
     sizes = choose(call, wanted)
@@ -130,7 +130,7 @@ class _Rehearsing(Walk):
 
     def call(self, step: Step, arguments: Values, wanted: tuple[str, ...]) -> Values:
         callee, outer = self._function.sibling(step.function), self._outer
-        # Types choose the candidates, and for that a traced number must be a real one.
+        # Overloads are chosen by type, so replace each tracer with a plain number.
         samples = {name: self.sizes.sample(value) for name, value in arguments.items()}
         call = callee.read((), samples, outer.has_driver)
         kwargs = {

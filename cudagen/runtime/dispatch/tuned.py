@@ -131,7 +131,7 @@ def _nearest_first(
     if len(variants) < 2:
         yield from variants
         return
-    sizes = {}  # those that every record has, and that tell records apart
+    sizes = {}  # the sizes that every record has, and that tell records apart
     for name, size in sizes_of(bind()).items():
         recorded = {record.sizes.get(name) for record, _ in suited}
         if len(recorded) > 1 and None not in recorded:

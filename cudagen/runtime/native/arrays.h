@@ -57,7 +57,7 @@ typedef struct {
 } ArrayFacts;
 
 typedef struct {
-  int rank;         // ANY_RANK until an array has been read, if the caller wants no axes
+  int rank;         // the required rank, or ANY_RANK; reading the shape sets the actual rank
   long long* axes;  // the shape, and then the strides in elements
 } Layout;
 
@@ -86,7 +86,7 @@ static bool take_shape(PyObject* shape, Layout* layout) {
   return take_numbers(shape, layout->rank, 1, layout->axes);
 }
 
-// Consumes a tuple of strides, which count `unit` for each element.
+// Consumes a tuple of strides, and divides each by `unit` to get strides in elements.
 static bool take_strides(PyObject* strides, long long unit, Layout* layout) {
   return take_numbers(strides, layout->rank, unit, layout->axes + layout->rank);
 }
@@ -184,7 +184,7 @@ HOT bool read_torch(const Reader* reader, PyObject* value, unsigned asked, Array
   if (array->size == 0) return false;  // The slow path gives an empty tensor a null address.
   if (array->address < PAST_ANY_OFFSET && !has_storage(value, array->address)) return false;
 
-  // No kernel takes a lazily negated view, so there is no need to report one.
+  // No kernel accepts a lazily negated view, so fail here instead of setting `array->negated`.
   if ((asked & FACT_BIT(FACT_NEGATED)) && !take_is(call_method(&reader->is_neg, value), Py_False))
     return false;
   // A kernel must not write to a tensor that autograd is tracking.

@@ -33,19 +33,19 @@ typedef struct {
 typedef struct {
   PyObject_HEAD
   PyObject* keep;  // owns every object that the plan points to
-  Slot* slots;     // those of the arguments, and then those of their parts
+  Slot* slots;     // one for each argument, then one for each part, such as a struct's field
   int argument_count, slot_count;
-  const Slot* first_array;  // Its library names the stream. NULL if there is no array.
+  const Slot* first_array;  // Its library supplies the stream. NULL if there is no array.
   bool is_flat;             // There are no parts and no program.
   Program program;          // Register `i` starts as the size of the array in slot `i`.
   Driver driver;
   int device;
   Traits traits;
-  Checks limits, special_limits;  // of any launch; of a clustered or cooperative one
+  Checks limits, special_limits;  // `special_limits` is for clustered or cooperative launches.
   int size;                       // of the packed arguments, in bytes
   int param_count, param_offsets[MOST_PARAMS];
   int written_count, written[MOST_SLOTS];  // the slots of the arrays that the kernel changes
-  PyObject* note_write;                    // takes a tuple of those arrays, and tells their library
+  PyObject* note_write;                    // tells their library that those arrays changed
 } Plan;
 
 // A launch's arguments, as the driver takes them.
@@ -73,8 +73,8 @@ HOT bool within_limits(const Plan* plan, const Shape* shape) {
           special_launch_passes(&plan->special_limits, shape, &plan->traits));
 }
 
-// Step 2, without the parts. If `known` is not NULL, it has the facts of each argument that is an
-// array which the caller has just read, and NULL for the others.
+// Step 2, without the parts. If the caller has already read argument `i` as an array, it passes the
+// facts in `known[i]`, to save a second read. Other entries are NULL. `known` may be NULL too.
 HOT bool pack_arguments(const Plan* plan, PyObject* const* args, const ArrayFacts* const* known,
                         char* buffer, Register* registers) {
   const Slot* slot = plan->slots;
@@ -233,7 +233,7 @@ static bool read_driver(PyObject* spec, Driver* driver, Traits* traits) {
          bool_field(spec, "has_carveout", &traits->has_carveout);
 }
 
-// Reads the fields of a PlanSpec that tell where and in what shapes the kernel can run.
+// Reads the fields of a PlanSpec that give the kernel's handles, its GPU and its launch limits.
 static bool read_kernel(PyObject* spec, Plan* plan) {
   PyObject *driver, *cluster;
   unsigned* axes = plan->traits.cluster;
@@ -266,7 +266,7 @@ static bool check_slot_parent(const Plan* plan, int index) {
   if (!check_index("the parent of a part", slot->parent, index)) return false;
   if (slot->name) return true;
   const Slot* parent = &plan->slots[slot->parent];
-  if (parent->kind != SLOT_SEQUENCE) return malformed("the parent of an item is no sequence");
+  if (parent->kind != SLOT_SEQUENCE) return malformed("the parent of an item is not a sequence");
   return check_index("the index of an item", slot->index, parent->length);
 }
 

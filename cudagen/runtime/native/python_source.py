@@ -112,7 +112,7 @@ class Source:
         return self._locals[expression]
 
     def unpack(self, expression: str, count: int) -> list[str]:
-        """Name the items of a sequence. The code raises unless it has `count`."""
+        """Unpack a sequence into `count` names. Any other length raises in a replay."""
         names = [self.name() for _ in range(count)]
         self.add(f"{tuple_of(names)} = {expression}")
         return names
@@ -163,7 +163,7 @@ def tuple_of(items: Iterable[str]) -> str:
 
 
 class Registers(dict[int, Number]):
-    """A program's registers, as expressions. This is Python's `program.h`."""
+    """A program's registers, as expressions. In C, `program.h` does this job."""
 
     def __init__(self, source: Source, program: ProgramSpec) -> None:
         self._source, self._initial = source, program.registers
@@ -234,7 +234,10 @@ def on_integers(source: Source, name: str, a: Number, b: Number) -> Number:
 
 
 def _at_the_bounds(name: str, a: Number, b: Number) -> list[int]:
-    """Return results that include the extremes, if `name` is monotonic in each."""
+    """Apply an operation to each pairing of the bounds of `a` and `b`.
+
+    If it is monotonic in both operands, its least and greatest results are among these.
+    """
     pairs = product((a.low, a.high), (b.low, b.high))
     return [OPERATIONS[name](*pair) for pair in pairs]
 

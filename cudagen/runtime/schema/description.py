@@ -82,7 +82,7 @@ class KernelInfo(NamedTuple):
     needs: Needs
     usage: Mapping[str, Usage]  # by target, lowest first; empty if every image has it
     contract: int | None = None  # its index in the description
-    constants: Mapping[str, Any] = {}  # those that its contract uses
+    constants: Mapping[str, Any] = {}  # the C++ constants that its contract uses
     rank: int = 0  # A call tries the members of a family in this order.
     shader: Mapping[str, Any] = {}  # of a shader's entry: its `EntryInfo`, as JSON
 
@@ -165,7 +165,7 @@ class EntryInfo(NamedTuple):
     overrides: Mapping[str, Override]  # by name
     # The override that gives each axis of the workgroup. Only earlier runtimes read it.
     sized_by: Sequence[str | None]
-    workgroup_bytes: int  # of the variables whose size no override gives
+    workgroup_bytes: int  # Variables whose size an override gives are not counted.
     features: Sequence[str]  # the wgpu features that the whole shader needs
     # The stride of each workgroup array whose length an override gives, from format 3.
     workgroup_arrays: Mapping[str, int] = {}

@@ -127,7 +127,7 @@ class Pointer(CType):
 
     @property
     def dtype_checks(self) -> list[Check]:
-        """Those of its checks that an array's dtype alone decides."""
+        """The checks that depend only on an array's dtype."""
         return [check for check in self.checks if check.fact in DTYPE_FACTS]
 
     @property

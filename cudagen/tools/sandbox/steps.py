@@ -42,7 +42,7 @@ class Rerun:
 
     def __init__(self, module: Module, visit: Visitor, timeout: float | None) -> None:
         self._module, self._visit, self._timeout = module, visit, timeout
-        self._variables: dict[str, bytes] = {}  # those that earlier steps have changed
+        self._variables: dict[str, bytes] = {}  # values written by earlier steps
 
     def results(
         self, function: Function, args: Args, kwargs: Kwargs, wanted: Collection[str]

@@ -73,17 +73,17 @@ class Vetting:
         self._failing: list[Case] = []  # They are tried first on later candidates.
         self.obstacles: dict[int, str] = {}
         self._guessed = ""
-        if inputs:  # Call it once now, so that its errors are not taken for refusals.
+        if inputs:  # Let its errors surface now. Later they would only skip a case.
             with suppress(UnmakeableError):
                 self._arguments(self._space.plainest())
 
     @property
     def has_guessed(self) -> bool:
-        """Whether no call could be generated, because a struct holds an integer."""
+        """Whether generating a call failed, as a struct's integer had to be guessed."""
         return bool(self._guessed)
 
     def _nonzero(self, name: str, data: bytes) -> bytes:
-        """Give random values to a float variable that is all zeros, as if unset."""
+        """Fill a float variable with random values if it is all zeros, and so unset."""
         values = self._judge.variable(name, data)
         if not is_inexact(values.dtype.name) or any(data):
             return data
@@ -93,11 +93,12 @@ class Vetting:
     # Other values, at the user's own sizes
 
     def refills(self) -> Iterator[Iterator[CopiedCall]]:
-        """Yield sets of copies of the user's call with random values, best set first.
+        """Yield groups of copies of the user's call, refilled with random values.
 
-        Integer arrays may hold indices or offsets, so they are kept unless all their
-        elements are equal. With `inputs` this yields nothing, since only that function
-        knows which values are valid.
+        The caller uses the first group that runs. Integer arrays may hold indices or
+        offsets, so one is refilled only if all its elements are equal, and never in the
+        last group. With `inputs` this yields nothing, since only that function knows
+        which values are valid.
         """
         if self._inputs:
             return
@@ -129,7 +130,7 @@ class Vetting:
     def problem_of(
         self, number: int, values: Values, default: Values, progress: Progress
     ) -> str | None:
-        """Say how a candidate fails on some other call, and what it must require."""
+        """Say how a candidate fails on a generated call, and suggest a `@require`."""
         if number in self.obstacles:
             return None
         space, obstacle = self._space_of(number), ""
@@ -157,7 +158,7 @@ class Vetting:
         return None
 
     def _obstacle(self) -> str:
-        """Say why the home case could not be run."""
+        """Say why the home case, a small version of the user's call, could not run."""
         if self._guessed:
             return f"no value of {self._guessed} could be generated"
         if unbounded := self._unbounded_integers():
@@ -259,7 +260,7 @@ class Vetting:
     def _arguments(self, case: Case) -> dict[str, Any]:
         with self._allowing_host_structs():
             arguments = make_arguments(self._space, case, 0, self._inputs)
-        if arguments.guessed:  # Such an integer may be a size that no case varies.
+        if arguments.guessed:  # A struct's integer may be a size, so a guess is unsafe.
             self._guessed = arguments.guessed[0]
             raise UnmakeableError(f"{self._guessed} cannot be chosen")
         kwargs, member = arguments.kwargs, self._space.member

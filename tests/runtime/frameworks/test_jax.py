@@ -114,7 +114,7 @@ def test_what_is_refused_while_tracing(package, ops, jax, normal):
         (
             lambda x: ops.repeat(x, x.argmax()),
             TypeError,
-            "times, so that must be static",
+            "times must be static",
         ),
         (
             lambda x: ops.step(x, dt=x[0]),

@@ -118,7 +118,7 @@ def test_a_plan_may_reach_its_last_byte_and_register(fields):
         (with_slot(3, size=2), "size of a float"),
         (with_slot(3, parent=-1), "parent of a part is -1"),
         (with_slot(3, parent=3), "parent of a part is 3"),
-        (with_slot(3, parent=0), "no sequence"),
+        (with_slot(3, parent=0), "parent of an item"),
         (with_slot(3, key=2), "index of an item is 2"),
         (with_slot(3, key=-1), "key is -1"),
         ({"program": program(registers=(0,))}, "a register for the size of each slot"),

@@ -42,7 +42,7 @@ def test_each_function_gets_a_line(verify):
     ]
     assert re.search(r"plain.sum +\d+ calls, 100% of instructions\n", result.text)
     assert result.text.endswith(
-        "1 of 3 functions passed; 1 kernel with no contract not verified\n"
+        "1 of 3 functions passed; skipped 1 kernel with no contract\n"
     )
 
 

@@ -26,7 +26,8 @@ from typing import Any, TypeAlias
 
 jax: Any = import_module("jax")
 
-# JAX is optional, so the type checker cannot see its types. This alias is for readers.
+# JAX is optional, so the type checker cannot see its types. This alias only documents
+# what is meant.
 JaxArray: TypeAlias = Any
 
 OLDEST = 0, 8, 3

@@ -105,7 +105,7 @@ def _check_kinds(function: Function, structure: Structure, leaves: Leaves) -> No
         if is_array(value) and takes_array == {True}:
             raise TypeError(
                 f"{function.display_name}: {name} is an array of"
-                f" {type(value).__module__}, among JAX's; convert it with"
+                f" {type(value).__module__}, but this call uses JAX; convert it with"
                 " jax.numpy.asarray"
             )
 
@@ -113,7 +113,7 @@ def _check_kinds(function: Function, structure: Structure, leaves: Leaves) -> No
 def _not_static(member: Member, name: str) -> str:
     cure = "pass a Python number, and list it in static_argnames of any jax.jit"
     if name in member.computed_with or not member.ctypes.get(name):
-        return f"its contract computes with {name}, so that must be static: {cure}"
+        return f"{name} must be static, as the contract computes with it: {cure}"
     ctype = member.ctypes[name][0].name
     return (
         f"{name} is `{ctype}` but got a JAX array. Either {cure}; or pass it as "

@@ -83,7 +83,7 @@ def explicit_mesh(arrays: Sequence[JaxArray]) -> Mesh | None:
 def partitions_of(array: JaxArray) -> Sequence[AxisName]:
     """Return the explicit mesh axes that shard each axis of an array."""
     spec = jax.typeof(array).sharding.spec
-    # The spec of a partial sum is no sequence, in releases that have `partitions`.
+    # In releases that have `partitions`, the spec of a partial sum is not a sequence.
     return tuple(getattr(spec, "partitions", spec))
 
 

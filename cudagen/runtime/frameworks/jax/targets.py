@@ -52,8 +52,8 @@ class MapPatch(NamedTuple):
 class PackedLaunch:
     """A launch that lacks only the addresses of its buffers.
 
-    A buffer is known by its index among XLA's operands followed by its results. If the
-    launch is ordered, each of those two lists ends with a token.
+    Buffers are numbered in one sequence: XLA's operands first, and then its results. If
+    `is_ordered`, the last operand and the last result are tokens that keep the order.
     """
 
     module: str  # Two modules with the same code still have separate variables.
@@ -64,10 +64,10 @@ class PackedLaunch:
     patches: Sequence[PointerPatch]
     maps: Sequence[MapPatch]
     results: Sequence[ArrayType]
-    aliases: dict[int, int]  # from an operand to the result that starts with its values
-    is_ordered: bool  # The kernel uses a variable that a kernel may write.
+    aliases: dict[int, int]  # maps an operand to the result that reuses its buffer
+    is_ordered: bool  # It uses a device variable that can change, so order matters.
     emulated: Callable[..., None] | None = None  # the callback that runs it on the CPU
-    relay: Relay | None = None  # what reaches its callback, within the partitioner
+    relay: Relay | None = None  # forwards its callback, if XLA's partitioner traced it
 
     def __repr__(self) -> str:
         return self.display_name  # A jaxpr shows this.

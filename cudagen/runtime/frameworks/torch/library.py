@@ -14,7 +14,7 @@ OLDEST = 2, 8
 
 
 def require_supported(version: str) -> None:
-    """Raise ImportError if this release of torch is too old for this folder."""
+    """Raise ImportError if this release of torch is older than cudagen supports."""
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         raise ImportError(
             f"cudagen needs torch {OLDEST[0]}.{OLDEST[1]} or later for gradients, "
@@ -25,8 +25,8 @@ def require_supported(version: str) -> None:
 torch: Any = import_module("torch")
 require_supported(torch.__version__)
 
-# torch is optional, so the type checker cannot see its types. These aliases are for
-# readers.
+# torch is optional, so the type checker cannot see its types. These aliases only
+# document what is meant.
 Tensor: TypeAlias = Any
 Operator: TypeAlias = Any
 
@@ -44,7 +44,8 @@ def define_operator(
 ) -> Operator:
     """Define an operator in cudagen's namespace.
 
-    `hooks` must know its name, or a new process cannot load a graph that holds it.
+    A new process can load an exported graph only if it can define the graph's operators
+    from their names. So list a helper operator in `hooks._HELPER_OPERATORS` too.
 
     Args:
         schema: Its name and signature, in torch's notation.
@@ -75,11 +76,11 @@ TOKEN = "Tensor(token!) cudagen_token"
 
 
 def in_order(operator: Operator, *args: Any) -> Any:
-    """Call an operator that mutates tensors, and keep its place among the effects.
+    """Call an operator that mutates tensors, in order with the graph's effects.
 
-    torch does not let an effect mutate a tensor. So the call stands between two
-    effects: the first makes a token, the operator claims to mutate it, and the second
-    reads it.
+    An effect is an operator that torch never drops or reorders, but it may not mutate a
+    tensor. So the call stands between two effects: the first makes a token, the
+    operator claims to mutate the token, and the second reads it.
     """
     # A token on the host would keep a CUDA graph from capturing the call.
     host = torch.device("cpu")
