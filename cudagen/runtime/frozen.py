@@ -14,6 +14,7 @@ PATHS = {
     "wgpu.declarations": ("declare_shader",),
     # Pickles name these.
     "config": ("Config",),
+    "dispatch.explanation": ("Explanation", "StepsExplanation"),
     "errors": ("CudaError",),
     "launch": ("_restore", "_restore_function", "_restore_operator"),
     "profiling": ("Timing", "Timings"),
@@ -21,9 +22,11 @@ PATHS = {
     "stdlib": ("restore",),
     # One copy of the runtime recognises another copy's views by this name.
     "arrays.views": ("View",),
+    # Only pickles of format 2 name this.
+    "calls": (),
 }
 
-# These appear in pickled results of `cudagen.compile` and `cudagen.tune`.
+# The paths in pickles of the results of `compile`, `tune` and `verify`
 TOOL_PATHS = {
     "cudagen.tools.compiling": (
         "restore_kernel",
@@ -32,6 +35,7 @@ TOOL_PATHS = {
         "restore_value",
     ),
     "cudagen.tools.tune.report": ("Outcome", "TuningReport"),
+    "cudagen.tools.verify.report": ("VerificationReport",),
     # Only pickles of format 2 name the paths below.
     "cudagen.generator.project.settings": ("Folder", "Settings"),
     "cudagen.tools.tuning": (),

@@ -29,8 +29,16 @@ def earlier(request, tree):
     return tree
 
 
-def test_every_earlier_format_is_kept():
-    assert {path.name for path in FORMATS} >= set(map(str, range(1, FORMAT)))
+def since(format):
+    """Run a test only on the formats from this one on."""
+    later = FORMATS[format - 1 :]
+    return pytest.mark.parametrize(
+        "earlier", later, indirect=True, ids=lambda p: p.name
+    )
+
+
+def test_every_format_is_kept():
+    assert {path.name for path in FORMATS} == set(map(str, range(1, FORMAT + 1)))
 
 
 def test_it_is_still_fresh_and_readable(earlier):
@@ -99,7 +107,7 @@ def test_its_pickled_kernels_launches_and_structs_still_run(unpickle, install_dr
     assert filled[2:4] == ((4, 1, 1), (64, 1, 1))
 
 
-@pytest.mark.parametrize("earlier", FORMATS[1:], indirect=True, ids=lambda p: p.name)
+@since(2)
 def test_its_functions_still_run(unpickle, install_driver):
     cuda, reverse = install_driver([80]), unpickle("function")
     ops, forms = sys.modules["generated"].ops, sys.modules["generated"].forms
@@ -120,21 +128,18 @@ def test_its_functions_still_run(unpickle, install_driver):
         ops.saxpy[1, 1](999, 1.0, x, y)
 
 
-format_2 = pytest.mark.parametrize("earlier", FORMATS[1:2], indirect=True, ids=["2"])
-
-
 def tuned_launches(copy, cuda, tensor):
     for length in 8, 4096:
         copy(tensor(length))
     return [(each.grid[0], each.block[0]) for each in cuda.launches[-2:]]
 
 
-@format_2
+@since(2)
 def test_its_tuned_records_still_count(unpickle, cuda, tensor):
     assert tuned_launches(unpickle("tuned"), cuda, tensor) == [(1, 64), (64, 128)]
 
 
-@format_2
+@since(2)
 def test_its_project_is_built_again_with_its_tuned_file(earlier, cuda, tensor):
     tuned = earlier.kernels / "tuned.tuned.json"
     before = tuned.read_bytes()
@@ -144,7 +149,7 @@ def test_its_project_is_built_again_with_its_tuned_file(earlier, cuda, tensor):
     assert tuned.read_bytes() == before
 
 
-@format_2
+@since(2)
 def test_it_is_protected_as_new_code_is(earlier, cuda, tensor, monkeypatch):
     tuned, x, y = earlier.load().tuned, tensor(8), tensor(8, offset=64)
     assert tuned.copy.explain(x, y=x).copied == ("x",)
@@ -165,6 +170,58 @@ def test_it_is_protected_as_new_code_is(earlier, cuda, tensor, monkeypatch):
     assert not effects.of("move").is_ordered
 
 
+@since(3)
+def test_its_exact_record_counts_only_at_its_sizes(unpickle, cuda, tensor):
+    copy = unpickle("tuned")
+    copy(tensor(512)), copy(tensor(513))
+    assert [each.block[0] for each in cuda.launches] == [64, 128]
+    assert cuda.launches[0].grid[0] == 16
+
+
+@since(3)
+def test_its_steps_and_new_forms_still_run(unpickle):
+    steps, pair = unpickle("module"), np.float32([[1, 2, 3, 4], [5, 6, 7, 8]])
+    with cudagen.emulate():
+        total, first = unpickle("steps")(pair)
+        assert total == ((2 * pair[1] + 4) ** 3).sum() and (first == pair[0]).all()
+        assert steps.lower(pair).tolist() == [6.5, 7, 7.5, 8]
+        assert steps.cube(first)[1] is None
+        slope = steps.cube(first, slope=True)[1]
+        assert steps.cube_back(pair[1], slope).tolist() == [15, 72, 189, 384]
+        assert steps.cube.explain(first, y=first).copied == ()
+        with pytest.raises(ValueError, match="assumes `pair > 0`"):
+            steps.lower(-pair)
+
+
+@since(3)
+def test_its_tags_for_frameworks_are_still_read(unpickle):
+    description = registry[unpickle("module").__name__].build().description
+    cube, total = (
+        description.contracts[each.contract]
+        for name in ("cube<float>", "sum")
+        for each in description.kernels
+        if each.name == name
+    )
+    assert (cube.batch, cube.autocast) == (["n"], "float32")
+    assert total.deterministic == "sum_in_order"
+
+
+@since(2)
+def test_its_pickled_explanation_still_opens(unpickle):
+    told = unpickle("explanation")
+    assert told.kernel is sys.modules["generated"].ops.shift
+    assert (told.block, told.values) == ((96, 1, 1), {"rows": 3, "cols": 65})
+
+
+@since(3)
+def test_its_pickled_faults_and_reports_still_open(unpickle):
+    fault = unpickle("fault")
+    assert (fault.kind, fault.line, fault.sizes) == ("bounds", 12, {"n": 4})
+    assert unpickle("verification")[:2] == ("steps.sum_in_order", 1)
+    assert "sum(cubes): sum, grid (1, 1, 1)" in repr(unpickle("steps_explanation"))
+    assert unpickle("variable") is sys.modules["generated"].nn.all.gain
+
+
 def test_its_pickled_results_still_open(unpickle):
     assert unpickle("params") == unpickle("kernel").params
     assert unpickle("params")[3].ctype == "float*"
@@ -182,7 +239,8 @@ def test_new_pickles_name_only_frozen_paths(unpickle, earlier):
             return super().find_class(module, name)
 
     stored = {path.stem for path in earlier.root.glob("pickles/*")}
-    for name in stored - {"compiled", "report"}:  # See test_pickled_tools.py.
+    # test_pickled_tools.py covers these. A fault goes by its public name.
+    for name in stored - {"compiled", "report", "verification", "fault"}:
         Unpickler(io.BytesIO(pickle.dumps(unpickle(name)))).load()
     assert len(named) >= 9
     assert named <= {(module, name) for module in PATHS for name in PATHS[module]}

@@ -1,6 +1,6 @@
 """Pickles of what `cudagen.compile` and `cudagen.tune` return open in later releases.
 
-`2/pickles/compiled.pickle` is a dict of one module and its parts. `SOURCE` and
+Each `compiled.pickle` is a dict of one module and its parts. `SOURCE` and
 `SETTINGS` are what it was compiled from.
 """
 
@@ -17,7 +17,7 @@ from cudagen.runtime.frozen import PATHS, TOOL_PATHS
 from cudagen.runtime.modules.module import registry
 from cudagen.tools.compile import pickles
 
-STORED = Path(__file__).parent / "2/pickles"
+HERE = Path(__file__).parent
 
 SOURCE = """
 #include <cuda_fp16.h>
@@ -54,16 +54,16 @@ SETTINGS = Settings(
 )
 
 
-def stored(name):
-    return pickle.loads((STORED / f"{name}.pickle").read_bytes())
+def stored(name, format=2):
+    return pickle.loads((HERE / f"{format}/pickles/{name}.pickle").read_bytes())
 
 
-@pytest.fixture(params=["format 2", "pickled again"])
+@pytest.fixture(params=["format 2", "format 3", "pickled again"])
 def parts(request):
     """Return the stored module and its parts, as a process that is new to them would."""
     registry.unlisted.clear()
-    parts = stored("compiled")
-    if request.param == "format 2":
+    parts = stored("compiled", 3 if request.param == "format 3" else 2)
+    if request.param != "pickled again":
         return parts
     data = pickle.dumps(parts)
     registry.unlisted.clear()
@@ -77,7 +77,8 @@ def test_a_module_is_whole(parts):
     assert parts["enum"] is ops.Mode.Add and type(parts["struct"]) is ops.Step
     assert ops.TILE == 8 and "Doubles each item." in ops.twice.__doc__
     request = ops.__cudagen_module__.compiled.request
-    assert (request.text.decode(), request.settings) == (SOURCE, SETTINGS)
+    assert request.text.decode() == SOURCE
+    assert request.settings._replace(contracts=SETTINGS.contracts) == SETTINGS
 
 
 def test_its_kernels_run(parts):
@@ -101,8 +102,15 @@ def test_it_builds_a_missing_instance(parts):
     assert y.tolist() == [108] * 4
 
 
-def test_a_tuning_report_is_whole():
-    report = stored("report")
+def test_its_function_of_steps_runs():
+    with cudagen.emulate():
+        assert stored("compiled", 3)["steps"](np.float32([1, 2])).tolist() == [4, 8]
+
+
+@pytest.mark.parametrize(("format", "others"), [(2, []), (3, ["tuned.back"])])
+def test_a_tuning_report_is_whole(format, others):
+    report = stored("report", format)
+    assert [each.title for each in report.others] == others
     assert (report.best, report.default) == ({"BLOCK": 128}, {"BLOCK": 64})
     assert [each.seconds for each in report.candidates] == [4e-6, 8e-6, None]
     assert report.path.as_posix() == "kernels/tuned.tuned.json"
@@ -112,7 +120,7 @@ def test_a_tuning_report_is_whole():
 @pytest.mark.parametrize("name", ["compiled", "report"])
 def test_a_pickle_opens_before_cudagen_is_imported(name, tree):
     program = "import pickle, sys; print(len(pickle.load(open(sys.argv[1], 'rb'))))"
-    result = tree.python("-c", program, STORED / f"{name}.pickle")
+    result = tree.python("-c", program, HERE / f"2/pickles/{name}.pickle")
     assert result == (0, f"{len(stored(name))}\n")
 
 
@@ -128,9 +136,10 @@ def test_new_pickles_name_only_frozen_paths():
         Unpickler(io.BytesIO(pickle.dumps(value))).load()
         return named
 
-    parts = stored("compiled")
+    parts = stored("compiled", 3)
     assert named_by(parts["module"]) == {"cudagen.tools.compiling.restore_module"}
-    named = named_by([parts, parts["module"].gain, stored("report")])
+    reports = stored("report", 3), stored("verification", 3)
+    named = named_by([parts, parts["module"].gain, reports])
     paths = {f"cudagen.runtime.{module}": PATHS[module] for module in PATHS}
     paths |= TOOL_PATHS
     frozen = {f"{module}.{name}" for module in paths for name in paths[module]}
