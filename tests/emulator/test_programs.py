@@ -1,8 +1,9 @@
 """Whole programs give the right results on the emulator, and the same on a GPU."""
 
 import math
-from ctypes import CDLL, create_string_buffer
+from ctypes import CDLL, c_double, c_int, create_string_buffer
 from itertools import product
+from math import inf, nan
 
 import ml_dtypes
 import numpy as np
@@ -140,18 +141,25 @@ def test_printf(programs, machine, capfd):
     assert capfd.readouterr().out == 2 * line
 
 
-def test_printf_formats_integers_as_c_does(emulated, capsys):
+@pytest.mark.parametrize(
+    ("name", "c_type", "kinds", "values"),
+    [
+        ("int", c_int, "duoX", [0, 15, -3]),
+        ("double", c_double, "fEgaA", [-0.0, 1.2345, 1.5, 5e-324, inf, -nan]),
+    ],
+)
+def test_printf_formats_as_c_does(emulated, capsys, name, c_type, kinds, values):
     flags = "", "#", "+", " ", "-", "0", "#0", "+0"
-    shapes = product(flags, ("", "7"), ("", ".0", ".4"), "duoX")
+    shapes = product(flags, ("", "12"), ("", ".0", ".4"), kinds)
     specs = ["%" + "".join(each) for each in shapes]
     calls = " ".join(f'printf("{spec}|", v);' for spec in specs)
-    source = f'__global__ void k(int v) {{ {calls} printf("%.*f", -1, 1.5); }}'
+    source = f'__global__ void k({name} v) {{ {calls} printf("%.*f", -1, 1.5); }}'
     kernel, text = cudagen.compile(source).k, create_string_buffer(64)
-    for value in 0, 15, -3:
+    for value in values:
         kernel[1, 1](value)
         expected = ""
         for spec in specs:
-            CDLL(None).snprintf(text, len(text), spec.encode(), value)
+            CDLL(None).snprintf(text, len(text), spec.encode(), c_type(value))
             expected += f"{text.value.decode()}|"
         assert capsys.readouterr().out == f"{expected}1.500000"
 

@@ -3,6 +3,8 @@
 import re
 import struct
 from collections.abc import Callable, Sequence
+from fractions import Fraction
+from math import copysign, isfinite
 
 import numpy as np
 
@@ -168,7 +170,7 @@ def _print(caller: _Caller, format: int, values: int) -> int:
         spec = b"%" + flags + width + (b"" if precision is None else b"." + precision)
         if kind in b"fFeEgGaA":
             (real,) = struct.unpack("<d", take(8).to_bytes(8, "little"))
-            return _real(spec, kind, real)
+            return _real(flags, width, precision, kind, real)
         if kind == b"s":
             address = take(8)
             longest = int(precision or 0) if precision is not None else _LONGEST_STRING
@@ -200,25 +202,56 @@ def _integer(
     digits = ((b"%" + kind) % abs(value) if value else b"").rjust(least, b"0")
     prefix = b""
     if kind in b"di":
-        plus = b"+" if b"+" in flags else b" " if b" " in flags else b""
-        prefix = b"-" if value < 0 else plus
+        prefix = _sign(flags, value < 0)
     elif b"#" in flags and kind == b"o" and not digits.startswith(b"0"):
         prefix = b"0"
     elif b"#" in flags and kind in b"xX" and value:
         prefix = b"0" + kind
+    return _padded(flags, width, prefix, digits, allow_zeros=precision is None)
+
+
+def _real(
+    flags: bytes, width: bytes, precision: bytes | None, kind: bytes, value: float
+) -> bytes:
+    """Format a float as C does. Python has no %a, and pads inf and nan with zeros."""
+    prefix, is_finite = _sign(flags, copysign(1, value) < 0), isfinite(value)
+    if not is_finite:
+        digits = b"%f" % abs(value)
+    elif kind in b"aA":
+        prefix += b"0x"
+        digits = _hexadecimal(abs(value), precision, keep_point=b"#" in flags)
+    else:
+        places = b"" if precision is None else b"." + precision
+        digits = (b"%" + b"#" * (b"#" in flags) + places + kind) % abs(value)
+    text = _padded(flags, width, prefix, digits, allow_zeros=is_finite)
+    return text.upper() if kind.isupper() else text
+
+
+def _hexadecimal(value: float, precision: bytes | None, keep_point: bool) -> bytes:
+    mantissa, exponent = value.hex().removeprefix("0x").split("p")
+    digits = mantissa.replace(".", "").rstrip("0") or "0"
+    if precision is not None:
+        count = 1 + int(precision or 0)
+        scaled = int(digits, 16) * Fraction(16) ** (count - len(digits))
+        digits = f"{round(scaled):0{count}x}"
+    point = "." if digits[1:] or keep_point else ""
+    return f"{digits[0]}{point}{digits[1:]}p{exponent}".encode()
+
+
+def _sign(flags: bytes, is_negative: bool) -> bytes:
+    plus = b"+" if b"+" in flags else b" " if b" " in flags else b""
+    return b"-" if is_negative else plus
+
+
+def _padded(
+    flags: bytes, width: bytes, prefix: bytes, digits: bytes, allow_zeros: bool
+) -> bytes:
     columns = int(width or 0)
     if b"-" in flags or columns < 0:
         return (prefix + digits).ljust(abs(columns))
-    if b"0" in flags and precision is None:
+    if b"0" in flags and allow_zeros:
         digits = digits.rjust(columns - len(prefix), b"0")
     return (prefix + digits).rjust(columns)
-
-
-def _real(spec: bytes, kind: bytes, value: float) -> bytes:
-    if kind not in b"aA":
-        return (spec + kind) % value
-    digits = re.sub(r"\.?0*p", "p", value.hex())  # Python has no %a of its own.
-    return (digits if kind == b"a" else digits.upper()).encode()
 
 
 _LIBRARY: dict[str, Callable[..., int]] = {

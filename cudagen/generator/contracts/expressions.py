@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ...runtime.arrays.dtypes import DTYPES
-from ...runtime.errors import suggest
+from ...runtime.errors import counted, suggest
 from ...runtime.schema.contracts import Expression, passed_on, terms_of
 from .mistakes import (
     COMMENT_HINT,
@@ -258,8 +258,10 @@ class _Reader:
         if name not in _FUNCTIONS:
             raise MistakeError(unknown_function(name, _FUNCTIONS))
         wanted, count = _FUNCTIONS[name], len(arguments)
-        if count < wanted or (count > wanted and name not in ("min", "max")):
-            raise MistakeError(f"{name} takes {wanted}, not {count}, arguments")
+        takes_more = name in ("min", "max")
+        if count < wanted or (count > wanted and not takes_more):
+            needs = "at least " * takes_more + counted(wanted, "argument")
+            raise MistakeError(f"{name} takes {needs}, not {count}")
         values = [self.read(each, depth) for each in arguments]
         if name == "float":
             return ["*", values[0], 1.0]
