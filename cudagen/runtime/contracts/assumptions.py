@@ -27,7 +27,7 @@ class Limit(NamedTuple):
     array: str
     relation: str
     value: float
-    complaint: str  # ends the message for an element that breaks it
+    complaint: str  # ends the error message, if an element is out of bounds
 
     def holds(self, values: Any) -> Any:
         """Compare a NumPy array, and return an array of bools."""

@@ -40,6 +40,7 @@ def splits_of(contract: Contract, shapes: Shapes) -> Iterator[Split]:
             continue
         name = max(groups, key=lambda name: len(groups[name]))
         for place, axis in enumerate(groups[name]):
-            # In `x[*rows] -> y[rows]`, only an outermost axis of x cuts y into blocks.
+            # In `x[*rows] -> y[rows]`, y is flat. Only a cut along the outermost axis
+            # of x, ignoring axes of length 1, gives each part a contiguous piece of y.
             if len(counts) == 1 or prod(shapes[name][groups[name].start : axis]) == 1:
                 yield {n: axes[min(place, len(axes) - 1)] for n, axes in groups.items()}

@@ -66,7 +66,7 @@ class Binding(Sizes):
         return super().ask(question, array, argument)
 
     def _check_dtypes_within(self) -> None:
-        """Check the arrays in structs again, by a function's stricter rules."""
+        """Recheck the dtypes of arrays in structs: a call is stricter than a launch."""
         for name, held in self.within.items():
             if held.pointer and held.pointer.dtype:
                 checks = held.pointer.in_function(()).dtype_checks
@@ -109,7 +109,7 @@ class Binding(Sizes):
         return found
 
     def _fill(self, operand: Operand) -> Any:
-        """Return an output's fill value. For integers, infinity means the limit."""
+        """Return an output's fill value. Infinity becomes an integer dtype's limit."""
         value = self.evaluate(operand.default[0])
         dtype = self.ask("dtype", operand.name) or self.member.stated_dtype(operand)
         limits = integer_limits(dtype or "")
@@ -129,7 +129,7 @@ class Binding(Sizes):
         block, items = self.block(), self.line("threads")
         grid = self.line("grid") or items
         needs, cluster = self.member.overload.info.needs, self.line("cluster")
-        # Launch without a cluster, which works on any GPU.
+        # Drop a cluster of one block, so that the launch works on any GPU.
         if cluster == (1, 1, 1) and not needs.cluster:
             cluster = None
         config = Config(grid, block, self.shared(), cluster=cluster)

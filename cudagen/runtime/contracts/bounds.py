@@ -91,7 +91,7 @@ class Bounds:
                 raise ValueError(f"{error}. {cure}")
 
     def for_same_arrays(self, arguments: Arguments) -> Callable[[bytes], bool]:
-        """Return a quick test of other packed arguments, with arrays of these sizes."""
+        """Return a quick size check for other packed arguments with the same arrays."""
         if _hides_sizes(arguments):
             return lambda data: True
         _, arrays = self._read(arguments)
@@ -190,7 +190,7 @@ class Bounds:
 
 
 def _hides_sizes(arguments: Arguments) -> bool:
-    """Return whether a value lies on the device, so that no size can be checked."""
+    """Return whether a value is on the GPU, where the host cannot read its sizes."""
     pairs = zip(arguments.signature.fields, arguments.given, strict=True)
     return any(field.ctype.hides(value) for field, value in pairs)
 

@@ -108,7 +108,7 @@ def overlapping_reads(
 
 
 def _unshareable(member: Member, pair: Sequence[_Use]) -> str | None:
-    """Name the read-only array of a pair that the back end cannot bind together."""
+    """If the back end cannot let a pair share memory, name its read-only array."""
     one, other = (member.ctypes.get(use.name, []) for use in pair)
     if all(a.can_share(pair[0].array, b) for a in one for b in other):
         return None
@@ -130,7 +130,7 @@ def _are_apart(a: Array, b: Array) -> bool:
 
 
 def _may_be_in_place(member: Member, source: str, written: str) -> bool:
-    """Return whether the contract lets the two be the same elements.
+    """Return whether the contract lets `written` be the same elements as `source`.
 
     It never does for an output that is filled, or starts as a copy of another array.
     That would overwrite the input before the kernel read it.
@@ -158,8 +158,8 @@ def _require_copyable(
 ) -> None:
     """Raise ValueError if the kernel was given strides that a copy would not have.
 
-    A copy is contiguous. A contract's own strides and tensor maps adapt to that, but
-    those that the caller passed do not.
+    A copy is contiguous. Strides and tensor maps that the contract computes adapt to
+    that, but ones that the caller passed do not.
     """
     has_own_layout = held is not None or use.array.dtype is None
     has_gaps = not (use.array.footprint or use.array).contiguous

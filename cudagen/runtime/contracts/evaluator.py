@@ -146,7 +146,7 @@ class Evaluator:
 
 
 class _Failed(Exception):
-    """An operation failed. The enclosing `quoted` adds the author's own text."""
+    """An operation failed. The enclosing "quoted" expression adds its source text."""
 
     def __init__(self, kind: type[Exception], why: str) -> None:
         super().__init__(why)

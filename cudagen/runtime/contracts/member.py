@@ -34,7 +34,8 @@ Given = dict[str, Any]  # by operand: an Array, or whatever else the caller pass
 class Leaf(NamedTuple):
     """One value that a contract fills: a parameter, or a field or item of one."""
 
-    # The parameter's index, then each part's; empty for a tensor map's array.
+    # The parameter's index, and then the index of each nested field or item. It is
+    # empty for a tensor map's array.
     path: Sequence[int]
     field: Field  # with its name for messages, and its offset among all the parameters
     expression: Expression
@@ -78,7 +79,7 @@ class Member:
                 self.ctypes[operand.name].append(leaf.field.ctype)
 
     def _leaves(self, path: Sequence[int], expression: Expression) -> list[Leaf]:
-        """Return the leaves of one fill. A view has its pointer, then its sizes."""
+        """Return the leaves at `path`: one, or a span's pointer and then its sizes."""
         name, ctype, offset = self.overload.signature.fields[path[0]]
         for index in path[1:]:
             step, ctype, inner = (ctype.like or ctype).part(index)
@@ -133,7 +134,7 @@ class Member:
         return {t for each in expressions for t in terms_of(each) if isinstance(t, str)}
 
     def names_behind(self, expressions: Sequence[Expression]) -> set[str]:
-        """Return the names that these use, also through `@let` lines and defaults."""
+        """Return the names that expressions use, even through `@let`s and defaults."""
         defaults = {o.name: o.default[0] for o in self.operands.values() if o.default}
         return names_behind(["and", *expressions], {**self.contract.lets, **defaults})
 
@@ -260,7 +261,7 @@ class Member:
         return Score(max([*scores, EXACT if is_stated else 0]), 0)
 
     def _require_stated_dtype(self, operand: Operand, value: Any) -> None:
-        """Rule a member out by the dtype of an array that may fill no pointer."""
+        """Check the dtype of a copy's source, which might not go into any pointer."""
         wanted = self.stated_dtype(operand)
         if wanted and getattr(value, "dtype", None) != wanted:
             got = getattr(value, "dtype", None) or "raw"

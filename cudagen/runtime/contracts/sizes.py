@@ -24,7 +24,7 @@ from .member import Given, Member
 from .tracer import as_float, pinned, value_of
 
 FRESH_ALIGNMENT = 256  # in bytes, of every address that CUDA's allocators return
-# The smallest number that each line of the launch may have
+# The smallest number that each of `@grid`, `@threads` and so on may have
 _LEAST = {"grid": 0, "threads": 0, "block": 0, "cluster": 1, "shared": 0}
 
 
@@ -262,7 +262,7 @@ class Sizes(Evaluator):
         strides = (as_passed and as_passed.strides) or contiguous_strides(shape)
         return strides[argument]
 
-    # Outputs, and the lines of the launch
+    # Outputs, and launch lines such as `@grid`
 
     def shape_of(self, operand: Operand) -> tuple[Any, ...]:
         """Evaluate the shape of an array that the call allocates."""

@@ -62,7 +62,7 @@ class CompositeMember(Member):
         return self._dtypes.get(operand.name) or super().stated_dtype(operand)
 
     def pointers_of(self, name: str) -> list[Any]:
-        """Return the pointers of the first kernel that may take an array."""
+        """Return an array's pointer types, in the first kernel that may take it."""
         found = (
             member.pointers_of(own)
             for step in self.contract.steps

@@ -5,8 +5,8 @@
 3. A branch on a tracer becomes a *guard*, so the program accepts only calls that would
    take the same branches.
 
-So every number that is computed with, and may differ between calls, must be either
-traced or `pinned`.
+So if a computation uses a number that may differ between calls, that number must be
+either traced or `pinned`.
 """
 
 import math

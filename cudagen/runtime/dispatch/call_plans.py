@@ -105,8 +105,8 @@ class CallPlans:
 def _is_plannable(call: Call, outcome: Outcome) -> bool:
     """Return whether a plan can do all that this call did.
 
-    A plan warns of nothing, copies no array within a struct, and reads the arrays of
-    one library.
+    A plan cannot warn, cannot copy an array that is inside a struct, and can read the
+    arrays of only one library.
     """
     binding, arrays = outcome.binding, list(outcome.arrays.values())
     target = outcome.submission and outcome.submission.loaded
@@ -146,7 +146,8 @@ class _Planner(Recorder):
         binding = self.call.choose(Binding)
         self._operands = self.operands(binding.member)
         self.guard_modes(returns is None, autocast)
-        # Guard the stream, since another one may belong to a green context.
+        # Guard the stream. Another one may belong to a green context, which has only a
+        # share of the GPU, and so other values for names such as `SMS`.
         if binding.has_asked_device:
             stream = partial(self.library.raw_stream, target.ordinal)
             self.step("expect", (stream, stream()))
@@ -211,11 +212,11 @@ class _Planner(Recorder):
         slots = slots_for(fields, target.ordinal, samples)
         if slots is None or any(slot.rank != ANY_RANK for slot in slots):
             return None
-        # Only the slow path shows a framework the arrays within a struct.
+        # A plan would hide the arrays inside a struct from torch and JAX.
         if any(slot.library for slot in slots[len(arguments) :]):
             return None
-        # These facts are slow to read. The inputs' slots check both, and a new array
-        # is neither negated nor tracked by autograd.
+        # Drop these two checks, which are slow. The inputs' slots have made both, and
+        # a new array is neither negated nor tracked by autograd.
         settled = "negated", "writable"
         for index, slot in enumerate(slots):
             ranges = [each for each in slot.ranges if each[0] not in settled]

@@ -144,7 +144,7 @@ def library_wanting_determinism(binding: Binding) -> Library | None:
 
 def _check_library_modes(binding: Binding) -> None:
     for name, array in binding.arrays.items():
-        # Autograd handles a bare tensor before this, but cannot see a wrapped one.
+        # Autograd takes a tracked tensor before this point, unless a wrapper hides it.
         if array.locked == TRACKED:
             problem = f"{name} is {TRACKED}; pass it as it is, or .detach() it"
             raise ValueError(f"{binding.display_name}: {problem}")

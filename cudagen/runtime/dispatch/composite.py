@@ -49,7 +49,7 @@ class Composite(Function):
 
 
 def _require_one_device(sizes: Sizes) -> None:
-    """Raise unless one device can reach all arrays. A step sees only its own."""
+    """Raise unless one device can reach all arrays. Each step checks only some."""
     member, holders = sizes.member, dict[object, str]()
     for name, array in sizes.arrays.items():
         pointer = next(iter(member.pointers_of(name)), None)
@@ -116,7 +116,7 @@ class _Execution(Walk):
 
 
 def _as_argument(array: Array) -> Any:
-    """Return an array that we made as its library's own object, if it has one."""
+    """Convert an array that we allocated to its library's object, if there is one."""
     if array.source is None:
         return array
     return array.source if array.dtype else raw(array.source)

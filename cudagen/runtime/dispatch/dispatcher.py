@@ -113,7 +113,7 @@ class Dispatcher:
         return tuple(each for each in every if lowest in each.info.usage)
 
     def functions(self) -> list[Overload]:
-        """Return the overloads that have a contract, in the order that a call tries."""
+        """Return the overloads that have a contract, in the order to try them."""
         found = (each for each in self.overloads if each.contract)
         return sorted(found, key=lambda each: each.info.rank)
 
@@ -124,7 +124,7 @@ class Dispatcher:
 
     def _check(self, args: Args, kwargs: Kwargs, config: Config | None) -> Checked:
         """Choose an overload and check sizes. `config` is None if nothing will run."""
-        if self.is_composite:  # A reload has turned a kernel into one.
+        if self.is_composite:  # A reload has turned a kernel into a composite.
             raise TypeError(f"{self.display_name} {HAS_NO_LAUNCH}")
         overload, arguments, is_repeatable = self._resolve(args, kwargs, config)
         bounds = None

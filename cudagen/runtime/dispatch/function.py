@@ -42,7 +42,7 @@ class Function(native.NativeBase):
         find: Callable[[Key], "Function"],
         returns: Sequence[str] | None = None,
     ) -> None:
-        """Make a function. `find` gives another of its module.
+        """Make a function. `find` looks up other functions of its module.
 
         `returns` names arrays to return instead of the outputs.
         """
@@ -86,7 +86,7 @@ class Function(native.NativeBase):
     _call = slow_path  # This is called when no plan accepts a call.
 
     def _deterministic_twin(self, call: Call) -> "Function | None":
-        """Return the function of `@deterministic`, if that must take a call."""
+        """Return the twin that `@deterministic` names, if it must take this call."""
         name = call.candidates[0].contract.deterministic
         libraries = (array.library for array in call.arrays) if name else ()
         if not any(each and each.wants_determinism() for each in libraries):
@@ -94,7 +94,7 @@ class Function(native.NativeBase):
         twin = self.sibling(name)
         try:
             twin.require_types(call.args, call.kwargs_with_dtype)
-        except TypeError:  # A twin may leave out integers, which add up in any order.
+        except TypeError:  # A twin need not take integers, whose sum is repeatable.
             return None
         return twin if self.returns is None else twin.returning(tuple(self.returns))
 
@@ -133,7 +133,7 @@ class Function(native.NativeBase):
         return outputs if self.returns is None else self.returns
 
     def packed(self, arrays: Sequence[Any]) -> Any:
-        """Put those arrays in the form that a call returns."""
+        """Put the arrays of `returned_names` in the form that a call returns."""
         return returned(arrays) if self.returns is None else tuple(arrays)
 
     def read(

@@ -2,11 +2,12 @@
 
 1. Score each overload against the arguments' types. One that refuses a type is out.
 2. Keep those whose arrays score best, so that a worse match never reinterprets an
-array. Order them by their scalars' scores, and then as the family lists them.
+   array. Order them by their scalars' scores, and then as the family lists them.
 3. Try them in that order with the arguments' values. One may still refuse a number that
    is too large, a shape, or a `@require`.
 
-The first two steps depend only on the kinds of the arguments, so they are remembered.
+The first two steps depend only on each argument's *kind* (its type, dtype and rank), so
+their result is cached.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ _MOST_REASONS = 12  # in one error
 
 # The type and text of an error. The error itself would keep the call's arrays alive.
 _Reason = tuple[type[Exception], str]
-# How many arguments a candidate refuses, and which. A nearer one sorts first.
+# How many arguments a candidate refuses, and which. The closest fit sorts first.
 _Distance = tuple[int, list[bool]] | tuple[()]
 
 
@@ -133,7 +134,7 @@ def _none_fits(
     distances: Mapping[Candidate, _Distance] = {},
     always_lists: bool = False,
 ) -> Exception:
-    """Return one error: the candidates' shared reason, or each one's, nearest first."""
+    """Return one error that gives each different reason, the closest fit first."""
     groups: dict[str, list[Candidate]] = {}
     for candidate in sorted(reasons, key=lambda each: distances.get(each, ())):
         _, text = reasons[candidate]

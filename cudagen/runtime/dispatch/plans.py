@@ -95,7 +95,7 @@ class LaunchPlans:
                 return
         if config.items:
             config = config.covering(target.needs)
-        # The limit of a cooperative grid depends on its block, so each gets a plan.
+        # A cooperative grid's limit depends on the block, so each block gets a plan.
         block = (config.block, config.shared) if target.is_cooperative(config) else None
         kind = target, kinds_of(arguments.given), block
         if len(self.made) >= _MOST_PLANS or len(self._tries_left) >= _MOST_KINDS:
@@ -137,7 +137,8 @@ def _program_for(slots: Slots, checked: Checked) -> ProgramSpec:
     """Trace the arithmetic of a launch: the sizes of its spans, and its size check.
 
     The program starts with a register for each slot, which holds its array's size.
-    A slot with a rank gets further registers, and is updated to say which.
+    A slot with a rank also gets registers for its array's address, shape and strides,
+    and its `first_register` is set to the first of them.
 
     Raises:
         LookupError: If the size check needs an array that has no slot.

@@ -3,7 +3,7 @@
 The plan launches nothing itself. It checks the call, and then calls each step, which
 replays a plan of its own.
 
-If the call changes an array of the caller's or a variable, the plan first repeats all
+If the call changes a caller's array or a module's variable, the plan first repeats all
 of the rehearsal's checks. Otherwise it checks only shapes and `@require` lines, since a
 step that raises later leaves nothing behind.
 """
@@ -72,7 +72,7 @@ def _guarding_limits(call: Call, wanted: Collection[str]) -> Sizes:
 
 
 def _guard_argument(ctype: CType, value: Any) -> None:
-    """Guard an array's alignment or a float's size. `Binding` guards integers."""
+    """Guard an array's alignment or a float's range. `Binding` guards integers."""
     if type(value) is Array and isinstance(ctype, Pointer):
         for check in ctype.checks:
             _guard(getattr(value, check.fact), check.allowed)
@@ -131,7 +131,7 @@ class _Recording(Walk):
         return self._recorder.sliced(array, index)
 
     def computed(self, value: Any) -> int:
-        # Registers hold a bool as an int, for which a step may have another member.
+        # A register would turn a bool into an int, which may select another overload.
         if type(value_of(value)) is bool:
             value = pinned(value)
         # The step's own plan compares a dtype's name by identity.

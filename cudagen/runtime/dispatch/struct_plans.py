@@ -1,8 +1,8 @@
 """Speeds up building a struct, once a similar one has passed every check.
 
-The plan is a call plan with no launch, which takes the fields as keywords. Its inputs
-check the arrays, and its program the ranges of the numbers. Any other field gets a
-step, which checks it as the slow path does.
+The plan is a call plan with no launch, which takes the fields as keywords. Its slots
+check the arrays, and its program checks the ranges of the numbers. Any other field gets
+a step, which checks it as the slow path does.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Runs a member's tuned variant in its place, where `cudagen.tune` has recorded one.
+"""Replaces a member with a tuned variant, where `cudagen.tune` has recorded one.
 
 1. Keep the records that were made on this model of GPU, with the call's dtypes. A
    record that is marked `is_exact` must have the call's sizes too.

@@ -1,6 +1,7 @@
 """Decides whether a call with `@batch` may be split into shards, or merged under vmap.
 
-Only whole shapes and dtypes decide that, so every process makes the same choice.
+Only the dtypes and the unsharded shapes decide that, so every process makes the same
+choice. An *item* is one of the calls that vmap stands for.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -39,11 +40,11 @@ def batch_sizes(spec: Specialization) -> Sequence[str]:
 
 
 class Batched:
-    """One call, whose leaves have an abstract `Array` for each array.
+    """One call, in which each array is an abstract `Array`.
 
     Attributes:
-        names: The operand of each leaf that is an array. One within a struct has none,
-            and is shared by all items.
+        names: The operand's name for each leaf that is an array. An array inside a
+            struct has no entry, and is shared by all items.
     """
 
     def __init__(self, spec: Specialization, leaves: Leaves, choose: Chooser) -> None:
@@ -68,10 +69,11 @@ class Batched:
     def splits(self, scratch: Iterable[str] = ()) -> list[Split]:
         """Return the ways in which devices could share the call.
 
-        `scratch` are the scratch arrays that must come together again.
+        `scratch` names the scratch arrays that must be reassembled from their shards.
         """
         contract = self.spec.member.contract._replace(batch=batch_sizes(self.spec))
-        # Parts cannot share an array that they write, or that a sum starts from.
+        # A split must cut each of these arrays. Parts cannot share an array that they
+        # write, and summing an output that starts as a copy would repeat its source.
         own = [*self._written, *contract.copies, *self._bools, *scratch]
         found = splits_of(contract, self.shapes)
         return [split for split in found if all(name in split for name in own)]
@@ -130,7 +132,7 @@ class Batched:
         """Return how `count` such calls become one, or None if they cannot.
 
         `mapped` are the leaves that differ between the calls. Each of `results` must
-        have the size, so that it can be split into items again.
+        have the `@batch` size in its shape, so that it can be split into items again.
         """
         needed = [
             *(self.names.get(leaf, "") for leaf in mapped),
@@ -188,11 +190,11 @@ class Batched:
 class Merge:
     """Joins calls that differ only in their items, along one size of `@batch`.
 
-    The new axis goes before those of the size. Under a star it stays an axis of its
-    own. Otherwise the two are flattened into one.
+    The items' axis goes just before the size's axes. If the size is starred, as in
+    `*rows`, it stays a separate axis. Otherwise it is flattened into the size's axis.
 
     Attributes:
-        axes: The axes of the size, in each array of one call that has it.
+        axes: For each array that has the size, the size's axes before joining.
     """
 
     def __init__(self, call: Batched, size: str, count: Any) -> None:

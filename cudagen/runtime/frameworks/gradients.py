@@ -83,7 +83,9 @@ class Backward:
         lacks: The optional outputs that this pass needs, and the call did not ask for.
     """
 
-    skips_copies = True  # A framework's gradients may share their memory.
+    # If an output only copies an input, return that input: a framework lets gradients
+    # share memory.
+    skips_copies = True
 
     def __init__(
         self, spec: Specialization, result_names: Sequence[str], wanted: Sequence[int]
@@ -117,7 +119,7 @@ class Backward:
         )
 
     def _match(self, kernel: Member) -> _Step:
-        """Apply steps 1 and 2 of the account above to one backward kernel."""
+        """Apply steps 1 and 2 of this file's docstring to one backward kernel."""
         spec, family = self.spec, kernel.overload.family
         forward = spec.member.contract
         writes = {
@@ -287,8 +289,8 @@ class Backward:
     ) -> Gradients:
         """Call a backward kernel, with copies of the gradients if it refuses them.
 
-        A gradient may be a view at any offset, as after `torch.cat`, and the user has
-        no say in that. A refused call has launched nothing.
+        A gradient may be a misaligned view, as after `torch.cat`, and the user has no
+        say in that. Retrying is safe, since a refused call has launched nothing.
         """
         try:
             return self._call(function, step, kwargs)
@@ -323,7 +325,7 @@ class Backward:
 def whole_backward(spec: Specialization, leaves: Leaves) -> tuple[Backward, Leaves]:
     """Return the pass that gives every gradient of a call, whose arrays are `Array`s.
 
-    The call gains the optional outputs that this pass takes, so its leaves come back.
+    It also returns new leaves, which ask for any optional outputs that the pass takes.
     """
     floats = [leaf for leaf, dtype in spec.dtypes.items() if is_inexact(dtype)]
     if lacks := Backward(spec, spec.result_names, floats).lacks:

@@ -2,13 +2,13 @@
 
 How a call reaches a framework:
 
-1. The function's plans try the call first. A plan refuses tracers and tracked tensors,
-   and any tensor while torch is tracing, so such calls arrive at `route`. (Dynamo
-   cannot trace a plan, so under torch.compile a call goes straight to
+1. The function's plans try the call first. A plan refuses JAX's tracers, tensors that
+   autograd tracks, and any tensor while torch is tracing, so such calls arrive at
+   `route`. (Dynamo cannot trace a plan, so under torch.compile a call goes straight to
    `torch/dynamo.py`.)
 2. `route` flattens the arguments, and finds the framework from the types of the leaves.
 3. JAX takes every call on its arrays. torch takes a call only if its adapter names a
-   handler for it: autograd, the dispatcher or a torch.func transform.
+   handler for it: autograd, autocast, torch's dispatcher or a torch.func transform.
 4. A call with no arrays has no types to go by. JAX still takes it if JAX is tracing, or
    if the call must wait its turn behind calls that JAX has queued.
 5. The framework's `calls.call` makes the call. If none took it, the slow path does.

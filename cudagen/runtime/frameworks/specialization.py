@@ -28,7 +28,7 @@ class Specialization:
 
     Attributes:
         members: The members that take these types. Sizes decide between them.
-        member: The first of those. It represents them all in whatever they must share.
+        member: The first of those. It stands for all of them where they must agree.
         dtypes: The dtype of each leaf that is an array.
         arguments: Each argument that was passed, by the name of its operand.
         outputs: The names of the outputs, whether passed or allocated.
@@ -150,7 +150,7 @@ class Specialization:
 
     @cached_property
     def backward_kernels(self) -> list[Member]:
-        """One member of each family in `@backward`. The others use the same names."""
+        """One member of each `@backward` family, as all share their operands' names."""
         families = map(self.function.sibling, self.member.contract.backward)
         return [family.members[0] for family in families]
 
@@ -237,7 +237,7 @@ class Specialization:
             else:
                 ctype = next(iter(member.ctypes[name]), None)
                 writes = list(_writes_within(ctype, tree))
-                if member.contract.steps and not ctype:  # Its steps differ in its type.
+                if member.contract.steps and not ctype:  # Steps disagree on the type.
                     writes = [True] * len(writes)
             for leaf, is_written in zip(leaves, writes, strict=True):
                 if is_written and leaf in self.dtypes:

@@ -53,7 +53,7 @@ def _move_to_front(plans: list[object], plan: object) -> None:
 class PythonBase:
     """The base class of kernels and functions, where there is no extension.
 
-    The extension's own implements `k[...]`, `k.forall(n)` and `k(...)` in C.
+    The extension's `NativeBase` implements `k[...]`, `k.forall(n)` and `k(...)` in C.
     """
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -112,8 +112,8 @@ static PyTypeObject NativeBaseType = {
 
 // ---- The module ----
 
-// configure(kernel, fallback, config): returns a launch in C that falls back to the given one.
-// If C cannot hold the Config, it returns the fallback itself.
+// configure(kernel, fallback, config): returns a launch in C that defers to `fallback`, the same
+// launch in Python. If C cannot hold the Config, it returns the fallback itself.
 static PyObject* configure(PyObject* module, PyObject* args) {
   PyObject *kernel, *fallback, *config;
   if (!PyArg_ParseTuple(args, "O!OO", &NativeBaseType, &kernel, &fallback, &config)) return NULL;

@@ -16,7 +16,7 @@
 
 enum { MOST_OBJECTS = 256, MOST_OPERANDS = 24 };
 
-// Where the numbers of a launch's shape stand in `shape_registers`.
+// The index in `shape_registers` at which each part of a launch's shape starts.
 enum { AT_GRID = 0, AT_BLOCK = 3, AT_CLUSTER = 6, AT_SHARED = 9, SHAPE_NUMBERS };
 
 typedef enum {
@@ -66,7 +66,7 @@ typedef struct {
 //   6. Take the other steps, which fill outputs and tell the framework what will be written.
 //   7. Launch, and return the result.
 //
-// Up to step 5, a failure leaves no trace, and the caller tries another plan or the slow path.
+// Up to step 5, a failure changes nothing, and the caller tries another plan or the slow path.
 
 // Step 1. Puts the arguments into `objects`, as borrowed references.
 static bool match_arguments(const CallPlan* plan, PyObject* args, PyObject* kwargs,
@@ -296,7 +296,7 @@ static bool read_steps(PyObject* spec, CallPlan* plan) {
          int_field(spec, "result", 0, plan->input_count + plan->step_count - 1, &plan->result);
 }
 
-// Tells whether reading an array for `input` finds all that `argument` needs to know of it.
+// Tells whether the facts that slot `input` reads of an array are enough for slot `argument` too.
 static bool reads_enough(const Slot* input, const Slot* argument) {
   return is_array(input) && input->kind == argument->kind && input->type == argument->type &&
          input->reader.dtype == argument->reader.dtype && argument->rank == ANY_RANK &&

@@ -44,7 +44,7 @@ static_assert(sizeof FACT_NAMES / sizeof *FACT_NAMES == FACT_COUNT, "a name for 
 // All the checks of one number, array or launch. The checks of each fact are intersected into one
 // range, so a replay makes one comparison for each fact, with no loop.
 typedef struct {
-  unsigned asked;        // a bit for each fact that is checked; costly facts are read only then
+  unsigned asked;        // a bit for each fact to check; a costly fact is read only if it is set
   long long misaligned;  // the bits that must be clear in an address
   struct {
     unsigned long long low, span;

@@ -123,7 +123,7 @@ static inline bool power(long long a, long long b, long long* out) {
   return true;
 }
 
-// The next two leave to Python whatever it may raise for.
+// The next two return false for any value on which Python may raise, so the slow path decides.
 static inline bool finite_float(double number, double* out) { return isfinite(*out = number); }
 
 static inline bool whole_number(double number, long long* out) {

@@ -31,7 +31,7 @@ class Shape(NamedTuple):
     dimensions: bytes
     stream: int | None
     attributes: bytes  # their address and count
-    is_routine: bool  # The driver's own check of the context is enough.
+    is_routine: bool  # As in `Driver`, but False for a cooperative launch.
     memory: object  # holds the attributes
 
 
@@ -42,7 +42,7 @@ class Driver:
         launch: `cuLaunchKernelEx`, which releases the GIL.
         function: The kernel's handle, in the form that ctypes passes fastest.
         is_routine: Whether `launch` may be tried in whatever context is current. The
-            driver refuses all but the kernel's own, and green contexts of that.
+            driver refuses any context but the kernel's own, or a green one within it.
     """
 
     def __init__(self, spec: PlanSpec, has_array: bool) -> None:
@@ -135,7 +135,8 @@ class Driver:
             return self._launch_unless_captured(config, params, stream)
         if not self._has_array and device is None:  # The context chooses the GPU.
             return False
-        # Another context on the same GPU may be a green one, which the slow path keeps.
+        # Another context on the same GPU may be a green one, which must stay current.
+        # Leave that to the slow path.
         ordinal = ctypes.c_int()
         if current and (
             self._get_device(ctypes.byref(ordinal))

@@ -130,7 +130,7 @@ class _Launch:
             source.add(source.call(self._spec.note_write, tuple_of(self._written)))
 
     def submit(self, is_routine: str, device: str) -> None:
-        """Start the kernel. If the current context will not do, enter its own."""
+        """Start the kernel. If the current context will not do, enter the kernel's."""
         source, driver = self._source, self.driver
         function = source.constant(driver.function)
         failed = source.call(driver.launch, "config", function, "params", "None")
@@ -160,7 +160,8 @@ class _Call(Checker):
         self.objects += [source.let(f"kwargs[{source.constant(k)}]") for k in keywords]
         for slot, value in zip(inputs, self.objects, strict=True):
             source.require(self.type_check(value, type(slot.sample)))
-        # The guards come first, as `torch.jit.trace` would record a read of a shape.
+        # Check torch's modes first: under `torch.jit.trace`, even reading a shape would
+        # be recorded.
         for step in takewhile(lambda step: step.kind == "expect", self._spec.steps):
             self._take(*step)
         for slot, value in zip(inputs, self.objects, strict=True):

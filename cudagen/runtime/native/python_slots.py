@@ -12,7 +12,7 @@ from .slots import ANY_RANK, BYTES, ENCODED, FLOAT, INTEGER, SAME, SEQUENCE, WHO
 from .specs import Checks, PlanSpec, ProgramSpec, SlotSpec
 
 # A tensor with no storage reports its byte offset as its address. No offset is this
-# large, so most tensors skip that test.
+# large, so a tensor at a higher address can skip `_has_storage`.
 _PAST_ANY_OFFSET = 2**40
 _NEAR_FLOAT32_LIMIT = 2.0**127
 _SIGNED_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
@@ -189,7 +189,7 @@ class Packer(Checker):
     def pack(self, arguments: Sequence[str], known: dict[str, Number]) -> list[str]:
         """Check the arguments and their parts, and return the value of each slot.
 
-        `known` has the bounds of the arguments that are integers which a call computed.
+        `known` has the bounds of the integer arguments that a call computed.
         """
         source, slots, values = self.source, self._spec.slots, list(arguments)
         for slot, value in zip(slots, arguments, strict=False):
@@ -253,7 +253,7 @@ class Packer(Checker):
         self._store(slot.offset, slot.size, facts["real"])
 
     def _pack_bytes(self, slot: SlotSpec, value: str) -> None:
-        """Pack bytes. Those of a tensor map start with the layout that it is for."""
+        """Pack bytes. For a tensor map, they start with its array's layout."""
         count = 0 if slot.rank == ANY_RANK else 1 + 2 * slot.rank
         source, prefix = self.source, struct.Struct(f"{count}q")
         source.require(f"len({value}) == {prefix.size + slot.size}")

@@ -23,7 +23,7 @@ typedef enum {
   SLOT_ENCODED,   // A Python function checks the value, and returns its bytes.
   SLOT_BYTES,     // The value is its own bytes.
   SLOT_WHOLE,     // Only the type is checked. Its parts have slots of their own.
-  SLOT_SEQUENCE,  // Only the type and length are checked, likewise.
+  SLOT_SEQUENCE,  // Only the type and length are checked. Its items have slots of their own.
   SLOT_SAME,      // The value must be the very object that was sampled.
   SLOT_TORCH,
   SLOT_CUPY,

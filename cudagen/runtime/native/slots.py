@@ -79,7 +79,7 @@ class _Pending(NamedTuple):
 
 
 class Slots(list[Slot]):
-    """The slots of one launch: those of its arguments, and then of their parts."""
+    """The slots of one launch: one for each argument, and then one for each part."""
 
     def __init__(self, device: int, with_parts: bool) -> None:
         self._on_device = "device", range(device, device + 1)
@@ -158,7 +158,7 @@ class Slots(list[Slot]):
             slot = self._array(item, ctype.like)
             return slot._replace(ctype=ctype, rank=len(value.shape))
         if built_as := getattr(value, "__cudagen_type__", None):  # A struct
-            if ctype.like:  # Contracts name the parts of the type that it stands for.
+            if ctype.like:  # A contract's paths index `like`, not the struct's fields.
                 return None
             self._queue_same("__cudagen_type__", built_as)
             fields = {field.name: vars(value)[field.name] for field in ctype.fields}

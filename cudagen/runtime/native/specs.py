@@ -100,5 +100,5 @@ class CallSpec(NamedTuple):
     program: ProgramSpec = ProgramSpec()
     launch: Any = None  # a `PlanSpec`, unless the last steps make the call
     arguments: tuple[int, ...] = ()  # the objects that the launch takes
-    # The registers that hold the grid, block, cluster and `shared`. The last may be -1.
+    # The registers that hold the grid, block, cluster and `shared` (-1 if unset).
     shape_registers: tuple[int, ...] = ()

@@ -272,7 +272,7 @@ static void* run_launch(const XlaFrame* frame, LaunchHeader* launch, size_t leng
 
 static void* xla_handler(XlaFrame* frame) {
   const XlaExtension* extension = frame->head.extensions;
-  if (extension && extension->type == XLA_EXTENSION_METADATA) {  // XLA is only asking about it.
+  if (extension && extension->type == XLA_EXTENSION_METADATA) {  // XLA only wants the metadata.
     extension->metadata->version = (XlaVersion){.head.size = sizeof(XlaVersion), .minor = 1};
     extension->metadata->traits = XLA_COMMAND_BUFFER_COMPATIBLE;
     return NULL;

@@ -16,7 +16,7 @@ from .launches import abstract, evaluate_contract, result_names, traced_leaves
 def differentiable(
     spec: Specialization, leaves_with: Callable[[Sequence[JaxArray]], Leaves]
 ) -> Callable[..., Sequence[JaxArray]]:
-    """Return a call as a differentiable function of a call's JAX arrays.
+    """Return a call as a differentiable function of its JAX arrays.
 
     `leaves_with` puts those arrays back among the call's static leaves.
     """
@@ -34,7 +34,7 @@ def differentiable(
             if each.perturbed and is_inexact(spec.dtypes[leaf])
         ]
         backward, run = Backward(spec, result_names(spec), wanted), wrapped
-        if lacks := backward.lacks:  # Make the optional outputs that it takes.
+        if lacks := backward.lacks:  # Make the optional outputs that backward needs.
             structure, leaves = spec.asking_for(lacks, leaves)
             whole = specialize(spec.function, structure, leaves, abstract)
             backward = Backward(whole, result_names(whole), wanted)
@@ -77,7 +77,7 @@ class _Pullback:
     constants: Saved
     shapes: Sequence[Shape]  # the shapes of the wanted leaves
     result_types: Sequence[tuple[Shape, object]]
-    shown: Sequence[int]  # the results that JAX has, and so gives a gradient for
+    shown: Sequence[int]  # the results that JAX sees, and so gives gradients for
     traced: Sequence[int]  # the leaves that JAX expects a gradient or None for
     mesh: sharding.Mesh | None
     varying_axes: set[sharding.AxisName]

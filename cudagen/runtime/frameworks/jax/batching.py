@@ -2,7 +2,7 @@
 
 The primitive of a launch is packed for one set of shapes. This one keeps the call
 instead, so that `vmap` can trace it again for all items at once, and XLA's partitioner
-for one shard.
+can trace it for one shard.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ def bind(
     if not (call := ShapedCall.of(spec, leaves_with, arrays)):
         return launch(spec, leaves_with(arrays))
     operands = sharding.conform(arrays)
-    # This also raises now, and not while lowering, if the call is wrong.
+    # Tracing here also makes a wrong call raise now, and not while lowering.
     traced = jax.make_jaxpr(lambda *each: call.launch(*each))(*operands)
     results = tuple((each.shape, each.dtype) for each in traced.out_avals)
     return tuple(_primitive().bind(*operands, call=call, results=results))

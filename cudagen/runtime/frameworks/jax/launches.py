@@ -68,7 +68,7 @@ def launch(spec: Specialization, leaves: Leaves) -> tuple[JaxArray, ...]:
 
 
 def _traced(spec: Specialization, leaves: Leaves, wanted: Sequence[str]) -> Values:
-    """Return a call's arrays `wanted`, and a new array for each one that it writes."""
+    """Return the `wanted` arrays, and a new array for each input that is written."""
     if not spec.member.contract.steps:
         return _one_launch(spec, leaves)
     call = read(spec, list(map(abstract, leaves)))
@@ -186,7 +186,7 @@ def _pack_arguments(
     A pointer may lie anywhere within a struct. So the arguments are packed twice: once
     with every address 0, and once with a marker for each buffer. The bytes that differ
     are the pointers. A marker's lowest byte is `_ALIGNMENT`, so that it is aligned and
-    differs from 0 at once. Its other bytes are the buffer's index.
+    its very first byte differs from 0. Its other bytes are the buffer's index.
     """
 
     def pack(with_markers: bool) -> bytes:

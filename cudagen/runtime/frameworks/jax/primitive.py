@@ -49,7 +49,7 @@ def _types_and_effects(
 def result_types(
     operand_types: Sequence[Any], results: Sequence[ArrayType]
 ) -> list[object]:
-    """Type results like operands that have one mesh, and the same varying axes."""
+    """Return the results' types, with the mesh and varying axes of the operands."""
     if not operand_types:
         return [jax.core.ShapedArray(shape, dtype) for shape, dtype in results]
     first, types = operand_types[0], []
@@ -99,7 +99,7 @@ def each_item(
 
 
 def as_mapped(axis: Any, result: JaxArray, dim: int) -> JaxArray:
-    """Shard a result along its mapped axis, as `vmap` expects if its inputs were so."""
+    """Shard a result along its mapped axis, as `vmap` expects for sharded inputs."""
     if not (mesh := sharding.explicit_mesh([result])):
         return result
     return sharding.reshard(result, mesh, [*[None] * dim, axis.explicit_mesh_axis])

@@ -2,8 +2,8 @@
 
 XLA finds a callback by its number in the program's list, which is closed before the
 partitioner runs. So one callback is put in that list ahead of time, and it passes each
-call on to the launch that it is meant for. The launch is named by the shape of an empty
-first operand.
+call on to the launch that it is meant for. Each call has an empty array as its first
+operand, whose shape says which launch that is.
 """
 
 from contextvars import ContextVar

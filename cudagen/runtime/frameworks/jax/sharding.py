@@ -10,7 +10,7 @@ communication of a backward pass from types, so these casts stand outside the ca
   input that the devices share.
 - Along an automatic axis, types say nothing, and XLA gathers the inputs itself.
 
-`shards` spares a call with `@batch` that gathering.
+For a call with `@batch`, `shards.py` avoids that gathering.
 """
 
 from collections import Counter
@@ -83,7 +83,7 @@ def explicit_mesh(arrays: Sequence[JaxArray]) -> Mesh | None:
 def partitions_of(array: JaxArray) -> Sequence[AxisName]:
     """Return the explicit mesh axes that shard each axis of an array."""
     spec = jax.typeof(array).sharding.spec
-    # In releases that have `partitions`, the spec of a partial sum is not a sequence.
+    # In releases that have `partitions`, a partial sum's spec cannot be iterated.
     return tuple(getattr(spec, "partitions", spec))
 
 

@@ -5,7 +5,8 @@
 - Along automatic axes, only XLA's partitioner knows. So it gets a rule, through
   `custom_partitioning`, and traces the shard's call as it compiles.
 
-Either way each mesh axis takes a split that an input already has, or else gathers.
+Either way, each mesh axis uses a split that matches how an input is already sharded. If
+there is none, the arrays are gathered along that axis.
 """
 
 from collections.abc import Callable, Sequence
@@ -74,7 +75,7 @@ class ShapedCall:
         return self.whole.splits(scratch=set(results) - set(self.spec.outputs))
 
     def cuts(self, mesh: Mesh, specs: Sequence[Any], results: Sequence[str]) -> Cuts:
-        """Choose how to share the call, given the mesh axes of each array's axes."""
+        """Choose how to split the call. `specs` says how each array is sharded now."""
         cuts: Cuts = []
         for name, spec in zip(self.inputs, specs, strict=True):
             for split in self.splits(results):
@@ -114,7 +115,7 @@ def _mesh_axes(spec: Any, axis: int) -> tuple[AxisName, ...]:
 
 
 def _summed(cuts: Cuts, names: Sequence[str], results: Arrays) -> tuple[JaxArray, ...]:
-    """Add up each result over the shards whose size it lacks."""
+    """Sum each result over the mesh axes whose split does not cut it."""
     summed = []
     for name, result in zip(names, results, strict=True):
         over = tuple(axis for split, axes in cuts if name not in split for axis in axes)
@@ -131,7 +132,8 @@ def on_explicit_shards(
 ) -> Arrays:
     """Call `run` on shards, or else on whole arrays. `names` names its results.
 
-    `is_merged` says that `vmap` made the call, within its `custom_vjp`.
+    `is_merged` says that `vmap` merged its items into this call, which therefore runs
+    inside the original call's `custom_vjp`.
     """
 
     def local(*shards: JaxArray) -> Arrays:
@@ -161,7 +163,7 @@ def on_explicit_shards(
 
 
 def on_automatic_shards(call: ShapedCall, context: Any) -> Callable[..., Arrays]:
-    """Return a call as XLA's partitioner may split it. `context` is lowering it."""
+    """Wrap a call so that XLA's partitioner may split it. `context` is for lowering."""
     names = result_names(call.spec)
     # A rule can tie axes together only if they are equally long.
     shapes = call.whole.shapes

@@ -90,8 +90,8 @@ def before_access(module: Module, display_name: str, method: str) -> None:
             )
         return
     jax.effects_barrier()
-    # The barrier misses calls with no effect. One of those matters only if a result of
-    # its program is still alive, so wait for every live array.
+    # The barrier misses calls that have no JAX effect. Such a call matters only if a
+    # result of its program is still alive, so wait for every live array.
     for array in jax.live_arrays():
         with suppress(RuntimeError):  # It was donated, or will raise where it is used.
             array.block_until_ready()

@@ -3,7 +3,7 @@
 These dtypes are tried in turn, and the first with which some member fits is taken:
 
 1. The one that `@autocast` names, if the contract has that line.
-2. Those that the inputs have, so a call that is right as it stands is never refused.
+2. The inputs' own dtypes, so that a call that needs no cast is never refused.
 3. The widest among the inputs, then autocast's own, and then float32.
 """
 
@@ -34,7 +34,8 @@ class Choice(NamedTuple):
     """What autocast does to one call."""
 
     casts: Casts
-    # An earlier choice failed only for these sizes, so no plan may repeat this one.
+    # A preferred choice failed only because of the sizes, so no plan may repeat this
+    # choice for other sizes.
     is_for_these_sizes: bool = False
 
 
@@ -71,7 +72,7 @@ def with_casts(leaves: Leaves, casts: Casts) -> Leaves:
 
 
 def as_if_cast(function: Function, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """Return a call for `explain`, with an empty tensor for each that would be cast."""
+    """For `explain`, replace each tensor to cast with an empty one of its new dtype."""
     structure, leaves = flatten(args, kwargs)
     casts = choice_for(function, structure, leaves).casts
     for leaf, dtype in casts.items():

@@ -160,7 +160,8 @@ def _without_dead_wrappers(tensor: Tensor) -> Tensor:
 def _may_change(tensor: Tensor) -> bool:
     """Return whether a kernel can write a tensor, and autograd is sure to allow that.
 
-    Any other is copied, so that it keeps its values when `copy_` refuses it.
+    Any other tensor is copied first, so that it keeps its values if autograd then
+    refuses the `copy_`.
     """
     base = _base_of(tensor)
     is_special_view = base is not tensor and _creation_of(tensor) != _ORDINARY_VIEW
@@ -190,11 +191,11 @@ def _write_back(
     for index, leaf in enumerate(spec.written_floats, len(spec.made)):
         tensor = leaves[leaf]
         if leaf in in_place:
-            # The kernel's write has been counted. A second count would make the saved
-            # stand-in look stale.
+            # The kernel's write has already raised the tensor's version. Raising it
+            # again would make the saved stand-in look stale.
             with torch.autograd._unsafe_preserve_version_counter(tensor):
                 tensor.copy_(results[index])
-            tensor.grad_fn  # noqa: B018 (A view notes the count that its node is for.)
+            tensor.grad_fn  # noqa: B018 (This syncs a view's node with its version.)
             continue
         try:
             tensor.copy_(results[index])
@@ -339,7 +340,7 @@ def _has_tangent(tensor: Tensor) -> bool:
 
 
 class _NoDerivative(torch.autograd.Function):  # type: ignore[misc]
-    """A node from the tensors that were read to a written one. Its backward raises."""
+    """A node that links a launch's inputs to a written tensor. Its backward raises."""
 
     @classmethod
     def attach(cls, written: Tensor, message: str, read: Sequence[Tensor]) -> None:

@@ -1,4 +1,4 @@
-"""Makes a call that torch must see, through the handler that its adapter named."""
+"""Makes a call that torch must see, through the handler that torch's adapter named."""
 
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """Makes a call on DTensors, as an ordinary call on each rank's own tensors.
 
-1. For each axis of the mesh, choose a split of the call that an input already has.
-   With none, or if a shard would be refused, that axis gathers.
+1. For each axis of the mesh, choose a split that matches how an input is sharded. If
+   there is none, or a shard would be refused, the arrays are gathered along that axis.
 2. Have DTensor redistribute each input to match, and take its local tensor.
 3. Call the function on those. Autograd records that, and DTensor's own steps around it.
 4. Wrap each output: as a shard if it has the split's size, and else as a partial sum.
@@ -52,7 +52,7 @@ def run_on_shards(
     run: Callable[..., Sequence[Tensor]],
     names: Sequence[str],
 ) -> tuple[Tensor, ...]:
-    """Call `run` on the local leaves, and return its arrays `names` as DTensors."""
+    """Call `run` on the local leaves, and return its results, `names`, as DTensors."""
     mesh = _mesh_of(spec, leaves)
     scratch = tuple(name for name in names if name in spec.saved_scratch)
     whole, splits = _remembered_choice(spec, leaves, mesh, scratch)
@@ -132,7 +132,7 @@ def _remembered_choice(
 def _choose(
     whole: Batched, leaves: Leaves, mesh: Mesh, possible: Sequence[Split]
 ) -> Splits:
-    """Take step 1. A written tensor cannot move, so if there is one, it decides."""
+    """Take step 1. Written tensors cannot be redistributed, so they decide, if any."""
     deciding = whole.spec.written or list(whole.names)
     chosen = list[Split | None]()
     for axis in range(mesh.ndim):
@@ -171,7 +171,7 @@ def _placements(name: str | None, splits: Splits, shared: object) -> tuple[objec
 def _local(
     spec: Specialization, leaf: int, tensor: Tensor, name: str | None, splits: Splits
 ) -> Tensor:
-    """Take step 2. Each rank has a part of the gradient of an array that they share."""
+    """Take step 2. The gradient of an array that ranks share is a partial sum."""
     placements = _placements(name, splits, _WHOLE)
     if tensor.placements != placements:
         if leaf in spec.written:
@@ -182,8 +182,9 @@ def _local(
             )
         is_partial = any(each.is_partial() for each in tensor.placements)
         tensor = tensor.redistribute(placements=placements)
-        # torch 2.10 takes a partial gradient of a partial sum for the whole gradient.
-        # This moves nothing now, and adds up that gradient first.
+        # If the input was a partial sum, torch 2.10 mistakes one rank's part of its
+        # gradient for the whole. A second `redistribute` moves nothing now, but its
+        # backward adds up the parts first.
         if is_partial:
             tensor = tensor.redistribute(placements=placements)
     local = tensor.to_local(grad_placements=_placements(name, splits, _SUM))
@@ -205,7 +206,7 @@ def _refuse_create_graph(display_name: str, _: Tensor) -> None:
 
 
 def _is_followed(leaves: Leaves) -> bool:
-    """Return whether autograd or a tracer must see a write to a DTensor."""
+    """Return whether autograd or a dispatch mode must see a write to a DTensor."""
     is_tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*leaves)
     return bool(is_tracked or torch._C._len_torch_dispatch_stack())
 

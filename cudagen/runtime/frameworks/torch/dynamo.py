@@ -4,7 +4,7 @@ Dynamo cannot follow a call into the C extension, so it traces `trace` instead:
 
 1. `trace` flattens the arguments, and Dynamo records one node, `cudagen_call`.
 2. Dynamo runs that node on fake tensors, which is when our guards are installed.
-3. The back end traces through the node, and finds the operator that it dispatches to.
+3. torch.compile's back end traces through the node, and finds the operator behind it.
    (The `eager` back end just runs it.)
 
 The module's revision is an argument of the node, so Dynamo guards on it, and compiles
@@ -108,7 +108,7 @@ def _is_compiling() -> bool:
 
 
 def _allow_recompiles(module: Module) -> None:
-    """Raise torch's recompile limits once per reload, since old graphs count too."""
+    """Raise torch's recompile limits once per reload, as stale graphs use them up."""
     # In recent releases of torch, each thread has its own settings.
     reload = threading.get_ident(), module.name, module.revision
     if module.revision != FIRST_REVISION and reload not in _reloads_seen:

@@ -23,7 +23,7 @@ _HELPER_OPERATORS = {
     "no_gradient": ".autograd",
 }
 
-# By the time that torch imports this module, `torch.ops` exists.
+# By the time that torch imports the module named here, `torch.ops` exists.
 _LATE_MODULE = "torch.export"
 
 

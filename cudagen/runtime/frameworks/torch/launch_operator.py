@@ -36,12 +36,12 @@ Restore = Callable[[Any, GetShape], object]  # what a pickle calls to make it ag
 
 _serials = defaultdict[str, "count[int]"](count)  # by the kernel's display name
 
-# A graph holds only a launcher's name, so one that may be in a graph must stay alive.
+# A graph holds only a `LaunchOperator`'s name, so this keeps the operator alive.
 _in_graphs: set["LaunchOperator"] = set()
 
 
 class LaunchOperator:
-    """A plain launch that torch can trace. Copying a `torch_op` gives this class."""
+    """A plain launch that torch can trace. A copy of a `torch_op` has this class."""
 
     def __init__(self, kernel: Any, get_shape: GetShape, restore: Restore) -> None:
         self._kernel, self._get_shape, self._restore = kernel, get_shape, restore
@@ -93,7 +93,7 @@ class LaunchOperator:
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> object:
-        # A method of a model must be bound to the copy of that model.
+        # If `get_shape` is a model's method, it must be bound to the model's copy.
         get_shape = deepcopy(self._get_shape, memo)
         if get_shape is self._get_shape:
             return self

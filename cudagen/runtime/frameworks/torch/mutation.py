@@ -2,8 +2,8 @@
 
 Autograd and the compilers copy a tensor before a kernel writes it. Two things follow:
 
-- The copies no longer overlap, so the kernel's own check for overlap would pass. It is
-  made here instead, on the caller's tensors.
+- The copies no longer overlap, so the slow path's check for overlap would pass. That
+  check is made here instead, on the caller's tensors.
 - Inductor can take such a copy from the wrong offset. `protect_offsets` prevents that.
 """
 

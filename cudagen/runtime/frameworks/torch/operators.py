@@ -11,7 +11,7 @@ How a call becomes an operator:
 3. The first argument is a Python literal that holds the rest of the call: what is
    called, the structure of its arguments, the constants, and digests of all that the
    graph assumes. So a graph needs nothing but itself to run in another process.
-4. All operators share one implementation, one fake and one autograd kernel. Each
+4. All operators share three functions: the real, fake and autograd kernels. Each
    decodes the literal, checks the digests, and hands the leaves to an `Operation`.
 """
 
@@ -49,14 +49,14 @@ class Operation(Protocol):
     """What an operator carries out: a call of a function, or a launch by `torch_op`."""
 
     display_name: str
-    # A function's module and key; or the name of a launcher, and None.
+    # For a function, its module's name and its key. For a `Launcher`, (its name, None).
     callee: tuple[str, Key | None]
     structure: Structure
     written: Sequence[int]  # the indices of leaves
     result_count: int
     is_ordered: bool
     digests: list[str]
-    changes: str  # the message's words for what has changed, if the digests differ
+    changes: str  # what the error says has changed, if the digests differ
 
     def run(self, leaves: Leaves) -> Sequence[Tensor]:
         """Launch the kernel, and return the tensors that were allocated for it."""

@@ -144,7 +144,7 @@ def _choose(call: Call, made: Collection[str], names: Collection[str] = ()) -> S
 
 
 def checked(call: Call, made: Collection[str]) -> Sizes:
-    """Bind a call to the first member whose `@require` lines hold, even of symbols."""
+    """Bind the first member whose `@require` lines hold, even if that adds guards."""
     return call.choose(_SymbolicSizes.required)
 
 

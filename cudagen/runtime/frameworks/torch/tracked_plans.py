@@ -16,7 +16,7 @@ from ..specialization import Specialization
 from . import autograd
 from .library import adapter, torch
 
-# The type of such a leaf is all that its specialization depends on.
+# For a leaf of one of these types, the specialization depends only on the type.
 _SIMPLE_TYPES = int, float, bool, type(None)
 
 
@@ -34,7 +34,8 @@ def tracked_plan(
     untracked call. Returns None if the call needs work that no plan does.
 
     The caller passed `count` of the leaves. The rest ask for optional outputs.
-    `autocast` guards torch's present mode, and `with_casts` makes a call under it.
+    `autocast` holds the guards on autocast's state. If the call is refused under
+    autocast, `with_casts` makes it again with its inputs cast.
     """
     spec = backward.spec
     keywords, trees = spec.structure

@@ -18,7 +18,7 @@ def call_mapped(
     spec: Specialization, run: Run, leaves: Leaves, axes: Axes, count: int
 ) -> Mapped:
     """Make a call for each of `count` items."""
-    # Integers are written in the caller's own memory, which merging might copy.
+    # Merging might copy an array, and only float arrays are copied back after a write.
     may_merge = batch_sizes(spec) and spec.written == spec.written_floats
     merged = may_merge and _as_one_call(spec, run, leaves, axes, count)
     return merged or _item_by_item(spec, run, leaves, axes, count)
