@@ -1,5 +1,6 @@
 """The command line.
 
 `main` is the entry point, and `commands` generates, checks, or dispatches to `hook`,
-`doctor`, `inspect` or `sanitize`. They import the tools, generator and runtime.
+`doctor`, `inspect`, `sanitize` or `verify`. This folder imports the tools, the
+generator and the runtime.
 """

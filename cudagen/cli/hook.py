@@ -25,7 +25,7 @@ def hook(package: Package, options: Options, report: Report) -> int:
 
 
 def _untracked_files(output: Path) -> list[str]:
-    """Return the generated files that git does not track; none outside a repository.
+    """Return the generated files that git does not track, or [] with no repository.
 
     pre-commit notices when a hook changes a file, but not when it adds one.
     """

@@ -20,7 +20,7 @@ from ..runtime.schema.description import (
 )
 from ..runtime.schema.targets import show_version
 
-_Json = dict[str, Any]  # a part of what `--json` prints, from which the tables are made
+_Json = dict[str, Any]  # a piece of the `--json` output, which also feeds the tables
 
 
 def inspect(words: list[str]) -> int:
@@ -82,7 +82,7 @@ def _parse_module(path: Path) -> tuple[Description, list[images.Image]]:
     """Read a generated module's description, and its images without their code.
 
     Its last statement is `define(FUNCTIONS, DESCRIPTION, cubin(...), ptx(...), ...)`,
-    where the description is a name for a literal. Any other shape raises.
+    where DESCRIPTION names a variable that holds a literal. Any other layout raises.
     """
     statements: list[Any] = ast.parse(path.read_bytes()).body
     assigned = {s.targets[0].id: s.value for s in statements if hasattr(s, "targets")}

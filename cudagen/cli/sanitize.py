@@ -42,7 +42,7 @@ _OPTIONS = (
     *("--target-processes", "all"),
 )
 _PADDING = "--padding", "256"  # A gap after each allocation, for overruns to land in.
-# A frame of a report that ends in an offset, with no file and line after it.
+# Matches a stack frame in the sanitizer's report that has no file and line.
 _WITHOUT_LINE = re.compile(
     r"^=+ +(?:at|.* access at) (.+?)\+0x\w+(?: \[.*)?$", re.MULTILINE
 )

@@ -20,7 +20,7 @@ def treat_as_interrupts() -> None:
 
 
 def _interrupt(number: int, frame: object) -> None:
-    # While compilers run, SIGINT's handler is asyncio's.
+    # Call SIGINT's current handler, since asyncio installs its own while compilers run.
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler):
         handler = signal.default_int_handler

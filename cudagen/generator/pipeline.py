@@ -7,8 +7,8 @@ A run has these steps:
 3. Take each wanted module from the cache, or else compile and render it.
 4. Write the files that changed, and the manifest last.
 
-`generate` wants every module, and lets the cache say which need no compile. `check`
-and `refresh` ask the manifest instead, so they need no compiler for a fresh output.
+`generate` asks for every module, and compiles those that the cache lacks. `check` and
+`refresh` go by the manifest instead, so they need no compiler for a fresh output.
 """
 
 import json

@@ -36,9 +36,10 @@ def instance_of(member: str, contract: Contract, values: Mapping[str, Value]) ->
 
 
 def pattern_of(member: str, contract: Contract) -> str:
-    """Return a member's name with its tuned arguments as names: `gemm<float, BM>`.
+    """Return a member's name with each tuned value replaced by its parameter's name.
 
-    Records use this form, so that they survive a change of the default values.
+    An example is `gemm<float, BM>`. A tuned file's records use this pattern, so that
+    they survive a change of the default values.
     """
     return instance_of(member, contract, {name: name for name in contract.tunes})
 
@@ -75,7 +76,7 @@ def _spelled(value: Value) -> str:
 
 
 def module_of(recipe: Recipe) -> str:
-    """Return a record's `module`, which tells apart the builds of one source."""
+    """Return the `module` field for a record. It tells one source's builds apart."""
     if recipe.is_open:
         defines = (f"-D{each}" for each in recipe.settings.define)
         return " ".join([*defines, *recipe.settings.flags])

@@ -22,14 +22,14 @@ _FIELDS = {"kernel": str, "gpu": str, "dtypes": dict, "sizes": dict, "best": dic
 class Record(NamedTuple):
     """The best values that `tune` found for one kernel, GPU and kind of call."""
 
-    kernel: str  # with tuned arguments as names, as in `gemm<float, BM, BN>`
+    kernel: str  # with names in place of tuned values, as in `gemm<float, BM, BN>`
     gpu: str
     dtypes: dict[str, str]
     sizes: dict[str, int]
     best: dict[str, Value]
-    module: str = ""  # set unless the module is named after its source
+    module: str = ""  # from `instances.module_of`; "" for a source's plain build
     overload: str = ""  # the kernel's symbol, if its name is overloaded
-    # It was checked only at these sizes, so it applies to no others.
+    # If true, `best` was checked only at these sizes, so it applies to no others.
     exact: bool = False
 
     @property

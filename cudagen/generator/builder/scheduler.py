@@ -107,7 +107,7 @@ async def _build(
 async def _with_winners(
     job: Job[Compiler], model: ModuleModel, runner: Runner, scratch: Path, files: Files
 ) -> ModuleModel:
-    """Add the tuned file's winners, compiling again if any is a new instance."""
+    """Add the instances that tuning chose, compiling again if any is new."""
     winners = Winners(job.recipe, model)
     if winners.recipe:
         scratch.mkdir()

@@ -24,7 +24,7 @@ class Snapshot:
 
     Inputs can only be hashed after the compile, which reveals what they are. By then a
     file may hold text that the compiler never saw, so `unsettled` uses time stamps to
-    reject such a hash. A time stamp never makes a file count as unchanged.
+    reject such a hash. Time stamps only reject; they never take the place of a hash.
 
     Args:
         labels: The job's labels.
@@ -113,10 +113,10 @@ class _Outside:
            user's include folders.
         2. Every name that any file searches for, in the user's absolute include
            folders.
-        3. Every name that the user's files do not find in the user's folders, in the
-           toolkit's and system's folders.
-        4. Whole folders outside the project, if a macro spells a name for
-           `__has_include`.
+        3. Every name that the user's files search for and the user's folders lack, in
+           the toolkit's and system's folders.
+        4. Whole folders outside the project, if `__has_include` is given a macro, since
+           that could name any header.
         """
         yield from self._options_files
         own = [*filter(is_tracked, self._read), *self.users_files]

@@ -1,4 +1,4 @@
-"""Adds the winners that a tuned file records to a module's model.
+"""Adds a tuned file's *winners*, the variants that `tune` chose, to a module's model.
 
 Matching a record needs the module's own kernels and their contracts, which only a
 compile reveals. So a module is compiled a second time if any winner is a template

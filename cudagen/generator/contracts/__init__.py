@@ -8,6 +8,6 @@ A contract passes through these modules in order:
 4. `steps` links the functions that run other functions.
 5. `families` and `tuning` check what depends on other kernels.
 
-Every step adds to one `Mistakes`, so that a run reports all errors together. This
-folder imports `model`, `report` and the runtime.
+Every stage adds to one `Mistakes` object, so that a run reports all errors together.
+This folder imports `model`, `report` and the runtime.
 """

@@ -95,7 +95,7 @@ def check_batch(draft: Draft, kernel: Kernel, mistakes: Mistakes) -> None:
 
 
 def _check_sum(output: Operand, size: str) -> None:
-    """Raise if an output that shards add up is filled with anything but 0."""
+    """Raise if an output that is summed over shards is filled with anything but 0."""
     if output.default and output.default[0] not in (None, 0):
         raise MistakeError(
             f"{output} lacks {size}, so it is a sum over shards, and each would add "
@@ -109,7 +109,8 @@ def inplace_pairs(
     """Check the `@inplace` pairs, and return those that apply to `kernel`.
 
     The kernel must already have its contract. A generic contract, of a template or
-    macro, serves several kernels. Those that take a pair's input as a scalar drop it.
+    macro, serves several kernels. If one takes a pair's input as a scalar, that pair
+    does not apply to it.
     """
     pairs = []
     for (read, written), line in draft.inplace.items():
@@ -257,7 +258,7 @@ class _Divisions:
         self._name_is_float = cache(self._find_is_float)
 
     def truncating(self) -> Iterator[tuple[str, str]]:
-        """Yield each name that divides integers, with the float name that it feeds."""
+        """Yield each name that truncates, and the float parameter that it feeds."""
         for filled in self._floating:
             pending, seen = [filled], {filled}
             while pending:
@@ -265,7 +266,7 @@ class _Divisions:
                 for part in _contributions(self._definition(name)):
                     if self.truncates(part):
                         yield name, filled
-                    # A name that also fills an integer is meant to be whole.
+                    # A name that also fills an integer parameter is rounded on purpose.
                     elif isinstance(part, str) and part not in {*seen, *self._integers}:
                         seen.add(part)
                         pending.append(part)

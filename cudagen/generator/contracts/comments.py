@@ -85,7 +85,7 @@ def _unmarked(comment: str) -> str:
 
     Two markers are ambiguous within a block comment:
 
-    - A leading `*` is a marker only in a column of them. Elsewhere it may start the
+    - A leading `*` is a marker only in a column of stars. Elsewhere it may start the
       rest of a wrapped tag, as in `*rows]`.
     - A leading `//` is a marker only in a run of line comments. Elsewhere it is a
       division.
@@ -185,7 +185,7 @@ def as_doc(lines: Sequence[Line]) -> str:
 
 
 def documented(doc: str, draft: Draft, setting: Sequence[Line]) -> str:
-    """Return a kernel's doc comment, with its contract appended if it lacks it.
+    """Return a kernel's doc comment, plus any lines of its contract that it lacks.
 
     `setting` holds the contract's lines if it comes from the settings.
     """

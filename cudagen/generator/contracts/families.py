@@ -98,7 +98,7 @@ def find_function(name: str, caller: str, known: Collection[str]) -> str:
 
 
 def contracts_of(name: str, members: Sequence[Kernel]) -> list[Contract]:
-    """Return a family's contracts, or raise unless they have the same names."""
+    """Return a family's contracts. Raise if they name different inputs or outputs."""
     contracts = [each.contract for each in members if each.contract]
     if not contracts:
         raise MistakeError(f"{name} is not a function. Give it a contract")
@@ -112,7 +112,7 @@ def contracts_of(name: str, members: Sequence[Kernel]) -> list[Contract]:
 def with_relations(
     kernels: Sequence[Kernel], drafts: Mapping[int, Draft], mistakes: Mistakes
 ) -> list[Kernel]:
-    """Resolve each `@backward` and `@deterministic`. `drafts` are by kernel index."""
+    """Resolve each `@backward` and `@deterministic`. `drafts` is keyed by index."""
     relations, related = _Relations(kernels), list(kernels)
     policies: dict[str, str] = {}
     for index, draft in drafts.items():
@@ -223,7 +223,7 @@ class _Relations:
 
 
 def _input_problem(operand: Operand, forward: Kernel) -> str | None:
-    """Return why the forward call cannot supply a backward kernel's input, if so."""
+    """Return why the forward call cannot supply a backward kernel's input, or None."""
     own = forward.known_contract
     name, known = operand.name, own.names()
     inputs = {each.name: each for each in own.each(INPUT)}

@@ -87,7 +87,7 @@ def link(
 
 
 def contract_of(draft: Draft) -> Contract:
-    """Return the parts of a contract that its draft holds as they are."""
+    """Return a contract with only the fields that are copied from the draft."""
     return Contract(
         list(draft.operands.values()),
         draft.lets,
@@ -148,7 +148,7 @@ class _OperandResolver:
         ]
 
     def _with_one_dtype(self, copy: Operand, source: Operand) -> dict[str, Operand]:
-        """Give an array that starts as a copy, and its source, the same dtype."""
+        """Give one dtype to `source` and to the array that starts as its copy."""
 
         def dtype_of(operand: Operand) -> str | None:
             own = (
@@ -227,7 +227,7 @@ class _OperandResolver:
                     f"{name} is allocated in C order, but `{pointer.spelled}` is in "
                     "Fortran order. Make it an input, or use layout_stride"
                 )
-            if not self._in_family:  # In a family, a call skips other ranks.
+            if not self._in_family:  # Otherwise a call picks a member by rank.
                 _check_rank(operand, pointer)
             if dtype and not _takes(pointer, dtype):
                 raise MistakeError(
@@ -333,7 +333,7 @@ def _fills(draft: Draft, leaf: Leaf, kind: str) -> list[Fill]:
         wanted, fits = NUMBER, kind == NUMBER
     elif kind == MAP:
         wanted, fits = "another value", type_.size == TENSOR_MAP_BYTES and not count
-    else:  # A struct takes a tuple or a whole argument; a complex takes a number too.
+    else:  # A struct takes a tuple or a caller's argument; a complex, also a number.
         wanted = f"a tuple of {count}" if count else "an argument"
         whole = name in draft.operands or "complex" in (type_.dtype or "")
         fits = len(items) == count if kind == TUPLE else kind == NUMBER and whole

@@ -73,7 +73,7 @@ class Mistakes:
 
     def __init__(self, reworded: Callable[[str], str] = str) -> None:
         self._reworded = reworded
-        # The number of errors, counting repeats for each member of a family.
+        # The number of errors. One that recurs for each member counts each time.
         self.count = 0
         self._errors: set[tuple[Line, str]] = set()
         self._warnings: set[tuple[Line, str]] = set()

@@ -83,7 +83,7 @@ def pointers_to(array: str, kernel: Kernel) -> list[Type]:
 
 
 def for_compiler(draft: Draft, params: Fields) -> dict[str, bool]:
-    """Return the names that may be C++ constants, and whether each may be a size."""
+    """Map each name that may be a C++ constant to whether it may be a size instead."""
     own = {*draft.operands, *draft.lets, *parameter_names(params)}
     sizes = {*axis_names(draft, INPUT, OUTPUT), *DEVICE_NAMES}
     used = (name for _, expression in draft.uses for name in names_in(expression))

@@ -32,7 +32,7 @@ DROPPED = "_"  # stands for a result of a step that is not wanted
 
 
 class Run(NamedTuple):
-    """A parsed `@run` line. One that copies an array has no function, and one arg."""
+    """A parsed `@run` line. For a copy, `function` is "" and `args` is its source."""
 
     line: Line
     results: Sequence[str]
@@ -61,7 +61,7 @@ class Draft:
     autocast: str = ""
     batch: list[str] = field(default_factory=list)
     template: Sequence[str] = ()  # the template's parameter names; set only for `tunes`
-    # The line that defines each name, and each `@tag` that may appear only once.
+    # The line that defines each name, and the line of each `@tag` that is allowed once.
     lines: dict[str, Line] = field(default_factory=dict)
     # Every expression, in order, with the line that it is on.
     uses: list[tuple[Line, Expression]] = field(default_factory=list)
@@ -231,7 +231,7 @@ class _LineReader:
         if left[1:] or not all(map(str.isidentifier, results)) or not (call or is_copy):
             raise _unreadable(text, _RUN_USAGE)
         draft = self._draft
-        if not call and results[0] not in draft.operands:  # It only gives another name.
+        if not call and results[0] not in draft.operands:  # It only defines an alias.
             self._let(text)
             return
         args, kwargs = self._arguments(call[2] if call else right)
@@ -301,7 +301,7 @@ class _LineReader:
             self._draft.operands[operand.name] = self._with_copy(operand)
 
     def _with_copy(self, operand: Operand) -> Operand:
-        """Record that `dx[n] = dy` starts as a copy, since it is not filled."""
+        """Record an operand like `dx[n] = dy` as a copy, so that `dy` is not a fill."""
         start = operand.default[0] if operand.default else None
         source = self._draft.operands.get(start) if isinstance(start, str) else None
         if operand.role == INPUT or not (source and source.is_array):

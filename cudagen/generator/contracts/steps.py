@@ -54,7 +54,7 @@ class Composite(NamedTuple):
     lines: Sequence[Line]
     draft: Draft
     constants: Mapping[str, Constant]
-    key: str = ""  # its key, if it is in the setting `contracts`
+    key: str = ""  # its key in the setting `contracts`, or "" if it is in a comment
 
     @property
     def name(self) -> str:
@@ -107,8 +107,8 @@ def _applies(
 ) -> bool:
     """Return whether a composite belongs in this module.
 
-    One from a table that several files share does only if it runs a kernel of the
-    module, or no kernel at all.
+    If it comes from a settings table that several files share, it belongs only if it
+    runs one of this module's kernels, or no kernel at all.
     """
     if not composite.key.startswith(MAY_BE_ABSENT):
         return True
@@ -157,7 +157,7 @@ class _Module:
         self._composites[name] = composite
 
     def members(self, name: str) -> list[Kernel]:
-        """Return a function's members, or none if it is a composite with mistakes."""
+        """Return a function's members, or [] if it is a composite with mistakes."""
         if name in self._open:
             cycle = " runs ".join([*self._open[self._open.index(name) :], name])
             raise MistakeError(
@@ -357,7 +357,7 @@ class _Linker:
             own: original_name(each, lets) if isinstance(each, str) else each
             for own, each in arguments.items()
         }
-        # A line in the settings gets no place, as it could move without a rebuild.
+        # Record no line number from the settings, as it can change without a rebuild.
         file, number = run.line.position
         place = "" if self._composite.key else f"{Path(file).name}:{number}"
         return Step(run.line.text, function, plain, results, place)
@@ -399,7 +399,7 @@ class _Linker:
             )
 
     def _accept_as_array(self, expression: Expression) -> None:
-        """Make an input with no shape an array, as a kernel's pointer would."""
+        """Treat a shapeless input as an array, since a step takes it as one."""
         operands = self._draft.operands
         for name in passed_on(expression, self._draft.lets):
             operand = operands.get(name)
@@ -424,7 +424,7 @@ class _Linker:
             original_name(expression, draft.lets) in names
         )
         for operand in () if is_named else operands:
-            # In an expression it is None whenever the caller does not ask for it.
+            # In an expression, an optional output is None unless the caller wants it.
             if operand.role == OUTPUT and operand.is_optional:
                 raise MistakeError(
                     f"{operand.name} is an optional output, so `{text_of(expression)}` "

@@ -93,8 +93,8 @@ _DOXYGEN = """
 """
 _DOXYGEN_TAGS = frozenset(_DOXYGEN.split())
 
-# Says whether a line, with its tag, parses. It is passed in, as `parser` imports this
-# module.
+# Says whether a line, with its tag, parses. Callers pass this function in, because
+# importing `parser` here would make a cycle.
 Parses = Callable[[str], bool]
 
 
@@ -105,7 +105,7 @@ def tag_of(text: str) -> str | None:
 
 
 def has_steps(lines: Sequence[Line]) -> bool:
-    """Return whether a comment or a setting is the contract of a function of steps."""
+    """Return whether a comment or a setting is the contract of a composite."""
     tags = {
         tag_of(line.text)
         for _, line, in_example in with_examples(lines)
@@ -280,7 +280,7 @@ def _tags_within(lines: Sequence[Line], index: int, parses: Parses) -> Iterator[
 
 
 def _check_unknown_tag(mark: str, word: str, line: Line, mistakes: Mistakes) -> None:
-    """Report a line that starts with `@word` or a backslash but is not our tag."""
+    """Report a line that starts with a mark and a word that make no contract tag."""
     # A backslash also starts LaTeX commands, such as `\left`.
     if word in _DOXYGEN_TAGS or (mark == "\\" and word not in TAGS):
         return

@@ -1,4 +1,4 @@
-"""Links and assembles a module's translations, and chooses the images that ship.
+"""Links and assembles a module's compiled units, and chooses the images that ship.
 
 Linking uses nvJitLink, which needs neither a GPU nor a host compiler. The PTX is always
 assembled, even if no cubin ships, because a compiler accepts inline PTX that no driver
@@ -138,7 +138,7 @@ async def _assemble_ptx(
 ) -> _Assembled:
     """Assemble PTX with ptxas, or raise an error that names the failing instances."""
     outcome = await _run_ptxas(unit, ptx)
-    # pip may install an nvJitLink newer than ptxas, whose PTX claims a newer version.
+    # pip may install a newer nvJitLink, which declares a `.version` that ptxas refuses.
     if newest := _TOO_NEW.search(outcome.log):
         redeclared = _declared_as(ptx, parse_version(newest[1]))
         if redeclared != ptx:

@@ -54,7 +54,7 @@ class Texts:
 
     @cached_property
     def comments(self) -> list[Comment]:
-        """The comments that mention a tag, except those of switched-off kernels."""
+        """The comments that mention a tag, except above kernels that `#if` skips."""
         by_end: dict[Position, Comment] = {}
         for file in self._files.values():
             for lines in _blocks(file) if file.source.has_tags else ():
@@ -102,7 +102,7 @@ class Texts:
         return numbers, re.split("(?<=;)|[{}]", code)[0]
 
     def _is_whole_macro_call(self, code: str) -> bool:
-        """Return whether `code` is a macro call that defines a kernel with no `;`."""
+        """Return whether `code` is a macro call that defines a kernel, body and all."""
         is_call = _MACRO_CALL.fullmatch(code.strip())
         if not is_call or code.count("(") != code.count(")"):
             return False
@@ -132,8 +132,8 @@ class Texts:
     def _after_dead_code(self, lines: Sequence[Line], below: str) -> tuple[Line, ...]:
         """Drop the lines that stand above a commented-out kernel.
 
-        Two things do not count as one: a kernel in a code example, and a commented-out
-        older head of the kernel that follows.
+        Two things do not count as such a kernel: one in a code example, and a
+        commented-out older head of the kernel that follows.
         """
         if _DEFINE.match(below):  # Code above a macro is an example of its use.
             return tuple(lines)
@@ -165,7 +165,7 @@ class Texts:
         return {parameters_of(head) for head in heads if declared_kernel(head) == name}
 
     def branches_to_ask(self) -> list[Branch]:
-        """Return the undecided `#if` branches that may affect a contract."""
+        """Return the `#if` branches of unknown outcome that may affect a contract."""
         labels = {c.start.file for c in self.comments if self._is_in_doubt(c)}
         for line in self.trailing():
             if ANY_TAG.match(line.text.lstrip()) and self._is_undecided(line.position):
@@ -183,7 +183,7 @@ class Texts:
         return any(branch.holds(at.line) for branch in self._files[at.file].undecided)
 
     def _is_in_doubt(self, comment: Comment) -> bool:
-        """Return whether a comment's owner depends on an undecided branch."""
+        """Return whether an undecided branch affects which kernel gets a comment."""
         file = self._files[comment.start.file]
         first = comment.start.line
         own = (line.position for line in comment.lines)

@@ -75,7 +75,7 @@ async def _errors_for(
 ) -> str:
     """Try a target that was not asked for, and return its errors, or "".
 
-    All of a job's failed targets share one attempt.
+    Each target is tried only once, however many of the job's failed targets ask.
     """
     settings = job.recipe.settings._replace(min_driver=None, launcher=None)
     job = job._replace(recipe=job.recipe._replace(settings=settings))
@@ -132,7 +132,7 @@ async def _translate_in_parts(unit: Unit) -> Translation:
 
 
 async def _translate_and_join(whole: Unit, units: list[Unit]) -> Translation | None:
-    """Compile the parts' code, and the whole unit's signatures, and join the PTX."""
+    """Run a release compile per part and one signature compile, and join the PTX."""
     signatures = whole._replace(released=False, scratch=whole.scratch / "all")
     for unit in signatures, *units:
         unit.scratch.mkdir()
@@ -193,7 +193,7 @@ async def _target_advice(
         newest = known[-1]
         if failed == newest or not _MAY_BE_LEFT_OUT.search(errors):
             return None
-        # A misspelt name gives the same errors. Rule that out with a single compile.
+        # A misspelt name gives the same errors, but fails on the newest target too.
         at_newest = await attempt(newest)
         if at_newest and not _NAMES_A_TARGET.search(at_newest):
             return None

@@ -5,7 +5,7 @@ steps run for each unit:
 
 1. Find each kernel's contract, asking the compiler about `#if` branches if need be.
 2. Parse it, and ask the compiler for the constants that it uses.
-3. Link it to its kernel. A kernel whose contract differs by target is split.
+3. Link it to its kernel. A kernel is listed once for each contract among its targets.
 4. Link the functions of steps, and resolve the other lines that name functions.
 """
 
@@ -119,7 +119,7 @@ class _UnitContracts:
         return {*self._translation.read, *probed, *options}
 
     async def texts(self) -> Texts:
-        """Return the files as compiled, asking the compiler only if it matters."""
+        """Return the files as compiled. Ask only about `#if`s that affect contracts."""
         taken: dict[Branch, bool] = {}
         for source in self.sources:
             places = (kernel.position for kernel in self.kernels.values())

@@ -302,7 +302,7 @@ def _defined_at(symbol: str, signatures: str) -> str | None:
 
 
 def _listed_at(name: str, path: Path | None) -> str | None:
-    """Return the line of the settings that lists an instance, or its table."""
+    """Return the line of the settings that lists an instance, alone or in a table."""
     lines = path.read_text(encoding="utf-8-sig").split("\n") if path else []
     table = rf"""name\s*=\s*["']{re.escape(name.partition("<")[0])}<"""
     for pattern in f"""["']{re.escape(name)}["']""", table:

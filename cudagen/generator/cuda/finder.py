@@ -43,7 +43,7 @@ class Found(NamedTuple):
     macro: Macro | None = None  # set if the comment stands above a `#define`
     # The site and header of the definition, if the contract is on a declaration.
     definition: tuple[Position, str] | None = None
-    key: str = ""  # of a function of steps that is in the settings
+    key: str = ""  # for a composite in the setting `contracts`, its key there
 
 
 class Finder:
@@ -53,7 +53,7 @@ class Finder:
         self, texts: Texts, kernels: Sequence[Kernel], mistakes: Mistakes
     ) -> None:
         self._texts, self._mistakes = texts, mistakes
-        # By the position of a kernel or macro.
+        # Each contract's comment, by the position of the kernel or macro below it.
         self._above: dict[Position, Comment] = {}
         self._by_name: dict[str, list[Comment]] = defaultdict(list)
         self._used: set[Comment] = set()
@@ -95,7 +95,7 @@ class Finder:
         return next((h for h in map(template_header, texts) if h is not None), "")
 
     def beside(self, kernel: Kernel, lines: tuple[Line, ...]) -> Found:
-        """Place a contract that is written elsewhere at the kernel's definition."""
+        """Return a contract from elsewhere, to evaluate at the kernel's definition."""
         site, code = self._declaration(kernel.position)
         return Found(lines, site, self._header(kernel, code), kernel.params)
 
@@ -275,7 +275,7 @@ class Finder:
 
 
 def _is_for_a_macro(comment: Comment, kernels: Sequence[Kernel]) -> bool:
-    """Return whether a comment is above a macro, or a macro's use, and no kernel."""
+    """Return whether a comment is above a macro or its use, rather than a kernel."""
     if comment.macro:
         return True
     names = {unqualified(kernel.family) for kernel in kernels}
@@ -341,7 +341,8 @@ def contracts_from_tables(
     """Return the contract of each kernel that the setting `contracts` names.
 
     A source's table applies to its own kernels. A key that names none of those applies
-    to the other sources' kernels, as when a file declares one that it is linked with.
+    to the other sources' kernels, as when a file declares a kernel that another file
+    defines.
 
     Args:
         recipe: The module's recipe.

@@ -167,12 +167,12 @@ class Flags:
         if "\0" in text:
             raise UsageError(f"the options file {shown(path)} must be saved as UTF-8")
         self.files.append(name)
-        # nvcc drops even a quote that one backslash protects.
+        # nvcc drops a quote even if one backslash comes before it in the file.
         return [re.sub(r'(?<!\\)"', "", word) for word in _words(text, quotes)]
 
 
 def flags_of_environment(root: Path) -> Flags:
-    """Return what nvcc's variables add to its flags, and refuse any shell syntax."""
+    """Return the flags that environment variables give nvcc. Refuse shell syntax."""
     words = _variable("NVCC_PREPEND_FLAGS") + _variable("NVCC_APPEND_FLAGS")
     try:
         flags = Flags(words, root)

@@ -45,7 +45,7 @@ _PARTS = (
     "nvidia-cuda-nvrtc",
     _LINKER,
 )
-# The prefixes of each library's headers, and the extra of cuda-toolkit that has them.
+# The prefixes of each library's headers, and its pip extra, as in `cuda-toolkit[cccl]`.
 _EXTRAS = {
     "cub/|thrust/|cuda/|nv/": "cccl",
     "cublas": "cublas",
@@ -221,7 +221,7 @@ def mismatch(root: Path, linker_may_lead: bool = True) -> str | None:
     parts = _installed_parts(root)
     if not parts:
         return None
-    # torch pins the runtime, which is listed first, so the others must match that.
+    # torch pins the CUDA runtime's wheel, which is listed first. The rest must match.
     (anchor, wanted), *others = parts.items()
     # nvJitLink reads the code of every earlier release.
     may_lead = (_LINKER,) if linker_may_lead else ()

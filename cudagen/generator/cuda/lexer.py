@@ -8,10 +8,10 @@ COMMENT_OR_LITERAL = re.compile(
     r"""|R"([^\s()\\"]*)\((?s:.*?)\)\2"|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
 )
 # Comments that are kept, since their text may matter:
-# 1. One that holds a directive. If the regex above has misjudged it, that may define a
-#    macro which only a contract uses.
-# 2. One that ends in a backslash and a space, or its trigraph. It may join two lines.
-# 3. One with a keyword of `lint`, which silences a warning.
+# 1. One that holds a directive. The regex above may have taken real code for a comment,
+#    and preprocessed text would not show a change to a macro that only contracts use.
+# 2. One that ends in a backslash and a space, or the trigraph `??/`. It may join lines.
+# 3. One with a keyword of the old `lint` tool, which silences a compiler warning.
 _MAY_MATTER = re.compile(
     r"[\r\n]\s*#\s*(?:define|undef|if|el|endif|include|line|pragma)"
     r"|(?:\\\s+|\?\?/\s*)\Z"

@@ -157,7 +157,7 @@ def _size(node: Node | None) -> int:
 
 
 def _view(node: Node, struct: Type, order: str, extents: Extents) -> Type:
-    """Make a struct a view if it holds a pointer, its dynamic extents and strides."""
+    """Mark a struct as a view if it holds only a pointer, extents and any strides."""
     scalars = sorted(_scalars(struct), key=lambda pair: pair[1])
     count = extents.count(None) + (len(extents) if order == STRIDED else 0)
     if [part.kind for part, _ in scalars] != ["pointer", *["int"] * count]:

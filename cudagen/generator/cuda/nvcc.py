@@ -103,7 +103,8 @@ async def _preprocess(unit: Unit) -> tuple[bytes, list[str], str]:
     # Define macros in a header, since nvcc would put a -D through a shell.
     lines = (f"#define {head} {value}\n" for head, value in unit.defines())
     defines.write_bytes(bytes_of("".join(lines)))
-    # nvcc's own -include would come after cuda_runtime.h, too late for NDEBUG.
+    # Let the host compiler include that header. nvcc's own -include would come after
+    # cuda_runtime.h, too late for NDEBUG.
     host = unit.job.compiler.host_compiler
     early = *host.including(defines), *host.listing_folders()
     command = [*_command(unit), "-E", *unit.include_flags(), *early, wrapper]

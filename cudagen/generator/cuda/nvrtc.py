@@ -20,7 +20,8 @@ from .toolkit import include_folders, worker_command
 from .unit import OWN_FILES, Translation, Unit
 
 _ALL_DEVICE = "-default-device", "--device-as-default-execution-space"
-# Keeps unused parameters in the debug information, and the release's #if branches.
+# Makes the signature compile keep unused parameters in its debug information, and take
+# the same #if branches as the release compile.
 _AS_IN_RELEASE = """\
 #undef __grid_constant__
 #define __grid_constant__
@@ -141,8 +142,8 @@ async def fingerprint(unit: Unit) -> str:
 async def _preprocess(unit: Unit) -> str:
     """Return a hash of the preprocessed text and its log, or "" if there is no text.
 
-    NVRTC has no option for this, but its front end does. NVRTC then reports a failure,
-    as it gets no code.
+    NVRTC has no option to only preprocess, but its front end does. NVRTC then gets no
+    code and reports a failure, which is ignored.
     """
     result = unit.scratch / "preprocessed.ii"
     flags = ["-Xcudafe=-E", f"-Xcudafe=--output={for_compiler(result.as_posix())}"]

@@ -44,7 +44,7 @@ def _strings(texts: Iterable[str], encode: Callable[[str], bytes] = _encoded) ->
 
 def load(library: Path) -> ctypes.CDLL:
     """Load NVRTC and its library of builtins."""
-    # NVRTC opens its builtins by a bare name, which works only if they are loaded.
+    # NVRTC opens its builtins by a bare file name, so they must be loaded already.
     name = "nvrtc-builtins64_*.dll" if os.name == "nt" else "libnvrtc-builtins.so.*"
     for builtins in sorted(library.parent.glob(name))[:1]:
         ctypes.CDLL(str(builtins))

@@ -41,7 +41,7 @@ _WORDS = bytes(c if re.match(rb"[\w(]", bytes([c])) else ord(" ") for c in range
 
 
 class _Prelude(NamedTuple):
-    """The two shortened forms of a prelude."""
+    """A prelude shortened to each of the two lower levels."""
 
     types: bytes
     with_functions: bytes

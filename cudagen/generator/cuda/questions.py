@@ -47,7 +47,8 @@ IS_OBJECT = "it is an object, not a plain number"
 _NO_OBJECT = f'static_assert(!__is_class(decltype(cudagen_value{{}})), "{IS_OBJECT}"); '
 _BRANCH = "#define cudagen_branch{n}\n"
 _IF_TAKEN = "#ifdef cudagen_branch{n}\n__device__ int cudagen_taken{n} = 1;\n#endif\n"
-# A trivial question. If even this fails, the site is at fault, and not the name.
+# A trivial question, asked wherever a real one is. If even this fails, that place in
+# the source is at fault, and not the name.
 _CONTROL = "0"
 _NOT_THE_COPY = "an absolute path leads to this file, where only `include` should"
 
@@ -70,7 +71,7 @@ class Answers(NamedTuple):
 
     values: dict[tuple[Question, str], Constant]  # by question and kernel name
     errors: dict[Question, str]
-    # The questions that failed because of their site, and not their name.
+    # The questions that failed because of their place in the source, not their name.
     unasked: set[Question]
 
 
@@ -125,7 +126,7 @@ async def ask(
     kernels = defaultdict(list)
     for question, kernel in asked:
         kernels[question].append(kernel)
-    # One instance can make a question fail for all, so a key names them all.
+    # One instance can make a question fail for every instance, so its key lists them.
     keys = {question: repr((question, kernels[question])) for question in kernels}
     new = [pair for pair in asked if keys[pair[0]] not in known]
     answers = await _compile_questions(unit, read, new)
@@ -267,7 +268,7 @@ def _edited_copy(
 ) -> Unit:
     """Copy the user's files with text inserted, and return a unit of the copy.
 
-    The copy has the same absolute paths below a new root, so relative includes work.
+    Each file's absolute path is recreated below a new root, so relative includes work.
     """
     labels, top = unit.job.labels, unit.scratch / "copy"
 

@@ -122,7 +122,7 @@ class _Merger:
         items = self._job.recipe.settings.constants
         expressions = [name_and_expression(item)[1] for item in items]
         for position, variable in signatures.variables(compiled.ptx):
-            # NVRTC also makes a variable of a constexpr.
+            # NVRTC also emits a constexpr as a variable. Keep it only as a constant.
             if variable.name in expressions:
                 continue
             position, merged = self._variables.get(variable, (position, variable))
@@ -149,8 +149,8 @@ class _Merger:
             if asked or not is_incidental(kernel):
                 self._untyped[str(error)][name] = None
             return NOWHERE, kernel
-        # The symbol has resolved typedefs and defaults. Keep the source's spellings
-        # too.
+        # In the symbol, typedefs and default arguments are resolved. So keep the
+        # source's spellings too.
         spellings = {canonical(name): name}
         for text in spelled, *asked:
             _, bracket, arguments = text.partition("<")

@@ -43,10 +43,10 @@ from .unit import Translation, Unit
 async def compiled_or_reused(
     job: CudaJob, runner: Runner, scratch: Path, files: Files
 ) -> AsyncIterator[list[Compiled]]:
-    """Yield the result for each target, and cache it with the block's answers.
+    """Yield the result for each target, and cache it when the `with` block ends.
 
-    It is cached even if the block raises `BuildError`, since the next edit will
-    usually mend a contract.
+    By then it holds the compiler's answers to the block's questions. It is cached even
+    if the block raises `BuildError`, since the next edit will usually mend a contract.
     """
     # `cudagen.compile` caches whole modules, and a second entry would only take space.
     if job.recipe.is_open:
@@ -81,7 +81,7 @@ class _Entry:
         self._job, self._shared, self._scratch = job, shared, scratch
         self._is_nvcc = job.compiler.compiler == "nvcc"
         self._snapshot = Snapshot(job.labels, job.recipe.sources, scratch)
-        # Stay silent if the folder cannot be written, as the run's cache says so too.
+        # Stay silent if the cache cannot be written, as the pipeline warns of that.
         self._cache = Cache(Report(SILENT))
         # The number of answers in the loaded entry, if no file has been edited since.
         self._answers_stored: int | None = None
@@ -134,7 +134,7 @@ class _Entry:
         bare = recipe._replace(
             settings=recipe.settings._replace(contracts={}),
             per_source=tuple(s._replace(contracts={}) for s in recipe.per_source),
-            tuned=None,  # The instances that it needs are in `instantiate`.
+            tuned=None,  # Any instances that tuning chose are in `instantiate`.
         )
         sources = list(self._code_hashes(recipe.sources).values())
         return cache_key(

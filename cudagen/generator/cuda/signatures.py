@@ -147,7 +147,7 @@ class Signatures:
         return next(filter(None, symbols), None)
 
     def constant(self, symbol: str, as_dtype: bool = False) -> Constant | None:
-        """Return the value of one of cudagen's variables, or its pointee's dtype."""
+        """Return the value of a variable that cudagen added, or its pointee's dtype."""
         variables = next((v for v in self._initialisers if symbol in v), None)
         if variables is None or symbol not in self._variables:
             return None

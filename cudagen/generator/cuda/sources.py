@@ -1,8 +1,8 @@
 """Reads just enough C++ to tell which declaration a comment belongs to.
 
 The preprocessor drops comments, so they must be read from the files as written. A
-`Source` is such a file, with all of its `#if` branches. A `File` is the same as one
-compile saw it, and `Macros` are the macros that this compile defined.
+`Source` is such a file, with all of its `#if` branches. A `File` is a source with only
+the branches that one compile took, and `Macros` are the macros that it defined.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Small readers of C++ text: mangled names, template headers and doc comments.
+"""Small parsers of C++ text: mangled names, template headers and doc comments.
 
 Those that read source code are heuristics. Their results go only into documentation,
 into advice, or into questions that the compiler then checks.
@@ -11,7 +11,7 @@ from textwrap import dedent
 
 import pycxxfilt
 
-# Separate compilation wraps a static symbol in a prefix of the stated length.
+# Separate compilation adds a prefix to a static symbol. The number gives its length.
 _STATIC = re.compile(r"__nv_static_(\d+)_")
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|\b_INTERNAL_\w+)::")
 

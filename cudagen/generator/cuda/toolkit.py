@@ -305,6 +305,6 @@ def _with_suffixes(plain: tuple[Target, ...], ptxas: Path) -> tuple[Target, ...]
 
 
 def _targets(usage: str) -> tuple[Target, ...]:
-    """Return the targets that a help text lists in quotes. The rest are examples."""
+    """Return the targets that a help text quotes. Unquoted ones are only examples."""
     names = set(re.findall(r"'sm_(\d+[af]?)'", usage))
     return tuple(sorted(map(Target.parse, names), key=Target.rank))

@@ -110,7 +110,7 @@ class TypeReader:
         return self._read[node]
 
     def offer(self, enum: Node) -> None:
-        """Give an enum a class even if unused, since it may be passed as an int."""
+        """Give even an unused enum a class, since an int parameter may take it."""
         if _tag(enum) != "Unnamed":
             self._pointed_to.append(enum)
 
@@ -249,7 +249,7 @@ class TypeReader:
             align = part.size if node.position.file.startswith("<system>") else size
             return _as_complex(replace(struct, fields=parts, align=align))
         if builtin and _VECTOR.fullmatch(tag) and fields:
-            # `char4` holds signed chars, unlike `char*`, which is any bytes.
+            # `char` has no dtype, as `char*` takes any bytes. But `char4` holds int8.
             dtype = fields[0][1].dtype or "int8"
             return replace(struct, vector=True, dtype=dtype)
         stored = (dtype for name, dtype in _STORED.items() if re.fullmatch(name, tag))

@@ -28,7 +28,7 @@ _MATH = {
     "fast": ["--use_fast_math"],
 }
 
-# What the compiler has told contracts about a unit, as JSON. `questions.py` fills it.
+# The compiler's answers about a unit's constants and `#if`s, as JSON (`questions.py`).
 Answered = dict[str, Any]
 
 
@@ -78,7 +78,7 @@ class Unit(NamedTuple):
         """Return the flags for the standard, math and torch, then the user's."""
         math = _MATH[self.job.recipe.settings.math]
         std, of_torch = self.own.std, []
-        # Pass its macros as flags, so that -U can undo them.
+        # Pass torch's macros as flags, so that -U can undo them.
         if torch := self.job.torch:
             std, own = max(std, torch.std), dict(self.defines())
             of_torch = [f"-D{d}" for d in torch.defines if d.split("=")[0] not in own]
@@ -174,8 +174,8 @@ class Unit(NamedTuple):
         outcome = await self.runner.run(command, cwd or self.scratch, variables, worker)
         if outcome.failed:
             check_log(outcome.log)
-        # A failed compiler deletes its files, which frees a little room. So after a
-        # failure, test for more.
+        # A failed compiler deletes its files, which frees a little room on a full disk.
+        # So after a failure, require a whole megabyte.
         check_room(self.scratch, 1 << 20 if outcome.failed else 1)
         return outcome
 

@@ -68,7 +68,7 @@ def describe(model: ModuleModel) -> Described:
 
 
 def _escaped_fields(model: ModuleModel) -> dict[str, str]:
-    """Map the escaped field names of format 1 pickles, like `_u03b1`, to real ones."""
+    """Map escaped field names, like `_u03b1`, to real ones. Old pickles hold them."""
     if not model.escapes_names:
         return {}
     names = sorted({name for type_ in model.definitions for name, _, _ in type_.fields})

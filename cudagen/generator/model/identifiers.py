@@ -32,7 +32,7 @@ def ascii_name(name: str) -> str:
 
 
 def unused(name: str, taken: Collection[str]) -> str:
-    """Return one of cudagen's own names, with `_` added until it is not `taken`."""
+    """Return `name`, which cudagen chose, with `_` added until it is not `taken`."""
     while name in taken:
         name += "_"
     return name

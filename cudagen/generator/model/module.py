@@ -66,8 +66,8 @@ class Type:
     fields: "Fields" = ()
     enumerators: tuple[tuple[str, int], ...] = ()
     like: "Type | None" = None  # the simpler type behind a struct such as std::array
-    view: View | None = None  # set on the pointer that is a view's `like`
-    values: tuple[int, ...] = ()  # the single value of a tag such as std::true_type
+    view: View | None = None  # for a span or the like, set on its `like` pointer
+    values: tuple[int, ...] = ()  # the value of an empty struct like std::true_type
 
     @property
     def plain(self) -> "Type":

@@ -23,8 +23,8 @@ _LONGEST_CLASS_NAME = 32
 class Naming(NamedTuple):
     """The Python names of one module."""
 
-    # Functions, variables and constants, by kind and C++ name. Each has its full name
-    # and, if that is unambiguous, the same without its namespace.
+    # Functions, variables and constants, by kind and C++ name. Each has its full name,
+    # and also its name without the namespace if that is unambiguous.
     objects: dict[tuple[str, str], list[str]]
     classes: dict[Type, str]
     classes_by_origin: dict[Origin | None, str]

@@ -37,8 +37,8 @@ _BORROWED = (
 )
 
 MOST_BYTES = 1 << 30
-# A trim visits every entry, so trims are rare: about this many for every MOST_BYTES
-# stored.
+# Trimming the cache visits every entry, so it is done rarely: about this many times for
+# every MOST_BYTES stored.
 _TRIMS_PER_FILL = 64
 _MOST_VARIANTS = 32  # entries under one key, so that a lookup stays quick
 

@@ -109,7 +109,7 @@ def refuse_foreign(output: Path, paths: Iterable[str], listed: Collection[str]) 
 
 
 def _obstacle(output: Path, path: Path, listed: Collection[str]) -> Path | None:
-    """Return the foreign file that keeps `path` from being written, if any."""
+    """Return the file, not cudagen's own, that is in the way of `path`, if any."""
 
     def is_ours(file: Path) -> bool:
         return _is_generated(file, file.relative_to(output).as_posix() in listed)
@@ -141,7 +141,7 @@ def write(output: Path, files: Mapping[str, str], listed: Collection[str]) -> Ch
     1. Write each changed file under a temporary name, so that a full disk leaves the
        old output whole.
     2. Delete the generated files that are no longer wanted. This comes before step 3,
-       since the file system may take `Blas.py` and `blas.py` for one file.
+       or deleting an old `Blas.py` could delete a new `blas.py` where case is ignored.
     3. Rename the new files into place, in the order given.
 
     Args:

@@ -37,7 +37,7 @@ class History(NamedTuple):
     fault: str = ""  # what is wrong with a manifest that is not intact
 
     def merged(self) -> Manifest | None:
-        """Return one manifest with both sides' modules, and the targets they share."""
+        """Return one manifest with both sides' modules, and their targets if equal."""
         if len(self.sides) < 2:
             return next(iter(self.sides), None)
         ours, theirs = self.sides
@@ -155,7 +155,7 @@ def refuse_unknown(package: Package, past: History) -> None:
 
 
 def carried_over(package: Package, past: History, report: Report) -> Package:
-    """Add the recorded flags that a run omits, if it repairs a damaged manifest."""
+    """For a run that repairs a damaged manifest, add recorded flags that it omits."""
     named = package.settings.arch or os.environ.get("CUDA_ARCH", "").strip()
     if past.lost and (named or installed_gpus()):
         report.warn(f"{_loss(package)}; using those of this call")

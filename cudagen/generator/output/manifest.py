@@ -62,7 +62,7 @@ class Manifest(NamedTuple):
         """Return the manifest as JSON.
 
         The hash of a folder's `__init__.py` is written with each module in that folder,
-        so that it comes and goes with them in a merge.
+        so that a merge keeps the hash as long as it keeps one of those modules.
         """
         support, modules = dict(self.support), {}
         for name, receipt in self.modules.items():
@@ -179,8 +179,8 @@ def portable(package: Package, layer: Layer) -> dict[str, Any]:
     for name, value in layer.items():
         if name in ("source", "output", "arch") or DECLARED[name].scope == MACHINE:
             continue
-        # Markers such as `{include1}` are numbered across all layers, so label every
-        # folder.
+        # Markers such as `{include1}` are numbered across all layers. So label every
+        # layer's folders, and keep the last ones, which are this layer's.
         if name == "include":
             labels = Labels.of(package, package.settings.include).includes
             value = labels[len(labels) - len(value) :]

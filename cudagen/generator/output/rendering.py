@@ -111,7 +111,8 @@ def _classes(
         if type_.kind == "enum":
             pairs = zip(enumerator_names(type_), type_.enumerators, strict=True)
             lines = [_enumerator(item, value) for item, (_, value) in pairs]
-            # Python 3.11.2 pickles a member by name, which format 1 had escaped.
+            # Python 3.11.2 pickles an enum member by name, and packages of format 1
+            # escaped non-ASCII names. Keep those names, so that old pickles load.
             lines += [
                 _enumerator(ascii_name(item), value)
                 for item, value in type_.enumerators

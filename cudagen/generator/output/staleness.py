@@ -49,7 +49,7 @@ def why_stale(
 def other_problems(
     package: Package, recipes: list[Recipe], previous: Manifest, files: Files
 ) -> list[str]:
-    """Return the output's other problems: orphans and damaged support files."""
+    """Return what `why_stale` misses: leftover modules and damaged support files."""
     wanted = {recipe.name for recipe in recipes}
     support = dict(previous.support)
     if _init_is_intact(package, previous, files):

@@ -22,7 +22,7 @@ def find_recipes(
 
     1. Each `[tool.cudagen.modules.NAME]` table makes a module of its sources.
     2. Each other source file makes a module, named after its path.
-    3. So does each header that the setting `headers` selects.
+    3. Each header that the setting `headers` selects makes one in the same way.
 
     Args:
         package: The package.

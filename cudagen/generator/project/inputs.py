@@ -74,7 +74,7 @@ def stamp(path: Path | str) -> tuple[int, ...]:
 class Lookup(NamedTuple):
     """One search for a header."""
 
-    name: str | None  # None if a macro spells it
+    name: str | None  # None if the name comes from a macro
     is_quoted: bool = True  # if so, the search starts beside the including file
     is_next: bool = False  # from `#include_next`, which may skip a match
 
@@ -122,7 +122,7 @@ def directives_of(text: bytes) -> Directives:
 
 
 def probes_by_macro(file: Directives, others: Collection[Directives]) -> bool:
-    """Return whether a file gives `__has_include` a name that a macro spells."""
+    """Return whether a file passes a macro, not a header name, to `__has_include`."""
     return any(
         b"has_include" in name.lower() or any(name in each.wrappers for each in others)
         for name in file.given_macros
@@ -212,7 +212,7 @@ class Files:
     def reachable(
         self, tracked: Iterable[str], labels: Labels, searched: Sequence[str]
     ) -> Iterator[str]:
-        """Yield the project file that each `#include` in `tracked` finds today.
+        """Yield the project file that each `#include` in `tracked` would find now.
 
         The compiler's search order is unknown for the `searched` folders, which flags
         add. So if there are any, every match is yielded, and not only the first.
@@ -233,7 +233,7 @@ class Files:
     def probed(
         self, tracked: Iterable[str], labels: Labels, searched: Sequence[str]
     ) -> set[str]:
-        """Return the other files that a `__has_include` in `tracked` finds today."""
+        """Return the other files that a `__has_include` in `tracked` would now find."""
         folders, found = own_folders(labels, searched), set[str]()
         files = {label: self.directives(labels.path(label)) for label in tracked}
         for label, directives in files.items():
@@ -316,7 +316,7 @@ def own_folders(labels: Labels, searched: Sequence[str] = ()) -> list[str]:
 
 
 def names_under(folders: Iterable[str], labels: Sequence[str]) -> list[str]:
-    """Return every name by which one of the files is found in one of the folders."""
+    """Return each file's path relative to each of the folders that holds it."""
     prefixes = ["" if folder == "." else f"{folder}/" for folder in folders]
     return [
         label.removeprefix(prefix)

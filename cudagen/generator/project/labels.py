@@ -7,7 +7,8 @@ in another checkout. A label takes one of these forms:
 - `{cuda}/include/cuda.h` starts with a *marker*, which stands for a folder on this
   machine. `{cuda}` is the toolkit, `{torch}` is torch's headers, and `{include1}` is
   the first include folder outside the project.
-- `/usr/include/stdio.h` is absolute. Only system headers have such labels.
+- `/usr/include/stdio.h` is absolute. System headers have such labels, and so do the
+  user's headers that are reached by an absolute path and are not part of the project.
 """
 
 import os
@@ -67,7 +68,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, package: Package, folders: Iterable[Folder]) -> "Labels":
-        """Label the include folders, giving a marker to each outside the project."""
+        """Label the include folders. Each that is outside the project gets a marker."""
         root, includes = package.root, []
         marked: dict[str, str] = {}
         for text, base in folders:

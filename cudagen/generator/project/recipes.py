@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ..model.module import ModuleModel
     from ..system.runner import Runner
 
-# This prefix marks a key of `contracts` whose table covers several files. It is then
-# not an error if a module lacks that kernel.
+# This prefix marks a key of the setting `contracts` if its table's glob may cover
+# several files. It is then not an error if a module lacks that kernel.
 MAY_BE_ABSENT = "?"
 
 # The settings that affect a module's code. Its targets are recorded separately.
@@ -82,7 +82,7 @@ class Recipe(NamedTuple):
 
 
 def tuned_label(source: str) -> str:
-    """Return the label of the file in which `tune` records a source's winners."""
+    """Return the label of the file in which `tune` records a source's best values."""
     return f"{source.removesuffix(Path(source).suffix)}.tuned.json"
 
 
@@ -154,7 +154,7 @@ class Compilation(NamedTuple):
 
 
 class Language(Protocol):
-    """A source language. `cuda/language.py` and `wgsl/language.py` each are one."""
+    """A source language, as `cuda/language.py` and `wgsl/language.py` implement it."""
 
     SUFFIX: str  # of its source files, matched in any letter case
     HAS_TARGETS: bool  # False if one build runs on every GPU

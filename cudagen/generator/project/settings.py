@@ -183,7 +183,7 @@ class Setting(NamedTuple):
     help: str
     metavar: str = ""
     flag: str = ""  # a short flag to add to `--key`, or a long one to replace it
-    # Whether it is a list to which later layers add.
+    # Whether it is a list that a later table or flag extends, rather than replaces.
     adds_up: bool = False
     # For a list setting: turns an item that is a TOML table into plain items.
     expand: Callable[[Mapping[str, object]], list[str]] | None = None

@@ -1,6 +1,6 @@
 """Child processes that Ctrl-C does not reach, so that the parent decides when they end.
 
-Each name is defined twice. The POSIX versions carry the documentation.
+Each name is defined for Windows and for POSIX. Only the POSIX versions are documented.
 """
 
 import os

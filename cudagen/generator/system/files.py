@@ -108,7 +108,7 @@ def temporary_variables(folder: Path) -> dict[str, str]:
 
 
 def _is_one_word(path: str) -> bool:
-    """Return whether cmd.exe keeps a path whole, although nvcc does not quote it."""
+    """Return whether cmd.exe keeps a path whole if unquoted, as nvcc passes it."""
     return path.isascii() and not re.search("[ ;=]", path)
 
 

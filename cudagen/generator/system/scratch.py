@@ -32,9 +32,9 @@ _LAUNCHER_FOLDER = re.compile(r"cudagen-[0-9a-f]{32}")
 
 
 if sys.platform == "win32":
-    # On Windows an open file is its own lock, but it keeps its folder from being
-    # renamed. So a marker file shows the claim there, while POSIX uses the suffix
-    # `.run`.
+    # On Windows an open file cannot be deleted, which serves as the lock. But nor can
+    # its folder be renamed to end in `.run`, as on POSIX. So a marker file shows the
+    # claim instead.
 
     def _claim(folder: Path, lock: IO[str]) -> Path:
         (folder / _CLAIMED).touch()
@@ -101,8 +101,8 @@ def _sweep(own: Path) -> None:
     ]
     removed = [_remove_if_dead(run) for run in others]
     if all(removed):
-        # A launcher's folder has no lock. It is an orphan if it stayed unchanged while
-        # no other run was alive.
+        # The working folder of a launcher such as sccache has no lock. It is an orphan
+        # if it stayed unchanged while no other run was alive.
         now = _folders(own.parent, _LAUNCHER_FOLDER)
         for folder, _ in launchers.items() & now.items():
             shutil.rmtree(folder, ignore_errors=True)

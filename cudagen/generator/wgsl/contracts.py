@@ -74,7 +74,7 @@ async def attach(job: Job[Naga], model: ModuleModel, shader: Shader) -> ModuleMo
     kernels, taken = [], set()
     for kernel in model.kernels:
         comment, setting = comments.of(kernel.name), written.get(kernel.name, [])
-        if has_steps(comment):  # It stands above this entry only by chance.
+        if has_steps(comment):  # It is a composite's, and not this entry's.
             comment = []
         if has_steps(setting):
             setting = []
@@ -118,7 +118,7 @@ def _from_settings(
 ) -> dict[str, list[Line]]:
     """Return the lines of each contract in the settings, by its entry's name.
 
-    A function of steps goes by its key, as that may say that it can be absent.
+    A composite is listed under its whole key, to keep any `MAY_BE_ABSENT` prefix.
     """
     written = {}
     for key, text in recipe.settings.contracts.items():

@@ -1,4 +1,4 @@
-"""WGSL as a `Language`, whose protocol documents these functions.
+"""Implements `recipes.Language` for WGSL. That protocol documents each function.
 
 `--check` imports this module, so it imports the front end only when that is needed.
 """

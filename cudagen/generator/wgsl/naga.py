@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..project.settings import Settings
 from ..report import UsageError
 
-# The releases whose dump of a module is known to be readable. Its format is not stable.
+# naga's dump of a module has no stable format. These are the releases known to work.
 OLDEST, NEWEST = 29, 30
 INSTALL = f"cargo install naga-cli --locked --version '^{NEWEST}'"
 

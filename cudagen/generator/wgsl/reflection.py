@@ -85,7 +85,7 @@ class _Reflector:
             for index, row in used.items()
             if row["binding"] or row["space"] == "Immediate"
         ]
-        # The immediate comes first, and the rest by group and binding.
+        # Any `var<immediate>` comes first, and the rest follow by group and binding.
         bound.sort(key=lambda each: (each[0].space != IMMEDIATE, each[0][1:3]))
         params, offset = [], 0
         for _, type_, name in bound:
@@ -111,7 +111,7 @@ class _Reflector:
         return Kernel(name, name, tuple(params), needs, shader=entry_row(info))
 
     def _override(self, expression: int | None) -> str | None:
-        """Return the name of the `override` that an expression is, if it is one."""
+        """If an expression is just an `override`, return that override's name."""
         match self._module["global_expressions"].get(expression):
             case "Override", [index]:
                 return str(self._module["overrides"][index].parts["name"])

@@ -4,7 +4,7 @@ The dump is in Rust's `{:#?}` format, which maps to Python as follows:
 
 - `Name { a: b }` is a `Node` of a dict, and `Name(a)` is a `Node` of a list.
 - `Name` is a string, and `Some(a)` is just `a`.
-- A handle is its index, and an arena is a dict by index.
+- naga's `Arena`, a table of items, is a dict by index. A `Handle` into one is an index.
 
 All offsets, strides and struct sizes are naga's own.
 """
