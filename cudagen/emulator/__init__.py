@@ -11,8 +11,8 @@ of cudagen.
 To follow a launch through it:
 
 1. `parser.py` reads the one kernel that is asked for.
-2. `operation.py` turns each instruction into a function, by the table that
-   `instructions/` fills, and `flow.py` orders these in basic blocks.
+2. `operation.py` turns each instruction into a function, using the table that
+   `instructions/` fills. `flow.py` arranges those functions in basic blocks.
 3. `module.py` cuts the grid into *waves*: groups of blocks, with a few thousand threads
    in all, that run together.
 4. `scheduler.py` runs a wave. Each thread is one lane of NumPy's arrays (`threads.py`).

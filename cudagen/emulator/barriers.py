@@ -1,4 +1,4 @@
-"""The barriers of a wave's blocks and clusters, which never wait for ended threads."""
+"""The block and cluster barriers of a wave. No barrier waits for an ended thread."""
 
 import numpy as np
 
@@ -23,12 +23,12 @@ class Barriers:
         lanes, self._block_lanes = len(wave.lanes), wave.launch.block_lanes
         self._in_use: dict[int, _Barrier] = {}
         self.is_blocked = np.zeros(lanes, bool)
-        # For a barrier that reduces: each lane's vote and, once it is complete, how
-        # many of its block voted true and false.
+        # For a barrier that reduces: each lane's vote and, once the barrier is
+        # complete, how many lanes of its block voted true (`ayes`) and false (`noes`).
         self._votes: Values | None = None
         self.ayes = self.noes = np.zeros(0, np.uint32)
         self._cluster_lanes = self._block_lanes * wave.launch.cluster_blocks
-        # The lane is at its cluster's barrier, which is not yet complete.
+        # Whether each lane is at a cluster barrier that is not yet complete.
         self._is_at_cluster = np.zeros(lanes, bool)
 
     def arrive(

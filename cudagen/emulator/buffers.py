@@ -1,7 +1,8 @@
 """The arrays that a kernel is given, and the addresses at which it sees them.
 
-Each buffer lies in the middle of a region of 2**40 bytes. So an address tells at once
-which array it came from, however far it has strayed, and no overrun lands in another.
+Each buffer lies in the middle of its own *region* of 2**40 addresses. So even an
+address far out of bounds tells which array it came from, and no overrun lands in
+another array.
 """
 
 from collections.abc import Iterator, Sequence
@@ -176,7 +177,8 @@ def lay_out(
 def _meet(one: Argument, other: Argument) -> bool:
     if one.is_phantom or other.is_phantom:
         return False
-    if not (one.array.size and other.array.size):  # An empty view may mark an end.
+    # An empty view can serve as a pointer to the end of another array.
+    if not (one.array.size and other.array.size):
         (low, high), (other_low, other_high) = one.span(), other.span()
         return (
             low <= other_high and other_low <= high and bool(one.start and other.start)

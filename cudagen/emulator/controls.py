@@ -1,6 +1,7 @@
 """The instructions that decide where threads go next, or make them wait.
 
-Any other instruction is a `Step`, which just runs. The scheduler carries these out.
+The scheduler carries out these *controls*. Any other instruction is a `Step`, which
+just runs.
 """
 
 from collections.abc import Callable, Sequence
@@ -100,7 +101,7 @@ class Warps:
 
 
 def bits_of(flags: Values) -> Values:
-    """Pack the last axis, of 32 bools, into one of a single uint32."""
+    """Pack the 32 bools of the last axis into one uint32, and keep that axis."""
     packed = np.packbits(flags, axis=-1, bitorder="little")
     return np.ascontiguousarray(packed).view(np.uint32)
 

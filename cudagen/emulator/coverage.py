@@ -21,7 +21,7 @@ def coverage_of(kernel: Kernel) -> tuple[int, int]:
 
 
 def untried_constants(kernel: Kernel) -> list[int | float]:
-    """Return the constants behind the branches that have gone only one way so far."""
+    """Return the constants that decide any branch that has gone only one way so far."""
     found: dict[int | float, None] = {}
     for routine in kernel.routines.values():
         writers = _writers_in(routine)
@@ -54,7 +54,7 @@ def is_order_dependent(kernel: Kernel) -> bool:
 
 
 def _writers_in(routine: Routine) -> defaultdict[str, list[Operation]]:
-    """Return the instructions that compute each register. A load is not among them."""
+    """Return the instructions that compute each register from other registers."""
     writers = defaultdict(list)
     for block in routine.blocks:
         for operation in block.operations:

@@ -30,8 +30,8 @@ class Site(NamedTuple):
     function: str
     position: int  # among that function's instructions
     line: int  # of the PTX
-    # Its file and line in the source, and then those of each call that it was inlined
-    # at. Only PTX with line information has any.
+    # Its file and line in the source, and then the file and line of each call that it
+    # was inlined at. It is empty unless the PTX has line information.
     sources: tuple[tuple[str, int], ...]
 
 

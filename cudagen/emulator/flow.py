@@ -23,7 +23,7 @@ from .operation import Linker, Operation
 from .parser import Function
 from .threads import Reader, Step, Threads
 
-# Values are freed between blocks, so a block must not be too long.
+# Dead registers are freed only between blocks, so a long block would hold much memory.
 _MOST_STEPS = 48
 _COST_OF_AN_ACCESS = 10
 
@@ -40,7 +40,7 @@ class Block:
     loop: "Loop | None" = None  # the loop that this block ends, if it is a latch
     order: int = 0
     writes: frozenset[str] = frozenset()
-    live: frozenset[str] = frozenset()  # the registers that it or a later one may read
+    live: frozenset[str] = frozenset()  # registers that it or a later block may read
 
     @cached_property
     def cost(self) -> int:
@@ -56,7 +56,10 @@ class Block:
 
 
 class Loop:
-    """The blocks that can lead back to one header."""
+    """The basic blocks that can lead back to one header.
+
+    A loop *polls* if it can observe other threads or the clock, and so may be waiting.
+    """
 
     def __init__(
         self, latch: Block, body: Collection[Block], site: Site | None
@@ -66,7 +69,7 @@ class Loop:
 
     @cached_property
     def polls_for_others(self) -> bool:
-        """Whether it may wait for another block, through a flag in global memory."""
+        """Whether it may wait for another thread block, by a flag in global memory."""
         operations = (each for block in self._body for each in block.operations)
         return any(
             each.polls
@@ -158,7 +161,7 @@ class _Splitter:
             if guard:
                 self._continue_in(after)
             return
-        if not isinstance(built, Jump):  # Lanes may have to wait at its start.
+        if not isinstance(built, Jump):  # Lanes may wait here, so start a new block.
             self._continue_in(Block())
         block, self._current = self._current, after
         block.control = built
@@ -294,7 +297,7 @@ def _find_live_registers(blocks: Sequence[Block]) -> None:
 def _needed_in(region: Collection[Block]) -> set[str]:
     """Return the registers that some branch or memory access in a region depends on.
 
-    The rest, such as a count of attempts, can change for ever in a loop that is stuck.
+    Other registers, such as a count of attempts, can keep changing in a stuck loop.
     """
     operations = [each for block in region for each in block.operations]
     needed = {key for each in operations if not each.is_pure for key in each.reads}

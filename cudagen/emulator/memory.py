@@ -2,10 +2,9 @@
 
 An access takes three steps:
 
-1. Find the `Store` that each lane's address lies in: a buffer, or the wave's shared or
-   local memory. Usually all lanes use the same store.
-2. Check bounds, alignment and whether it may be written, and get offsets into the
-   store.
+1. Find the `Store`, or span of bytes, that each lane's address lies in: a buffer, or
+   the wave's shared or local memory. Usually all lanes use the same `Store`.
+2. Check bounds, alignment and permission to write, and get offsets into the `Store`.
 3. Move the data, and check the access for races.
 """
 
@@ -92,7 +91,7 @@ class Store:
     ) -> None:
         """Offsets count from the multiple of 8 at or below the first byte.
 
-        If `stored` is given, each store also sets all bits of its bytes there.
+        `stored`, if given, marks what has been written: a write sets its bytes to 0xFF.
         """
         self.data, self._misalignment, self.record = data, misalignment, record
         self.stored = None if stored is None else Store(stored, misalignment, None)
@@ -125,7 +124,7 @@ class BlindRead(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """The lanes of an access that go to one store."""
+    """The lanes of an access that go to one `Store`."""
 
     chosen: Values | slice  # which of the access's lanes
     store: Store
@@ -217,7 +216,7 @@ class Memory:
         ]
 
     def constant_string(self, address: int) -> bytes | None:
-        """Return the string at an address, or None unless that is in a variable."""
+        """Return the string at an address in a variable, or None for other memory."""
         if FIRST_VARIABLE <= (region := address >> REGION_BITS) < FIRST_HELD:
             buffer = self._buffers.get(region)
             if buffer and address >= buffer.address:
@@ -359,7 +358,7 @@ class Memory:
     def _check(
         self, access: Access, lanes: Values, addresses: Values, is_write: bool
     ) -> tuple[Store, Values]:
-        """Check addresses of one region, and return their store and offsets."""
+        """Check addresses of one region, and return their `Store` and offsets."""
         region, width = int(addresses[0]) >> REGION_BITS, access.width
         verb = "writes" if is_write else "reads"
         if region == SHARED and access.space != "global":
@@ -498,7 +497,7 @@ def _consecutive(first: Values, count: int) -> Values:
 def _pieces(
     record: Record, access: Access, lanes: Values, offsets: Values
 ) -> tuple[Values, Values]:
-    """Return the index of each piece that an access covers, and the lane for each."""
+    """Return the index and lane of each piece of `record` that an access covers."""
     record.narrow_to(access.width)
     count = access.width // record.grain
     first = offsets // record.grain

@@ -32,8 +32,8 @@ from .threads import Launch, Reader, Wave
 
 # NumPy is quickest with about this many lanes at once.
 _WAVE_LANES = 16_384
-# Blocks that wait for one another must run together, as on a GPU of 132
-# multiprocessors.
+# Blocks that wait for one another must be in one wave. Such a wave may be as large as
+# what a GPU of 132 multiprocessors holds at once.
 MOST_RESIDENT_LANES = 132 * 2048
 _WAVE_BYTES = 64 << 20  # the most shared and local memory in a wave
 _LARGEST_VARIABLE = 1 << 36
@@ -56,7 +56,7 @@ class Options(NamedTuple):
     """How to run a launch."""
 
     finds_races: bool = True
-    # Repeated to fill shared and local memory. As a float it is large, and no NaN.
+    # Repeated to fill shared and local memory. As a float it is large, and not NaN.
     poison: bytes = b"\x7b"
     # A callback that periodically gets the number of finished blocks, and the steps of
     # work so far. It may raise, to end the launch.
@@ -80,7 +80,11 @@ class Module:
     """One loaded copy of a PTX text. Its variables last from launch to launch."""
 
     def __init__(self, ptx: str, variables: Variables | None = None) -> None:
-        """Load PTX. Modules given one `variables` share any of equal name and size."""
+        """Load PTX.
+
+        Modules that get the same `variables` share each variable whose name and size
+        are equal.
+        """
         self.source = Source(ptx)
         self._variables = {} if variables is None else variables
         self.buffers: dict[int, Buffer] = {}  # of the variables in use, by region
@@ -112,8 +116,8 @@ class Module:
                 )
             size = max(variable.bits // 8, 1)
             items = new = np.zeros(variable.size // size, f"V{size}")
-            # Two PTX texts cannot share a literal, since each text numbers its own. Nor
-            # can they share a variable whose initialiser holds an address.
+            # Each PTX text numbers its own literals, so equal names may hold different
+            # data. Do not share those, nor a variable whose initialiser has an address.
             is_literal = symbol.startswith(("$", "__unnamed"))
             if not (is_literal or _NAME.search(variable.initialiser)):
                 items = self._variables.setdefault((symbol, variable.size), new)
@@ -169,7 +173,7 @@ class Module:
 
 
 class Kernel:
-    """A kernel that is ready to run, and the linker of its instructions' symbols."""
+    """A kernel that is ready to run. It is also the `Linker` for its instructions."""
 
     def __init__(self, module: Module, symbol: str) -> None:
         self._module, self._source = module, module.source

@@ -99,7 +99,7 @@ class Operation:
         self.name, rest = ".".join(words[:length]), words[length:]
         self.types = [word for word in rest if word in DTYPES or word in _NARROW_TYPES]
         self._modifiers = [word for word in rest if word not in self.types]
-        # The bits of the registers that it reads and writes.
+        # The registers that it reads and writes, each with its width in bits.
         self.reads: dict[str, int] = {}
         self.writes: dict[str, int] = {}
         self.is_pure = True  # It only computes registers from registers.
@@ -269,8 +269,8 @@ class Operation:
     def _symbol(self, name: str) -> Reader:
         if read := self._clock(name) or self.linker.address_of(self.function, name):
             return read
-        # Take a long name for a special register, since compilers give short names to
-        # ordinary ones.
+        # Assume that a long name is a special register, since compilers give short
+        # names to ordinary registers.
         if re.match(r"%[a-z_]{5}", name):
             raise UnsupportedError(f"the register {name}")
         self.malformed(f"uses {name}, which is not declared")

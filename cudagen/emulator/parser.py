@@ -69,7 +69,7 @@ class Register(NamedTuple):
 
 class Number(NamedTuple):
     value: int | float
-    raw: bytes = b""  # of a float that was written in hexadecimal
+    raw: bytes = b""  # the exact bytes of a float that was written in hexadecimal
 
 
 class Symbol(NamedTuple):
@@ -418,7 +418,7 @@ def _simple_operand(text: str, scope: _Scope, line: int) -> Operand:
 
 
 def parse_number(text: str) -> Number | None:
-    """Return the value of a literal, or None if the text is no literal."""
+    """Return the value of a literal, or None if the text is not a literal."""
     if match := _HEX_FLOAT.fullmatch(text):
         raw = bytes.fromhex(match[1] or match[2])[::-1]
         return Number(struct.unpack("<f" if match[1] else "<d", raw)[0], raw)

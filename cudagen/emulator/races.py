@@ -5,15 +5,15 @@ from who touched each byte, and when:
 
 1. A clock ticks at every synchronisation. Each access is stamped with its thread, its
    instruction and the time.
-2. Each piece of memory keeps the stamp of its last write, and those of two readers.
+2. Each piece of memory keeps the stamps of its last write, and of two threads' reads.
 3. Each thread knows when it last *met* (synchronised with) its warp, its block and its
    cluster, and when it last read an atomic or volatile value.
-4. An earlier access of another thread is ordered before this one if they have met
-   since. It is also ordered if that thread's block has published it, by a fence, and
-   this thread has then read an atomic or volatile value.
+4. Another thread's earlier access is ordered before this one if the two threads have
+   met since. It is also ordered if that thread's block has published it, by a fence,
+   and this thread has then read an atomic or volatile value.
 
-Step 4 does not ask whether both took part in that meeting, or used the same flag. So
-some races are missed, but no correct program is blamed.
+Step 4 does not ask whether both threads took part in that meeting, or used one flag.
+So some races are missed, but no correct program is blamed.
 """
 
 from collections.abc import Callable, Sequence
@@ -160,7 +160,8 @@ class Order:
 class Record:
     """The stamps of one buffer, or of a wave's shared memory.
 
-    They are kept for pieces of `grain` bytes, the narrowest access so far.
+    They are kept for each *piece* of `grain` bytes. That is the width of the narrowest
+    access so far, and at most 8.
     """
 
     def __init__(
@@ -250,9 +251,10 @@ class Record:
         return -(-(self._size + 8) // 8) * 8 // self.grain
 
     def _enter_reads(self) -> None:
-        """Record the pending reads, keeping two readers of each piece.
+        """Record the pending reads, keeping two threads' stamps for each piece.
 
-        Two are enough: a later writer can be one of them, but not both.
+        Two are enough: a later writer can be one of those threads, but not both, so it
+        still sees a read by another thread.
         """
         if self._waiting and self._readers is None:
             self._readers = np.zeros((2, self._count()), np.int64)

@@ -9,7 +9,7 @@ bits:
 3. Round to the narrow format, in any mode. The result is as if it had been rounded
    once.
 
-float64 has nothing wider, so its rarer operations use Python's exact fractions.
+No float is wider than float64, so its rarer operations use Python's exact fractions.
 """
 
 import math

@@ -1,10 +1,10 @@
 """Runs the threads of one wave to their end.
 
-1. Lanes that are at the same block run together. The earliest block runs first, so that
+1. Lanes at the same basic block run together. The earliest block runs first, so that
    lanes which diverged at a branch reconverge (`flow.py` orders the blocks for that).
 2. Lanes at a barrier, or at a shuffle whose partners are missing, *wait*.
-3. Lanes that go round a loop with no effect *sleep*, so that the owner of a lock can
-   run.
+3. Lanes *sleep* if they go round a loop that changes nothing, so that the owner of a
+   lock can run.
 4. When nothing else can run, waiting lanes are matched up and sleeping ones are woken.
    If the wave is then in a state that it has been in before, it hangs.
 
@@ -27,7 +27,7 @@ from .memory import FIRST_LOCAL
 from .threads import WARP, Launch, Registers, Threads, Wave, unravelled
 
 _DEEPEST = 2000  # the deepest nesting of calls
-_MOST_VALUES = 96  # registers that running lanes hold, before unused ones are freed
+_MOST_VALUES = 96  # Once running lanes hold more registers, dead ones are freed.
 _PATIENCE = 64  # A loop may yield after this many iterations that change no memory.
 _LONGEST_RUN = 4096  # Any loop yields after this many iterations.
 # Work is counted in steps. One step is about the time of one addition over this many
@@ -96,7 +96,7 @@ class Scheduler:
         self._at_barriers: list[_Group] = []
         self._at_collectives: list[_Group] = []
         self._asleep: list[_Group] = []
-        # A hash of the state at each stall.
+        # A hash of the state at each stall, which is when no lane can run.
         self._stalls: deque[int] = deque(maxlen=256)
         self._unreported = 0
 
@@ -372,7 +372,7 @@ class Scheduler:
                 each.targets[index](threads, own)
 
     def _release_from_collectives(self) -> None:
-        """Match up lanes at different instructions, and those whose partners ended."""
+        """Release lanes whose partners have ended or are at a matching instruction."""
         kinds: dict[str, list[tuple[_Group, Collective]]] = {}
         for group in self._at_collectives:
             collective = group.block.control

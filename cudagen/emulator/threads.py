@@ -1,4 +1,4 @@
-"""Threads that run in step, and the registers and places that they share.
+"""Threads that run in step, with their registers and their places in the grid.
 
 Each thread of a wave is a *lane*. A register's value is an array with an item for each
 lane, or with one item if all lanes agree. It is unsigned, or bool for a predicate, and
@@ -18,7 +18,7 @@ from .faults import Dimensions
 from .memory import Access, Memory
 
 WARP = 32
-MULTIPROCESSORS = 4  # Few, so that a persistent grid loops.
+MULTIPROCESSORS = 4  # Few, so that a grid sized by this count must loop over its work.
 
 
 class Launch(NamedTuple):
@@ -197,7 +197,7 @@ class Registers:
     def __init__(self, wave: Wave, bits: Mapping[str, int]) -> None:
         self._wave, self._bits = wave, bits
         self._values: dict[str, Values] = {}
-        self._unshared: set[str] = set()  # those whose arrays nothing else holds
+        self._unshared: set[str] = set()  # registers whose arrays can change in place
 
     def read(self, key: str, lanes: Values) -> Values:
         if (values := self._values.get(key)) is None:

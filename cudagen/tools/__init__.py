@@ -1,4 +1,4 @@
-"""Features that need both the generator and the runtime, or that plug into a host.
+"""Features that need both the generator and the runtime, or plug into another tool.
 
 `watch` rebuilds on every save, `hatch` is a build hook, and `ipython` is a cell magic.
 These import the generator, the runtime and `compile`. `compiling` and `tuning` only

@@ -1,7 +1,7 @@
 """Re-exports what `cudagen.compile` makes, at the paths that pickles name.
 
 Pickles of format 2 name modules that no longer exist, such as `compiling.modules`.
-Loading the first of them imports this file, which then supplies them all.
+Python imports this file on its way to such a module, and this file supplies them all.
 """
 
 from collections.abc import Sequence
@@ -75,8 +75,8 @@ add_former_module(
     Template=SimpleNamespace(_of=_template),
     _instantiate=restore_value,
 )
-# Format 2 fills these, and `Settings` and `Folder`, by position. So a new field of any
-# of them must come last, and have a default.
+# Format 2 stores fields by position, for the classes below and for `Settings` and
+# `Folder`. So a new field of any of them must come last, and have a default.
 add_former_module(f"{__name__}.requests", Request=Request)
 add_former_module("cudagen.generator.project.fingerprints", Inputs=Inputs)
 add_former_module("cudagen.runtime.description.images", Image=Image)

@@ -67,7 +67,7 @@ def _interpolated(shell: InteractiveShell, line: str) -> str:
     # `shell.var_expand` would also search its caller's locals, which are ours.
     formatter = DollarFormatter()
     parts = _MARKER.split(line)
-    for index in range(0, len(parts), 2):  # The odd ones are markers.
+    for index in range(0, len(parts), 2):  # The parts at odd indices are markers.
         with suppress(Exception):  # As in any magic, an unknown name is left as it is.
             parts[index] = formatter.vformat(parts[index], [], dict(shell.user_ns))
     return "".join(parts)

@@ -1,4 +1,4 @@
-"""Re-exports the results of `cudagen.tune` at the path that format 2 pickles name."""
+"""Re-exports the results of `cudagen.tune` at the path used by format 2 pickles."""
 
 from ..runtime.frozen import add_former_module
 from .tune.report import Outcome, TuningReport

@@ -198,7 +198,7 @@ def packages_of(output: Path, recorded: manifest.Manifest) -> list[Package]:
 
 
 def require_current_runtime(module_name: str) -> None:
-    """Raise if a module is of a standalone package from another release of cudagen.
+    """Raise if a module belongs to a standalone package of another cudagen release.
 
     A rebuild would overwrite that package's copy of the runtime while the program is
     running it. `tune` also reaches into the copy, and knows only this release's names.

@@ -47,7 +47,7 @@ def _in_turn(
         _by_changes(update.combine, memory, indices, operands, found)
         starts = lengths = starts[:0]
     elif update.accumulate:
-        for queue in np.flatnonzero(lengths > max(len(starts), 8)):  # A few long ones.
+        for queue in np.flatnonzero(lengths > max(len(starts), 8)):  # only long queues
             lanes = slice(starts[queue], starts[queue] + lengths[queue])
             index = indices[starts[queue]]
             values = update.accumulate(
@@ -305,7 +305,8 @@ def _arrive(op: Operation) -> Step:
 def _arrive_after_copies(op: Operation) -> Step:
     """Finish the pending copies, and arrive at an mbarrier if `.noinc` is given.
 
-    Without `.noinc`, the arrival only cancels the instruction's own increment.
+    Without `.noinc`, the instruction first adds one to the pending count. Its arrival
+    would only undo that, so both are skipped.
     """
     arrives, (access, address) = op.take("noinc"), _mbarrier(op, 0)
     note, op.polls = _synchroniser(op, "release"), False
@@ -328,9 +329,9 @@ _PIECES_AT_ONCE = 256  # per lane, so that an absurd size faults before it fills
 
 @instruction("cp.async.bulk")
 def _copy_in_bulk(op: Operation) -> Step:
-    """Copy from global to shared memory, and count the bytes off an mbarrier.
+    """Copy from global to shared memory, and report the copied bytes to an mbarrier.
 
-    The copy lands only when a thread tests an mbarrier, so that a missing wait shows.
+    The data arrives only when a thread tests an mbarrier, so that a missing wait shows.
     """
     op.need("shared::cluster", "shared::cta"), op.need("global")
     op.need("mbarrier::complete_tx::bytes"), op.take("L2::cache_hint")

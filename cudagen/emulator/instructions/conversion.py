@@ -66,7 +66,7 @@ def _to_float(op: Operation, new: Format) -> Step:
 def _to_integer(op: Operation, old: Format) -> Step:
     """Build a conversion from a float to an integer, which always saturates.
 
-    NaN converts to 0. If either type has 64 bits, it converts to the top bit alone.
+    NaN converts to 0. If either type has 64 bits, NaN instead sets only the top bit.
     """
     result, to_integral = op.types[0], _TO_INTEGRAL[op.need(*_TO_INTEGRAL)]
     decode, _ = _decoder(old, bool(op.take("ftz"))), op.take("sat")
@@ -89,7 +89,7 @@ def _between_floats(op: Operation, new: Format, old: Format) -> Step:
     result, source = op.types
     to_integral = _TO_INTEGRAL.get(op.take(*_TO_INTEGRAL) or "")
     mode, flushes = op.take(*MODES, "rna") or NEAREST, bool(op.take("ftz"))
-    # Whatever PTX says, a GPU keeps subnormals on their way to float16.
+    # Despite the PTX manual, a GPU ignores `.ftz` when it converts to float16.
     stays_finite = op.take("satfinite")
     decode = _decoder(old, flushes and new is not F16)
     if new is E4M3 and not stays_finite:
@@ -118,7 +118,7 @@ def _between_floats(op: Operation, new: Format, old: Format) -> Step:
 
 
 def _converted_nan(op: Operation, raw: Values, new: Format, old: Format) -> Values:
-    """Convert a NaN as a GPU does. Most conversions give the format's usual one."""
+    """Convert a NaN as a GPU does. Most conversions give the new format's usual NaN."""
     modifiers = op.parsed.opcode.split(".")
     if "rna" in modifiers:
         return ((raw >> 13) - ("satfinite" in modifiers)) << 13  # tf32 drops 13 bits.

@@ -37,7 +37,7 @@ def format_of(type: str) -> Format | None:
 
 
 def _on_raw(op: Operation, count: int, function: Function) -> Step:
-    """Apply a function to the bits of `count` floats, or of each half of pairs."""
+    """Apply a function to the bits of `count` floats, by halves for an `x2` type."""
     raw = f"b{bits_in(op.type)}"
 
     def in_pairs(*pairs: Values) -> Values:
@@ -96,7 +96,7 @@ def _with_float64_nans(result: Values, operands: list[Values]) -> Values:
 def _plain_float32(
     op: Operation, mode: str, function: Function, count: int
 ) -> Step | None:
-    """Build the commonest case without going through float64, if this is one."""
+    """Build the commonest case directly in float32. Return None for any other case."""
     if (
         op.type != "f32"
         or mode != NEAREST

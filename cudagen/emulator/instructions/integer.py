@@ -385,7 +385,7 @@ def _permute_bytes(op: Operation) -> Step:
     return op.compute(permute)
 
 
-# The instructions for video, on whole words or on their halves or bytes
+# PTX's video instructions, which work on whole words, or on their halves or bytes
 
 _VIDEO: dict[str, Callable[[Values, Values], Values]] = {
     "vadd": np.add,
@@ -417,7 +417,7 @@ def _video(op: Operation) -> Step:
 
     def compute(a: Values, b: Values, c: Values = NOTHING) -> Values:
         values = wide(function(wide(unpacked(a, first)), wide(unpacked(b, second))))
-        if saturates:  # Whatever PTX says, a whole unsigned word is limited only below.
+        if saturates:  # Despite the PTX manual, a u32 result is clamped only at zero.
             values = (
                 np.maximum(values, 0) if result == "u4" else clamped(values, result)
             )

@@ -169,7 +169,7 @@ def _multiply(op: Operation) -> Collective:
 
 
 def _quad_pairs(orders: tuple[str, str], c: str, d: str) -> list[_Fragment]:
-    """Lay out `mma.m8n8k4.f16`, whose four products are those of a block diagonal."""
+    """Lay out the four products of `mma.m8n8k4.f16` as one block-diagonal product."""
     lane, four, eight = np.arange(WARP)[:, None], np.arange(4), np.arange(8)
     product, upper = lane // 4 % 4, lane // 16 * 4
 
@@ -193,7 +193,7 @@ def _quad_pairs(orders: tuple[str, str], c: str, d: str) -> list[_Fragment]:
     ]
 
 
-# wmma. PTX calls its fragments opaque, so they are laid out as those of mma are.
+# wmma. PTX calls its fragments opaque, so they can use the same layouts as mma.
 
 
 def _wmma_operand(
@@ -282,8 +282,8 @@ def _after_memory(warps: Warps, results: Sequence[Values]) -> Sequence[Values]:
     return results
 
 
-# Matrices of 8 by 8 halves. For each matrix, eight lanes give the addresses of its
-# rows.
+# Matrices of 8 by 8 elements of 16 bits. For each matrix, eight lanes give the
+# addresses of its rows.
 
 
 def _eights(op: Operation) -> tuple[int, Callable[[Values], Values]]:

@@ -53,7 +53,7 @@ def _row_reader(readers: list[Reader]) -> Reader:
 def _space(op: Operation, address: int) -> str:
     """Return the memory space that an access uses.
 
-    A kernel's parameters are in a global buffer, and a call's are in local memory.
+    A kernel's parameters are in a global buffer, and a callee's are in local memory.
     """
     if not op.take("param", "param::entry", "param::func"):
         return op.space()
@@ -266,7 +266,7 @@ def commit_copies(threads: Threads) -> None:
 
 
 def land_copies(threads: Threads, latest_groups: int) -> None:
-    """Finish these threads' pending copies, except their newest `latest_groups`."""
+    """Finish these threads' pending copies, but not the last `latest_groups` groups."""
     wave = threads.wave
     due_before = np.zeros(len(wave.lanes), np.int64)
     due_before[threads.lanes] = wave.committed[threads.lanes] - latest_groups
@@ -291,6 +291,6 @@ def _commit_group(op: Operation) -> Step:
 @instruction("cp.async.wait_group", "cp.async.wait_all")
 def _wait_for_copies(op: Operation) -> Step:
     op.is_pure = False
-    # With -1, even the copies that are in no group yet land.
+    # -1 also finishes the copies that have not been committed to a group.
     latest_groups = op.integer(0) if op.name.endswith("group") else -1
     return lambda threads: land_copies(threads, latest_groups)

@@ -113,7 +113,7 @@ def compile(
 def compile_as(
     display_name: str, source: StrPath, keywords: Mapping[str, object]
 ) -> CompiledModule:
-    """Do the work of `compile`. Messages refer to a text by `display_name`."""
+    """Do the work of `compile`. Messages call a source string `display_name`."""
     request = request_for(source, keywords, display_name)
     # The environment is part of the key, since it can choose the toolkit, the targets,
     # and nvcc's flags and folders.

@@ -33,7 +33,7 @@ class CompileError(Exception):
 
     `compile` and `tune` raise it, as does `family.of(...)` when it builds a missing
     instance. It also reports a mistake in a contract, and a missing or unsuitable
-    compiler. The lines of a text are given as `<string>(3)`.
+    compiler. Line 3 of a source string is given as `<string>(3)`.
 
     Example:
         ```python
@@ -158,8 +158,8 @@ class _Task:
         return [entry.inputs.tracked.get(each) for each in self.job.recipe.sources]
 
     def _identity(self, entry: Rendered) -> str:
-        # Graphs refer to a module by its identity, so tuning must not change the
-        # identity.
+        # Traced graphs, as in `torch.compile`, refer to a module by its identity. So
+        # tuning must not change the identity.
         untuned = self.job._replace(recipe=self.job.recipe._replace(tuned=None))
         key, labels = _cache_key(untuned, self._source_digests(entry)), self.job.labels
         parts = key, str(labels.root), labels.marked, entry.inputs

@@ -2,7 +2,7 @@
 
 A new instance lands in a new image, which has its own copy of every variable. cudagen
 carries the value of a plain variable across. It cannot do so for a function's `static`,
-which has no description, nor for a stored pointer, which may lead into the old image.
+which the description omits, nor for a pointer, which may lead into the old image.
 """
 
 import re
@@ -76,11 +76,11 @@ def build_instance(
 
     An instance needs the kernels that its `@backward` line names:
 
-    1. Instantiate those templates with the same arguments, as far as they are known.
+    1. Instantiate each known backward template with the same template arguments.
     2. A template with no instance has no contract yet, so only a failed build can tell
-    which kernels it needs. Add those that the error names, and try again.
+       which kernels it needs. Add those that the error names, and try again.
     3. If the build fails for another reason, the backward kernels may take other
-    template arguments. Try once more, with only the instances that the user listed.
+       template arguments. Try once more, with only the instances that the user listed.
     """
     family, _, arguments = name.partition("<")
     listed = request.settings.instantiate

@@ -183,8 +183,8 @@ class CompiledSource:
         if not isinstance(program, CudaProgram):
             return  # An emulated program has nothing to unload.
         self._code.append((program.device, program.handle))
-        # The driver does not report when a graph is destroyed, so a captured module is
-        # never unloaded.
+        # The driver does not report when a CUDA graph is destroyed, so a module that a
+        # graph has captured is never unloaded.
         program.when_captured = partial(registry.keep, self.module)
 
     def pickled(self, key: Key, name: str) -> tuple[object, ...]:

@@ -67,7 +67,7 @@ class Request(NamedTuple):
 
         For a source file, the tuned file is in the same folder. For a source string, it
         is in the cache, under a hash that ignores the instances and targets, so that
-        all such builds share it.
+        builds which differ only in those share the file.
         """
         if self.text is None:
             return tuned_label(self.path.name)
@@ -120,7 +120,7 @@ def compiler_settings(settings: Settings) -> tuple[tuple[str, object], ...]:
 def _find_compiler(
     settings: tuple[tuple[str, object], ...], environment: object
 ) -> Compiler:
-    """Find the compiler. It is cached, since a search is slower than a compile."""
+    """Find the compiler. The answer is cached, as a search is slower than a compile."""
     return _CUDA.find_compiler(Settings().overlaid(dict(settings)))
 
 

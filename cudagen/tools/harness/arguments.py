@@ -1,4 +1,4 @@
-"""Makes the arguments of a case, and Python source that reproduces them."""
+"""Makes the arguments of a generated call, and Python source that reproduces them."""
 
 import inspect
 import zlib
@@ -41,7 +41,7 @@ Values = NDArray[Any]
 Inputs = Callable[..., Mapping[str, Any]]  # the `inputs` of `verify` and `tune`
 
 _AS_STRIDED = "np.lib.stride_tricks.as_strided"
-# Integers that no `@assume` bounds are drawn within this distance of zero.
+# Unless an `@assume` bounds them, integers are drawn within this distance of zero.
 _INTEGER_RANGE = 200
 # An array with no shape gets this many more elements than the largest array.
 _SPARE_ELEMENTS = 4096
@@ -50,7 +50,7 @@ MOST_REAL = 4096
 
 
 class UnmakeableError(Exception):
-    """The arguments cannot be made. The message continues the function's name."""
+    """The arguments cannot be made. The message follows the function's name."""
 
 
 class InputsError(UnmakeableError):
@@ -66,7 +66,7 @@ class Arguments:
         code: A Python expression that rebuilds each argument, or None if any argument
             has no such expression. The expressions share one `rng`.
         shapeless: The arrays whose shapes the contract does not give.
-        guessed: The structs whose integers the contract cannot bound.
+        guessed: The integers in structs and C arrays, which the contract cannot bound.
     """
 
     kwargs: dict[str, Any]
@@ -124,7 +124,7 @@ class _Maker:
                     self._value_for(operand.name, member.ctypes[operand.name][0]),
                     None,
                 )
-        # A call allocates with the library of an input array.
+        # A call can allocate outputs only if an input array tells it the library.
         can_allocate = any(
             each.is_array and made.kwargs.get(each.keyword) is not None
             for each in member.inputs

@@ -1,8 +1,8 @@
 """Picks the calls of a member that are most likely to show a fault.
 
-Most cases start from the *plainest* call, which is small, dense and aligned. They
-change one thing, since kernels go wrong at edges: an empty array, a ragged last warp or
-block, a branch of the contract.
+A *case* is one such call. Most cases start from the *plainest* call, which is small,
+dense and aligned. They change one thing, since kernels go wrong at edges: an empty
+array, a *ragged* (partly filled) last warp or block, a branch of the contract.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -84,10 +84,10 @@ class Cases:
         )
 
     def _across_tiles(self, plainest: Case) -> Iterator[tuple[Case, Changes]]:
-        """Yield a composite's first cases: each size past a usual tile, and the rest 1.
+        """Yield a composite's first cases: one size past a usual tile, and the rest 1.
 
-        Its contract does not show its steps' tiles, and each call takes so long that
-        the budget may end before the larger cases.
+        Its contract does not show its steps' tile sizes. These cases come first because
+        each call is so slow that the budget may end before the larger cases.
         """
         sizes = self.space.sizes if self.space.member.contract.steps else []
         thin = plainest.changed(dict.fromkeys(sizes, 1))
@@ -107,7 +107,7 @@ class Cases:
         for start in even, ragged:
             yield start, {}
             yield from ((start, changes) for changes in self._other_arrays())
-        for name in last:  # Only long rows may take a misaligned path.
+        for name in last:  # A misaligned path might need long rows to be reached.
             yield plainest, {name: max(edges[name]) // 64 * 64} | self._misaligned()
         # A vectorised path may need every size to be a multiple of its width.
         if len(space.sizes) > 1:
@@ -144,7 +144,7 @@ class Cases:
         yield from self._new(wishes)
 
     def _row_length(self) -> list[str]:
-        """Return the last size that an array's last axis has, or else the last size."""
+        """Return the last size that names an innermost axis, or else the last size."""
         shapes = [each.shape for each in self.space.arrays if each.shape]
         last_axes = [shape[-1] for shape in shapes]
         sizes = self.space.sizes

@@ -14,7 +14,7 @@ from .tolerances import DEFAULT_RTOL
 Values = NDArray[Any]
 Index = tuple[int, ...]
 
-_finfo: Any = ml_dtypes.finfo  # NumPy's own knows no bfloat16.
+_finfo: Any = ml_dtypes.finfo  # NumPy's own `finfo` lacks bfloat16.
 
 
 def widened(values: Values) -> Values:
@@ -63,9 +63,9 @@ def mismatch_at(
     """Return the first index that is off by more than `atol + rtol * abs(expected)`.
 
     `slack` is added to that tolerance, and is the only tolerance for integers. By
-    default `atol` is `rtol` times the geometric mean of the expected magnitudes. That
-    suits a sum that cancels to near zero, which is as inexact as its neighbours, and an
-    outlier hardly moves that mean.
+    default `atol` is `rtol` times the geometric mean of the expected magnitudes. A
+    sum that cancels to near zero has as large an error as its neighbours, so `rtol`
+    alone would be too strict for it. An outlier hardly moves a geometric mean.
     """
     if not is_inexact(actual.dtype.name):
         differs = np.asarray(actual != expected)

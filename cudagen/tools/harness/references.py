@@ -21,11 +21,11 @@ class Reference:
     """The user's reference: a function that computes correct results with NumPy.
 
     It gets its arguments by name if each of its parameters is named in the contract,
-    and otherwise by position. It may omit an optional argument, and calls that pass
-    that argument are then not compared.
+    and otherwise by position. It need not take an optional argument, but calls that
+    pass that argument are then not compared.
 
     Attributes:
-        untaken: The omitted optional arguments that have caused a call to be skipped.
+        untaken: The optional arguments that it lacks, and that a skipped call passed.
     """
 
     def __init__(self, function: Callable[..., object]) -> None:
@@ -81,7 +81,7 @@ class Reference:
     ) -> tuple[list[Any], dict[str, Any]] | None:
         """Return the reference's arguments, or None if it lacks one that was passed.
 
-        1. If the contract has every name that it needs, all go by name.
+        1. If the contract names each of its required parameters, all go by name.
         2. Otherwise the required ones go by position, and any others by name.
         """
         parameters, inputs = self._parameters.values(), binding.member.inputs

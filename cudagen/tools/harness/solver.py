@@ -3,8 +3,8 @@
 It is a local search:
 
 1. Measure how far the case is from meeting each condition, as a number from 0 to 1.
-2. For one that fails, propose new values for the choices that it depends on: those at
-   which one of its comparisons flips, and multiples of its divisors.
+2. For a condition that fails, propose new values for the choices that it depends on:
+   values at which one of its comparisons flips, and multiples of its divisors.
 3. Take the proposal that leaves the least distance, and repeat. The choices in `kept`,
    which the case was made to test, change only if no other proposal helps.
 """
@@ -128,7 +128,7 @@ def _whole_proposals(
             math.ceil(root),
             math.ceil(root) + 1,
         }
-    # Another condition's divisors count too, or the two would undo each other.
+    # Use every condition's divisors, or meeting one condition would break another.
     every = nodes_of(trial.space.conditions, trial.space.member.contract.lets)
     divisors = [_number(trial, node[2]) for node in every if node[0] == "%"]
     divisors = [each for each in divisors if isinstance(each, int) and each > 0]
@@ -168,7 +168,7 @@ def _root(trial: Trial, name: str, expression: Expression, goal: float) -> float
         return None if found is None else found - goal
 
     a = _number(trial, name) or 0
-    b, at_a = a + 4096, miss(a)  # A long first step is not lost to integer rounding.
+    b, at_a = a + 4096, miss(a)  # Integer rounding could swallow a short first step.
     for turn in range(5):
         if at_a is None or (at_b := miss(b)) is None or at_a == at_b:
             return b if turn else None

@@ -219,7 +219,7 @@ class Trial(Evaluator):
         raise LookupError(array)
 
     def offset_of(self, operand: Operand) -> int:
-        """Return an array's byte offset in its allocation. It splits no element."""
+        """Return an array's byte offset in its allocation, rounded up to an element."""
         offset = self.case.choices.get((OFFSET, operand.name), 0)
         size = item_size(self.space.dtype_of(operand, self))
         return int(offset + -offset % size)
@@ -235,7 +235,7 @@ class Trial(Evaluator):
     def strides_of(
         self, operand: Operand, shape: Sequence[int] | None = None
     ) -> tuple[int, ...]:
-        """Return strides in elements. Only those passed to the kernel are irregular."""
+        """Return strides in elements. Only strides that the kernel gets can vary."""
         shape = self.shape_of(operand) if shape is None else shape
         layout, rank = self.case.choices.get((LAYOUT, operand.name), DENSE), len(shape)
         told = sorted({axis % rank for axis in operand.strides}) if rank else []

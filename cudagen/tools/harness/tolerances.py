@@ -1,4 +1,4 @@
-"""The default tolerances. This file needs no NumPy, so that the worker can use it."""
+"""The default tolerances. They need no NumPy, so the sandbox's worker can use them."""
 
 DEFAULT_RTOL = {
     "float64": 1e-9,

@@ -55,7 +55,7 @@ class Code(NamedTuple):
 
 
 class Runnable(NamedTuple):
-    """A function to run in the worker, or one tuned variant of one of its members."""
+    """A function to run in the worker, or a *variant*: a member with tuned values."""
 
     code: Code
     key: Key

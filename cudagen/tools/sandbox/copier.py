@@ -51,7 +51,7 @@ class Copier:
         # An `Array` for each array, and a plain value for anything else.
         self._leaves: list[Any] = [self._read(leaf) for leaf in self._originals]
         self.spec = Specialization(function, self._structure, self._leaves)
-        # A real call would make contiguous copies of these too.
+        # Make contiguous copies of the same arguments as a real call would.
         for name in self.spec.arguments.keys() & binding.copied:
             index = self.spec.arguments[name].leaves[0]
             self._leaves[index] = self._contiguous_copy(self._leaves[index], name)
@@ -272,8 +272,9 @@ def _struct_modules(trees: Iterable[Tree]) -> Iterator[str]:
 def adopt_structs(module: Module, twin: Module, args: Args, kwargs: Kwargs) -> None:
     """Let a call's structs be copied, if their module is in a standalone package.
 
-    Copying rebuilds each struct from the name of its module, which only the package's
-    own registry knows, and the package's classes refuse our `Array`s.
+    Copying rebuilds each struct from the name of its module. Only the package's own
+    registry knows that name, and its classes refuse our `Array`s. So the name is
+    registered here for `twin`, a copy of the module that gets its own struct classes.
     """
     if not isinstance(module, Module):
         add_structs(twin, structs_of(module))
@@ -309,7 +310,7 @@ def stand_in(values: Values, ordinal: int) -> Array:
 
 
 def copied_to_host(value: object, gpu: Gpu) -> Array:
-    """Return a stand-in with the values of an array on a GPU."""
+    """Copy an array from a GPU to the host, as a `stand_in`."""
     array = read(unwrapped(value))
     if not array.contiguous:
         array = CUDA.copy(array)

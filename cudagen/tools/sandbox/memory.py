@@ -1,4 +1,8 @@
-"""GPU memory that exposes a faulty kernel: poisoned outputs, between fences."""
+"""GPU memory that exposes a faulty kernel.
+
+Each array lies between two *fences*, or guard zones. An output starts as *poison*, a
+known byte pattern.
+"""
 
 import ctypes
 from collections.abc import Sequence

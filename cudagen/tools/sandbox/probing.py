@@ -1,5 +1,7 @@
 """Finds faults in a call on a GPU, where single accesses cannot be observed.
 
+Each array lies between *fences*, and outputs start as *poison* (see `memory.py`).
+
 1. A changed fence reveals a store outside an array, and a changed input reveals a store
    to read-only memory.
 2. If a different fence pattern changes the results, the kernel reads outside an array.
@@ -154,7 +156,7 @@ class Probe:
     def _change_by(
         self, filler: Filler, usual: Results, ignored: Sequence[str]
     ) -> tuple[str, Index] | None:
-        """Return an element that `filler` changes. Raise if it changes anyway."""
+        """Return an element that `filler` changes. Raise if equal runs differ too."""
 
         def first_change(a: Results, b: Results) -> tuple[str, Index] | None:
             changes = self._judge.mismatches(a, b)

@@ -25,7 +25,7 @@ class Loaded(NamedTuple):
 
 
 class Stage:
-    """The arrays of a call, each between fences.
+    """The arrays of a call, each between two guard zones, or *fences*.
 
     Attributes:
         call: The call, without the bytes of its regions.

@@ -27,7 +27,7 @@ from .memory import USUAL
 from .probing import Judge
 from .process import Sandbox
 
-# It is told each call of a kernel, before that runs.
+# A callback that sees each call of a kernel before the call runs.
 Visitor = Callable[[Function, Args, Kwargs], None]
 
 
@@ -47,7 +47,7 @@ class Rerun:
     def results(
         self, function: Function, args: Args, kwargs: Kwargs, wanted: Collection[str]
     ) -> Values:
-        """Return stand-ins for a call's arrays `wanted`, and those that it writes."""
+        """Run a call. Return stand-ins for the `wanted` arrays and the written ones."""
         call = function.read(args, kwargs, has_driver=True)
         sizes = rehearse(function, call, wanted, in_full).sizes
         gpu = cast(CudaDevice, call.device()).gpu

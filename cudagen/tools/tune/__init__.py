@@ -8,7 +8,7 @@
    the sandbox's process. There, `comparison.py` compares results on the GPU.
 4. `vetting.py` checks the leader on the calls that `neighbours.py` picks. If the leader
    fails one, `requirements.py` finds the `@require` that it lacks, and the race is run
-   again without it.
+   again without that candidate.
 5. `../origin.py` records the winner and rebuilds the module, and `report.py` shows the
    results.
 

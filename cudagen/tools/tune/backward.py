@@ -31,7 +31,7 @@ def backward_calls(
     backward, asking = whole_backward(
         Specialization(function, structure, described), described
     )
-    # Keep the caller's own arrays, among the leaves that ask for optional outputs.
+    # `asking` also requests optional outputs. Put the caller's own arrays back in it.
     leaves = [leaves[i] if type(v) is Array else v for i, v in enumerate(asking)]
     spec, rng = backward.spec, np.random.default_rng(0)
     args, kwargs = unflatten(spec.structure, leaves)

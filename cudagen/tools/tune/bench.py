@@ -26,7 +26,7 @@ class Bench:
         self.prepare()
 
     def prepare(self) -> None:
-        """Stage the call again if the worker was lost. Do so before `check` and `time`.
+        """Upload the call again if the worker died. Do so before `check` and `time`.
 
         It is a separate step so that its errors are not blamed on the next candidate.
         """

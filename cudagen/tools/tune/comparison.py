@@ -145,8 +145,9 @@ class Comparison:
             expected: The expected values, in the same shape.
             rtol: The relative tolerance. Its default depends on the dtype.
             atol: The absolute tolerance. Its default is `rtol` times the geometric mean
-                of the expected magnitudes: a sum that ends near zero is as inexact as
-                its neighbours, and an outlier hardly moves that mean.
+                of the expected magnitudes. A sum that ends near zero has as large an
+                error as its neighbours, so `rtol` alone would be too strict for it. An
+                outlier hardly moves a geometric mean.
         """
         self._kernels, self._found = kernels, Buffer(_FOUND_LAYOUT.size)
         self._actual, self._expected = self._numbers(actual), self._numbers(expected)

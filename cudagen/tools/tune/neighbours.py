@@ -42,7 +42,7 @@ def case_of(space: Space, binding: Binding) -> Case:
 
 
 def home_of(space: Space, own: Case) -> Case | None:
-    """Halve the largest size until the case is small, keeping its tile factors."""
+    """Halve the largest size until the case is small, keeping multiples of tiles."""
     case = own
     while elements_of(space, case) > _HOME_ELEMENTS and space.sizes:
         name = max(space.sizes, key=case.choices.__getitem__)
@@ -72,7 +72,7 @@ def at_same_sizes(space: Space, home: Case) -> Iterator[Case]:
 
 
 def at_other_sizes(space: Space, home: Case, own: Case) -> Iterator[Case]:
-    """Yield sizes near home's and the user's, and then the cases of `verify`."""
+    """Yield cases with sizes near `home` or the user's `own`, then `verify`'s cases."""
     small = space.plainest().choices
     alone = home.changed({each: small[each] for each in space.sizes})
     for name in space.sizes:
@@ -90,7 +90,7 @@ def at_other_sizes(space: Space, home: Case, own: Case) -> Iterator[Case]:
 
 
 def _recorded_dtypes(space: Space, home: Case) -> dict[Key, str]:
-    """Return the dtypes that a record is limited to: those of the passed inputs."""
+    """Return the passed inputs' dtypes. A tuned record applies only to these."""
     return {
         (DTYPE, each.name): home.choices[DTYPE, each.name]
         for each in space.arrays

@@ -93,7 +93,7 @@ class Race:
         """Time the candidates, until the leader is the baseline or passes a check.
 
         `problem_of` checks only the leader. If the leader is dropped, the race is run
-        again, since that leader may have retired the others early.
+        again, since others may have been retired early for being slower than it.
         """
         while True:
             self.run()
@@ -136,7 +136,7 @@ class Race:
     def fastest(self) -> int | None:
         """Return the candidate with the lowest median, or None if all have failed.
 
-        Finalists are preferred, since a retired candidate has too few samples.
+        Candidates that ran every round are preferred, as the rest have too few samples.
         """
         is_intact = self._finalists and self.samples.keys() >= set(self._finalists)
         running = self._finalists if is_intact else self.samples

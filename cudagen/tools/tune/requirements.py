@@ -18,7 +18,10 @@ class Diagnosis:
     def __init__(
         self, space: Space, home: Case, passes: Callable[[Case], bool | None]
     ) -> None:
-        """Start from `home`. `passes` tests a case, and gives None if inconclusive."""
+        """Start from `home`, a scaled-down copy of the user's call.
+
+        `passes` tests a case, and gives None if the test is inconclusive.
+        """
         self._space, self._home, self._passes = space, home, passes
 
     def requirement(self, failing: Case, values: Values, default: Values) -> str:

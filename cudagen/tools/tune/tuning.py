@@ -242,7 +242,7 @@ class _Tuning:
         return self._conclude(built, race, ruled_out, vetting)
 
     def _untrusted(self, problem: str) -> ValueError:
-        """Return the error for an untuned call that fails with no reference."""
+        """Return the error for a failed untuned call, when no reference was given."""
         start = f"{self.display_name}: the untuned call {problem}"
         if problem.startswith(f"{IS_WRONG}: it ") or not problem.startswith(IS_WRONG):
             return ValueError(f"{start}. Fix it; cudagen.verify can find the line")

@@ -20,7 +20,8 @@ from ..sandbox.stage import Stage
 from ..sandbox.worker import Worker
 from .comparison import Comparison
 
-# Flushing this much also keeps the GPU busy until the host has launched the kernel.
+# The L2 cache is flushed by filling a buffer. Filling this much also keeps the GPU busy
+# until the host has launched the kernel.
 _LEAST_FLUSH_BYTES = 64 << 20
 
 Variables = Mapping[str, bytes]  # the new value of each variable that a launch changed
@@ -96,7 +97,7 @@ class TuningWorker(Worker):
         )
 
     def check(self, number: int) -> tuple[str | None, Variables]:
-        """Run a candidate. Return what is wrong with its arrays, and its variables."""
+        """Run a candidate. Return any wrong result, and the changed variables."""
         self._launch(self._binding(number))
         if overrun := self._stage.repair_fences():
             return f"it writes outside {overrun[0]}", {}
@@ -106,7 +107,7 @@ class TuningWorker(Worker):
         return None, self._stage.changed_variables(self.loaded[number].module)
 
     def left_unwritten(self, number: int) -> str | None:
-        """Rerun the trusted candidate on another poison; name a changed result."""
+        """Rerun with other initial bytes in the outputs. Name a result that changes."""
         self._launch(self._binding(number, OTHER_POISON))
         return next(
             (n for n, each in self._to_write.items() if each.difference()), None

@@ -1,4 +1,9 @@
-"""Runs the checks on one call, in the order in which faults are reported."""
+"""Runs the checks on one call, in the order in which faults are reported.
+
+*Poison* is the byte pattern that fills memory which nothing has written. A *twin* is
+another member that accepts the same call, or the untuned kernel. It must give the same
+results.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -236,7 +241,7 @@ class Checker:
         ):
             return
         kwargs = {**run.kwargs, operands[written].keyword: given}
-        if operands[written] in run.member.inputs:  # Its old values count too.
+        if operands[written] in run.member.inputs:  # Its old values are read too.
             run = self.runner.run(
                 run.member,
                 kwargs | {operands[written].keyword: given.copy()},
@@ -331,8 +336,8 @@ class Checker:
             for name, values in fields_of(whole, actual[whole]).items():
                 index = mismatch_at(values, right[name], rtol, atol)
                 if index is not None and nearby and rtol is None and atol is None:
-                    # Integer results need more samples: an index changes only if a
-                    # sample happens to break its tie.
+                    # Integer results need more samples: a result such as an argmax
+                    # changes only if a sample happens to break a tie the other way.
                     count = 4 if is_inexact(values.dtype.name) else 24
                     others += [nearby(rng) for _ in range(count - len(others))]
                     samples = [

@@ -6,8 +6,9 @@ give its gradient, and then for each input:
 1. Screen: move every element a little, and compare the change in the loss with what the
    gradient predicts. That takes two calls, and nearly always they agree.
 2. If they differ, bisect the moved elements until one is left.
-3. Confirm: measure that element's slope with three steps on either side. Only if all
-   six agree, and the gradient does not, is it a fault. At a kink or a jump they differ.
+3. Confirm: measure that element's slope with three steps on either side. It is a fault
+   only if all six slopes agree, and the gradient differs from them. At a kink or a
+   jump, the slopes disagree.
 
 A float16 or bfloat16 forward is too coarse for small steps. So the loss comes from the
 family's float32 member, if it has one.
@@ -45,7 +46,7 @@ from .running import FaultedError, RefusedError, Run, Runner, accepting
 # the same slope for all three.
 _STEPS = 0.37, 1.0, 2.9
 _LONGEST_STEP = 0.125  # A longer step could skip over the waves of x + sin(x).
-_FEW = 16  # So few elements may all be of one kind by chance.
+_FEW = 16  # This few elements may all be large, or all lack a slope, by chance.
 _MOST_SUSPECTS = 3  # the most elements of one input that go on to step 3
 _RELATIVE_ERROR = 0.01  # allowed in a gradient, since fast math approximates
 _NARROW = re.compile(r"\.(bf16|f16|tf32|e4m3|e5m2)")
@@ -63,7 +64,7 @@ def check_gradients(
 ) -> None:
     """Raise a `Finding` for a wrong gradient, or UncheckedError if inconclusive."""
     backward = _EmulatedBackward(function, runner, run)
-    if backward.lacks:  # A framework would have asked for those outputs.
+    if backward.lacks:  # The call lacks outputs that a framework would have asked for.
         return
     weights = {name: _weights_for(run.results[name], rng) for name in backward.taken}
     gradients = backward.gradients(weights, run)
@@ -340,7 +341,7 @@ class _InputCheck:
         return float(error) if error > allowed else 0.0
 
     def _suspect(self, is_open: Values) -> Index | None:
-        """Return an element that may have a wrong gradient, by halving."""
+        """Bisect to find an element that may have a wrong gradient."""
         places = np.flatnonzero(is_open)
 
         def excess(some: Values) -> float:
@@ -352,7 +353,7 @@ class _InputCheck:
             return None
         while places.size > 1:
             first, second = np.array_split(places, 2)
-            # The errors add up, so what one half lacks is in the other.
+            # The errors add up, so any error that is not in one half is in the other.
             part = excess(first)
             places, whole = (
                 (first, part) if part > whole / 3 else (second, whole - part)
@@ -372,7 +373,7 @@ class _InputCheck:
         slope, given = float(np.mean(slopes[:4])), float(self._gradient[index])
         if not abs(slope) < largest_of(self._dtype) / 4:
             return
-        if not np.ptp(slopes) <= abs(slope) / 2:  # The steps do not suit it.
+        if not np.ptp(slopes) <= abs(slope) / 2:  # The six slopes disagree.
             return
         allowed = 3 * np.ptp(slopes) + 4 * np.median(noises)
         relative = max(_RELATIVE_ERROR, 4 * self._own_epsilon)
@@ -408,7 +409,8 @@ class _InputCheck:
     def _has_slope(self, is_open: Values) -> bool:
         """Return whether the loss has a true slope anywhere.
 
-        A staircase, such as rounding, has none. Its backward is a stand-in by design.
+        A staircase, such as rounding, has none. Its backward gives a made-up gradient
+        on purpose.
         """
         shift = np.where(is_open, self._direction, 0)
         near, far = (self._moved(shift * each)[0] / each for each in _STEPS[:2])

@@ -13,7 +13,7 @@ from .running import Run
 
 
 def can_cut(run: Run, split: Split) -> bool:
-    """Return whether a framework might split a call so, and it has two items."""
+    """Return whether a framework might use this split, on at least two items."""
     member, given = run.member, run.binding.arrays
     sums = [name for name in run.results if name not in split]
     # Two halves cannot both start from the caller's values, or share a variable.
@@ -28,7 +28,7 @@ def can_cut(run: Run, split: Split) -> bool:
 
 
 def cut(run: Run, split: Split) -> Iterator[Kwargs]:
-    """Yield the arguments of the halves, which are unequal if there are three items."""
+    """Yield the arguments of the halves, which are unequal for an odd item count."""
     items = min(run.arrays[name].shape[axis] for name, axis in split.items())
 
     def half(is_first: bool, axis: int, array: Values) -> Values:

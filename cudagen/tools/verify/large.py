@@ -2,8 +2,8 @@
 
 Such an array is a *phantom*: every load gives one value, and stores are dropped. Only a
 wrong address counts as a fault. A call of a million elements serves as a control. A
-finding that the control also has is caused by the skipped blocks, and not by the size,
-so it is ignored.
+finding that the control also has is caused by skipping the middle blocks, and not by
+the size, so it is ignored.
 """
 
 from collections.abc import Iterator

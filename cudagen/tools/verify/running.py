@@ -33,7 +33,8 @@ from ..harness.comparing import Values
 
 POISON = emulator.Options().poison
 
-# A step is one instruction of a wave of threads, and takes some microseconds.
+# Work is counted in the emulator's steps, which are unrelated to a composite's. One is
+# about one instruction of a wave of threads, and takes some microseconds.
 _STEPS_OF_A_CALL = 250  # the cost that a call is charged besides its launch
 _MOST_STEPS = 3_000_000
 _REFUSALS = TypeError, ValueError, OverflowError, CudaError
@@ -48,7 +49,7 @@ class OverLimitError(RefusedError):
 
 
 class TooLongError(Exception):
-    """A launch was abandoned, because it exceeded its limit of steps."""
+    """A launch was abandoned, because it exceeded its limit of work."""
 
 
 @dataclass
@@ -118,7 +119,7 @@ class Run:
 
 
 def as_step(step: Step, problem: str) -> str:
-    """Turn what a step's function does wrong into what the composite does."""
+    """Reword the problem of a step's function as a problem of the composite."""
     line = step.text.removeprefix("@run").strip()
     return f"has a step, `{line}`{step.place and f' at {step.place}'}, that {problem}"
 
@@ -148,7 +149,7 @@ class Runner:
     """
 
     def __init__(self, function: Function) -> None:
-        """Make a runner for a function, and for the others of its module."""
+        """Make a runner for a function, and for the other functions of its module."""
         self._function, self.steps = function, 0
         self.most_steps: float = _MOST_STEPS
         self._first_values: dict[emulator.Buffer, Values] = {}
@@ -166,7 +167,7 @@ class Runner:
         return self.carry_out(binding, kwargs, Manner(poison, finds_races, continues))
 
     def bound(self, member: Member, kwargs: Kwargs) -> Sizes:
-        """Bind a call to one member, whichever its family would choose."""
+        """Bind a call to this member, even if its family would choose another."""
         if not member.contract.steps:
             return bound(member, kwargs)
         function = self.function_for(member.overload.family)

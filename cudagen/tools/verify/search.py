@@ -1,4 +1,7 @@
-"""Searches the calls of one variant for a fault, and shrinks the call that has one."""
+"""Searches the calls of one variant for a fault, and shrinks the call that has one.
+
+A *variant* is a member, or one of its tuned winners. A *case* is one generated call.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -35,7 +38,7 @@ from .running import (
 )
 from .subject import Variant
 
-# The budgets for each variant, in the runner's steps
+# The budgets for each variant, in the emulator's steps of work
 _BUDGET = 400_000
 _GRADIENT_BUDGET = 150_000
 _SHRINKING_BUDGET = 150_000
@@ -50,7 +53,7 @@ class Failure(NamedTuple):
 
     finding: Finding
     call: Run
-    arguments: Arguments | None  # None if its arrays are phantoms
+    arguments: Arguments | None  # None if its arrays were too large to allocate
 
 
 class Search:
@@ -134,7 +137,7 @@ class Search:
             yield from islice(self._guided_cases(), _MOST_GUIDED)
 
     def _guided_cases(self) -> Iterator[Case]:
-        """Yield cases near the constants behind branches that went only one way."""
+        """Yield cases that may flip a branch that has gone only one way so far."""
         kernels = self.kernels()
         tried = set[float]()
         while untried := [
@@ -218,7 +221,7 @@ class Search:
             " ends, or give verify() a call"
         )
 
-    # Twins
+    # Twins: other members, or the untuned kernel, that must give the same results
 
     def _twins(self, run: Run) -> list[Member]:
         """Return members to compare this call with, rotating between calls."""
@@ -404,7 +407,7 @@ class Search:
         except (Finding, RefusedError):
             raise UncheckedError from None
         odd = wraps.keys() - usual.keys()
-        return stray or (wraps[max(odd)] if odd else None)  # A write comes first.
+        return stray or (wraps[max(odd)] if odd else None)  # Prefer a write.
 
     def _run_ends(self, case: Case, power: int) -> large.Wraps:
         arguments = self._arguments(case, has_phantoms=True)

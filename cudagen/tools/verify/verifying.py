@@ -132,7 +132,7 @@ class Verification:
         finding, call, arguments = failure
         function, member, standard = self._subject.function, call.member, self._standard
         # Print the failing arguments only if they reproduce the fault. `verify` with
-        # arguments runs neither twins nor tuned winners, and takes no `inputs`.
+        # arguments compares no members, runs no tuned winners, and takes no `inputs`.
         is_single = arguments and not (search.variant.record or finding.needs_twin)
         code = arguments.code if arguments and is_single else None
         is_chosen = not code or search.is_chosen_for(call.kwargs)
