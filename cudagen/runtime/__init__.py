@@ -1,8 +1,8 @@
 """The half of cudagen that runs kernels. It never imports the generator.
 
-`errors.py`, `frozen.py`, `emulation.py` and `config.py` are the lowest layers. The
-other files here only re-export names at the paths that generated code, pickles and
-users know.
+`errors.py`, `frozen.py`, `emulation.py` and `config.py` are the lowest layers.
+`hints.py` is for type checkers, and `bundling.py` for PyInstaller. The other files here
+only re-export names at the paths that generated code, pickles and users know.
 
 Imports are relative, because a standalone package carries a copy of this folder. Each
 public name below is imported at its first use, since every generated package imports

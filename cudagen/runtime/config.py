@@ -34,8 +34,8 @@ class Config(NamedTuple):
     device: Any = None  # the `id` of a device
     cluster: Dimensions | None = None
     cooperative: bool | None = None
-    # The items that a `forall` must cover. Set only until the kernel is chosen, as the
-    # grid depends on that.
+    # The items that a `forall` must cover. The grid depends on the overload, so
+    # `covering` turns them into a grid once the overload is chosen.
     items: Dimensions | None = None
     dependent: bool = False
     carveout: int | None = None
@@ -120,7 +120,7 @@ def from_items(
     display_name: str, n: object, needs: Sequence[Needs], options: dict[str, Any]
 ) -> Config:
     """Make the config of `k.forall(n, **options)`, for kernels with these needs."""
-    # Dynamo may trace this, and cannot subtract from `options.keys()`.
+    # Dynamo may trace this, and cannot take a set difference of `options.keys()`.
     if unknown := [name for name in options if name not in _OPTIONS + _HINTS]:
         name, known = min(unknown), ", ".join(_OPTIONS + _HINTS)
         raise TypeError(

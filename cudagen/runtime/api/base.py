@@ -23,7 +23,7 @@ Extent = SupportsIndex | Sequence[SupportsIndex]  # a grid, block or cluster
 
 
 class KernelBase(Generic[Call]):
-    """A kernel, known by module and name so that a reload gives it the new code."""
+    """A kernel. It finds its code by module and name, and so follows a reload."""
 
     __iter__ = None  # Otherwise Python would iterate by calling __getitem__.
     _HOW_TO_LAUNCH = ""  # advice for the error when a kernel with no contract is called
@@ -54,7 +54,7 @@ class KernelBase(Generic[Call]):
         return function_of(self._module, self._home[1])
 
     def _member(self, overload: Overload) -> Any:
-        """Return the object that users hold for one of its overloads."""
+        """Return the object that users hold for one of this kernel's overloads."""
         return self
 
     def _as_called(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:

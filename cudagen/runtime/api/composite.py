@@ -60,7 +60,7 @@ class CompositeFunction(native.NativeBase, Routed[Any]):
 
 
 class ShaderComposite(CompositeFunction):
-    """A function of steps that are shaders, which torch and JAX do not follow."""
+    """A function whose steps are shaders. Its calls never go through torch or JAX."""
 
     _as_called = KernelBase._as_called  # noqa: SLF001
 

@@ -6,7 +6,8 @@
    decorator replaces the stub with a `Kernel` or `Family`.
 3. Its last statement calls `define`, which installs the description and the images.
 
-A name with no stub is *unlisted*. The module's `__getattr__` makes it at its first use.
+A name with no stub is *unlisted*. The module's `__getattr__` makes its kernel or class
+at its first use.
 """
 
 import os
@@ -190,13 +191,13 @@ class Declarations(Declaring):
         return lambda stub: self._declare(("family", name), stub)
 
     def function(self, name: str, signature: "Function") -> "DeclaresKernel[Function]":
-        """Like `kernel`, but with a contract. Only type checkers use `signature`."""
+        """Like `kernel`, for one with a contract. `signature` is for type checkers."""
         return lambda stub: self._declare(("name", name), stub)
 
     def function_family(
         self, name: str, signature: "Function"
     ) -> "DeclaresFamily[Function]":
-        """Like `family`, but with a contract. Only type checkers use `signature`."""
+        """Like `family`, for one with a contract. `signature` is for type checkers."""
         return lambda stub: self._declare(("family", name), stub)
 
     def variable(self, name: str) -> Variable[Any]:
@@ -215,8 +216,8 @@ class Declarations(Declaring):
     ) -> None:
         """Give the module its build.
 
-        A module with large PTX has no global `PTX`, and passes it compressed as
-        `packed_ptx`. It is then unpacked at its first use.
+        A module with large PTX has no global `PTX`, and passes the text compressed as
+        `packed_ptx`. The text is then unpacked at its first use.
         """
         module, namespace = self.module, self.module.namespace
 

@@ -14,8 +14,9 @@ def emulate(arch: str | int | None = None, allow: Iterable[str] = ()) -> Iterato
     """Run kernels on the CPU within a `with` block, and check every memory access.
 
     It runs a module's own PTX, and so needs no source, compiler or driver. In every
-    thread, kernels then accept host arrays of NumPy, torch and JAX. Arrays on
-    a real GPU still run there. `CUDAGEN_EMULATE=1` turns it on for a whole process.
+    Python thread, kernels then accept host arrays of NumPy, torch and JAX. A kernel
+    whose arrays are on a real GPU still runs there. `CUDAGEN_EMULATE=1` turns emulation
+    on for a whole process.
 
     A kernel that has a fault raises `KernelFault`. One that uses an instruction which
     the emulator lacks raises `NotImplementedError`.

@@ -19,7 +19,7 @@ from .launch import Launch
 
 
 class Routed(KernelBase[Call]):
-    """Anything of a CUDA module that can be called, under torch and JAX too.
+    """A CUDA kernel, family or composite, whose calls may go through torch or JAX.
 
     The C extension, if there is one, takes over `k(...)`. It replays the plans in
     `_calls`, and leaves the rest to `_call`.
@@ -90,7 +90,7 @@ class Routed(KernelBase[Call]):
 
 
 class Launchable(Routed[Call]):
-    """What kernels and families add to that: launching them.
+    """A kernel or family, which can be launched as well as called.
 
     The C extension, if there is one, takes over `k[...]` and `k.forall(n)`. It replays
     the plans in `_plans`, and leaves the rest to `_from_subscript` and `_cover`.
@@ -150,7 +150,7 @@ class Launchable(Routed[Call]):
             shared: The bytes of dynamic shared memory. A kernel that uses
                 `extern __shared__` needs it.
             stream: A stream of torch, CuPy or cuda.core, or its handle. No
-                synchronisation is added to it. The default follows the arrays.
+                synchronisation is added to it. The default is the arrays' stream.
             device: A GPU, as its number or as a library's device object. The default is
                 the GPU that holds the arrays, or else the current one.
             cluster: The blocks of each cluster, from compute capability 9.0.
@@ -201,7 +201,8 @@ class Launchable(Routed[Call]):
 
     def _cover(self, n: Any, **options: Any) -> Any:
         """Run `forall` in Python, and store its block so that later calls are quick."""
-        self._launch_plans  # noqa: B018 (so that a reload resets `_forall_threads`)
+        # Reading this registers `_forget`, so that a reload resets `_forall_threads`.
+        self._launch_plans  # noqa: B018
         needs = [each.info.needs for each in self._dispatcher.overloads]
         config = configs.from_items(self._display_name, n, needs, options)
         shapes = {(each.block, each.cluster, each.grid_of_clusters) for each in needs}
@@ -279,7 +280,7 @@ class Launchable(Routed[Call]):
         self._forall_threads = 0
 
     def _python_launch(self, config: Config, stream: object = None) -> Any:
-        if native.extension:  # No plan in Python will serve it.
+        if native.extension:  # The plans are then in C, so a plain `Launch` will do.
             return Launch(self, config, stream)
         return self._launch_plans.launch_class(self, config, stream)
 

@@ -29,7 +29,7 @@ class Launch:
     def __init__(self, kernel: Any, config: Config, stream: object) -> None:
         self._kernel, self._config = kernel, config
         self._stream = stream  # kept alive, so that its handle stays valid
-        self._prepared = _UNPREPARED  # A plan in Python keeps its `Shape` here.
+        self._prepared = _UNPREPARED  # A Python plan caches the checked config here.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Check the arguments and launch the kernel, without waiting for it.

@@ -75,7 +75,7 @@ class ShaderDeclarations(Declaring):
         return partial(self._declare, ("name", name))
 
     def function(self, name: str, signature: "Function") -> "DeclaresEntry[Function]":
-        """Like `kernel`, but with a contract. Only type checkers use `signature`."""
+        """Like `kernel`, for one with a contract. `signature` is for type checkers."""
         return partial(self._declare, ("name", name))
 
     def define(self, functions: tuple[str, ...], description: str, wgsl: str) -> None:

@@ -104,7 +104,7 @@ def _find(module: Module, name: str) -> Any:
 
 
 def _unlisted(module: Module, name: str) -> Any:
-    """Return the kernel with this Python or C++ name among those that have no stub."""
+    """Find a kernel that has no stub by its Python or C++ name, or return None."""
     names = module.build().description.unlisted if module.generated else {}
     for offered, (kind, own) in names.items():
         if name in (offered, own) and kind in ("family", "name"):

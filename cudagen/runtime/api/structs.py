@@ -59,7 +59,7 @@ class Struct:
         else:
             _check_and_fill(self, fields)
 
-    if not TYPE_CHECKING:  # Checkers that saw this would allow any attribute.
+    if not TYPE_CHECKING:  # A type checker that saw these would allow any attribute.
 
         def __setattr__(self, name: str, value: object) -> None:
             if is_dynamo_tracing() and name in self.__cudagen_given__:
@@ -68,7 +68,7 @@ class Struct:
                 _assign(self, name, value, AttributeError)
 
         def __getattr__(self, name: str) -> Any:
-            # A struct that left a compiled function is checked when it is first used.
+            # A struct built under torch.compile is unchecked, so check it at first use.
             if name == "__cudagen_type__" and not is_dynamo_tracing():
                 _set_type(self, _type_of(type(self)(**vars(self))))
                 return _type_of(self)
@@ -107,7 +107,7 @@ def _check_and_fill(struct: Struct, fields: dict[str, Any]) -> None:
         raise TypeError(f"{cls.__name__} is no longer in its reloaded module")
     _set_type(struct, type_)
     have_memory = [_assign(struct, *field, TypeError) for field in fields.items()]
-    # No default is safe: zero would override the C++ struct's own initialisers.
+    # Require every field: a default of zero would override the C++ initialisers.
     if len(vars(struct)) < len(type_.fields):
         missing = (f.name for f in type_.fields if f.name not in vars(struct))
         raise TypeError(f"{cls.__name__} is missing {', '.join(missing)}")
@@ -123,7 +123,7 @@ def _type_of(struct: Any) -> StructType:
 def _assign(struct: Struct, name: str, value: object, unknown: type[Exception]) -> bool:
     """Check a field's value and store it. An unknown name raises `unknown`.
 
-    Returns False if it holds an array with no memory, as while a framework traces.
+    Returns False if the value holds an array with no memory, such as a traced one.
     """
     has_memory = True
     owner, types = type(struct).__name__, _type_of(struct).field_types

@@ -43,7 +43,7 @@ def tensor_map(
         l2_promotion: The size of the L2 cache's requests in bytes: 64, 128 or 256.
         nan_fill: Whether reading outside the array gives NaN, and not zero.
         written: Whether the kernel stores through the map. If so, an array that must
-            not change is refused.
+            not be written, such as a read-only one, is refused.
 
     Returns:
         An argument for a parameter of type `CUtensorMap`.

@@ -40,7 +40,8 @@ class FunctionOfSteps(CompositeFunction, Generic[Own]):
         raise NotImplementedError
 
 
-# As a plain Callable, a decorator would lose the function's type variable in pyright.
+# These type the decorators. With a plain Callable, pyright would lose the type variable
+# in the function's signature.
 class DeclaresKernel(Protocol[Own]):
     def __call__(self, stub: Call, /) -> FunctionKernel[Call, Own]: ...
 

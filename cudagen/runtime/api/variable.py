@@ -23,7 +23,7 @@ class _Assigned(NamedTuple):
     """What `set` last wrote on one device, kept so that a reload can write it again."""
 
     value: object
-    # These and `value` keep alive the memory that `data` points to.
+    # `arrays` and `value` keep alive the memory that `data` points to.
     arrays: list[Array]
     data: bytes
     identity: Hashable  # the `identity` of the variable's type
@@ -32,8 +32,8 @@ class _Assigned(NamedTuple):
 class Variable(Generic[Value]):
     """A `__device__` or `__constant__` variable, of which each GPU has its own copy.
 
-    Both methods wait until the GPU is idle, so neither belongs in a hot loop or a graph
-    capture. A value that was set is set again when the module is reloaded.
+    `get` and `set` wait until the GPU is idle, so neither belongs in a hot loop or a
+    graph capture. A value that was set is set again when the module is reloaded.
 
     Attributes:
         name: The variable's C++ name.

@@ -34,11 +34,11 @@ class Array:
 
     memory = DEVICE
     # Two arrays can overlap only if they are in the same address space. None is the
-    # space that the host and CUDA share. Each wgpu buffer and meta storage is a space
-    # of its own.
+    # space that the host and CUDA share. Each wgpu buffer is a space of its own, as is
+    # the storage of each of torch's meta tensors.
     space: object = None
-    # In elements. It is None for a contiguous array, and empty if a stride is not a
-    # whole number of elements.
+    # The strides count elements. They are None for a contiguous array, and empty if
+    # one is not a whole number of elements.
     strides: Sequence[int] | None = None
     source: Any = None  # the object that it was read from, if `of` has recorded that
     record: Any = None  # NumPy's structured dtype, if the elements are records
@@ -68,7 +68,7 @@ class Array:
     ) -> None:
         self.address, self.shape, self.contiguous = address, shape, contiguous
         self.dtype = dtype  # NumPy's name for it; None fits every pointer
-        self.device = device  # a device's `id`; None until its back end is asked
+        self.device = device  # a device's `id`; None until the back end looks it up
         self.locked = locked  # why a kernel must not write it; None if it may
         self.library = library
 
@@ -117,7 +117,7 @@ class Library:
 
     array_class: type
 
-    # An adapter sets each of these that its library supports.
+    # An adapter sets those of the following functions that its library supports.
     # Returns the handle of its current stream on a device.
     raw_stream: Callable[[int], int] | None = None
     # Returns an array's address. Plans call it, so it should need no Python frame.
@@ -127,9 +127,10 @@ class Library:
     fill: Callable[[Any, float], object] | None = None
     # Copies its second array into its first. Without it, the driver copies.
     assign: Callable[[Any, Any], object] | None = None
-    # Tells the library that a kernel changes a sequence of its arrays.
+    # Takes a sequence of its arrays, and tells the library that a kernel changes them.
     note_write: Callable[[Any], object] | None = None
-    # Given a call's arguments, returns which part of its framework must see them.
+    # Given a call's arguments, names the part of the library that must see the call,
+    # such as autograd.
     handler_for: Callable[[Sequence[Any]], str | None] | None = None
 
     @abstractmethod
@@ -149,7 +150,7 @@ class Library:
         return None
 
     def wants_determinism(self) -> bool:
-        """Return whether its user has asked for the same bits in every run."""
+        """Return whether the user has turned on the library's deterministic mode."""
         return False
 
     def report_nondeterminism(self, problem: str) -> None:
@@ -170,7 +171,7 @@ class Library:
         return []
 
     def autocast_guards(self, like: Any) -> list[Guard]:
-        """Return guards that hold while its mixed-precision mode is as it is now."""
+        """Return guards that hold until the library's autocast mode changes."""
         return []
 
     def plannable(self, array: Any) -> bool:
@@ -217,7 +218,7 @@ def not_on_gpu(place: str, way_out: str = "copy it to the GPU") -> Refusal:
 
 
 def is_view(kind: type) -> bool:
-    """Return whether this is the class of `raw` and `strided`.
+    """Return whether this is `View`, the class that `raw` and `strided` return.
 
     It compares names, so that a standalone runtime accepts another runtime's views.
     """

@@ -24,8 +24,8 @@ def name_of(display_name: str, dtype: object) -> str | None:
 def item_size(dtype: str) -> int:
     """Return the bytes in one element.
 
-    The first number in a name counts bits, as in "float32". In a record's name, which
-    starts with its number, it counts bytes.
+    The first number in a name counts bits, as in "float32". If the name starts with the
+    number, as in "12-byte record", it counts bytes.
     """
     number = re.search(r"\d+", dtype)
     if not number:

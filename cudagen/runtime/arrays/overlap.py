@@ -63,7 +63,7 @@ def _axes(array: Array) -> list[tuple[int, int]]:
 
 
 def _counts(array: Array) -> Counter[int]:
-    """Return the most steps along each stride, counting bytes as stride 1."""
+    """Map each stride to the most steps along it. An item's bytes have stride 1."""
     counts = Counter({1: _item_size(array) - 1})
     for length, stride in _axes(array):
         if stride:

@@ -1,8 +1,8 @@
 """Reads an array that has no adapter, through DLPack or its array interface.
 
 `__cuda_array_interface__` is preferred where it names a stream, since the launch can
-then be ordered with the producer. DLPack offers no such thing, so the launch holds the
-capsule until the kernel is done.
+then be ordered with the producer. DLPack cannot make the producer wait for the kernel,
+so the launch holds the capsule until the kernel is done.
 """
 
 import ctypes
@@ -151,7 +151,7 @@ def _export(value: Any, on_host: bool) -> object:
     """Return a DLPack capsule, ordering the default stream after the producer's work.
 
     Producers differ, so this asks in several ways. Some refuse any stream but None,
-    which also means the default stream. Those from before DLPack 1.0 have no
+    which also means the default stream. Producers older than DLPack 1.0 have no
     `max_version`. Each library refuses with an exception of its own.
     """
     for stream in [None] if on_host else [DEFAULT_STREAM, None]:
@@ -219,7 +219,7 @@ def _width(typestr: str) -> int:
 
 @lru_cache(maxsize=256)
 def _spelled(typestr: str) -> str | None:
-    """Name the dtype of a `typestr`, or return None if that does not tell it."""
+    """Name the dtype of a `typestr`, or return None if the `typestr` is ambiguous."""
     order, kind, width = typestr[0], typestr[1], _width(typestr)
     if kind == "V" or (kind == "f" and width == 1):
         return None

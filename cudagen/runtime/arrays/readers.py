@@ -55,8 +55,9 @@ def is_dynamo_tracing() -> bool:
 
     Dynamo calls this function instead of tracing it, and treats the result as a
     constant. So the calling frame shows whether Dynamo is the caller.
-    `torch.compiler.is_compiling` would have to be found through `sys.modules`. Dynamo
-    iterates over that, and fails if another thread imports a module meanwhile.
+    `torch.compiler.is_compiling` is not used, as we would have to find torch through
+    `sys.modules`. Dynamo would iterate over that dict, and fail if another thread
+    imported a module meanwhile.
     """
     caller: str = sys._getframe(1).f_globals.get("__name__", "")
     return caller.startswith("torch._dynamo")
@@ -101,7 +102,7 @@ class _Readers(dict[type, Reader]):
         reader: Reader
         if library := library_of(kind):
             reader = library.read
-        elif kind in (Array, type(None)):  # A function's call has read it already.
+        elif kind in (Array, type(None)):  # A contract's call has read it already.
             reader = _as_it_is
         elif is_view(kind):
             reader = _read_view

@@ -14,9 +14,9 @@ from ..errors import NoMemory, Refusal, describe
 from .array import HOST, TRACKED, Array, Guard, Library, contiguous_strides
 
 # The part of torch that must see a function's call. TRANSFORM is torch.func or forward
-# AD. DISPATCHER is a tracer, a dispatch mode or a tensor subclass.
+# AD. DISPATCHER is `torch.jit.trace`, a dispatch mode or a tensor subclass.
 TRANSFORM, DISPATCHER, AUTOGRAD = "transform", "dispatcher", "autograd"
-AUTOCAST = "autocast"  # It goes first, and then one of the others may be needed.
+AUTOCAST = "autocast"  # Autocast goes first, and one of the three above may follow.
 
 
 class Adapter(Library):

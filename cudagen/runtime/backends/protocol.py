@@ -39,7 +39,7 @@ class LoadedKernel(Protocol):
     """One overload of a kernel, on one device."""
 
     def prepare(self, config: Config, arguments: Arguments) -> PreparedLaunch:
-        """Raise if the device cannot run this launch. It changes nothing."""
+        """Check a launch, and raise if the device cannot run it. Nothing starts."""
 
     def limit(self, name: str, config: Config, arrays: Sequence[Array]) -> int:
         """Return a contract's `SMS`, `MAX_BLOCKS` or `MAX_CLUSTER_BLOCKS`."""
@@ -144,7 +144,7 @@ class Backend(Protocol):
         """Set every element."""
 
     def values_of(self, arrays: Mapping[str, Array]) -> dict[str, Any] | None:
-        """Return a call's real-valued arrays in NumPy, or None if not emulated."""
+        """Return NumPy views of a call's arrays of real numbers, if it is emulated."""
         return None
 
     def check_without_device(
@@ -152,5 +152,5 @@ class Backend(Protocol):
     ) -> None:
         """Make the checks of a launch that need no device, for `explain`.
 
-        Its arrays may be anywhere, or abstract.
+        The launch's arrays may be anywhere, or have no memory at all.
         """

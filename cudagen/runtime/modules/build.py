@@ -20,8 +20,8 @@ from ..types.table import TypeTable
 if TYPE_CHECKING:
     from ..schema.effects import Effects, ModuleEffects
 
-# Identifies a kernel's overloads: "family", "name" or "symbol", and then the name or
-# symbol itself. A composite is found as a family of one, or by the kind "composite".
+# A (kind, name) pair that identifies a kernel's overloads. The kind is "family", "name"
+# or "symbol". A composite is found as a family of one, or by the kind "composite".
 Key = tuple[str, str]
 
 
@@ -70,7 +70,7 @@ class Overload:
             closeness = ctype.closeness(value)
             ctype.convert(value, [])
         except Refusal as refusal:
-            if refusal.kind is TypeError:  # A wrong value is refused after ranking.
+            if refusal.kind is TypeError:  # Other errors wait until after ranking.
                 refusal.within(name, ctype.name)
                 raise refusal.error(self.display_name) from None
         if isinstance(ctype, Pointer):
@@ -161,7 +161,7 @@ class Build:
     def find(self, key: Key) -> tuple[Overload, ...]:
         """Return the overloads that a key names.
 
-        Those of a family are in source order. Those of one kernel are ordered by
+        A family's overloads are in source order. One kernel's overloads are ordered by
         target, lowest first.
         """
         kind, name = key
@@ -177,7 +177,7 @@ class Build:
         winners = self.description.winners
         for index, info in enumerate([*members, *winners]):
             overload = Overload(self, info)
-            if index < len(members):  # A tuned winner is in no family.
+            if index < len(members):  # A kernel that tuning added is in no family.
                 found["family", overload.family].append(overload)
             found["name", info.name].append(overload)
             found["symbol", info.symbol].append(overload)

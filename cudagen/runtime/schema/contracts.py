@@ -29,7 +29,8 @@ class Operand(NamedTuple):
     is_array: bool = False
     shape: Sequence[Expression] | None = None  # None accepts any shape
     dtype: Expression = None
-    # Holds the default, if there is one. For an output it is the fill value, or None.
+    # Empty, or holds the default. An output's default is its fill value, or None if
+    # the output is optional.
     default: Sequence[Expression] = ()
     strides: Sequence[int] = ()  # the axes whose strides the contract uses
     const: bool = False  # The kernel only reads it, whatever its pointer says.
@@ -40,7 +41,7 @@ class Operand(NamedTuple):
         return list(self.default) == [None]
 
     def axis_names(self) -> list[str]:
-        """Return the names that stand alone for an axis, with a star or without."""
+        """Return the axes of its shape that are bare names, like `n` or `*rows`."""
         axes = (axis[1] if starred(axis) else axis for axis in self.shape or ())
         return [axis for axis in axes if isinstance(axis, str)]
 
@@ -64,10 +65,10 @@ class Step(NamedTuple):
     text: str  # as its author wrote it
     function: str  # empty for a copy, whose one argument and result are both named ""
     arguments: Mapping[str, Expression]  # by the name of the called function's operand
-    results: Mapping[str, str]  # our name for each of its outputs that we keep
+    results: Mapping[str, str]  # maps each kept output to its name in the composite
     place: str = ""  # its file and line, unless it is in the settings
-    # It copies an input that no step writes, to an output that no step uses. So
-    # autograd may take the input itself as that output.
+    # True if it copies an input that no step writes to an output that no step uses.
+    # Then autograd may take the input itself as that output.
     may_be_skipped: bool = False
 
 
@@ -88,9 +89,10 @@ class Contract(NamedTuple):
     tunes: Mapping[str, Sequence[Value]] = {}
     template: Sequence[str] = ()  # the names of the template's parameters
     source: int = 0  # which of a linked module's files defines the kernel
-    # From `@inplace`: an input, and a written array that may be the very same elements.
+    # From `@inplace`: pairs of an input and a written array that may have the very
+    # same elements.
     inplace: Sequence[tuple[str, str]] = ()
-    # In these, an array's name stands for each of its elements.
+    # The `@assume` conditions, in which an array's name stands for each element.
     assumes: Sequence[Expression] = ()
     copies: Mapping[str, str] = {}  # by output, the input that it starts as a copy of
     # The `@run` lines of a *composite*, which is a function with no kernel of its own.
@@ -110,7 +112,7 @@ class Contract(NamedTuple):
 
 
 def passed_on(value: Expression, lets: Mapping[str, Expression]) -> list[str]:
-    """Return each name that a value may stand for, whole or sliced, through `lets`."""
+    """Return each name that `value` may be, or be a slice of, following `lets`."""
     found: list[str] = []
     pending = [value]
     for expression in pending:
@@ -323,6 +325,6 @@ def show_parameters(contract: Contract) -> str:
 
 
 def show_function(contract: Contract) -> str:
-    """Return its parameters and outputs, as in `(x, *, out=None) -> out[*rows]`."""
+    """Return a function's signature, as in `(x, *, out=None) -> out[*rows]`."""
     outputs = ", ".join(map(str, contract.each(OUTPUT)))
     return f"{show_parameters(contract)} -> {outputs or None}"

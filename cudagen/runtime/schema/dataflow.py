@@ -84,7 +84,7 @@ class Dataflow:
         return {node for node in self._written if isinstance(node, range)}
 
     def written_variables(self, holding_pointers: set[str]) -> set[str]:
-        """Return the variables that it may write, or write through."""
+        """Return the variables that the kernel may write, or write through."""
         behind = self._upstream(self._sinks, through_loads=True)
         return {
             name
@@ -93,7 +93,7 @@ class Dataflow:
         }
 
     def adds_floats_atomically(self) -> bool:
-        """Return whether it has a float atomic add, or a loop that acts as one."""
+        """Return whether the kernel adds floats by an atomic add or a CAS loop."""
         for seen, *_, replacement in self._swaps:
             for total in self._float_sums & self._upstream([replacement]):
                 if seen in self._upstream([total]):
@@ -143,7 +143,8 @@ class Dataflow:
         targets, sources = self._nodes(operands[:split]), self._nodes(operands[split:])
         if opcode.startswith("and.") and _SMALL_MASK.search(operands):
             return  # The low bits of an address only tell its alignment.
-        if opcode.startswith("cvta.param"):  # Any load may now read the parameter.
+        # Any load may now read the parameter untracked, so count it as written.
+        if opcode.startswith("cvta.param"):
             self._sinks += sources
         elif opcode.startswith("mov.") and sources and sources[0] in self._params:
             self._params[targets[0]] = self._params[sources[0]]

@@ -1,6 +1,6 @@
 """All that the runtime knows of a module's kernels, variables and types.
 
-`formats.py` turns a `Description` into JSON and back. The records at the end of this
+`formats.py` turns a `Description` into JSON and back. The classes at the end of this
 file serve only shaders.
 """
 
@@ -17,7 +17,7 @@ TEXTURES = {"cudaTextureObject_t", "CUtexObject"}
 SURFACES = {"cudaSurfaceObject_t", "CUsurfObject"}
 HANDLES = TEXTURES | SURFACES
 
-# The orders of a span or mdspan, besides "C" and "F". A flat one takes any shape.
+# Values of `TypeInfo.order`, besides "C" and "F". A flat span takes any shape.
 FLAT, STRIDED = "flat", "strided"
 
 # The address spaces of a shader's resources
@@ -38,16 +38,16 @@ class TypeInfo(NamedTuple):
     means: str | None = None  # the toolkit's typedef that its name stands for
     tag: str = ""  # a struct's own name, whatever typedef it goes by
     vector: bool = False  # a vector, or a pointer to one
-    stores: str | None = None  # of a pointer to packed or raw bits: their dtype
+    stores: str | None = None  # for a pointer to packed or raw bits, their dtype
     stride: int = 0  # bytes between the structs pointed to, or between padded items
     element: str = ""
     length: int = 0
     fields: Sequence[Placed] = ()
     is_tag: bool = False  # a struct with no data
-    values: Sequence[int] = ()  # the one value of a tag such as `std::true_type`
+    values: Sequence[int] = ()  # the value of an empty struct like `std::true_type`
     like: str = ""  # the simpler type that a struct stands for
-    # The next two are set on the pointer of a span or mdspan. Its `size` is then that
-    # of an element, and its `fields` are the view's dynamic extents and its strides.
+    # The next two are set on the pointer inside a span or mdspan. `size` is then the
+    # size of an element, and `fields` are the span's dynamic extents and its strides.
     order: str = ""
     extents: Sequence[int | None] = ()
     pointee: str = ""  # the class of the struct or enum that is pointed to
@@ -81,7 +81,7 @@ class KernelInfo(NamedTuple):
     params: Sequence[Placed]
     needs: Needs
     usage: Mapping[str, Usage]  # by target, lowest first; empty if every image has it
-    contract: int | None = None  # its index in the description
+    contract: int | None = None  # an index into `Description.contracts`
     constants: Mapping[str, Any] = {}  # the C++ constants that its contract uses
     rank: int = 0  # A call tries the members of a family in this order.
     shader: Mapping[str, Any] = {}  # of a shader's entry: its `EntryInfo`, as JSON
@@ -116,13 +116,13 @@ class Description(NamedTuple):
 
     kernels: Sequence[KernelInfo]
     variables: Sequence[VariableInfo]
-    types: Mapping[str, TypeInfo]  # by spelling, then `#2` where two are spelled alike
+    types: Mapping[str, TypeInfo]  # by spelling; a second with that spelling adds `#2`
     renamed: Mapping[str, str]  # non-ASCII names, by nvcc's spelling of them
     contracts: Sequence[Contract] = ()
     winners: Sequence[KernelInfo] = ()  # kernels that only tuned records lead to
     tuned: Sequence[TunedRecord] = ()
-    # Names with no stub, and what each is: a kernel's key, ("struct", its own name), or
-    # ("class", another name).
+    # Maps each name with no stub to what it is: a kernel's `Key`, ("struct", its own
+    # name), or ("class", the name of the class that it is an alias of).
     unlisted: Mapping[str, Sequence[str]] = {}
     int64: str = "long"  # the type that `int64_t` was for the module's compiler
     # The functions of steps. Each has no symbol, and its parameters are only the
@@ -167,7 +167,7 @@ class EntryInfo(NamedTuple):
     sized_by: Sequence[str | None]
     workgroup_bytes: int  # Variables whose size an override gives are not counted.
     features: Sequence[str]  # the wgpu features that the whole shader needs
-    # The stride of each workgroup array whose length an override gives, from format 3.
+    # Since format 3, the stride of each workgroup array that an override sizes.
     workgroup_arrays: Mapping[str, int] = {}
 
 

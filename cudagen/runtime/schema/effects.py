@@ -155,6 +155,6 @@ class _Ptx:
         return Dataflow(kernel, functions, ()).written_params()
 
     def _find_written_by(self, kernel: str) -> set[str]:
-        """Return the variables that a kernel may write, and those they point to."""
+        """Return the variables that a kernel may write, and any that they point to."""
         written = self.flow(kernel).written_variables(self._holding_pointers)
         return {each for name in written for each in self.variables_of(name)}

@@ -1,7 +1,7 @@
 """Turns a description into the JSON that a generated module holds, and back.
 
-A key may be added freely. One that an earlier runtime must not ignore needs a higher
-`FORMAT`.
+Earlier runtimes ignore a new JSON key, but fail on one in a contract or tuned record.
+Increase `FORMAT` for such a key, and for any key that they must not ignore.
 """
 
 import json
@@ -19,7 +19,8 @@ from .description import (
     VariableInfo,
 )
 
-# The format in which generated code and manifests are written. Earlier ones are read.
+# The format in which generated code and manifests are written. Earlier formats can
+# still be read.
 FORMAT = 3
 
 # The JSON key of each field of a `TypeInfo`

@@ -33,7 +33,7 @@ class Target(NamedTuple):
         return f"{self.number // 10}.{self.number % 10}{self.suffix}"
 
     def rank(self) -> tuple[int, int]:
-        """Return a sort key. Later targets have more instructions, but fewer GPUs."""
+        """Return a sort key. Later targets can do more, but run on fewer GPUs."""
         return self.number, ("", "f", "a").index(self.suffix)
 
     def cubin_runs_on(self, gpu: int) -> bool:
@@ -57,7 +57,7 @@ def show_version(version: Version) -> str:
 def ptx_version_of(driver: Version) -> Version:
     """Return the newest PTX version that a driver of this CUDA version reads."""
     major, minor = driver
-    # CUDA 12.6 brought no new PTX, so the rest of 12 is one behind.
+    # CUDA 12.6 brought no new PTX, so from there to 13.0 PTX's minor version lags by 1.
     behind = 1 if major == 12 and minor >= 6 else 0
     return major - 4, minor - behind
 

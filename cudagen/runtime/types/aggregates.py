@@ -72,7 +72,7 @@ class _Composite(Opaque):
     def _assemble(
         self, parts: Iterable[Field], values: Iterable[Any], arrays: list[Array]
     ) -> bytes:
-        """Encode each value into its part, and leave the padding zero."""
+        """Encode each value into its field or item, and leave the padding zero."""
         data = bytearray(self.size)
         for (step, ctype, offset), value in zip(parts, values, strict=True):
             try:

@@ -10,15 +10,15 @@ from ..arrays.array import Array
 # How closely a value matches a type that accepts it, from worst to best.
 WIDENED, ACCEPTED, SAME_KIND, EXACT = range(-1, 3)
 
-# What a `Check` allows of a fact that is true or false
+# The `Check.allowed` for a fact that must be true, and for one that must be false
 YES, NO = range(1, 2), range(1)
 
 
 class Check(NamedTuple):
     """A rule as data: one fact about a number, array or launch, and its allowed values.
 
-    The slow path runs checks with `enforce`. A plan turns the same checks into bounds,
-    and none is made if it could not read one of the facts.
+    The slow path runs checks with `enforce`. A plan turns the same checks into bounds.
+    No plan is made if one of the facts is beyond what a plan can read.
     """
 
     fact: str  # an attribute of the subject

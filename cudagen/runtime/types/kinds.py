@@ -15,7 +15,7 @@ _NUMBERS = int, float
 
 
 def kinds_of(values: Iterable[object]) -> tuple[object, ...]:
-    """Return each value's kind: its type, with any dtype, rank and parts."""
+    """Return each value's kind: its type, with any dtype, rank, items or fields."""
     return tuple([type(v) if type(v) in _NUMBERS else _kind_of(v) for v in values])
 
 

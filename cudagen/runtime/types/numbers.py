@@ -186,7 +186,7 @@ class NarrowFloat:
             return sign
         exponent = max(math.frexp(number)[1] - 1, self._least_exponent)
         steps = round(math.ldexp(abs(number), self._fraction_bits - exponent))
-        # `steps` has the hidden bit, which carries into the exponent.
+        # `steps` includes the implicit leading bit, which carries into the exponent.
         pattern = (exponent - self._least_exponent << self._fraction_bits) + steps
         if pattern >= self._first_reserved:
             raise OverflowError

@@ -60,7 +60,8 @@ class StructFields(NamedTuple):
     def difference(self, record: Any) -> str | None:
         """Describe the first field that the kernel would misread, if there is one.
 
-        Integers may hold bytes, padding, pointers and the bits of narrow floats.
+        An integer field of the record may stand for bytes, padding, a pointer or the
+        bits of a narrow float.
         """
         for name, (_, offset, *_) in (getattr(record, "fields", None) or {}).items():
             if (own := self.offsets.get(name, offset)) != offset:
@@ -151,8 +152,8 @@ class Pointer(CType):
     def in_function(self, operands: Sequence[Operand]) -> Self:
         """Return this pointer with a function's checks, for the operands that fill it.
 
-        Two checks are left to the contract: that of contiguity, if it uses the strides,
-        and that of writability, if it calls the array `const`.
+        The array need not be contiguous if the contract uses its strides, nor writable
+        if the contract calls it `const`.
         """
         waived = {"dtype", "record_size"}
         if any(each.strides for each in operands):

@@ -1,4 +1,4 @@
-"""A kernel's parameters: binding arguments to them, and checking and packing those.
+"""A kernel's parameters: how arguments are bound to them, checked and packed.
 
 `arrays_in` also finds the arrays that are nested in structs, tuples and tensor maps.
 """
@@ -158,7 +158,7 @@ class Held(NamedTuple):
 
 
 def arrays_in(field: Field, value: Any) -> Iterator[Held]:
-    """Yield the arrays in `value`, which the type of `field` has accepted."""
+    """Yield the arrays in `value`. The type of `field` must have accepted `value`."""
     name, ctype, offset = field
     if latest := getattr(value, "__cudagen_latest__", None):
         yield Held(name, value.array, offset, None, not latest.written, is_mapped=True)

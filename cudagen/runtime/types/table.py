@@ -32,7 +32,7 @@ class TypeTable(dict[str, CType]):
         return Field(name, self[key], offset)
 
     def parameter(self, placed: Placed) -> Field:
-        """Return a kernel's parameter. In some languages it takes more than a field."""
+        """Return a kernel's parameter. In a shader it accepts more than a field."""
         return self.field(placed)
 
     def of_class(self, name: str) -> CType | None:

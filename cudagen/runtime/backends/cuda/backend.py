@@ -170,7 +170,7 @@ def _gpu_of(array: Array) -> Gpu:
 def _owner(
     wanted: NewArray, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> Array:
-    """Return the array whose library and device a new one takes, or raise TypeError."""
+    """Pick the array whose library and device a new array uses, or raise TypeError."""
     every = {**inputs, **outputs}
     on_gpu = [array for array in inputs.values() if array.memory is not HOST]
     if wanted.is_output and on_gpu and on_gpu[0].library:

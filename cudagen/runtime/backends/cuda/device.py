@@ -62,10 +62,10 @@ class Gpu:
         return True
 
     def enter_to_launch(self) -> bool:
-        """Like `enter`, but keep the current context if it is a green one of this GPU.
+        """Like `enter`, but keep a green context of this GPU if one is current.
 
-        A green context is a share of the primary context. It runs the same loaded code,
-        but has its own default stream.
+        A green context has a share of the GPU's multiprocessors. It runs the code that
+        the primary context loaded, but has its own default stream.
         """
         current = int(self.cuda.cuCtxGetCurrent()[1] or 0)
         if current == self.context or (current and self._is_in_green_context()):

@@ -71,7 +71,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
         self.can_wait = bool(target and target.number >= 90)
         self.needs, self.signature, self.device = info.needs, signature, device
         self._cuda, self._display_name = device.cuda, signature.display_name
-        # The offsets come from `info`, since a function's signature splits each struct
+        # The offsets come from `info`, since for a call `signature` may split a struct
         # into its fields.
         self.offsets = tuple([offset for _, _, offset in info.params])
         self._buffers = buffers_for(signature.layout.size, self.offsets)
@@ -137,7 +137,7 @@ class CudaKernel(LoadedKernel, PlanTarget):
         cluster = config.cluster or self.needs.cluster
         stream = config.stream or streams_of((), self.ordinal)[0]
         blocks = self._occupancy.blocks(shape.threads, shape.shared, cluster, stream)
-        # Raise, or a caller would use 0 as its grid and silently launch nothing.
+        # If this returned 0, a caller would use that grid and silently launch nothing.
         if not blocks:
             raise ValueError(
                 f"{self._display_name}: {self.device} cannot place a cluster {cluster}"

@@ -20,7 +20,7 @@ _CUBIN, _FATBIN = b"\x7fELF", b"\x50\xed\x55\xba"  # how their files start
 
 
 def read(code: str | bytes) -> tuple[Image, Description | None]:
-    """Return the image of some code and, unless it is machine code, its description."""
+    """Return the image of PTX, a cubin or a fatbin, and for PTX its description."""
     if isinstance(code, bytes) and code.startswith((_CUBIN, _FATBIN)):
         return Image("cubin", None, (0, 0), code), None
     text = code if isinstance(code, str) else code.decode("utf-8-sig", "replace")

@@ -92,8 +92,8 @@ def hold(device: Gpu, stream: int, leases: list[object]) -> None:
     """Keep leases alive until the work now on `stream` is done, and no longer.
 
     A library cannot reuse memory that is held, nor can JAX donate it, so a background
-    thread waits for each kernel and then lets go. It takes kernels in the order of
-    their launches, so a long one delays the release of later ones on other streams.
+    thread waits for each kernel and then drops its leases. It waits in launch order, so
+    a long kernel delays the release of later kernels' leases, even on other streams.
 
     The GPU's context must be current.
     """
@@ -120,7 +120,7 @@ def _start_waiting() -> None:
 
 
 def _wait_for(device: Gpu, event: Any, leases: list[object]) -> None:
-    # After a fault no kernel runs, and the next launch reports it.
+    # Ignore a fault: no kernel runs after it, and the next launch reports it.
     with suppress(CudaError), device.current() as cuda, beside_capture(cuda):
         call_directly("cuEventSynchronize", _HOLDING, ctypes.c_void_p(int(event)))
         leases.clear()

@@ -20,7 +20,7 @@ def encoded(device: int, dtype: str, address: int, numbers: tuple[int, ...]) -> 
     if gpu.capability < 90:
         raise CudaError(f"a tensor map needs compute capability 9.0, but got {gpu}")
     name = dtype.upper() if dtype in DATA_TYPES else f"UINT{8 * size}"
-    # The driver checks even the stride of an axis of one element.
+    # The driver checks the stride of a one-element axis too, so give that a valid one.
     pairs = zip(shape[:-1], strides, strict=False)
     between = [stride * size if n > 1 else ALIGNMENT for n, stride in pairs]
     with gpu.current() as cuda:

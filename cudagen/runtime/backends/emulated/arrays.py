@@ -2,7 +2,7 @@
 
 On a GPU every allocation is aligned to 256 bytes, and contracts and kernels rely on
 that. So an adopted array gets a made-up address, at which its allocation is aligned
-too. Its `footprint` keeps the real one.
+too. Its `footprint` keeps the real address.
 """
 
 import copy
@@ -52,7 +52,8 @@ def memory_of(array: Array) -> np.ndarray[Any, Any]:
     real = array.footprint
     assert real
     owner = real.lease
-    if isinstance(owner, np.ndarray):  # Its strides may split an item, as a field's do.
+    # Use NumPy's own strides, since a record's field may step by a fraction of an item.
+    if isinstance(owner, np.ndarray):
         size, strides = owner.itemsize, owner.strides
     else:
         size = item_size(real.dtype or "uint8")
@@ -68,7 +69,7 @@ def phantom_of(array: Array) -> np.ndarray[Any, Any]:
 
 
 def allocate(like: Sequence[Array], shape: Sequence[int], dtype: str) -> Array:
-    """Make a poisoned array with the library of `like[0]`, or else with NumPy."""
+    """Make an array with the library of `like[0]`, or else NumPy, and `poison` it."""
     if like and (library := like[0].library):
         made = library.allocate(unwrapped(like[0].source), shape, dtype)
     else:

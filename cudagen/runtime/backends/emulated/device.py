@@ -89,7 +89,7 @@ class EmulatedProgram(Program):
     def __init__(
         self, images: Sequence[Image], texts: Sequence[Image], arch: Target | None
     ) -> None:
-        """Make a program. A fault finds its source by the build's `images`."""
+        """Make a program. `images` identify the module, to find a fault's source."""
         self._images, self._texts, self._arch = images, texts, arch
         self._modules: dict[Image, emulator.Module] = {}
         self._variables: emulator.Variables = {}  # shared by the PTX of every target

@@ -110,7 +110,7 @@ def _integers_of(arguments: Arguments) -> str:
     named = {
         name: ctype.decode(data[offset : offset + ctype.size])
         for name, ctype, offset in arguments.signature.fields
-        # Skip a span's size, whose name has an `@`.
+        # Skip the sizes inside a span or mdspan, whose made-up names have an `@`.
         if isinstance(ctype, Integer) and "@" not in name
     }
     shown = list(named.items())[:_MOST_SCALARS]

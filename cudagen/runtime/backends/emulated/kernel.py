@@ -75,7 +75,7 @@ class EmulatedLaunch(NamedTuple):
 
 
 class EmulatedKernel(LoadedKernel):
-    """One entry of a PTX text."""
+    """One kernel of a PTX text."""
 
     def __init__(
         self,
@@ -186,7 +186,7 @@ def _pointed_by(arguments: Arguments) -> Iterator[Pointed]:
 def _pointers_in(arguments: Arguments) -> Iterator[tuple[str, int, bool]]:
     """Yield the name, offset and constness of each pointer to an array."""
     for field, value in zip(arguments.signature.fields, arguments.given, strict=True):
-        if type(value) is Array:  # A function's call has read it.
+        if type(value) is Array:  # A contract's call has read it already.
             is_const = isinstance(field.ctype, Pointer) and field.ctype.is_only_read
             yield field.name, field.offset, is_const
         else:

@@ -21,7 +21,7 @@ class Array:
     """An array that stays on a wgpu device between calls of shaders.
 
     `cudagen.wgpu.array` makes one, and a function that is given one returns its outputs
-    as such arrays too. It has no arithmetic of its own.
+    as such arrays too. The class has no arithmetic of its own.
 
     Example:
         ```python

@@ -55,7 +55,7 @@ class Bindings:
         self.has_new_arrays = False
         # The binding layout of each texture or sampler that needs a special one.
         self.layouts: dict[int, Any] = {}
-        # The items of padding in each array that has no fixed length.
+        # How many items at the end of each runtime-sized array are only padding.
         self.excess: dict[int, int] = {}
         # Buffers too small for WebGPU to bind, as when a struct lacks its end padding.
         self.cramped: list[int] = []
@@ -81,7 +81,7 @@ class Bindings:
             self._add_array(index, ctype, array)
 
     def _add_absent(self, index: int, buffer: Buffer) -> None:
-        """Bind zeros that count as empty, since WebGPU has no null or empty buffer."""
+        """Bind a buffer that is all padding, as WebGPU has no null or empty buffer."""
         layout = (buffer.least,), _BYTE
         self.staged[index] = Staged(layout, layout, buffer.least)
         self._set_size(index, buffer, buffer.least, 0)

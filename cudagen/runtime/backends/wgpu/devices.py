@@ -75,7 +75,7 @@ def checked_device(display_name: str, device: object) -> wgpu.GPUDevice | None:
     return device
 
 
-# A plan's key for a buffer. The public properties take ten times as long to read.
+# Makes a plan's key for a buffer. Public properties take ten times as long to read.
 facts_of_buffer = attrgetter("_size", "_usage", "_map_state", "_device")
 
 

@@ -79,7 +79,7 @@ class Dispatch:
                 bound[index] = allocate(device, staged.size)
 
     def _twins(self, objects: Sequence[Any]) -> dict[int, int]:
-        """Map each written array that was passed twice to its first parameter.
+        """Map each parameter that repeats a written array to the first that has it.
 
         Both must share one buffer, or the second copy back would undo the first.
         """

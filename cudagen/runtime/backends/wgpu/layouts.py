@@ -147,7 +147,7 @@ def _require_numbers(given: Dtype, wanted: Dtype, signs: Signs) -> None:
 
 
 def _match(given: Dtype, wanted: Dtype, ctype: Any, path: str, signs: Signs) -> bool:
-    """Return whether two dtypes have one layout. Refuse them if their fields differ."""
+    """Return whether two dtypes share a layout, or refuse if their fields differ."""
     alike = given.itemsize == wanted.itemsize
     axes: Shape = getattr(ctype, "shape", ())
     tight = (*wanted.shape[:-1], axes[-1]) if axes[1:] else wanted.shape

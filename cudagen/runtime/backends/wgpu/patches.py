@@ -17,8 +17,8 @@ from .libraries import np, wgpu
 from .source import Part, Source
 
 _BUDGET = 65_535  # the iterations that llvmpipe allows all loops of one thread together
-# The iteration count is read from two places, since a compiler would otherwise fold the
-# loop away.
+# The loop's count is stored twice: one word ends the loop, and the other checks it.
+# With a single word, a compiler would fold the loop away.
 _CHECK = """
 fn cudagen_check_loops() {
   let wanted = cudagen_words[0];
@@ -28,9 +28,9 @@ fn cudagen_check_loops() {
 }
 """
 _CALL = "cudagen_check_loops();"
-# llvmpipe also runs the spare lanes of a vector, and within a branch their loads give
-# zero. Those lanes could spin until the budget is spent, so the inner branch excludes
-# them.
+# llvmpipe runs threads as SIMD lanes, and runs the spare lanes too, which could spin
+# until the budget is spent. Within a branch their loads give zero, so the inner branch
+# below excludes them.
 _WRAPPER = "if cudagen_words[0] != 0u {{ if cudagen_words[1] != 0u {{ {} }} }} " + _CALL
 _FLAG_OFFSET = 8  # of `cudagen_words[2]`, in bytes
 
@@ -47,9 +47,9 @@ def enforce_workgroup(
 ) -> None:
     """Raise ValueError if a workgroup has too many threads or too much memory.
 
-    Only WGSL can evaluate a size that depends on an override, so a probe computes it on
-    the device. `given` are the dispatch's overrides by name, and `constants` are the
-    pipeline's.
+    Only WGSL can evaluate a size that depends on an override, so `probe` computes it on
+    the device. `given` are the dispatch's overrides by name, and `constants` are all
+    the overrides that the pipeline gets.
     """
     entry = read_entry(info.shader)
     size, arrays = list(info.needs.block or ()), entry.workgroup_arrays
@@ -88,7 +88,7 @@ def with_zeroing(source: Source, entry: str) -> str:
 
 
 def _zeroing_loop(part: Part, threads: str) -> str:
-    """Return a loop that zeroes a part, with its nested arrays flattened to one."""
+    """Return a loop that zeroes a `Part`, with one index for all its nested arrays."""
     counts = part.counts
     indices = (
         f"cudagen_i / {_product(counts[axis + 1 :])} % u32({count})"

@@ -75,7 +75,7 @@ class Shader(Program):
         return True
 
     def kernel(self, info: KernelInfo, signature: Signature) -> "LoadedEntry":
-        if info.name not in self._entries:  # Dispatches and calls share its pipelines.
+        if info.name not in self._entries:  # Dispatches and calls share the pipelines.
             self._entries.setdefault(info.name, LoadedEntry(self, info, signature))
         return self._entries[info.name]
 
@@ -167,7 +167,7 @@ class LoadedEntry(LoadedKernel):
             enforce(limit, f"it has {{}} {space} buffers", spaces.count(space))
 
     def _loop_guard(self, spaces: list[str]) -> LoopGuard | None:
-        """Return a guard if the entry has a loop that the device may cut short."""
+        """Return a `LoopGuard` if the device may cut one of the entry's loops short."""
         device, shader = self.device, self._shader
         if not (is_llvmpipe(device) and shader.source.has_loop(self._info.name)):
             return None
@@ -198,7 +198,7 @@ class LoadedEntry(LoadedKernel):
     ) -> wgpu.GPUComputePipeline:
         """Return the pipeline for these overrides, making it the first time.
 
-        `excess` has, by parameter, the items of padding that `arrayLength` must omit.
+        `excess` maps a parameter to the items of padding that `arrayLength` must omit.
         """
         lengths = self._measured(excess) if excess else {}
         with self._lock:

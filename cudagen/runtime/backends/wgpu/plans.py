@@ -1,6 +1,6 @@
 """The fast path of shaders: repeats a dispatch that the slow path has accepted.
 
-A plan is kept under a key that holds all that its checks depended on: the shape, dtype
+A plan is kept under a key that holds everything its checks looked at: the shape, dtype
 and device of each array, and the other arguments' values. Whatever has no plan, or
 fails here, takes the slow path, which raises if it must.
 """
@@ -134,7 +134,7 @@ class DispatchPlans:
         return objects, keys
 
     def _without_values(self, keys: list[object], args: Args) -> object:
-        """Return `keys` as one key, with those of the packed values blanked."""
+        """Join `keys` into one key, with None in place of each packed value's key."""
         for index in self._values:
             if not is_on_device(args[index]):
                 keys[index] = None
@@ -163,8 +163,8 @@ class CallPlans:
         # The fewest arguments that a call can have.
         self._fewest = max(needed, default=0)
         self._has_optional_output = any(each.is_optional for each in member.outputs)
-        # Arguments that only fill a field, and are not computed with, may differ
-        # between calls of one plan.
+        # An argument that only fills a field, and that the contract does not compute
+        # with, may differ between calls of one plan.
         self._passed_on = [
             (name, leaf.field)
             for leaf in member.leaves
@@ -282,7 +282,7 @@ def _read_array(value: Any) -> tuple[Any, object]:
 
 
 def _key_of_value(value: Any) -> object:
-    """Return a key that is equal only for values with the same checks and bytes."""
+    """Return a key that two values share only if they check and pack alike."""
     kind = type(value)
     if kind is int or value is None:
         return value

@@ -80,7 +80,7 @@ class Source:
         ]
 
     def _words_of(self, entry: str) -> set[str]:
-        """Return the tokens of an entry and all that it calls, leaving out fields."""
+        """Return the tokens in an entry and its callees, except for field names."""
         found, pending = set[str](), [entry]
         while pending:
             body = self._functions[pending.pop()].body

@@ -17,14 +17,15 @@ from ...types.numbers import Bool, Floating, Integer, plain_number
 from ...types.pointer import Pointer
 from ...types.table import TypeTable
 
-# Describes an argument for a buffer. It is passed in, since it needs wgpu and NumPy.
+# The type of `arrays.describe_array`. That function is passed in, since importing it
+# needs wgpu and NumPy.
 Reader = Callable[[Any], Array | None]
 
 
 class Signs(Enum):
     """Which integers a buffer takes, besides those of its own sign."""
 
-    OWN = auto()  # Only its own sign. This is the rule for a function.
+    OWN = auto()  # Only its own sign. This is the rule for a contract's call.
     SIGNED_TOO = auto()  # Also signed for unsigned, as in a plain dispatch.
     EITHER = auto()  # Either sign, since the contract has stated the dtype.
 
@@ -113,7 +114,7 @@ class Buffer(Pointer):
 
     def read(self, value: Any) -> Array | None:
         array = self._reader(value)
-        if array and array.record is not None:  # Count the shader's padding.
+        if array and array.record is not None:  # Size records as the shader does.
             array.dtype = records(self.stride)
         elif array and is_buffer(value) and self.dtype:
             array.dtype = self.dtype
@@ -170,7 +171,10 @@ def is_buffer(value: object) -> bool:
 
 
 def is_on_device(value: object) -> bool:
-    """Return whether a value is a buffer or a device array, from any runtime's copy."""
+    """Return whether a value is a `GPUBuffer` or a device array.
+
+    The array may come from a standalone package's copy of the runtime.
+    """
     return hasattr(type(value), "__cudagen_buffer__") or is_buffer(value)
 
 
