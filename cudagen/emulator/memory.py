@@ -407,7 +407,7 @@ class Memory:
                 bad = _masked(buffer.writable, offsets, width)
             if bad:
                 argument, element = buffer.locate(bad[1])
-                reason = f", but {argument.name} is only to be read"
+                reason = f", but {argument.name} is read-only"
                 raise LaneFault(CONST, int(lanes[bad[0]]), f"writes {element}", reason)
         if buffer.is_phantom:  # Each access gets bytes of its own.
             return Store(np.resize(buffer.data, _WIDEST), 0, None), offsets % _WIDEST

@@ -221,7 +221,7 @@ class Source:
                 raise UnsupportedError(f".address_size {match[1]}")
         elif not (match := _PRAGMA.match(text, start)):
             shown = text[start : start + 60].partition("\n")[0]
-            problem = f"`{shown}` starts no whole variable or function"
+            problem = f"`{shown}` is not the start of a variable or function"
             raise PtxError(self._line_at(start), problem)
         return match.end()
 
@@ -369,7 +369,7 @@ class _BodyParser:
         operands, rest, position = [], match[3].strip(), 0
         while position < len(rest):
             if not (found := _OPERAND.match(rest, position)):
-                raise PtxError(site.line, f"`{_shortened(rest)}` are no operands")
+                raise PtxError(site.line, f"`{_shortened(rest)}` is not an operand")
             operands.append(self._operand(found[1].strip(), scope, site.line))
             position = found.end()
         return Instruction(match[2], tuple(operands), guard, site)

@@ -11,7 +11,7 @@ hook, and works in a standalone package too.
 from typing import TYPE_CHECKING
 
 if not TYPE_CHECKING:
-    from . import config, declare, errors, launch, profiling, signature, structs
+    from . import calls, config, declare, errors, launch, profiling, signature, structs
     from .arrays import cupy, numba, torch
     from .native import _native
     from .frameworks.jax import calls

@@ -86,7 +86,7 @@ def test_local_memory_has_bounds(kernels):
 
 def test_a_write_through_a_const_pointer(kernels):
     x = floats(1)
-    problem = "writes x[0], but x is only to be read"
+    problem = "writes x[0], but x is read-only"
     assert fault_of(kernels.casts_const_away[1, 1], x) == ("const", problem)
     assert not x.any()
 

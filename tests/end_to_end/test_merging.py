@@ -239,7 +239,7 @@ def test_a_listed_file_that_lost_its_header_is_repaired(tree, remains, conflicte
 def test_a_listed_file_that_the_user_wrote_over_is_kept(tree):
     (tree.output / "b.py").write_text("\n" * 300 + "mine = 1\n")
     result = tree.run("--force", *FLAGS)
-    assert (result.status, "the name of generated/b.py," in result.text) == (2, True)
+    assert (result.status, "replace generated/b.py," in result.text) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def test_a_hand_written_file_is_never_replaced(tree, name):
         {"a.cu": kernel("k"), "d/b.cu": kernel("k"), f"../generated/{name}": "{}"}
     )
     result = tree.run("--force")
-    assert (result.status, f"the name of generated/{name}," in result.text) == (2, True)
+    assert (result.status, f"replace generated/{name}," in result.text) == (2, True)
     assert tree.snapshot() == {name: b"{}"}
 
 

@@ -101,7 +101,7 @@ def test_the_newest_toolset_that_the_toolkit_supports_is_chosen(machine, monkeyp
     ]:
         monkeypatch.setenv("PATH", str(on_path.parent), prepend=os.pathsep)
         assert chosen() == expected
-    with pytest.raises(UsageError, match=r"C:/nowhere is none.*--compiler nvrtc"):
+    with pytest.raises(UsageError, match=r"found at C:/nowhere.*--compiler nvrtc"):
         chosen(ccbin="C:/nowhere")
 
 

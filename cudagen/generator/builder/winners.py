@@ -147,7 +147,8 @@ def _fault(record: Record, member: Kernel) -> str | None:
     """Return why a record does not fit a member's contract, if it does not."""
     contract = member.contract
     if not (contract and contract.tunes):
-        return f"sets {', '.join(record.best) or 'nothing'}, but it has no @tune line"
+        names = ", ".join(record.best) or "nothing"
+        return f"sets {names}, but the kernel has no @tune line"
     for name, value in record.best.items():
         if name not in contract.tunes:
             nearest = suggest(name, contract.tunes).rstrip("?")

@@ -145,7 +145,7 @@ def _check_source(operand: Operand, kernel: Kernel) -> None:
     if is_written(operand, kernel):
         raise MistakeError(
             f"the kernel may write {name}, but the left of `->` must only be read. If "
-            f"it is, write `const {operand}` in @call"
+            f"the kernel only reads it, write `const {operand}` in @call"
         )
 
 

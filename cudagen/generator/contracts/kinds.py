@@ -82,7 +82,8 @@ class Kinds:
                 raise
             raise MistakeError(
                 "@assume can only compare an array with a number, as in `0 <= ids < n`,"
-                " and join such bounds with `and`. For more, pass inputs= to verify"
+                " and join such bounds with `and`. For other conditions, pass inputs="
+                " to verify"
             ) from None
 
     def _check_operand(self, operand: Operand) -> None:

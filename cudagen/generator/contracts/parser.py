@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from ...runtime.errors import counted
 from ...runtime.schema.contracts import (
     INPUT,
     OUTPUT,
@@ -292,7 +293,8 @@ class _LineReader:
             raise MistakeError(f"{comment}, or write `/` if you do mean to divide")
         self._draft.launch[tag] = values = list(map(self._expression, split(text, ",")))
         if len(values) > LAUNCH[tag]:
-            raise MistakeError(f"@{tag} takes at most {LAUNCH[tag]}. Drop the rest")
+            most = counted(LAUNCH[tag], "value")
+            raise MistakeError(f"@{tag} takes at most {most}. Drop the rest")
 
     def _operands(self, text: str, role: str) -> None:
         for item in filter(None, split(text, ",")):

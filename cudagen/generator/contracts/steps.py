@@ -149,7 +149,7 @@ class _Module:
         if not re.fullmatch(FUNCTION_NAME, name):
             raise MistakeError(f"`{name}` is not a name. Write `@function name`")
         if stated not in ("", name):
-            raise MistakeError(f"its key calls it {name}. Remove @function")
+            raise MistakeError(f"its key already names it {name}. Remove @function")
         if name in self._families or name in self._composites:
             raise MistakeError(
                 f"this module already has a kernel or function {name}. Rename one"
@@ -259,8 +259,8 @@ class _Linker:
                     )
                 if operand.const and name in self._written:
                     raise MistakeError(
-                        f"{name} is const, but a step may write it. If that only reads "
-                        "it, make it const there too"
+                        f"{name} is const, but a step may write it. If the step only "
+                        "reads it, mark it const in that step's @call too"
                     )
 
     def _finished(self, steps: Sequence[Step]) -> Kernel:

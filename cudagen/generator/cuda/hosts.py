@@ -211,7 +211,7 @@ def find_msvc(ccbin: str | None, host_config: Path) -> Msvc:
         found = _on_path() if is_bare else next(filter(Path.is_file, spellings), None)
         if found:
             return Msvc(found)
-        raise _no_msvc_error(f"{named} is none")
+        raise _no_msvc_error(f"none was found at {named}")
     unfit = []
     for program in _installed():
         if not (reason := _objection(program, host_config)):

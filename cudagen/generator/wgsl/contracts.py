@@ -150,7 +150,7 @@ def _suits_a_shader(draft: Draft, shader: Shader, mistakes: Mistakes) -> bool:
         )
     for line, expression in draft.uses:
         if any(node[0] == "slice" for node in walk(expression)):
-            mistakes.add(line, "a shader binds whole buffers. Index it in the shader")
+            mistakes.add(line, "a shader takes no slice. Index the array in the shader")
         for name in names_in(expression):
             if name in DEVICE_NAMES or "(" in name:
                 problem = f"{name} is only for CUDA. Use a `const` of the shader"

@@ -171,9 +171,13 @@ def _export(value: Any, on_host: bool) -> object:
 
 
 def _dtype_name(tensor: Tensor) -> str:
+    name = _KINDS_OF_ONE_WIDTH.get(tensor.code, f"DLPack type {tensor.code}")
     if tensor.code in _KINDS_OF_ANY_WIDTH:
-        return f"{_KINDS_OF_ANY_WIDTH[tensor.code]}{tensor.bits}"
-    return _KINDS_OF_ONE_WIDTH.get(tensor.code, f"DLPack type {tensor.code}")
+        name = f"{_KINDS_OF_ANY_WIDTH[tensor.code]}{tensor.bits}"
+    # Lanes are the numbers in one element. Only fp4 has a dtype with two of them.
+    if tensor.lanes != (2 if name.endswith("_x2") else 1):
+        return f"DLPack type {tensor.code} (lanes = {tensor.lanes})"
+    return name
 
 
 def read_interface(interface: dict[str, Any], dtype: object) -> Array:

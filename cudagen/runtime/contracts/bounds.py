@@ -87,7 +87,7 @@ class Bounds:
                     f"{operand.name} {has}, but {operand} needs {needed}",
                     ["and", *(operand.shape or ())],
                 )
-                cure = "If it is in bounds, pass it as cudagen.raw(...)"
+                cure = "If the kernel stays within that array, wrap it in cudagen.raw"
                 raise ValueError(f"{error}. {cure}")
 
     def for_same_arrays(self, arguments: Arguments) -> Callable[[bytes], bool]:

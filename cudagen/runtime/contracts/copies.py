@@ -119,7 +119,8 @@ def both_written(display_name: str, first: str, second: str) -> str:
     """Return the message for two written arrays that overlap."""
     return (
         f"{display_name}: {first} and {second} share memory, and the kernel may write"
-        " both; pass separate arrays. If it only reads one, make that `const`"
+        " both; pass separate arrays. If it only reads one of them, make that one"
+        " `const`"
     )
 
 

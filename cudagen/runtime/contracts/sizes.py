@@ -173,8 +173,8 @@ class Sizes(Evaluator):
         binder = next(o for o in member.contract.operands if name in o.axis_names())
         raise TypeError(
             f"{self.display_name}: nothing gives the size {name}; pass"
-            f" {binder.keyword}. Only a name that stands alone in the shape of a passed"
-            " array is bound"
+            f" {binder.keyword}. A size is read only from a passed array that has it"
+            " alone as an axis"
         )
 
     def _ask_device(self, name: str) -> int:
@@ -267,7 +267,10 @@ class Sizes(Evaluator):
     def shape_of(self, operand: Operand) -> tuple[Any, ...]:
         """Evaluate the shape of an array that the call allocates."""
         if operand.shape is None:
-            raise TypeError(f"{self.display_name}: {operand} has any shape, so pass it")
+            raise TypeError(
+                f"{self.display_name}: the contract gives no shape for {operand}, so it"
+                " cannot be allocated; pass it"
+            )
         shape: list[Any] = []
         for axis in operand.shape:
             if starred(axis) and axis[1] in self._axes:
@@ -281,7 +284,9 @@ class Sizes(Evaluator):
         declared = operand.dtype and self.evaluate(operand.dtype)
         if dtype := declared or self.member.stated_dtype(operand) or self._dtype:
             return str(dtype)
-        problem = f"nothing gives the dtype of {operand.name}; pass it, or dtype="
+        problem = (
+            f"nothing gives the dtype of {operand.name}; pass that array or dtype="
+        )
         raise TypeError(f"{self.display_name}: {problem}")
 
     def _count(self, expression: Expression, least: int, of: object) -> Any:

@@ -146,7 +146,7 @@ def _check_library_modes(binding: Binding) -> None:
     for name, array in binding.arrays.items():
         # Autograd takes a tracked tensor before this point, unless a wrapper hides it.
         if array.locked == TRACKED:
-            problem = f"{name} is {TRACKED}; pass it as it is, or .detach() it"
+            problem = f"{name} is {TRACKED}; pass it unwrapped, or .detach() it"
             raise ValueError(f"{binding.display_name}: {problem}")
     if library := library_wanting_determinism(binding):
         library.report_nondeterminism(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...runtime.arrays.dtypes import is_inexact
 from .arguments import cloned, with_arrays
-from .tolerances import DEFAULT_RTOL
+from .tolerances import DEFAULT_RTOL, mask_level
 
 Values = NDArray[Any]
 Index = tuple[int, ...]
@@ -78,6 +78,7 @@ def mismatch_at(
         rtol = DEFAULT_RTOL.get(actual.dtype.name, 0.5) if rtol is None else rtol
         if atol is None:
             sizes = abs(rounded[np.isfinite(rounded) & (rounded != 0)])
+            sizes = sizes[sizes < mask_level(float(sizes.max(initial=0)))]
             atol = rtol * float(np.exp(np.log(sizes).mean())) if sizes.size else 0.0
         is_close = abs(got - rounded) <= atol + rtol * abs(rounded) + slack
         is_close &= np.isfinite(rounded) | (np.asarray(slack) == np.inf)

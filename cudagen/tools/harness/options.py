@@ -18,4 +18,7 @@ def check_options(tool: str, **options: float | None) -> None:
             )
         may_be_zero = name in ("rtol", "atol", "seed")
         if not (value > 0 or (value == 0 and may_be_zero)):
-            raise ValueError(f"cudagen.{tool}: {name} must be positive but got {value}")
+            allowed = "0 or more" if may_be_zero else "positive"
+            raise ValueError(
+                f"cudagen.{tool}: {name} must be {allowed} but got {value}"
+            )

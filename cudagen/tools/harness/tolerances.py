@@ -10,3 +10,15 @@ DEFAULT_RTOL = {
     "complex128": 1e-9,
     "complex64": 1e-4,
 }
+
+
+def mask_level(largest: float) -> float:
+    """Return the magnitude from which an expected value counts as a mask.
+
+    Kernels fill masked places with one huge value, such as -1e4 or -FLT_MAX. Many of
+    those would make a tolerance that follows the values' size too wide for the rest.
+
+    Args:
+        largest: The largest finite magnitude among the expected values.
+    """
+    return min(max(largest, 5e3), 1e30)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...runtime.arrays.array import Array
 from ...runtime.arrays.dtypes import item_size
-from ..harness.tolerances import DEFAULT_RTOL
+from ..harness.tolerances import DEFAULT_RTOL, mask_level
 from ..sandbox.memory import Buffer
 
 SOURCE = """
@@ -22,7 +22,7 @@ struct Numbers {
 struct Found {
   double log_sum, log_count;
   unsigned long long mismatches, first;
-  double actual, expected;
+  double actual, expected, largest;
 };
 
 __device__ unsigned long long bits_at(const Numbers& array, size_t i) {
@@ -57,12 +57,22 @@ __device__ double value_at(const Numbers& array, size_t i) {
 #define GRID_STRIDE(i, n) \\
   for (size_t i = blockIdx.x * 256 + threadIdx.x; i < n; i += gridDim.x * 256)
 
-// For the geometric mean. It skips zeros, and the huge values that masks are made of.
-__global__ void sum_logs(size_t n, Numbers array, Found* found) {
+__global__ void find_largest(size_t n, Numbers array, Found* found) {
+  double largest = 0;
+  GRID_STRIDE(i, n) {
+    const double magnitude = fabs(value_at(array, i));
+    if (isfinite(magnitude)) largest = fmax(largest, magnitude);
+  }
+  // Doubles that are not negative have the same order as their bits.
+  atomicMax((long long*)&found->largest, __double_as_longlong(largest));
+}
+
+// For the geometric mean. It skips zeros, and masks.
+__global__ void sum_logs(size_t n, Numbers array, double mask_level, Found* found) {
   double sum = 0, count = 0;
   GRID_STRIDE(i, n) {
     const double magnitude = fabs(value_at(array, i));
-    if (magnitude > 0 && magnitude < 1e30) {
+    if (magnitude > 0 && magnitude < mask_level) {
       sum += log2(magnitude);
       count++;
     }
@@ -110,9 +120,10 @@ class _Found(NamedTuple):
     first: int = 2**64 - 1
     actual: float = 0
     expected: float = 0
+    largest: float = 0
 
 
-_FOUND_LAYOUT = struct.Struct("<ddQQdd")
+_FOUND_LAYOUT = struct.Struct("<ddQQddd")
 
 
 _MANTISSA_BITS = {
@@ -172,7 +183,8 @@ class Comparison:
         )
 
     def _mean_magnitude(self) -> float:
-        found = self._reduce("sum_logs", self._expected)
+        largest = self._reduce("find_largest", self._expected).largest
+        found = self._reduce("sum_logs", self._expected, mask_level(largest))
         return 2.0 ** (found.log_sum / found.log_count) if found.log_count else 0.0
 
     def _numbers(self, array: Array) -> object:

@@ -122,8 +122,8 @@ def tune_backward(
     families = [n for n in contract.backward if _has_tunes(function.sibling(n))]
     if not families:
         raise TypeError(
-            f"{function.display_name} has no backward kernel to tune. Name one that has"
-            " a @tune line in its @backward line"
+            f"{function.display_name} has no backward kernel to tune. Add a @tune line"
+            " to a kernel that its @backward line names"
         )
     rerun = Rerun(module, lambda *call: None, options.timeout)
     try:

@@ -319,7 +319,7 @@ class _InputCheck:
             is_open[suspect] = False
         if self._loss.epsilon > 1e-6:
             raise UncheckedError(
-                "errors in gradients, unless gross, as no member computes in float32"
+                "small errors in gradients, as no member computes in float32"
             )
 
     def _moved(self, shift: Values) -> tuple[float, float, Values]:
@@ -418,6 +418,6 @@ class _InputCheck:
             return True
         if is_open.sum() > _FEW:
             raise UncheckedError(
-                f"the gradient of {self._keyword}, in which the forward has no slope"
+                f"the gradient of {self._keyword}, as small changes have no effect"
             )
         return False

@@ -151,8 +151,8 @@ def _fault(misconduct: Misconduct, binding: Sizes) -> KernelFault:
     sizes = {name: int(size) for name, size in sizes_of(binding).items()}
     when = ", ".join(f"{name}={size}" for name, size in sizes.items())
     fault = KernelFault(
-        f"{binding.display_name} {misconduct.problem}{when and f', when {when}'}. A GPU"
-        " cannot tell the line, but a call with NumPy arrays can, if it is emulated",
+        f"{binding.display_name} {misconduct.problem}{when and f', when {when}'}. To"
+        " find the line, pass NumPy arrays, so that the call is emulated",
         misconduct.kind,
     )
     fault.sizes = sizes

@@ -68,7 +68,7 @@ def test_no_mistake_is_told_in_the_words_of_cuda(tree):
         "@call x[n], y[n], gain\n@grid zork(n)": "zork. Give a `const` of the shader",
         "@call x[n], y[n], gain\n@grid cpp(n)": "cpp is only for CUDA",
         "@call x[n], y[n], gain\n@grid x.zork": "shader any other value",
-        "@call x[n], y[n], gain\n@grid n ** 2": "x.dtype and x.stride(axis)\n",
+        "@call x[n], y[n], gain\n@grid n ^ 2": "x.dtype and x.stride(axis)\n",
         "@call x[n], y[n], gain\n@grid QQQ": "Define it above the entry",
     }
     entries = (

@@ -115,6 +115,16 @@ def test_pinned_memory_suits_any_device(typed, cuda):
         typed.saxpy[1, 1](1, 1, host.view("int32"), None)
 
 
+def test_a_dlpack_element_of_several_lanes_is_not_a_number(typed, cuda):
+    class Vectors(DLPack):
+        def describe(self, tensor):
+            super().describe(tensor)
+            tensor.lanes = 4
+
+    with pytest.raises(TypeError, match="lanes = 4"):
+        typed.saxpy[1, 1](1, 1, Vectors(), None)
+
+
 def test_managed_memory_is_not_on_the_device_that_dlpack_names(typed, cuda):
     managed = DLPack()
     managed.place, managed.address = 13, address_on(1)

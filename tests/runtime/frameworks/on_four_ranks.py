@@ -142,7 +142,7 @@ def a_written_input_changes_in_its_own_shards(steps, extras, line, square):
     assert_close(whole(ours), with_gradients(added, x.clone().requires_grad_()))
     with pytest.raises(ValueError, match="writes y, which is placed as"):
         extras.axpy(DTensor.from_local(y, line, [Partial()]), spread(x, line))
-    with pytest.raises(TypeError, match="only the first is a DTensor"):
+    with pytest.raises(TypeError, match="is a DTensor, but"):
         extras.axpy(written, x)
 
 

@@ -193,7 +193,7 @@ def test_a_call_that_xla_would_partition_is_refused(state, jax, mesh_of, kind):
             jax.set_mesh(mesh),
             pytest.raises(
                 NotImplementedError,
-                match=r"noisy has an effect, as it uses a variable.*shard_map",
+                match=r"noisy uses a variable.*shard_map",
             ),
         ):
             jax.jit(f)(x)

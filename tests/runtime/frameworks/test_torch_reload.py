@@ -99,7 +99,7 @@ def test_an_operator_follows_its_parameters(live, torch, random, compiled):
     old, new = "const double* x, double* y) { *y", "double* x, double* y) { *x = 1; *y"
     reload(SOURCE.replace(old, new))
     assert fast(start).item() == model(start).item() == 11
-    with pytest.raises(RuntimeError, match=r"other parameters.*export the graph again"):
+    with pytest.raises(RuntimeError, match=r"its parameters.*export the graph again"):
         graph(start)
 
 

@@ -398,7 +398,7 @@ def test_a_graph_refuses_a_changed_contract(tree, torch, random, edit):
     graph = make_fx(lambda x: k(x))(random(4))
     tree.write({"a.cu": CHANGING.replace(*edit)}).generate("--no-cubin")
     importlib.reload(module)
-    with pytest.raises(RuntimeError, match=r"another contract.*export the graph again"):
+    with pytest.raises(RuntimeError, match=r"its contract.*export the graph again"):
         graph(random(4))
 
 

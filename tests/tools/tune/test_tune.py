@@ -152,9 +152,22 @@ def test_tolerances_and_references(ops, resident):
     assert cudagen.tune(ops.nearly, x, atol=0.011).best == {"BLOCK": 64}
     assert len(json.loads(strict.path.read_text())) == 1 + 1
     report = cudagen.tune(ops.nearly, x, reference=x.like.astype("float64") + 0.01)
-    assert report.best == {"BLOCK": 64} and "default is not" in report.verdict
+    assert report.best == {"BLOCK": 64} and "default is wrong" in report.verdict
     with pytest.raises(ValueError, match=r"(?s)is wrong.*No candidate is right"):
         cudagen.tune(ops.nearly, x, reference=-x.like)
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3e38])
+def test_masks_do_not_widen_the_comparisons_tolerance(host, mask):
+    got, wanted = (np.float32([mask] * 15 + [1, 1e-7]) for _ in range(2))
+    kernels = cudagen.compile(comparison.SOURCE)
+    compared = comparison.Comparison(
+        kernels, *map(CUDA.read, (got, wanted)), None, None
+    )
+    got[16] = 1.1e-7  # This is within atol, but not within rtol.
+    assert compared.difference() is None
+    got[15] = 1.01
+    assert compared.difference().startswith("differs in 1 of 17 numbers; number 15")
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,14 @@ def test_tolerances_can_be_widened_and_narrowed(plain, fault_of):
     assert "rtol=0, atol=0)" in str(fault)
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3e38])
+def test_masks_do_not_widen_the_tolerance(plain, fault_of, mask):
+    x, weight = np.float32([[mask] * 15 + [1]]), np.ones(16, "float32")
+    assert cudagen.verify(plain.scale, x, weight, reference=lambda x, w: x).calls
+    fault = fault_of(plain.scale, x, weight, reference=lambda x, w: x + 0.01)
+    assert fault.kind == "mismatch"
+
+
 def test_a_reference_is_told_the_dtype(built):
     convert = built("verified", True).load().hidden.convert
     assert cudagen.verify(convert, lambda x, dtype: x.astype(dtype)).calls > 30
@@ -164,7 +172,7 @@ X = np.ones(3, "float32")
         ((), {"inputs": lambda rng: {"z": X}}, TypeError, "has no parameter z"),
         ((), {"inputs": lambda rng, m: {}}, TypeError, "takes m, .* sizes are n"),
         ((), {"inputs": lambda rng: [][0]}, ValueError, "inputs raised IndexError"),
-        ((), {"rtol": -1}, ValueError, "rtol must be positive"),
+        ((), {"rtol": -1}, ValueError, "rtol must be 0 or more"),
         ((), {"atol": "1"}, TypeError, "atol takes a number"),
         ((), {"seed": 0.5}, TypeError, "seed takes an integer"),
         ((), {"allow": ["bounds"]}, ValueError, "race"),

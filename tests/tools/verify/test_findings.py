@@ -144,7 +144,7 @@ def test_a_message_names_the_cure(hidden, fault_of, name, cure):
     ("name", "unchecked"),
     [
         ("compact", "as atomics decide the order of results"),
-        ("rounded", "in which the forward has no slope"),
+        ("rounded", "small changes have no effect"),
         ("coarse", "as no member computes in float32"),
         ("stateful", "arrays past 2^31 elements"),
         ("one_block", "calls that cannot be launched (block has 1032 threads"),

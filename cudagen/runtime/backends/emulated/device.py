@@ -55,7 +55,7 @@ class EmulatedDevice(Device):
         if not texts:
             raise NotImplementedError(
                 f"{display_name} cannot be emulated, as its module has only machine "
-                "code. Give the module PTX"
+                "code. Register its PTX instead"
             )
         if self._arch:
             fitting = [each for each in texts if each.runs_on(self._arch.number)]
@@ -63,7 +63,7 @@ class EmulatedDevice(Device):
                 targets = ", ".join(str(each.target) for each in texts)
                 raise CudaError(
                     f"{display_name} cannot be emulated with arch={self._arch}: its"
-                    f" module has PTX only for {targets}. Pass one of those, or none"
+                    f" module has PTX only for {targets}. Pass one of those, or no arch"
                 )
             texts = fitting[-1:]
         return EmulatedProgram(images, texts, self._arch)
@@ -155,7 +155,7 @@ class EmulatedProgram(Program):
         ]:
             raise CudaError(
                 f"{display_name} cannot be emulated with arch={self._arch}: only the"
-                f" PTX for {' and '.join(having)} has it. Pass such an arch, or none"
+                f" PTX for {' and '.join(having)} has it. Pass such an arch, or no arch"
             )
         raise NotImplementedError(
             f"{display_name} cannot be emulated: it was built only for"

@@ -109,7 +109,7 @@ class Bindings:
         """Take a `GPUBuffer` or a device array, and check only its size."""
         space = self.resources[index].space
         if space == IMMEDIATE:
-            raise Refusal(TypeError, describe(value), "an immediate takes its value")
+            raise Refusal(TypeError, describe(value), "pass a value, not a buffer")
         if is_buffer(value):
             if not value.usage & getattr(wgpu.BufferUsage, space.upper()):
                 got = f"a buffer without the usage {space.upper()}"

@@ -254,8 +254,8 @@ class LoadedEntry(LoadedKernel):
         pairs = zip(self._fields, self._resources, strict=True)
         names = " or ".join(field.name for field, r in pairs if r.layout == FILTERING)
         return ValueError(
-            f"{self.display_name}: {names} filters, but its texture cannot be filtered;"
-            f" pass a sampler whose filters are all 'nearest': {message}"
+            f"{self.display_name}: {names} uses filtering, but its texture cannot be"
+            f" filtered; pass a sampler whose filters are all 'nearest': {message}"
         )
 
     def kept_groups(self, values: Sequence[Any]) -> BindGroups:

@@ -142,9 +142,9 @@ def _require_one_device(launch: PackedLaunch, axis_context: Any) -> None:
             else "has no outputs"
         )
         raise NotImplementedError(
-            f"{launch.display_name} has an effect, as it {cause}, so XLA cannot spread"
-            " its call over several devices. Call it within jax.shard_map over all axes"
-            " of the mesh, or on one device"
+            f"{launch.display_name} {cause}, which is a side effect, so XLA cannot"
+            " spread its call over several devices. Call it within jax.shard_map over"
+            " all axes of the mesh, or on one device"
         )
 
 

@@ -97,8 +97,8 @@ def _mesh_of(spec: Specialization, leaves: Leaves) -> Mesh:
         # As in torch's own operators, a tensor with no axes counts as replicated.
         elif tensor.ndim or tensor.requires_grad or leaf in spec.written:
             raise TypeError(
-                f"{spec.display_name}: of {names}, only the first is a DTensor; make"
-                " both so, as with DTensor.from_local"
+                f"{spec.display_name}: {spec.name_of(first)} is a DTensor, but"
+                f" {spec.name_of(leaf)} is not; convert it with DTensor.from_local"
             )
     return mesh
 

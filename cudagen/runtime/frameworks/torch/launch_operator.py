@@ -103,7 +103,7 @@ class LaunchOperator:
 class _Launch:
     """The `Operation` of a `LaunchOperator`."""
 
-    changes = "other parameters, or another use of variables,"
+    changes = "parameters or its use of variables"
     result_count = 0
 
     def __init__(

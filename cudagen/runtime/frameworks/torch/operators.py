@@ -87,7 +87,7 @@ _operators: dict[str, Operator] = {}
 class _FunctionCall:
     """The `Operation` of a function."""
 
-    changes = "another contract, or another use of variables,"
+    changes = "contract or its use of variables"
 
     def __init__(self, spec: Specialization) -> None:
         self._spec, self.display_name = spec, spec.display_name
@@ -263,8 +263,8 @@ def _decode(
     # A graph that cudagen 0.2 exported has only the first digest.
     if operation.digests[: len(digests)] != digests:
         raise RuntimeError(
-            f"{operation.display_name} has {operation.changes} than this graph was"
-            " traced with; compile or export the graph again"
+            f"{operation.display_name} has changed its {operation.changes} since this"
+            " graph was traced; compile or export the graph again"
         )
     return operation, leaves
 

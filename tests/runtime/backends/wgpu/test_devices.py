@@ -61,7 +61,9 @@ def test_each_sampler_may_filter_if_its_texture_can(package, bare_device):
     ]:
         y = gather(counts, nearest, picture, blender)
         assert y.tolist() == pytest.approx([14, expected], abs=0.01)
-    with pytest.raises(ValueError, match=r"picker filters, but .* all 'nearest'"):
+    with pytest.raises(
+        ValueError, match=r"picker uses filtering, but .* all 'nearest'"
+    ):
         gather(counts, linear, bytes_, nearest)
 
 

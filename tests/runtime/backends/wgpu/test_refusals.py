@@ -22,7 +22,7 @@ s.dot_rows(m, dev(x).buffer)        TypeError: query is a GPUBuffer, which has n
 s.dot_rows(m, x, scores=frozen[:3])  ValueError: scores is `array<f32>` but got a read-only
 s.dot_rows[1](sizes, m, x, x[:2])   ValueError: scores has 2 elements, but scores[rows] needs 3
 s.dot_rows[1](sizes, dev(x).buffer, x, x)  ValueError: matrix has 4 elements, but
-s.dot_rows[1](dev(x), m, x, x)      TypeError: an immediate takes its value
+s.dot_rows[1](dev(x), m, x, x)      TypeError: pass a value, not a buffer
 s.dot_rows[1](sizes, m, x)          TypeError: missing scores
 s.dot_rows[1](sizes, m, one, one)   ValueError: query and scores are one buffer
 s.halve(x)                          TypeError: needs a count of workgroups
