@@ -49,12 +49,16 @@ def has_mutable_variables(description: Description) -> bool:
     return not all(variable.const for variable in description.variables)
 
 
-def backward_instances(settings: Settings, description: Description) -> tuple[str, ...]:
-    """Return the items of `instantiate` that a `@backward` line may refer to."""
+def named_instances(settings: Settings, description: Description) -> tuple[str, ...]:
+    """Return the items of `instantiate` that a line of a contract may refer to."""
     named = {
         _bare_name(name)
         for contract in description.contracts
-        for name in contract.backward
+        for name in (
+            *contract.backward,
+            contract.deterministic,
+            *(step.function for step in contract.steps),
+        )
     }
     return tuple(each for each in settings.instantiate if _bare_name(each) in named)
 
@@ -85,7 +89,7 @@ def build_instance(
     family, _, arguments = name.partition("<")
     listed = request.settings.instantiate
     if not has_mutable_variables(description):  # Its other kernels need no rebuild.
-        listed = backward_instances(request.settings, description)
+        listed = named_instances(request.settings, description)
         request = request._replace(uses_tuned_file=False)
 
     def attempt(backward: Iterable[str]) -> tuple[Request, Artifact]:

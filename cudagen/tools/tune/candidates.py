@@ -22,7 +22,7 @@ from ...runtime.schema.contracts import Value, terms_of, text_of
 from ...runtime.schema.description import Description
 from ...runtime.schema.targets import Target
 from ..compile.artifact import Artifact, CompileError, build_each
-from ..compile.instances import backward_instances, with_only
+from ..compile.instances import named_instances, with_only
 from ..compile.request import Request, compiler_settings, request_for
 from ..origin import Origin
 from ..sandbox.code import Code, Runnable
@@ -191,7 +191,7 @@ def _comparison_request(origin: Origin, target: Target) -> Request:
 
 
 class _InstanceRequest(NamedTuple):
-    """A `Buildable` for one instance, plus the instances that its `@backward` needs."""
+    """A `Buildable` for one instance, plus the instances that contracts name."""
 
     origin: Origin
     target: Target
@@ -201,7 +201,7 @@ class _InstanceRequest(NamedTuple):
 
     def job(self, report: Report) -> Job[Compiler]:
         def trimmed(settings: Settings) -> Settings:
-            return with_only(settings, backward_instances(settings, self.description))
+            return with_only(settings, named_instances(settings, self.description))
 
         recipe = self.origin.job.recipe
         recipe = recipe._replace(

@@ -120,6 +120,22 @@ template <class T> __global__ void back(int n, const T* dy, T* dx) {}
         assert "back<double>" in [each.name for each in members]
 
 
+def test_an_instance_brings_the_steps_and_twins_of_its_module():
+    kernel = """
+/// @call x[n] -> y[n]
+/// @threads n
+/// {}
+template <class T> __global__ void {}(int n, const T* x, T* y) {{}}
+"""
+    source = kernel.format("@deterministic twin", "other") + "".join(
+        kernel.format("", name) for name in ("step", "twin")
+    )
+    source += "\n/// @function whole\n/// @call x[n] -> y[n]\n/// @run y = step(x)\n"
+    listed = [f"{name}<float>" for name in ("other", "step", "twin")]
+    ops = cudagen.compile(source, instantiate=listed)
+    assert ops.other.of("double").name == "other<double>"
+
+
 def test_an_instance_is_never_of_another_source(here):
     path = here / "fill.cu"
     path.write_text(FILL)
