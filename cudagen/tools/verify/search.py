@@ -45,6 +45,7 @@ _SHRINKING_BUDGET = 150_000
 _MOST_GUIDED = 24  # the most extra calls made to reach uncovered instructions
 _TINY = 17  # If no size or integer exceeds this, a correct kernel seldom runs long.
 
+NO_CALL = "no call was found that meets its @require lines"
 _OVER_LIMIT = "calls that cannot be launched"
 
 
@@ -111,9 +112,7 @@ class Search:
             if len(self._unmade) > 2 * self.calls:
                 self.obstacle = f"{reason}, and for most other sizes. Fix it"
         if not (self.calls or self.obstacle or self._is_exact):
-            self.obstacle = (
-                self._refusal or "no call was found that meets its @require lines"
-            )
+            self.obstacle = self._refusal or NO_CALL
         return (
             self._large_failure()
             if self.calls and not (self._is_exact or self._inputs)

@@ -16,7 +16,7 @@ from .findings import Finding, kernel_fault
 from .repeats import expression_for, lines_for
 from .report import VerificationReport
 from .running import RefusedError, accepting
-from .search import Failure, Search, with_dtype
+from .search import NO_CALL, Failure, Search, with_dtype
 from .subject import Subject, Variant
 
 
@@ -38,12 +38,20 @@ class Verification:
         self._calls, self._kernels = 0, list[emulator.Kernel]()
         self._seen = set[str]()
         self._obstacles: dict[str, str] = {}  # by the name of a variant
+        # The variants that ran, and for others, a target in which no call was found
+        self._ran, self._uncalled = set[str](), dict[str, str]()
 
     def made_up_calls(
         self, show: Callable[[str], None] = lambda name: None
     ) -> VerificationReport:
         """Search every variant, calling `show` with the name of each."""
         self._in_each_target(partial(self._search_target, show))
+        for name, arch in self._uncalled.items():
+            if name in self._ran:  # Its contract may rule that target out on purpose.
+                note = f"members for which no call was found in target {arch}"
+                self._checker.unchecked[note] = None
+            else:
+                self._obstacles.setdefault(name, NO_CALL)
         if self._checker.backward_refusals == self._checker.backward_calls > 0:
             self._obstacles[self._subject.display_name] = (
                 "its @backward refuses every call that was tried. Give both contracts"
@@ -69,9 +77,12 @@ class Verification:
                 )
                 continue
             self._kernels += search.kernels()
-            if search.obstacle:
+            if search.obstacle == NO_CALL:
+                self._uncalled.setdefault(name, arch)
+            elif search.obstacle:
                 self._obstacles.setdefault(name, search.obstacle)
             else:
+                self._ran.add(name)
                 self._calls += search.calls
 
     def one_call(self, kwargs: Kwargs) -> VerificationReport:

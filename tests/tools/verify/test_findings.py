@@ -177,6 +177,20 @@ def test_each_target_is_searched(build, fault_of):
     assert fault.line == 10
 
 
+def test_a_contract_may_rule_out_a_target(build):
+    source = """
+    #define IS_NEW (__CUDA_ARCH__ >= 900)
+    /// @call -> y[1]
+    /// @require IS_NEW
+    /// @grid 1
+    /// @block 1
+    __global__ void one(float* y) { *y = 1; }"""
+    ops = build({"ops.cu": source}, "--no-cubin", arch="80,90").load().ops
+    report = cudagen.verify(ops.one)
+    assert report.calls and not report.unverified
+    assert "no call was found in target 80" in report.summary
+
+
 @pytest.mark.parametrize(
     ("step", "kind", "problem"),
     [(2, "unwritten", "leaves y[0] unwritten"), (4, "mismatch", "the untuned kernel")],
