@@ -187,7 +187,9 @@ class Sizes(Evaluator):
             if lines and name not in self.member.names_behind(lines):
                 x, y, z = map(pinned, self.line("cluster"))
                 config = config._replace(cluster=(x, y, z) if x * y * z > 1 else None)
-        loaded = self.member.flat.load(self._device())
+        # A call that is only traced has the lowest target's member, on any device.
+        device = self._device()
+        loaded = self.member.flat.built_for(device).load(device)
         return loaded.limit(name, config, list(self.arrays.values()))
 
     def _argument(self, operand: Operand) -> Any:

@@ -27,7 +27,7 @@ def _divide(a: Any, b: Any) -> Any:
     """Divide as C++ does, which truncates between integers."""
     if isinstance(a, float):
         return a / b
-    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+    return abs(a) // abs(b) * (-1 if bool(a < 0) != bool(b < 0) else 1)
 
 
 def _shift_left(a: int, b: int) -> int:

@@ -81,6 +81,12 @@ class Overload:
         """Return a sort key for the lowest target that the overload was built for."""
         return min((Target.parse(t).rank() for t in self.info.usage), default=(0, 0))
 
+    def built_for(self, device: Device) -> "Overload":
+        """Return this kernel's overload for a device's target, or else this one."""
+        program = self.build.load(device, self.display_name)
+        alike = self, *self.build.find(("symbol", self.info.symbol))
+        return next((each for each in alike if program.holds(each.info.usage)), self)
+
     def load(self, device: Device) -> LoadedKernel:
         """Return the kernel on a device, loading the build there if need be."""
         if device not in self._loaded:

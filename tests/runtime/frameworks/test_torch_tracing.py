@@ -121,6 +121,16 @@ def test_sizes_are_symbols_and_requirements_wait(ops, torch, random, compiled):
     assert fast.counter.frame_count == 1
 
 
+def test_a_number_is_divided_by_a_symbol(build, torch, random, compiled):
+    source = """
+    /// @call x[n] -> y[256 / (n - 3)]
+    /// @grid 0
+    /// @block 1
+    __global__ void share(int n, const double* x, double* y) {}"""
+    share = build({"dividing.cu": source}, "--no-cubin").load().dividing.share
+    assert compiled(lambda x: share(x), dynamic=True)(random(10)).shape == (36,)
+
+
 def test_a_backward_gets_the_values_of_the_member_that_ran(
     ops, torch, random, compiled
 ):

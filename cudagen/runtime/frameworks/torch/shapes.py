@@ -152,8 +152,7 @@ def empty_results(spec: Specialization, leaves: Leaves) -> list[Tensor]:
     """Return empty tensors like those that the call would allocate."""
     _require_one_device(spec, leaves)
     call = spec.read(list(map(abstract, leaves)))
-    made = rehearse(spec.function, call, spec.made, _choose).arrays.values()
-    if not made:
+    if not (made := _made(spec, call)):
         return []
     if not spec.dtypes:
         raise TypeError(
@@ -162,6 +161,22 @@ def empty_results(spec: Specialization, leaves: Leaves) -> list[Tensor]:
         )
     first = leaves[min(spec.dtypes)]
     return [first.new_empty(a.shape, dtype=getattr(torch, str(a.dtype))) for a in made]
+
+
+def _made(spec: Specialization, call: Call) -> list[Any]:
+    """Describe the arrays that a call would allocate.
+
+    The shapes of its steps' results may add guards on symbols. So if a composite states
+    the shape and dtype of each of those arrays, its steps are checked when it runs.
+    """
+    member = call.candidates[0]
+    operands = [member.operands[name] for name in spec.made]
+    is_stated = all(each.shape is not None and each.dtype for each in operands)
+    values = [*call.args, *call.kwargs.values()]
+    if member.contract.steps and is_stated and is_symbolic(values):
+        sizes = _choose(call, spec.made)
+        return [Array.abstract(sizes.dtype_of(o), sizes.shape_of(o)) for o in operands]
+    return list(rehearse(spec.function, call, spec.made, _choose).arrays.values())
 
 
 def _require_one_device(spec: Specialization, leaves: Leaves) -> None:
