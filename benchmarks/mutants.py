@@ -57,16 +57,24 @@ class Unit(NamedTuple):
 
 def elementwise(source: str) -> Iterator[Unit]:
     text = (ROOT / source).read_text()
-    for name in re.findall(r"(?m)^(?:UNARY|BINARY)\((\w+),", text):
+    for name in re.findall(r"(?m)^\w+NARY\((\w+),", text):
         yield Unit(source, name, between=(f"NARY({name},", "\n\n"))
 
 
 def reduction(name: str, start: str, end: str, mutated: str = "") -> Unit:
-    return Unit("kernels/reduce.cu", name, f"{name}<float>", mutated, (start, end))
+    instances = f"{name}<float> sum_parts<float> dot_parts<float> sum_totals<float>"
+    return Unit("kernels/reduce.cu", name, instances, mutated, (start, end))
 
 
-SOFTMAX = "softmax<float,4> softmax<float> softmax_backward<float>"
-NORM = "{0}<float,4> {0}<float> {0}_backward<float,4,16> {0}_backward<float,1,0>"
+# A module needs an instance of every step, and `dtype=` needs two to choose from.
+ROW_STEPS = " ".join(
+    f"{norm}_parts<float,4,16> {norm}_parts<float,1,0>"
+    f" {norm}_totals<float> {norm}_totals<half>"
+    for norm in ("layer_norm", "rms_norm")
+)
+FORWARD = "{0}<float,1> {0}<float,4> {0}<float,Staged> {0}<float> " + ROW_STEPS
+SOFTMAX = FORWARD.format("softmax") + " softmax_backward<float>"
+ROW_FILES = "passes.cuh row.cuh held_rows.cuh staged_row.cuh tiled_row.cuh team.cuh"
 UNITS = [
     Unit("examples/torch_layer/kernels/layers.cu", "swiglu rms_norm"),
     Unit("examples/search/kernels/cuda/search.cu", "cosine"),
@@ -76,23 +84,27 @@ UNITS = [
     Unit("kernels/blas.cu", "saxpy axpy", "axpy<float>", "blas.cu map.cuh pack.cuh"),
     reduction("sum", "struct Sum", "/// The sum of x * y"),
     reduction("sum", "#pragma once", "", "block.cuh"),
-    reduction("dot", "/// The sum of x * y", "/// x is not read"),
+    reduction("dot", "/// The sum of x * y", "/// The sum of floats"),
     reduction("min", "// *out = op", "// A reduction has"),
     reduction("min", "/// The least", "/// The greatest"),
     reduction("max", "/// The greatest", "/// Whether"),
     reduction("has_nan", "/// Whether x holds a NaN", "/// Whether x holds an"),
     reduction("has_inf", "/// Whether x holds an", ""),
-    Unit("kernels/rows.cu", "softmax_backward softmax", SOFTMAX, "row.cuh team.cuh"),
+    Unit("kernels/rows.cu", "softmax_backward softmax", SOFTMAX, ROW_FILES),
     *(
         Unit("kernels/rows.cu", functions, instances, "row_gradients.cuh", between)
         for functions, instances, between in [
             ("softmax", SOFTMAX, ("#pragma once", "// Two sums")),
             (
-                "layer_norm_backward layer_norm",
-                NORM.format("layer_norm"),
-                ("// Two sums", "dweight, dbias);\n}"),
+                "layer_norm_parts layer_norm_totals layer_norm",
+                FORWARD.format("layer_norm"),
+                ("// Two sums", "bias_parts);\n}"),
             ),
-            ("rms_norm_backward", NORM.format("rms_norm"), ("dweight, dbias);\n}", "")),
+            (
+                "rms_norm_parts rms_norm_totals layer_norm_totals",
+                ROW_STEPS,
+                ("bias_parts);\n}", ""),
+            ),
         ]
     ),
     *elementwise("kernels/unary.cu"),

@@ -1,29 +1,35 @@
-"""The library's softmax and norms at every row length, beside torch and a copy.
+"""The library's softmax and norms at every row length, beside their peers and a copy.
 
+    pip install liger-kernel
     python benchmarks/rows.py [lengths] [few] [training] [--plot FILE]
 
-Prints Markdown tables, and exits 1 if torch is faster. --plot needs matplotlib, and
+Prints Markdown tables, and exits 1 if a peer is faster. --plot needs matplotlib, and
 draws the manual's docs/reference/rows.svg.
 """
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, product
+from math import nan
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from compiling_pool import CompilingPool, compiled, sole_use_of_gpu
+from liger_kernel.ops.layer_norm import LigerLayerNormFunction
+from liger_kernel.ops.rms_norm import LigerRMSNormFunction
+from liger_kernel.ops.softmax import LigerSoftmaxFunction
 from timing import device_seconds
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from generated import rows
 
-N = 2**27  # elements in a matrix of many rows
+BYTES = 2**29  # in a matrix of many rows
 DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16}
 EPS = 1e-5
 
@@ -34,6 +40,7 @@ LENGTHS = sorted({n for n in _AROUND if 8 <= n <= 2**18} | {50_257, 128_256, 151
 BANDS = 0, 64, 512, 4096, 32_768, 2**18  # A table's row covers (low, high].
 FEW = list(product((1, 4, 32), (4096, 16_384, 50_257, 131_072, 262_144)))
 TRAINING = 128, 1024, 4096, 16_384
+TRAINED = 2**27  # elements in a matrix of those lengths
 
 OURS = {
     "softmax": lambda x, weight, bias: rows.softmax(x),
@@ -47,14 +54,27 @@ TORCH = {
     ),
     "rms_norm": lambda x, weight, bias: F.rms_norm(x, x.shape[1:], weight, EPS),
 }
+LIGER = {
+    "softmax": lambda x, weight, bias: LigerSoftmaxFunction.apply(x),
+    "layer_norm": lambda *args: LigerLayerNormFunction.apply(*args, EPS),
+    "rms_norm": lambda x, weight, bias: LigerRMSNormFunction.apply(x, weight, EPS),
+}
+LONGEST_LIGER_NORM = 65_536  # Its norms refuse longer rows.
+PEERS = "eager torch", "torch.compile", "Liger-Kernel"
 KINDS = list(product(OURS, DTYPES))
 
 
 class Point(NamedTuple):
+    """Speeds in GB/s, with x read once and the result written once."""
+
     length: int
-    ours: float  # GB/s, with x read once and the result written once
-    torch: float
     copy: float
+    ours: float
+    peers: dict[str, float]
+
+    @property
+    def lead(self) -> float:
+        return self.ours / max(self.peers.values())
 
 
 def arguments(count: int, length: int, dtype: str) -> list[torch.Tensor]:
@@ -62,27 +82,49 @@ def arguments(count: int, length: int, dtype: str) -> list[torch.Tensor]:
     return [torch.randn(each, dtype=DTYPES[dtype], device="cuda") for each in shapes]
 
 
+def many_rows(length: int, dtype: str) -> list[torch.Tensor]:
+    return arguments(BYTES // DTYPES[dtype].itemsize // length, length, dtype)
+
+
 def require_the_same(ours: torch.Tensor, theirs: torch.Tensor, what: object) -> None:
-    error = (ours - theirs).float().norm() / theirs.float().norm()
+    norm = partial(torch.linalg.vector_norm, dtype=torch.float32)
+    error = norm(ours - theirs) / norm(theirs)
     if not error < (1e-4 if ours.dtype == torch.float32 else 2e-2):
-        sys.exit(f"{what} differs from torch by {error}")
+        raise ValueError(f"{what} differs from its peer by {error}")
 
 
-def both(name: str, args: list[torch.Tensor]) -> list[Callable[[], torch.Tensor]]:
-    """Return our call and torch's, after checking that their results agree."""
-    ours, theirs = (partial(each[name], *args) for each in (OURS, TORCH))
-    require_the_same(ours(), theirs(), (name, args[0].shape))
-    return [ours, theirs]
+def checked(functions: list[Callable], args: list[torch.Tensor], name: str) -> list:
+    """Return a call of each function, after checking that their results agree."""
+    ours, *others = calls = [partial(function, *args) for function in functions]
+    for theirs in others:
+        require_the_same(ours(), theirs(), (name, args[0].shape))
+    return calls
 
 
-def every_length(name: str, dtype: str) -> Iterator[Point]:
-    for length in LENGTHS:
-        x, *_ = args = arguments(N // length, length, dtype)
-        copy = partial(torch.empty_like(x).copy_, x)
-        is_slow = length < 64 and name != "softmax"  # torch takes up to 30 ms.
-        rounds, repeats = (3, 1) if is_slow else (5, 3)
-        times = device_seconds([*both(name, args), copy], rounds, repeats)
-        yield Point(length, *(2 * x.nbytes / each / 1e9 for each in times))
+def liger(name: str, length: int) -> list[Callable]:
+    return [LIGER[name]] if name == "softmax" or length <= LONGEST_LIGER_NORM else []
+
+
+def compile_liger(name: str, dtype: str, length: int) -> None:
+    """Fill Triton's cache, so that no process compiles while it has the GPU."""
+    for function in liger(name, length):
+        function(*many_rows(length, dtype))
+    torch.cuda.synchronize()
+
+
+def measure_length(name: str, dtype: str, length: int) -> Point:
+    functions = [OURS[name], TORCH[name], compiled(TORCH[name]), *liger(name, length)]
+    with sole_use_of_gpu():
+        x, *_ = args = many_rows(length, dtype)
+        calls = partial(torch.empty_like(x).copy_, x), *checked(functions, args, name)
+        # On short rows, a peer can take 100 times as long as a copy. It is timed once.
+        times = device_seconds(calls, rounds=1, each=1)
+        close = [i for i, seconds in enumerate(times) if seconds < 8 * times[0]]
+        again = device_seconds([calls[i] for i in close], rounds=5, each=3)
+    for i, seconds in zip(close, again, strict=True):
+        times[i] = seconds
+    copy, ours, *peers = (2 * x.nbytes / each / 1e9 for each in times)
+    return Point(length, copy, ours, dict(zip(PEERS, peers, strict=False)))
 
 
 def spread(values: list[float], form: str) -> str:
@@ -93,27 +135,26 @@ def spread(values: list[float], form: str) -> str:
 
 def lengths(plot: Path | None) -> list[float]:
     """Print the speed on large matrices of each row length. Return the speedups."""
-    curves = {kind: list(every_length(*kind)) for kind in KINDS}
-    print(
-        "| Function | Rows | float32: of copy | vs torch | bf16: of copy | vs torch |"
-    )
+    cases = [(*kind, length) for kind, length in product(KINDS, LENGTHS)]
+    with CompilingPool() as pool:
+        pool.run(compile_liger, cases)
+        found = pool.run(measure_length, cases)
+    curves = {kind: [found[*kind, length] for length in LENGTHS] for kind in KINDS}
+    print("| Function | Rows | float32: of copy | vs peer | bf16: of copy | vs peer |")
     for name, (low, high) in product(OURS, pairwise(BANDS)):
         cells = []
         for dtype in DTYPES:
             band = [p for p in curves[name, dtype] if low < p.length <= high]
             cells.append(spread([p.ours / p.copy for p in band], ".0%"))
-            cells.append(spread([p.ours / p.torch for p in band], ".2f"))
+            cells.append(spread([p.lead for p in band], ".2f"))
         print(f"| `{name}` | to {high:,} | {' | '.join(cells)} |")
-    for kind, points in curves.items():
-        for length, ours, theirs, copy in points:
-            if ours < theirs:
-                print(
-                    *kind,
-                    f"{length}: {ours / theirs:.3f}, at {ours / copy:.1%} of copy",
-                )
+    for case, point in found.items():
+        if point.lead < 1:
+            peer, share = max(point.peers, key=point.peers.get), point.ours / point.copy
+            print(*case, f"{point.lead:.3f} of {peer}, at {share:.1%} of copy")
     if plot:
         draw(curves, plot)
-    return [p.ours / p.torch for points in curves.values() for p in points]
+    return [point.lead for point in found.values()]
 
 
 def draw(curves: dict[tuple[str, str], list[Point]], path: Path) -> None:
@@ -124,10 +165,11 @@ def draw(curves: dict[tuple[str, str], list[Point]], path: Path) -> None:
         2, 3, figsize=(11, 5.5), sharex=True, sharey=True, layout="constrained"
     )
     for axes, (kind, points) in zip(grid.T.flat, curves.items(), strict=True):
-        length, *speeds = zip(*points, strict=True)
-        styles = {"cudagen": "C0", "torch": "C1", "copy": "k:"}
-        for speed, (label, style) in zip(speeds, styles.items(), strict=True):
-            axes.plot(length, speed, style, label=label)
+        axes.plot(LENGTHS, [p.ours for p in points], label="cudagen", zorder=3)
+        for peer in PEERS:
+            speeds = [p.peers.get(peer, nan) for p in points]
+            axes.plot(LENGTHS, speeds, label=peer, linewidth=0.8)
+        axes.plot(LENGTHS, [p.copy for p in points], "k:", label="copy")
         axes.set_xscale("log", base=2)
         axes.set_title(", ".join(kind))
     grid[0, 0].set_ylim(0)
@@ -154,7 +196,7 @@ def few() -> list[float]:
     for name, dtype in KINDS:
         ratios = {}
         for shape in FEW:
-            calls = both(name, arguments(*shape, dtype))
+            calls = checked([OURS[name], TORCH[name]], arguments(*shape, dtype), name)
             ours, theirs = device_seconds([graphed(call, 10) for call in calls])
             ratios[shape] = theirs / ours
         every += ratios.values()
@@ -179,7 +221,9 @@ def training() -> list[float]:
         functions = OURS[name], TORCH[name], torch.compile(TORCH[name], dynamic=False)
         ratios = []
         for length in TRAINING:
-            args = [a.requires_grad_() for a in arguments(N // length, length, dtype)]
+            args = [
+                a.requires_grad_() for a in arguments(TRAINED // length, length, dtype)
+            ]
             calls = [
                 partial(step, f, args, torch.randn_like(args[0])) for f in functions
             ]
@@ -201,8 +245,8 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", default=["lengths", "few", "training"])
     parser.add_argument("--plot", type=Path)
     asked = parser.parse_args()
-    parts = {"lengths": partial(lengths, asked.plot), "few": few, "training": training}
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    parts = {"lengths": partial(lengths, asked.plot), "few": few, "training": training}
     return int(min(ratio for part in asked.parts for ratio in parts[part]()) < 1)
 
 

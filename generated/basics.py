@@ -47,6 +47,7 @@ def fill(
     """Sets every element of out to value.
 
     @call out[*n], value
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -79,6 +80,7 @@ def cast(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -107,6 +109,7 @@ def transpose(
     """out = the transpose of x. In a launch, they must not overlap.
 
     @call x[rows, cols] -> out[cols, rows]
+    @batch rows, cols
     @grid cdiv(rows, TILE) * cdiv(cols, TILE)
     @block 256
     """
@@ -347,9 +350,9 @@ _DESCRIPTION = """\
   "const bool*": {"kind": "pointer", "dtype": "bool", "align": 1, "const": true}
 },
 "contracts": [
-  {"operands": [{"name": "out", "is_array": true, "shape": [["star", "n"]]}, {"name": "value"}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "value"], [[2], "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "takes_dtype": true, "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": ["rows", "cols"]}, {"name": "out", "role": "output", "is_array": true, "shape": ["cols", "rows"]}], "launch": {"grid": [["quoted", "cdiv(rows, TILE) * cdiv(cols, TILE)", ["*", ["cdiv", "rows", "TILE"], ["cdiv", "cols", "TILE"]]]], "block": [256]}, "fills": [[[0], "rows"], [[1], "cols"], [[2], "x"], [[3], "out"]]}
+  {"operands": [{"name": "out", "is_array": true, "shape": [["star", "n"]]}, {"name": "value"}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "value"], [[2], "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "takes_dtype": true, "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": ["rows", "cols"]}, {"name": "out", "role": "output", "is_array": true, "shape": ["cols", "rows"]}], "launch": {"grid": [["quoted", "cdiv(rows, TILE) * cdiv(cols, TILE)", ["*", ["cdiv", "rows", "TILE"], ["cdiv", "cols", "TILE"]]]], "block": [256]}, "fills": [[[0], "rows"], [[1], "cols"], [[2], "x"], [[3], "out"]], "batch": ["rows", "cols"]}
 ]}
 """
 

@@ -67,6 +67,7 @@ def add(
 
     @call x[*n], y[*n] -> out[*n]
     @inplace x -> out, y -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -85,6 +86,7 @@ def add_dx(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -102,6 +104,7 @@ def add_dy(
     dy: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n] -> dy[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -150,6 +153,7 @@ def sub(
 
     @call x[*n], y[*n] -> out[*n]
     @inplace x -> out, y -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -168,6 +172,7 @@ def sub_dx(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -185,6 +190,7 @@ def sub_dy(
     dy: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n] -> dy[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -233,6 +239,7 @@ def mul(
 
     @call x[*n], y[*n] -> out[*n]
     @inplace x -> out, y -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -267,6 +274,7 @@ def mul_dx(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -300,6 +308,7 @@ def mul_dy(
     dy: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dy[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -340,6 +349,7 @@ def div(
 
     @call x[*n], y[*n] -> out[*n]
     @inplace x -> out, y -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -374,6 +384,7 @@ def div_dx(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -407,6 +418,7 @@ def div_dy(
     dy: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dy[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -447,6 +459,8 @@ def pow(
 
     @call x[*n], y[*n] -> out[*n]
     @inplace x -> out, y -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -481,6 +495,7 @@ def pow_dx(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -514,6 +529,7 @@ def pow_dy(
     dy: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dy[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -562,6 +578,7 @@ def min(
 
     @call x[*n], y[*n] -> out[*n]
     @inplace x -> out, y -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -596,6 +613,7 @@ def min_dx(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -629,6 +647,7 @@ def min_dy(
     dy: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dy[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -677,6 +696,7 @@ def max(
 
     @call x[*n], y[*n] -> out[*n]
     @inplace x -> out, y -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_dx, *_dy
     """
@@ -711,6 +731,7 @@ def max_dx(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -744,6 +765,7 @@ def max_dy(
     dy: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n], y[*n] -> dy[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -1197,33 +1219,33 @@ _DESCRIPTION = """\
   "Wide<int64_t>": {"kind": "int", "size": 8, "signed": true}
 },
 "contracts": [
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["x", "out"], ["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["y", "out"]]},
-  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "dx"]]},
-  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "dy"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["x", "out"], ["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["x", "out"], ["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["y", "out"]]},
-  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dx"]]},
-  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dx"]]},
-  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dy"]]},
-  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dy"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["x", "out"], ["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["x", "out"], ["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["x", "out"], ["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["x", "out"], ["y", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["y", "out"]]}
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["x", "out"], ["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["add_dx", "add_dy"], "inplace": [["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "dx"]], "batch": ["n"]},
+  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "dy"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["x", "out"], ["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["sub_dx", "sub_dy"], "inplace": [["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["x", "out"], ["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["mul_dx", "mul_dy"], "inplace": [["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dx"]], "batch": ["n"]},
+  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dx"]], "batch": ["n"]},
+  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dy"]], "batch": ["n"]},
+  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "dy", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "y"], [[4], "dy"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["x", "out"], ["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["div_dx", "div_dy"], "inplace": [["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["x", "out"], ["y", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["pow_dx", "pow_dy"], "inplace": [["y", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["x", "out"], ["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["min_dx", "min_dy"], "inplace": [["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["x", "out"], ["y", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "backward": ["max_dx", "max_dy"], "inplace": [["y", "out"]], "batch": ["n"]}
 ]}
 """
 

@@ -30,6 +30,7 @@ def saxpy(n: Int, a: Float, x: ConstPointer[float32], y: Pointer[float32]) -> No
 
     @call a, x[*n], y[*n]
     @inplace x -> y
+    @batch n
     @threads n
     """
 
@@ -53,6 +54,7 @@ def axpy(
 
     @call a, x[*n], y[*n]
     @inplace x -> y
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -92,8 +94,8 @@ _DESCRIPTION = """\
   "double*": {"kind": "pointer", "dtype": "float64", "align": 8}
 },
 "contracts": [
-  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": ["n"]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]], "inplace": [["x", "y"]]},
-  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]], "inplace": [["x", "y"]]}
+  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": ["n"]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]], "inplace": [["x", "y"]], "batch": ["n"]},
+  {"operands": [{"name": "a"}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "a"], [[2], "x"], [[3], "y"]], "inplace": [["x", "y"]], "batch": ["n"]}
 ]}
 """
 

@@ -61,6 +61,7 @@ def eq(
     """out = x == y, as bool. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -102,6 +103,7 @@ def ne(
     """out = x != y, as bool. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -143,6 +145,7 @@ def lt(
     """out = x < y, as bool. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -184,6 +187,7 @@ def le(
     """out = x <= y, as bool. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -225,6 +229,7 @@ def gt(
     """out = x > y, as bool. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -266,6 +271,7 @@ def ge(
     """out = x >= y, as bool. Either may be a scalar.
 
     @call x[*n], y[*n] -> out[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -509,9 +515,9 @@ _DESCRIPTION = """\
   "const int64_t*": {"kind": "pointer", "dtype": "int64", "align": 8, "const": true}
 },
 "contracts": [
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]]},
-  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]]}
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "y"}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x"}, {"name": "y", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "y"], [[3], "out"]], "batch": ["n"]}
 ]}
 """
 

@@ -40,6 +40,7 @@ def abs(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -62,6 +63,7 @@ def abs_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -84,6 +86,7 @@ def neg(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -106,6 +109,7 @@ def neg_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -128,6 +132,7 @@ def sign(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -150,6 +155,7 @@ def sign_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -170,6 +176,7 @@ def ceil(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -192,6 +199,7 @@ def ceil_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -212,6 +220,7 @@ def floor(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -234,6 +243,7 @@ def floor_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -256,6 +266,8 @@ def square(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -278,6 +290,7 @@ def square_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -300,6 +313,8 @@ def cube(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -322,6 +337,7 @@ def cube_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -342,6 +358,7 @@ def sqrt(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -364,6 +381,7 @@ def sqrt_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -384,6 +402,8 @@ def rsqrt(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -406,6 +426,7 @@ def rsqrt_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -426,6 +447,8 @@ def reciprocal(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -448,6 +471,7 @@ def reciprocal_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -468,6 +492,8 @@ def exp(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -490,6 +516,7 @@ def exp_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -510,6 +537,8 @@ def expm1(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -532,6 +561,7 @@ def expm1_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -552,6 +582,8 @@ def log(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -574,6 +606,7 @@ def log_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -594,6 +627,8 @@ def log2(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -616,6 +651,7 @@ def log2_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -636,6 +672,8 @@ def log1p(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -658,6 +696,7 @@ def log1p_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -678,6 +717,7 @@ def sin(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -700,6 +740,7 @@ def sin_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -720,6 +761,7 @@ def cos(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -742,6 +784,7 @@ def cos_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -762,6 +805,7 @@ def tanh(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -784,6 +828,7 @@ def tanh_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -804,6 +849,7 @@ def sigmoid(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -826,6 +872,7 @@ def sigmoid_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -846,6 +893,8 @@ def softplus(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
+    @autocast float32
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -868,6 +917,7 @@ def softplus_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -890,6 +940,7 @@ def relu(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -912,6 +963,7 @@ def relu_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -932,6 +984,7 @@ def gelu(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -954,6 +1007,7 @@ def gelu_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -974,6 +1028,7 @@ def silu(
 
     @call x[*n] -> out[*n]
     @inplace x -> out
+    @batch n
     @threads cdiv(n, 16)
     @backward *_backward
     """
@@ -996,6 +1051,7 @@ def silu_backward(
     dx: Pointer[float16 | bfloat16 | float32 | float64],
 ) -> None:
     """@call dout[*n], x[*n] -> dx[*n]
+    @batch n
     @threads cdiv(n, 16)
     """
 
@@ -1415,30 +1471,30 @@ _DESCRIPTION = """\
   "int64_t*": {"kind": "pointer", "dtype": "int64", "align": 8}
 },
 "contracts": [
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["abs_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "dx"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["neg_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sign_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["ceil_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["floor_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["square_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cube_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sqrt_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["rsqrt_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["reciprocal_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["exp_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["expm1_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log2_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log1p_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sin_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cos_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["tanh_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sigmoid_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["softplus_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["relu_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["gelu_backward"], "inplace": [["x", "out"]]},
-  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["silu_backward"], "inplace": [["x", "out"]]}
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["abs_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "dout", "is_array": true, "shape": [["star", "n"]]}, {"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "dx", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "dout"], [[2], "x"], [[3], "dx"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["neg_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sign_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["ceil_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["floor_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["square_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cube_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sqrt_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["rsqrt_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["reciprocal_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["exp_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["expm1_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log2_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["log1p_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sin_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["cos_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["tanh_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["sigmoid_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["softplus_backward"], "inplace": [["x", "out"]], "autocast": "float32", "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["relu_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["gelu_backward"], "inplace": [["x", "out"]], "batch": ["n"]},
+  {"operands": [{"name": "x", "is_array": true, "shape": [["star", "n"]]}, {"name": "out", "role": "output", "is_array": true, "shape": [["star", "n"]]}], "launch": {"threads": [["quoted", "cdiv(n, 16)", ["cdiv", "n", 16]]]}, "fills": [[[0], "n"], [[1], "x"], [[2], "out"]], "backward": ["silu_backward"], "inplace": [["x", "out"]], "batch": ["n"]}
 ]}
 """
 

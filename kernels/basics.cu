@@ -4,6 +4,7 @@
 /// Sets every element of out to value.
 ///
 /// @call out[*n], value
+/// @batch n
 /// @threads cdiv(n, 16)
 template <class T>
 __global__ void fill(int64_t n, T value, T* out) {
@@ -17,6 +18,7 @@ __global__ void fill(int64_t n, T value, T* out) {
 ///
 /// @call x[*n] -> out[*n]
 /// @inplace x -> out
+/// @batch n
 /// @threads cdiv(n, 16)
 template <class From, class To>
 __global__ void cast(int64_t n, const From* x, To* out) {
@@ -60,6 +62,7 @@ __device__ void transpose_tiles(int64_t rows, int64_t cols, const T* x, T* out,
 /// out = the transpose of x. In a launch, they must not overlap.
 ///
 /// @call x[rows, cols] -> out[cols, rows]
+/// @batch rows, cols
 /// @grid cdiv(rows, TILE) * cdiv(cols, TILE)
 /// @block 256
 template <class T>

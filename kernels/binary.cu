@@ -11,6 +11,7 @@
 ///
 /// @call x[*n], y[*n] -> out[*n]
 /// @inplace x -> out, y -> out
+/// @batch n
 /// @threads cdiv(n, 16)
 /// @backward *_dx, *_dy
 #define BINARY(name, TYPES, expression)                                 \
@@ -19,6 +20,16 @@
     map(n, out, [](Wide<T> x, Wide<T> y) { return expression; }, x, y); \
   }                                                                     \
   TYPES(INSTANCES, name)
+
+/// The same, for a function that torch's autocast runs in float32.
+///
+/// @call x[*n], y[*n] -> out[*n]
+/// @inplace x -> out, y -> out
+/// @batch n
+/// @autocast float32
+/// @threads cdiv(n, 16)
+/// @backward *_dx, *_dy
+#define WIDE_BINARY(name, TYPES, expression) BINARY(name, TYPES, expression)
 
 // The gradients. In `expression`, d is that of one element of the result.
 
@@ -46,19 +57,23 @@
   }
 
 /// @call dout[*n] -> dx[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 #define SIGNED_DX(name, expression) SIGNED(name##_dx, dx, expression)
 
 /// @call dout[*n] -> dy[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 #define SIGNED_DY(name, expression) SIGNED(name##_dy, dy, expression)
 
 /// @call dout[*n], x[*n], y[*n] -> dx[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 #define DX(name, expression) \
   GRADIENT(name##_dx, dx, expression) FLOATS(DX_INSTANCES, name##_dx)
 
 /// @call dout[*n], x[*n], y[*n] -> dy[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 #define DY(name, expression) \
   GRADIENT(name##_dy, dy, expression) FLOATS(DY_INSTANCES, name##_dy)
@@ -97,7 +112,7 @@ DX(div, d / y)
 DY(div, -d * (x / y) / y)
 
 /// out = x ** y. Either may be a scalar.
-BINARY(pow, FLOATS, pow(x, y))
+WIDE_BINARY(pow, FLOATS, pow(x, y))
 DX(pow, y == 0 ? 0 : d * y * pow(x, y - 1))
 DY(pow, x == 0 && y >= 0 ? 0 : d * pow(x, y) * log(x))
 

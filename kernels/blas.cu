@@ -5,6 +5,7 @@
 ///
 /// @call a, x[*n], y[*n]
 /// @inplace x -> y
+/// @batch n
 /// @threads n
 extern "C" __global__ void saxpy(int n, float a, const float* x, float* y) {
   for (int64_t i = grid_thread(); i < n; i += grid_threads()) y[i] += a * x[i];
@@ -14,6 +15,7 @@ extern "C" __global__ void saxpy(int n, float a, const float* x, float* y) {
 ///
 /// @call a, x[*n], y[*n]
 /// @inplace x -> y
+/// @batch n
 /// @threads cdiv(n, 16)
 template <class T>
 __global__ void axpy(int64_t n, Wide<T> a, const T* x, T* y) {

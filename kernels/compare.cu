@@ -9,6 +9,7 @@
   template __global__ void name(int64_t, T, const T*, bool*);
 
 /// @call x[*n], y[*n] -> out[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 #define COMPARISON(name, relation)                                  \
   template <class X, class Y>                                       \

@@ -45,6 +45,15 @@ __host__ __device__ constexpr int pack_size() {
   return 16 / widest;
 }
 
+// x + start, in global memory. The compiler would work the sum out again at each access.
+template <class T>
+__device__ T* advanced(T* x, int64_t start) {
+  x += start;
+  asm("" : "+l"(x));
+  __builtin_assume(__isGlobal(x));
+  return x;
+}
+
 // Whether every array starts on the boundary of a pack.
 template <int N, class... Operands>
 __device__ bool aligned(Operands... operands) {
@@ -132,6 +141,24 @@ __device__ Pack<T, N> load(T scalar, int64_t = 0, bool = true) {
 #pragma unroll
   for (int j = 0; j < N; ++j) pack.at[j] = scalar;
   return pack;
+}
+
+// The 16 bytes at x, which is `excess` bytes past a boundary, cut from the two aligned
+// packs that it lies across. Both must be within the array, and no thread may write them.
+template <class T>
+__device__ auto load_across(const T* x, unsigned excess) {
+  const auto* const from = reinterpret_cast<const uint4*>(x - excess / sizeof(T));
+  auto words = bit_cast<Pack<unsigned, 8>>(Pack<uint4, 2>{__ldg(from), __ldg(from + 1)});
+#pragma unroll
+  for (int j = 0; j < 6; ++j) words.at[j] = excess & 8 ? words.at[j + 2] : words.at[j];
+#pragma unroll
+  for (int j = 0; j < 5; ++j) words.at[j] = excess & 4 ? words.at[j + 1] : words.at[j];
+  const unsigned bits = sizeof(T) < 4 ? excess * 8 : 0;
+  Pack<unsigned, 4> pack;
+#pragma unroll
+  for (int j = 0; j < 4; ++j)
+    pack.at[j] = __funnelshift_r(words.at[j], words.at[j + 1], bits);
+  return bit_cast<Stored<T, pack_size<T*>()>>(pack);
 }
 
 // Rounds a pack to T, and writes it from element `at`, which is aligned.

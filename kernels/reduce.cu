@@ -2,6 +2,9 @@
 //
 // Each block folds its share into out[0] atomically. So one launch is enough and there
 // is no workspace, but out[0] needs a starting value: the one in the contract.
+//
+// The order of atomic additions varies. So the ordered sums store each block's share, and
+// add those up in a second launch.
 #include <limits>
 
 #include "block.cuh"
@@ -34,6 +37,11 @@ struct Sum {
     using Atomic = std::conditional_t<std::is_integral_v<A>, unsigned long long, A>;
     atomicAdd(reinterpret_cast<Atomic*>(out), Atomic(value));
   }
+};
+
+template <class A>
+struct SumOfBlock : Sum<A> {
+  __device__ void commit(A* parts, A value) const { parts[blockIdx.x] = value; }
 };
 
 template <class A>
@@ -113,6 +121,8 @@ __device__ void reduce(int64_t n, Op op, Out* out, F term, const T* x, Others...
 /// out is float64 for float64, float32 for the other floats, and int64 for integers.
 ///
 /// @call x[*n] -> out[] = 0
+/// @batch n
+/// @deterministic ordered_sum
 /// @grid min(cdiv(n, 4096), 2048)
 /// @block 256
 /// @backward sum_backward
@@ -126,6 +136,8 @@ __global__ void sum(int64_t n, const T* x, Total<T>* out) {
 /// out is float64 for float64, float32 for the other floats, and int64 for integers.
 ///
 /// @call x[*n], y[*n] -> out[] = 0
+/// @batch n
+/// @deterministic ordered_dot
 /// @grid min(cdiv(n, 4096), 2048)
 /// @block 256
 /// @backward dot_dx, dot_dy
@@ -134,9 +146,55 @@ __global__ void dot(int64_t n, const T* x, const T* y, Total<T>* out) {
   reduce(n, Sum<Total<T>>(), out, [](Total<T> x, Total<T> y) { return x * y; }, x, y);
 }
 
+/// The sum of floats, with the same bits in every run.
+///
+/// @function ordered_sum
+/// @call x[*n] -> out[]
+/// @batch n
+/// @run parts = sum_parts(x)
+/// @run out = sum_totals(parts)
+/// @backward sum_backward
+
+/// The sum of x * y for floats, with the same bits in every run.
+///
+/// @function ordered_dot
+/// @call x[*n], y[*n] -> out[]
+/// @batch n
+/// @run parts = dot_parts(x, y)
+/// @run out = sum_totals(parts)
+/// @backward dot_dx, dot_dy
+
+/// @call x[*n] -> parts[blocks]
+/// @let blocks = min(cdiv(n, 4096), 2048)
+/// @grid blocks
+/// @block 256
+template <class T>
+__global__ void sum_parts(int64_t n, const T* x, Wide<T>* parts) {
+  reduce(n, SumOfBlock<Wide<T>>(), parts, [](Wide<T> x) { return x; }, x);
+}
+
+/// @call x[*n], y[*n] -> parts[blocks]
+/// @let blocks = min(cdiv(n, 4096), 2048)
+/// @grid blocks
+/// @block 256
+template <class T>
+__global__ void dot_parts(int64_t n, const T* x, const T* y, Wide<T>* parts) {
+  reduce(n, SumOfBlock<Wide<T>>(), parts, [](Wide<T> x, Wide<T> y) { return x * y; }, x, y);
+}
+
+/// @call parts[n] -> out[]
+/// @require n <= 2048
+/// @grid 1
+/// @block 256
+template <class W>
+__global__ void sum_totals(int64_t n, const W* parts, W* out) {
+  reduce(n, SumOfBlock<W>(), out, [](W part) { return part; }, parts);
+}
+
 /// x is not read. It gives dx its shape and dtype.
 ///
 /// @call dout[], x[*n] -> dx[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 template <class T>
 __global__ void sum_backward(int64_t n, const Wide<T>* dout, const T* x, T* dx) {
@@ -144,6 +202,7 @@ __global__ void sum_backward(int64_t n, const Wide<T>* dout, const T* x, T* dx) 
 }
 
 /// @call dout[], y[*n] -> dx[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 template <class T>
 __global__ void dot_dx(int64_t n, const Wide<T>* dout, const T* y, T* dx) {
@@ -151,6 +210,7 @@ __global__ void dot_dx(int64_t n, const Wide<T>* dout, const T* y, T* dx) {
 }
 
 /// @call dout[], x[*n] -> dy[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 template <class T>
 __global__ void dot_dy(int64_t n, const Wide<T>* dout, const T* x, T* dy) {

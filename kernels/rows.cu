@@ -1,39 +1,37 @@
 // Kernels that normalise each row of a matrix.
 //
-// Each has a member <T> for any row, which gives it a block or a cluster. Its members
-// <T, N> give a short row some lanes of a warp, in packs of N; N = 1 is for rows that
-// are shorter than two packs, and not one pack. A call takes the first whose @require
-// holds.
+// A call takes the first of these members whose @require holds:
 //
-// A block of a cluster is fastest with one SHARE of a row, and can hold two. Few rows are
-// spread more widely, to use more of the GPU.
-#include "row.cuh"
+// 1. <T, 1> passes short ragged rows through shared memory, a tile at a time.
+// 2. <T, N> gives a short row some lanes of a warp, which hold it in packs of N.
+// 3. <T, Staged> gives a longer row a block or a cluster, on GPUs that have those.
+// 4. <T> takes any row in any launch, and holds it in registers if it fits.
+//
+// A block of a cluster is fastest with one SHARE of a row, and a thread of a block with
+// `each` packs. Few rows are spread more widely, to use more of the GPU. The numbers were
+// measured on an H200.
+#include "held_rows.cuh"
 #include "row_gradients.cuh"
+#include "staged_row.cuh"
+#include "tiled_row.cuh"
 
-// The elements that a thread of a block holds: 32 of the 64 registers that it may have.
+struct Staged;
+
+// The most bytes of a row that a block stages. Every GPU with clusters allows 99 KiB.
+constexpr int MOST_STAGED = 96 << 10;
+
+// Three blocks of 512 threads fit on a multiprocessor if each thread has 40 registers.
+// Narrow elements need more, to be shifted.
 template <class T>
-constexpr int held_in_block = sizeof(T) == 8 ? 16 : 32;
+constexpr int staged_threads = is_narrow<T> || !HAS_CLUSTERS ? 1024 : 768;
 
-// Those that a lane can hold of a short row, and those with which it is fastest.
-template <int N>
-constexpr int held_in_lane = N == 1 ? 4 : 16;
-template <int N>
-constexpr int best_in_lane = N == 4 ? 12 : held_in_lane<N>;
-
-template <class T, class Body>
-__device__ void any_rows(int64_t rows, int64_t cols, const T* x, T* out, Body body) {
-  constexpr int THREADS_AT_ONCE = 1 << 17;  // about what the largest GPUs run
-  const Team team = Team::of_blocks();
-  if (team.size() > 512) {  // Few other teams share its multiprocessors.
-    const int64_t later = team.number() + THREADS_AT_ONCE / team.size();
-    prefetch_row<held_in_block<T>>(team, x, later, rows, cols);
-  }
-  each_row<held_in_block<T>>(team, rows, cols, out, body);
-}
-
-template <int N, class T, class Body>
-__device__ void short_rows(int64_t rows, int64_t cols, T* out, Body body) {
-  held_row<N, held_in_lane<N>>(Team::of_lanes(), rows, cols, out, body);
+template <int N, class T, class Body, class... Vectors>
+__device__ void short_rows(int64_t rows, int cols, const T* x, T* out, Body body,
+                           Vectors... vectors) {
+  if constexpr (N == 1)
+    tiled_rows(rows, cols, x, out, body);
+  else
+    lane_rows<N>(rows, cols, x, out, body, vectors...);
 }
 
 // Its error grows with |x|, but so does that of the subtraction before it. Unlike __expf,
@@ -45,9 +43,8 @@ __device__ inline float quick_exp(float x) {
 __device__ __noinline__ inline double quick_exp(double x) { return exp(x); }
 
 template <class T, class W = Wide<T>>
-__device__ auto softmax_of(const T* in) {
-  return [=](const auto& row, int64_t start) {
-    const auto x = row.hold(in + start);
+__device__ auto softmax_of() {
+  return [](const auto& row, const auto& x) {
     const W top = row.reduce(
         W(-INFINITY), [](W a, W b) { return fmax(a, b); }, [](W x) { return x; }, x);
     const auto e = row.derive([=](W x) { return quick_exp(x - top); }, x);
@@ -57,24 +54,22 @@ __device__ auto softmax_of(const T* in) {
 }
 
 template <class T, class W>
-__device__ auto layer_norm_of(const T* in, const T* weight, const T* bias, W eps) {
-  return [=](const auto& row, int64_t start) {
-    const auto x = row.hold(in + start);
+__device__ auto layer_norm_of(const T* weight, const T* bias, W eps) {
+  return [=](const auto& row, const auto& x) {
     const W mean = row.mean([](W x) { return x; }, x);
     // A second pass costs little here, and cannot cancel as E[x^2] - mean^2 does.
     const auto centred = row.derive([=](W x) { return x - mean; }, x);
     const W scale = rsqrt(row.mean([](W c) { return c * c; }, centred) + eps);
-    row.write([=](W c, W w, W b) { return c * scale * w + b; }, centred,
-              row.optional(weight, 1), row.optional(bias, 0));
+    row.write_with([=](W c, W w, W b) { return c * scale * w + b; }, centred,
+                   Vector<T>{weight, 1}, Vector<T>{bias, 0});
   };
 }
 
 template <class T, class W>
-__device__ auto rms_norm_of(const T* in, const T* weight, W eps) {
-  return [=](const auto& row, int64_t start) {
-    const auto x = row.hold(in + start);
+__device__ auto rms_norm_of(const T* weight, W eps) {
+  return [=](const auto& row, const auto& x) {
     const W scale = rsqrt(row.mean([](W x) { return x * x; }, x) + eps);
-    row.write([=](W x, W w) { return x * scale * w; }, x, row.optional(weight, 1));
+    row.write_with([=](W x, W w) { return x * scale * w; }, x, Vector<T>{weight, 1});
   };
 }
 
@@ -82,6 +77,8 @@ __device__ auto rms_norm_of(const T* in, const T* weight, W eps) {
 ///
 /// @call x[*rows, cols] -> out[*rows, cols]
 /// @inplace x -> out
+/// @batch rows
+/// @autocast float32
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
 /// @let blocks = 1 if shares <= 2 or not HAS_CLUSTERS else
@@ -93,22 +90,61 @@ __device__ auto rms_norm_of(const T* in, const T* weight, W eps) {
 template <class T>
 __global__ void __launch_bounds__(1024, 1)
     softmax(int64_t rows, int64_t cols, const T* x, T* out) {
-  any_rows(rows, cols, x, out, softmax_of(x));
+  any_rows(rows, cols, x, out, softmax_of<T>());
 }
 
 /// @call x[*rows, cols] -> out[*rows, cols]
 /// @inplace x -> out
-/// @tune THREADS in (128, 64, 256)
-/// @require cols <= 512 if N > 1 else cols < 16 and cols != 8
-/// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
-/// @let lanes = min(next_pow2(wanted), WARP)
-/// @grid cdiv(rows, THREADS / lanes)
-/// @block lanes, THREADS / lanes
+/// @batch rows
+/// @autocast float32
+/// @tune THREADS in (64, 128, 256)
+/// @let packs = cols * sizeof(T) / 16
+/// @let whole = cols * sizeof(T) % 16 == 0 and aligned(x, 16) and aligned(out, 16)
+/// @require cols < cpp("shortest_ragged<T>") and cols * sizeof(T) % 16 != 0 if N == 1
+///     else packs < WARP * LANE_PACKS
+/// @let run = cpp("run_in_tile<T>") / (2 if cols % 4 == 0 else 1)
+/// @let stacks = packs <= 4 or packs == next_pow2(packs) <= cpp("most_stacked<T>")
+/// @let lanes = next_pow2(cdiv(cols, run)) if N == 1 else
+///     next_pow2(packs) if whole and stacks else
+///     max(next_pow2(cdiv(packs, LANE_PACKS)), 2 if whole else 8)
+/// @let teams = (2 if N == 1 else 1) * THREADS / lanes
+/// @grid cdiv(rows, teams * (LANE_PACKS if whole and packs <= lanes else 1))
+/// @block lanes, teams
+/// @shared teams * cols * sizeof(T) + 16 if N == 1 else 0
 /// @backward softmax_backward
 template <class T, int N>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(N == 1 ? 512 : 256, N == 1 ? 0 : 4)
     softmax(int64_t rows, int64_t cols, const T* x, T* out) {
-  short_rows<N>(rows, cols, out, softmax_of(x));
+  short_rows<N>(rows, cols, x, out, softmax_of<T>());
+}
+
+/// @call x[*rows, cols] -> out[*rows, cols]
+/// @inplace x -> out
+/// @batch rows
+/// @autocast float32
+/// @tune SHARE in (73728, 36864)
+/// @let bytes = cols * sizeof(T)
+/// @require HAS_CLUSTERS and 1024 <= bytes <= 16 * MOST_STAGED and rows < 1 << 27
+/// @let few = rows <= 32
+/// @let blocks = 1 if bytes <= (32 if few else 80) << 10 else
+///     min(next_pow2(cdiv(bytes, SHARE / 4 if few else SHARE)),
+///         16 if bytes > (256 if few else 640) << 10 else 8, MAX_CLUSTER_BLOCKS)
+/// @let each = 2 if few else 16 if blocks > 1 else
+///     4 if sizeof(T) > 2 or bytes <= 16 << 10 else 6
+/// @let warps = (bytes / 16 / blocks + each * WARP / 2) / (each * WARP)
+/// @let threads = min(max(warps, 1) * WARP, 768 if sizeof(T) > 2 else 512)
+/// @let staged = cdiv(bytes / 16, threads * blocks) * threads * 16
+/// @require staged <= MOST_STAGED
+/// @let ahead = SMS << 15
+/// @grid rows * blocks
+/// @block threads
+/// @cluster blocks
+/// @shared staged
+/// @backward softmax_backward
+template <class T, class Tag>
+__global__ void __launch_bounds__(staged_threads<T>, staged_threads<T> == 768 ? 2 : 1)
+    softmax(int64_t rows, int64_t cols, int ahead, const T* x, T* out) {
+  staged_rows(rows, cols, ahead, x, out, softmax_of<T>());
 }
 
 /// Each row of out = (x - mean) / sqrt(variance + eps) * weight + bias.
@@ -116,6 +152,8 @@ __global__ void __launch_bounds__(256)
 /// @call x[*rows, cols], weight[cols] = None, bias[cols] = None, eps = 1e-5
 ///     -> out[*rows, cols]
 /// @inplace x -> out
+/// @batch rows
+/// @autocast float32
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
 /// @let blocks = 1 if shares <= 2 or not HAS_CLUSTERS else
@@ -128,30 +166,74 @@ template <class T>
 __global__ void __launch_bounds__(1024, 1)
     layer_norm(int64_t rows, int64_t cols, const T* x, const T* weight, const T* bias,
                Wide<T> eps, T* out) {
-  any_rows(rows, cols, x, out, layer_norm_of(x, weight, bias, eps));
+  any_rows(rows, cols, x, out, layer_norm_of(weight, bias, eps));
 }
 
 /// @call x[*rows, cols], weight[cols] = None, bias[cols] = None, eps = 1e-5
 ///     -> out[*rows, cols]
 /// @inplace x -> out
-/// @tune THREADS in (128, 64, 256)
-/// @require cols <= 512
-/// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
-/// @let lanes = min(next_pow2(wanted), WARP)
-/// @grid cdiv(rows, THREADS / lanes)
-/// @block lanes, THREADS / lanes
+/// @batch rows
+/// @autocast float32
+/// @tune THREADS in (64, 128, 256)
+/// @let packs = cols * sizeof(T) / 16
+/// @let whole = cols * sizeof(T) % 16 == 0 and aligned(x, 16) and aligned(out, 16)
+///     and aligned(weight, 16) and aligned(bias, 16)
+/// @require cols < cpp("shortest_ragged<T>") and cols * sizeof(T) % 16 != 0 if N == 1
+///     else packs < (WARP * LANE_PACKS if whole or sizeof(T) > 2 else 65)
+/// @let run = cpp("run_in_tile<T>") / (2 if cols % 4 == 0 else 1)
+/// @let stacks = packs <= 4 or packs == next_pow2(packs) <= cpp("most_stacked<T>")
+/// @let lanes = next_pow2(cdiv(cols, run)) if N == 1 else
+///     next_pow2(packs) if whole and stacks else
+///     max(next_pow2(cdiv(packs, LANE_PACKS)), 2 if whole else 8)
+/// @let teams = (2 if N == 1 else 1) * THREADS / lanes
+/// @grid cdiv(rows, teams * (LANE_PACKS if whole and packs <= lanes else 1))
+/// @block lanes, teams
+/// @shared teams * cols * sizeof(T) + 16 if N == 1 else 0
 /// @backward layer_norm_backward
 template <class T, int N>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(N == 1 ? 512 : 256, N == 1 ? 0 : 4)
     layer_norm(int64_t rows, int64_t cols, const T* x, const T* weight, const T* bias,
                Wide<T> eps, T* out) {
-  short_rows<N>(rows, cols, out, layer_norm_of(x, weight, bias, eps));
+  short_rows<N>(rows, cols, x, out, layer_norm_of(weight, bias, eps), weight, bias);
+}
+
+/// @call x[*rows, cols], weight[cols] = None, bias[cols] = None, eps = 1e-5
+///     -> out[*rows, cols]
+/// @inplace x -> out
+/// @batch rows
+/// @autocast float32
+/// @tune SHARE in (57344, 28672)
+/// @let bytes = cols * sizeof(T)
+/// @require HAS_CLUSTERS and 1024 <= bytes <= 16 * MOST_STAGED and rows < 1 << 27
+/// @let few = rows <= 32
+/// @let blocks = 1 if bytes <= (32 if few else 80) << 10 else
+///     min(next_pow2(cdiv(bytes, SHARE / 4 if few else SHARE)),
+///         16 if bytes > (256 if few else 640) << 10 else 8, MAX_CLUSTER_BLOCKS)
+/// @let each = 2 if few else (8 if sizeof(T) > 2 else 12) if blocks > 1 else
+///     4 if sizeof(T) > 2 else 8 if cols % 8 != 0 else 4 if bytes <= 16 << 10 else 6
+/// @let warps = (bytes / 16 / blocks + each * WARP / 2) / (each * WARP)
+/// @let threads = min(max(warps, 1) * WARP, 512)
+/// @let staged = cdiv(bytes / 16, threads * blocks) * threads * 16
+/// @require staged <= MOST_STAGED
+/// @let ahead = SMS << 15
+/// @grid rows * blocks
+/// @block threads
+/// @cluster blocks
+/// @shared staged
+/// @backward layer_norm_backward
+template <class T, class Tag>
+__global__ void __launch_bounds__(staged_threads<T>, staged_threads<T> == 768 ? 2 : 1)
+    layer_norm(int64_t rows, int64_t cols, int ahead, const T* x, const T* weight,
+               const T* bias, Wide<T> eps, T* out) {
+  staged_rows(rows, cols, ahead, x, out, layer_norm_of(weight, bias, eps), weight, bias);
 }
 
 /// Each row of out = x / sqrt(mean(x * x) + eps) * weight.
 ///
 /// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
 /// @inplace x -> out
+/// @batch rows
+/// @autocast float32
 /// @tune SHARE in (16384, 8192, 32768)
 /// @let shares = cdiv(cols, SHARE if rows > 32 else SHARE / 4)
 /// @let blocks = 1 if shares <= 2 or not HAS_CLUSTERS else
@@ -164,21 +246,62 @@ template <class T>
 __global__ void __launch_bounds__(1024, 1)
     rms_norm(int64_t rows, int64_t cols, const T* x, const T* weight, Wide<T> eps,
              T* out) {
-  any_rows(rows, cols, x, out, rms_norm_of(x, weight, eps));
+  any_rows(rows, cols, x, out, rms_norm_of(weight, eps));
 }
 
 /// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
 /// @inplace x -> out
-/// @tune THREADS in (128, 64, 256)
-/// @require cols <= 512
-/// @let wanted = cdiv(cols, cpp("best_in_lane<N>")) + (1 if cols % N else 0)
-/// @let lanes = min(next_pow2(wanted), WARP)
-/// @grid cdiv(rows, THREADS / lanes)
-/// @block lanes, THREADS / lanes
+/// @batch rows
+/// @autocast float32
+/// @tune THREADS in (64, 128, 256)
+/// @let packs = cols * sizeof(T) / 16
+/// @let whole = cols * sizeof(T) % 16 == 0 and aligned(x, 16) and aligned(out, 16)
+///     and aligned(weight, 16)
+/// @require cols < cpp("shortest_ragged<T>") and cols * sizeof(T) % 16 != 0 if N == 1
+///     else packs < WARP * LANE_PACKS
+/// @let run = cpp("run_in_tile<T>") / (2 if cols % 4 == 0 else 1)
+/// @let stacks = packs <= 4 or packs == next_pow2(packs) <= cpp("most_stacked<T>")
+/// @let lanes = next_pow2(cdiv(cols, run)) if N == 1 else
+///     next_pow2(packs) if whole and stacks else
+///     max(next_pow2(cdiv(packs, LANE_PACKS)), 2 if whole else 8)
+/// @let teams = (2 if N == 1 else 1) * THREADS / lanes
+/// @grid cdiv(rows, teams * (LANE_PACKS if whole and packs <= lanes else 1))
+/// @block lanes, teams
+/// @shared teams * cols * sizeof(T) + 16 if N == 1 else 0
 /// @backward rms_norm_backward
 template <class T, int N>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(N == 1 ? 512 : 256, N == 1 ? 0 : 4)
     rms_norm(int64_t rows, int64_t cols, const T* x, const T* weight, Wide<T> eps,
              T* out) {
-  short_rows<N>(rows, cols, out, rms_norm_of(x, weight, eps));
+  short_rows<N>(rows, cols, x, out, rms_norm_of(weight, eps), weight);
+}
+
+/// @call x[*rows, cols], weight[cols] = None, eps = 1e-5 -> out[*rows, cols]
+/// @inplace x -> out
+/// @batch rows
+/// @autocast float32
+/// @tune SHARE in (57344, 28672)
+/// @let bytes = cols * sizeof(T)
+/// @require HAS_CLUSTERS and 1024 <= bytes <= 16 * MOST_STAGED and rows < 1 << 27
+/// @let few = rows <= 32
+/// @let blocks = 1 if bytes <= (32 if few else 80) << 10 else
+///     min(next_pow2(cdiv(bytes, SHARE / 4 if few else SHARE)),
+///         16 if bytes > (256 if few else 640) << 10 else 8, MAX_CLUSTER_BLOCKS)
+/// @let each = 2 if few else 8 if blocks > 1 else
+///     4 if sizeof(T) > 2 or bytes <= 16 << 10 else 6
+/// @let warps = (bytes / 16 / blocks + each * WARP / 2) / (each * WARP)
+/// @let threads = min(max(warps, 1) * WARP, 768 if sizeof(T) > 2 else 512)
+/// @let staged = cdiv(bytes / 16, threads * blocks) * threads * 16
+/// @require staged <= MOST_STAGED
+/// @let ahead = SMS << 15
+/// @grid rows * blocks
+/// @block threads
+/// @cluster blocks
+/// @shared staged
+/// @backward rms_norm_backward
+template <class T, class Tag>
+__global__ void __launch_bounds__(staged_threads<T>, staged_threads<T> == 768 ? 2 : 1)
+    rms_norm(int64_t rows, int64_t cols, int ahead, const T* x, const T* weight,
+             Wide<T> eps, T* out) {
+  staged_rows(rows, cols, ahead, x, out, rms_norm_of(weight, eps), weight);
 }

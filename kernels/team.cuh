@@ -57,6 +57,9 @@ class Team {
   __device__ int64_t number() const { return first_of_block() + within_block(); }
   __device__ int64_t count() const { return int64_t(clusters) * per_block(); }
 
+  // Which of the grid's blocks or clusters this team is in.
+  __device__ unsigned group() const { return cluster; }
+
   // Calls body(where a row starts, its length) for each row of this team. The teams of a
   // warp shuffle together, so one that has no row left gets an empty one.
   template <class Body>

@@ -7,6 +7,7 @@
 ///
 /// @call x[*n] -> out[*n]
 /// @inplace x -> out
+/// @batch n
 /// @threads cdiv(n, 16)
 /// @backward *_backward
 #define UNARY(name, TYPES, expression)                    \
@@ -16,12 +17,23 @@
   }                                                       \
   TYPES(INSTANCE, name)
 
+/// The same, for a function that torch's autocast runs in float32.
+///
+/// @call x[*n] -> out[*n]
+/// @inplace x -> out
+/// @batch n
+/// @autocast float32
+/// @threads cdiv(n, 16)
+/// @backward *_backward
+#define WIDE_UNARY(name, TYPES, expression) UNARY(name, TYPES, expression)
+
 #define BACKWARD_INSTANCE(T, name) \
   template __global__ void name(int64_t, const T*, const T*, T*);
 
 /// In `expression`, d is the gradient of one element of the result.
 ///
 /// @call dout[*n], x[*n] -> dx[*n]
+/// @batch n
 /// @threads cdiv(n, 16)
 #define BACKWARD(name, expression)                                                 \
   template <class T>                                                               \
@@ -68,11 +80,11 @@ UNARY(floor, FLOATS, floor(x))
 BACKWARD(floor, 0)
 
 /// out = x * x.
-UNARY(square, NUMBERS, x * x)
+WIDE_UNARY(square, NUMBERS, x * x)
 BACKWARD(square, d * 2 * x)
 
 /// out = x * x * x.
-UNARY(cube, NUMBERS, x * x * x)
+WIDE_UNARY(cube, NUMBERS, x * x * x)
 BACKWARD(cube, d * 3 * x * x)
 
 /// out = sqrt(x).
@@ -80,31 +92,31 @@ UNARY(sqrt, FLOATS, sqrt(x))
 BACKWARD(sqrt, d / (2 * sqrt(x)))
 
 /// out = 1 / sqrt(x).
-UNARY(rsqrt, FLOATS, rsqrt(x))
+WIDE_UNARY(rsqrt, FLOATS, rsqrt(x))
 BACKWARD(rsqrt, d * rsqrt(x) / (-2 * x))
 
 /// out = 1 / x.
-UNARY(reciprocal, FLOATS, 1 / x)
+WIDE_UNARY(reciprocal, FLOATS, 1 / x)
 BACKWARD(reciprocal, -d / (x * x))
 
 /// out = exp(x).
-UNARY(exp, FLOATS, exp(x))
+WIDE_UNARY(exp, FLOATS, exp(x))
 BACKWARD(exp, d * exp(x))
 
 /// out = exp(x) - 1, accurate near 0.
-UNARY(expm1, FLOATS, expm1(x))
+WIDE_UNARY(expm1, FLOATS, expm1(x))
 BACKWARD(expm1, d * exp(x))
 
 /// out = the natural logarithm of x.
-UNARY(log, FLOATS, log(x))
+WIDE_UNARY(log, FLOATS, log(x))
 BACKWARD(log, d / x)
 
 /// out = log2(x).
-UNARY(log2, FLOATS, log2(x))
+WIDE_UNARY(log2, FLOATS, log2(x))
 BACKWARD(log2, d / (x * W(LN_2)))
 
 /// out = log(1 + x), accurate near 0.
-UNARY(log1p, FLOATS, log1p(x))
+WIDE_UNARY(log1p, FLOATS, log1p(x))
 BACKWARD(log1p, d / (1 + x))
 
 /// out = sin(x), of radians.
@@ -124,7 +136,7 @@ UNARY(sigmoid, FLOATS, logistic(x))
 BACKWARD(sigmoid, d * logistic_slope(x))
 
 /// out = log(1 + exp(x)), without overflow.
-UNARY(softplus, FLOATS, (x > 0 ? x : 0) + log1p(exp(-abs(x))))
+WIDE_UNARY(softplus, FLOATS, (x > 0 ? x : 0) + log1p(exp(-abs(x))))
 BACKWARD(softplus, d * logistic(x))
 
 /// out = max(x, 0). NaN stays NaN.

@@ -69,23 +69,57 @@ def deterministic(torch):
     torch.use_deterministic_algorithms(False)
 
 
-def test_deterministic_mode(torch, deterministic):
-    x = torch.randn(64, 128, device=DEVICE)
-    for _ in range(3):
-        reduce.sum(x), reduce.sum(x.long()), rows.softmax(x)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("n", [0, 5, 4097, sized(30_000_001, 20_001)])
+def test_sums_in_deterministic_mode(gpu, deterministic, dtype, n):
+    x, y = gpu.random(n, dtype), gpu.random(n, dtype, 1)
+    ordered = reduce.ordered_sum(x), reduce.ordered_dot(x, y)
+    gpu.assert_close(ordered[0], x.double().sum(), slack=32 * n**0.5)
+    gpu.assert_close(ordered[1], x.double() @ y.double(), slack=96 * n**0.5)
     deterministic(True)
     for _ in range(3):
-        reduce.sum(x.long()), reduce.max(x), rows.softmax(x)
-        with pytest.raises(
-            RuntimeError, match=r"reduce\.sum<float> adds floats atomically"
-        ):
-            reduce.sum(x)
-    with pytest.raises(RuntimeError, match="rms_norm_backward"):
-        rows.rms_norm(x, x[0].requires_grad_()).sum().backward()
-    deterministic(True, warn_only=True)
-    for _ in range(3):
-        with pytest.warns(UserWarning, match="not deterministic"):
-            torch.testing.assert_close(reduce.sum(x), x.sum(), rtol=1e-3, atol=1e-3)
+        assert (reduce.sum(x), reduce.dot(x, y)) == ordered
+        assert reduce.sum(x.long()) == x.long().sum()
+
+
+@pytest.mark.parametrize("cols", [64, 77, sized(20_001, 2051)])
+def test_a_model_trains_in_deterministic_mode(torch, deterministic, cols):
+    def train():
+        torch.manual_seed(0)
+        x, target = torch.randn(2, sized(3000, 12), cols, device=DEVICE)
+        weights = [torch.rand(cols, device=DEVICE, requires_grad=True) for _ in "wbg"]
+        optimizer, losses = torch.optim.Adam(weights, lr=0.05), []
+        for _ in range(4):
+            hidden = unary.gelu(rows.layer_norm(x, *weights[:2]))
+            error = binary.sub(rows.rms_norm(hidden, weights[2]), target)
+            loss = reduce.dot(error, error) + reduce.sum(rows.softmax(hidden))
+            optimizer.zero_grad(), loss.backward(), optimizer.step()
+            losses.append(loss.item())
+        return losses, [each.grad.tolist() for each in weights]
+
+    deterministic(True)
+    losses, _ = first = train()
+    assert losses[-1] < 0.95 * losses[0] and train() == first
+
+
+IN_FLOAT32 = "square cube rsqrt reciprocal exp expm1 log log2 log1p softplus pow"
+IN_FLOAT32 += " softmax layer_norm rms_norm"
+UNCHANGED = "abs neg sign relu ceil floor sqrt sin cos tanh sigmoid gelu silu"
+UNCHANGED += " add sub mul div min max"
+
+
+@pytest.mark.parametrize("name", [*IN_FLOAT32.split(), *UNCHANGED.split()])
+def test_autocast_and_vmap(torch, name):
+    module = next(each for each in (unary, binary, rows) if hasattr(each, name))
+    function, x = getattr(module, name), torch.rand(3, 2, 8, device=DEVICE).bfloat16()
+    args = [x + 1] * (2 if module is binary else 1)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        y = function(*args)
+    wanted = torch.float32 if name in IN_FLOAT32.split() else torch.bfloat16
+    assert y.dtype == wanted and y.equal(function(*(a.to(wanted) for a in args)))
+    # Without `@batch`, an empty batch raises.
+    assert torch.vmap(function)(*(a[:0] for a in args)).shape == (0, 2, 8)
+    assert torch.vmap(function)(*args).equal(function(*args))
 
 
 @pytest.mark.parametrize("view", [lambda y: y, cudagen.strided])

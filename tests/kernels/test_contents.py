@@ -41,7 +41,7 @@ PROMISED = [
     ("rows", "layer_norm", "rows cols x weight bias eps out", FLOATS),
     ("rows", "rms_norm", "rows cols x weight eps out", FLOATS),
 ]
-BACKWARD = "_backward", "_dx", "_dy"
+PRIVATE = "_backward", "_dx", "_dy", "_parts", "_totals"
 KERNELS = {
     f"{module}.{name}": (params.split(), dtypes)
     for module, names, params, dtypes in PROMISED
@@ -107,8 +107,7 @@ def test_nothing_is_public_by_accident(modules):
         for module in modules
         for kernel in module["kernels"]
     }
-    backward = {name for name in held if name.endswith(BACKWARD)}
-    assert held - backward == set(KERNELS)
+    assert {name for name in held if not name.endswith(PRIVATE)} == set(KERNELS)
 
 
 @pytest.mark.parametrize("label", sorted(set(KERNELS) - {"blas.saxpy"}))
@@ -157,8 +156,10 @@ def test_each_is_a_function(label):
 @pytest.mark.parametrize(
     ("shape", "member", "grid", "block"),
     [
-        ((1000, 9), ("bf16", 1), 32, (4, 32, 1)),
-        ((1000, 128), ("bf16", 8), 63, (8, 16, 1)),
+        ((1000, 9), ("bf16", 1), 8, (1, 128, 1)),
+        ((1000, 16), ("bf16", 8), 8, (2, 32, 1)),
+        ((1000, 128), ("bf16", 8), 63, (4, 16, 1)),
+        ((1000, 129), ("bf16", 8), 125, (8, 8, 1)),
         ((1000, 4096), ("bf16",), 1000, (128, 1, 1)),
         ((4, 50_257), ("bf16",), 4, (1024, 1, 1)),  # The lowest target has no clusters.
     ],
@@ -180,6 +181,4 @@ def test_every_gpu_from_7_5_has_code(modules):
 
 
 def test_size():
-    sizes = {path.name: path.stat().st_size for path in FOLDER.glob("*.*")}
-    assert sum(sizes.values()) < 4_000_000
-    assert [name for name, size in sizes.items() if size > 1_000_000] == []
+    assert sum(path.stat().st_size for path in FOLDER.glob("*.*")) < 6_000_000

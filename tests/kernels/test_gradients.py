@@ -93,6 +93,37 @@ def test_rows_in_clusters(gpu, hopper, dtype):
     assert_same_gradients_of_rows(gpu, dtype, *x.shape)
 
 
+@pytest.mark.parametrize("transform", ["vmap", "compile"])
+def test_a_traced_backward_asks_a_gpu_of_a_later_target(torch, hopper, transform):
+    """Tracing takes the lowest target's members, whose shapes depend on `SMS`."""
+    x = torch.randn(3, 2, 24, device=DEVICE, requires_grad=True)
+    weight = torch.randn(24, device=DEVICE, requires_grad=True)
+    transformed = (
+        torch.vmap(rows.rms_norm, (0, None))
+        if transform == "vmap"
+        else torch.compile(rows.rms_norm, backend="aot_eager", fullgraph=True)
+    )
+    got, expected = (
+        torch.autograd.grad(function(x, weight), (x, weight), x)
+        for function in (transformed, rows.rms_norm)
+    )
+    torch.testing.assert_close(got, expected)
+
+
+def test_the_length_of_a_row_may_stay_symbolic(torch, hopper):
+    def norm(x, weight):
+        return rows.layer_norm(x, weight)
+
+    fast = torch.compile(norm, backend="aot_eager", fullgraph=True, dynamic=True)
+    for turn, (count, cols) in enumerate([(3, 24), (50, 131), (7, 2051)]):
+        x = torch.randn(count, cols, device=DEVICE, requires_grad=True)
+        weight = torch.randn(cols, device=DEVICE, requires_grad=True)
+        with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
+            got = torch.autograd.grad(fast(x, weight), (x, weight), x)
+        expected = torch.autograd.grad(norm(x, weight), (x, weight), x)
+        torch.testing.assert_close(got, expected)
+
+
 def assert_same_gradients_of_rows(gpu, dtype, count, cols):
     torch, x = gpu.torch, gpu.random(count * cols, dtype).view(1, count, cols)
     weight, bias = gpu.random(cols, dtype), gpu.random(cols, dtype)

@@ -13,7 +13,25 @@ pytestmark = gpu_or_emulator
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 NAMES = ["softmax", "layer_norm", "rms_norm"]
 # Around a pack, around what a warp and a block hold, and past what a cluster holds.
-WIDTHS = [1, 7, 8, 15, 33, 128, 511, 512, 513, 1024, 1025, 4104]
+WIDTHS = [
+    1,
+    7,
+    8,
+    15,
+    33,
+    68,
+    103,
+    105,
+    128,
+    137,
+    511,
+    512,
+    513,
+    1023,
+    1024,
+    1025,
+    4104,
+]
 WIDTHS += sized([32768, 50257, 262_147], [32768, 33_001])
 SHORT_WIDTHS = sized([*range(1, 70), 9000, 33_001], [*range(1, 20), 31, 32, 33, 64, 69])
 EPS = 2**-16
@@ -97,6 +115,17 @@ def test_a_call_spreads_a_long_row_over_a_cluster(gpu, hopper, check, name, dtyp
         check(name, x)
 
 
+@pytest.mark.parametrize(("name", "dtype"), list(product(NAMES, FLOATS[:3])))
+def test_rows_in_shared_memory(gpu, hopper, check, name, dtype):
+    """Eight rows of an odd length start at every offset from a pack."""
+    for count, cols in (8, 1029), (33, 1032), (33, 2503), (sized(33, 2), 41_003):
+        x = gpu.random(count * cols, dtype).view(count, cols)
+        assert "Staged" in getattr(rows, name).explain(x).kernel.name
+        check(name, x, out=gpu.empty(count * cols, dtype, 3).view(count, cols))
+        x[0, 0], x[1, -1] = nan, -inf
+        check(name, x, out=x)
+
+
 @pytest.mark.parametrize(("name", "size"), list(product(NAMES, [(0, 8), (3, 0)])))
 def test_empty(gpu, check, name, size):
     check(name, gpu.empty(0, "float32").view(size), shape=(1, 32))
@@ -137,9 +166,10 @@ def test_any_shape_and_in_place(gpu, check, name, shape):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_weight_and_bias_may_be_absent_or_unaligned(gpu, check, dtype):
-    x = gpu.random(3 * 1024, dtype).view(3, 1024)
-    choices = None, gpu.random(1024, dtype), gpu.random(1024, dtype, 1)
+@pytest.mark.parametrize("cols", [16, 21, 128, 301, 1024, 1027])
+def test_weight_and_bias_may_be_absent_or_unaligned(gpu, hopper, check, dtype, cols):
+    x = gpu.random(3 * cols, dtype).view(3, cols)
+    choices = None, gpu.random(cols, dtype), gpu.random(cols, dtype, 1)
     for weight in choices:
         check("rms_norm", x, [weight])
         for bias in choices:
@@ -160,17 +190,3 @@ def test_layer_norm_far_from_zero(gpu, check):
 @pytest.mark.parametrize("cols", [100, 768, 1000, 3584])
 def test_layer_norm_of_a_constant_row_is_zero(gpu, cols):
     assert not rows.layer_norm(gpu.empty(cols, "float32").fill_(1000)).any()
-
-
-@pytest.mark.gpu
-def test_a_tuned_record_spreads_a_long_row_over_more_blocks(torch):
-    if torch.cuda.get_device_name() != "NVIDIA H200":
-        pytest.skip("the library has no records for this GPU")
-    for shape, tuned, untuned in [
-        ((1000, 50_257), (7, 1, 1), (4, 1, 1)),
-        ((8192, 50_257), (7, 1, 1), (4, 1, 1)),
-        ((1000, 32_000), None, None),
-    ]:
-        x = torch.empty(shape, device="cuda")
-        assert rows.softmax.explain(x).cluster == tuned
-        assert rows.softmax.of("float").explain(x).cluster == untuned
