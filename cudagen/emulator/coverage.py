@@ -1,4 +1,4 @@
-"""Tells which of a kernel's instructions have run, and what might reach the rest."""
+"""Counts the instructions that have run, and suggests values to reach the others."""
 
 from collections import defaultdict
 
@@ -14,7 +14,8 @@ def coverage_of(kernel: Kernel) -> tuple[int, int]:
     """Return (instructions that have run, all instructions) for a kernel."""
     blocks = [block for each in kernel.routines.values() for block in each.blocks]
     every = {each.site[:2] for block in blocks for each in block.operations}
-    # A guarded instruction is also in the block that tests its guard.
+    # A predicated instruction can be in two blocks: one tests its predicate, and one
+    # runs it. So count it as missed if either block was never visited.
     skipped = (block for block in blocks if block not in kernel.visited)
     missed = {each.site[:2] for block in skipped for each in block.operations}
     return len(every) - len(missed), len(every)

@@ -89,8 +89,9 @@ class Store:
         record: Record | None,
         stored: Values | None = None,
     ) -> None:
-        """Offsets count from the multiple of 8 at or below the first byte.
+        """Wrap `data`, whose address is `misalignment` bytes past a multiple of 8.
 
+        Offsets count from that multiple, so they are aligned as the addresses are.
         `stored`, if given, marks what has been written: a write sets its bytes to 0xFF.
         """
         self.data, self._misalignment, self.record = data, misalignment, record
@@ -143,7 +144,11 @@ class Memory:
         poison: bytes,
         tracks_stores: bool,
     ) -> None:
-        """Take `buffers` by region. `poison` fills new shared and local memory."""
+        """Set up a launch's memory.
+
+        `buffers` is keyed by region number (see `buffers.py`). `poison` is the pattern
+        of bytes that fills new shared and local memory.
+        """
         self._buffers, self.order, self._poison = buffers, order, poison
         self._stores: dict[int, Store] = {}
         self._tracks_stores = tracks_stores
@@ -183,7 +188,8 @@ class Memory:
         self._shared = Store(
             self._poisoned(size), 0, self._shared_record, self._blank(size)
         )
-        # A row for each lane: its bytes and, if stores are tracked, which were stored.
+        # Indexed by (layer, lane, byte). Layer 0 is the data. If stores are tracked,
+        # layer 1 marks the bytes that have been written.
         self._local_rows = np.zeros(
             (1 + self._tracks_stores, blocks * block_lanes, 0), np.uint8
         )
@@ -257,7 +263,8 @@ class Memory:
         view, indices = store.stored.items(offsets, access.size, access.count)
         if (missing := ~view.take(indices)).any():
             index, item = divmod(int((missing != 0).argmax()), access.count)
-            own = np.broadcast_to(addresses, lanes.shape)[chosen]  # It may be uniform.
+            # `addresses` may hold a single address, which all lanes share.
+            own = np.broadcast_to(addresses, lanes.shape)[chosen]
             address = int(own[index]) + item * access.size
             if window := _WINDOWS.get(access.space):
                 address = address & 0xFFFFFFFF | int(window)
@@ -409,7 +416,8 @@ class Memory:
                 argument, element = buffer.locate(bad[1])
                 reason = f", but {argument.name} is read-only"
                 raise LaneFault(CONST, int(lanes[bad[0]]), f"writes {element}", reason)
-        if buffer.is_phantom:  # Each access gets bytes of its own.
+        # A phantom repeats one element and drops stores, so use a throwaway `Store`.
+        if buffer.is_phantom:
             return Store(np.resize(buffer.data, _WIDEST), 0, None), offsets % _WIDEST
         skew = buffer.address % 8
         return self._store_of(buffer), offsets + skew if skew else offsets
@@ -435,7 +443,7 @@ class Memory:
     ) -> tuple[Store, Values]:
         offsets = (addresses - np.uint64(SHARED_WINDOW)).view(np.int64)
         starts = self._shared_starts[lanes]
-        if int(offsets.max()) >> RANK_SHIFT:  # Some name a block of the cluster.
+        if int(offsets.max()) >> RANK_SHIFT:  # Some addresses hold a block's rank.
             ranks, blocks = offsets >> RANK_SHIFT, lanes // self._block_lanes
             is_mapped = (ranks > 0) & (ranks <= self._cluster_blocks)
             others = blocks - blocks % self._cluster_blocks + ranks - 1

@@ -1,4 +1,4 @@
-"""Re-exports the results of `cudagen.profile` at the path that pickles name."""
+"""Re-exports `Timing` and `Timings`, because pickles import them from this module."""
 
 from .backends.cuda.timing import Timing as Timing
 from .backends.cuda.timing import Timings as Timings

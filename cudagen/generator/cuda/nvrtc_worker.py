@@ -32,7 +32,7 @@ def _encoded(text: str) -> bytes:
 
 
 def _option(word: str) -> bytes:
-    """Encode an option. On Windows, NVRTC reads an include path in the code page."""
+    """Encode an option. On Windows, NVRTC expects `-I` paths in the ANSI code page."""
     is_narrow = sys.platform == "win32" and word.startswith("-I")
     return word.encode("mbcs") if is_narrow else _encoded(word)
 
@@ -52,7 +52,7 @@ def load(library: Path) -> ctypes.CDLL:
 
 
 def describe(nvrtc: ctypes.CDLL) -> int:
-    """Print the version and targets, in the words of nvcc's own help."""
+    """Print the version and targets, spelled as nvcc prints its own."""
     major, minor, count = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))

@@ -75,7 +75,7 @@ class Unit(NamedTuple):
         return list(enumerate(self.own.instantiate))[self.part or slice(None)]
 
     def flags(self) -> list[str]:
-        """Return the flags for the standard, math and torch, then the user's."""
+        """Return `-std`, the math flags, torch's flags and the user's, in order."""
         math = _MATH[self.job.recipe.settings.math]
         std, of_torch = self.own.std, []
         # Pass torch's macros as flags, so that -U can undo them.
@@ -168,7 +168,8 @@ class Unit(NamedTuple):
         """Run a tool for this unit reproducibly, and check for a full disk after it."""
         variables = {"SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH") or "0"}
         variables |= self.job.compiler.host_compiler.variables()
-        # A launcher may start a server, which would outlive the scratch folder.
+        # Put temporary files in the scratch folder, except under a launcher such as
+        # sccache: it may start a server that outlives that folder.
         if command[0] != self.job.recipe.settings.launcher:
             variables |= temporary_variables(self.scratch)
         outcome = await self.runner.run(command, cwd or self.scratch, variables, worker)

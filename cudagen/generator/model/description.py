@@ -68,7 +68,10 @@ def describe(model: ModuleModel) -> Described:
 
 
 def _escaped_fields(model: ModuleModel) -> dict[str, str]:
-    """Map escaped field names, like `_u03b1`, to real ones. Old pickles hold them."""
+    """Map each escaped field name, such as `_u03b1`, to the real name.
+
+    Old pickles hold the escaped names.
+    """
     if not model.escapes_names:
         return {}
     names = sorted({name for type_ in model.definitions for name, _, _ in type_.fields})

@@ -38,7 +38,10 @@ class Limit(NamedTuple):
 
 
 def limits_of(sizes: Sizes) -> list[Limit]:
-    """Return the bounds on a call's arrays. Raise ValueError if a scalar breaks one."""
+    """Return the bounds that `@assume` puts on the elements of a call's arrays.
+
+    Conditions on scalars are checked at once, and raise ValueError if they are false.
+    """
     limits, member = [], sizes.member
     for assumption in member.contract.assumes:
         problem = f"it assumes `{text_of(assumption)}`"

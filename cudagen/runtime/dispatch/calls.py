@@ -29,7 +29,7 @@ class Call(NamedTuple):
     kwargs: Kwargs
     dtype: str | None  # as in `cast(x, dtype=...)`
     candidates: Sequence[Member]  # the members that take its types, best first
-    is_repeatable: bool  # Arguments of the same kinds have the same candidates.
+    is_repeatable: bool  # whether types and dtypes alone decide the candidates
     device: Callable[[], Device]
     tuned: Tuned | None = None
     has_driver: bool = False  # whether the device may be consulted
@@ -133,7 +133,10 @@ def written(binding: Sizes) -> list[str]:
 
 
 def library_wanting_determinism(binding: Binding) -> Library | None:
-    """Return a library in deterministic mode, if the kernel adds floats atomically."""
+    """Return the array library whose deterministic mode this call breaks, or None.
+
+    A kernel breaks that mode if it adds floats atomically.
+    """
     within = (read(held.value) for held in binding.within.values())
     for library in {array.library for array in (*binding.arrays.values(), *within)}:
         if library and library.wants_determinism():
@@ -144,7 +147,8 @@ def library_wanting_determinism(binding: Binding) -> Library | None:
 
 def _check_library_modes(binding: Binding) -> None:
     for name, array in binding.arrays.items():
-        # Autograd takes a tracked tensor before this point, unless a wrapper hides it.
+        # A call with a tensor that autograd tracks is routed to autograd. Such a tensor
+        # gets here only if a wrapper hid it from the routing.
         if array.locked == TRACKED:
             problem = f"{name} is {TRACKED}; pass it unwrapped, or .detach() it"
             raise ValueError(f"{binding.display_name}: {problem}")
@@ -162,7 +166,7 @@ def copy_of(sizes: Sizes, name: str) -> Array:
 
 
 def allocate(sizes: Sizes, name: str, shape: tuple[int, ...], dtype: str) -> Array:
-    """Make an output or scratch array, beside the arrays that a call was given."""
+    """Make an output or scratch array, on the device of the call's own arrays."""
     member = sizes.member
     operand, pointer = member.operands[name], next(iter(member.ctypes[name]), None)
     wanted = NewArray(operand.keyword, shape, dtype, operand.role == OUTPUT, pointer)

@@ -114,7 +114,10 @@ def _table(rows: list[tuple[str, object]]) -> str:
 def explain(
     function: Function, args: Args, kwargs: Kwargs, kernel_of: Callable[[Overload], Any]
 ) -> Explanation | StepsExplanation:
-    """Check a call without running it. `kernel_of` gives the object that users hold."""
+    """Check a call without running it.
+
+    `kernel_of` returns the public `Kernel` of an overload.
+    """
     reader = partial(_read_any, function.dispatcher.build.backend)
     call = function.read(args, kwargs, None, reader)
     return _explained(rehearse(function, call, None, with_limits), kernel_of)

@@ -75,7 +75,8 @@ class Recorder:
             o.keyword for m in call.candidates for o in m.outputs if o.name in flags
         }
         for keyword, value in kwargs.items():
-            # `dtype=` and `lse=True` have already decided what the call does.
+            # `dtype=`, or a bool that turns an optional output on or off, has decided
+            # what this plan does. So a replay must pass the same value.
             if keyword not in traced or (keyword in flags and type(value) is bool):
                 self._inputs.append(Slot(SAME, value))
             else:

@@ -39,7 +39,7 @@ def learn_steps(
     call, calls = made.call, list(made.calls())
     if made.sizes.copied or not can_be_passed_on(call):
         return
-    # A step allocates its results with the library of its own arrays.
+    # Each step needs an array argument, whose library will allocate its results.
     if not all(each.call.is_repeatable and each.call.arrays for each in calls):
         return
     if not function.plans.may_trace(call, *(each.sizes.member for each in calls)):
@@ -98,7 +98,10 @@ def _call_step(callee: Function, location: str, /, *args: Any, **kwargs: Any) ->
 
 
 class _Recording(Walk):
-    """Records the steps of a call. Its arrays are the indices of a plan's objects."""
+    """Records a composite's steps in a plan.
+
+    In this walk, each array is represented by its index among the `Recorder`'s objects.
+    """
 
     def __init__(
         self, function: Function, traced: Rehearsal, recorder: Recorder

@@ -112,8 +112,9 @@ static PyTypeObject NativeBaseType = {
 
 // ---- The module ----
 
-// configure(kernel, fallback, config): returns a launch in C that defers to `fallback`, the same
-// launch in Python. If C cannot hold the Config, it returns the fallback itself.
+// configure(kernel, fallback, config): returns a launch object that replays plans in C. `fallback`
+// is the equivalent Python object, which gets the arguments that no plan takes. If C cannot
+// represent the Config, this returns `fallback` itself.
 static PyObject* configure(PyObject* module, PyObject* args) {
   PyObject *kernel, *fallback, *config;
   if (!PyArg_ParseTuple(args, "O!OO", &NativeBaseType, &kernel, &fallback, &config)) return NULL;

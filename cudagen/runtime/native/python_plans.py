@@ -22,8 +22,8 @@ from .python_slots import Checker, Packer, enforce, is_array
 from .python_source import Number, Source, as_int, on_integers, tuple_of
 from .specs import CallSpec, PlanSpec, Step
 
-# The loop runs once. Its `break` leaves the `try`, which must not catch the errors of
-# `otherwise`.
+# The `while` never repeats. It lets a failed check `break` out to `otherwise`, which
+# stands outside the `try` so that its errors reach the caller.
 _LAUNCH = """\
 def replay(launch, /, *args, **kwargs):
     while not kwargs:
@@ -75,7 +75,9 @@ def call_plan(spec: CallSpec) -> Callable[..., Any]:
     if spec.launch:
         call.launch(spec.launch)
         body = source.take(2)
-    else:  # The last steps make the call, so their errors are the call's own.
+    else:
+        # With no launch, the steps from `first_effect` on do the call's work. They go
+        # outside the `try`, so that their errors reach the caller.
         call.take_steps(spec.steps[: spec.first_effect])
         body = source.take(2)
         call.take_steps(spec.steps[spec.first_effect :])
@@ -104,12 +106,12 @@ class _Launch:
         self._written: list[str] = []
 
     def check(self, arguments: Sequence[str], known: dict[str, Number]) -> None:
-        """Check the arguments. `known` has the bounds of those that a call computed."""
+        """Check the arguments. `known` has the bounds of any computed integers."""
         values = self._packer.pack(arguments, known)
         self._written = [values[index] for index in self._spec.written]
 
     def pack_with_shape(self) -> None:
-        """Pack a launch whose `Shape` is in variables named after its fields."""
+        """Pack a launch from the locals `dimensions`, `stream` and `attributes`."""
         layout = f"{_SHAPE_BYTES}Q{_ATTRIBUTE_BYTES}"
         self._pack(layout, "dimensions", "stream", "attributes")
 
@@ -130,7 +132,7 @@ class _Launch:
             source.add(source.call(self._spec.note_write, tuple_of(self._written)))
 
     def submit(self, is_routine: str, device: str) -> None:
-        """Start the kernel. If the current context will not do, enter the kernel's."""
+        """Start the kernel directly, or else through `Driver.submit`."""
         source, driver = self._source, self.driver
         function = source.constant(driver.function)
         failed = source.call(driver.launch, "config", function, "params", "None")

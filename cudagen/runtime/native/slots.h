@@ -24,12 +24,12 @@ typedef enum {
   SLOT_BYTES,     // The value is its own bytes.
   SLOT_WHOLE,     // Only the type is checked. Its parts have slots of their own.
   SLOT_SEQUENCE,  // Only the type and length are checked. Its items have slots of their own.
-  SLOT_SAME,      // The value must be the very object that was sampled.
+  SLOT_SAME,      // The value must be the same object as when the plan was recorded.
   SLOT_TORCH,
   SLOT_CUPY,
 } SlotKind;
 
-// Its objects are borrowed from its plan's `keep`.
+// A slot holds borrowed references. Its plan's list `keep` owns the objects.
 typedef struct {
   SlotKind kind;
   PyTypeObject* type;  // The value must have exactly this type.
@@ -91,8 +91,8 @@ static bool pack_encoded(const Slot* slot, PyObject* value, char* out) {
   return fits;
 }
 
-// A slot with a rank is for an encoded tensor map. Its bytes start with the address, shape and
-// strides that the map was encoded for, and it is reused only while its array still has those.
+// Copies a bytes value. If this slot has a rank, the value is an encoded tensor map, preceded by
+// the address, shape and strides that it was encoded for. The array must still have those.
 static bool pack_bytes(const Slot* slot, PyObject* value, char* out, const Register* registers) {
   Py_ssize_t prefix = layout_registers(slot) * sizeof(Register);
   const char* bytes = PyBytes_AS_STRING(value);

@@ -1,10 +1,10 @@
 """The life of a compiled module: how it is made, extended, and in the end unloaded.
 
-There is one module for each artifact. It lives while the program holds any part of it,
-or while it is among the `MOST_KEPT` that were asked for last. The garbage collector
-then frees it, but leaves its code on the GPU: unloading needs an idle GPU, and waiting
-for one at a random moment would break a graph capture. Code is instead unloaded in
-batches, when a later module is made.
+There is one module for each `Artifact`, which is the result of a compile. A module
+lives while the program holds any part of it, or while it is among the `MOST_KEPT` most
+recently requested. The garbage collector then frees it, but leaves its code on the GPU:
+unloading needs an idle GPU, and waiting for one at a random moment would break a graph
+capture. Code is instead unloaded in batches, when a later module is made.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ def keep_alive(compiled: CompiledSource) -> None:
 
 
 class CompiledSource:
-    """The source behind a compiled module, from which more of it can be built.
+    """A compiled module's source and settings, kept to build more kernels later.
 
     The runtime reaches it as `Module.compiled`, and uses `public`, `instance` and
     `pickled`.

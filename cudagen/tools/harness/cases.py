@@ -55,8 +55,8 @@ class Cases:
     def _first_accepted(self, is_accepted: Callable[[Case], bool]) -> Case | None:
         """Return the plainest case that a real call accepts, or None.
 
-        A view's type may demand a rank or an order that no `@require` mentions, so this
-        tries other ranks, layouts and dtypes too.
+        A parameter such as an `mdspan` may demand a rank or a layout that no `@require`
+        mentions, so this tries other ranks, layouts and dtypes too.
         """
         space, start = self.space, self.space.plainest()
         others: list[Changes] = [dict.fromkeys(space.sizes, 16)]
@@ -84,10 +84,11 @@ class Cases:
         )
 
     def _across_tiles(self, plainest: Case) -> Iterator[tuple[Case, Changes]]:
-        """Yield a composite's first cases: one size past a usual tile, and the rest 1.
+        """For a composite, yield cases with one size just above 128, and the others 1.
 
-        Its contract does not show its steps' tile sizes. These cases come first because
-        each call is so slow that the budget may end before the larger cases.
+        Its contract does not show its steps' tile sizes, so this guesses a usual one.
+        These cases come first because each call is so slow that the budget may end
+        before the larger cases.
         """
         sizes = self.space.sizes if self.space.member.contract.steps else []
         thin = plainest.changed(dict.fromkeys(sizes, 1))
@@ -259,8 +260,9 @@ class Cases:
         yield dict.fromkeys(space.reals, 0.25)
 
     def just_past(self, elements: int) -> Iterator[tuple[str, Case]]:
-        """Yield (label, case) pairs whose last row starts just past `elements`.
+        """Yield (label, case) pairs whose largest array has just over `elements` items.
 
+        The array's last row then starts at or after the index `elements`.
         Each size in turn is made huge, first with the other sizes small, and then with
         them all 1. Next, two sizes or all of them are made large together, since a
         grid's y and z axes cannot be huge.
@@ -287,7 +289,8 @@ class Cases:
         def is_past(start: Case, name: str, value: int) -> bool:
             return elements_of(space, start.changed({name: value - 1})) >= elements
 
-        # Last axes come last, as one thread or block tends to loop over them.
+        # Try a huge last axis last. One thread or block tends to loop over that axis,
+        # which is slow to emulate.
         wishes.sort(key=lambda wish: space.sizes.index(wish[1]))
         for label, name, wish in wishes:
             if not (start := solved(space, wish)):

@@ -31,7 +31,8 @@ class Array:
         ```
     """
 
-    # Dunder names, so that a standalone package's runtime can read them too.
+    # A standalone package has its own copy of this class. Each copy recognises and
+    # reads the others' arrays by these names, so they are not private.
     __slots__ = ("__cudagen_buffer__", "__cudagen_key__", "__cudagen_lent__")
 
     def __init__(
@@ -122,7 +123,7 @@ def array(host: object, device: wgpu.GPUDevice | None = None) -> Array:
 
 
 def describe_array(value: Any) -> described.Array | None:
-    """Describe an argument for a buffer, or raise a Refusal.
+    """Describe the value passed for a shader's buffer, or raise a Refusal.
 
     The result's `lease` is what a dispatch binds: a NumPy array, an `Array`, or a
     `GPUBuffer`. A host array counts as contiguous, since it is copied in anyway.

@@ -9,7 +9,8 @@ from .library import Tensor, torch
 from .shapes import batched
 
 Axes = Sequence[int | None]  # the mapped axis of each leaf
-# Takes the leaves, and returns `spec.made` followed by the floats that were written.
+# Takes the leaves. Returns the arrays that the call allocated (`spec.made`), followed
+# by the caller's floating-point arrays that it wrote.
 Run = Callable[..., Sequence[Tensor]]
 Mapped = tuple[tuple[Tensor, ...], tuple[int, ...]]  # results, and their mapped axes
 
@@ -18,7 +19,8 @@ def call_mapped(
     spec: Specialization, run: Run, leaves: Leaves, axes: Axes, count: int
 ) -> Mapped:
     """Make a call for each of `count` items."""
-    # Merging might copy an array, and only float arrays are copied back after a write.
+    # Merging the items into one call might copy an array. Only float arrays are copied
+    # back after a write, so every written array must be one.
     may_merge = batch_sizes(spec) and spec.written == spec.written_floats
     merged = may_merge and _as_one_call(spec, run, leaves, axes, count)
     return merged or _item_by_item(spec, run, leaves, axes, count)
