@@ -222,6 +222,7 @@ CHECKS = [
     a_shard_that_the_backward_refuses_is_gathered,
     a_written_input_changes_in_its_own_shards,
     torch_func_reaches_the_shards,
+    a_model_trains_as_on_one_device,
     it_compiles_and_casts,
 ]
 
