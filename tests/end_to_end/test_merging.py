@@ -210,7 +210,7 @@ def test_the_hatch_hook_stops_too(tree, merge):
     with (tree.root / "pyproject.toml").open("a") as file:
         file.write('source = "kernels"\noutput = "generated"\n')
     hook = hatch.BuildHook(str(tree.root), {}, None, None, "dist", "wheel")
-    with pytest.raises(SystemExit, match="flags that this call lacks"):
+    with pytest.raises(SystemExit, match="flags that this run lacks"):
         hook.initialize("standard", {"artifacts": []})
 
 

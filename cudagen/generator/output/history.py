@@ -135,7 +135,7 @@ def refuse_lacking(package: Package, past: History) -> None:
                 else f"To repair {manifests.NAME} and keep them, run cudagen once"
             )
             raise UsageError(
-                f"{shown(package.output)} was built with flags that this call lacks. "
+                f"{shown(package.output)} was built with flags that this run lacks. "
                 "Add them under [tool.cudagen] in pyproject.toml:\n\n"
                 + "\n".join(lines)
                 + f"\n\n{cure} without --check or --hook"

@@ -110,7 +110,7 @@ class TensorMap:
         if (array.address, tiling) != self._accepted:
             empty = None if all(tiling.shape) else "no axis may be empty"
             if rule := tiling.broken_rule(array.address) or empty:
-                raise Refusal(ValueError, "a map that breaks a rule", rule)
+                raise Refusal(ValueError, "an invalid tensor map", rule)
             self._accepted = array.address, tiling
         arrays.append(array)
         made = encode_tensor_map(CUDA.place([array], ANYWHERE), tiling, array.address)

@@ -167,7 +167,7 @@ class CompiledSource:
         if _files_found(_user_inputs(artifact)) != _files_found(self._inputs):
             raise CompileError(
                 f"cannot build {what}: a file of {self.module.display_name} has changed"
-                " since that was compiled. Call cudagen.compile again"
+                " since the module was built. Call cudagen.compile again"
             )
 
     def _swap(self, request: Request, artifact: Artifact) -> None:

@@ -182,9 +182,9 @@ class Block(torch.nn.Module):
         return self._unary.gelu(self.norm(x) + self.bias)
 
 
-def losses(model, x, target, total=lambda loss: loss):
+def losses(model, x, target, total=lambda loss: loss, steps=3):
     optimiser, found = torch.optim.SGD(model.parameters(), 0.5), []
-    for _ in range(3):
+    for _ in range(steps):
         optimiser.zero_grad()
         loss = ((model(x) - target) ** 2).mean()
         loss.backward()
@@ -208,8 +208,9 @@ def a_model_trains_as_on_one_device(steps, extras, line, square):
     parallelize_module(model, line, {"norm": SequenceParallel()})
     model.bias = torch.nn.Parameter(spread(model.bias, line))
     x, target = (spread(each, line, [Shard(1)]) for each in (x, target))
-    found, counts = collectives(losses, model, x, target, DTensor.full_tensor)
-    assert_close(found, expected)
+    assert_close(losses(model, x, target, DTensor.full_tensor), expected)
+    # CommDebugMode can follow a module through only one step.
+    _, counts = collectives(losses, model, x, target, DTensor.full_tensor, 1)
     assert set(counts) == {"all_reduce"}, counts
 
 

@@ -260,7 +260,7 @@ def require_usable(array: Array, usage: int = _USE.COPY_SRC) -> None:
         raise Refusal(
             ValueError,
             "an array that must be copied or filled, but its buffer is destroyed, or "
-            "lacks the usage for that",
+            "lacks the usage COPY_SRC or COPY_DST",
             "pass an array from cudagen.wgpu.array()",
         )
 
