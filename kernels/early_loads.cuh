@@ -1,4 +1,4 @@
-// Requests for memory that no thread waits for, and that take no registers.
+// Prefetches and asynchronous copies. They neither stall a thread nor hold its registers.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-// The same for `count` elements from `start`, as far as an array of `size` has them. That
-// work is shared by `threads` threads, of which this is number `rank`.
+// Prefetches `count` elements of x from `start` on, but none past x's `size`. `threads`
+// threads share the work, and this one is number `rank`.
 template <class T>
 __device__ void prefetch_run(const T* x, int64_t size, int64_t start, int count, int rank,
                              int threads) {
@@ -20,7 +20,8 @@ __device__ void prefetch_run(const T* x, int64_t size, int64_t start, int count,
   for (int i = rank * EACH; i < count; i += threads * EACH) prefetch(x + start + i);
 }
 
-// Copies 16 aligned bytes to shared memory. They are there after `finish_copies`.
+// Copies 16 aligned bytes to shared memory. This thread sees them after `finish_copies`.
+// Other threads need a barrier as well.
 __device__ inline void start_copy(uint4* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"

@@ -1,6 +1,6 @@
-// The ways in which the forward kernels give out rows that are kept in registers.
+// How the forward kernels assign rows to teams, when the rows are kept in registers.
 //
-// Each calls body(row, the operand x) for the rows of this thread's team.
+// Each `*_rows` function calls body(row, the operand x) for the rows of this thread's team.
 #pragma once
 
 #include "row.cuh"
@@ -12,7 +12,7 @@ constexpr int held_in_block = sizeof(T) == 8 ? 16 : 32;
 // The packs that a lane can hold.
 constexpr int LANE_PACKS = 4;
 
-// The most packs in a row that is faster stacked, if it leaves no lane idle.
+// `stacked_rows` is faster for rows of up to this many packs, if no lane is left idle.
 template <class T>
 constexpr int most_stacked = is_narrow<T> ? 8 : 32;
 
@@ -33,8 +33,8 @@ __device__ void any_rows(int64_t rows, int64_t cols, const T* x, T* out, Body bo
   each_row<held_in_block<T>>(team, rows, cols, out, holding(x, body));
 }
 
-// Aligned rows of which a lane has one pack. That is too little to keep memory busy, so
-// each team loads LANE_PACKS rows before it starts on the first.
+// Aligned rows so short that a lane gets one pack. That is too little to keep memory busy,
+// so each team loads LANE_PACKS rows before it starts on the first.
 template <int N, class T, class Body>
 __device__ void stacked_rows(int64_t rows, int cols, const T* x, T* out, Body body) {
   Team team = Team::of_lanes();
@@ -53,8 +53,8 @@ __device__ void stacked_rows(int64_t rows, int cols, const T* x, T* out, Body bo
 }
 
 // Rows that some lanes of a warp hold. A ragged row needs 8 lanes or more, for its loose
-// elements. An empty slot costs nearly as much as a full one, so each case has code of
-// its own.
+// elements. An empty slot costs nearly as much as a full one, so a row that needs fewer
+// slots has a branch of its own.
 template <int N, class T, class Body, class... Vectors>
 __device__ void lane_rows(int64_t rows, int cols, const T* x, T* out, Body body,
                           Vectors... vectors) {

@@ -6,8 +6,9 @@
 #include "pack.cuh"
 #include "team.cuh"
 
-// Where a thread is in its row: at a pack that it holds, at an element outside the packs
-// that it holds, or at N elements in memory.
+// The places in a row. A Slot is a pack that the thread holds, and a LooseSlot is a single
+// element that it holds. `index` says where it keeps them. InMemory is N elements that it
+// must load.
 struct Slot {
   int index, column;
 };
@@ -33,14 +34,17 @@ struct Vector {
   }
 };
 
-// Kept has each(visit), which visits the places of this thread, and read(vector), which
-// makes an operand.
+// The base of Row, StagedRow and TiledRow. `Kept` is the derived class, and supplies:
+//
+// - each(visit), which calls visit(place) for each place of this thread;
+// - read(vector), which makes an operand of a weight or a bias.
 template <class Kept, class T, class Length>
 class Passes {
   using W = Wide<T>;
 
  public:
-  // f of operands, worked out again in each pass, unless Kept has a way to keep it.
+  // The operand f(operands...), computed again in each pass. It refers to `operands`, so it
+  // must not outlive them. Row has its own version, which keeps the values in registers.
   template <class F, class... Operands>
   __device__ auto derive(F f, const Operands&... operands) const {
     return [f, &operands...](auto place) { return apply(f, operands(place)...); };
@@ -75,8 +79,8 @@ class Passes {
         [&](auto place) { store(out, place.column, apply(f, operands(place)...)); });
   }
 
-  // out = f(operand, vectors...). Tests for null would keep the vectors' loads apart, so
-  // the usual case has a pass with none.
+  // out = f(operand, vectors...). A test for null before each load would stop the loads
+  // from overlapping, so there is a pass without tests for when no vector is null.
   template <class F, class Operand, class... Vectors>
   __device__ void write_with(F f, const Operand& operand, Vectors... vectors) const {
     if ((vectors.values && ...))

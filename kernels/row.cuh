@@ -63,7 +63,8 @@ class Row : public Passes<Row<T, N, SLOTS, RAGGED, LOOSE>, T,
   template <bool MAY_BE_NULL>
   __device__ auto read(Vector<T, MAY_BE_NULL> vector) const {
     if constexpr (LOOSE > 0 && !MAY_BE_NULL) {
-      // Few ragged rows suit a vector, and a test would make the teams of a warp diverge.
+      // A weight's packs are aligned for few ragged rows, and testing for that would make
+      // the teams of a warp diverge. So this loads one element at a time.
       return [values = vector.values](auto place) {
         Pack<T, std::is_same_v<decltype(place), Slot> ? N : 1> pack;
 #pragma unroll

@@ -1,5 +1,5 @@
 // The backward kernels of rows.cu. They work out each row's statistics again, so the
-// forward kernels need keep nothing.
+// forward kernels need not save them.
 //
 // The gradient of a weight or a bias is a sum over all rows. Each block or cluster stores
 // its part, and a second step adds those up. So the result has the same bits in every run.
@@ -45,8 +45,8 @@ struct Pair {
 };
 
 // The sum of each column over the rows of a block or a cluster. A thread has the same
-// columns in every row, so no other adds to its sums. Those of its slots stay in its
-// registers until the end.
+// columns in every row, so it needs no atomics. With SLOTS, its sums stay in registers
+// until `commit`. Without, it adds straight to `part`, which its first row overwrites.
 template <class W, int N, int SLOTS>
 struct ColumnSums {
   W* part;
@@ -138,10 +138,12 @@ __device__ void norm_gradients(int64_t rows, int64_t cols, const T* dout, const 
   if constexpr (HELD > 0 && CENTRED) plain.commit(team, any, cols);
 }
 
-// These two have a member for aligned rows, one for others, and one that holds nothing and
-// so takes any length. The grid is what the GPU runs at once, so that each team sums the
-// columns of many rows. Large clusters leave some multiprocessors unused, so the driver
-// is asked how many of those fit.
+// The next two kernels have three kinds of member. N > 1 takes aligned rows, N = 1 takes
+// ragged ones, and HELD = 0 keeps nothing in registers, so it takes any length.
+//
+// The grid has only as many blocks as the GPU runs at once, so there are few parts to add
+// up. Large clusters leave some multiprocessors unused, so for those the driver is asked
+// how many blocks fit.
 
 /// @call dout[*rows, cols], x[*rows, cols], weight[cols] = None, eps = 1e-5
 ///     -> dx[*rows, cols], weight_parts[parts, cols], bias_parts[parts, cols]
@@ -198,7 +200,7 @@ __global__ void __launch_bounds__(512, N > 1 ? 1 : 2)
                                  weight_parts);
 }
 
-// A block adds up WARP columns, in an order that only its shape decides.
+// Each block adds up WARP columns. The order depends only on `parts` and blockDim.y.
 template <class T, class W>
 __device__ void add_parts(int64_t parts, int64_t cols, const W* terms, T* totals) {
   __shared__ W of_warp[WARP][WARP];

@@ -1,27 +1,41 @@
 // Kernels that normalise each row of a matrix.
 //
-// A call takes the first of these members whose @require holds:
+// A pack is 16 bytes of a row, and a team is the threads that share a row. A row is ragged
+// if it does not start and end on a pack's boundary. The elements outside its whole packs
+// are loose. The narrow types are half and bf16.
 //
-// 1. <T, 1> passes short ragged rows through shared memory, a tile at a time.
-// 2. <T, N> gives a short row some lanes of a warp, which hold it in packs of N.
-// 3. <T, Staged> gives a longer row a block or a cluster, on GPUs that have those.
+// A call takes the first of these members whose @require holds. pyproject.toml sets that
+// order.
+//
+// 1. <T, 1> passes very short ragged rows through shared memory, a tile at a time.
+// 2. <T, N> gives a short row to some lanes of a warp, which hold it in packs of N.
+// 3. <T, Staged> keeps a longer row in the shared memory of a block or a cluster. It needs
+//    a GPU that has clusters.
 // 4. <T> takes any row in any launch, and holds it in registers if it fits.
 //
-// A block of a cluster is fastest with one SHARE of a row, and a thread of a block with
-// `each` packs. Few rows are spread more widely, to use more of the GPU. The numbers were
-// measured on an H200.
+// The contracts use these names. Their numbers were the fastest on an H200.
+//
+//   SHARE   how much of a row each block of a cluster should get: bytes in <T, Staged>,
+//           and elements in <T>
+//   few     whether there are so few rows that each needs more threads, to fill the GPU
+//   each    how many packs a thread should get
+//   whole   whether all arrays are aligned and no row is ragged. It must agree with the
+//           test in `lane_rows`, because the grid depends on it.
+//   stacks  whether a lane should take one pack from each of several rows
+//   ahead   how many bytes past the start of its own row a block prefetches
 #include "held_rows.cuh"
 #include "row_gradients.cuh"
 #include "staged_row.cuh"
 #include "tiled_row.cuh"
 
-struct Staged;
+struct Staged;  // only a tag, which names member 3
 
 // The most bytes of a row that a block stages. Every GPU with clusters allows 99 KiB.
 constexpr int MOST_STAGED = 96 << 10;
 
-// Three blocks of 512 threads fit on a multiprocessor if each thread has 40 registers.
-// Narrow elements need more, to be shifted.
+// The launch bound of a staged kernel. Two blocks of 768 threads leave each thread 40
+// registers, so three blocks of 512 fit on a multiprocessor too. Narrow elements need more
+// registers to be realigned, and one block of 1024 allows 64.
 template <class T>
 constexpr int staged_threads = is_narrow<T> || !HAS_CLUSTERS ? 1024 : 768;
 
@@ -34,8 +48,8 @@ __device__ void short_rows(int64_t rows, int cols, const T* x, T* out, Body body
     lane_rows<N>(rows, cols, x, out, body, vectors...);
 }
 
-// Its error grows with |x|, but so does that of the subtraction before it. Unlike __expf,
-// it spends nothing on subnormal results.
+// exp(x), by the hardware. Its error grows with |x|, as does the rounding of softmax's
+// x - top. It flushes subnormal results to zero, which saves instructions over __expf.
 __device__ inline float quick_exp(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
   return x;

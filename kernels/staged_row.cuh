@@ -1,7 +1,7 @@
 // A row of a matrix that is kept in shared memory.
 //
-// A multiprocessor holds more of a matrix this way than in registers. So it has several
-// blocks, of which some wait for memory while the others compute.
+// More rows fit on a multiprocessor this way than in registers. So it runs several blocks
+// at once, and some compute while the others wait for memory.
 #pragma once
 
 #include "early_loads.cuh"
@@ -9,9 +9,9 @@
 
 // Each thread reads only the packs that it copied, so no barrier guards them.
 //
-// The packs of a RAGGED row are those that are aligned in the output, but for the first
-// and the last. That margin keeps `load_across` within the row. At most 30 elements are
-// loose, so a thread holds one at most.
+// The packs of a RAGGED row are aligned in the output. The first and last of them count as
+// loose elements, so that `load_across` stays within the row. That makes at most 30 loose
+// elements, and a team has at least 32 threads, so no thread holds more than one.
 template <class T, bool RAGGED>
 class StagedRow : public Passes<StagedRow<T, RAGGED>, T, int> {
   using Base = Passes<StagedRow, T, int>;
@@ -22,7 +22,7 @@ class StagedRow : public Passes<StagedRow<T, RAGGED>, T, int> {
   __device__ StagedRow(Team& team, int length, T* out)
       : Base(team, length, out), split(length, RAGGED ? out : nullptr) {
     if (RAGGED) split.head += N, split.packs -= 2, split.loose += 2 * N;
-    // The packs are dealt from this rank on, so that each warp starts at a cache line.
+    // Pack 0 goes to the thread of rank `skew`, so that warps store whole cache lines.
     const int skew = reinterpret_cast<uintptr_t>(out + split.head) / 16 % 8;
     first = split.pack_at(team.rank() - skew + (team.rank() < skew ? team.size() : 0));
   }
@@ -43,7 +43,8 @@ class StagedRow : public Passes<StagedRow<T, RAGGED>, T, int> {
     };
   }
 
-  // Calls meanwhile() once the row is on its way.
+  // Copies the row to shared memory, and returns it as an operand. Calls meanwhile()
+  // before it waits for the copy.
   template <class Meanwhile>
   __device__ auto hold(const T* values, Meanwhile meanwhile) const {
     const auto source = read(Vector<T, false>{values});
@@ -76,7 +77,7 @@ class StagedRow : public Passes<StagedRow<T, RAGGED>, T, int> {
     return memory;
   }
 
-  // The bytes by which the packs of an array miss their alignment.
+  // How many bytes past a 16-byte boundary each pack of `values` starts.
   __device__ unsigned excess_of(const T* values) const {
     return RAGGED ? reinterpret_cast<uintptr_t>(values + split.head) % 16 : 0;
   }
@@ -99,8 +100,8 @@ class StagedRow : public Passes<StagedRow<T, RAGGED>, T, int> {
   int first;  // the column of this thread's first pack
 };
 
-// Calls body(row, the operand x) for the one row of this block or cluster, whose warps are
-// whole. It asks the L2 cache for the row that starts `ahead` bytes further on.
+// Calls body(row, the operand x) for the one row of this block or cluster. A block must be
+// whole warps. It prefetches one row's length of x, from `ahead` bytes further on.
 template <class T, class Body, class... Vectors>
 __device__ void staged_rows(int64_t rows, int cols, int ahead, const T* x, T* out,
                             Body body, Vectors... vectors) {

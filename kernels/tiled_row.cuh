@@ -1,7 +1,7 @@
 // Short rows of a matrix that are kept side by side in shared memory.
 //
-// A short row that is not whole packs has many loose elements, which are slow to move. The
-// rows of a block are one run of memory, a tile, which has few.
+// Much of a short ragged row is loose elements, which are slow to move. But a block's rows
+// are contiguous, so it moves them as one tile, with loose elements only at the two ends.
 #pragma once
 
 #include "early_loads.cuh"
@@ -11,12 +11,13 @@
 template <class T>
 constexpr int shortest_ragged = is_narrow<T> ? 104 : 48;
 
-// The most elements of a row that are best left to one lane. Rows whose length is a
-// multiple of 4 start in the same banks, and are faster with half as many.
+// The most elements of a row that one lane should get. If the row's length is a multiple
+// of 4, the contracts halve this, because such rows have more bank conflicts.
 template <class T>
 constexpr int run_in_tile = is_narrow<T> ? 104 : 17;
 
-// A row within a tile, which its result replaces. Each lane has a run of its elements.
+// One row of a tile. Each lane takes a run of its elements, and overwrites them with the
+// results.
 template <class T>
 class TiledRow : public Passes<TiledRow<T>, T, int> {
  public:
