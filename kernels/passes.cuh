@@ -72,6 +72,16 @@ class Passes {
     return sum(term, operand) / W(length);
   }
 
+  // What rounding left out of a row's mean, given the operand x - mean. It shows in a norm
+  // only if the mean is far larger than the deviation, so other rows skip this pass.
+  template <class Operand>
+  __device__ W error_of_mean(W rounded, W variance, const Operand& centred) const {
+    const bool shows = rounded * rounded > 64 * 64 * variance;
+    if (!team.must_join(shows)) return 0;
+    const W error = mean([](W c) { return c; }, centred);
+    return shows ? error : 0;
+  }
+
   // out = f(operands...)
   template <class F, class... Operands>
   __device__ void write(F f, const Operands&... operands) const {

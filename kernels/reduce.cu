@@ -99,14 +99,18 @@ __device__ auto fold(int64_t count, Op op, F terms) {
 template <class Op, class Out, class F, class T, class... Others>
 __device__ void reduce(int64_t n, Op op, Out* out, F term, const T* x, Others... others) {
   constexpr int N = pack_size<T*>();
-  const Split<N> split(n, x);
+  // An ordered sum's packs start at element 0, so that its bits do not depend on addresses.
+  constexpr bool IS_ORDERED = std::is_same_v<Op, SumOfBlock<Out>>;
+  const Split<N> split(n, IS_ORDERED ? nullptr : x);
   auto fold_packs = [&](bool is_aligned) {
     return fold(split.packs, op, [&](int64_t i) {
       const int64_t at = split.pack_at(i);
-      return apply(term, load<N>(x, at), load<N>(others, at, is_aligned)...);
+      return apply(term, load<N>(x, at, is_aligned || !IS_ORDERED),
+                   load<N>(others, at, is_aligned)...);
     });
   };
-  auto total = split.suits(others...) ? fold_packs(true) : fold_packs(false);
+  const bool is_aligned = split.suits(others...) && (!IS_ORDERED || split.suits(x));
+  auto total = is_aligned ? fold_packs(true) : fold_packs(false);
 #pragma unroll 1
   for (int64_t i = grid_thread(); i < split.loose; i += grid_threads()) {
     const int64_t at = split.loose_at(i);

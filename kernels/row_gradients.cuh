@@ -117,11 +117,17 @@ __device__ void norm_gradients(int64_t rows, int64_t cols, const T* dout, const 
     const auto centred = row.derive([=](W x) { return CENTRED ? x - mean : x; }, x);
     const auto moments =
         row.sum([](W d, W w, W c) { return Pair<W>{c * c, d * w * c}; }, d, w, centred);
-    const W scale = rsqrt(moments.first * each + eps);
-    const W slope = moments.second * each * scale * scale;
+    W variance = moments.first * each, along = moments.second * each, error = 0;
+    if constexpr (CENTRED) {
+      error = row.error_of_mean(mean, variance + eps, centred);
+      variance = greater(variance - error * error, W(0)), along -= error * level;
+    }
+    const W scale = rsqrt(variance + eps), slope = along * scale * scale;
 
-    auto of_x = [=](W d, W w, W c) { return scale * (d * w - level - c * slope); };
-    auto of_weight = [=](W sum, W d, W c) { return sum + d * c * scale; };
+    auto of_x = [=](W d, W w, W c) {
+      return scale * (d * w - level - (c - error) * slope);
+    };
+    auto of_weight = [=](W sum, W d, W c) { return sum + d * (c - error) * scale; };
     auto of_bias = [](W sum, W d) { return sum + d; };
     row.each([&](auto place) {
       // Every load comes before the first store, so that they are in flight together.

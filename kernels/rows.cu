@@ -73,8 +73,12 @@ __device__ auto layer_norm_of(const T* weight, const T* bias, W eps) {
     const W mean = row.mean([](W x) { return x; }, x);
     // A second pass costs little here, and cannot cancel as E[x^2] - mean^2 does.
     const auto centred = row.derive([=](W x) { return x - mean; }, x);
-    const W scale = rsqrt(row.mean([](W c) { return c * c; }, centred) + eps);
-    row.write_with([=](W c, W w, W b) { return c * scale * w + b; }, centred,
+    const W square = row.mean([](W c) { return c * c; }, centred);
+    const W error = row.error_of_mean(mean, square + eps, centred);
+    const W variance = square - error * error;
+    const bool is_constant = error != 0 && variance <= 0;
+    const W scale = is_constant ? 0 : rsqrt(variance + eps), shift = -error * scale;
+    row.write_with([=](W c, W w, W b) { return fma(c, scale, shift) * w + b; }, centred,
                    Vector<T>{weight, 1}, Vector<T>{bias, 0});
   };
 }

@@ -70,6 +70,12 @@ class Team {
     }
   }
 
+  // Whether this thread must join a reduction that only some rows need. The teams of a warp
+  // shuffle together, and threads outside the team must reach its barriers.
+  __device__ bool must_join(bool is_needed) const {
+    return is_within_warp ? __any_sync(~0u, is_needed) : is_needed || !has_every_thread();
+  }
+
   // Every thread gets op over the team. Calls take turns at two buffers, so one barrier
   // both shows this call's values and frees those of the call before.
   template <class T, class Op>

@@ -108,8 +108,10 @@ def run(page, tmp_path):
     for library in re.findall(r"(?m)^import (torch|cupy|jax)", code):
         pytest.importorskip(library)
     result = project_of(page, tmp_path, None).python("-c", PRELUDE + code)
-    if promised := re.search(r"# (\w+Error: .*)\n\Z", code):
-        assert result.text.splitlines()[-1].startswith(promised[1]), result.text
+    if promised := re.search(r"# \w+Error: .*\n(#  .*\n)*\Z", code):
+        lines = [line.removeprefix("# ") for line in promised[0].splitlines()]
+        printed = result.text.splitlines()[-len(lines) :]
+        assert all(map(str.startswith, printed, lines)), result.text
     else:
         assert result.status == 0, result.text
 

@@ -77,7 +77,9 @@ def test_sums_in_deterministic_mode(gpu, deterministic, dtype, n):
     gpu.assert_close(ordered[0], x.double().sum(), slack=32 * n**0.5)
     gpu.assert_close(ordered[1], x.double() @ y.double(), slack=96 * n**0.5)
     deterministic(True)
-    for _ in range(3):
+    assert len(reduce.sum.explain(x).steps) == 2
+    for offset in range(3):
+        x, y = (gpu.empty(n, dtype, offset).copy_(each) for each in (x, y))
         assert (reduce.sum(x), reduce.dot(x, y)) == ordered
         assert reduce.sum(x.long()) == x.long().sum()
 

@@ -59,6 +59,18 @@ def test_binary(gpu, dtype, name):
         assert_same_gradients(gpu, getattr(binary, name), theirs, dtype, *args)
 
 
+@pytest.mark.parametrize("cols", [7, 128, 3001])
+def test_layer_norm_far_from_zero(gpu, cols):
+    def theirs(x, weight, bias):
+        return gpu.torch.nn.functional.layer_norm(x, (cols,), weight, bias)
+
+    x = gpu.random(6 * cols, "float32").view(6, cols)
+    x[::2] += 1e5
+    x[1] = 1000.1
+    vectors = (gpu.random(cols, "float32") for _ in range(2))
+    assert_same_gradients(gpu, rows.layer_norm, theirs, "float32", x, *vectors)
+
+
 @every_float
 def test_reductions(gpu, dtype):
     x, y = (gpu.random(7 * 300, dtype).view(7, 300) for _ in "xy")

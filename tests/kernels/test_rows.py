@@ -181,12 +181,16 @@ def test_softmax_of_large_values(gpu, check, shift):
     check("softmax", gpu.random(3 * 1000, "float32").add_(shift).view(3, 1000))
 
 
-def test_layer_norm_far_from_zero(gpu, check):
-    # E[x^2] - mean^2 would lose every digit. This loses only the mean's last one.
-    x = gpu.random(3 * 1000, "float32").add_(1e4).view(3, 1000)
-    check("layer_norm", x, [None, None], slack=1e4)
+@pytest.mark.parametrize("shape", [None, (2, 100)])
+@pytest.mark.parametrize("cols", [7, 100, 1000, 4097])
+def test_layer_norm_far_from_zero(gpu, check, cols, shape):
+    # E[x^2] - mean^2 would lose every digit, and a rounded mean would lose four.
+    x = gpu.random(6 * cols, "float32").view(6, cols)
+    x[::2] += 1e4
+    check("layer_norm", x, shape=shape)
 
 
-@pytest.mark.parametrize("cols", [100, 768, 1000, 3584])
+@pytest.mark.parametrize("cols", [7, 100, 768, 3584, 50_257])
 def test_layer_norm_of_a_constant_row_is_zero(gpu, cols):
-    assert not rows.layer_norm(gpu.empty(cols, "float32").fill_(1000)).any()
+    for dtype, value in ("float32", 1000.1), ("float32", 1234567), ("float16", 1000.5):
+        assert not rows.layer_norm(gpu.empty(cols, dtype).fill_(value)).any()

@@ -120,6 +120,8 @@ def explain(
     """
     reader = partial(_read_any, function.dispatcher.build.backend)
     call = function.read(args, kwargs, None, reader)
+    if twin := function.deterministic_twin(call):
+        return explain(twin, args, kwargs, kernel_of)
     return _explained(rehearse(function, call, None, with_limits), kernel_of)
 
 

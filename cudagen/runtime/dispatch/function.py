@@ -78,14 +78,14 @@ class Function(native.NativeBase):
     def slow_path(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make a call with every check, and return its results."""
         call = self.read(args, kwargs, has_driver=True)
-        if twin := self._deterministic_twin(call):
+        if twin := self.deterministic_twin(call):
             self._learn_to_pass_on(call, args, kwargs, twin)
             return twin(*args, **kwargs)
         return self._make(call, args, kwargs)
 
     _call = slow_path  # This is called when no plan accepts a call.
 
-    def _deterministic_twin(self, call: Call) -> "Function | None":
+    def deterministic_twin(self, call: Call) -> "Function | None":
         """Return the twin that `@deterministic` names, if it must take this call."""
         name = call.candidates[0].contract.deterministic
         libraries = (array.library for array in call.arrays) if name else ()

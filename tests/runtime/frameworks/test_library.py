@@ -15,7 +15,9 @@ def functions_of(module):
     return {
         name: each
         for name, each in found
-        if hasattr(each, "explain") and "dout" not in inspect.signature(each).parameters
+        if hasattr(each, "explain")
+        and "dout" not in inspect.signature(each).parameters
+        and not name.endswith(("_parts", "_totals"))
     }
 
 

@@ -46,7 +46,8 @@ def test_gradients_are_those_of_torch(torch, steps, extras, random):
 
 def test_a_function_of_steps_is_one_node_and_one_operator(torch, steps, random):
     x = random(2, 70, grad=True)
-    ((node, _),) = steps.row_sums(x).grad_fn.next_functions
+    sums = steps.row_sums(x)  # In torch 2.11, its node lives only as long as it does.
+    ((node, _),) = sums.grad_fn.next_functions
     assert node.variable is x
 
     class Model(torch.nn.Module):
