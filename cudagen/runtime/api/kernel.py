@@ -1,6 +1,7 @@
 """`Kernel` and `Family`, the objects that stand for CUDA kernels in a module."""
 
 import sys
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, SupportsIndex, cast
 
@@ -172,7 +173,11 @@ class Launchable(Routed[Call]):
         """
         options = shared, stream, device, cluster, cooperative
         hints = dependent, carveout, priority
-        config = configs.from_options(self._display_name, grid, block, *options, *hints)
+        given = self._display_name, grid, block, *options, *hints
+        if is_dynamo_watching():
+            config = _between_graphs(lambda: configs.from_options(*given))
+        else:
+            config = configs.from_options(*given)
         return cast(Call, self._configured(config, stream))
 
     def forall(self, n: Extent, **options: Any) -> Call:
@@ -201,6 +206,8 @@ class Launchable(Routed[Call]):
 
     def _cover(self, n: Any, **options: Any) -> Any:
         """Run `forall` in Python, and store its block so that later calls are quick."""
+        if is_dynamo_watching():
+            return _between_graphs(lambda: self._cover(n, **options))
         # Reading this registers `_forget`, so that a reload resets `_forall_threads`.
         self._launch_plans  # noqa: B018
         needs = [each.info.needs for each in self._dispatcher.overloads]
@@ -309,11 +316,7 @@ class Launchable(Routed[Call]):
         A `timer` times this launch, in the place of any active profile.
         """
         if is_dynamo_watching():
-            from ..frameworks.torch.dynamo import launch_between_graphs
-
-            launch_between_graphs(
-                Launchable._slow_launch, self, config, args, kwargs, timer
-            )
+            _between_graphs(lambda: self._slow_launch(config, args, kwargs, timer))
             return
         timer = timer or plans.profiler
         checked, submission = self._dispatcher.launch(config, args, kwargs, timer)
@@ -479,3 +482,13 @@ def instances_named(module: Module, name: str) -> list[Kernel[Any]]:
         if wanted in map(spell, [each.name, *each.info.aliases])
     }
     return list(found)
+
+
+def _between_graphs(action: Callable[[], Any]) -> Any:
+    """Break the graph, and do part of a launch where Dynamo does not trace it.
+
+    This includes making its `Config`, whose `_replace` crashes torch 2.11's Dynamo.
+    """
+    from ..frameworks.torch.dynamo import launch_between_graphs
+
+    return launch_between_graphs(action)

@@ -361,6 +361,8 @@ def test_a_plain_launch_breaks_the_graph(ops, torch, random, compiled):
         y = torch.empty_like(x)
         ops.halve[1, 32](len(x), x + 1, y)
         ops.halve.forall(len(x))(len(x), y + 1, y)
+        ops.halve.configure(1, 32, priority=0)(len(x), y * 2, y)
+        ops.halve.forall(len(x), priority=0)(len(x), y * 2, y)
         return y * 4
 
     x = random(3)
