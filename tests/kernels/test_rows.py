@@ -109,7 +109,7 @@ def test_a_launch_in_clusters(gpu, hopper, name, block):
 @pytest.mark.parametrize(("name", "dtype"), list(product(NAMES, FLOATS)))
 def test_a_call_spreads_a_long_row_over_a_cluster(gpu, hopper, check, name, dtype):
     """The target that is emulated by default has no clusters."""
-    for cols in 16_384, 20_001:
+    for cols in 16_392, 20_001:
         x = gpu.random(2 * cols, dtype).view(2, cols)
         assert getattr(rows, name).explain(x).cluster[0] > 1
         check(name, x)
