@@ -204,7 +204,9 @@ def test_a_call_with_no_outputs_is_refused_for_that_cause(ops, jax, mesh_of):
     if mesh.size == 1:
         pytest.skip("needs several devices")
     x = jax.device_put(np.ones(8), jax.NamedSharding(mesh, jax.P("a")))
-    with pytest.raises(NotImplementedError, match="has no outputs, which is a side effect"):
+    with pytest.raises(
+        NotImplementedError, match="has no outputs, which is a side effect"
+    ):
         jax.jit(lambda x: ops.report(x) or x + 1)(x)
 
 
