@@ -123,6 +123,23 @@ static inline bool power(long long a, long long b, long long* out) {
   return true;
 }
 
+// A replay must give the slow path's bits. MinGW links a math library that rounds differently from
+// Python's, so that build calls Python's. An error gives NaN.
+#ifdef __MINGW32__
+static double call_math(const char* name, const char* format, double a, double b) {
+  PyObject* math = PyImport_ImportModule("math");
+  PyObject* result = math ? PyObject_CallMethod(math, name, format, a, b) : NULL;
+  const double number = result ? PyFloat_AsDouble(result) : NAN;
+  PyErr_Clear();
+  Py_XDECREF(result);
+  Py_XDECREF(math);
+  return number;
+}
+#define pow(a, b) call_math("pow", "dd", a, b)
+#define log2(a) call_math("log2", "d", a, 0)
+#define exp(a) call_math("exp", "d", a, 0)
+#endif
+
 // The next two return false for any value on which Python may raise, so the slow path decides.
 static inline bool finite_float(double number, double* out) { return isfinite(*out = number); }
 
