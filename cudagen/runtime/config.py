@@ -120,7 +120,6 @@ def from_items(
     display_name: str, n: object, needs: Sequence[Needs], options: dict[str, Any]
 ) -> Config:
     """Make the config of `k.forall(n, **options)`, for kernels with these needs."""
-    # Dynamo may trace this, and cannot take a set difference of `options.keys()`.
     if unknown := [name for name in options if name not in _OPTIONS + _HINTS]:
         name, known = min(unknown), ", ".join(_OPTIONS + _HINTS)
         raise TypeError(

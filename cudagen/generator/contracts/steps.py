@@ -365,21 +365,17 @@ class _Linker:
     def _check_argument(
         self, function: str, own: str, expression: Expression, members: Sequence[Kernel]
     ) -> None:
-        operands = [
-            o for m in members for o in m.known_contract.operands if o.name == own
+        takers = [
+            (o, m) for m in members for o in m.known_contract.operands if o.name == own
         ]
+        operands = [operand for operand, _ in takers]
         arrays = [each for each in operands if each.is_array]
         if arrays and len(arrays) == len(operands):
             self._accept_as_array(expression)
         kind = Kinds(self._draft, self._kernel.constants).of(expression)
         if arrays and kind in (ARRAY, NONE):
             self._check_array(expression, arrays[0], function)
-            if any(
-                is_written(o, m)
-                for m in members
-                for o in m.known_contract.operands
-                if o.name == own
-            ):
+            if any(is_written(operand, member) for operand, member in takers):
                 self._note_written(expression, function)
             return
         scalars = [each for each in operands if not each.is_array]

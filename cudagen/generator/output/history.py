@@ -155,7 +155,10 @@ def refuse_unknown(package: Package, past: History) -> None:
 
 
 def carried_over(package: Package, past: History, report: Report) -> Package:
-    """For a run that repairs a damaged manifest, add recorded flags that it omits."""
+    """Return the package, plus any flags of its damaged manifest that this run lacks.
+
+    Repairing the manifest then does not change how the output is built.
+    """
     named = package.settings.arch or os.environ.get("CUDA_ARCH", "").strip()
     if past.lost and (named or installed_gpus()):
         report.warn(f"{_loss(package)}; using those of this call")

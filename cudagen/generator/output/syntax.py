@@ -15,15 +15,13 @@ from ..model.module import Constant
 _NAMES_BY_MODULE = {
     "__future__": ["annotations"],
     "builtins": [
-        *(
-            "NotImplementedError",
-            "bool",
-            "bytes",
-            "complex",
-            "globals",
-            "object",
-            "str",
-        ),
+        "NotImplementedError",
+        "bool",
+        "bytes",
+        "complex",
+        "globals",
+        "object",
+        "str",
         "tuple",
     ],
     "enum": ["IntEnum"],

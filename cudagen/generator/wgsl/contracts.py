@@ -18,7 +18,7 @@ from ..contracts.comments import (
     placed,
     refuse_strays,
 )
-from ..contracts.expressions import names_in, walk
+from ..contracts.expressions import has_slice, names_in
 from ..contracts.linking import link
 from ..contracts.mistakes import Line, Mistakes
 from ..contracts.names import for_compiler
@@ -149,7 +149,7 @@ def _suits_a_shader(draft: Draft, shader: Shader, mistakes: Mistakes) -> bool:
             "`define`, or make it an immediate",
         )
     for line, expression in draft.uses:
-        if any(node[0] == "slice" for node in walk(expression)):
+        if has_slice(expression, lets={}):
             mistakes.add(line, "a shader takes no slice. Index the array in the shader")
         for name in names_in(expression):
             if name in DEVICE_NAMES or "(" in name:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from ..modules.build import Overload
-from ..schema.contracts import INPUT, SCRATCH, Expression, Operand, Step
+from ..schema.contracts import SCRATCH, Expression, Operand, Step
 from .evaluator import Slice
 from .member import Member
 from .sizes import Sizes
@@ -27,13 +27,16 @@ class CompositeMember(Member):
         """Read a composite's contract. `dtypes` narrows it to one choice of dtypes."""
         super().__init__(overload)
         self._dtypes = dtypes
+        self._callees: dict[str, list[Member]] = {}
         skippable = (step for step in self.contract.steps if step.may_be_skipped)
         self.declinable |= {step.results[""] for step in skippable}
 
     def members_of(self, step: Step) -> list[Member]:
         """Return the members of the function that a step calls."""
-        overloads = self.overload.build.find(("family", step.function))
-        return [member_of(each) for each in overloads if each.contract]
+        if step.function not in self._callees:
+            found = self.overload.build.find(("family", step.function))
+            self._callees[step.function] = [member_of(o) for o in found if o.contract]
+        return self._callees[step.function]
 
     def with_parts(self) -> list[Member]:
         return [self, *self._parts]
@@ -156,23 +159,15 @@ class Walk:
             arguments[own], name = self._argument(expression, values)
             if name:
                 names[own] = name
-        optional = self._optional_outputs(step)
+        callee = self.member.members_of(step)[0]
         for own, name in step.results.items():
             if name in values:  # The caller passed this output.
                 arguments[own] = values[name]
-            elif own in optional and own in results:
+            elif own in results and callee.operands[own].is_optional:
                 arguments[own] = True
         for own, array in self.call(step, arguments, tuple(results)).items():
             if own in names:
                 values[names[own]] = array
-
-    def _optional_outputs(self, step: Step) -> list[str]:
-        callee, *_ = (
-            each.contract
-            for each in self.member.overload.build.find(("family", step.function))
-            if each.contract
-        )
-        return [o.name for o in callee.operands if o.is_optional and o.role != INPUT]
 
     def _copy(self, step: Step, results: Mapping[str, str], values: Values) -> None:
         for name in results.values():

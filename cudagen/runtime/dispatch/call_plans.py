@@ -71,8 +71,7 @@ class CallPlans:
 
         Tracing costs more than a call, so each kind is traced only a few times.
         """
-        values = *call.args, *call.kwargs.values()
-        types = (len(v.shape) if type(v) is Array else type(v) for v in values)
+        types = (len(v.shape) if type(v) is Array else type(v) for v in call.values)
         kind = details, *call.kwargs, *types
         if kind in self._traces or len(self._traces) < _MOST_KINDS:
             self._traces[kind] += 1

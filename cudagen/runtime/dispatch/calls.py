@@ -35,9 +35,12 @@ class Call(NamedTuple):
     has_driver: bool = False  # whether the device may be consulted
 
     @property
+    def values(self) -> Args:
+        return *self.args, *self.kwargs.values()
+
+    @property
     def arrays(self) -> list[Array]:
-        values = *self.args, *self.kwargs.values()
-        return [value for value in values if type(value) is Array]
+        return [value for value in self.values if type(value) is Array]
 
     @property
     def kwargs_with_dtype(self) -> Kwargs:

@@ -46,8 +46,7 @@ def is_traceable(value: Any) -> bool:
 
 def can_be_passed_on(call: Call) -> bool:
     """Return whether a plan can check a call's arguments, and then forward them."""
-    values = *call.args, *call.kwargs.values()
-    return can_be_read(call.arrays) and all(map(is_traceable, values))
+    return can_be_read(call.arrays) and all(map(is_traceable, call.values))
 
 
 class Recorder:

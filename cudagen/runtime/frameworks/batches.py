@@ -57,9 +57,13 @@ class Batched:
         self._written = [self.names.get(leaf, "") for leaf in spec.written]
 
     @cached_property
+    def _rehearsal(self) -> Rehearsal:
+        return self._rehearse(self.spec, self._leaves)
+
+    @cached_property
     def shapes(self) -> Shapes:
         """The shape of each operand. It raises if the call is wrong."""
-        rehearsal = self._rehearse(self._leaves)
+        rehearsal = self._rehearsal
         shapes = {name: self._leaves[leaf].shape for leaf, name in self.names.items()}
         shapes |= {name: array.shape for name, array in rehearsal.arrays.items()}
         for name in self.spec.absent:
@@ -81,8 +85,7 @@ class Batched:
     @cached_property
     def _bools(self) -> list[str]:
         """The outputs that are bools, which cannot be added up."""
-        rehearsal = self._rehearse(self._leaves)
-        arrays = rehearsal.sizes.arrays | rehearsal.arrays
+        arrays = self._rehearsal.sizes.arrays | self._rehearsal.arrays
         return [name for name in self.spec.outputs if arrays[name].dtype == "bool"]
 
     def takes_shards(self, cuts: Sequence[tuple[Split, int]]) -> bool:
@@ -156,13 +159,12 @@ class Batched:
             )
             array.device = self._leaves[leaf].device
         try:
-            self._rehearse(leaves)
+            self._rehearse(self.spec, leaves)
         except _REFUSALS:
             return False
         return self._has_backward(leaves) or not self._has_backward(self._leaves)
 
-    def _rehearse(self, leaves: Leaves) -> Rehearsal:
-        spec = self.spec
+    def _rehearse(self, spec: Specialization, leaves: Leaves) -> Rehearsal:
         return rehearse(spec.function, spec.read(leaves), spec.made, self._choose)
 
     def _has_backward(self, leaves: Leaves) -> bool:
@@ -170,9 +172,7 @@ class Batched:
         try:
             backward, leaves = whole_backward(self.spec, leaves)
             spec = backward.spec
-            rehearsal = rehearse(
-                spec.function, spec.read(leaves), spec.made, self._choose
-            )
+            rehearsal = self._rehearse(spec, leaves)
             results = [
                 *rehearsal.arrays.values(),
                 *(leaves[i] for i in spec.written_floats),

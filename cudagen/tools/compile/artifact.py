@@ -269,10 +269,9 @@ def _exports(described: Described) -> Iterator[Export]:
     for (kind, name), names in naming.objects.items():
         if names[0] in naming.unlisted:
             continue
-        if kind == "kernel":
-            kind = "family" if is_family(families[name]) else "kernel"
-            yield Export(kind, name, names, doc=doc_of(families[name]))
-        elif kind == "composite":
+        if kind in ("kernel", "composite"):
+            if kind == "kernel" and is_family(families[name]):
+                kind = "family"
             yield Export(kind, name, names, doc=doc_of(families[name]))
         elif kind == "variable":
             # NVRTC emits a const variable for each constexpr. A notebook cell should

@@ -84,9 +84,10 @@ class Cases:
         )
 
     def _across_tiles(self, plainest: Case) -> Iterator[tuple[Case, Changes]]:
-        """For a composite, yield cases with one size just above 128, and the others 1.
+        """Yield cases that cross the edge of a tile, if the function has steps.
 
-        Its contract does not show its steps' tile sizes, so this guesses a usual one.
+        Such a contract does not show its steps' tile sizes, so this guesses 128. In
+        each case, one size is just above that, and the others are 1.
         These cases come first because each call is so slow that the budget may end
         before the larger cases.
         """
@@ -203,7 +204,10 @@ class Cases:
         return branches
 
     def _turns(self, start: Case, name: str, branches: list[Expression]) -> list[int]:
-        """For each branch, return the last value of size `name` before it flips."""
+        """Return the values of the size `name` after which a condition changes.
+
+        For the condition `n <= 64`, that is 64. One that never changes is left out.
+        """
 
         def trial(value: int) -> Trial:
             return Trial(self.space, start.changed({name: value}))

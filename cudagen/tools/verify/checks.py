@@ -130,9 +130,7 @@ class Checker:
             except Finding as finding:
                 finding.problem = as_step(step, finding.problem)
                 raise
-        for name in (
-            each.name for each in run.member.outputs if each.name in run.arrays
-        ):
+        for name in run.outputs:
             array, found = run.arrays[name], run.memory_of(name)
             if not array.is_new or array.fill is not None:
                 continue

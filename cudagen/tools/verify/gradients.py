@@ -181,9 +181,8 @@ class _EmulatedBackward(Backward):
 
 def _for_family(function: Function, run: Run) -> Kwargs:
     """Return a call's arguments, with the `dtype=` that its family may need."""
-    made = [each.name for each in run.member.outputs if each.name in run.arrays]
-    if function.takes_dtype and made:
-        return {"dtype": run.arrays[made[0]].dtype, **run.kwargs}
+    if function.takes_dtype and run.outputs:
+        return {"dtype": run.arrays[run.outputs[0]].dtype, **run.kwargs}
     return run.kwargs
 
 

@@ -76,6 +76,11 @@ class Run:
         return self.binding.member
 
     @property
+    def outputs(self) -> list[str]:
+        """The names of its outputs, without the optional ones that it did not make."""
+        return [each.name for each in self.member.outputs if each.name in self.arrays]
+
+    @property
     def has_work(self) -> bool:
         """Whether it launched a kernel, or is made only of copies."""
         steps = self.member.contract.steps
@@ -93,10 +98,8 @@ class Run:
     @cached_property
     def results(self) -> dict[str, Values]:
         """What the caller can see: the outputs, and then the written inputs."""
-        outputs = [
-            each.name for each in self.member.outputs if each.name in self.arrays
-        ]
-        results = {n: self.values(n) for n in [*outputs, *calls.written(self.binding)]}
+        names = *self.outputs, *calls.written(self.binding)
+        results = {name: self.values(name) for name in names}
         for name, held in self.binding.within.items():
             if not held.is_const:
                 results[name] = host.values_of(host.adopt(read(held.value)))

@@ -72,7 +72,10 @@ def with_casts(leaves: Leaves, casts: Casts) -> Leaves:
 
 
 def as_if_cast(function: Function, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """For `explain`, replace each tensor to cast with an empty one of its new dtype."""
+    """Return a call's arguments with the dtypes that autocast would give them.
+
+    `explain` needs no values, so a tensor that would be cast becomes an empty one.
+    """
     structure, leaves = flatten(args, kwargs)
     casts = choice_for(function, structure, leaves).casts
     for leaf, dtype in casts.items():

@@ -89,9 +89,10 @@ def _mesh_of(spec: Specialization, leaves: Leaves) -> Mesh:
     first = next(leaf for leaf in spec.dtypes if isinstance(leaves[leaf], DTensor))
     mesh = leaves[first].device_mesh
     for leaf in spec.dtypes:
-        tensor, names = leaves[leaf], f"{spec.name_of(first)} and {spec.name_of(leaf)}"
+        tensor = leaves[leaf]
         if isinstance(tensor, DTensor):
             if tensor.device_mesh != mesh:
+                names = f"{spec.name_of(first)} and {spec.name_of(leaf)}"
                 problem = f"{names} are on different meshes; put them on one"
                 raise ValueError(f"{spec.display_name}: {problem}")
         # As in torch's own operators, a tensor with no axes counts as replicated.

@@ -99,8 +99,7 @@ def batched(spec: Specialization, leaves: Leaves, shapes: Sequence[Any]) -> Batc
 
 def _strictly(call: Call, made: Collection[str]) -> Sizes:
     """Bind a call with every check that its numbers, symbolic or not, allow."""
-    is_plain = not is_symbolic([*call.args, *call.kwargs.values()])
-    return (with_limits if is_plain else checked)(call, made)
+    return (checked if is_symbolic(call.values) else with_limits)(call, made)
 
 
 def concrete(leaf: Any) -> Any:
@@ -131,7 +130,7 @@ def _choose(call: Call, made: Collection[str], names: Collection[str] = ()) -> S
     graph accepts. So if all members that fit give the same answers, the choice between
     them and their `@require` lines wait until the call really runs.
     """
-    if is_symbolic([*call.args, *call.kwargs.values()]):
+    if is_symbolic(call.values):
         fitting = list(call.bindings(_SymbolicSizes))
         names = [name for name in names if name in fitting[0].member.contract.names()]
         # Compare the answers as text, since `==` on symbols would add a guard too.
@@ -172,8 +171,7 @@ def _made(spec: Specialization, call: Call) -> list[Any]:
     member = call.candidates[0]
     operands = [member.operands[name] for name in spec.made]
     is_stated = all(each.shape is not None and each.dtype for each in operands)
-    values = [*call.args, *call.kwargs.values()]
-    if member.contract.steps and is_stated and is_symbolic(values):
+    if member.contract.steps and is_stated and is_symbolic(call.values):
         sizes = _choose(call, spec.made)
         return [Array.abstract(sizes.dtype_of(o), sizes.shape_of(o)) for o in operands]
     return list(rehearse(spec.function, call, spec.made, _choose).arrays.values())
